@@ -55,7 +55,8 @@ def rows_of(client, subjects):
 def rebuilt_sums(client, subjects):
     steps, labels = rows_of(client, subjects)
     targets = (labels[:, None] == np.unique(labels)).astype(np.int64)
-    return {"gram": steps.T @ steps, "moments": steps.T @ targets, "counts": targets.sum(axis=0)}
+    gram = (steps.T @ steps)[np.tril_indices(steps.shape[1])]
+    return {"gram": gram, "moments": steps.T @ targets, "counts": targets.sum(axis=0)}
 
 
 def rebuilt_weights(client, subjects):

@@ -15,7 +15,7 @@ from expunge.models.training import add_up
 
 # Features converted at once, which bounds the memory that a round takes.
 BATCH_FEATURES = 1 << 22
-# Up to this many stay converted from round to round.
+# Up to this many stay converted, once there is a second round.
 KEPT_FEATURES = 1 << 25
 
 
@@ -46,10 +46,12 @@ class Cohort:
         self.parts: list[Part] = []
         """Add them all before the first round."""
         self._kept: list[Rows] = []
+        self._rounds = 0
 
     def summarise(self, kind: Kind, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         batches: Iterable[Rows] = self._kept or self._batches(whole=kind.whole_site)
-        if not self._kept and sum(part.steps.size for part in self.parts) <= KEPT_FEATURES:
+        self._rounds += 1
+        if self._rounds == 2 and sum(part.steps.size for part in self.parts) <= KEPT_FEATURES:
             batches = self._kept = list(batches)
         return add_up(kind.summarise(rows, classes, broadcast) for rows in batches)
 

@@ -1,14 +1,14 @@
 """Erasing a few records from a squared-loss model in O(d²) each, in place.
 
 The inverse Hessian is kept beside the sums and follows them by Woodbury's identity. Every update is
-applied at once: a queued update, a stale inverse or a stale triangle would be the erased record itself.
+applied at once: a queued update or a stale inverse would be the erased record itself.
 """
 
 import numpy as np
 from scipy.linalg import LinAlgError, blas, cholesky, lapack, solve_triangular
 
-from expunge.arrays import Floats
-from expunge.models.exact import Exact, factorise
+from expunge.models import triangles
+from expunge.models.exact import Exact
 from expunge.models.fitted import Fitted
 from expunge.models.kind import Rows, State
 
@@ -20,17 +20,16 @@ WEAR_LIMIT = 2_000.0
 
 
 class Downdated(Fitted):
-    """Holds the lower triangles of the Gram matrix and of the inverse Hessian, packed by column."""
+    """Holds its own copy of the Gram matrix, and the same triangle of the inverse Hessian."""
 
     kind: Exact
 
     def __init__(self, kind: Exact, state: State) -> None:
-        gram = state.arrays["gram"]
         super().__init__(kind, state)
         self._state = State(state.classes, {name: a for name, a in state.arrays.items() if name != "gram"})
-        self._gram = _pack(gram.T)
-        self._inverse = _pack(lapack.dpotri(factorise(gram, kind.grid**2, kind.l2), lower=1)[0])
-        self._diagonal = np.cumsum([0, *range(len(gram), 1, -1)])
+        self._gram = state.arrays["gram"].copy()
+        factor = triangles.factorise(self._gram, kind.grid**2, kind.l2)
+        self._inverse = triangles.pack(lapack.dpotri(factor.T)[0].T)
         self._wear = 0.0
 
     def __reduce__(self) -> tuple[type["Downdated"], tuple[Exact, State]]:
@@ -39,8 +38,7 @@ class Downdated(Fitted):
 
     @property
     def state(self) -> State:
-        lower = np.tril(lapack.dtpttr(len(self.weights), self._gram, uplo="L")[0])
-        return State(self.classes, {"gram": lower + np.tril(lower, -1).T} | self._state.arrays)
+        return State(self.classes, {"gram": self._gram.copy()} | self._state.arrays)
 
     def forget(self, rows: Rows) -> Fitted | None:
         if len(rows.labels) <= LARGEST_BATCH * len(self.weights) and self._downdate(rows):
@@ -51,11 +49,16 @@ class Downdated(Fitted):
         """Apply an ordinary erasure. Anything else, a refusal included, is left untouched for the kind."""
         kind, width = self.kind, len(self.weights)
         steps = kind.steps(rows.features)
-        left = {name: self._state.arrays[name] - a for name, a in kind.label_sums(rows, self.classes).items()}
-        if (left["counts"] <= 0).any() or (np.square(steps).sum(axis=0) > self._gram[self._diagonal]).any():
+        left = {
+            name: self._state.arrays[name] - a
+            for name, a in kind.label_sums(steps, rows, self.classes).items()
+        }
+        if (left["counts"] <= 0).any() or (
+            np.square(steps).sum(axis=0) > triangles.diagonal(self._gram)
+        ).any():
             return False
         features = steps * kind.grid
-        pulls = np.stack([blas.dspmv(width, 1.0, self._inverse, row, lower=1) for row in features])
+        pulls = np.stack([blas.dspmv(width, 1.0, self._inverse, row) for row in features])
         try:
             root = cholesky(np.eye(len(steps)) - pulls @ features.T, lower=True, check_finite=False)
         except LinAlgError:
@@ -66,13 +69,9 @@ class Downdated(Fitted):
         slopes = kind.slopes(features @ self.weights, kind.targets(rows, self.classes))
         scaled = solve_triangular(root, np.hstack([pulls, slopes]), lower=True, check_finite=False)
         for pull in scaled[:, :width]:
-            self._inverse = blas.dspr(width, 1.0, pull, self._inverse, lower=1, overwrite_ap=1)
+            self._inverse = blas.dspr(width, 1.0, pull, self._inverse, overwrite_ap=1)
         for row in steps:
-            self._gram = blas.dspr(width, -1.0, row, self._gram, lower=1, overwrite_ap=1)
+            self._gram = blas.dspr(width, -1.0, row, self._gram, overwrite_ap=1)
         self.weights = self.weights + scaled[:, :width].T @ scaled[:, width:]
         self._state, self._wear = State(self.classes, left), wear
         return True
-
-
-def _pack(matrix: Floats) -> Floats:
-    return np.asarray(lapack.dtrttp(matrix, uplo="L")[0], dtype=np.float64)

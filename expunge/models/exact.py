@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve
+from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats
-from expunge.errors import InputError
+from expunge.models import triangles
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.summation import Summed, refuse_overflow
 
 
 @dataclass(frozen=True, kw_only=True)
 class Exact(Summed):
-    """State: `gram` (Σφφᵀ) and `moments` (Σφyᵀ), both in grid steps, and `counts`."""
+    """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid steps, and `counts`."""
 
     name = "exact"
     parameters = frozenset({"moments"})
@@ -23,15 +23,15 @@ class Exact(Summed):
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         steps = self.steps(rows.features)
-        gram = steps.T @ steps
+        gram = triangles.pack(steps.T @ steps)
         # By Cauchy-Schwarz, no entry and no partial sum is larger than the largest on the diagonal.
-        refuse_overflow(gram.diagonal())
-        return {"gram": gram} | self.label_sums(rows, classes)
+        refuse_overflow(triangles.diagonal(gram))
+        return {"gram": gram} | self.label_sums(steps, rows, classes)
 
-    def label_sums(self, rows: Rows, classes: Sequence[str]) -> Arrays:
-        """All the sums but the Gram matrix."""
+    def label_sums(self, steps: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
+        """All the sums but the Gram matrix, given the rows' `steps`."""
         targets = rows.targets(classes)
-        return {"moments": self.steps(rows.features).T @ targets, "counts": targets.sum(axis=0)}
+        return {"moments": steps.T @ targets, "counts": targets.sum(axis=0)}
 
     def right_side(self, sums: Arrays) -> Floats:
         """Σφyᵀ in the features' own units."""
@@ -49,10 +49,12 @@ class Exact(Summed):
 
     def solve(self, state: State, gradients: Floats) -> Floats:
         """H⁻¹g, for one gradient shaped like W or a stack of them."""
-        return solve_gram(state.arrays["gram"], self.grid**2, self.l2, gradients)
+        return triangles.solve(state.arrays["gram"], self.grid**2, self.l2, gradients)
 
     def possible(self, sums: Arrays) -> bool:
-        return super().possible(sums) and not ("gram" in sums and (sums["gram"].diagonal() < 0).any())
+        return super().possible(sums) and not (
+            "gram" in sums and (triangles.diagonal(sums["gram"]) < 0).any()
+        )
 
     def expect(
         self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
@@ -72,34 +74,15 @@ class Exact(Summed):
         return Expectation(after, carry, steps)
 
     def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:
-        """Adds straight into a copy of the Gram matrix, which for a few rows is far quicker."""
+        """One record goes straight into a copy of the Gram matrix, which is far quicker."""
+        if len(rows.labels) != 1:
+            return super()._changed(state, rows, sign)
         steps, old = self.steps(rows.features), state.arrays
-        refuse_overflow(np.square(steps).sum(axis=0))
-        gram = blas.dgemm(sign, steps.T, steps.T, 1.0, old["gram"].T, trans_b=True).T
-        sums = self.label_sums(rows, state.classes)
+        refuse_overflow(np.square(steps))
+        gram = blas.dspr(steps.size, sign, steps[0], old["gram"])
+        sums = self.label_sums(steps, rows, state.classes)
         return {"gram": gram} | {name: old[name] + sign * a for name, a in sums.items() if name in old}
 
     def _arrivals(self, state: State, new: NDArray[np.bool_]) -> Floats:
         """The weights that the new classes would have had with no member, and 0 for the other classes."""
-        return np.zeros((len(state.arrays["gram"]), len(new)))
-
-
-def factorise(gram: Floats, scale: float, l2: float) -> Floats:
-    """The lower Cholesky factor of scale·gram + λI. Its upper triangle means nothing."""
-    hessian = gram * scale
-    hessian[np.diag_indices_from(hessian)] += l2
-    try:
-        factor, _ = cho_factor(hessian.T, lower=True, overwrite_a=True, check_finite=False)
-    except LinAlgError:
-        raise InputError(
-            f"the Hessian is singular: λ (l2 = {l2}) is too small for these features, "
-            "or records were forgotten that the model never held"
-        ) from None
-    return np.asarray(factor, dtype=np.float64)
-
-
-def solve_gram(gram: Floats, scale: float, l2: float, right: Floats) -> Floats:
-    """(scale·gram + λI)⁻¹ times a matrix or a stack of matrices."""
-    columns = np.moveaxis(right, -2, 0)
-    solved = cho_solve((factorise(gram, scale, l2), True), columns.reshape(len(gram), -1), check_finite=False)
-    return np.moveaxis(np.asarray(solved, dtype=np.float64).reshape(columns.shape), 0, -2)
+        return np.zeros((triangles.side(state.arrays["gram"]), len(new)))

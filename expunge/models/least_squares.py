@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
+from expunge.models import triangles
 from expunge.models.exact import Exact
 from expunge.models.kind import Rows, State
 from expunge.models.summation import refuse_overflow
@@ -31,17 +32,18 @@ class Ridge(Exact):
     def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
         return np.asarray(np.rint(_numbers(rows.labels) / PLACES[-1])[:, None] * PLACES[-1])
 
-    def label_sums(self, rows: Rows, classes: Sequence[str]) -> Arrays:
+    def label_sums(self, steps: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
         rest, digits = self.targets(rows, classes), []
         for place in PLACES:
             digits.append(np.rint(rest / place))
             rest = rest - digits[-1] * place
-        moments = self.steps(rows.features).T @ np.hstack(digits)
+        moments = steps.T @ np.hstack(digits)
         return {"moments": moments[:, :, None], "counts": np.array([float(len(rest))])}
 
     def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State:
         # By Cauchy-Schwarz, a feature's Σ|φ| is at most √(n·Σφ²).
-        refuse_overflow(np.sqrt(total["counts"].clip(0) * total["gram"].diagonal().max()) * LARGEST_DIGIT)
+        squares = triangles.diagonal(total["gram"]).max()
+        refuse_overflow(np.sqrt(total["counts"].clip(0) * squares) * LARGEST_DIGIT)
         return super().advance(classes, broadcast, total)
 
     def right_side(self, sums: Arrays) -> Floats:
@@ -62,8 +64,8 @@ class LeastSquaresSvm(Exact):
 
     name = "ls-svm"
 
-    def label_sums(self, rows: Rows, classes: Sequence[str]) -> Arrays:
-        return super().label_sums(rows, classes) | {"totals": self.steps(rows.features).sum(axis=0)}
+    def label_sums(self, steps: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
+        return super().label_sums(steps, rows, classes) | {"totals": steps.sum(axis=0)}
 
     def right_side(self, sums: Arrays) -> Floats:
         return (2 * sums["moments"] - sums["totals"][:, None]) * self.grid

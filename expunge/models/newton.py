@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.exact import solve_gram
+from expunge.models import triangles
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.summation import Summed, refuse_overflow
 
@@ -30,6 +30,7 @@ class NewtonStep(Summed):
     """State: `start`, `curvatures` (Σwφφᵀ), `moments` (Σzφ) and `counts`, with an entry a class.
 
     `gram` (Σφφᵀ) and `totals` (Σφ) give the sums of a class that joins later, from a start of zero.
+    Of each symmetric matrix it keeps the lower triangle.
     """
 
     name = "newton-logistic"
@@ -53,11 +54,13 @@ class NewtonStep(Summed):
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         steps, targets = self.steps(rows.features), rows.targets(classes)
         weights, responses = self._working(steps, targets, broadcast["start"])
-        gram = steps.T @ steps
+        gram = triangles.pack(steps.T @ steps)
         # This bounds every class's curvature, and that of a class yet to join.
-        refuse_overflow(gram.diagonal() * (BLANK_WEIGHT / WEIGHT_STEP))
+        refuse_overflow(triangles.diagonal(gram) * (BLANK_WEIGHT / WEIGHT_STEP))
         return {
-            "curvatures": np.stack([steps.T @ (steps * w[:, None]) for w in weights.T], axis=-1),
+            "curvatures": np.stack(
+                [triangles.pack(steps.T @ (steps * w[:, None])) for w in weights.T], axis=-1
+            ),
             "moments": steps.T @ responses,
             "counts": targets.sum(axis=0),
             "gram": gram,
@@ -65,7 +68,7 @@ class NewtonStep(Summed):
         }
 
     def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State:
-        squares = total["gram"].diagonal()
+        squares = triangles.diagonal(total["gram"])
         # |z| is under 2, and a feature's Σ|φ| is at most √(n·Σφ²).
         moments = np.sqrt(squares * total["counts"].sum()) * 2 / RESPONSE_STEP
         refuse_overflow(squares * (BLANK_WEIGHT / WEIGHT_STEP), moments)
@@ -83,7 +86,7 @@ class NewtonStep(Summed):
     def possible(self, sums: Arrays) -> bool:
         # A class with no member still has sums over everyone else.
         plain = {name: sums[name] for name in ("gram", "totals", "counts")}
-        return super().possible(plain) and not (sums["gram"].diagonal() < 0).any()
+        return super().possible(plain) and not (triangles.diagonal(sums["gram"]) < 0).any()
 
     def expect(
         self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
@@ -98,7 +101,9 @@ class NewtonStep(Summed):
         steps = np.zeros((len(subjects), features.shape[1], len(after.classes)))
         if (new := carry.sum(axis=0) == 0).any():
             right = state.arrays["totals"][:, None] * (self.grid * BLANK_RESPONSE)
-            steps[0][:, new] = solve_gram(state.arrays["gram"], self.grid**2 * BLANK_WEIGHT, self.l2, right)
+            steps[0][:, new] = triangles.solve(
+                state.arrays["gram"], self.grid**2 * BLANK_WEIGHT, self.l2, right
+            )
         slopes = weights * WEIGHT_STEP * (scores @ carry + features @ steps[0]) - responses * RESPONSE_STEP
         for k in range(len(after.classes)):
             pulls = self._solve(after, k, -features.T if joining else features.T)
@@ -114,7 +119,9 @@ class NewtonStep(Summed):
         return weights, np.rint(responses / RESPONSE_STEP)
 
     def _solve(self, state: State, column: int, right: Floats) -> Floats:
-        return solve_gram(state.arrays["curvatures"][..., column], self.grid**2 * WEIGHT_STEP, self.l2, right)
+        return triangles.solve(
+            state.arrays["curvatures"][..., column], self.grid**2 * WEIGHT_STEP, self.l2, right
+        )
 
     def _with_classes(self, state: State, classes: Sequence[str]) -> State:
         moved = super()._with_classes(state, classes)

@@ -78,7 +78,8 @@ class Summed(Kind):
 
     def steps(self, features: Floats) -> Floats:
         """The features as whole numbers of grid steps."""
-        return np.asarray(np.rint(features / self.grid))
+        steps = features * (1 / self.grid)
+        return np.rint(steps, out=steps)
 
     def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:
         sums = self.summarise(rows, state.classes, self.frozen(state))

@@ -22,13 +22,17 @@ class Exact:
 
     def sums(self, _broadcast, phi, y):
         steps = ONE * phi
-        return {"gram": steps.T @ steps, "moments": steps.T @ y, "counts": y.sum(axis=0)}
+        gram = (steps.T @ steps)[np.tril_indices(steps.shape[1])]
+        return {"gram": gram, "moments": steps.T @ y, "counts": y.sum(axis=0)}
 
     def train(self, run_round, _rows, _classes):
         return run_round({})
 
     def weights(self, state):
-        hessian = state["gram"] / ONE**2 + self.l2 * np.eye(len(state["gram"]))
+        hessian = np.zeros((len(state["moments"]),) * 2)
+        rows, columns = np.tril_indices(len(hessian))
+        hessian[rows, columns] = hessian[columns, rows] = state["gram"] / ONE**2
+        hessian += self.l2 * np.eye(len(hessian))
         return np.linalg.solve(hessian, state["moments"] / ONE)
 
     def erase(self, classes, state, phi, labels):

@@ -83,7 +83,9 @@ def test_nothing_of_an_erased_subject_can_be_found_or_opened(tmp_path, escrow):
         assert holding(folder, b"MARKER", *record, *names, *old_arrays) == []
         assert not old_blobs & set(everything_at(folder).values())
         # Differencing would give the record away, if an old version were left.
-        np.testing.assert_array_equal(old_grams[0] - grams(folder)[0], row.T @ row)
+        np.testing.assert_array_equal(
+            old_grams[0] - grams(folder)[0], (row.T @ row)[np.tril_indices(row.size)]
+        )
         assert len(grams(folder)) == 4
         assert not any((one - other).any() for one, other in combinations(grams(folder), 2))
         escrowed = b"".join(openable(client.folder.party("controller")).values())

@@ -87,11 +87,13 @@ def exact_state(people: Sequence[Person]) -> State:
     classes = tuple(sorted(set(labels)))
     s = scaled(np.vstack([person.steps for person in people])).astype(np.int64)
     y = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)
-    sums = {"gram": s.T @ s, "moments": s.T @ y, "counts": y.sum(axis=0)}
+    sums = {"gram": (s.T @ s)[np.tril_indices(s.shape[1])], "moments": s.T @ y, "counts": y.sum(axis=0)}
     return State(classes, {name: array.astype(np.float64) for name, array in sums.items()})
 
 
 def exact_weights(people: Sequence[Person], l2: float = 1.0) -> Floats:
-    sums = exact_state(people).arrays
-    hessian = sums["gram"] / 1024**2 + l2 * np.eye(len(sums["gram"]))
-    return np.asarray(np.linalg.solve(hessian, sums["moments"] / 1024), dtype=np.float64)
+    features = scaled(np.vstack([person.steps for person in people])) / 1024
+    hessian = features.T @ features + l2 * np.eye(features.shape[1])
+    return np.asarray(
+        np.linalg.solve(hessian, exact_state(people).arrays["moments"] / 1024), dtype=np.float64
+    )

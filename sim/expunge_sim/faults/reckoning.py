@@ -54,7 +54,8 @@ def rebuild(population: Population, subjects: Sequence[str]) -> State:
     labels = [population.table.labels[row] for row in rows]
     classes = tuple(sorted(set(labels)))
     targets = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)
-    sums = {"gram": steps.T @ steps, "moments": steps.T @ targets, "counts": targets.sum(axis=0)}
+    gram = (steps.T @ steps)[np.tril_indices(steps.shape[1])]
+    sums = {"gram": gram, "moments": steps.T @ targets, "counts": targets.sum(axis=0)}
     return State(classes, {name: array.astype(np.float64) for name, array in sums.items()})
 
 

@@ -171,6 +171,6 @@ def again(rig: Rig) -> None:
 @case("train.large", "protocol.md#transport")
 def large(rig: Rig) -> None:
     """A Hessian of over 4 MiB travels from a site to the lead, and on to the auditor."""
-    model = Ordered(rig, layout=Layout((Block(Shape.DENSE, 784),)), sites=[SOUTH])
+    model = Ordered(rig, layout=Layout((Block(Shape.DENSE, 1_024),)), sites=[SOUTH])
     model.train()
     model.expect_shows(model.people)

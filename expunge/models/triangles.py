@@ -1,0 +1,53 @@
+"""Symmetric matrices kept as their lower triangle, row by row, which LAPACK calls packed upper storage."""
+
+import math
+
+import numpy as np
+from scipy.linalg import LinAlgError, blas, cho_solve, lapack
+
+from expunge.arrays import Floats
+from expunge.errors import InputError
+
+_BLOCK = 64
+
+
+def pack(matrix: Floats) -> Floats:
+    return np.asarray(lapack.dtrttp(matrix.T)[0], dtype=np.float64)
+
+
+def side(triangle: Floats) -> int:
+    return math.isqrt(2 * len(triangle))
+
+
+def diagonal(triangle: Floats) -> Floats:
+    return triangle[np.cumsum(np.arange(1, side(triangle) + 1)) - 1]
+
+
+def factorise(triangle: Floats, scale: float, l2: float) -> Floats:
+    """The lower Cholesky factor of scale·triangle + λI.
+
+    It goes by blocks through NumPy, because SciPy's holds the interpreter lock, and so would stop a
+    service from answering or writing meanwhile.
+    """
+    width = side(triangle)
+    lower = np.asarray(lapack.dtpttr(width, triangle)[0].T, dtype=np.float64)
+    for start in range(0, width, _BLOCK):
+        end = min(start + _BLOCK, width)
+        panel = scale * lower[start:, start:end] - lower[start:, :start] @ lower[start:end, :start].T
+        top, rest = np.split(panel, [end - start])
+        try:
+            lower[start:end, start:end] = corner = np.linalg.cholesky(top + l2 * np.eye(len(top)))
+        except LinAlgError:
+            raise InputError(
+                f"the Hessian is singular: λ (l2 = {l2}) is too small for these features, "
+                "or records were forgotten that the model never held"
+            ) from None
+        lower[end:, start:end] = blas.dtrsm(1.0, corner.T, rest.T, trans_a=True, overwrite_b=True).T
+    return lower
+
+
+def solve(triangle: Floats, scale: float, l2: float, right: Floats) -> Floats:
+    """(scale·triangle + λI)⁻¹ times a matrix or a stack of matrices."""
+    columns, upper = np.moveaxis(right, -2, 0), factorise(triangle, scale, l2).T
+    solved = cho_solve((upper, False), columns.reshape(len(upper), -1), check_finite=False)
+    return np.moveaxis(np.asarray(solved, dtype=np.float64).reshape(columns.shape), 0, -2)
