@@ -79,10 +79,9 @@ class Admission:
     def _decide(self, case: Case) -> None:
         party, now, report = self._party, self._party.clock.now(), case.report
         with party.store.transaction() as tx:
-            own = bases.c.pseudonym == case.pseudonym
             rows = [
                 row
-                for row in tx.all(bases.select().where(own))
+                for row in tx.rows(bases, pseudonym=case.pseudonym)
                 if row.purpose in (report.purposes or [row.purpose])
             ]
             remaining: defaultdict[str, list[str]] = defaultdict(list)
@@ -92,11 +91,8 @@ class Admission:
                 live = row.ended is None and (row.expires is None or row.expires > now)
                 remaining[row.purpose] += [row.basis] if live and not ends else []
                 if row.ended is None and (ends or not live):
-                    tx.run(
-                        bases.update()
-                        .where(own)
-                        .filter_by(purpose=row.purpose, basis=row.basis)
-                        .values(ended=now)
+                    tx.update(
+                        bases, {"ended": now}, pseudonym=case.pseudonym, purpose=row.purpose, basis=row.basis
                     )
             report.purposes[:] = sorted(purpose for purpose, left in remaining.items() if not left)
             for purpose, left in sorted(remaining.items()):

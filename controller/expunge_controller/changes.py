@@ -49,7 +49,7 @@ class Changes:
             for pseudonym, finding in zip(order.pseudonyms, outcome.findings, strict=True):
                 erased = {"present": False, "erased_version": outcome.version, "verdict": finding.verdict}
                 values = erased if order.action == Action.ERASE else {"first_version": outcome.version}
-                tx.run(members.update().filter_by(model=model.name, pseudonym=pseudonym).values(values))
+                tx.update(members, values, model=model.name, pseudonym=pseudonym)
         return True
 
     def follow(self, model: Model, known: Mapping[str, Model]) -> bool:

@@ -81,16 +81,15 @@ class Closing:
             ]
             for name in changed:
                 self._lineage.update(name, lapse=lapses.models.get(name, ""))
-            for request_id in lapses.revoked_requests:
-                for case in self._requests.cases(CLOSED, request_id=request_id):
-                    case.report.ClearField("certificate")
-                    for finding in case.report.findings:
-                        if finding.model in lapses.models and finding.verdict != Verdict.NOT_IN_MODEL:
-                            finding.verdict, finding.reason = Verdict.FAILED, lapses.models[finding.model]
-                            finding.ClearField("relative_error")
-                    self._requests.update(
-                        case, RequestState.FAILED, "the auditor has revoked the certificate", phase=CLEARED
-                    )
+            for case in self._requests.closed(lapses.revoked_requests):
+                case.report.ClearField("certificate")
+                for finding in case.report.findings:
+                    if finding.model in lapses.models and finding.verdict != Verdict.NOT_IN_MODEL:
+                        finding.verdict, finding.reason = Verdict.FAILED, lapses.models[finding.model]
+                        finding.ClearField("relative_error")
+                self._requests.update(
+                    case, RequestState.FAILED, "the auditor has revoked the certificate", phase=CLEARED
+                )
             if lapses.next != start:
                 tx.set_fact("revocations", str(lapses.next))
         return bool(changed) or lapses.next != start
@@ -147,21 +146,20 @@ class Closing:
 
     def _clear(self, case: Case) -> None:
         """Destroy the envelope and, once no purpose is left, the records, and sign that it is done."""
-        own = bases.c.pseudonym == case.pseudonym
         with self._party.store.transaction() as tx:
-            tx.run(bases.update().where(own, bases.c.purpose.in_(case.report.purposes)).values(erased=True))
-            case.report.complete = tx.first(sa.select(bases.c.purpose).where(own, ~bases.c.erased)) is None
+            tx.update(bases, {"erased": True}, pseudonym=case.pseudonym, purpose=list(case.report.purposes))
+            case.report.complete = not tx.row(bases, pseudonym=case.pseudonym, erased=False)
             statement = Destruction(scope=case.row.request_id, destroyed=["envelope"])
             for name, shelf in (("raw records", RAW), ("escrow", ESCROW)):
                 if case.report.complete:
                     shelf.remove(tx, [case.pseudonym])
                 (statement.kept if shelf.blobs(tx, [case.pseudonym]) else statement.destroyed).append(name)
-            waiting = sa.select(requests.c.envelope).filter_by(pseudonym=case.pseudonym, phase=ADMITTED)
-            if any(tx.values(waiting.where(requests.c.request_id != case.row.request_id))):
+            waiting = tx.rows(requests, pseudonym=case.pseudonym, phase=ADMITTED)
+            if any(row.envelope for row in waiting if row.request_id != case.row.request_id):
                 statement.kept.append("the envelope of another request")
             if case.report.complete:
                 case.report.enrolment = subject_row(tx, case.pseudonym).sequence
-                tx.run(subjects.update().filter_by(pseudonym=case.pseudonym).values(commitment=None, site=""))
+                tx.update(subjects, {"commitment": None, "site": ""}, pseudonym=case.pseudonym)
             self._notices.post(case.pseudonym, "erased", case.report.purposes)
             columns = {
                 "phase": CLEARED,

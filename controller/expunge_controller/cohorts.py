@@ -87,6 +87,4 @@ class Cohorts:
     def _mark(self, model: Model, pseudonyms: Collection[str], *, present: bool) -> None:
         with self._party.store.transaction() as tx:
             for pseudonym in pseudonyms:
-                tx.run(
-                    members.update().filter_by(model=model.name, pseudonym=pseudonym).values(present=present)
-                )
+                tx.update(members, {"present": present}, model=model.name, pseudonym=pseudonym)

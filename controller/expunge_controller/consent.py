@@ -47,7 +47,7 @@ def purpose_named(party: Controller, name: str) -> Purpose:
 
 
 def subject_row(tx: Transaction, pseudonym: str) -> Any:
-    if row := tx.first(subjects.select().filter_by(pseudonym=pseudonym)):
+    if row := tx.row(subjects, pseudonym=pseudonym):
         return row
     raise ExpungeError(Reason.NOT_FOUND, "no subject is enrolled under this pseudonym")
 
@@ -77,10 +77,7 @@ class Consents:
         wire.unpack_steps(b"".join(enrollee.opening.records.steps for enrollee in enrollees), self._layout)
         receipts, fresh, subject_rows, basis_rows = [], [], [], []
         with self._party.store.transaction() as tx:
-            known = {
-                row.pseudonym: row
-                for row in tx.all(subjects.select().where(subjects.c.pseudonym.in_(enrolments)))
-            }
+            known = {row.pseudonym: row for row in tx.rows(subjects, pseudonym=list(enrolments))}
             for enrollee, (pseudonym, enrolment) in zip(enrollees, enrolments.items(), strict=True):
                 before = known.get(pseudonym)
                 if before and before.sequence == enrolment.sequence:
@@ -161,8 +158,8 @@ class Consents:
         for data in tx.values(query):
             if purposes & set(peek(Signed.FromString(data), ErasureRequest).purposes or purposes):
                 raise ExpungeError(Reason.WRONG_STATE, "an erasure for this purpose is still under way")
-        tx.run(subjects.delete().filter_by(pseudonym=before.pseudonym))
-        tx.run(bases.delete().filter_by(pseudonym=before.pseudonym).where(bases.c.purpose.in_(purposes)))
+        tx.delete(subjects, pseudonym=before.pseudonym)
+        tx.delete(bases, pseudonym=before.pseudonym, purpose=list(purposes))
 
     def _terms(self, consent: Consent, now: int) -> Consent:
         purpose = purpose_named(self._party, consent.purpose)

@@ -85,7 +85,7 @@ class Grants:
             if grant_id not in known:
                 raise ExpungeError(Reason.NOT_FOUND, f"there is no grant called {grant_id[:64]!r}")
             ended = [key for key, d in known.items() if grant_id in (hop.grant_id for hop in d.hops)]
-            tx.run(grants.update().where(grants.c.grant_id.in_(ended)).values(state=REVOKED))
+            tx.update(grants, {"state": REVOKED}, grant_id=list(ended))
         for key in ended:
             self._journal(known[key].hops[-1], REVOKED)
 
@@ -160,7 +160,7 @@ class Grants:
                 raise ExpungeError(Reason.TOO_LARGE, message)
             row = {"chain": chain.SerializeToString(), "state": state}
             if known:
-                tx.run(grants.update().filter_by(grant_id=grant.grant_id).values(row))
+                tx.update(grants, row, grant_id=grant.grant_id)
             else:
                 tx.insert(grants, {"grant_id": grant.grant_id, "noticed": self._party.clock.now()} | row)
         if not known or known.state != state:

@@ -26,7 +26,7 @@ class Holds:
         ends = wire.unpack_time(hold.until)
         with self._party.store.transaction() as tx:
             subject_row(tx, hold.pseudonym)
-            if known := tx.first(holds.select().filter_by(hold_id=hold.hold_id)):
+            if known := tx.row(holds, hold_id=hold.hold_id):
                 if self._one(known.hold_id) != hold:
                     message = f"{hold.hold_id} is the id of a hold that has ended, or has other terms"
                     raise ExpungeError(Reason.ALREADY_EXISTS, message)
@@ -41,10 +41,10 @@ class Holds:
 
     def lift(self, hold_id: str) -> Hold:
         with self._party.store.transaction() as tx:
-            if not (row := tx.first(holds.select().filter_by(hold_id=hold_id))):
+            if not (row := tx.row(holds, hold_id=hold_id)):
                 raise ExpungeError(Reason.NOT_FOUND, f"there is no hold called {hold_id[:64]!r}")
             tx.drop_blobs(row.reason)
-            tx.run(holds.update().filter_by(hold_id=hold_id).values(reason=None))
+            tx.update(holds, {"reason": None}, hold_id=hold_id)
             return self._one(hold_id)
 
     def expire(self) -> None:
@@ -57,7 +57,7 @@ class Holds:
     def all(self, **matching: str) -> list[Hold]:
         found = []
         with self._party.store.transaction() as tx:
-            for row in tx.all(holds.select().filter_by(**matching).order_by(holds.c.hold_id)):
+            for row in sorted(tx.rows(holds, **matching), key=lambda row: row.hold_id):
                 found.append(hold := Hold.FromString(row.hold))
                 hold.ended, hold.reason = (
                     not row.reason,

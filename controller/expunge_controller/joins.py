@@ -39,9 +39,7 @@ class Joins:
     def abandon(self, model: Model, order: Order, reason: str) -> None:
         """Records that the model cannot take must not hold up anyone's erasure."""
         with self._party.store.transaction() as tx:
-            tx.run(
-                members.delete().filter_by(model=model.name).where(members.c.pseudonym.in_(order.pseudonyms))
-            )
+            tx.delete(members, model=model.name, pseudonym=list(order.pseudonyms))
             self._lineage.update(
                 model.name, change=None, join_wanted=False, refusal=f"a join was refused: {reason}"
             )

@@ -80,7 +80,7 @@ class Lineage:
 
     def update(self, name: str, **columns: object) -> None:
         with self._party.store.transaction() as tx:
-            tx.run(models.update().filter_by(name=name).values(columns))
+            tx.update(models, columns, name=name)
 
     def open_change(self, model: Model, action: Action, pseudonyms: list[str]) -> Order:
         order = Order(change_id=secrets.token_hex(16), action=action, pseudonyms=pseudonyms)

@@ -24,11 +24,7 @@ class Notices:
     def memberships(self, pseudonym: str) -> list[tuple[Model, Any]]:
         """Each model made from the subject's records, with each membership of its trained model."""
         with self._party.store.transaction() as tx:
-            rows = [
-                row
-                for table in (former_members, members)
-                for row in tx.all(table.select().filter_by(pseudonym=pseudonym))
-            ]
+            rows = [row for table in (former_members, members) for row in tx.rows(table, pseudonym=pseudonym)]
             return [
                 (model, row)
                 for model in self._lineage.all().values()
@@ -74,10 +70,6 @@ class Notices:
                     lambda stub: stub.Notify, processor_pb2.Notices(notices=signed)
                 )
                 with party.store.transaction() as tx:
-                    tx.run(
-                        notices.update()
-                        .where(notices.c.notice_id.in_([r.notice_id for r in rows]))
-                        .values(delivered=True)
-                    )
+                    tx.update(notices, {"delivered": True}, notice_id=[r.notice_id for r in rows])
                 delivered = True
         return delivered

@@ -3,7 +3,9 @@
 import secrets
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,6 +27,7 @@ from expunge_controller.tables import requests
 RECEIVED, ADMITTED, CLEARED, CLOSED = "received", "admitted", "cleared", "closed"
 PAGE = 200
 UNDER_WAY = "the request is being carried out"
+_LAST = sa.select(sa.func.max(requests.c.position))
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,11 @@ class Case:
         return scope.difference(*(hold.purposes or scope for hold in self.holds))
 
 
+@cache
+def _in_phase(phase: str, limit: int | None) -> sa.Executable:
+    return requests.select().filter_by(phase=phase).order_by(requests.c.position).limit(limit)
+
+
 class Requests:
     def __init__(self, party: Controller, holds: Holds) -> None:
         self._party, self._holds = party, holds
@@ -75,7 +83,7 @@ class Requests:
         for name in request.purposes:
             purpose_named(party, name)
         with party.store.transaction() as tx:
-            if known := tx.first(requests.select().filter_by(request_id=request.request_id)):
+            if known := tx.row(requests, request_id=request.request_id):
                 if peek(Signed.FromString(known.signed), ErasureRequest) != request:
                     raise ExpungeError(Reason.ALREADY_EXISTS, "this id belongs to a different request")
                 return request.request_id
@@ -95,7 +103,7 @@ class Requests:
             )
             row = {
                 "request_id": request.request_id,
-                "position": (tx.value(sa.select(sa.func.max(requests.c.position))) or 0) + 1,
+                "position": (tx.value(_LAST) or 0) + 1,
                 "pseudonym": request.pseudonym,
                 "signed": signed.SerializeToString(),
                 "phase": RECEIVED,
@@ -130,17 +138,19 @@ class Requests:
                 others.where(requests.c.phase != CLOSED, requests.c.due >= self._party.clock.now())
             ):
                 due = law.due(pb.Request.FromString(other.report).received.seconds, extended=True)
-                tx.run(
-                    requests.update().filter_by(request_id=other.request_id).values(due=due, extended=cause)
-                )
+                tx.update(requests, {"due": due, "extended": cause}, request_id=other.request_id)
 
-    def cases(self, phase: str, *, limit: int | None = None, **matching: str) -> list[Case]:
-        query = (
-            requests.select().filter_by(phase=phase, **matching).order_by(requests.c.position).limit(limit)
-        )
+    def cases(self, phase: str, *, limit: int | None = None) -> list[Case]:
+        """Oldest first."""
         with self._party.store.transaction() as tx:
-            rows = tx.all(query)
-            holds = [hold for hold in self._holds.all() if not hold.ended] if rows else []
+            return self._cases(tx.all(_in_phase(phase, limit)))
+
+    def closed(self, request_ids: Sequence[str]) -> list[Case]:
+        with self._party.store.transaction() as tx:
+            return self._cases(tx.rows(requests, request_id=list(request_ids), phase=CLOSED))
+
+    def _cases(self, rows: Sequence[Any]) -> list[Case]:
+        holds = [hold for hold in self._holds.all() if not hold.ended] if rows else []
         return [
             Case(row, pb.Request.FromString(row.report), [h for h in holds if h.pseudonym == row.pseudonym])
             for row in rows
@@ -153,15 +163,11 @@ class Requests:
     def share_envelope(self, pseudonym: str) -> None:
         """Give each of a subject's admitted requests a copy of their records, if any has one."""
         with self._party.store.transaction() as tx:
-            rows = tx.all(
-                sa.select(requests.c.request_id, requests.c.envelope).filter_by(
-                    pseudonym=pseudonym, phase=ADMITTED
-                )
-            )
+            rows = tx.rows(requests, pseudonym=pseudonym, phase=ADMITTED)
             if blob := next((row.envelope for row in rows if row.envelope), None):
                 for row in (row for row in rows if not row.envelope):
                     copy = tx.put_blob(tx.get_blob(blob))
-                    tx.run(requests.update().filter_by(request_id=row.request_id).values(envelope=copy))
+                    tx.update(requests, {"envelope": copy}, request_id=row.request_id)
 
     def update(self, case: Case, state: RequestState, reason: str, **columns: object) -> None:
         """Store the case's report, as its caller has changed it, with this state."""
@@ -172,9 +178,7 @@ class Requests:
         with self._party.store.transaction() as tx:
             if columns.get("envelope", case.row.envelope) != case.row.envelope:
                 tx.drop_blobs(case.row.envelope)
-            tx.run(
-                requests.update().filter_by(request_id=case.row.request_id).values(report=report, **columns)
-            )
+            tx.update(requests, {"report": report, **columns}, request_id=case.row.request_id)
         if reason != UNDER_WAY:
             self._journal(case.report)
         with self._changed:
@@ -210,7 +214,7 @@ class Requests:
 
     def _row(self, request_id: str) -> Any:
         with self._party.store.transaction() as tx:
-            if row := tx.first(requests.select().filter_by(request_id=request_id)):
+            if row := tx.row(requests, request_id=request_id):
                 return row
         raise ExpungeError(Reason.NOT_FOUND, "there is no such request")
 

@@ -28,16 +28,14 @@ class Rights:
             latest = subject_row(tx, pseudonym).petition_sequence
             if not latest <= petition.sequence < 2**63:
                 raise ExpungeError(Reason.WRONG_STATE, "this petition is older than the subject's latest one")
-            tx.run(
-                subjects.update().filter_by(pseudonym=pseudonym).values(petition_sequence=petition.sequence)
-            )
+            tx.update(subjects, {"petition_sequence": petition.sequence}, pseudonym=pseudonym)
             return self.exercise(pseudonym, right if petition.sequence > latest else Right.ACCESS)
 
     def exercise(self, pseudonym: str, right: Right) -> pb.Access:
         with self._party.store.transaction() as tx:
             restricted = right is Right.RESTRICT
             if subject_row(tx, pseudonym).restricted != restricted and right is not Right.ACCESS:
-                tx.run(subjects.update().filter_by(pseudonym=pseudonym).values(restricted=restricted))
+                tx.update(subjects, {"restricted": restricted}, pseudonym=pseudonym)
                 self._notices.post(pseudonym, f"{right}ed")
             return self._access(pseudonym)
 
@@ -52,11 +50,11 @@ class Rights:
                 raw_records_held=bool(RAW.blobs(tx, [pseudonym])),
                 escrow_held=bool(ESCROW.blobs(tx, [pseudonym])),
             )
-            for row in tx.all(bases.select().filter_by(pseudonym=pseudonym)):
+            for row in tx.rows(bases, pseudonym=pseudonym):
                 given, expires, ended = map(wire.pack_time, (row.given, row.expires, row.ended))
                 named = {"purpose": row.purpose, "basis": row.basis, "notice_version": row.notice_version}
                 access.bases.add(**named, given=given, expires=expires, ended=ended)
-            sent = tx.all(notices.select().filter_by(pseudonym=pseudonym))
+            sent = tx.rows(notices, pseudonym=pseudonym)
             for name in self._notices.recipients(pseudonym):
                 events = {
                     done: [n.event for n in sent if (n.recipient, n.delivered) == (name, done)]

@@ -20,10 +20,9 @@ class Shelf:
             tx.insert(shelves, *({"shelf": self._name, "pseudonym": p, "blob": blob} for p in items))
 
     def blobs(self, tx: Transaction, pseudonyms: Collection[str] | None = None) -> list[str]:
-        query = sa.select(shelves.c.blob).filter_by(shelf=self._name).distinct()
-        if pseudonyms is not None:
-            query = query.where(shelves.c.pseudonym.in_(pseudonyms))
-        return sorted(tx.values(query))
+        if pseudonyms is None:
+            return sorted(tx.values(sa.select(shelves.c.blob).filter_by(shelf=self._name).distinct()))
+        return sorted({row.blob for row in tx.rows(shelves, shelf=self._name, pseudonym=list(pseudonyms))})
 
     def read(self, tx: Transaction, blob: str) -> dict[str, bytes]:
         return dict(Bundle.FromString(tx.get_blob(blob)).items)
@@ -36,13 +35,13 @@ class Shelf:
         """Write the others in each affected blob under a new key, and destroy the old one."""
         for blob in self.blobs(tx, pseudonyms):
             items = self.read(tx, blob)
-            tx.run(shelves.delete().filter_by(shelf=self._name).where(shelves.c.pseudonym.in_(items)))
+            tx.delete(shelves, shelf=self._name, pseudonym=list(items))
             tx.drop_blobs(blob)
             self.put(tx, {p: item for p, item in items.items() if p not in pseudonyms})
 
     def clear(self, tx: Transaction) -> None:
         tx.drop_blobs(*self.blobs(tx))
-        tx.run(shelves.delete().filter_by(shelf=self._name))
+        tx.delete(shelves, shelf=self._name)
 
     def pseudonyms(self) -> sa.Select[str]:
         return sa.select(shelves.c.pseudonym).filter_by(shelf=self._name)

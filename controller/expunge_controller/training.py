@@ -53,7 +53,7 @@ class Training:
         with party.store.transaction() as tx:
             self._cohorts.keep_only(model, sites)
             if not self._lineage.holds_ineligible(model):
-                tx.run(members.update().filter_by(model=model.name, present=True).values(first_version=0))
+                tx.update(members, {"first_version": 0}, model=model.name, present=True)
                 done = {
                     "change": order.SerializeToString(),
                     "statements": pb.Model(statements=statements).SerializeToString(),
@@ -62,7 +62,7 @@ class Training:
 
     def has_members(self, model: Model) -> bool:
         with self._party.store.transaction() as tx:
-            return tx.first(members.select().filter_by(model=model.name).limit(1)) is not None
+            return tx.row(members, model=model.name) is not None
 
     def release(self, model: Model) -> list[Signed]:
         """Have every site destroy its records. Those that can be reached do, even if one cannot."""

@@ -1,12 +1,16 @@
 """A subject's records under HPKE, bound to one request, one model and one recipient."""
 
+from collections.abc import Sequence
+
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
-from expunge.errors import ExpungeError, Reason
+from expunge import limits
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import tagged_hash
 from expunge.v1.data_pb2 import Envelope, Opening
+from expunge.v1.statements_pb2 import Order
 from expunge.wire import decode
 
 ESCROW = "escrow"
@@ -37,3 +41,12 @@ def unseal(envelope: Envelope, *, model: str, recipient: str, private_key: X2551
     if opening.pseudonym != envelope.pseudonym:
         raise ExpungeError(Reason.RECORDS_MISMATCH, "the envelope holds another subject's records")
     return opening
+
+
+def check_order(order: Order, sealed: Sequence[Envelope], *, context: str | None = None) -> None:
+    """Refuse an order unless it comes with one envelope for each of its subjects, in their order."""
+    pseudonyms = list(order.pseudonyms)
+    if not 0 < len(set(pseudonyms)) == len(pseudonyms) <= limits.CHANGE_SUBJECTS:
+        raise InputError(f"an order names 1 to {limits.CHANGE_SUBJECTS} subjects, each once")
+    if [e.pseudonym for e in sealed] != pseudonyms or any(context not in (None, e.context) for e in sealed):
+        raise ExpungeError(Reason.BAD_ENVELOPE, "the envelopes are not those of this order")

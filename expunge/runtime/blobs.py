@@ -2,14 +2,18 @@
 
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from expunge.pieces import Pieces
 from expunge.runtime.identity import write_secret
 
 # Each key encrypts once, so one nonce serves.
 _NONCE = bytes(12)
+_CHUNK = 1 << 20
 
 
 def shred(path: Path) -> None:
@@ -29,6 +33,16 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def _encrypted(key: bytes, pieces: Pieces, name: bytes) -> Iterator[bytes]:
+    """What `AESGCM.encrypt` gives for the pieces end to end, with no large copy in memory."""
+    encryptor = Cipher(algorithms.AES(key), modes.GCM(_NONCE)).encryptor()
+    encryptor.authenticate_additional_data(name)
+    for piece in pieces:
+        for start in range(0, len(piece), _CHUNK):
+            yield encryptor.update(piece[start : start + _CHUNK])
+    yield encryptor.finalize() + encryptor.tag
+
+
 class Blobs:
     def __init__(self, folder: Path) -> None:
         self._keys, self._blobs = folder / "keys", folder / "blobs"
@@ -42,10 +56,10 @@ class Blobs:
     def ids(self) -> set[str]:
         return {path.name for folder in (self._keys, self._blobs) for path in folder.iterdir()}
 
-    def put(self, blob_id: str, data: bytes) -> None:
+    def put(self, blob_id: str, pieces: Pieces) -> None:
         key = AESGCM.generate_key(256)
         write_secret(self._keys / blob_id, key)
-        write_secret(self._blobs / blob_id, AESGCM(key).encrypt(_NONCE, data, blob_id.encode()))
+        write_secret(self._blobs / blob_id, _encrypted(key, pieces, blob_id.encode()))
         sync_folder(self._keys)
         sync_folder(self._blobs)
 

@@ -7,7 +7,7 @@ database lists it, and whatever a crash leaves unlisted is destroyed at the next
 
 import secrets
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -21,6 +21,7 @@ from expunge.runtime.blobs import Blobs, sync_folder
 from expunge.runtime.identity import write_secret
 from expunge.runtime.migrations import blobs as _blobs
 from expunge.runtime.migrations import facts as _facts
+from expunge.runtime.statements import matching
 
 T = TypeVar("T")
 
@@ -56,9 +57,23 @@ class Transaction:
     def value(self, query: sa.Executable) -> Any:
         return self._connection.execute(query).scalar()
 
+    def rows(self, table: sa.Table, /, **match: object) -> Sequence[Any]:
+        """In no set order. Here and below, a column must equal its value, or be in its list."""
+        return self._connection.execute(*matching(sa.select, table, match)).all()
+
+    def row(self, table: sa.Table, /, **match: object) -> Any:
+        return self._connection.execute(*matching(sa.select, table, match)).first()
+
+    def update(self, table: sa.Table, values: Mapping[str, object], /, **match: object) -> None:
+        statement, bound = matching(sa.update, table, match)
+        self._connection.execute(statement, {**values, **bound})
+
+    def delete(self, table: sa.Table, /, **match: object) -> None:
+        self._connection.execute(*matching(sa.delete, table, match))
+
     def insert(self, table: sa.Table, *rows: dict[str, Any]) -> None:
         if rows:
-            self._connection.execute(table.insert(), rows)
+            self._connection.execute(matching(sa.insert, table, {})[0], rows)
 
     def insert_all(self, table: sa.Table, rows: Iterable[dict[str, Any]]) -> None:
         """For more rows than should be in memory at once."""
@@ -67,16 +82,17 @@ class Transaction:
 
     def fact(self, name: str) -> str:
         """A single named value, or the empty string."""
-        return str(self.value(sa.select(_facts.c.value).where(_facts.c.name == name)) or "")
+        return str(row.value) if (row := self.row(_facts, name=name)) else ""
 
     def set_fact(self, name: str, value: str) -> None:
-        self.run(_facts.delete().where(_facts.c.name == name))
+        self.delete(_facts, name=name)
         self.insert(_facts, {"name": name, "value": value})
 
-    def put_blob(self, data: bytes) -> str:
+    def put_blob(self, *pieces: bytes | memoryview) -> str:
+        """Store these end to end."""
         blob_id = self._blobs.new_id()
         self.written.add(blob_id)
-        self._blobs.put(blob_id, data)
+        self._blobs.put(blob_id, list(pieces))
         self.insert(_blobs, {"id": blob_id})
         return blob_id
 
@@ -84,12 +100,12 @@ class Transaction:
         return self._blobs.get(blob_id)
 
     def has_blob(self, blob_id: str) -> bool:
-        return self.first(_blobs.select().filter_by(id=blob_id)) is not None
+        return self.row(_blobs, id=blob_id) is not None
 
     def drop_blobs(self, *blob_ids: str | None) -> None:
         """Destroy these as soon as the transaction is committed."""
         for batch in _batches({blob_id for blob_id in blob_ids if blob_id}):
-            self.run(_blobs.delete().where(_blobs.c.id.in_(batch)))
+            self.delete(_blobs, id=batch)
             self.dropped.update(batch)
 
 
@@ -170,8 +186,8 @@ class Store:
         if self._doomed:
             with self.engine.connect() as connection:
                 for batch in _batches(set(self._doomed)):
-                    listed = connection.scalars(sa.select(_blobs.c.id).where(_blobs.c.id.in_(batch)))
-                    self._doomed.difference_update(listed)
+                    listed = Transaction(connection, self.blobs).rows(_blobs, id=batch)
+                    self._doomed.difference_update(row.id for row in listed)
             for blob_id in sorted(self._doomed):
                 self.blobs.destroy(blob_id)
                 self._doomed.remove(blob_id)

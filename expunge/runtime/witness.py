@@ -34,6 +34,8 @@ class Witness:
 
     def include(self, note: str) -> None:
         """Check that a checkpoint from a certificate belongs to the log that this party follows."""
+        if self.follow().checkpoint == note:
+            return
         with self._lock:
             Checkpoint.verify(note, self._party.directory.auditor.signing_keys)
             seen, _ = self._extending(note)

@@ -1,11 +1,9 @@
 """Carrying out the controller's orders, each once."""
 
 from collections.abc import Sequence
-from concurrent.futures import wait
 from dataclasses import replace
 
-from expunge import limits, wire
-from expunge.alongside import begin
+from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records, extend_manifest, leaf_of
@@ -43,10 +41,7 @@ class Changes:
                 after = replace(self.holdings.get(name), serving=True)
             else:
                 after, changed = self._erase_or_join(order, self.holdings.get(name), sealed)
-            # An error in the weights is left for the first prediction to report.
-            solving = begin(lambda: after.head)
             self.holdings.commit(after, changed, change_id=order.change_id)
-            wait([solving])
             return after.signed
 
     def forget(self, before: Holding, rows: Rows) -> State:
@@ -80,11 +75,8 @@ class Changes:
         return after, changed
 
     def _open(self, order: Order, sealed: Sequence[Envelope]) -> list[Opening]:
-        pseudonyms, party = list(order.pseudonyms), self.party
-        if not 0 < len(set(pseudonyms)) == len(pseudonyms) <= limits.CHANGE_SUBJECTS:
-            raise InputError(f"an order names 1 to {limits.CHANGE_SUBJECTS} subjects, each once")
-        if [(e.pseudonym, e.context) for e in sealed] != [(p, order.change_id) for p in pseudonyms]:
-            raise ExpungeError(Reason.BAD_ENVELOPE, "the envelopes are not those of this order")
+        party = self.party
+        envelopes.check_order(order, sealed, context=order.change_id)
         return [
             envelopes.unseal(
                 envelope, model=order.model.name, recipient=party.name, private_key=party.envelope_key

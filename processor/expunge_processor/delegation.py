@@ -64,7 +64,7 @@ class Delegation:
     def _keep(self, chain: Chain) -> None:
         grant = grants_of(chain)[-1]
         with self._party.store.transaction() as tx:
-            tx.run(chains.delete().filter_by(grant_id=grant.grant_id))
+            tx.delete(chains, grant_id=grant.grant_id)
             tx.insert(
                 chains,
                 {"grant_id": grant.grant_id, "holder": grant.holder, "chain": chain.SerializeToString()},

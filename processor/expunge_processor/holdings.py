@@ -4,12 +4,12 @@ import secrets
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 
-import sqlalchemy as sa
-
 from expunge import wire
+from expunge.alongside import begin
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state
 from expunge.evidence.signing import digest, peek
@@ -63,12 +63,18 @@ class Holding:
         return self.state
 
     @cached_property
+    def solving(self) -> Future[Head]:
+        """A trained model's head, which is solved for in another thread."""
+        kind, state = self.kind, self.live_state()
+        return begin(lambda: Head.of(kind, state))
+
+    @cached_property
     def head(self) -> Head:
         state = self.live_state()
         if not self.serving:
             raise ExpungeError(Reason.WRONG_STATE, f"{self.spec.name} is not being served yet")
         if self.spec.relation == Relation.TRAINED:
-            return Head.of(self.kind, state)
+            return self.solving.result()
         if STUDENT in state.arrays:
             return Head.student(state.classes, state.arrays[STUDENT])
         frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}
@@ -99,7 +105,7 @@ class Holdings:
 
     def find(self, model: str) -> Holding | None:
         with self._party.store.transaction() as tx:
-            if model not in self._loaded and (row := tx.first(holdings.select().filter_by(model=model))):
+            if model not in self._loaded and (row := tx.row(holdings, model=model)):
                 kept = Shown.FromString(tx.get_blob(row.blob)) if row.blob else Shown()
                 state = wire.unpack_state(kept.state) if row.blob else None
                 spec, signed = ModelSpec.FromString(row.spec), Signed.FromString(row.version)
@@ -114,13 +120,14 @@ class Holdings:
     def answer_to(self, order: Order) -> Signed | None:
         """The version that this order gave, if it was carried out before."""
         with self._party.store.transaction() as tx:
-            query = sa.select(applied.c.version).filter_by(model=order.model.name, change_id=order.change_id)
-            return Signed.FromString(data) if (data := tx.value(query)) else None
+            row = tx.row(applied, model=order.model.name, change_id=order.change_id)
+        return Signed.FromString(row.version) if row else None
 
     def commitments(self, model: str, pseudonyms: list[str]) -> LeafChanges:
         with self._party.store.transaction() as tx:
-            query = leaves.select().filter_by(model=model).where(leaves.c.pseudonym.in_(pseudonyms))
-            return {row.pseudonym: row.commitment for row in tx.all(query)}
+            return {
+                row.pseudonym: row.commitment for row in tx.rows(leaves, model=model, pseudonym=pseudonyms)
+            }
 
     def successor(
         self, order: Order, before: Holding | None, state: State | None, *, number: int, manifest: bytes = b""
@@ -142,17 +149,21 @@ class Holdings:
     def commit(self, holding: Holding, changed: LeafChanges, *, change_id: str | None) -> None:
         """Store a version and destroy the one before, atomically. With no change id, start anew."""
         model, version = holding.spec.name, holding.signed.SerializeToString()
+        if holding.serving and holding.spec.relation == Relation.TRAINED:
+            # Solve while the state is written. An error is left for the first prediction to report.
+            _ = holding.solving
         with self._party.store.transaction() as tx:
             self._loaded.pop(model, None)
-            tx.drop_blobs(tx.value(sa.select(holdings.c.blob).filter_by(model=model)))
-            tx.run(holdings.delete().filter_by(model=model))
-            stale = leaves.delete().filter_by(model=model)
-            whole = holding.state is None or change_id is None
-            tx.run(stale if whole else stale.where(leaves.c.pseudonym.in_(changed)))
+            tx.drop_blobs(*(old.blob for old in tx.rows(holdings, model=model)))
+            tx.delete(holdings, model=model)
+            if holding.state is None or change_id is None:
+                tx.delete(leaves, model=model)
+            else:
+                tx.delete(leaves, model=model, pseudonym=list(changed))
             blob = None
             if holding.state is not None:
                 kept = embed(Shown.STATE_FIELD_NUMBER, state_pieces(holding.state))
-                blob = tx.put_blob(b"".join([Shown(salt=holding.salt).SerializeToString(), *kept]))
+                blob = tx.put_blob(Shown(salt=holding.salt).SerializeToString(), *kept)
                 tx.insert_all(
                     leaves, ({"model": model, "pseudonym": p, "commitment": c} for p, c in changed.items())
                 )

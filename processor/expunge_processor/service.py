@@ -3,8 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-import sqlalchemy as sa
-
 from expunge import limits, wire
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.grants import path_of
@@ -110,7 +108,7 @@ class Processor(Servicer):
             for n in verified
         }
         with self.party.store.transaction() as tx:
-            tx.run(sa.delete(tables.notices).where(tables.notices.c.notice_id.in_(rows)))
+            tx.delete(tables.notices, notice_id=list(rows))
             tx.insert(tables.notices, *rows.values())
         # A notice follows each certificate, so the log has grown. An alarm is kept for CheckLog to report.
         with suppress(ExpungeError):

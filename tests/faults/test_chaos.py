@@ -169,10 +169,10 @@ class TestTheFinalCheck:
         (blob,) = blobs.ids()
         kept = Shown.FromString(blobs.get(blob))
         gram = wire.unpack_array(kept.state.arrays["gram"]).copy()
-        gram[-1, -1] += 1
+        gram[-1] += 1
         kept.state.arrays["gram"].CopyFrom(wire.pack_array(gram))
         blobs.destroy(blob)
-        blobs.put(blob, kept.SerializeToString())
+        blobs.put(blob, [kept.SerializeToString()])
         assert "not those of a rebuild" in self.found(client)
 
     def test_a_blob_that_should_be_gone(self, client):

@@ -170,7 +170,7 @@ def test_an_old_backup_of_the_database_costs_no_blob(tmp_path, url, store):
 
 def test_a_blob_is_encrypted_and_its_key_is_overwritten(tmp_path):
     blobs = Blobs(tmp_path)
-    blobs.put("a", b"a planted marker")
+    blobs.put("a", [b"a planted marker"])
     sealed, key = tmp_path / "blobs" / "a", tmp_path / "keys" / "a"
     assert b"marker" not in sealed.read_bytes()
     assert key.stat().st_mode & 0o777 == 0o600
@@ -210,3 +210,27 @@ def test_a_bad_url_is_refused_without_its_password(tmp_path, network, form):
     with pytest.raises(ExpungeError, match="database") as refusal:
         Store(tmp_path, tables.metadata, form.format(network.free_port()))
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_blob_in_pieces_is_their_bytes_end_to_end(store):
+    large = os.urandom(2**21 + 5)
+    with store.transaction() as tx:
+        assert tx.get_blob(tx.put_blob(b"a", b"", memoryview(large), b"z")) == b"a" + large + b"z"
+
+
+def test_rows_are_matched_by_value_list_or_null(store):
+    def found(**match):
+        return sorted(row.hold_id for row in tx.rows(tables.holds, **match))
+
+    holds = [("a", "p", 1), ("b", "p", None), ("c", "q", 1)]
+    with store.transaction() as tx:
+        tx.insert(
+            tables.holds, *({"hold_id": h, "pseudonym": p, "hold": b"", "ends": e} for h, p, e in holds)
+        )
+        assert (found(), found(ends=1), found(ends=None)) == (["a", "b", "c"], ["a", "c"], ["b"])
+        assert (found(hold_id=["a", "c"], pseudonym="p"), found(hold_id=[])) == (["a"], [])
+        tx.update(tables.holds, {"ends": None}, ends=1, pseudonym="q")
+        tx.delete(tables.holds, hold_id=[])
+        assert found(ends=None) == ["b", "c"]
+        tx.delete(tables.holds, ends=None)
+        assert (found(), tx.row(tables.holds, hold_id="b")) == (["a"], None)

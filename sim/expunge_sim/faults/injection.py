@@ -5,6 +5,7 @@ import json
 import resource
 import socket
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import sqlalchemy as sa
 from google.protobuf.message import Message
 
 from expunge.errors import ExpungeError, Reason
+from expunge.pieces import Pieces
 from expunge.runtime import blobs
 from expunge.runtime.identity import Caller, write_secret
 from expunge.runtime.server import Server
@@ -88,12 +90,12 @@ class Injection:
     def _watch_blobs(self, store: blobs.Blobs) -> None:
         put, destroy, shred = store.put, store.destroy, blobs.shred
 
-        def write_file(path: Path, data: bytes) -> None:
+        def write_file(path: Path, data: bytes | Iterable[bytes]) -> None:
             self._step(Moment.WRITE, f"a file in {path.parent.name}")
             write_secret(path, data)
 
-        def put_blob(blob_id: str, data: bytes) -> None:
-            put(blob_id, data)
+        def put_blob(blob_id: str, pieces: Pieces) -> None:
+            put(blob_id, pieces)
             self._step(Moment.WRITTEN, "a blob")
 
         def shred_key(path: Path) -> None:
