@@ -48,15 +48,13 @@ class Certification:
             raise ExpungeError(Reason.BAD_SIGNATURE, "the controller's statement is about another request")
         # A request id belongs to one subject, so nobody can collect another's certificate with it.
         tag = subject_tag(request.request_id, request.pseudonym)
-        if row := tx.first(certificates.select().filter_by(tag=tag, revoked=None)):
-            return row.position, dsse.Envelope.model_validate_json(row.envelope)
+        last = max(tx.rows(certificates, tag=tag), key=lambda row: row.position, default=None)
+        if last and last.revoked is None:
+            return last.position, dsse.Envelope.model_validate_json(last.envelope)
         retained = {retention.purpose for retention in claim.retained}
-        memberships = {
-            row.model: row for row in tx.all(members.select().filter_by(pseudonym=request.pseudonym))
-        }
-        revoked = tx.first(certificates.select().filter_by(tag=tag).order_by(certificates.c.position.desc()))
-        if revoked:
-            earlier = evidence.erasure_in(dsse.Envelope.model_validate_json(revoked.envelope))
+        memberships = {row.model: row for row in tx.rows(members, pseudonym=request.pseudonym)}
+        if last:
+            earlier = evidence.erasure_in(dsse.Envelope.model_validate_json(last.envelope))
             findings = [self._renewed(finding, known, memberships) for finding in earlier.findings]
         else:
             findings = [

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-import sqlalchemy as sa
-
 from expunge import limits, wire
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import MISMATCH, commit_records, extend_manifest
 from expunge.evidence.signing import digest
-from expunge.models.kind import Guarantee, Rows, State
+from expunge.models.kind import Guarantee, Rows
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.data_pb2 import Envelope, Leaf, Opening
@@ -20,7 +18,7 @@ from expunge_auditor.judgement import Discrepancy, Judgement
 from expunge_auditor.rechecks import Rechecks
 from expunge_auditor.records import unseal
 from expunge_auditor.registry import Record, Registry
-from expunge_auditor.snapshots import Snapshot
+from expunge_auditor.snapshots import Showing, Snapshot
 from expunge_auditor.tables import members, outcomes
 
 
@@ -36,11 +34,7 @@ class Changes:
                 if not self._outcome(order):
                     self._register_follower(self._registry.for_order(order), order)
             return []
-        pseudonyms = list(order.pseudonyms)
-        if not 0 < len(set(pseudonyms)) == len(pseudonyms) <= limits.CHANGE_SUBJECTS:
-            raise InputError(f"an order names 1 to {limits.CHANGE_SUBJECTS} subjects, each once")
-        if [envelope.pseudonym for envelope in sealed] != pseudonyms:
-            raise ExpungeError(Reason.BAD_ENVELOPE, "the envelopes are not those of this order")
+        envelopes.check_order(order, sealed)
         openings = [unseal(self._party, envelope) for envelope in sealed]
         with self._registry.lock:
             record = self._registry.for_order(order)
@@ -88,17 +82,13 @@ class Changes:
 
     def _outcome(self, order: Order) -> Outcome | None:
         with self._party.store.transaction() as tx:
-            query = sa.select(outcomes.c.outcome).filter_by(model=order.model.name, change_id=order.change_id)
-            return Outcome.FromString(data) if (data := tx.value(query)) else None
+            row = tx.row(outcomes, model=order.model.name, change_id=order.change_id)
+        return Outcome.FromString(row.outcome) if row else None
 
     def _commitments(self, order: Order) -> dict[str, bytes | None]:
         with self._party.store.transaction() as tx:
-            query = (
-                members.select()
-                .filter_by(model=order.model.name)
-                .where(members.c.pseudonym.in_(order.pseudonyms))
-            )
-            return {row.pseudonym: row.commitment for row in tx.all(query)}
+            rows = tx.rows(members, model=order.model.name, pseudonym=list(order.pseudonyms))
+        return {row.pseudonym: row.commitment for row in rows}
 
     def _check_members(self, order: Order, openings: Sequence[Opening], *, repeat: bool) -> None:
         known = self._commitments(order)
@@ -134,11 +124,7 @@ class Changes:
             self._registry.save(record)
             if joining:
                 # They count as members from now, since the expected snapshot holds them.
-                tx.run(
-                    members.delete()
-                    .filter_by(model=record.name)
-                    .where(members.c.pseudonym.in_(order.pseudonyms))
-                )
+                tx.delete(members, model=record.name, pseudonym=list(order.pseudonyms))
                 rows = (
                     {"model": record.name, "pseudonym": o.pseudonym, "commitment": commit_records(o)}
                     for o in openings
@@ -166,13 +152,11 @@ class Changes:
     def _examine(
         self, record: Record, order: Order, count: int
     ) -> tuple[Signed, Snapshot | None, list[Judgement]]:
-        brief = record.expected and self._inspection.examiner(record).knows_state
-        shown, version, state = self._inspection.show(
-            record, self._registry.load(record.expected).state if brief else None
-        )
+        shown = self._inspection.show(record, brief=self._inspection.examiner(record).knows_state)
+        version = shown.version
         if version.retired:
             self._inspection.check_silent(record)
-            return shown.version, None, [Judgement(Verdict.RETIRED, None)] * count
+            return shown.signed, None, [Judgement(Verdict.RETIRED, None)] * count
         if order.action == Action.RETIRE:
             raise Discrepancy("the holder has not retired the model")
         if version.change_id != order.change_id:
@@ -181,13 +165,11 @@ class Changes:
             if version.number != order.version:
                 raise Discrepancy("the holder has not followed the source to its latest version")
             self._inspection.check_follows(record)
-            return shown.version, None, [Judgement(Verdict.VERIFIED, None)]
-        return shown.version, *self._judge(record, order, version, state)
+            return shown.signed, None, [Judgement(Verdict.VERIFIED, None)]
+        return shown.signed, *self._judge(record, order, shown)
 
-    def _judge(
-        self, record: Record, order: Order, version: Version, state: State
-    ) -> tuple[Snapshot, list[Judgement]]:
-        last = record.version or Version()
+    def _judge(self, record: Record, order: Order, shown: Showing) -> tuple[Snapshot, list[Judgement]]:
+        version, last = shown.version, record.version or Version()
         manifest = last.manifest
         if order.action == Action.JOIN:
             known = self._commitments(order)
@@ -203,8 +185,10 @@ class Changes:
         before, expected = self._registry.load(record.snapshot), self._registry.load(record.expected)
         if not expected.state.classes:
             raise Discrepancy("nothing is left of the model, and the holder has not retired it")
-        after, judgements = self._inspection.examiner(record).judge(before, expected, state)
-        if record.kind.spent(state):
+        after, judgements = self._inspection.examiner(record).judge(
+            before, expected, shown, len(order.pseudonyms)
+        )
+        if record.kind.spent(after.state):
             raise Discrepancy("the model is past its drift budget, and the holder has not retired it")
         return after, judgements
 
@@ -235,11 +219,7 @@ class Changes:
                         "relative_error": judgement.relative_error,
                         "version": number,
                     }
-                    tx.run(
-                        members.update()
-                        .filter_by(model=record.name, pseudonym=pseudonym)
-                        .values(commitment=None, **erased)
-                    )
+                    tx.update(members, {"commitment": None, **erased}, model=record.name, pseudonym=pseudonym)
             self._registry.save(record)
             tx.insert(
                 outcomes,

@@ -6,24 +6,18 @@ from functools import partial
 
 from expunge import wire
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence.commitments import commit_state
 from expunge.models.head import Head, distil
 from expunge.models.kind import Guarantee, State
 from expunge.runtime.party import CUSTOMER, Party
 from expunge.v1.processor_pb2 import ModelName, Shown
 from expunge.v1.statements_pb2 import Version
 from expunge.vocabulary import Audit, Relation, Role
+from expunge_auditor.examiner import Api, Examiner, check_serves, synthetic
 from expunge_auditor.judgement import Discrepancy
+from expunge_auditor.q1 import ParameterExaminer, SumsExaminer
+from expunge_auditor.q2 import LossExaminer
 from expunge_auditor.registry import Record, Registry
-from expunge_auditor.snapshots import (
-    Api,
-    Examiner,
-    LossExaminer,
-    ParameterExaminer,
-    SumsExaminer,
-    check_serves,
-    synthetic,
-)
+from expunge_auditor.snapshots import Showing
 
 
 @contextmanager
@@ -58,22 +52,18 @@ class Inspection:
             examiner = ParameterExaminer
         return examiner(record.kind, record.layout, self.api(record), record.resolution)
 
-    def show(self, record: Record, known: State | None = None) -> tuple[Shown, Version, State]:
-        """The holder's signed version, and the state that it commits to.
-
-        A `known` state need not travel. If the holder committed to another, an empty one is returned.
-        """
+    def show(self, record: Record, *, brief: bool = False) -> Showing:
+        """The holder's signed version and, unless `brief`, the state that it commits to."""
         holder = self._party.peers.processor(record.spec.holder)
-        shown = holder.bulk(lambda stub: stub.Show, ModelName(model=record.name, brief=bool(known)), Shown)
-        version = self._party.keyring.verify(shown.version, Version, Role.PROCESSOR, holder.name)
-        state = known or wire.unpack_state(shown.state)
+        reply = holder.bulk(lambda stub: stub.Show, ModelName(model=record.name, brief=brief), Shown)
+        version = self._party.keyring.verify(reply.version, Version, Role.PROCESSOR, holder.name)
         if version.model != record.name:
             raise Discrepancy("the holder signed a version of another model")
-        if not record.trained or version.retired or version.commitment == commit_state(shown.salt, state):
-            return shown, version, state
-        if known:
-            return shown, version, State((), {})
-        raise Discrepancy("the state shown is not the one that the holder signed")
+        state = State((), {}) if brief else wire.unpack_state(reply.state)
+        shown = Showing(reply.version, version, reply.salt, state)
+        if record.trained and not (brief or version.retired or shown.commits_to(state)):
+            raise Discrepancy("the state shown is not the one that the holder signed")
+        return shown
 
     def check_silent(self, record: Record) -> None:
         try:

@@ -11,6 +11,7 @@ from expunge.v1 import auditor_pb2 as pb
 from expunge_auditor.tables import entries
 
 PAGE = 1_000
+_NEXT = sa.select(sa.func.coalesce(sa.func.max(entries.c.position) + 1, 0))
 
 
 class Log:
@@ -21,7 +22,7 @@ class Log:
         self._tree = merkle.Tree()
 
     def append(self, tx: Transaction, entry: str) -> int:
-        position = int(tx.value(sa.select(sa.func.coalesce(sa.func.max(entries.c.position) + 1, 0))))
+        position = int(tx.value(_NEXT))
         tx.insert(entries, {"position": position, "entry": entry})
         return position
 

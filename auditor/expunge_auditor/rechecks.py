@@ -54,7 +54,7 @@ class Rechecks:
             for row in rows:
                 digest = evidence.digest_of(dsse.Envelope.model_validate_json(row.envelope))
                 position = self._log.append(tx, evidence.log_entry("revocation", digest))
-                tx.run(certificates.update().filter_by(position=row.position).values(revoked=position))
+                tx.update(certificates, {"revoked": position}, position=row.position)
         self._party.journal.record("lapse", model=record.name, reason=reason, revoked=len(rows))
 
     def lapses(self, start: int) -> Lapses:

@@ -28,7 +28,7 @@ def check_records(party: Party, registry: Registry, sealed: Sequence[Envelope]) 
             commitment, refusal = b"", error.message
         else:
             with party.store.transaction() as tx:
-                rows = tx.all(members.select().filter_by(pseudonym=envelope.pseudonym))
+                rows = tx.rows(members, pseudonym=envelope.pseudonym)
             refusal = MISMATCH * any(
                 row.commitment not in (None, commitment) for row in rows if row.model in live
             )

@@ -4,8 +4,6 @@ import threading
 from dataclasses import dataclass
 from functools import cached_property
 
-import sqlalchemy as sa
-
 from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.grants import path_of, verify_chain
@@ -74,7 +72,7 @@ class Registry:
 
     def all(self, **matching: str) -> dict[str, Record]:
         with self._party.store.transaction() as tx:
-            rows = tx.all(models.select().filter_by(**matching).order_by(models.c.name))
+            rows = sorted(tx.rows(models, **matching), key=lambda row: row.name)
         return {
             row.name: Record(
                 ModelSpec.FromString(row.spec),
@@ -115,12 +113,12 @@ class Registry:
     def save(self, record: Record) -> None:
         """Store a record, and destroy each blob that it no longer refers to."""
         with self._party.store.transaction() as tx:
-            old = tx.first(sa.select(models.c.snapshot, models.c.expected).filter_by(name=record.name)) or ()
-            stale = set(old) - {record.snapshot, record.expected}
+            old = tx.row(models, name=record.name)
+            stale = {old.snapshot, old.expected} - {record.snapshot, record.expected} if old else set()
             tx.drop_blobs(*stale)
             for blob_id in stale:
                 self._snapshots.pop(blob_id, None)
-            tx.run(models.delete().filter_by(name=record.name))
+            tx.delete(models, name=record.name)
             plain = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse")
             messages = {
                 "spec": record.spec.SerializeToString(),
@@ -133,7 +131,7 @@ class Registry:
         with self._party.store.transaction() as tx:
             if record.expected and self._snapshots.get(record.expected) is snapshot:
                 return record.expected
-            blob_id = tx.put_blob(b"".join(state_pieces(snapshot.flatten())))
+            blob_id = tx.put_blob(*state_pieces(snapshot.flatten()))
             # What an earlier attempt left here, if its transaction failed, must not stay in memory.
             if (earlier := self._latest.get(record.name)) not in (record.snapshot, record.expected):
                 self._snapshots.pop(earlier or "", None)

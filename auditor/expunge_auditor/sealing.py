@@ -16,10 +16,12 @@ from expunge.v1.auditor_pb2 import SealRequest
 from expunge.v1.controller_pb2 import SealAnswer, SealChallenge
 from expunge.v1.statements_pb2 import Seal, Signed
 from expunge.vocabulary import Action
+from expunge_auditor.examiner import synthetic
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy, agree, resolution_for, size
+from expunge_auditor.q2 import Unspanned
 from expunge_auditor.registry import Record, Registry
-from expunge_auditor.snapshots import Snapshot, synthetic
+from expunge_auditor.snapshots import Snapshot
 from expunge_auditor.tables import members
 
 DIRECTIONS = 4
@@ -45,7 +47,7 @@ class Sealing:
             record.resolution = resolution_for(record.kind, subjects, record.layout.width)
             try:
                 snapshot = self._examine(record, root)
-            except Discrepancy as discrepancy:
+            except (Discrepancy, Unspanned) as discrepancy:
                 # Its members are recorded all the same: none gets a certificate until it is destroyed.
                 self._store(record, request)
                 self._party.journal.record(
@@ -69,7 +71,7 @@ class Sealing:
             known = self._registry.all(name=record.name)
             self._registry.save(record)
             if known:
-                tx.run(members.delete().filter_by(model=record.name))
+                tx.delete(members, model=record.name)
             rows = (
                 {"model": record.name, "pseudonym": x.pseudonym, "commitment": x.commitment}
                 for x in request.manifest
@@ -80,7 +82,8 @@ class Sealing:
         """The challenge is chosen after the holder has committed, and it and its answer are never stored."""
         kind, examiner, probes = record.kind, self._inspection.examiner(record), synthetic(record.layout)
         with holder_answers():
-            shown, version, state = self._inspection.show(record)
+            shown = self._inspection.show(record)
+            version, state = shown.version, shown.state
             if version.retired or version.number or version.manifest != root:
                 raise Discrepancy("the holder did not commit to this manifest")
             attested = kind.attested(state)
@@ -120,7 +123,7 @@ class Sealing:
                 raise Discrepancy(f"the {name} shown is not that of the consenting subjects' records")
         if not anchored:
             raise Discrepancy("the anchor that drift is measured from does not have the agreed noise")
-        record.standing.version.CopyFrom(shown.version)
+        record.standing.version.CopyFrom(shown.signed)
         record.standing.attested = bool(attested)
         return examiner.snapshot(state, head)
 

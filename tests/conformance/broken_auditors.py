@@ -16,8 +16,10 @@ from expunge.vocabulary import Verdict
 from expunge_auditor import (
     certification,
     changes,
-    inspection,
+    examiner,
     judgement,
+    q1,
+    q2,
     registry,
     sealing,
     service,
@@ -42,7 +44,7 @@ def trusts_the_sums(p):
 
 
 def trusts_what_is_served(p):
-    for module in (sealing, snapshots):
+    for module in (sealing, examiner, q1, q2):
         p.returns(module, "agree", True)
 
 
@@ -106,14 +108,15 @@ def expects_only_the_first_of_a_batch(p):
 
 
 def allows_five_percent(p):
-    for module in (judgement, snapshots):
+    for module in (judgement, q2):
         p.patch(module, "TOLERANCE", 0.05)
 
 
 @breaks("auditor.audit.q1", f"partial-step under q1: {VERIFIED}")
 def has_a_fixed_tolerance(p):
-    p.returns(inspection, "commit_state", ANY)
-    p.patch(snapshots, "agree", lambda expected, observed, _: np.allclose(expected, observed, atol=0.02))
+    p.returns(snapshots, "commit_state", ANY)
+    for module in (examiner, q1):
+        p.patch(module, "agree", lambda expected, observed, _: np.allclose(expected, observed, atol=0.02))
 
 
 breaks("auditor.audit.q2", f"partial-step under q2: {VERIFIED}")(allows_five_percent)
@@ -131,7 +134,7 @@ def has_no_drift_budget(p):
 
 @breaks("auditor.audit.curvature", f"stale-hessian under q2: {VERIFIED}")
 def ignores_the_curvature(p):
-    p.returns(snapshots, "check_state", True)
+    p.returns(examiner, "check_state", True)
 
 
 @breaks("auditor.audit.fresh-queries", "repeated a query")
@@ -139,7 +142,8 @@ def has_a_fixed_seed(p):
     def synthetic(layout, count=None):
         return layout.synthesise(count or layout.covering_count, np.random.default_rng(0))
 
-    p.patch(snapshots, "synthetic", synthetic)
+    for module in (examiner, q1, q2):
+        p.patch(module, "synthetic", synthetic)
 
 
 @breaks("auditor.audit.version", "another `previous`")

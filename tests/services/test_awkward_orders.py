@@ -154,3 +154,16 @@ def test_holds_restrictions_and_extensions_keep_what_they_are_meant_to(tmp_path)
         client.exercise("1", Right.UNRESTRICT)
         client.settle()
         assert client.latest_request("1").ground == "no-longer-necessary"
+
+
+def test_a_holder_is_not_blamed_when_the_auditors_queries_fall_short(tmp_path, monkeypatch):
+    with trained(tmp_path, data=IRIS, models=[{"name": "model", "audit": "q2"}]) as client:
+        client.patience, (first, second) = 0.5, client.population.members[:2]
+        earlier = client.erase(first)
+        with monkeypatch.context() as patch:
+            patch.setattr("expunge_auditor.q2._interpolate", lambda *_: None)
+            request = client.erase(second)
+            assert (request.state, client.recheck(), len(client.log())) == ("waiting", ["model"], 1)
+            assert "the auditor's queries" in request.reason
+        client.settle()
+        assert [client.request(r.request_id).state for r in (earlier, request)] == ["erased", "erased"]

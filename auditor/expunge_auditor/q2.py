@@ -1,0 +1,97 @@
+"""The Q2 audit, in which the auditor keeps a model's state without its parameters, and secret probes' scores.
+
+The probes are never sent. Their scores are derived from fresh queries, so a holder has no repeated
+query to recognise.
+"""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from expunge.arrays import Floats
+from expunge.errors import ExpungeError, Reason
+from expunge.features.layout import design
+from expunge.models.head import Head
+from expunge.models.kind import State
+from expunge_auditor.examiner import NOT_SERVED, StepExaminer, synthetic
+from expunge_auditor.judgement import (
+    MARGIN,
+    TOLERANCE,
+    Discrepancy,
+    Judgement,
+    agree,
+    judge_steps,
+    noise_in,
+    size,
+)
+from expunge_auditor.snapshots import Snapshot
+
+
+class Unspanned(ExpungeError):
+    """The auditor's own queries were not enough. That is no fault of the holder's, and it tries again."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            Reason.INTERNAL, "the auditor's queries do not span the records, so this model needs Q1"
+        )
+
+
+class LossExaminer(StepExaminer):
+    def observe(self, state: State, needed: Floats | None = None) -> Head:
+        frozen = self.kind.frozen(state)
+        width = self.kind.lift(frozen, design(synthetic(self.layout, 1))).shape[1]
+        wanted = design(synthetic(self.layout))
+        wanted = self.kind.lift(frozen, wanted if needed is None else np.vstack([wanted, needed]))
+        for factor in (2, 4, 8):
+            queries = synthetic(self.layout, factor * width + self.layout.covering_count)
+            classes, scores = self.api(queries)
+            if classes != state.classes:
+                raise Discrepancy("the prediction API does not have the classes that it should")
+            lifted = self.kind.lift(frozen, design(queries))
+            if (weights := _interpolate(lifted, scores, wanted)) is None:
+                continue
+            if not agree(lifted @ weights, scores, self.resolution):
+                raise Discrepancy("the prediction API's answers do not come from one model")
+            return Head(self.kind, classes, frozen, weights)
+        raise Unspanned
+
+    def snapshot(self, state: State, head: Head) -> Snapshot:
+        probes = design(synthetic(self.layout))
+        return Snapshot(state, self.kind.scores(head.frozen, head.weights, probes), probes)
+
+    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Head:
+        head = self.observe(kept.state, kept.probes if needed is None else np.vstack([kept.probes, needed]))
+        if not agree(kept.values, self._values_of(kept, head.weights), self.resolution):
+            raise Discrepancy(NOT_SERVED)
+        return head
+
+    def _values_of(self, kept: Snapshot, weights: Floats) -> Floats:
+        return self.kind.lift(self.kind.frozen(kept.state), kept.probes) @ weights
+
+    def _judge(self, expected: Snapshot, after: Snapshot) -> list[Judgement]:
+        noise = noise_in(expected.values, self.resolution)
+        judgements = judge_steps(expected.values, after.values, expected.steps, noise, "probes' scores")
+        count, classes = expected.values.shape
+        targets = np.eye(classes)[np.random.default_rng().integers(classes, size=count)]
+        losses = [self.kind.loss(snapshot.values, targets) for snapshot in (expected, after)]
+        # An error in the scores reaches the loss through its slope, which is at most about this.
+        slope = MARGIN * classes * (1 + float(np.abs(expected.values).max()))
+        if not size(losses[1] - losses[0]) <= slope * max(TOLERANCE * float(expected.steps.min()), noise):
+            raise Discrepancy("the probes' losses did not change as this erasure requires")
+        return judgements
+
+
+def _interpolate(queries: Floats, scores: Floats, wanted: Floats) -> Floats | None:
+    """Weights that give these scores, or None if the wanted rows are not combinations of the queries.
+
+    One-hot columns make the normal equations singular, so they are damped and then refined. Two
+    made-up models go through the same solve to show whether the queries settle the wanted rows.
+    """
+    made_up = np.random.default_rng().standard_normal((queries.shape[1], 2))
+    right = np.hstack([scores, queries @ made_up])
+    gram = queries.T @ queries
+    gram[np.diag_indices_from(gram)] += 1e-8 * gram.trace() / len(gram)
+    factor = cho_factor(gram, check_finite=False)
+    solved = np.zeros((len(gram), right.shape[1]))
+    for _ in range(4):
+        solved += cho_solve(factor, queries.T @ (right - queries @ solved), check_finite=False)
+    return solved[:, :-2] if agree(wanted @ made_up, wanted @ solved[:, -2:], 1e-13) else None
