@@ -1,6 +1,6 @@
-"""Solving for a large model's weights while other work goes on."""
+"""Doing one piece of work while other work goes on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -13,3 +13,11 @@ def begin(work: Callable[[], T]) -> Future[T]:
     future = pool.submit(work)
     pool.shutdown(wait=False)
     return future
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, each made while the one before is in use. None may be `None`."""
+    following = begin(lambda: next(items, None))
+    while (item := following.result()) is not None:
+        following = begin(lambda: next(items, None))
+        yield item

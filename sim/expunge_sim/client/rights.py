@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Sequence
 
 from expunge import wire
+from expunge.alongside import ahead
 from expunge.errors import ExpungeError, Reason
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Consent, ErasureRequest
@@ -27,7 +28,7 @@ class Rights(Connection):
             Consent(purpose=p, notice_version=notices.get(p, "1"), expires=expires)
             for p in purposes or notices
         ]
-        for batch in self.devices.enrolments(subjects, consents):
+        for batch in ahead(self.devices.enrolments(subjects, consents)):
             self.devices.keep(batch, self._enrol(pb.EnrolRequest(enrollees=[entry for _, entry in batch])))
             progress(len(batch))
 
