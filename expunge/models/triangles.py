@@ -16,7 +16,10 @@ def pack(matrix: Floats) -> Floats:
 
 
 def side(triangle: Floats) -> int:
-    return math.isqrt(2 * len(triangle))
+    width = math.isqrt(2 * triangle.size)
+    if not width or triangle.shape != (width * (width + 1) // 2,):
+        raise InputError("an array that should be the lower triangle of a matrix has another shape")
+    return width
 
 
 def diagonal(triangle: Floats) -> Floats:

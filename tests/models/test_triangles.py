@@ -32,3 +32,9 @@ def test_a_matrix_that_no_records_could_give_is_refused(place):
     matrix[place, place] = -(1024**2)
     with pytest.raises(InputError, match="singular"):
         triangles.factorise(triangles.pack(matrix), 1024.0**-2, 0.5)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (4,), (6, 6), (1, 3)])
+def test_other_shapes_are_refused(shape):
+    with pytest.raises(InputError, match="lower triangle"):
+        triangles.solve(np.ones(shape), 1.0, 1.0, np.ones((2, 1)))
