@@ -36,10 +36,13 @@ def file_name(text: str) -> str:
 
 def replace_file(path: Path, text: str, mode: int = 0o666) -> None:
     """Write a file so that a reader, or a crash, finds either the old text or the new."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT, mode), "w", encoding="utf-8") as file:
-        file.write(text)
+    _write_file(partial := path.with_name(f".{path.name}.{secrets.token_hex(4)}"), text, mode)
     partial.replace(path)
+
+
+def _write_file(path: Path, text: str, mode: int) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w", encoding="utf-8") as file:
+        file.write(text)
 
 
 class Report(BaseModel):
@@ -72,8 +75,9 @@ class Kit(BaseModel):
             place = ".".join(map(str, problem["loc"])) or "the file"
             raise InputError(f"{path} is not a kit ({place}: {problem['msg']})") from None
 
-    def write(self, path: Path) -> None:
-        replace_file(path, self.model_dump_json(), 0o600)
+    def write(self, path: Path, *, first: bool = False) -> None:
+        """The `first` time there is nothing to lose, and among a million kits a rename is slow."""
+        (_write_file if first else replace_file)(path, self.model_dump_json(), 0o600)
 
     @cached_property
     def signer(self) -> Signer:

@@ -85,13 +85,8 @@ class Devices:
     def enrolments(self, subjects: Sequence[str], consents: Sequence[Consent]) -> Iterator[list[Enrolling]]:
         """Batches that each fit one message. Someone whose kit has no records brings them from the data."""
         batch: list[Enrolling] = []
-        size, registered = 0, self._folder.pseudonyms
-        for subject in dict.fromkeys(subjects):
-            kit = self._folder.kit(subject) if subject in registered else Kit(subject=subject)
-            if kit is None:
-                raise InputError(
-                    f"subject {subject!r} has lost their kit, so cannot sign a consent", Reason.NOT_FOUND
-                )
+        size = 0
+        for kit in self._by_pseudonym(subjects):
             opening = self.opening(kit) or self._fill(kit)
             kit.enrolments += 1
             entry = enrollee(kit, opening, consents)
@@ -108,7 +103,7 @@ class Devices:
     def keep(self, batch: Sequence[Enrolling], receipts: pb.Receipts) -> None:
         for (kit, _), receipt in zip(batch, receipts.receipts, strict=True):
             kit.receipt = receipt.SerializeToString()
-            kit.write(self._folder.kit_path(kit.subject))
+            kit.write(self._folder.kit_path(kit.subject), first=kit.enrolments == 1)
         self._folder.register(kit for kit, _ in batch if kit.enrolments == 1)
 
     def petition(self, kit: Kit, right: Right) -> pb.RightRequest:
@@ -123,6 +118,22 @@ class Devices:
         if kit and kit.records and kit.enrolments <= request.enrolment:
             kit.strip()
             kit.write(self._folder.kit_path(subject))
+
+    def _by_pseudonym(self, subjects: Sequence[str]) -> Iterator[Kit]:
+        """This order hides each subject's place in the data, and the controller's indexes just grow."""
+        registered = self._folder.pseudonyms
+        keys = {subject: secrets.token_bytes(32) for subject in subjects if subject not in registered}
+
+        def kit_of(subject: str) -> Kit:
+            if subject in keys:
+                return Kit(subject=subject, key=keys[subject])
+            if (kit := self._folder.kit(subject)) is None:
+                raise InputError(
+                    f"subject {subject!r} has lost their kit, so cannot sign a consent", Reason.NOT_FOUND
+                )
+            return kit
+
+        return map(kit_of, sorted(set(subjects), key=lambda subject: kit_of(subject).pseudonym))
 
     def _fill(self, kit: Kit) -> Opening:
         population = self._population()
