@@ -15,8 +15,10 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/expunge demo
 
+# The tests start hundreds of processes, and often wait for them: hence the bytecode, and the third worker.
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m compileall -q expunge auditor controller processor sim
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

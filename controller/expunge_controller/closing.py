@@ -154,7 +154,7 @@ class Closing:
                 if case.report.complete:
                     shelf.remove(tx, [case.pseudonym])
                 (statement.kept if shelf.blobs(tx, [case.pseudonym]) else statement.destroyed).append(name)
-            waiting = tx.rows(requests, pseudonym=case.pseudonym, phase=ADMITTED)
+            waiting = self._requests.admitted(case.pseudonym)
             if any(row.envelope for row in waiting if row.request_id != case.row.request_id):
                 statement.kept.append("the envelope of another request")
             if case.report.complete:

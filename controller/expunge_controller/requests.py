@@ -147,7 +147,13 @@ class Requests:
 
     def closed(self, request_ids: Sequence[str]) -> list[Case]:
         with self._party.store.transaction() as tx:
-            return self._cases(tx.rows(requests, request_id=list(request_ids), phase=CLOSED))
+            rows = tx.rows(requests, request_id=list(request_ids))
+            return self._cases([row for row in rows if row.phase == CLOSED])
+
+    def admitted(self, pseudonym: str) -> list[Any]:
+        """A subject's rows. Asked for the phase too, SQLite would go through everyone's."""
+        with self._party.store.transaction() as tx:
+            return [row for row in tx.rows(requests, pseudonym=pseudonym) if row.phase == ADMITTED]
 
     def _cases(self, rows: Sequence[Any]) -> list[Case]:
         holds = [hold for hold in self._holds.all() if not hold.ended] if rows else []
@@ -163,7 +169,7 @@ class Requests:
     def share_envelope(self, pseudonym: str) -> None:
         """Give each of a subject's admitted requests a copy of their records, if any has one."""
         with self._party.store.transaction() as tx:
-            rows = tx.rows(requests, pseudonym=pseudonym, phase=ADMITTED)
+            rows = self.admitted(pseudonym)
             if blob := next((row.envelope for row in rows if row.envelope), None):
                 for row in (row for row in rows if not row.envelope):
                     copy = tx.put_blob(tx.get_blob(blob))

@@ -11,6 +11,10 @@ Start = Callable[[sa.Table], Any]
 Shape = tuple[tuple[str, Any], ...]
 
 
+def select_one(table: sa.Table) -> sa.Executable:
+    return table.select().limit(1)
+
+
 def matching(start: Start, table: sa.Table, match: Mapping[str, object]) -> tuple[Any, dict[str, object]]:
     """A statement and its values, for the rows whose columns are these values or are in these lists."""
     shape: Shape = tuple((name, type(value)) for name, value in match.items())

@@ -21,7 +21,7 @@ from expunge.runtime.blobs import Blobs, sync_folder
 from expunge.runtime.identity import write_secret
 from expunge.runtime.migrations import blobs as _blobs
 from expunge.runtime.migrations import facts as _facts
-from expunge.runtime.statements import matching
+from expunge.runtime.statements import matching, select_one
 
 T = TypeVar("T")
 
@@ -62,9 +62,11 @@ class Transaction:
         return self._connection.execute(*matching(sa.select, table, match)).all()
 
     def row(self, table: sa.Table, /, **match: object) -> Any:
-        return self._connection.execute(*matching(sa.select, table, match)).first()
+        return self._connection.execute(*matching(select_one, table, match)).first()
 
     def update(self, table: sa.Table, values: Mapping[str, object], /, **match: object) -> None:
+        if unknown := [name for name in values if name not in table.c]:
+            raise KeyError(f"{table.name} has no column {unknown[0]}")
         statement, bound = matching(sa.update, table, match)
         self._connection.execute(statement, {**values, **bound})
 

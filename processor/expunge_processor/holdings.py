@@ -74,7 +74,8 @@ class Holding:
         if not self.serving:
             raise ExpungeError(Reason.WRONG_STATE, f"{self.spec.name} is not being served yet")
         if self.spec.relation == Relation.TRAINED:
-            return self.solving.result()
+            # A solve that failed may have lacked only memory, so its error is not kept.
+            return Head.of(self.kind, state) if self.solving.exception() else self.solving.result()
         if STUDENT in state.arrays:
             return Head.student(state.classes, state.arrays[STUDENT])
         frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}

@@ -231,6 +231,8 @@ def test_rows_are_matched_by_value_list_or_null(store):
         assert (found(hold_id=["a", "c"], pseudonym="p"), found(hold_id=[])) == (["a"], [])
         tx.update(tables.holds, {"ends": None}, ends=1, pseudonym="q")
         tx.delete(tables.holds, hold_id=[])
+        with pytest.raises(KeyError, match="no column end"):
+            tx.update(tables.holds, {"pseudonym": "r", "end": None})
         assert found(ends=None) == ["b", "c"]
         tx.delete(tables.holds, ends=None)
         assert (found(), tx.row(tables.holds, hold_id="b")) == (["a"], None)

@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ def main() -> None:
         ),
         "dattri Q1, EK-FAC": median_seconds(approximate),
     }
-    print(json.dumps(seconds))
+    print(json.dumps({"seconds": seconds, "status": Path("/proc/self/status").read_text()}))
 
 
 if __name__ == "__main__":

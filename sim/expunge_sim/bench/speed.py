@@ -1,10 +1,8 @@
 """How fast forgetting is, beside its peers in the same run."""
 
 import json
-import resource
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -81,10 +79,7 @@ class Fashion:
         yield Figure("Request to logged certificate, median", erasure, "s", "federated retrain", training)
         yield Figure("Federated training, three sites", training, "s", "scikit-learn refit", refit, 0.5)
         yield Figure("Largest service, Fashion-MNIST", memory, "MB", most=2_000)
-        own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            2**20 if sys.platform == "darwin" else 2**10
-        )
-        yield Figure("This process, with the data and the refit", own, "MB")
+        yield Figure("This process, with the data and the refit", _megabytes(_status("self")), "MB")
 
     def _refit(self, features: Floats, labels: Any) -> float:
         from sklearn.linear_model import RidgeClassifier
@@ -102,8 +97,10 @@ class Fashion:
         forget = statistics.median(times)
         yield Figure("Library forget, median", forget, "s", "scikit-learn refit", refit, 1_000)
         if self._peer:
-            for name, seconds in _ask_peer(self._peer, features, labels).items():
+            answer = _ask_peer(self._peer, features, labels)
+            for name, seconds in answer["seconds"].items():
                 yield Figure("Library forget, median", forget, "s", name, seconds, 10)
+            yield Figure("dattri's process, with the data", _megabytes(answer["status"]), "MB")
 
 
 class Adult:
@@ -163,7 +160,8 @@ class Adult:
                 client.grant(grant)
             training = timed(lambda: client.create_model(scenario.models[0])) + timed(client.settle)
             client.delete_records()
-            erasure = statistics.median(_erase_one(client, subject) for subject in stage.draw(200))
+            leaving = stage.draw(min(200, size // 10))
+            erasure = statistics.median(_erase_one(client, subject) for subject in leaving)
             return erasure, enrolment, training, _peak_memory(client)
 
 
@@ -201,12 +199,19 @@ def _seconds_in(client: Client, method: str) -> float:
 
 
 def _peak_memory(client: Client) -> float:
-    """The most megabytes that any party has had resident, as Linux reports it."""
-    statuses = (Path(f"/proc/{client.fleet.pid(name)}/status").read_text() for name in client.fleet.names)
-    return max(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) * 1024 / 1e6
+    return max(_megabytes(_status(client.fleet.pid(name))) for name in client.fleet.names)
 
 
-def _ask_peer(python: Path, features: Floats, labels: Any) -> dict[str, float]:
+def _status(process: object) -> str:
+    return Path(f"/proc/{process}/status").read_text()
+
+
+def _megabytes(status: str) -> float:
+    """The most that a process has had resident, as Linux reports it."""
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def _ask_peer(python: Path, features: Floats, labels: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(
             path := Path(folder) / "data.npz",

@@ -1,0 +1,26 @@
+"""That the speed benchmark runs and judges rightly. No time is asserted."""
+
+import pytest
+
+from expunge_sim.bench.speed import Adult, Figure
+
+
+@pytest.mark.parametrize(
+    ("figure", "met"),
+    [
+        (Figure("a", 0.3, "s", "refit", 3.1, 10), True),
+        (Figure("a", 0.3, "s", "refit", 2.9, 10), False),
+        (Figure("a", 0.3, "s", "refit", 2.9), None),
+        (Figure("a", 2_001, "MB", most=2_000), False),
+    ],
+)
+def test_a_figure_is_held_to_its_target(figure, met):
+    assert figure.met is met
+
+
+def test_scale_compares_two_sizes(tmp_path):
+    rows = (f"{20 + n},{'abc'[n % 3]},{'yes' if n % 2 else 'no'}" for n in range(45))
+    (tmp_path / "adult.csv").write_text("\n".join(["age,work,outcome", *rows]))
+    erasure, enrolment, training, memory = Adult(tmp_path).scale((20, 60))
+    assert (erasure.peer, enrolment.peer, training.peer) == ("20 subjects", *["20 subjects × 3"] * 2)
+    assert 20 < memory.ours < memory.most
