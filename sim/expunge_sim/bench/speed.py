@@ -124,7 +124,9 @@ class Adult:
         yield Figure("A request among 1,000 at once", together / len(made), "s", "one by one", alone, 5)
 
     def scale(self, sizes: tuple[int, int]) -> Iterator[Figure]:
-        small, large = (self._at(size) for size in sizes)
+        """A machine's speed drifts in so long a run, so the small size is run before and after."""
+        before, large, after = (self._at(size) for size in (*sizes, sizes[0]))
+        small = np.mean([before, after], axis=0).tolist()
         peer, growth = f"{sizes[0]:,} subjects", sizes[1] / sizes[0]
         yield Figure(f"Erasure at {sizes[1]:,}, median", large[0], "s", peer, small[0], 1 / 1.2)
         for name, place in (("Enrolment", 1), ("Training and sealing", 2)):
