@@ -34,6 +34,7 @@ class Reason(StrEnum):
     RATE_LIMITED = auto()
     UNAVAILABLE = auto()
     INTERNAL = auto()
+    DAMAGED = auto()
 
 
 class ExpungeError(Exception):
@@ -50,7 +51,7 @@ class ExpungeError(Exception):
     @property
     def transient(self) -> bool:
         """Whether the same call may succeed later."""
-        return self.reason in (Reason.UNAVAILABLE, Reason.INTERNAL, Reason.RATE_LIMITED)
+        return self.reason in (Reason.UNAVAILABLE, Reason.INTERNAL, Reason.RATE_LIMITED, Reason.DAMAGED)
 
 
 class InputError(ExpungeError, ValueError):

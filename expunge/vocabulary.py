@@ -38,6 +38,7 @@ class Action(StrEnum):
     JOIN = "join"
     FOLLOW = "follow"
     RETIRE = "retire"
+    RESTORE = "restore"
 
 
 class ModelState(StrEnum):
@@ -50,6 +51,8 @@ class ModelState(StrEnum):
 
 class Verdict(StrEnum):
     VERIFIED = "verified"
+    ATTESTED = "attested"
+    STEP_APPLIED = "step-applied"
     RETIRED = "retired"
     NOT_IN_MODEL = "not-in-model"
     INCONCLUSIVE = "inconclusive"

@@ -18,6 +18,7 @@ from expunge.vocabulary import Relation
 from expunge_auditor.judgement import RESOLUTION
 from expunge_auditor.snapshots import Snapshot
 from expunge_auditor.tables import models
+from expunge_auditor.verdicts import claimed
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Record:
         return wire.unpack_layout(self.spec.layout)
 
     def finding(self, verdict: str, relative_error: float | None = None, reason: str = "") -> Finding:
+        verdict = claimed(verdict, self.spec, self.standing)
         finding = Finding(verdict=verdict, relative_error=relative_error, reason=reason)
         finding.MergeFrom(self.standing)
         return finding

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from expunge.runtime.migrations import versioned
 
-metadata = versioned("controller_1", __file__)
+metadata = versioned("controller_2", __file__)
 
 subjects = sa.Table(
     "subjects",
@@ -91,6 +91,8 @@ members = sa.Table(
     sa.Column("first_version", sa.Integer),
     sa.Column("erased_version", sa.Integer),
     sa.Column("verdict", sa.String),
+    # How many times the model was fitted with the subject's records. Each fit spends a private model's ε.
+    sa.Column("fits", sa.Integer, nullable=False, server_default="1"),
 )
 
 # The earlier memberships of those who joined again.

@@ -30,6 +30,7 @@ _CODES = {
     grpc.StatusCode.PERMISSION_DENIED: (Reason.WRONG_ROLE, Reason.NOT_AUTHORISED),
     grpc.StatusCode.UNAVAILABLE: (Reason.UNAVAILABLE,),
     grpc.StatusCode.INTERNAL: (Reason.INTERNAL,),
+    grpc.StatusCode.DATA_LOSS: (Reason.DAMAGED,),
 }
 
 
