@@ -1,10 +1,12 @@
 """The append-only log. An entry is a certificate's hash, which says nothing of whose it is."""
 
+import time
+
 import sqlalchemy as sa
 
 from expunge.evidence import merkle
 from expunge.evidence.certificates import Inclusion
-from expunge.evidence.checkpoints import ORIGIN, Checkpoint
+from expunge.evidence.checkpoints import Checkpoint, log_origin
 from expunge.runtime.party import Party
 from expunge.runtime.store import Transaction
 from expunge.v1 import auditor_pb2 as pb
@@ -19,6 +21,7 @@ class Log:
 
     def __init__(self, party: Party) -> None:
         self._party = party
+        self.origin = log_origin(party.credential.authority_key, party.name)
         self._tree = merkle.Tree()
 
     def append(self, tx: Transaction, entry: str) -> int:
@@ -45,4 +48,6 @@ class Log:
     def _sign_latest(self, tx: Transaction) -> str:
         for entry in tx.values(self._from(len(self._tree))):
             self._tree.append(merkle.leaf_hash(entry.encode()))
-        return Checkpoint(ORIGIN, len(self._tree), self._tree.root()).sign(self._party.signer.key)
+        # The real time, because whoever checks a copy's age has only their own clock.
+        latest = Checkpoint(self.origin, len(self._tree), self._tree.root(), int(time.time()))
+        return latest.sign(self._party.signer.key)

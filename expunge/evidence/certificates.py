@@ -19,9 +19,9 @@ from expunge.vocabulary import Role, Verdict
 PAYLOAD_TYPE: Final = "application/vnd.in-toto+json"
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 # The last part is the version of the certificate's format.
-PREDICATE_TYPE: Final = "urn:expunge:erasure:v1"
+PREDICATE_TYPE: Final = "urn:expunge:erasure:v2"
 
-_SETTLED = (Verdict.VERIFIED, Verdict.INCONCLUSIVE, Verdict.RETIRED)
+_SETTLED = (Verdict.VERIFIED, Verdict.ATTESTED, Verdict.STEP_APPLIED, Verdict.INCONCLUSIVE, Verdict.RETIRED)
 
 
 class Subject(BaseModel):
@@ -34,7 +34,7 @@ class Statement(BaseModel):
 
     type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
     subject: tuple[Subject]
-    predicate_type: Literal["urn:expunge:erasure:v1"] = Field(alias="predicateType")
+    predicate_type: Literal["urn:expunge:erasure:v1", "urn:expunge:erasure:v2"] = Field(alias="predicateType")
     predicate: dict[str, Any]
 
 
@@ -58,6 +58,7 @@ class Verified:
     index: int
     checkpoint: Checkpoint
     note: str
+    format: int
 
 
 def sign(erasure: Erasure, tag: str, signer: Signer) -> dsse.Envelope:
@@ -92,8 +93,9 @@ def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
         file = CertificateFile.model_validate_json(text)
     except ValidationError as error:
         raise _malformed(error) from None
-    signatures = [signature.sig for signature in file.signatures]
-    if not all(any(is_valid(key, sig, file.signed_bytes) for key in auditor_keys) for sig in signatures):
+    # Others may have signed it too. A `keyid` is only a hint, so every signature is tried.
+    signatures, signed = [signature.sig for signature in file.signatures], file.signed_bytes
+    if not any(is_valid(key, sig, signed) for key in auditor_keys for sig in signatures):
         message = "the signature is not valid: the certificate was changed, or another auditor signed it"
         raise ExpungeError(Reason.BAD_SIGNATURE, message)
     try:
@@ -112,7 +114,8 @@ def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
     for finding in erasure.findings:
         _verify_finding(finding, keyring)
     tag = statement.subject[0].digest.get("sha256", "")
-    return Verified(erasure, tag, digest_of(file), file.log.index, checkpoint, file.log.checkpoint)
+    version = int(statement.predicate_type.rpartition("v")[2])
+    return Verified(erasure, tag, digest_of(file), file.log.index, checkpoint, file.log.checkpoint, version)
 
 
 def _verify_finding(finding: Finding, keyring: Keyring) -> None:

@@ -11,12 +11,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import is_valid
 
-ORIGIN = "expunge.log/v1"
-
 _ED25519 = b"\x01"
 _BASE64 = r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
 _SIGNATURE_LINE = re.compile(rf"— ([^\s+]+) ({_BASE64})")
-_CHECKPOINT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,18})\n([A-Za-z0-9+/]{43}=)\n(?:[^\n]+\n)*")
+_CHECKPOINT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,18})\n([A-Za-z0-9+/]{43}=)\n((?:[^\n]+\n)*)")
+_TIME = re.compile(r"^time ([0-9]{1,11})$", re.MULTILINE)
 
 
 def key_id(name: str, public_key: bytes) -> bytes:
@@ -51,25 +50,38 @@ def open_note(note: str, name: str, public_keys: Iterable[bytes]) -> str:
     return text
 
 
+def log_origin(authority_key: bytes, auditor: str) -> str:
+    """A log's own name, from the deployment's authority and its auditor's name. No rotation changes them."""
+    return f"expunge.log/{hashlib.sha256(authority_key + auditor.encode()).hexdigest()[:32]}"
+
+
 @dataclass(frozen=True)
 class Checkpoint:
+    """What an auditor says of its log. Compare two by size and root: the rest is the auditor's to choose."""
+
     origin: str
     size: int
     root: bytes
+    time: int | None = None
+    """When the log stood so, in Unix seconds of real time. Format 1 had no date."""
 
     @classmethod
     def parse(cls, text: str) -> "Checkpoint":
+        """Read a note's text. An extension line that is not a date is passed over."""
         if not (match := _CHECKPOINT.fullmatch(text)):
             raise ExpungeError(Reason.BAD_PROOF, "the note is not a checkpoint")
-        return cls(match[1], int(match[2]), base64.b64decode(match[3]))
+        dated = _TIME.search(match[4])
+        return cls(match[1], int(match[2]), base64.b64decode(match[3]), int(dated[1]) if dated else None)
 
     @classmethod
     def verify(cls, note: str, public_keys: Iterable[bytes]) -> "Checkpoint":
-        checkpoint = cls.parse(open_note(note, ORIGIN, public_keys))
-        if checkpoint.origin != ORIGIN:
-            raise ExpungeError(Reason.BAD_PROOF, "the checkpoint is of another log")
-        return checkpoint
+        """The checkpoint in a note that one of these keys signed, with the origin as the key's name.
+
+        An auditor has one log, so all that its keys sign is held against that log, whatever the origin.
+        """
+        return cls.parse(open_note(note, note.partition("\n")[0], public_keys))
 
     def sign(self, key: Ed25519PrivateKey) -> str:
+        """The checkpoint as a signed note."""
         text = f"{self.origin}\n{self.size}\n{base64.b64encode(self.root).decode()}\n"
-        return sign_note(text, self.origin, key)
+        return sign_note(text if self.time is None else f"{text}time {self.time}\n", self.origin, key)

@@ -31,7 +31,7 @@ class Envelope(BaseModel):
 
     payload: Base64
     payload_type: str = Field(alias="payloadType")
-    signatures: list[Signature] = Field(min_length=1, max_length=8)
+    signatures: list[Signature] = Field(min_length=1, max_length=64)
 
     @property
     def signed_bytes(self) -> bytes:

@@ -134,6 +134,12 @@ class Credential:
         return cls(*((folder / name).read_bytes() for name in ("ca.pem", "tls.pem", "tls.key")))
 
     @property
+    def authority_key(self) -> bytes:
+        """The authority's public key, as a DER SubjectPublicKeyInfo."""
+        key = x509.load_pem_x509_certificate(self.authority).public_key()
+        return key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+    @property
     def expires(self) -> datetime:
         return x509.load_pem_x509_certificate(self.certificate).not_valid_after_utc
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from expunge import wire
 from expunge.errors import ExpungeError, InputError
 from expunge.evidence import certificates, dsse, envelopes, merkle
-from expunge.evidence.checkpoints import ORIGIN, Checkpoint, sign_note
+from expunge.evidence.checkpoints import Checkpoint, sign_note
 from expunge.evidence.commitments import verify_request
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Signer, payload_type
@@ -160,7 +160,9 @@ def test_notes_and_checkpoints(run, data):
         assert Checkpoint.verify(data.draw(edited(note)), run.keys) == run.verified.checkpoint
     body = data.draw(edited(note.partition("\n\n")[0] + "\n")).replace("\ud800", "")
     with suppress(ExpungeError):
-        Checkpoint.verify(sign_note(body, ORIGIN, run.signers["auditor"].key), run.keys)
+        Checkpoint.verify(
+            sign_note(body, run.verified.checkpoint.origin, run.signers["auditor"].key), run.keys
+        )
 
 
 @fuzz
@@ -179,7 +181,7 @@ def test_nonsense_that_the_auditor_signed_and_logged(run, data):
     signature = dsse.Signature(sig=key.sign(dsse.pae(file["payloadType"], payload)))
     envelope = dsse.Envelope(payload=payload, payloadType=file["payloadType"], signatures=[signature])
     leaf = merkle.leaf_hash(certificates.log_entry("certificate", certificates.digest_of(envelope)).encode())
-    log = {"index": 0, "proof": [], "checkpoint": Checkpoint(ORIGIN, 1, leaf).sign(key)}
+    log = {"index": 0, "proof": [], "checkpoint": Checkpoint("a.log", 1, leaf).sign(key)}
     with suppress(ExpungeError):
         certificates.verify(json.dumps(envelope.model_dump() | {"log": log}), run.keys)
 

@@ -14,16 +14,15 @@ from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import LogState
 from expunge.v1.statements_pb2 import Notice
 
-ORIGIN = "expunge.log/v1"
-
 
 def read_note(note, keys):
     """The size and root in a C2SP checkpoint that one of the keys signed."""
     text, _, signatures = note.partition("\n\n")
-    prefix = f"— {ORIGIN} "
+    origin = text.partition("\n")[0]
+    prefix = f"— {origin} "
     stamps = [b64decode(line[len(prefix) :]) for line in signatures.split("\n") if line.startswith(prefix)]
-    good = text.startswith(ORIGIN + "\n") and any(
-        stamp[:4] == sha256(ORIGIN.encode() + b"\n\1" + key).digest()[:4]
+    good = any(
+        stamp[:4] == sha256(origin.encode() + b"\n\1" + key).digest()[:4]
         and signed_by(key, stamp[4:], text.encode() + b"\n")
         for stamp in stamps
         for key in keys

@@ -1,5 +1,7 @@
 """The auditor certifies only what its own records show, logs it, and takes it back if it stops being true."""
 
+import time
+
 from expunge.evidence import certificates, merkle
 from expunge.evidence.certificates import Verified
 from expunge.evidence.checkpoints import Checkpoint
@@ -134,6 +136,21 @@ def append_only(rig: Rig) -> None:
             latest = Checkpoint.verify(reply.note, rig.entry(AUDITOR).signing_keys)
             expect(latest.root == root, "the checkpoint is not the root over the entries")
             merkle.verify_consistency(old.size, latest.size, reply.consistency, old.root, latest.root)
+
+
+@case("log.checkpoint", LOG)
+def checkpoint(rig: Rig) -> None:
+    """A checkpoint is dated, and has an origin of the log's own, which a restart does not change."""
+
+    def latest() -> Checkpoint:
+        reply = rig.line(AUDITOR, Role.CUSTOMER).call("GetCheckpoint", pb.CheckpointRequest(), pb.Checkpoint)
+        return Checkpoint.verify(reply.note, rig.entry(AUDITOR).signing_keys)
+
+    first = latest()
+    expect(abs((first.time or 0) - time.time()) < 600, "the checkpoint does not bear the present time")
+    expect(first.origin != "expunge.log/v1", "the origin is one that other logs have")
+    rig.restart()
+    expect_equal("the origin after a restart", latest().origin, first.origin)
 
 
 @case("log.unlinkable", "GDPR Art. 5(1)(c)")

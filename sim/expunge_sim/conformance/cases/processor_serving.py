@@ -1,11 +1,13 @@
 """A processor serves, retires, relays, copies, and watches the auditor's log."""
 
+import itertools
+
 import numpy as np
 
 from expunge import limits, wire
 from expunge.errors import Reason
 from expunge.evidence import merkle
-from expunge.evidence.checkpoints import ORIGIN, Checkpoint
+from expunge.evidence.checkpoints import Checkpoint
 from expunge.models.head import transfer_set
 from expunge.v1 import auditor_pb2
 from expunge.v1.data_pb2 import Empty, State
@@ -161,14 +163,15 @@ def notices(rig: Rig) -> None:
 
 @case("log.witness", "protocol.md#certificates-and-the-log", spoils=True)
 def witness(rig: Rig) -> None:
-    """It follows a log that grows. One that is rewritten is LOG_REWRITTEN, from then on."""
+    """It follows a log that grows. One that is rewritten, under any origin, is LOG_REWRITTEN from then on."""
     so_far = (
         rig.line(AUDITOR).call("ListEntries", auditor_pb2.ListEntriesRequest(), auditor_pb2.Entries).entries
     )
+    dates = itertools.count(1_800_000_000)
 
-    def check_log(more: str) -> LogState:
+    def check_log(more: str, origin: str = "example.org/log") -> LogState:
         tree = merkle.Tree(merkle.leaf_hash(entry.encode()) for entry in (*so_far, *more))
-        note = Checkpoint(ORIGIN, len(tree), tree.root()).sign(rig.signers[AUDITOR].key)
+        note = Checkpoint(origin, len(tree), tree.root(), next(dates)).sign(rig.signers[AUDITOR].key)
         rig.stand_ins[AUDITOR].scripts["GetCheckpoint"] = lambda asked, _: auditor_pb2.Checkpoint(
             note=note, consistency=tree.consistency(asked.known_size)
         )
@@ -177,6 +180,6 @@ def witness(rig: Rig) -> None:
     for entries in ("abc", "abc", "abcdefg"):
         expect_equal("the size of the log", check_log(entries).size, len(so_far) + len(entries))
     with refused("a log in which an entry has changed", Reason.LOG_REWRITTEN):
-        check_log("abcdXfgh")
+        check_log("abcdXfgh", "example.org/another-log")
     with refused("the log, once it was put back", Reason.LOG_REWRITTEN):
         check_log("abcdefgh")
