@@ -1,0 +1,147 @@
+"""What a release stored must open, erase and verify. write_folders.py says what is in each archive."""
+
+import csv
+import json
+import re
+import shutil
+import socket
+import subprocess
+import tarfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from simulations import COMMAND, expunge
+
+RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/simulation.tar.xz"))
+PARTIES = {"controller": "controller", "auditor": "auditor", "north": "processor", "south": "processor"}
+MODELS = ("exact", "logistic", "private", "replica")
+ADDRESS = re.compile(r"127\.0\.0\.1:\d+")
+
+pytestmark = pytest.mark.parametrize("release", RELEASES)
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+def unpack(release, name, root, stack):
+    """Move the folders to free ports, and set their clocks to an hour after they were written."""
+    with tarfile.open(Path(__file__).parent / release / f"{name}.tar.xz") as archive:
+        archive.extractall(root, filter="tar")
+    moved = {}
+
+    def free_address(old):
+        if old[0] not in moved:
+            port = stack.enter_context(socket.socket())
+            port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            port.bind(("127.0.0.1", 0))
+            moved[old[0]] = f"127.0.0.1:{port.getsockname()[1]}"
+        return moved[old[0]]
+
+    for path in root.rglob("*.toml"):
+        if not path.name.endswith(".bundle.toml"):
+            text = ADDRESS.sub(free_address, path.read_text())
+            path.write_text(text.replace("simulated_clock = false", "simulated_clock = true"))
+    offset = facts(root)["time"] + 3600 - int(time.time())
+    for directory in root.rglob("directory.toml"):
+        (directory.parent / "clock").write_text(str(offset))
+
+
+def facts(root):
+    return json.loads((root / "facts.json").read_text())
+
+
+def answer(*arguments):
+    return json.loads(expunge(*arguments, "--json").stdout)
+
+
+def states(result):
+    return [(request["subject"], request["state"]) for request in result["requests"]]
+
+
+def rebuilt_scores(root, erased):
+    """Everyone's scores from an exact and a logistic model that scikit-learn trains on those who remain."""
+    rows = list(csv.DictReader((root / "people.csv").read_text().splitlines()))
+    a, b = (np.array([int(row[column]) for row in rows]) / 128 for column in "ab")
+    features = np.column_stack([1 - a, a, 1 - b, b, np.ones(len(rows))])
+    yes = np.array([row["outcome"] == "yes" for row in rows])
+    kept = np.array([row["person"] not in erased for row in rows])
+    exact = Ridge(alpha=1, fit_intercept=False).fit(features[kept], np.column_stack([~yes, yes])[kept] * 1.0)
+    logistic = LogisticRegression(C=1, fit_intercept=False, tol=1e-10).fit(features[kept], yes[kept])
+    return exact.predict(features), logistic.decision_function(features)[:, None] * [-0.5, 0.5]
+
+
+def certificates_in(folder):
+    return {path: path.read_bytes() for path in (folder / "certificates").iterdir()}
+
+
+def check_all_goes_on(root, folder, old):
+    """With every party started, finish what the release left open, and erase someone new."""
+    [new] = answer("erase", folder, "p6")["requests"]
+    verdicts = {verdict["model"]: verdict["verdict"] for verdict in new["verdicts"]}
+    assert verdicts.pop("private") in ("verified", "attested")
+    assert verdicts == dict.fromkeys(("exact", "logistic", "replica"), "verified")
+    assert states(answer("status", folder)) == [
+        ("p1", "erased"),
+        ("p2", "erased"),
+        ("p3", "refused"),
+        ("p4", "waiting"),
+        ("p5", "erased"),
+        ("p6", "erased"),
+    ]
+
+    expunge("lift", folder, "claim")
+    expunge("erase", folder, "p4")
+    result, erased = answer("status", folder), [f"p{number}" for number in range(1, 7)]
+    assert states(result) == [(subject, "erased") for subject in (*erased, "p4")]
+    assert [(m["name"], m["state"], m["failure"], m["subjects"]) for m in result["models"]] == [
+        (name, "serving", None, 94) for name in MODELS
+    ]
+
+    served = {m: answer("predict", folder, root / "people.csv", "--model", m)["scores"] for m in MODELS}
+    exact, logistic = rebuilt_scores(root, erased)
+    np.testing.assert_allclose(served["exact"], exact, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(served["replica"], exact, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(served["private"], facts(root)["private scores"], rtol=0, atol=1e-9)
+    # A logistic erasure is approximate: it must be far nearer the rebuild than if anyone had been missed.
+    missed = min(np.abs(rebuilt_scores(root, {*erased} - {one})[1] - logistic).max() for one in erased)
+    assert np.abs(served["logistic"] - logistic).max() < missed / 5
+
+    assert set(answer("log", folder)["witnesses"].values()) == {"consistent"}
+    assert len(old) == 2 and old.items() < certificates_in(folder).items()
+    trust = ("--trust", folder / "auditor.pub", "--log", folder / "log.txt")
+    for certificate in (*old, folder / new["certificate"]):
+        expunge("verify", certificate, *trust)
+
+
+def test_a_stopped_simulation_opens_erases_and_verifies(release, tmp_path, stack):
+    unpack(release, "simulation", tmp_path, stack)
+    old = certificates_in(tmp_path / "run")
+    stack.callback(expunge, "down", tmp_path / "run")
+    expunge("start", tmp_path / "run")
+    check_all_goes_on(tmp_path, tmp_path / "run", old)
+
+
+def test_a_deployment_opens_erases_and_verifies_and_its_authority_rotates_a_key(release, tmp_path, stack):
+    unpack(release, "deployment", tmp_path, stack)
+    old = certificates_in(tmp_path / "desk")
+    expunge("keys", "rotate", tmp_path / "south")
+    expunge("ca", "rotate", tmp_path / "ca", shutil.copy(tmp_path / "south" / "request.toml", tmp_path))
+    expunge("keys", "install", tmp_path / "south", tmp_path / "request.bundle.toml")
+    for host in ("controller", "auditor", "north", "desk"):
+        expunge("keys", "install", tmp_path / host, tmp_path / "ca" / "directory.bundle.toml")
+    servers = []
+    for name, role in PARTIES.items():
+        serve = [COMMAND, "serve", role, "--config", tmp_path / name / "party.toml"]
+        servers.append(stack.enter_context(subprocess.Popen(serve, stderr=subprocess.PIPE, text=True)))
+        stack.callback(servers[-1].terminate)
+    for server in servers:
+        assert any("is serving" in line for line in server.stderr)
+    check_all_goes_on(tmp_path, tmp_path / "desk", old)
