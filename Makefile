@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= .
 
-.PHONY: setup demo test lint stubs lock
+.PHONY: setup demo test test-slow test-all lint stubs lock
 
 setup: .venv/.installed
 
@@ -15,10 +15,14 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/expunge demo
 
+# `test` is the quick tier, `test-slow` the rest, and `test-all` both. tests/conftest.py says which are slow.
 # The tests start hundreds of processes, and often wait for them: hence the bytecode, and the third worker.
-test: setup
+test: TIER := not slow
+test-slow: TIER := slow
+test-all: TIER :=
+test test-slow test-all: setup
 	$(BIN)/python -m compileall -q expunge auditor controller processor sim
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "$(TIER)"
 
 lint: setup
 	$(BIN)/ruff check .
