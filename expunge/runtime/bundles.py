@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field, model_validator
 from expunge.errors import InputError, Reason
 from expunge.evidence.dsse import Base64, pae
 from expunge.runtime.config import Address, Directory, Name, Settings
-from expunge.runtime.identity import PARTY_ROLES, Authority, Caller, certificate_pem
+from expunge.runtime.identity import PARTY_ROLES, UNREADABLE, Authority, Caller, certificate_pem
 from expunge.runtime.party import CUSTOMER, IDENTITY
 from expunge.vocabulary import Role
 
@@ -105,9 +105,9 @@ class Bundle(Settings):
             key.verify(
                 self.signature, pae(_DIRECTORY_TYPE, self.directory.encode()), ec.ECDSA(hashes.SHA256())
             )
-            for pem in self.certificates.values():
+            for pem in (self.authority, *self.certificates.values()):
                 x509.load_pem_x509_certificate(pem.encode()).verify_directly_issued_by(authority)
-        except (ValueError, TypeError, InvalidSignature):
+        except UNREADABLE:
             message = "the bundle was changed after the authority signed it"
             raise InputError(message, Reason.BAD_SIGNATURE) from None
         return Directory.parse(tomllib.loads(self.directory), "the bundle's directory")

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -24,6 +25,8 @@ Private = TypeVar("Private", bound=Ed25519PrivateKey | X25519PrivateKey | ec.Ell
 
 PARTY_ROLES = (Role.CONTROLLER, Role.PROCESSOR, Role.AUDITOR)
 _SCHEME = "expunge://"
+# What the library raises for bytes that are not the key or certificate that they should be.
+UNREADABLE = (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion)
 
 
 @dataclass(frozen=True)
@@ -80,16 +83,45 @@ def replace_secret(path: Path, data: bytes) -> None:
 
 
 def save_key(path: Path, key: Private) -> Private:
-    encoding, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    write_secret(path, key.private_bytes(encoding, form, serialization.NoEncryption()))
+    write_secret(path, _key_pem(key))
     return key
 
 
+def _key_pem(key: Ed25519PrivateKey | X25519PrivateKey | ec.EllipticCurvePrivateKey) -> bytes:
+    encoding, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    return key.private_bytes(encoding, form, serialization.NoEncryption())
+
+
 def _load_key(path: Path, kind: type) -> Any:
-    with suppress(ValueError, TypeError):
+    with suppress(*UNREADABLE):
         if isinstance(key := serialization.load_pem_private_key(path.read_bytes(), None), kind):
             return key
     raise InputError(f"{path} does not hold an {kind.__name__} in PEM form")
+
+
+def load_certificate(path: Path, issuer: x509.Certificate | None = None) -> x509.Certificate:
+    """The certificate in a file, if the issuer signed it. With no issuer, it must be an authority's own."""
+    with suppress(*UNREADABLE):
+        certificate = x509.load_pem_x509_certificate(path.read_bytes())
+        certificate.verify_directly_issued_by(issuer or certificate)
+        return certificate
+    expected = (
+        "a certificate from the authority in the ca.pem beside it" if issuer else "an authority's certificate"
+    )
+    raise InputError(f"{path} is damaged: it does not hold {expected}")
+
+
+def load_tls_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    key: ec.EllipticCurvePrivateKey = _load_key(path, ec.EllipticCurvePrivateKey)
+    return key
+
+
+def _load_key_of(
+    certificate: x509.Certificate, path: Path, certificate_path: Path
+) -> ec.EllipticCurvePrivateKey:
+    if (key := load_tls_key(path)).public_key() != certificate.public_key():
+        raise InputError(f"{path} is not the key that {certificate_path} certifies")
+    return key
 
 
 def load_signing_key(path: Path) -> Ed25519PrivateKey:
@@ -114,7 +146,7 @@ def read_public_keys(path: Path) -> list[bytes]:
         keys = [
             serialization.load_pem_public_key(marker + pem) for pem in path.read_bytes().split(marker)[1:]
         ]
-    except ValueError:
+    except UNREADABLE:
         keys = []
     if not (raw := [key.public_bytes_raw() for key in keys if isinstance(key, Ed25519PublicKey)]):
         raise InputError(f"{path} is not an Ed25519 public key in PEM form, such as a run's auditor.pub")
@@ -131,7 +163,11 @@ class Credential:
 
     @classmethod
     def load(cls, folder: Path) -> "Credential":
-        return cls(*((folder / name).read_bytes() for name in ("ca.pem", "tls.pem", "tls.key")))
+        """Read the folder's three files. One that is damaged, or does not fit the others, is named."""
+        authority = load_certificate(folder / "ca.pem")
+        certificate = load_certificate(folder / "tls.pem", authority)
+        key = _load_key_of(certificate, folder / "tls.key", folder / "tls.pem")
+        return cls(certificate_pem(authority), certificate_pem(certificate), _key_pem(key))
 
     @property
     def authority_key(self) -> bytes:
@@ -160,13 +196,17 @@ class Authority:
             not_valid_before=now - timedelta(hours=1),
             not_valid_after=now + timedelta(days=3650),
         )
-        builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        builder = (
+            builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(_key_usage(authority=True), critical=True)
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        )
         return cls(key, builder.sign(key, hashes.SHA256()))
 
     @classmethod
     def load(cls, key: Path, certificate: Path) -> "Authority":
-        parsed = x509.load_pem_x509_certificate(certificate.read_bytes())
-        return cls(_load_key(key, ec.EllipticCurvePrivateKey), parsed)
+        parsed = load_certificate(certificate)
+        return cls(_load_key_of(parsed, key, certificate), parsed)
 
     def certify(
         self,
@@ -194,6 +234,16 @@ class Authority:
             not_valid_before=self.certificate.not_valid_before_utc,
             not_valid_after=min(expires, self.certificate.not_valid_after_utc),
         )
+        # Every customer of one authority must have the same extensions, or the auditor's would stand out
+        # after a rotation. So an authority whose own certificate has no key identifier never adds these.
+        with suppress(x509.ExtensionNotFound):
+            own = self.certificate.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
+            issuer = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)
+            builder = (
+                builder.add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+                .add_extension(_key_usage(authority=False), critical=True)
+                .add_extension(issuer, critical=False)
+            )
         return (
             builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
@@ -210,6 +260,21 @@ class Authority:
         (folder / "tls.pem").write_bytes(certificate_pem(certificate))
         (folder / "ca.pem").write_bytes(certificate_pem(self.certificate))
         return certificate
+
+
+def _key_usage(*, authority: bool) -> x509.KeyUsage:
+    """An authority signs directories as well as certificates."""
+    return x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=authority,
+        crl_sign=authority,
+        encipher_only=False,
+        decipher_only=False,
+    )
 
 
 def _common_name(text: str) -> x509.Name:

@@ -15,7 +15,11 @@ from expunge.runtime.config import Directory
 from expunge.runtime.identity import (
     PARTY_ROLES,
     Caller,
+    certificate_pem,
+    load_certificate,
     load_envelope_key,
+    load_signing_key,
+    load_tls_key,
     new_tls_key,
     replace_secret,
     save_key,
@@ -59,7 +63,7 @@ def install(home: Path, bundle: Bundle) -> Directory:
     """Take up a bundle, and return the directory now in force. After a crash, install it again."""
     request, directory = KeyRequest.load(home / REQUEST), bundle.verify()
     pinned = home / min(request.tls_keys) / "ca.pem"
-    if pinned.exists() and pinned.read_text() != bundle.authority:
+    if pinned.exists() and certificate_pem(load_certificate(pinned)).decode() != bundle.authority:
         raise InputError(f"the bundle is from another authority than {pinned}", Reason.BAD_SIGNATURE)
     known = Directory.load(home / DIRECTORY) if (home / DIRECTORY).exists() else None
     if bundle.certificates:
@@ -85,7 +89,7 @@ def check_folder(config: Path, role: Role) -> None:
         raise InputError(f"{config} is not a file; give the {CONFIG} in a party's folder", Reason.NOT_FOUND)
     if not (path := config.parent / IDENTITY / "tls.pem").exists():
         raise InputError(f"{config.parent} has no certificate yet; `expunge keys install` gives it one")
-    names = x509.load_pem_x509_certificate(path.read_bytes()).extensions
+    names = load_certificate(path, load_certificate(path.with_name("ca.pem"))).extensions
     uris = names.get_extension_for_class(x509.SubjectAlternativeName).value
     owner = Caller.from_uri(uris.get_values_for_type(x509.UniformResourceIdentifier)[0])
     if owner is None or owner.role is not role:
@@ -99,9 +103,30 @@ def _install_keys(home: Path, request: KeyRequest, bundle: Bundle) -> None:
     }
     if certified != {folder: tls_public_key(point) for folder, point in request.tls_keys.items()}:
         raise InputError(f"the bundle answers another request than {home / REQUEST}")
+    _check_keys(home, request)
     for folder, pem in bundle.certificates.items():
         (home / folder).mkdir(mode=0o700, exist_ok=True)
         for key in (home / PENDING / folder).glob("*.key"):
             replace_secret(home / folder / key.name, key.read_bytes())
         replace_secret(home / folder / "tls.pem", pem.encode())
         replace_secret(home / folder / "ca.pem", bundle.authority.encode())
+
+
+def _check_keys(home: Path, request: KeyRequest) -> None:
+    """Refuse to put a key that was not certified in place of one that works."""
+
+    def newest(folder: str, name: str) -> Path:
+        return pending if (pending := home / PENDING / folder / name).exists() else home / folder / name
+
+    fits = {}
+    for folder, point in request.tls_keys.items():
+        path = newest(folder, "tls.key")
+        fits[path] = load_tls_key(path).public_key() == tls_public_key(point)
+    if request.role in PARTY_ROLES:
+        signing, envelope = newest(IDENTITY, "signing.key"), newest(IDENTITY, "envelope.key")
+        fits[signing] = load_signing_key(signing).public_key().public_bytes_raw() == request.signing_key
+        fits[envelope] = load_envelope_key(envelope).public_key().public_bytes_raw() == request.envelope_key
+    if wrong := [path for path, good in fits.items() if not good]:
+        raise InputError(
+            f"{wrong[0]} is not the key in {home / REQUEST}; `expunge keys rotate` makes new ones"
+        )

@@ -2,7 +2,7 @@
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,7 @@ from expunge.errors import InputError, Reason
 from expunge.runtime.bundles import Bundle, KeyRequest, credentials_of, tls_public_key
 from expunge.runtime.config import Directory, Entry, Settings
 from expunge.runtime.identity import (
+    UNREADABLE,
     Authority,
     certificate_pem,
     public_key_pem,
@@ -52,6 +53,10 @@ def trust_file(directory: Directory) -> bytes:
     return b"".join(public_key_pem(key) for entry in auditors for key in entry.signing_keys)
 
 
+def _keys_in(directory: Directory) -> object:
+    return directory.serial, directory.revoked, [entry.signing_keys for entry in directory.parties]
+
+
 def create_authority(folder: Path) -> Authority:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use; an authority needs a new folder", Reason.ALREADY_EXISTS)
@@ -73,6 +78,7 @@ def open_ledger(folder: Path) -> Iterator["Ledger"]:
     with (folder / KEY).open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         ledger = Ledger(Authority.load(folder / KEY, folder / CERTIFICATE), Book.load(folder / BOOK))
+        ledger.check(folder)
         yield ledger
         replace_secret(folder / BOOK, ledger.book().toml().encode())
         (folder / PUBLIC_BUNDLE).write_text(ledger.bundle().toml(), encoding="utf-8")
@@ -83,6 +89,25 @@ class Ledger:
     def __init__(self, authority: Authority, book: Book) -> None:
         self._authority, self._opened = authority, book
         self.issues = list(book.issues)
+
+    def check(self, folder: Path) -> None:
+        """Refuse a book that is damaged, or that lacks what the authority last published from it."""
+        try:
+            for made in (made for issue in self.issues for made in issue.parsed()):
+                made.verify_directly_issued_by(self._authority.certificate)
+        except UNREADABLE:
+            raise InputError(
+                f"{folder / BOOK} is damaged: a certificate in it is not the authority's"
+            ) from None
+        own = published = self.directory()
+        with suppress(InputError, FileNotFoundError):
+            published = Bundle.load(folder / PUBLIC_BUNDLE).verify()
+        # After a crash between the two writes, the book is ahead.
+        if published.serial >= own.serial and _keys_in(published) != _keys_in(own):
+            raise InputError(
+                f"{folder / BOOK} is damaged or out of date: it does not give directory {published.serial}, "
+                f"which is in {folder / PUBLIC_BUNDLE}"
+            )
 
     def book(self) -> Book:
         issues = tuple(self.issues)

@@ -212,6 +212,11 @@ def rewrites_its_log(p):
     p.cheat("rewrites-log")
 
 
+@breaks("auditor.log.checkpoint", "other logs have")
+def shares_its_origin(p):
+    p.servicer.log.origin = "expunge.log/v1"
+
+
 @breaks("auditor.log.unlinkable", "no nonce")
 def leaves_out_the_nonce(p):
     p.around(certification, "Erasure", lambda erasure, nonce, **fields: erasure(**fields))
