@@ -1,30 +1,38 @@
 """Auditing one order: the "before" is fixed first, and only then can the holder get the records."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from expunge import limits, wire
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
-from expunge.evidence.commitments import MISMATCH, commit_records, extend_manifest
-from expunge.evidence.signing import digest
+from expunge.evidence.commitments import MISMATCH, commit_records, leaf_of
 from expunge.models.kind import Guarantee, Rows
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.data_pb2 import Envelope, Leaf, Opening
-from expunge.v1.statements_pb2 import Finding, Order, Signed, Version
-from expunge.vocabulary import Action, Relation, Role, Verdict
+from expunge.v1.recovery_pb2 import Audited
+from expunge.v1.statements_pb2 import Finding, Order, Signed
+from expunge.vocabulary import Action, Audit, Relation, Role, Verdict
+from expunge_auditor.change_checks import ChangeChecks, follows
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy, Judgement
 from expunge_auditor.rechecks import Rechecks
 from expunge_auditor.records import unseal
 from expunge_auditor.registry import Record, Registry
-from expunge_auditor.snapshots import Showing, Snapshot
-from expunge_auditor.tables import members, outcomes
+from expunge_auditor.repairs import Repairs
+from expunge_auditor.snapshots import Snapshot
+
+_AUDITED = (Action.ERASE, Action.JOIN, Action.FOLLOW, Action.RESTORE, Action.RETIRE)
 
 
 class Changes:
-    def __init__(self, party: Party, registry: Registry, inspection: Inspection, rechecks: Rechecks) -> None:
-        self._party, self._registry, self._inspection, self._rechecks = party, registry, inspection, rechecks
+    def __init__(
+        self, party: Party, registry: Registry, inspection: Inspection, rechecks: Rechecks, repairs: Repairs
+    ) -> None:
+        self._party, self._registry, self._inspection = party, registry, inspection
+        self._rechecks, self._repairs = rechecks, repairs
+        self._checks = ChangeChecks(registry, inspection)
 
     def open(self, signed: Signed, sealed: Sequence[Envelope]) -> list[Envelope]:
         """Work out what an erase or join must lead to, and seal its records to the holder."""
@@ -34,12 +42,14 @@ class Changes:
                 if not self._outcome(order):
                     self._register_follower(self._registry.for_order(order), order)
             return []
-        envelopes.check_order(order, sealed)
+        # A join's envelopes are made for it. A request's, or escrow, must never put a subject back in.
+        envelopes.check_order(order, sealed, context=order.change_id if order.action == Action.JOIN else None)
         openings = [unseal(self._party, envelope) for envelope in sealed]
         with self._registry.lock:
             record = self._registry.for_order(order)
             if self._outcome(order):
                 return []
+            self._repairs.ensure(record)
             if record.change_id not in (None, order.change_id):
                 raise ExpungeError(Reason.WRONG_STATE, f"another change to {record.name} is open")
             self._check_members(order, openings, repeat=record.change_id is not None)
@@ -58,40 +68,56 @@ class Changes:
         ]
 
     def audit(self, signed: Signed) -> Outcome:
-        order = self._party.read_order(signed, Action.ERASE, Action.JOIN, Action.FOLLOW, Action.RETIRE)
+        order = self._party.read_order(signed, *_AUDITED)
         with self._registry.lock:
             if outcome := self._outcome(order):
                 return outcome
             record = self._registry.for_order(order)
+            if order.action != Action.RETIRE:
+                self._repairs.ensure(record)
             if order.action in (Action.ERASE, Action.JOIN) and record.change_id != order.change_id:
+                if self._repairs.made_lost_change(record):
+                    raise ExpungeError(Reason.UNAVAILABLE, "this change must be opened again")
                 raise ExpungeError(Reason.WRONG_STATE, "this change was not opened")
-            if order.action == Action.FOLLOW:
+            if follows(order):
                 self._register_follower(record, order)
             count = max(len(order.pseudonyms), 1)
             try:
                 with holder_answers():
-                    version, after, judgements = self._examine(record, order, count)
+                    version, after, judgements = self._checks.examine(record, order, count)
             except Discrepancy as found:
                 failed = record.finding(Verdict.FAILED, found.relative_error, found.message)
                 outcome = self._recorded(order, Outcome(findings=[_brief(failed)] * count))
-                if order.action == Action.FOLLOW:
+                if follows(order):
                     # Its earlier version is destroyed here, so nothing that it serves can be checked now.
                     self._rechecks.lapse(record, found.message)
                 return outcome
             return self._recorded(order, self._accept(record, order, version, after, judgements))
 
-    def _outcome(self, order: Order) -> Outcome | None:
-        with self._party.store.transaction() as tx:
-            row = tx.row(outcomes, model=order.model.name, change_id=order.change_id)
-        return Outcome.FromString(row.outcome) if row else None
+    def cancel(self, signed: Signed) -> Outcome:
+        """End a change whose records the controller has lost. It is audited if the holder has moved on."""
+        order = self._party.read_order(signed, Action.ERASE, Action.JOIN)
+        with self._registry.lock:
+            if outcome := self._outcome(order):
+                return outcome
+            record = self._registry.for_order(order)
+            self._repairs.ensure(record)
+            if record.change_id != order.change_id:
+                if self._repairs.made_lost_change(record):
+                    raise self._repairs.cannot(record, "it has lost its record of the last change")
+                return Outcome()
+            with suppress(Discrepancy), holder_answers():
+                if self._inspection.show(record, brief=True).signed == record.standing.version:
+                    record.change = _summary(order)
+                    self._registry.close_change(record)
+                    return Outcome()
+            return self.audit(signed)
 
-    def _commitments(self, order: Order) -> dict[str, bytes | None]:
-        with self._party.store.transaction() as tx:
-            rows = tx.rows(members, model=order.model.name, pseudonym=list(order.pseudonyms))
-        return {row.pseudonym: row.commitment for row in rows}
+    def _outcome(self, order: Order) -> Outcome | None:
+        return self._registry.outcome(order.model.name, order.change_id)
 
     def _check_members(self, order: Order, openings: Sequence[Opening], *, repeat: bool) -> None:
-        known = self._commitments(order)
+        known = self._registry.commitments(order)
         for opening in openings:
             commitment = known.get(opening.pseudonym)
             if order.action == Action.JOIN and not repeat:
@@ -114,26 +140,26 @@ class Changes:
             with holder_answers():
                 head = examiner.confirm(before, Rows.stack(subjects).features)
         except Discrepancy as found:
-            self._rechecks.lapse(record, found.message)
-            raise
+            if not self._repairs.made_lost_change(record):
+                self._rechecks.lapse(record, found.message)
+                raise
+            if record.spec.audit == Audit.Q2:
+                raise self._repairs.cannot(record, "it has lost its record of the last change") from None
+            head = examiner.verified_head(before)
         expected = examiner.expect(before, head, subjects, joining=joining)
         if len(expected.state.classes) > limits.CLASSES:
             raise InputError(f"the model would have more than {limits.CLASSES} classes", Reason.TOO_LARGE)
-        with self._party.store.transaction() as tx:
+        with self._party.store.transaction():
             record.change_id, record.expected = order.change_id, self._registry.keep(record, expected)
+            record.change = _summary(order)
             self._registry.save(record)
             if joining:
                 # They count as members from now, since the expected snapshot holds them.
-                tx.delete(members, model=record.name, pseudonym=list(order.pseudonyms))
-                rows = (
-                    {"model": record.name, "pseudonym": o.pseudonym, "commitment": commit_records(o)}
-                    for o in openings
-                )
-                tx.insert(members, *rows)
+                self._registry.add_members(record.name, [leaf_of(opening) for opening in openings])
 
     def _register_follower(self, record: Record, order: Order) -> None:
         """A derived model is on record before it is made, so that no outage or failure hides it."""
-        root = self._registry.lineage(record)[0]
+        self._repairs.ensure(root := self._registry.lineage(record)[0])
         if (
             record.trained
             or not order.chains
@@ -149,49 +175,6 @@ class Changes:
                 Reason.NOT_ALLOWED, f"{record.name} cannot be made again, so it must be retired"
             )
 
-    def _examine(
-        self, record: Record, order: Order, count: int
-    ) -> tuple[Signed, Snapshot | None, list[Judgement]]:
-        shown = self._inspection.show(record, brief=self._inspection.examiner(record).knows_state)
-        version = shown.version
-        if version.retired:
-            self._inspection.check_silent(record)
-            return shown.signed, None, [Judgement(Verdict.RETIRED, None)] * count
-        if order.action == Action.RETIRE:
-            raise Discrepancy("the holder has not retired the model")
-        if version.change_id != order.change_id:
-            raise Discrepancy("the holder has signed no version for this order")
-        if order.action == Action.FOLLOW:
-            if version.number != order.version:
-                raise Discrepancy("the holder has not followed the source to its latest version")
-            self._inspection.check_follows(record)
-            return shown.signed, None, [Judgement(Verdict.VERIFIED, None)]
-        return shown.signed, *self._judge(record, order, shown)
-
-    def _judge(self, record: Record, order: Order, shown: Showing) -> tuple[Snapshot, list[Judgement]]:
-        version, last = shown.version, record.version or Version()
-        manifest = last.manifest
-        if order.action == Action.JOIN:
-            known = self._commitments(order)
-            manifest = extend_manifest(
-                manifest, [Leaf(pseudonym=p, commitment=known[p] or b"") for p in order.pseudonyms]
-            )
-        if (version.number, version.previous, version.manifest) != (
-            last.number + 1,
-            digest(record.standing.version),
-            manifest,
-        ):
-            raise Discrepancy("the holder's version does not follow the last verified one")
-        before, expected = self._registry.load(record.snapshot), self._registry.load(record.expected)
-        if not expected.state.classes:
-            raise Discrepancy("nothing is left of the model, and the holder has not retired it")
-        after, judgements = self._inspection.examiner(record).judge(
-            before, expected, shown, len(order.pseudonyms)
-        )
-        if record.kind.spent(after.state):
-            raise Discrepancy("the model is past its drift budget, and the holder has not retired it")
-        return after, judgements
-
     def _accept(
         self,
         record: Record,
@@ -201,33 +184,24 @@ class Changes:
         judgements: list[Judgement],
     ) -> Outcome:
         """Keep the new version and destroy every earlier one."""
-        record.standing.version.CopyFrom(version)
         if after and record.kind.guarantee is Guarantee.APPROXIMATE:
             record.standing.drift = record.kind.published_drift(after.state)
-        number = (record.version or Version()).number
-        findings = [_brief(record.finding(j.verdict, j.relative_error)) for j in judgements]
-        outcome = Outcome(findings=findings, version=number)
-        with self._party.store.transaction() as tx:
-            record.snapshot = self._registry.keep(record, after) if after else None
-            record.change_id = record.expected = None
-            if record.retired or not record.trained:
-                record.lapse = ""
-            elif order.action == Action.ERASE:
-                for pseudonym, judgement in zip(order.pseudonyms, judgements, strict=True):
-                    erased = {
-                        "verdict": judgement.verdict,
-                        "relative_error": judgement.relative_error,
-                        "version": number,
-                    }
-                    tx.update(members, {"commitment": None, **erased}, model=record.name, pseudonym=pseudonym)
-            self._registry.save(record)
-            tx.insert(
-                outcomes,
-                {"model": record.name, "change_id": order.change_id, "outcome": outcome.SerializeToString()},
-            )
+        commitments = self._registry.commitments(order)
+        audit = Audited(
+            model=record.name,
+            change_id=order.change_id,
+            action=order.action,
+            version=version,
+            leaves=[Leaf(pseudonym=p, commitment=commitments.get(p) or b"") for p in order.pseudonyms],
+            findings=[_brief(record.finding(j.verdict, j.relative_error)) for j in judgements],
+        )
+        with self._party.store.transaction():
+            if after:
+                record.snapshot = self._registry.keep(record, after)
+            outcome = self._registry.accept(record, self._party.signer.sign(audit))
         if record.trained:
             event = "destroyed" if record.retired else "holds"
-            self._party.journal.record(event, what="snapshot", model=record.name, version=number)
+            self._party.journal.record(event, what="snapshot", model=record.name, version=outcome.version)
         return outcome
 
     def _recorded(self, order: Order, outcome: Outcome) -> Outcome:
@@ -237,6 +211,12 @@ class Changes:
         facts = {"model": order.model.name, "change": order.change_id, "action": order.action}
         self._party.journal.record("audit", **facts, verdicts=verdicts, reason=outcome.findings[0].reason)
         return outcome
+
+
+def _summary(order: Order) -> bytes:
+    return Order(
+        change_id=order.change_id, action=order.action, pseudonyms=order.pseudonyms
+    ).SerializeToString()
 
 
 def _brief(finding: Finding) -> Finding:

@@ -12,24 +12,39 @@ from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy
 from expunge_auditor.log import PAGE, Log
 from expunge_auditor.registry import Record, Registry
-from expunge_auditor.tables import certificates, reliances
+from expunge_auditor.repairs import Repairs
+from expunge_auditor.tables import certificates, log_size, reliances
 
 
 class Rechecks:
-    def __init__(self, party: Party, registry: Registry, inspection: Inspection, log: Log) -> None:
-        self._party, self._registry, self._inspection, self._log = party, registry, inspection, log
+    def __init__(
+        self, party: Party, registry: Registry, inspection: Inspection, log: Log, repairs: Repairs
+    ) -> None:
+        self._party, self._registry, self._inspection = party, registry, inspection
+        self._log, self._repairs = log, repairs
 
     def check_all(self) -> list[str]:
         """Returns the models that could not be checked just now."""
-        return [name for name in self._registry.all() if not self.check(name)]
+        unchecked = []
+        for name in self._registry.all():
+            try:
+                checked = self.check(name)
+            except Exception as error:
+                # One model's trouble must not end the checks of the others.
+                self._party.journal.fault(error)
+                checked = False
+            unchecked += [] if checked else [name]
+        return unchecked
 
     def check(self, name: str, *, repaired: bool = False) -> bool:
         """Returns whether the model now has a result. Only a comparison that passes clears a lapse."""
         with self._registry.lock:
             record = self._registry.get(name)
-            if record.version is None or (record.lapse and not repaired):
-                return True
             try:
+                if not record.retired:
+                    self._repairs.ensure(record if record.trained else self._registry.lineage(record)[0])
+                if record.version is None or (record.lapse and not repaired):
+                    return True
                 with holder_answers():
                     compared = self._compare(record)
             except Discrepancy as found:
@@ -64,9 +79,16 @@ class Rechecks:
         )
         with self._party.store.transaction() as tx:
             rows = tx.all(query.order_by(certificates.c.revoked).limit(PAGE))
+            size = log_size(tx)
             lapsed = {name: record.lapse for name, record in self._registry.all().items() if record.lapse}
         following = rows[-1].revoked + 1 if rows else start
-        return Lapses(models=lapsed, revoked_requests=[row.request_id for row in rows], next=following)
+        return Lapses(
+            models=lapsed,
+            revoked_requests=[row.request_id for row in rows],
+            next=following,
+            log_size=size,
+            troubles=list(self._repairs.troubles.values()),
+        )
 
     def _compare(self, record: Record) -> bool:
         if record.retired:
@@ -92,6 +114,8 @@ class Rechecks:
             examiner.confirm(self._registry.load(record.snapshot))
         except Discrepancy:
             if record.expected is None:
+                if self._repairs.made_lost_change(record):
+                    raise self._repairs.cannot(record, "it has lost its record of the last change") from None
                 raise
             # With a change open, the holder may already have made it.
             examiner.confirm(self._registry.load(record.expected))

@@ -1,6 +1,7 @@
 """The auditor's own record of every model, which does not depend on the controller's lineage."""
 
 import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,12 +13,14 @@ from expunge.features.layout import Layout
 from expunge.models.kind import Kind
 from expunge.pieces import state_pieces
 from expunge.runtime.party import Party
-from expunge.v1 import data_pb2
-from expunge.v1.statements_pb2 import Finding, ModelSpec, Order, Version
-from expunge.vocabulary import Relation
+from expunge.v1.auditor_pb2 import Outcome
+from expunge.v1.data_pb2 import Leaf
+from expunge.v1.recovery_pb2 import Audited, Member
+from expunge.v1.statements_pb2 import Finding, ModelSpec, Order, Signed, Version
+from expunge.vocabulary import Action, Relation
 from expunge_auditor.judgement import RESOLUTION
 from expunge_auditor.snapshots import Snapshot
-from expunge_auditor.tables import models
+from expunge_auditor.tables import members, models, outcomes
 from expunge_auditor.verdicts import claimed
 
 
@@ -31,6 +34,7 @@ class Record:
     change_id: str | None = None
     expected: str | None = None
     lapse: str = ""
+    change: bytes | None = None
 
     @property
     def name(self) -> str:
@@ -48,6 +52,11 @@ class Record:
     @property
     def retired(self) -> bool:
         return self.version is not None and self.version.retired
+
+    @property
+    def open_order(self) -> Order:
+        """Empty if no change is open."""
+        return Order.FromString(self.change or b"")
 
     @cached_property
     def kind(self) -> Kind:
@@ -79,7 +88,7 @@ class Registry:
             row.name: Record(
                 ModelSpec.FromString(row.spec),
                 Finding.FromString(row.standing),
-                *(row.resolution, row.seal, row.snapshot, row.change_id, row.expected, row.lapse),
+                *(row.resolution, row.seal, row.snapshot, row.change_id, row.expected, row.lapse, row.change),
             )
             for row in rows
         }
@@ -121,12 +130,82 @@ class Registry:
             for blob_id in stale:
                 self._snapshots.pop(blob_id, None)
             tx.delete(models, name=record.name)
-            plain = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse")
+            plain = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse", "change")
             messages = {
                 "spec": record.spec.SerializeToString(),
                 "standing": record.standing.SerializeToString(),
             }
             tx.insert(models, {"name": record.name} | messages | {key: getattr(record, key) for key in plain})
+
+    def close_change(self, record: Record) -> None:
+        """Give up the open change. Those who were to join the model are not its members."""
+        order = record.open_order
+        with self._party.store.transaction() as tx:
+            if order.action == Action.JOIN:
+                joining = {"model": record.name, "pseudonym": list(order.pseudonyms)}
+                tx.delete(members, verdict=None, **joining)
+                tx.update(members, {"commitment": None}, **joining)
+            record.change_id = record.expected = record.change = None
+            self.save(record)
+
+    def add_members(self, model: str, leaves: Sequence[Leaf]) -> None:
+        """Someone who was erased before keeps that verdict until the next."""
+        with self._party.store.transaction() as tx:
+            rows = tx.rows(members, model=model, pseudonym=[leaf.pseudonym for leaf in leaves])
+            returning = {row.pseudonym for row in rows}
+            for leaf in leaves:
+                whose = {"model": model, "pseudonym": leaf.pseudonym}
+                if leaf.pseudonym in returning:
+                    tx.update(members, {"commitment": leaf.commitment}, **whose)
+                else:
+                    tx.insert(members, whose | {"commitment": leaf.commitment})
+
+    def commitments(self, order: Order) -> dict[str, bytes | None]:
+        """The leaves of an order's subjects. None for someone erased, and nothing for a stranger."""
+        with self._party.store.transaction() as tx:
+            rows = tx.rows(members, model=order.model.name, pseudonym=list(order.pseudonyms))
+        return {row.pseudonym: row.commitment for row in rows}
+
+    def members_of(self, model: str) -> Iterator[Member]:
+        with self._party.store.transaction() as tx:
+            rows = tx.rows(members, model=model)
+        for row in rows:
+            yield Member(
+                pseudonym=row.pseudonym, commitment=row.commitment, verdict=row.verdict, version=row.version
+            )
+
+    def outcome(self, model: str, change_id: str) -> Outcome | None:
+        """What the audit of this change found, if it passed."""
+        with self._party.store.transaction() as tx:
+            row = tx.row(outcomes, model=model, change_id=change_id)
+        return Outcome.FromString(row.outcome) if row else None
+
+    def accept(self, record: Record, signed: Signed) -> Outcome:
+        """Record an audit that passed, from the auditor's own signed statement of it."""
+        audit = peek(signed, Audited)
+        record.standing.version.CopyFrom(audit.version)
+        number = peek(audit.version, Version).number
+        if audit.findings[0].HasField("drift"):
+            record.standing.drift = audit.findings[0].drift
+        outcome = Outcome(findings=audit.findings, version=number, audit=signed)
+        with self._party.store.transaction() as tx:
+            if record.retired or audit.action != Action.RESTORE:
+                record.change_id = record.expected = record.change = None
+            if record.retired or not record.trained:
+                record.lapse, record.snapshot = "", None
+            elif audit.action == Action.JOIN:
+                self.add_members(record.name, audit.leaves)
+            elif audit.action == Action.ERASE:
+                for leaf, finding in zip(audit.leaves, audit.findings, strict=True):
+                    error = finding.relative_error if finding.HasField("relative_error") else None
+                    erased = {"verdict": finding.verdict, "relative_error": error, "version": number}
+                    tx.update(
+                        members, {"commitment": None, **erased}, model=record.name, pseudonym=leaf.pseudonym
+                    )
+            self.save(record)
+            row = {"model": record.name, "change_id": audit.change_id, "outcome": outcome.SerializeToString()}
+            tx.insert(outcomes, row)
+        return outcome
 
     def keep(self, record: Record, snapshot: Snapshot) -> str:
         """A snapshot's blob. Call this in the transaction that saves the record referring to it."""
@@ -145,8 +224,7 @@ class Registry:
             raise ExpungeError(Reason.WRONG_STATE, "the model is not sealed, or is retired")
         with self._party.store.transaction() as tx:
             if blob_id not in self._snapshots:
-                flat = wire.unpack_state(data_pb2.State.FromString(tx.get_blob(blob_id)))
-                self._snapshots[blob_id] = Snapshot.unflatten(flat)
+                self._snapshots[blob_id] = Snapshot.parse(tx.get_blob(blob_id))
             return self._snapshots[blob_id]
 
     def _new(self, spec: ModelSpec) -> Record:

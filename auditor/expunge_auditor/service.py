@@ -1,9 +1,13 @@
 """The auditor's gRPC methods."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
 
+from expunge.errors import ExpungeError
+from expunge.runtime.catching_up import CatchUp
 from expunge.runtime.config import PartyConfig
 from expunge.runtime.identity import Caller
 from expunge.runtime.party import Party
@@ -11,18 +15,24 @@ from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
 from expunge.v1 import auditor_pb2 as pb
 from expunge.v1.data_pb2 import Ranking
+from expunge.v1.recovery_pb2 import History, RecallRequest, VerifiedModel
 from expunge.v1.statements_pb2 import Signed
 from expunge.vocabulary import Role
 from expunge_auditor import tables
 from expunge_auditor.certification import Certification
 from expunge_auditor.changes import Changes
+from expunge_auditor.history import history_for_controller, history_for_holder, verified_model
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.log import Log
 from expunge_auditor.ranking import rank
 from expunge_auditor.rechecks import Rechecks
 from expunge_auditor.records import check_records
+from expunge_auditor.recovery import Recovery
 from expunge_auditor.registry import Registry
+from expunge_auditor.repairs import Repairs
 from expunge_auditor.sealing import Sealing
+
+TICK_SECONDS = 0.5
 
 
 class AuditorConfig(PartyConfig):
@@ -42,13 +52,25 @@ class Auditor(Servicer):
         self.log = Log(party)
         self.inspection = inspection = Inspection(party, registry)
         self.sealing = Sealing(party, registry, inspection)
-        self.rechecks = Rechecks(party, registry, inspection, self.log)
-        self.changes = Changes(party, registry, inspection, self.rechecks)
+        self.repairs = repairs = Repairs(party, registry, inspection)
+        self.rechecks = Rechecks(party, registry, inspection, self.log, repairs)
+        self.changes = Changes(party, registry, inspection, self.rechecks, repairs)
         self.certification = Certification(party, registry, self.log)
-        self._worker = Worker(self._recheck, party.config.recheck_seconds, party.journal)
+        self.catch_up = CatchUp(party.name, Recovery(party, registry, self.log, repairs).catch_up)
+        self._worker = Worker(self._step, min(TICK_SECONDS, party.config.recheck_seconds), party.journal)
+        self._recheck_due = 0.0
 
-    def _recheck(self) -> None:
-        self.rechecks.check_all()
+    def _step(self) -> None:
+        with suppress(ExpungeError):
+            self.catch_up.ensure()
+            if time.monotonic() >= self._recheck_due:
+                self.rechecks.check_all()
+                self._recheck_due = time.monotonic() + self.party.config.recheck_seconds
+            self.repairs.retry()
+
+    def admit(self, method: str) -> None:
+        if method != "Recall":
+            self.catch_up.ensure()
 
     def start(self) -> None:
         self._worker.start()
@@ -73,7 +95,12 @@ class Auditor(Servicer):
         return self.changes.audit(request)
 
     @rpc(Role.CONTROLLER)
+    def CancelChange(self, request: Signed, caller: Caller) -> pb.Outcome:
+        return self.changes.cancel(request)
+
+    @rpc(Role.CONTROLLER)
     def Certify(self, request: pb.CertifyRequest, caller: Caller) -> pb.Certificates:
+        self.repairs.destroy_strays()
         return pb.Certificates(certificates=self.certification.certify(request.claims))
 
     @rpc(Role.CONTROLLER)
@@ -98,3 +125,13 @@ class Auditor(Servicer):
     @rpc(*Role, logged=False)
     def ListEntries(self, request: pb.ListEntriesRequest, caller: Caller) -> pb.Entries:
         return pb.Entries(entries=self.log.page(request.start))
+
+    @rpc(Role.CONTROLLER, Role.PROCESSOR, logged=False)
+    def Recall(self, request: RecallRequest, caller: Caller) -> History:
+        if caller.role is Role.PROCESSOR:
+            return history_for_holder(self.registry, caller.name)
+        return history_for_controller(self.party, self.registry, request)
+
+    @rpc(Role.PROCESSOR)
+    def GetVerifiedModel(self, request: Signed, caller: Caller) -> VerifiedModel:
+        return verified_model(self.party, self.registry, self.repairs, request, caller.name)

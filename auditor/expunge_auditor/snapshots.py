@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from expunge import wire
 from expunge.arrays import Floats
 from expunge.evidence.commitments import commit_state
 from expunge.models.head import Head
 from expunge.models.kind import State
+from expunge.v1 import data_pb2
 from expunge.v1.statements_pb2 import Signed, Version
 
 _STORED = ("values", "probes", "steps")
@@ -35,7 +37,9 @@ class Snapshot:
         return State(self.state.classes, self.state.arrays | own)
 
     @classmethod
-    def unflatten(cls, flat: State) -> "Snapshot":
+    def parse(cls, blob: bytes) -> "Snapshot":
+        """The reverse of `flatten`, from its serialised form."""
+        flat = wire.unpack_state(data_pb2.State.FromString(blob))
         arrays = dict(flat.arrays)
         values, probes, steps = (arrays.pop(f"audit.{name}") for name in _STORED)
         return cls(State(flat.classes, arrays), values, probes, steps)

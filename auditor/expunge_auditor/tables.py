@@ -3,8 +3,9 @@
 import sqlalchemy as sa
 
 from expunge.runtime.migrations import versioned
+from expunge.runtime.store import Transaction
 
-metadata = versioned("auditor_1", __file__)
+metadata = versioned("auditor_2", __file__)
 
 models = sa.Table(
     "models",
@@ -20,6 +21,8 @@ models = sa.Table(
     # The open change, and the blob of what it must lead to.
     sa.Column("change_id", sa.String),
     sa.Column("expected", sa.String),
+    # The open change's Order, with only its change id, action and pseudonyms.
+    sa.Column("change", sa.LargeBinary),
     # Why the model failed a re-check.
     sa.Column("lapse", sa.Text, nullable=False),
 )
@@ -70,3 +73,7 @@ reliances = sa.Table(
     sa.Column("model", sa.String, primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
 )
+
+
+def log_size(tx: Transaction) -> int:
+    return int(tx.value(sa.select(sa.func.coalesce(sa.func.max(entries.c.position) + 1, 0))))

@@ -6,21 +6,18 @@ import sqlalchemy as sa
 
 from expunge import limits
 from expunge.errors import ExpungeError
-from expunge.evidence.commitments import MISMATCH
-from expunge.v1.auditor_pb2 import Envelopes, RecordChecks
-from expunge.v1.data_pb2 import Opening
 from expunge.v1.statements_pb2 import ErasureRequest
 from expunge.vocabulary import Ground, RequestState
 from expunge_controller import law
-from expunge_controller.consent import Controller, in_force, purpose_named, seal_to_auditor, subject_row
+from expunge_controller.consent import Controller, in_force, purpose_named
+from expunge_controller.envelopes import RequestEnvelopes
 from expunge_controller.requests import ADMITTED, CLOSED, RECEIVED, UNDER_WAY, Case, Requests
-from expunge_controller.shelves import ESCROW, RAW
 from expunge_controller.tables import bases, subjects
 
 
 class Admission:
-    def __init__(self, party: Controller, requests: Requests) -> None:
-        self._party, self._requests = party, requests
+    def __init__(self, party: Controller, requests: Requests, envelopes: RequestEnvelopes) -> None:
+        self._party, self._requests, self._envelopes = party, requests, envelopes
 
     def expire(self) -> bool:
         """End the bases whose time is up. A purpose with none left is no longer necessary (Art. 17(1)(a))."""
@@ -46,38 +43,25 @@ class Admission:
         return bool(pseudonyms)
 
     def admit(self) -> bool:
-        """The auditor checks the records first, so that a request with false ones changes nothing."""
+        """A signed request counts whatever records come with it. With bad ones, it is as for a lost kit."""
         cases = self._requests.cases(RECEIVED, limit=limits.CHANGE_SUBJECTS)
-        sealed = {case.row.request_id: self._requests.envelope(case) for case in cases if case.row.envelope}
-        refusals, opened = {}, {}
-        if sealed:
-            try:
-                request = Envelopes(envelopes=sealed.values())
-                checks = self._party.peers.auditor.bulk(lambda stub: stub.CheckRecords, request, RecordChecks)
-            except ExpungeError as error:
-                for case in cases:
-                    self._requests.update(case, RequestState.WAITING, error.message)
-                return False
-            refusals = dict(zip(sealed, checks.refusals, strict=True))
-            opened = dict(zip(sealed, checks.commitments, strict=True))
-        with self._party.store.transaction() as tx:
+        try:
+            refusals = self._envelopes.refusals(self._envelopes.read(cases))
+        except ExpungeError as error:
             for case in cases:
-                if refusal := refusals.get(case.row.request_id):
-                    self._refuse(case, refusal)
-                elif case.row.envelope and subject_row(tx, case.pseudonym).commitment not in (
-                    None,
-                    opened[case.row.request_id],
-                ):
-                    self._refuse(case, MISMATCH)
-                else:
-                    self._decide(case)
+                self._requests.update(case, RequestState.WAITING, error.message)
+            return False
+        with self._party.store.transaction():
+            for request_id in (case.row.request_id for case in cases):
+                self._decide(self._requests.case(request_id), refusals.get(request_id, ""))
         return bool(cases)
 
     def _refuse(self, case: Case, reason: str) -> None:
         self._requests.update(case, RequestState.REFUSED, reason, phase=CLOSED, envelope=None)
 
-    def _decide(self, case: Case) -> None:
+    def _decide(self, case: Case, bad_records: str) -> None:
         party, now, report = self._party, self._party.clock.now(), case.report
+        report.bad_records = bad_records
         with party.store.transaction() as tx:
             rows = [
                 row
@@ -99,11 +83,10 @@ class Admission:
                 if left:
                     report.retained.add(purpose=purpose, bases=sorted(left))
             if report.purposes:
-                envelope = case.row.envelope or self._records_held(case)
-                self._requests.update(
-                    case, RequestState.WAITING, UNDER_WAY, phase=ADMITTED, envelope=envelope
-                )
-                self._requests.share_envelope(case.pseudonym)
+                self._requests.update(case, RequestState.WAITING, UNDER_WAY, phase=ADMITTED)
+                if bad_records or not case.row.envelope:
+                    self._envelopes.replace(case.row.request_id)
+                self._envelopes.share(case.row.request_id)
             elif report.retained:
                 kept = "; ".join(f"{r.purpose} rests on {' and '.join(r.bases)}" for r in report.retained)
                 self._refuse(case, f"another legal basis remains, so Art. 17(1) does not apply: {kept}")
@@ -114,15 +97,3 @@ class Admission:
                     if rows
                     else "the subject never enrolled for this purpose",
                 )
-
-    def _records_held(self, case: Case) -> str | None:
-        """Without a kit, an envelope from escrow or from raw records that are not yet deleted."""
-        with self._party.store.transaction() as tx:
-            if escrow := ESCROW.get(tx, [case.pseudonym]):
-                return tx.put_blob(escrow[case.pseudonym])
-            if raw := RAW.get(tx, [case.pseudonym]):
-                envelope = seal_to_auditor(
-                    self._party, Opening.FromString(raw[case.pseudonym]), case.row.request_id
-                )
-                return tx.put_blob(envelope.SerializeToString())
-        return None

@@ -1,4 +1,4 @@
-"""Bringing each model in line with the requests: erase, join, follow or retire. One change at a time."""
+"""Bringing each model in line, one change at a time: erase, join, follow, restore or retire."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,26 +9,38 @@ from expunge.errors import ExpungeError, Reason
 from expunge.models.kind import Guarantee
 from expunge.runtime.clock import DAY
 from expunge.v1.auditor_pb2 import Outcome
-from expunge.v1.data_pb2 import Envelope, Opening
+from expunge.v1.data_pb2 import Opening
 from expunge.v1.statements_pb2 import Order
 from expunge.vocabulary import Action, ModelState, Relation, Verdict
 from expunge_controller.consent import Controller, seal_to_auditor
+from expunge_controller.envelopes import RequestEnvelopes
+from expunge_controller.history import keep_audit
+from expunge_controller.holders import lost_copy
 from expunge_controller.joins import Joins
 from expunge_controller.lineage import Lineage, Model
 from expunge_controller.orders import Orders
-from expunge_controller.requests import ADMITTED, Case, Requests
+from expunge_controller.requests import ADMITTED, Case
 from expunge_controller.shelves import RAW
 from expunge_controller.tables import members, requests
+from expunge_controller.troubles import note_trouble
 
 # An approximate erasure is measured against its own step, and drift is checked after each.
 APPROXIMATE_SUBJECTS = 16
 # The auditor refuses these before the holder hears of the change.
 _BAD_RECORDS = (Reason.BAD_INPUT, Reason.TOO_LARGE, Reason.RECORDS_MISMATCH, Reason.NOT_ALLOWED)
+_BAD_ENVELOPES = (Reason.BAD_ENVELOPE, Reason.RECORDS_MISMATCH)
+
+
+def _can_follow(source: Model, root: Model) -> bool:
+    whole = not (root.row.restoring or source.row.restoring)
+    return whole and root.steady and source.steady and source.row.version == root.row.version
 
 
 class Changes:
-    def __init__(self, party: Controller, lineage: Lineage, requests: Requests, orders: Orders) -> None:
-        self._party, self._lineage, self._requests, self._orders = party, lineage, requests, orders
+    def __init__(
+        self, party: Controller, lineage: Lineage, envelopes: RequestEnvelopes, orders: Orders
+    ) -> None:
+        self._party, self._lineage, self._envelopes, self._orders = party, lineage, envelopes, orders
         self._joins = Joins(party, lineage)
 
     def erase_or_join(self, model: Model, cases: Sequence[Case]) -> bool:
@@ -36,15 +48,11 @@ class Changes:
         order = model.change or self._plan_erasure(model, cases) or self._joins.plan(model)
         if order is None:
             return False
-        try:
-            outcome = self._orders.carry_out(model, order, self._envelopes(order, cases))
-        except ExpungeError as error:
-            if order.action != Action.JOIN or error.reason not in _BAD_RECORDS:
-                raise
-            self._joins.abandon(model, order, error.message)
-            return True
+        outcome = (
+            self._erase(model, order, cases) if order.action == Action.ERASE else self._join(model, order)
+        )
         with self._party.store.transaction() as tx:
-            if not self._record(model, outcome):
+            if outcome is None or not self._record(model, outcome):
                 return True
             for pseudonym, finding in zip(order.pseudonyms, outcome.findings, strict=True):
                 erased = {"present": False, "erased_version": outcome.version, "verdict": finding.verdict}
@@ -52,11 +60,71 @@ class Changes:
                 tx.update(members, values, model=model.name, pseudonym=pseudonym)
         return True
 
+    def restore(self, model: Model, known: Mapping[str, Model]) -> bool:
+        """Have a holder replace its damaged copy with the verified version, or make a derived model again."""
+        source, root = known.get(model.spec.source), known[model.root]
+        if model.spec.relation == Relation.OTHER:
+            if model.row.version < root.row.version:
+                return self.follow(model, known)
+            raise ExpungeError(
+                Reason.DAMAGED, f"{model.spec.holder} has lost it, and it cannot be made again"
+            )
+        if source and not _can_follow(source, root):
+            return False
+        order = Order(change_id=model.row.restoring, action=Action.RESTORE, version=root.row.version)
+        outcome = self._orders.carry_out(model, order)
+        with self._party.store.transaction():
+            # A trained model's open change goes on from the restored version.
+            restored = self._record(model, outcome, change=model.row.change if model.trained else None)
+            self._lineage.update(model.name, restoring=None)
+            note_trouble(self._party, lost_copy(model), blocking=not restored, owner=model.spec.holder)
+        return True
+
+    def _erase(self, model: Model, order: Order, cases: Sequence[Case]) -> Outcome | None:
+        """None if the change was given up, because someone's records are damaged. The others' go on."""
+        named = set(order.pseudonyms)
+        sealed = self._envelopes.read([case for case in cases if case.pseudonym in named])
+        whose = {envelope.pseudonym: envelope for envelope in sealed.values()}
+        if whose.keys() == named:
+            try:
+                return self._orders.carry_out(model, order, [whose[p] for p in order.pseudonyms])
+            except ExpungeError as error:
+                if error.reason not in _BAD_ENVELOPES or not (refusals := self._envelopes.refusals(sealed)):
+                    raise
+            for request_id, refusal in refusals.items():
+                text = f"the records for request {request_id} cannot be used: {refusal}"
+                note_trouble(self._party, text, blocking=False)
+                self._envelopes.replace(request_id, escrow=False)
+        if (outcome := self._orders.cancel(model, order)).findings:
+            return outcome
+        self._lineage.update(model.name, change=None)
+        return None
+
+    def _join(self, model: Model, order: Order) -> Outcome | None:
+        """None if the change was given up, because the model cannot take someone's records."""
+        with self._party.store.transaction() as tx:
+            raw = RAW.get(tx, order.pseudonyms)
+        if len(raw) < len(order.pseudonyms):
+            if (outcome := self._orders.cancel(model, order)).findings:
+                return outcome
+            self._joins.abandon(model, order, "the controller has lost some of the records")
+            return None
+        openings = (Opening.FromString(raw[pseudonym]) for pseudonym in order.pseudonyms)
+        try:
+            return self._orders.carry_out(
+                model, order, [seal_to_auditor(self._party, opening, order.change_id) for opening in openings]
+            )
+        except ExpungeError as error:
+            if error.reason not in _BAD_RECORDS:
+                raise
+            self._joins.abandon(model, order, error.message)
+            return None
+
     def follow(self, model: Model, known: Mapping[str, Model]) -> bool:
         """Have a derived model catch up with its source."""
         source, root = known[model.spec.source], known[model.root]
         behind = model.state is ModelState.PENDING or model.row.version < root.row.version
-        if not (behind and root.steady and source.steady and source.row.version == root.row.version):
+        if not (behind and _can_follow(source, root)):
             return False
         if model.spec.relation == Relation.OTHER and (
             model.state is not ModelState.PENDING or self._stale(model, root)
@@ -105,19 +173,14 @@ class Changes:
         self._party.journal.record("change", model=model.name, change=order.change_id, requests=served)
         return order
 
-    def _envelopes(self, order: Order, cases: Sequence[Case]) -> list[Envelope]:
-        if order.action == Action.ERASE:
-            suppliers = {case.pseudonym: case for case in cases if case.row.envelope}
-            return [self._requests.envelope(suppliers[pseudonym]) for pseudonym in order.pseudonyms]
-        with self._party.store.transaction() as tx:
-            raw = RAW.get(tx, order.pseudonyms)
-        return [
-            seal_to_auditor(self._party, Opening.FromString(raw[p]), order.change_id)
-            for p in order.pseudonyms
-        ]
-
-    def _record(self, model: Model, outcome: Outcome) -> bool:
+    def _record(self, model: Model, outcome: Outcome, change: bytes | None = None) -> bool:
         """Store what the audit found. Returns whether the model serves a new, verified version."""
+        with self._party.store.transaction() as tx:
+            if outcome.HasField("audit"):
+                keep_audit(tx, outcome.audit)
+            return self._record_finding(model, outcome, change)
+
+    def _record_finding(self, model: Model, outcome: Outcome, change: bytes | None) -> bool:
         finding = outcome.findings[0]
         if finding.verdict == Verdict.FAILED:
             error = finding.relative_error if finding.HasField("relative_error") else None
@@ -128,15 +191,22 @@ class Changes:
                 self._lineage.retire(model.name, "its drift budget is spent, or nobody is left in it")
                 tx.drop_blobs(model.row.given)
                 self._lineage.update(
-                    model.name, state=ModelState.RETIRED, change=None, given=None, join_wanted=False
+                    model.name,
+                    state=ModelState.RETIRED,
+                    change=None,
+                    given=None,
+                    join_wanted=False,
+                    restoring=None,
                 )
+                if model.row.restoring:
+                    note_trouble(self._party, lost_copy(model), blocking=False, owner=model.spec.holder)
             self._party.journal.record(
                 "retired", model=model.name, reason=self._lineage.get(model.name).row.retirement
             )
             return False
         drift = finding.drift if finding.HasField("drift") else None
         self._lineage.update(
-            model.name, state=ModelState.SERVING, change=None, version=outcome.version, drift=drift
+            model.name, state=ModelState.SERVING, change=change, version=outcome.version, drift=drift
         )
         self._party.journal.record("version", model=model.name, version=outcome.version, drift=drift)
         return True

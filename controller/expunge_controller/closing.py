@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,18 +12,23 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates
 from expunge.evidence.commitments import subject_tag
 from expunge.runtime.clock import day_of
-from expunge.runtime.witness import Witness
 from expunge.v1.auditor_pb2 import Certificates, CertifyRequest, Claim, ListLapsesRequest
 from expunge.v1.statements_pb2 import Destruction, Finding, Signed
 from expunge.vocabulary import Exemption, ModelState, RequestState, Verdict, article
 from expunge_controller.consent import Controller, subject_row
 from expunge_controller.grants import Grants
+from expunge_controller.history import LogCopy
 from expunge_controller.lineage import Lineage, Model
 from expunge_controller.notices import Notices
 from expunge_controller.requests import ADMITTED, CLEARED, CLOSED, UNDER_WAY, Case, Requests
 from expunge_controller.shelves import ESCROW, RAW
 from expunge_controller.tables import bases, members, requests, subjects
+from expunge_controller.troubles import take_troubles
 
+RESTRICTED = (
+    "the subject is restricted, so the controller must keep their data (Art. 18(2)). "
+    "It resumes when the restriction ends."
+)
 _MEMBERSHIPS = members.select().where(
     members.c.pseudonym.in_(sa.select(requests.c.pseudonym).filter_by(phase=ADMITTED))
 )
@@ -34,7 +40,7 @@ class Closing:
     ) -> None:
         self._party, self._grants, self._lineage = party, grants, lineage
         self._requests, self._notices = requests, notices
-        self.witness = Witness(party)
+        self.witness = LogCopy(party)
 
     def models(self) -> Mapping[str, Model]:
         """The models that a request must be settled in."""
@@ -50,7 +56,9 @@ class Closing:
             for case in cases:
                 state, reason = self._standing(case, known, memberships[case.pseudonym])
                 if state is RequestState.ERASED:
-                    self._clear(case)
+                    # A stray that was kept since a restore may hold this subject.
+                    self._party.store.destroy_strays()
+                    self.clear(case)
                     cleared = True
                 else:
                     self._requests.update(case, state, reason)
@@ -92,6 +100,10 @@ class Closing:
                 )
             if lapses.next != start:
                 tx.set_fact("revocations", str(lapses.next))
+            take_troubles(party, party.directory.auditor.name, lapses.troubles)
+        if lapses.log_size > self.witness.size():
+            with suppress(ExpungeError):
+                self.witness.follow()
         return bool(changed) or lapses.next != start
 
     def _standing(
@@ -115,16 +127,16 @@ class Closing:
             elif model.row.obstacle:
                 waits.append(f"{where} waits, because {model.row.obstacle}")
             elif model.trained and model.state is ModelState.SERVING and not case.row.envelope:
-                waits.append(
-                    f"the subject's records are not available, so {where} "
-                    f"will be retired on {day_of(case.row.due)}"
-                )
+                lack = case.report.bad_records or "the subject's records are not available"
+                waits.append(f"{lack}, so {where} will be retired on {day_of(case.row.due)}")
             else:
                 waits.append("")
         if failures:
             return RequestState.FAILED, "; ".join(failures)
         if waits:
             return RequestState.WAITING, "; ".join(filter(None, waits)) or UNDER_WAY
+        if case.restricted:
+            return RequestState.REFUSED, RESTRICTED
         if holds := case.blocking:
             named = "; ".join(
                 f"{article(Exemption(h.exemption))}, {h.exemption} (hold {h.hold_id})" for h in holds
@@ -144,7 +156,7 @@ class Closing:
             relative_error=model.row.relative_error if failed else None,
         )
 
-    def _clear(self, case: Case) -> None:
+    def clear(self, case: Case) -> None:
         """Destroy the envelope and, once no purpose is left, the records, and sign that it is done."""
         with self._party.store.transaction() as tx:
             tx.update(bases, {"erased": True}, pseudonym=case.pseudonym, purpose=list(case.report.purposes))

@@ -19,7 +19,7 @@ from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Receip
 from expunge.vocabulary import Basis, Role
 from expunge_controller.config import ControllerConfig, Purpose
 from expunge_controller.shelves import ESCROW, RAW
-from expunge_controller.tables import bases, requests, subjects
+from expunge_controller.tables import bases, former_enrolments, requests, subjects
 
 Controller = Party[ControllerConfig]
 
@@ -80,8 +80,8 @@ class Consents:
             known = {row.pseudonym: row for row in tx.rows(subjects, pseudonym=list(enrolments))}
             for enrollee, (pseudonym, enrolment) in zip(enrollees, enrolments.items(), strict=True):
                 before = known.get(pseudonym)
-                if before and before.sequence == enrolment.sequence:
-                    receipts.append(Signed.FromString(before.receipt))
+                if before and before.receipt and before.sequence == enrolment.sequence:
+                    receipts.append(_first_receipt(before, enrolment))
                     continue
                 if before:
                     self._clear_for_return(tx, before, enrolment)
@@ -98,6 +98,7 @@ class Consents:
                         "commitment": enrolment.commitment,
                         "sequence": enrolment.sequence,
                         "receipt": receipts[-1].SerializeToString(),
+                        "enrolment": enrollee.enrolment.SerializeToString(),
                         "petition_sequence": before.petition_sequence if before else 0,
                         "restricted": bool(before and before.restricted),
                     }
@@ -158,6 +159,8 @@ class Consents:
         for data in tx.values(query):
             if purposes & set(peek(Signed.FromString(data), ErasureRequest).purposes or purposes):
                 raise ExpungeError(Reason.WRONG_STATE, "an erasure for this purpose is still under way")
+        if before.receipt:
+            tx.insert(former_enrolments, {c.name: getattr(before, c.name) for c in former_enrolments.c})
         tx.delete(subjects, pseudonym=before.pseudonym)
         tx.delete(bases, pseudonym=before.pseudonym, purpose=list(purposes))
 
@@ -165,7 +168,7 @@ class Consents:
         purpose = purpose_named(self._party, consent.purpose)
         if consent.notice_version != purpose.notice_version:
             raise InputError(f"the notice for {purpose.name} is now at version {purpose.notice_version}")
-        ends = [end for end in (wire.unpack_time(consent.expires), _retention_end(purpose, now)) if end]
+        ends = [end for end in (wire.unpack_time(consent.expires), retention_end(purpose, now)) if end]
         if ends and min(ends) <= now:
             raise InputError("this consent has already expired")
         expires = wire.pack_time(min(ends, default=None))
@@ -174,7 +177,7 @@ class Consents:
         )
 
     def _basis_rows(self, pseudonym: str, consent: Consent, now: int) -> list[dict[str, Any]]:
-        retention = _retention_end(purpose_named(self._party, consent.purpose), now)
+        retention = retention_end(purpose_named(self._party, consent.purpose), now)
         row = {
             "pseudonym": pseudonym,
             "purpose": consent.purpose,
@@ -207,5 +210,17 @@ class Consents:
             ESCROW.put(tx, {envelope.pseudonym: envelope.SerializeToString() for envelope in sealed})
 
 
-def _retention_end(purpose: Purpose, now: int) -> int | None:
+def _first_receipt(before: Any, enrolment: Enrolment) -> Signed:
+    """The answer to a repeated enrolment. Other terms under its number would be dropped unseen."""
+    signed = Signed.FromString(before.receipt)
+    receipt = peek(signed, Receipt)
+    purposes = [{consent.purpose for consent in terms.consents} for terms in (receipt, enrolment)]
+    if receipt.commitment != enrolment.commitment or purposes[0] != purposes[1]:
+        raise ExpungeError(
+            Reason.WRONG_STATE, "the subject's latest enrolment has this number, and other terms"
+        )
+    return signed
+
+
+def retention_end(purpose: Purpose, now: int) -> int | None:
     return now + purpose.retention_days * DAY if purpose.retention_days else None

@@ -8,16 +8,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from expunge.errors import ExpungeError, Reason
+from expunge.runtime.catching_up import CatchUp
 from expunge.vocabulary import ModelState, RequestState
 from expunge_controller.admission import Admission
 from expunge_controller.changes import Changes
 from expunge_controller.closing import Closing
 from expunge_controller.consent import Controller
+from expunge_controller.envelopes import RequestEnvelopes
 from expunge_controller.grants import Grants
 from expunge_controller.holds import Holds
 from expunge_controller.lineage import Lineage, Model
 from expunge_controller.notices import Notices
 from expunge_controller.orders import Orders
+from expunge_controller.recovery import Recovery
 from expunge_controller.requests import ADMITTED, CLEARED, RECEIVED, Case, Requests
 from expunge_controller.training import Training
 
@@ -34,14 +37,22 @@ class Engine:
         self.requests = requests = Requests(party, self.holds)
         self.notices = Notices(party, lineage)
         orders = Orders(party, self.grants)
-        self.admission = Admission(party, requests)
+        envelopes = RequestEnvelopes(party, requests)
+        self.admission = Admission(party, requests, envelopes)
         self.training = Training(party, self.grants, lineage, orders)
-        self.changes = Changes(party, lineage, requests, orders)
+        self.changes = Changes(party, lineage, envelopes, orders)
         self.closing = Closing(party, self.grants, lineage, requests, self.notices)
+        self.catch_up = CatchUp(party.name, Recovery(party, lineage, requests, self.closing).catch_up)
         self._chores_due = 0.0
 
     def step(self) -> bool:
         """Returns whether anything was done."""
+        try:
+            self.catch_up.ensure()
+        except ExpungeError as error:
+            for case in self.requests.cases(RECEIVED):
+                self.requests.update(case, RequestState.WAITING, error.message)
+            return False
         self.holds.expire()
         done = [self.admission.expire(), self.admission.admit()]
         cases = self.requests.cases(ADMITTED)
@@ -60,7 +71,7 @@ class Engine:
 
     def blocked(self) -> bool:
         """Whether something waits only for a party to answer."""
-        stuck = any(model.row.obstacle for model in self.lineage.all().values())
+        stuck = not self.catch_up.done or any(model.row.obstacle for model in self.lineage.all().values())
         cases = self.requests.cases(RECEIVED, limit=1) + self.requests.cases(CLEARED)
         return stuck or any(case.report.state == RequestState.WAITING for case in cases)
 
@@ -102,6 +113,8 @@ class Engine:
         return ""
 
     def _advance(self, model: Model, known: Mapping[str, Model], cases: Sequence[Case]) -> bool:
+        if model.row.restoring and (model.state is ModelState.SERVING or _first_copy(model)):
+            return self.changes.restore(model, known)
         if model.state is ModelState.RETIRED or model.row.failure:
             return False
         if model.state is ModelState.RETIRING:
@@ -122,3 +135,8 @@ class Engine:
         else:
             return self.changes.erase_or_join(model, cases)
         return True
+
+
+def _first_copy(model: Model) -> bool:
+    """Whether a derived model is being made for the first time."""
+    return not model.trained and model.state is ModelState.PENDING and model.change is not None

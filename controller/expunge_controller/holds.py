@@ -2,10 +2,12 @@
 
 from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.runtime.store import Transaction
 from expunge.v1.controller_pb2 import Hold
 from expunge.vocabulary import Exemption, check_name, parse
 from expunge_controller.consent import Controller, purpose_named, subject_row
 from expunge_controller.tables import holds
+from expunge_controller.troubles import note_trouble
 
 REASON_CHARACTERS = 1_000
 
@@ -59,11 +61,16 @@ class Holds:
         with self._party.store.transaction() as tx:
             for row in sorted(tx.rows(holds, **matching), key=lambda row: row.hold_id):
                 found.append(hold := Hold.FromString(row.hold))
-                hold.ended, hold.reason = (
-                    not row.reason,
-                    tx.get_blob(row.reason).decode() if row.reason else "",
-                )
+                hold.ended, hold.reason = not row.reason, self._reason(tx, row.hold_id, row.reason)
         return found
+
+    def _reason(self, tx: Transaction, hold_id: str, blob: str | None) -> str:
+        try:
+            return tx.get_blob(blob).decode() if blob else ""
+        except ExpungeError:
+            text = f"the reason for hold {hold_id} is lost, as its file is damaged; the hold itself stands"
+            note_trouble(self._party, text, blocking=False)
+            return "(lost through damage at the controller)"
 
     def _one(self, hold_id: str) -> Hold:
         return self.all(hold_id=hold_id)[0]

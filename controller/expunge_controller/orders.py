@@ -39,6 +39,11 @@ class Orders:
             outcome.findings[0].reason += f" ({trouble})"
         return outcome
 
+    def cancel(self, model: Model, order: Order) -> Outcome:
+        """End a change without its records. The outcome is empty unless the holder had carried it out."""
+        signed = self.sign(model, order)
+        return self._party.peers.auditor.call(lambda stub: stub.CancelChange, signed, LONG_TIMEOUT)
+
     def _send(self, model: Model, signed: Signed, envelopes: Sequence[Envelope]) -> str:
         """Go down every chain, or straight to a holder that has none. Returns what went wrong."""
         order, holder = Order.FromString(signed.payload), model.spec.holder

@@ -37,6 +37,8 @@ class Case:
     row: Any
     report: pb.Request
     holds: list[pb.Hold]
+    restricted: bool = False
+    """Whether the controller started it for a restricted subject, whose data must be kept (Art. 18(2))."""
 
     @property
     def pseudonym(self) -> str:
@@ -56,8 +58,8 @@ class Case:
 
     @property
     def free(self) -> set[str]:
-        """The purposes to erase that no hold covers."""
-        scope = set(self.report.purposes)
+        """The purposes to erase that no hold or restriction covers."""
+        scope = set() if self.restricted else set(self.report.purposes)
         return scope.difference(*(hold.purposes or scope for hold in self.holds))
 
 
@@ -157,23 +159,22 @@ class Requests:
 
     def _cases(self, rows: Sequence[Any]) -> list[Case]:
         holds = [hold for hold in self._holds.all() if not hold.ended] if rows else []
+        reports = [pb.Request.FromString(row.report) for row in rows]
+        with self._party.store.transaction() as tx:
+            restricted = {
+                report.request_id
+                for report in reports
+                if report.started_by == Role.CONTROLLER and subject_row(tx, report.pseudonym).restricted
+            }
         return [
-            Case(row, pb.Request.FromString(row.report), [h for h in holds if h.pseudonym == row.pseudonym])
-            for row in rows
+            Case(
+                row, report, [h for h in holds if h.pseudonym == row.pseudonym], row.request_id in restricted
+            )
+            for row, report in zip(rows, reports, strict=True)
         ]
 
-    def envelope(self, case: Case) -> Envelope:
-        with self._party.store.transaction() as tx:
-            return Envelope.FromString(tx.get_blob(case.row.envelope))
-
-    def share_envelope(self, pseudonym: str) -> None:
-        """Give each of a subject's admitted requests a copy of their records, if any has one."""
-        with self._party.store.transaction() as tx:
-            rows = self.admitted(pseudonym)
-            if blob := next((row.envelope for row in rows if row.envelope), None):
-                for row in (row for row in rows if not row.envelope):
-                    copy = tx.put_blob(tx.get_blob(blob))
-                    tx.update(requests, {"envelope": copy}, request_id=row.request_id)
+    def case(self, request_id: str) -> Case:
+        return self._cases([self._row(request_id)])[0]
 
     def update(self, case: Case, state: RequestState, reason: str, **columns: object) -> None:
         """Store the case's report, as its caller has changed it, with this state."""
@@ -231,9 +232,7 @@ class Requests:
             view.state in (RequestState.WAITING, RequestState.FAILED) and self._party.clock.now() > row.due
         )
         if view.state == RequestState.REFUSED and row.phase == ADMITTED:
-            case = Case(
-                row, view, [hold for hold in self._holds.all(pseudonym=row.pseudonym) if not hold.ended]
-            )
+            (case,) = self._cases([row])
             view.reason += "".join(f" Reason: {hold.reason}" for hold in case.blocking)
         return view
 

@@ -6,14 +6,15 @@ from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import pseudonym_of
 from expunge.evidence.signing import peek, verify
+from expunge.runtime.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Petition, Signed
-from expunge.vocabulary import ModelState, Right, parse
+from expunge.vocabulary import ModelState, Right, Role, parse
 from expunge_controller.budget import cost_of
 from expunge_controller.consent import Controller, subject_row
 from expunge_controller.notices import Notices
 from expunge_controller.shelves import ESCROW, RAW
-from expunge_controller.tables import bases, notices, requests, subjects
+from expunge_controller.tables import bases, former_enrolments, notices, requests, subjects
 
 
 class Rights:
@@ -60,7 +61,13 @@ class Rights:
                     done: [n.event for n in sent if (n.recipient, n.delivered) == (name, done)]
                     for done in (True, False)
                 }
-                access.recipients.add(processor=name, notified=events[True], pending=events[False])
+                access.recipients.add(
+                    processor=name, role=Role.PROCESSOR, notified=events[True], pending=events[False]
+                )
+            if access.recipients or access.request_ids or access.escrow_held:
+                # It keeps the sums of every sealed model, and opens the records of those who are erased.
+                access.recipients.add(processor=self._party.directory.auditor.name, role=Role.AUDITOR)
+            access.consents.extend(_consents(tx, pseudonym))
             for model, row in self._notices.memberships(pseudonym):
                 if row.first_version is None or model.state is ModelState.PENDING:
                     continue
@@ -76,3 +83,15 @@ class Rights:
                 access.epsilon_spent += epsilon
                 access.delta_spent += delta
         return access
+
+
+def _consents(tx: Transaction, pseudonym: str) -> list[pb.ConsentRecord]:
+    rows = [*tx.rows(former_enrolments, pseudonym=pseudonym), subject_row(tx, pseudonym)]
+    return [
+        pb.ConsentRecord(
+            enrolment=Signed.FromString(row.enrolment) if row.enrolment else None,
+            receipt=Signed.FromString(row.receipt),
+        )
+        for row in sorted(rows, key=lambda row: row.sequence)
+        if row.receipt
+    ]

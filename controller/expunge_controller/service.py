@@ -1,5 +1,6 @@
 """The controller's gRPC methods."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -14,20 +15,37 @@ from expunge.runtime.worker import Worker
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.auditor_pb2 import RecheckRequest
 from expunge.v1.data_pb2 import Empty, Ranking
-from expunge.v1.statements_pb2 import Chain, Destruction, ErasureRequest, Grant, RankOrder, Signed
+from expunge.v1.recovery_pb2 import History, RecallRequest
+from expunge.v1.statements_pb2 import Chain, ErasureRequest, Grant, RankOrder, Signed
 from expunge.vocabulary import ModelState, Right, Role, parse
 from expunge_controller import tables
 from expunge_controller.config import ControllerConfig
 from expunge_controller.consent import Consents, in_force
+from expunge_controller.deletion import delete_records
 from expunge_controller.engine import Engine
+from expunge_controller.history import history_for_auditor, history_for_holder
+from expunge_controller.holders import take_report
 from expunge_controller.lineage import Model
 from expunge_controller.ranking import rank
 from expunge_controller.rights import Rights
 from expunge_controller.shelves import ESCROW, RAW
+from expunge_controller.troubles import listed_troubles
 
 # How often the engine looks for what time alone has changed, or a party that has returned.
 TICK_SECONDS = 0.5
 WAIT_SECONDS = 10.0
+# A controller that was restored could use an erased subject's data in these.
+_AFTER_CATCHING_UP = {
+    "Enrol",
+    "CreateModel",
+    "ChangeModel",
+    "RankSubjects",
+    "AnswerSeal",
+    "DeleteRecords",
+    "ReportHoldings",
+}
+# Subjects can use their rights even while the auditor is down.
+_BETTER_AFTER_CATCHING_UP = {"RequestErasure", "OrderErasure", "ExerciseRight", "PlaceHold"}
 
 
 def open_party(config: Path) -> Party[ControllerConfig]:
@@ -43,6 +61,13 @@ class Controller(Servicer):
         self.consents = Consents(party)
         self.rights = Rights(party, engine.notices)
         self._worker = Worker(engine.step, TICK_SECONDS, party.journal)
+
+    def admit(self, method: str) -> None:
+        if method in _AFTER_CATCHING_UP:
+            self.engine.catch_up.ensure()
+        elif method in _BETTER_AFTER_CATCHING_UP:
+            with suppress(ExpungeError):
+                self.engine.catch_up.ensure()
 
     def start(self) -> None:
         self._worker.start()
@@ -64,7 +89,7 @@ class Controller(Servicer):
     def OrderErasure(self, request: ErasureRequest, caller: Caller) -> pb.Request:
         return self._accepted(self.engine.requests.order(request))
 
-    @rpc(Role.SUBJECT, Role.OPERATOR, logged=False)
+    @rpc(Role.SUBJECT, Role.OPERATOR, logged=False, waits=lambda request: request.wait)
     def GetRequest(self, request: pb.RequestId, caller: Caller) -> pb.Request:
         return self.engine.requests.view(request.request_id, WAIT_SECONDS if request.wait else 0)
 
@@ -143,23 +168,7 @@ class Controller(Servicer):
 
     @rpc(Role.OPERATOR)
     def DeleteRecords(self, request: Empty, caller: Caller) -> Signed:
-        with self.party.store.transaction() as tx:
-            for model in self.engine.lineage.all().values():
-                unsealed = model.trained and model.state in (ModelState.PENDING, ModelState.SEALING)
-                if unsealed or (model.row.join_wanted and model.state is ModelState.SERVING):
-                    raise ExpungeError(Reason.WRONG_STATE, f"{model.name} still needs the raw records")
-            # A hold is there so that a subject's data is kept.
-            held = RAW.get(tx, {hold.pseudonym for hold in self.engine.holds.all() if not hold.ended})
-            RAW.clear(tx)
-            for pseudonym, records in held.items():
-                RAW.put(tx, {pseudonym: records})
-            kept = ["the raw records of subjects under a hold"] if held else []
-            signed = self.party.signer.sign(
-                Destruction(scope="controller", destroyed=["raw records"], kept=kept)
-            )
-            tx.set_fact("deletion", signed.SerializeToString().hex())
-        self.party.journal.record("destroyed", what="records")
-        return signed
+        return delete_records(self.party, self.engine.lineage, self.engine.holds)
 
     @rpc(Role.OPERATOR, logged=False)
     def GetRegister(self, request: Empty, caller: Caller) -> pb.Register:
@@ -186,13 +195,29 @@ class Controller(Servicer):
                 escrow_held=ESCROW.count(tx),
                 deletion=Signed.FromString(bytes.fromhex(text)) if (text := tx.fact("deletion")) else None,
                 log_alarm=engine.closing.witness.alarm(),
+                troubles=listed_troubles(self.party),
             )
 
-    @rpc(Role.OPERATOR, logged=False)
+    @rpc(Role.OPERATOR, logged=False, waits=lambda request: True)
     def Settle(self, request: Empty, caller: Caller) -> pb.Progress:
         return pb.Progress(
             settled=self._worker.settle(WAIT_SECONDS), blocked=self.engine.blocked() or self._worker.failing
         )
+
+    @rpc(Role.AUDITOR, Role.PROCESSOR, logged=False)
+    def Recall(self, request: RecallRequest, caller: Caller) -> History:
+        engine = self.engine
+        if caller.role is Role.PROCESSOR:
+            return history_for_holder(engine.lineage, caller.name)
+        engine.catch_up.ensure()
+        return history_for_auditor(self.party, engine.lineage, engine.grants, engine.closing.witness, request)
+
+    @rpc(Role.PROCESSOR, logged=False)
+    def ReportHoldings(self, request: pb.HoldingsReport, caller: Caller) -> pb.EndedModels:
+        ended = take_report(self.party, self.engine.lineage, caller.name, request)
+        if request.damaged:
+            self._worker.wake()
+        return ended
 
     def _recheck(self, model: Model) -> None:
         """A derived model that is behind has nothing to be compared with, and is audited when it follows."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
+from expunge.errors import ExpungeError
 from expunge.runtime.store import Transaction
 from expunge.v1.data_pb2 import Bundle
 from expunge_controller.tables import shelves
@@ -28,16 +29,30 @@ class Shelf:
         return dict(Bundle.FromString(tx.get_blob(blob)).items)
 
     def get(self, tx: Transaction, pseudonyms: Collection[str]) -> dict[str, bytes]:
-        bundles = [self.read(tx, blob) for blob in self.blobs(tx, pseudonyms)]
+        """Those in a damaged blob are left out."""
+        bundles = [self._salvage(tx, blob) for blob in self.blobs(tx, pseudonyms)]
         return {p: bundle[p] for bundle in bundles for p in pseudonyms if p in bundle}
 
     def remove(self, tx: Transaction, pseudonyms: Collection[str]) -> None:
         """Write the others in each affected blob under a new key, and destroy the old one."""
         for blob in self.blobs(tx, pseudonyms):
-            items = self.read(tx, blob)
-            tx.delete(shelves, shelf=self._name, pseudonym=list(items))
+            items = self._salvage(tx, blob)
+            tx.delete(shelves, shelf=self._name, **({"pseudonym": list(items)} if items else {"blob": blob}))
             tx.drop_blobs(blob)
             self.put(tx, {p: item for p, item in items.items() if p not in pseudonyms})
+
+    def unreadable(self, tx: Transaction) -> set[str]:
+        """The subjects whose blob is damaged. It reads every blob."""
+        damaged = [blob for blob in self.blobs(tx) if not self._salvage(tx, blob)]
+        return (
+            {row.pseudonym for row in tx.rows(shelves, shelf=self._name, blob=damaged)} if damaged else set()
+        )
+
+    def _salvage(self, tx: Transaction, blob: str) -> dict[str, bytes]:
+        try:
+            return self.read(tx, blob)
+        except ExpungeError:
+            return {}
 
     def clear(self, tx: Transaction) -> None:
         tx.drop_blobs(*self.blobs(tx))

@@ -14,9 +14,21 @@ subjects = sa.Table(
     # Null once the subject is erased for every purpose.
     sa.Column("commitment", sa.LargeBinary),
     sa.Column("sequence", sa.BigInteger, nullable=False),
+    # The latest enrolment's signed Receipt, and the Enrolment as the subject signed it (Art. 7(1)).
     sa.Column("receipt", sa.LargeBinary, nullable=False),
+    sa.Column("enrolment", sa.LargeBinary),
     sa.Column("petition_sequence", sa.BigInteger, nullable=False, default=0),
     sa.Column("restricted", sa.Boolean, nullable=False, default=False),
+)
+
+# The same two statements, for the earlier enrolments of those who enrolled again.
+former_enrolments = sa.Table(
+    "former_enrolments",
+    metadata,
+    sa.Column("pseudonym", sa.String, primary_key=True),
+    sa.Column("sequence", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("receipt", sa.LargeBinary, nullable=False),
+    sa.Column("enrolment", sa.LargeBinary),
 )
 
 bases = sa.Table(
@@ -78,6 +90,8 @@ models = sa.Table(
     sa.Column("join_wanted", sa.Boolean, nullable=False, default=False),
     # Why the last join was given up.
     sa.Column("refusal", sa.Text, nullable=False, default=""),
+    # The change id of the restore order that its holder needs.
+    sa.Column("restoring", sa.String),
 )
 
 # Whose records were sent for a trained model. Without a first version, they are in none that was sealed.
@@ -143,4 +157,31 @@ notices = sa.Table(
     sa.Column("recipient", sa.String, nullable=False),
     sa.Column("event", sa.String, nullable=False),
     sa.Column("delivered", sa.Boolean, nullable=False, default=False, index=True),
+)
+
+# The auditor's signed Audited statements, and a copy of its log, which it catches up from after a restore.
+audits = sa.Table(
+    "audits",
+    metadata,
+    sa.Column("model", sa.String, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("change_id", sa.String, nullable=False, index=True),
+    sa.Column("signed", sa.LargeBinary, nullable=False),
+)
+
+log = sa.Table(
+    "log",
+    metadata,
+    sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("entry", sa.String, nullable=False),
+)
+
+# Damage and restores, at any party.
+troubles = sa.Table(
+    "troubles",
+    metadata,
+    sa.Column("party", sa.String, primary_key=True),
+    sa.Column("text", sa.String, primary_key=True),
+    sa.Column("blocking", sa.Boolean, nullable=False),
+    sa.Column("noticed", sa.BigInteger, nullable=False),
 )

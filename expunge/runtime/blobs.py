@@ -1,13 +1,16 @@
 """Blobs, each encrypted under a key of its own. Destroying the key destroys the blob."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from expunge.errors import ExpungeError, Reason
 from expunge.pieces import Pieces
 from expunge.runtime.identity import write_secret
 
@@ -54,7 +57,9 @@ class Blobs:
         return secrets.token_hex(16)
 
     def ids(self) -> set[str]:
-        return {path.name for folder in (self._keys, self._blobs) for path in folder.iterdir()}
+        """Of every blob that has either of its files. Other files are not ours to touch."""
+        names = {path.name for folder in (self._keys, self._blobs) for path in folder.iterdir()}
+        return {name for name in names if re.fullmatch("[0-9a-f]{32}", name)}
 
     def put(self, blob_id: str, pieces: Pieces) -> None:
         key = AESGCM.generate_key(256)
@@ -64,8 +69,13 @@ class Blobs:
         sync_folder(self._blobs)
 
     def get(self, blob_id: str) -> bytes:
-        cipher = AESGCM((self._keys / blob_id).read_bytes())
-        return cipher.decrypt(_NONCE, (self._blobs / blob_id).read_bytes(), blob_id.encode())
+        """Raises `DAMAGED` if either file is missing, or is not what was written."""
+        try:
+            cipher = AESGCM((self._keys / blob_id).read_bytes())
+            return cipher.decrypt(_NONCE, (self._blobs / blob_id).read_bytes(), blob_id.encode())
+        except (FileNotFoundError, InvalidTag, ValueError):
+            message = f"keys/{blob_id} or blobs/{blob_id} is missing or damaged"
+            raise ExpungeError(Reason.DAMAGED, message) from None
 
     def destroy(self, blob_id: str) -> None:
         if (self._keys / blob_id).exists():

@@ -4,6 +4,8 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from expunge.errors import InputError, Reason
+
 DAY = 86_400
 
 
@@ -12,9 +14,19 @@ class Clock:
 
     def __init__(self, offset_file: Path | None = None) -> None:
         self._offset_file = offset_file
+        self._offset: int | None = None
+        self.now()
 
     def now(self) -> int:
-        return int(time.time()) + (int(self._offset_file.read_text()) if self._offset_file else 0)
+        """A file that is damaged after it was first read leaves the offset as it was."""
+        if self._offset_file:
+            try:
+                self._offset = int(self._offset_file.read_bytes())
+            except (ValueError, FileNotFoundError):
+                if self._offset is None:
+                    message = f"{self._offset_file} is damaged: it must hold a whole number of seconds"
+                    raise InputError(message, Reason.DAMAGED) from None
+        return int(time.time()) + (self._offset or 0)
 
 
 def day_of(seconds: int) -> str:

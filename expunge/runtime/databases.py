@@ -1,5 +1,7 @@
 """Connecting to a party's database: a SQLite file in its folder, or PostgreSQL by URL."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +36,28 @@ def connect(folder: Path, url: str | None) -> sa.Engine:
             connection.execute(statement)
         connection.commit()
 
+    with readable(engine), engine.connect() as connection:
+        if url is None and connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() != "ok":
+            raise _damaged(engine)
+    return engine
+
+
+@contextmanager
+def readable(engine: sa.Engine) -> Iterator[None]:
+    """While a database is being opened, turn its errors into ones that name it."""
     try:
-        engine.connect().close()
+        yield
     except sa.exc.DBAPIError as error:
+        if getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            raise _damaged(engine) from None
         cause = str(error.orig).partition("\n")[0]
         if getattr(error.orig, "sqlstate", None) == "55P03":
             cause = "another party is using it"
         raise ExpungeError(Reason.UNAVAILABLE, f"cannot open {name_of(engine)}: {cause}") from None
-    return engine
+
+
+def _damaged(engine: sa.Engine) -> ExpungeError:
+    return InputError(f"{name_of(engine)} is damaged; restore it from a backup", Reason.DAMAGED)
 
 
 def name_of(engine: sa.Engine) -> str:

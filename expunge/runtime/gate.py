@@ -1,6 +1,7 @@
 """Who is calling a server, and whether their credential still stands."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -12,6 +13,8 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime import transport
 from expunge.runtime.identity import Caller, serial_of
 from expunge.runtime.party import Party
+
+REFLECTION_STREAMS = 16
 
 
 class Revoked(ExpungeError):
@@ -55,10 +58,14 @@ def _serial(pem: bytes) -> str:
 
 
 class GuardStandardServices(grpc.ServerInterceptor):
-    """Health and reflection take any role, but no revoked credential."""
+    """Health and reflection take any role, but no revoked credential.
+
+    Their streams stay open as long as the caller likes, so they take none of the party's workers.
+    """
 
     def __init__(self, party: Party) -> None:
         self._party = party
+        self._reflecting = ThreadPoolExecutor(REFLECTION_STREAMS)
 
     def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Any], details: grpc.HandlerCallDetails
@@ -70,11 +77,18 @@ class GuardStandardServices(grpc.ServerInterceptor):
             name for name in ("unary_unary", "unary_stream", "stream_stream") if getattr(handler, name)
         )
 
-        def guarded(request: object, context: grpc.ServicerContext) -> object:
+        answer = getattr(handler, shape)
+
+        def guarded(request: object, context: grpc.ServicerContext, *send: object) -> object:
             try:
                 refuse_revoked(context, self._party)
             except Revoked as error:
                 transport.abort(context, error)
-            return getattr(handler, shape)(request, context)
+            return answer(request, context, *send)
 
+        # gRPC reads these two. A health watcher is non-blocking, and so needs no thread.
+        vars(guarded).update(
+            experimental_non_blocking=getattr(answer, "experimental_non_blocking", False),
+            experimental_thread_pool=self._reflecting if shape == "stream_stream" else None,
+        )
         return handler._replace(**{shape: guarded})

@@ -96,6 +96,7 @@ class Party(Generic[Config]):
             opened.enter_context(_claim(folder))
             self._stamp = self._directory_stamp()
             self._read_keys()
+            self._check_keys()
             self.clock = Clock(folder / CLOCK if config.simulated_clock else None)
             self.journal = opened.enter_context(closing(Journal(folder / JOURNAL, self.clock)))
             self.store = opened.enter_context(closing(Store(folder, tables, config.database)))
@@ -127,6 +128,21 @@ class Party(Generic[Config]):
         self.credential = Credential.load(identity)
         self.signer = Signer(self.name, load_signing_key(identity / "signing.key"))
         self.envelope_key = load_envelope_key(identity / "envelope.key")
+
+    def _check_keys(self) -> None:
+        """With a damaged key, a party would blame others for what it cannot open or sign."""
+        own = next((entry for entry in self.directory.parties if entry.name == self.name), None)
+        if own is None:
+            raise InputError(f"{self.folder / DIRECTORY} lists no party called {self.name!r}")
+        listed = {
+            "signing.key": self.signer.public_key in own.signing_keys,
+            "envelope.key": self.envelope_key.public_key().public_bytes_raw() == own.envelope_key,
+        }
+        for name in (name for name, matches in listed.items() if not matches):
+            raise InputError(
+                f"{self.folder / IDENTITY / name} is not the key that {DIRECTORY} lists for {self.name}; "
+                "restore the damaged file from a backup, or install this host's latest bundle"
+            )
 
     def read_order(self, signed: Signed, *actions: Action) -> Order:
         """An order that the controller signed, for one of these actions."""

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_type_hints
 
 import grpc
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 Method = TypeVar("Method", bound=Callable[..., Message])
 
 WORKERS = 48
+# How many calls may wait for something to happen, such as a request's end. They have their own threads.
+WAITERS = 512
 # How soon a new directory or credential is taken up.
 REFRESH_SECONDS = 0.5
 _OPTIONS = (
@@ -46,6 +49,9 @@ class Servicer:
 
     descriptor: ClassVar[ServiceDescriptor]
 
+    def admit(self, method: str) -> None:
+        """Refuse a call that the role cannot answer yet."""
+
     def start(self) -> None:
         """Begin any work that the role does by itself."""
 
@@ -53,11 +59,16 @@ class Servicer:
         """Finish the step under way, and begin no other."""
 
 
-def rpc(*roles: Role, logged: bool = True) -> Callable[[Method], Method]:
-    """Name the roles that may call a method. Predictions and polls are not `logged`."""
+def rpc(
+    *roles: Role, logged: bool = True, waits: Callable[[Any], bool] | None = None
+) -> Callable[[Method], Method]:
+    """Name the roles that may call a method.
+
+    Predictions and polls are not `logged`. `waits` tells from a request whether it will block.
+    """
 
     def mark(method: Method) -> Method:
-        method.__dict__.update(roles=frozenset(roles), logged=logged)
+        method.__dict__.update(roles=frozenset(roles), logged=logged, waits=waits)
         return method
 
     return mark
@@ -85,6 +96,7 @@ class Server:
     def __init__(self, party: Party, servicer: Servicer) -> None:
         self.party, self.servicer = party, servicer
         self._large_message = threading.Lock()
+        self._waiting, self._may_wait = ThreadPoolExecutor(WORKERS + WAITERS), threading.Semaphore(WAITERS)
         self._rate_limit = RateLimit(party.config.calls_per_second)
         self._metrics: Metrics | None = None
         self._refresher = Worker(party.refresh, REFRESH_SECONDS, party.journal)
@@ -132,6 +144,7 @@ class Server:
 
     def dispatch(self, method: str, request: Message, caller: Caller) -> Message:
         """Hand a call that passed every check to the servicer."""
+        self.servicer.admit(method)
         reply: Message = getattr(self.servicer, method)(request, caller)
         return reply
 
@@ -152,7 +165,9 @@ class Server:
                         Reason.WRONG_ROLE, f"a caller in the role {caller.role} may not call {name}"
                     )
                 self._rate_limit.admit(caller)
-                return self.dispatch(name, wire.decode(request_type, read()), caller)
+                request = wire.decode(request_type, read())
+                with self._turn_to_wait() if marked.waits and marked.waits(request) else nullcontext():
+                    return self.dispatch(name, request, caller)
             except Exception as error:
                 refusal = error if isinstance(error, ExpungeError) else self._fault(error)
                 # Its frames hold the request, and would outlive the call until a garbage collection.
@@ -178,7 +193,18 @@ class Server:
 
         if descriptor.client_streaming:
             return grpc.stream_stream_rpc_method_handler(bulk)
+        if marked.waits:
+            vars(unary)["experimental_thread_pool"] = self._waiting
         return grpc.unary_unary_rpc_method_handler(unary)
+
+    @contextmanager
+    def _turn_to_wait(self) -> Iterator[None]:
+        if not self._may_wait.acquire(blocking=False):
+            raise ExpungeError(Reason.RATE_LIMITED, f"{WAITERS} calls are waiting already; try again")
+        try:
+            yield
+        finally:
+            self._may_wait.release()
 
     def _fault(self, error: Exception) -> ExpungeError:
         self.party.journal.fault(error)

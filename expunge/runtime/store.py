@@ -2,20 +2,22 @@
 
 The database holds pseudonyms and signed statements, and never personal data or keys, because a
 deleted row lives on in its write-ahead log. Everything else is a blob. A blob exists while the
-database lists it, and whatever a crash leaves unlisted is destroyed at the next start.
+database lists it. One that is unlisted at the start is a *stray*: a crash left it, or the database
+was restored from a backup and the stray is the only live copy. The store cannot tell which, so it
+keeps strays until its party has asked the others.
 """
 
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from expunge.errors import InputError
+from expunge.errors import ExpungeError, InputError
 from expunge.runtime import databases, migrations
 from expunge.runtime.blobs import Blobs, sync_folder
 from expunge.runtime.identity import write_secret
@@ -119,15 +121,17 @@ class Store:
         self._open: Transaction | None = None
         self._doomed: set[str] = set()
         try:
-            self._attach(folder, tables)
-            self._sweep(folder)
+            with databases.readable(self.engine):
+                self._attach(folder, tables)
+                with self.transaction() as tx:
+                    self.strays = frozenset(self.blobs.ids() - set(tx.values(sa.select(_blobs.c.id))))
         except BaseException:
             self.close()
             raise
 
     def _attach(self, folder: Path, tables: sa.MetaData) -> None:
-        """Refuse any database but the folder's own: against another, the sweep would destroy every blob."""
-        tie, proposed = folder / TIE, folder / f"{TIE}.new"
+        """Refuse any database but the folder's own."""
+        tie, proposed, name = folder / TIE, folder / f"{TIE}.new", databases.name_of(self.engine)
         with self.engine.begin() as connection:
             tx = Transaction(connection, self.blobs)
             found = tx.fact("id") if migrations.revision_of(connection) else ""
@@ -135,10 +139,15 @@ class Store:
                 proposed.unlink(missing_ok=True)
                 write_secret(proposed, secrets.token_hex(16).encode())
                 sync_folder(folder)
-            elif found not in [path.read_text() for path in (tie, proposed) if path.exists()]:
+            elif not found:
                 raise InputError(
-                    f"{databases.name_of(self.engine)} is {'in use by another party' if found else 'empty'}, "
-                    f"so it is not the one that {folder} uses; check `database` in its settings"
+                    f"{name} is empty, so it is not the one that {folder} uses; "
+                    "restore it from a backup, or check `database` in its settings"
+                )
+            elif found.encode() not in [p.read_bytes().strip() for p in (tie, proposed) if p.exists()]:
+                raise InputError(
+                    f"{name} is another party's, or {tie} is damaged; check `database` in the settings, "
+                    f"and if that is right, write {found} into {TIE}"
                 )
             migrations.bring_up_to_date(connection, tables)
             if not found:
@@ -146,16 +155,18 @@ class Store:
         if proposed.exists():
             proposed.replace(tie)
 
-    def _sweep(self, folder: Path) -> None:
-        with self.transaction() as tx:
-            present, listed = self.blobs.ids(), set(tx.values(sa.select(_blobs.c.id)))
-            # No crash leaves a listed blob missing.
-            if present - listed and listed - present:
-                raise InputError(
-                    f"{databases.name_of(self.engine)} and the blobs in {folder} are from different times; "
-                    "restore both from one backup"
-                )
-            self._doomed = present - listed
+    def read_strays(self) -> Iterator[bytes]:
+        """The contents of each stray that can be read."""
+        for blob_id in sorted(self.strays):
+            with suppress(ExpungeError):
+                yield self.blobs.get(blob_id)
+
+    def destroy_strays(self) -> None:
+        """Call this only once it is known that the party needs none of them."""
+        with self._lock:
+            for blob_id in sorted(self.strays):
+                self.blobs.destroy(blob_id)
+            self.strays = frozenset()
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:

@@ -10,6 +10,12 @@ from expunge.v1.auditor_pb2 import CheckpointRequest
 from expunge.v1.processor_pb2 import LogState
 
 
+def _tree_of(note: str) -> tuple[int, bytes]:
+    """The size and root, which are all that two checkpoints of one log must share."""
+    checkpoint = Checkpoint.parse(split_note(note)[0])
+    return checkpoint.size, checkpoint.root
+
+
 class Witness:
     def __init__(self, party: Party) -> None:
         self._party = party
@@ -19,28 +25,34 @@ class Witness:
         with self._party.store.transaction() as tx:
             return tx.fact("log-alarm")
 
+    def kept(self) -> str:
+        """The last checkpoint that this party accepted, as a signed note. Empty if there is none."""
+        with self._party.store.transaction() as tx:
+            return tx.fact("checkpoint")
+
     def follow(self) -> LogState:
         """Move to the latest checkpoint, if the log only grew. Otherwise refuse, now and for good."""
         with self._lock:
             if alarm := self.alarm():
                 raise ExpungeError(Reason.LOG_REWRITTEN, alarm)
-            with self._party.store.transaction() as tx:
-                kept = tx.fact("checkpoint")
-            note, latest = self._extending(kept)
-            if note != kept:
-                with self._party.store.transaction() as tx:
-                    tx.set_fact("checkpoint", note)
+            note, latest = self._extending(self.kept())
+            self._keep(note, latest)
             return LogState(size=latest.size, checkpoint=note)
 
     def include(self, note: str) -> None:
         """Check that a checkpoint from a certificate belongs to the log that this party follows."""
-        if self.follow().checkpoint == note:
+        if _tree_of(self.follow().checkpoint) == _tree_of(note):
             return
         with self._lock:
             Checkpoint.verify(note, self._party.directory.auditor.signing_keys)
             seen, _ = self._extending(note)
-        if self.follow().checkpoint != seen:
+        if _tree_of(self.follow().checkpoint) != _tree_of(seen):
             raise ExpungeError(Reason.UNAVAILABLE, "the log grew while it was being checked")
+
+    def _keep(self, note: str, latest: Checkpoint) -> None:
+        with self._party.store.transaction() as tx:
+            if not (kept := self.kept()) or _tree_of(kept) != (latest.size, latest.root):
+                tx.set_fact("checkpoint", note)
 
     def _extending(self, note: str) -> tuple[str, Checkpoint]:
         party = self._party

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from expunge.v1 import data_pb2 as _data_pb2
+from expunge.v1 import recovery_pb2 as _recovery_pb2
 from expunge.v1 import statements_pb2 as _statements_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -129,21 +130,27 @@ class Outcome(_message.Message):
 
     FINDINGS_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """The model's last verified version."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Finding]:
         """One a pseudonym of the order, or one for an order that names nobody. If one fails, all do."""
 
+    @_builtins.property
+    def audit(self) -> _statements_pb2.Signed:
+        """An Audited, unless the audit failed."""
+
     def __init__(
         self,
         *,
         findings: _abc.Iterable[_statements_pb2.Finding] | None = ...,
         version: _builtins.int = ...,
+        audit: _statements_pb2.Signed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "findings", b"findings", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -366,24 +373,33 @@ class Lapses(_message.Message):
     MODELS_FIELD_NUMBER: _builtins.int
     REVOKED_REQUESTS_FIELD_NUMBER: _builtins.int
     NEXT_FIELD_NUMBER: _builtins.int
+    LOG_SIZE_FIELD_NUMBER: _builtins.int
+    TROUBLES_FIELD_NUMBER: _builtins.int
     next: _builtins.int
     """The start of the next page."""
+    log_size: _builtins.int
     @_builtins.property
     def models(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Model name to reason."""
 
     @_builtins.property
     def revoked_requests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def troubles(self) -> _containers.RepeatedCompositeFieldContainer[_recovery_pb2.Trouble]:
+        """The auditor's own, since it started."""
+
     def __init__(
         self,
         *,
         models: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         revoked_requests: _abc.Iterable[_builtins.str] | None = ...,
         next: _builtins.int = ...,
+        log_size: _builtins.int = ...,
+        troubles: _abc.Iterable[_recovery_pb2.Trouble] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models", "next", b"next", "revoked_requests", b"revoked_requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["log_size", b"log_size", "models", b"models", "next", b"next", "revoked_requests", b"revoked_requests", "troubles", b"troubles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

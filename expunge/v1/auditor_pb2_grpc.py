@@ -57,6 +57,11 @@ class AuditorServiceStub:
                 request_serializer=expunge_dot_v1_dot_statements__pb2.Signed.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_auditor__pb2.Outcome.FromString,
                 _registered_method=True)
+        self.CancelChange = channel.unary_unary(
+                '/expunge.v1.AuditorService/CancelChange',
+                request_serializer=expunge_dot_v1_dot_statements__pb2.Signed.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_auditor__pb2.Outcome.FromString,
+                _registered_method=True)
         self.Certify = channel.stream_stream(
                 '/expunge.v1.AuditorService/Certify',
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
@@ -87,6 +92,16 @@ class AuditorServiceStub:
                 request_serializer=expunge_dot_v1_dot_auditor__pb2.ListEntriesRequest.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_auditor__pb2.Entries.FromString,
                 _registered_method=True)
+        self.Recall = channel.stream_stream(
+                '/expunge.v1.AuditorService/Recall',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.GetVerifiedModel = channel.stream_stream(
+                '/expunge.v1.AuditorService/GetVerifiedModel',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
 
 
 class AuditorServiceServicer:
@@ -116,7 +131,15 @@ class AuditorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def AuditChange(self, request, context):
-        """controller. Audit what the holder did with an erase, join, follow or retire Order.
+        """controller. Audit what the holder did with an erase, join, follow, restore or retire Order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelChange(self, request, context):
+        """controller. End an erase or join Order whose records are lost. If the holder has carried it
+        out it is audited, and otherwise the Outcome is empty.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -164,6 +187,20 @@ class AuditorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Recall(self, request_iterator, context):
+        """controller, processor. Bulk: RecallRequest, History. A party asks this each time it starts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetVerifiedModel(self, request_iterator, context):
+        """processor (the order's holder). Bulk: Signed restore Order, VerifiedModel.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AuditorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -184,6 +221,11 @@ def add_AuditorServiceServicer_to_server(servicer, server):
             ),
             'AuditChange': grpc.unary_unary_rpc_method_handler(
                     servicer.AuditChange,
+                    request_deserializer=expunge_dot_v1_dot_statements__pb2.Signed.FromString,
+                    response_serializer=expunge_dot_v1_dot_auditor__pb2.Outcome.SerializeToString,
+            ),
+            'CancelChange': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelChange,
                     request_deserializer=expunge_dot_v1_dot_statements__pb2.Signed.FromString,
                     response_serializer=expunge_dot_v1_dot_auditor__pb2.Outcome.SerializeToString,
             ),
@@ -216,6 +258,16 @@ def add_AuditorServiceServicer_to_server(servicer, server):
                     servicer.ListEntries,
                     request_deserializer=expunge_dot_v1_dot_auditor__pb2.ListEntriesRequest.FromString,
                     response_serializer=expunge_dot_v1_dot_auditor__pb2.Entries.SerializeToString,
+            ),
+            'Recall': grpc.stream_stream_rpc_method_handler(
+                    servicer.Recall,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'GetVerifiedModel': grpc.stream_stream_rpc_method_handler(
+                    servicer.GetVerifiedModel,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -325,6 +377,33 @@ class AuditorService:
             request,
             target,
             '/expunge.v1.AuditorService/AuditChange',
+            expunge_dot_v1_dot_statements__pb2.Signed.SerializeToString,
+            expunge_dot_v1_dot_auditor__pb2.Outcome.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelChange(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/expunge.v1.AuditorService/CancelChange',
             expunge_dot_v1_dot_statements__pb2.Signed.SerializeToString,
             expunge_dot_v1_dot_auditor__pb2.Outcome.FromString,
             options,
@@ -489,6 +568,60 @@ class AuditorService:
             '/expunge.v1.AuditorService/ListEntries',
             expunge_dot_v1_dot_auditor__pb2.ListEntriesRequest.SerializeToString,
             expunge_dot_v1_dot_auditor__pb2.Entries.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Recall(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.AuditorService/Recall',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetVerifiedModel(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.AuditorService/GetVerifiedModel',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,

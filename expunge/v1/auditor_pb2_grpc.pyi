@@ -27,7 +27,11 @@ class AuditorServiceStub:
     For a follow order it only puts the derived model on record.
     """
     AuditChange: _grpc.UnaryUnaryMultiCallable[_statements_pb2.Signed, _auditor_pb2.Outcome]
-    """controller. Audit what the holder did with an erase, join, follow or retire Order."""
+    """controller. Audit what the holder did with an erase, join, follow, restore or retire Order."""
+    CancelChange: _grpc.UnaryUnaryMultiCallable[_statements_pb2.Signed, _auditor_pb2.Outcome]
+    """controller. End an erase or join Order whose records are lost. If the holder has carried it
+    out it is audited, and otherwise the Outcome is empty.
+    """
     Certify: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: CertifyRequest, Certificates."""
     Rank: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -40,6 +44,10 @@ class AuditorServiceStub:
     """Any role. The latest checkpoint, with a proof that it extends the log of the given size."""
     ListEntries: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.ListEntriesRequest, _auditor_pb2.Entries]
     """Any role."""
+    Recall: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller, processor. Bulk: RecallRequest, History. A party asks this each time it starts."""
+    GetVerifiedModel: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """processor (the order's holder). Bulk: Signed restore Order, VerifiedModel."""
 
 class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Seals models, audits changes, certifies erasures and keeps the log."""
@@ -76,7 +84,17 @@ class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _statements_pb2.Signed,
         context: _grpc.ServicerContext,
     ) -> _auditor_pb2.Outcome:
-        """controller. Audit what the holder did with an erase, join, follow or retire Order."""
+        """controller. Audit what the holder did with an erase, join, follow, restore or retire Order."""
+
+    @_abc_1.abstractmethod
+    def CancelChange(
+        self,
+        request: _statements_pb2.Signed,
+        context: _grpc.ServicerContext,
+    ) -> _auditor_pb2.Outcome:
+        """controller. End an erase or join Order whose records are lost. If the holder has carried it
+        out it is audited, and otherwise the Outcome is empty.
+        """
 
     @_abc_1.abstractmethod
     def Certify(
@@ -125,5 +143,21 @@ class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _auditor_pb2.Entries:
         """Any role."""
+
+    @_abc_1.abstractmethod
+    def Recall(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller, processor. Bulk: RecallRequest, History. A party asks this each time it starts."""
+
+    @_abc_1.abstractmethod
+    def GetVerifiedModel(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """processor (the order's holder). Bulk: Signed restore Order, VerifiedModel."""
 
 def add_AuditorServiceServicer_to_server(servicer: AuditorServiceServicer, server: _grpc.Server) -> None: ...

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from expunge.v1 import data_pb2 as _data_pb2
+from expunge.v1 import recovery_pb2 as _recovery_pb2
 from expunge.v1 import statements_pb2 as _statements_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -158,6 +159,7 @@ class Request(_message.Message):
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
     ENROLMENT_FIELD_NUMBER: _builtins.int
+    BAD_RECORDS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     state: _builtins.str
     """waiting, erased, refused or failed."""
@@ -173,6 +175,8 @@ class Request(_message.Message):
     """Once erased: whether the subject has no purpose left, so that their kit can be stripped."""
     enrolment: _builtins.int
     """Then, the sequence number of the last enrolment that was erased."""
+    bad_records: _builtins.str
+    """Why the records that came with it could not be used. It then goes on as if none had come."""
     @_builtins.property
     def purposes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -202,10 +206,11 @@ class Request(_message.Message):
         pseudonym: _builtins.str = ...,
         complete: _builtins.bool = ...,
         enrolment: _builtins.int = ...,
+        bad_records: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["due", b"due", "received", b"received"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "complete", b"complete", "due", b"due", "enrolment", b"enrolment", "extended", b"extended", "findings", b"findings", "ground", b"ground", "overdue", b"overdue", "pseudonym", b"pseudonym", "purposes", b"purposes", "reason", b"reason", "received", b"received", "request_id", b"request_id", "retained", b"retained", "started_by", b"started_by", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_records", b"bad_records", "certificate", b"certificate", "complete", b"complete", "due", b"due", "enrolment", b"enrolment", "extended", b"extended", "findings", b"findings", "ground", b"ground", "overdue", b"overdue", "pseudonym", b"pseudonym", "purposes", b"purposes", "reason", b"reason", "received", b"received", "request_id", b"request_id", "retained", b"retained", "started_by", b"started_by", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -386,7 +391,10 @@ class Recipient(_message.Message):
     PROCESSOR_FIELD_NUMBER: _builtins.int
     NOTIFIED_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
     processor: _builtins.str
+    """A processor, or the auditor."""
+    role: _builtins.str
     @_builtins.property
     def notified(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The events of the notices that it acknowledged, and of those still on their way."""
@@ -399,14 +407,43 @@ class Recipient(_message.Message):
         processor: _builtins.str = ...,
         notified: _abc.Iterable[_builtins.str] | None = ...,
         pending: _abc.Iterable[_builtins.str] | None = ...,
+        role: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["notified", b"notified", "pending", b"pending", "processor", b"processor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notified", b"notified", "pending", b"pending", "processor", b"processor", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Recipient: _TypeAlias = Recipient  # noqa: Y015
+
+@_typing.final
+class ConsentRecord(_message.Message):
+    """The proof of one consent (Art. 7(1))."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENROLMENT_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def enrolment(self) -> _statements_pb2.Signed:
+        """As the subject signed it. Unset for a consent that was stored in the first format."""
+
+    @_builtins.property
+    def receipt(self) -> _statements_pb2.Signed: ...
+    def __init__(
+        self,
+        *,
+        enrolment: _statements_pb2.Signed | None = ...,
+        receipt: _statements_pb2.Signed | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["enrolment", b"enrolment", "receipt", b"receipt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enrolment", b"enrolment", "receipt", b"receipt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConsentRecord: _TypeAlias = ConsentRecord  # noqa: Y015
 
 @_typing.final
 class Access(_message.Message):
@@ -421,6 +458,7 @@ class Access(_message.Message):
     ESCROW_HELD_FIELD_NUMBER: _builtins.int
     EPSILON_SPENT_FIELD_NUMBER: _builtins.int
     DELTA_SPENT_FIELD_NUMBER: _builtins.int
+    CONSENTS_FIELD_NUMBER: _builtins.int
     restricted: _builtins.bool
     raw_records_held: _builtins.bool
     escrow_held: _builtins.bool
@@ -434,6 +472,10 @@ class Access(_message.Message):
     def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___Membership]: ...
     @_builtins.property
     def request_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def consents(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConsentRecord]:
+        """Oldest first."""
+
     def __init__(
         self,
         *,
@@ -446,10 +488,11 @@ class Access(_message.Message):
         escrow_held: _builtins.bool = ...,
         epsilon_spent: _builtins.float = ...,
         delta_spent: _builtins.float = ...,
+        consents: _abc.Iterable[Global___ConsentRecord] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "delta_spent", b"delta_spent", "epsilon_spent", b"epsilon_spent", "escrow_held", b"escrow_held", "models", b"models", "raw_records_held", b"raw_records_held", "recipients", b"recipients", "request_ids", b"request_ids", "restricted", b"restricted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "consents", b"consents", "delta_spent", b"delta_spent", "epsilon_spent", b"epsilon_spent", "escrow_held", b"escrow_held", "models", b"models", "raw_records_held", b"raw_records_held", "recipients", b"recipients", "request_ids", b"request_ids", "restricted", b"restricted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -919,6 +962,7 @@ class Register(_message.Message):
     ESCROW_HELD_FIELD_NUMBER: _builtins.int
     LOG_ALARM_FIELD_NUMBER: _builtins.int
     DELETION_FIELD_NUMBER: _builtins.int
+    TROUBLES_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     raw_records_held: _builtins.int
     escrow_held: _builtins.int
@@ -938,6 +982,10 @@ class Register(_message.Message):
     def deletion(self) -> _statements_pb2.Signed:
         """The Destruction from the latest DeleteRecords."""
 
+    @_builtins.property
+    def troubles(self) -> _containers.RepeatedCompositeFieldContainer[_recovery_pb2.Trouble]:
+        """Those that are blocking, and those noticed in the last 30 days."""
+
     def __init__(
         self,
         *,
@@ -951,10 +999,11 @@ class Register(_message.Message):
         escrow_held: _builtins.int = ...,
         log_alarm: _builtins.str = ...,
         deletion: _statements_pb2.Signed | None = ...,
+        troubles: _abc.Iterable[_recovery_pb2.Trouble] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["deletion", b"deletion", "now", b"now"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "deletion", b"deletion", "escrow_held", b"escrow_held", "grants", b"grants", "holds", b"holds", "log_alarm", b"log_alarm", "models", b"models", "now", b"now", "purposes", b"purposes", "raw_records_held", b"raw_records_held"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "deletion", b"deletion", "escrow_held", b"escrow_held", "grants", b"grants", "holds", b"holds", "log_alarm", b"log_alarm", "models", b"models", "now", b"now", "purposes", b"purposes", "raw_records_held", b"raw_records_held", "troubles", b"troubles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -982,3 +1031,55 @@ class Progress(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Progress: _TypeAlias = Progress  # noqa: Y015
+
+@_typing.final
+class HoldingsReport(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODELS_FIELD_NUMBER: _builtins.int
+    DAMAGED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every model that it has not retired."""
+
+    @_builtins.property
+    def damaged(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The models whose stored state cannot be read, or is behind the verified version."""
+
+    def __init__(
+        self,
+        *,
+        models: _abc.Iterable[_builtins.str] | None = ...,
+        damaged: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "models", b"models"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HoldingsReport: _TypeAlias = HoldingsReport  # noqa: Y015
+
+@_typing.final
+class EndedModels(_message.Message):
+    """Reported models that are retired, or that neither the controller nor the auditor knows. Their
+    holder destroys them.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        models: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndedModels: _TypeAlias = EndedModels  # noqa: Y015

@@ -138,6 +138,16 @@ class ControllerServiceStub:
                 request_serializer=expunge_dot_v1_dot_data__pb2.Empty.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_controller__pb2.Progress.FromString,
                 _registered_method=True)
+        self.Recall = channel.stream_stream(
+                '/expunge.v1.ControllerService/Recall',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.ReportHoldings = channel.unary_unary(
+                '/expunge.v1.ControllerService/ReportHoldings',
+                request_serializer=expunge_dot_v1_dot_controller__pb2.HoldingsReport.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_controller__pb2.EndedModels.FromString,
+                _registered_method=True)
 
 
 class ControllerServiceServicer:
@@ -285,6 +295,20 @@ class ControllerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Recall(self, request_iterator, context):
+        """auditor, processor. Bulk: RecallRequest, History. The auditor asks this each time it starts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportHoldings(self, request, context):
+        """processor. Say what it holds, and which of that needs a restore order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControllerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -387,6 +411,16 @@ def add_ControllerServiceServicer_to_server(servicer, server):
                     servicer.Settle,
                     request_deserializer=expunge_dot_v1_dot_data__pb2.Empty.FromString,
                     response_serializer=expunge_dot_v1_dot_controller__pb2.Progress.SerializeToString,
+            ),
+            'Recall': grpc.stream_stream_rpc_method_handler(
+                    servicer.Recall,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'ReportHoldings': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportHoldings,
+                    request_deserializer=expunge_dot_v1_dot_controller__pb2.HoldingsReport.FromString,
+                    response_serializer=expunge_dot_v1_dot_controller__pb2.EndedModels.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -931,6 +965,60 @@ class ControllerService:
             '/expunge.v1.ControllerService/Settle',
             expunge_dot_v1_dot_data__pb2.Empty.SerializeToString,
             expunge_dot_v1_dot_controller__pb2.Progress.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Recall(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ControllerService/Recall',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportHoldings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/expunge.v1.ControllerService/ReportHoldings',
+            expunge_dot_v1_dot_controller__pb2.HoldingsReport.SerializeToString,
+            expunge_dot_v1_dot_controller__pb2.EndedModels.FromString,
             options,
             channel_credentials,
             insecure,

@@ -60,6 +60,10 @@ class ControllerServiceStub:
     """operator. Art. 30."""
     Settle: _grpc.UnaryUnaryMultiCallable[_data_pb2.Empty, _controller_pb2.Progress]
     """operator. Returns when nothing more can be done for now, or after ten seconds."""
+    Recall: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """auditor, processor. Bulk: RecallRequest, History. The auditor asks this each time it starts."""
+    ReportHoldings: _grpc.UnaryUnaryMultiCallable[_controller_pb2.HoldingsReport, _controller_pb2.EndedModels]
+    """processor. Say what it holds, and which of that needs a restore order."""
 
 class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Owns consent, grants, lineage and requests. A call records what is wanted and returns; the
@@ -225,5 +229,21 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _controller_pb2.Progress:
         """operator. Returns when nothing more can be done for now, or after ten seconds."""
+
+    @_abc_1.abstractmethod
+    def Recall(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """auditor, processor. Bulk: RecallRequest, History. The auditor asks this each time it starts."""
+
+    @_abc_1.abstractmethod
+    def ReportHoldings(
+        self,
+        request: _controller_pb2.HoldingsReport,
+        context: _grpc.ServicerContext,
+    ) -> _controller_pb2.EndedModels:
+        """processor. Say what it holds, and which of that needs a restore order."""
 
 def add_ControllerServiceServicer_to_server(servicer: ControllerServiceServicer, server: _grpc.Server) -> None: ...

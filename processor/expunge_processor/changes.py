@@ -36,7 +36,13 @@ class Changes:
                     order, before, None, number=before.version.number + 1 if before else 0
                 )
             elif order.action == Action.FOLLOW:
-                after = self._follow(signed, order, before)
+                if order.model.relation == Relation.TRAINED or (
+                    before and before.version.number >= order.version
+                ):
+                    raise ExpungeError(
+                        Reason.WRONG_STATE, f"{name} has no later version of a source to follow"
+                    )
+                after = self.derive(signed, order, before)
             elif order.action == Action.SERVE:
                 after = replace(self.holdings.get(name), serving=True)
             else:
@@ -84,10 +90,9 @@ class Changes:
             for envelope in sealed
         ]
 
-    def _follow(self, signed: Signed, order: Order, before: Holding | None) -> Holding:
+    def derive(self, signed: Signed, order: Order, before: Holding | None) -> Holding:
+        """A derived model, made from what its source has now. Nothing is stored yet."""
         spec, peers = order.model, self.party.peers
-        if spec.relation == Relation.TRAINED or (before and before.version.number >= order.version):
-            raise ExpungeError(Reason.WRONG_STATE, f"{spec.name} has no later version of a source to follow")
         self.party.check_grant(order)
         if spec.relation == Relation.DISTILLED:
             layout = wire.unpack_layout(spec.layout)

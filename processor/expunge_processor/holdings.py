@@ -86,11 +86,18 @@ class Holding:
         if self.state is not None and self.spec.relation == Relation.TRAINED:
             shown.salt = self.salt
             if not brief:
-                wire.pack_state(_shown(self.spec, self.state), shown.state)
+                wire.pack_state(shown_part(self.spec, self.state), shown.state)
         return shown
 
 
-def _shown(spec: ModelSpec, state: State) -> State:
+def unpack_blob(data: bytes) -> tuple[State, bytes]:
+    """A stored state and its salt."""
+    kept = Shown.FromString(data)
+    return wire.unpack_state(kept.state), kept.salt
+
+
+def shown_part(spec: ModelSpec, state: State) -> State:
+    """The part of a state that the auditor sees, and that a version commits to."""
     return state if spec.audit == Audit.Q1 else wire.unpack_kind(spec).without_parameters(state)
 
 
@@ -99,19 +106,52 @@ class Holdings:
         self._party = party
         self._loaded: dict[str, Holding] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.damaged: dict[str, str] = {}
+        """Why each of these models cannot be used until it is restored or retired."""
 
     def lock(self, model: str) -> threading.Lock:
         """Held from reading a model until its next version is committed."""
         return self._locks[model]
 
     def find(self, model: str) -> Holding | None:
-        with self._party.store.transaction() as tx:
-            if model not in self._loaded and (row := tx.row(holdings, model=model)):
-                kept = Shown.FromString(tx.get_blob(row.blob)) if row.blob else Shown()
-                state = wire.unpack_state(kept.state) if row.blob else None
-                spec, signed = ModelSpec.FromString(row.spec), Signed.FromString(row.version)
-                self._loaded[model] = Holding(spec, signed, state, kept.salt, row.serving)
+        """Raises `DAMAGED` for a model whose state cannot be read, or is out of date."""
+        with self._party.store.transaction():
+            if model not in self._loaded and model not in self.damaged:
+                try:
+                    if holding := self.stored(model):
+                        self._loaded[model] = holding
+                except ExpungeError as error:
+                    self.set_aside(model, error.message)
+            if why := self.damaged.get(model):
+                raise ExpungeError(
+                    Reason.DAMAGED, f"{self._party.name} cannot use its copy of {model}: {why}"
+                )
             return self._loaded.get(model)
+
+    def stored(self, model: str, *, with_state: bool = True) -> Holding | None:
+        """What the store has of a model, even if that is out of date."""
+        with self._party.store.transaction() as tx:
+            if not (row := tx.row(holdings, model=model)):
+                return None
+            state, salt = unpack_blob(tx.get_blob(row.blob)) if row.blob and with_state else (None, b"")
+        return Holding(
+            ModelSpec.FromString(row.spec), Signed.FromString(row.version), state, salt, row.serving
+        )
+
+    def live(self) -> list[str]:
+        """The names of the stored models that are not retired."""
+        with self._party.store.transaction() as tx:
+            return sorted(row.model for row in tx.rows(holdings) if row.blob)
+
+    def set_aside(self, model: str, why: str) -> None:
+        """Stop using a model until its next version is committed."""
+        self.damaged[model] = why
+        self._party.journal.record("damaged", model=model, reason=why)
+
+    def has_signed(self, model: str, signed: Signed) -> bool:
+        """Whether this version is the answer to an order that the store knows of."""
+        with self._party.store.transaction() as tx:
+            return tx.row(applied, model=model, version=signed.SerializeToString()) is not None
 
     def get(self, model: str) -> Holding:
         if holding := self.find(model):
@@ -144,8 +184,25 @@ class Holdings:
             retired=state is None,
         )
         if state is not None and spec.relation == Relation.TRAINED:
-            version.commitment = commit_state(salt, _shown(spec, state))
+            version.commitment = commit_state(salt, shown_part(spec, state))
         return Holding(spec, self._party.signer.sign(version), state, salt, serving=state is not None)
+
+    def commit_restored(self, holding: Holding, members: LeafChanges, change_id: str) -> None:
+        """Store a version in place of all that is kept of its model, and of any later version's answer."""
+        model = holding.spec.name
+        try:
+            with self._party.store.transaction() as tx:
+                later = [
+                    row.change_id
+                    for row in tx.rows(applied, model=model)
+                    if peek(Signed.FromString(row.version), Version).number > holding.version.number
+                ]
+                tx.delete(applied, model=model, change_id=[*later, change_id])
+                tx.delete(leaves, model=model)
+                self.commit(holding, members, change_id=change_id)
+        except Exception:
+            self.set_aside(model, "it could not be stored")
+            raise
 
     def commit(self, holding: Holding, changed: LeafChanges, *, change_id: str | None) -> None:
         """Store a version and destroy the one before, atomically. With no change id, start anew."""
@@ -173,5 +230,6 @@ class Holdings:
             if change_id:
                 tx.insert(applied, {"model": model, "change_id": change_id, "version": version})
         self._loaded[model] = holding
+        self.damaged.pop(model, None)
         event = "holds" if holding.state else "destroyed"
         self._party.journal.record(event, what="model", model=model, version=holding.version.number)

@@ -10,6 +10,7 @@ from expunge.runtime.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.witness import Witness
+from expunge.runtime.worker import Worker
 from expunge.v1 import processor_pb2 as pb
 from expunge.v1.data_pb2 import Empty, State
 from expunge.v1.statements_pb2 import Chain, Notice, Order, Signed
@@ -20,7 +21,10 @@ from expunge_processor.config import ProcessorConfig
 from expunge_processor.delegation import Delegation
 from expunge_processor.holdings import Holdings, head_state
 from expunge_processor.lead import Lead
+from expunge_processor.recovery import Recovery
 from expunge_processor.site import Site
+
+TICK_SECONDS = 0.5
 
 
 def open_party(config: Path) -> Party[ProcessorConfig]:
@@ -38,8 +42,20 @@ class Processor(Servicer):
         self.lead = Lead(party, self.holdings)
         self.changes = Changes(party, self.holdings)
         self.witness = Witness(party)
+        self.recovery = Recovery(party, self.holdings)
+        self._worker = Worker(self.recovery.step, TICK_SECONDS, party.journal)
+
+    def admit(self, method: str) -> None:
+        if method == "Predict":
+            self.recovery.allow_predictions()
+        elif method in ("Show", "Copy"):
+            self.recovery.catch_up.ensure()
+
+    def start(self) -> None:
+        self._worker.start()
 
     def stop(self) -> None:
+        self._worker.stop()
         self.site.close()
 
     @rpc(Role.CONTROLLER, Role.PROCESSOR)
@@ -72,7 +88,8 @@ class Processor(Servicer):
     def Apply(self, request: pb.Instruction, caller: Caller) -> Signed:
         order = self.party.read_order(request.order, *(action for action in Action if action != Action.TRAIN))
         if order.model.holder == self.party.name:
-            return self.changes.apply(request.order, order, request.envelopes)
+            mended = self.recovery.apply(self.changes, request.order, order)
+            return mended or self.changes.apply(request.order, order, request.envelopes)
         return self.pass_down(request, order)
 
     def pass_down(self, instruction: pb.Instruction, order: Order) -> Signed:
@@ -89,7 +106,7 @@ class Processor(Servicer):
 
     @rpc(Role.PROCESSOR)
     def Copy(self, request: Signed, caller: Caller) -> State:
-        head = self.changes.copy(self.party.read_order(request, Action.FOLLOW), caller.name)
+        head = self.changes.copy(self.party.read_order(request, Action.FOLLOW, Action.RESTORE), caller.name)
         return wire.pack_state(head_state(head))
 
     @rpc(Role.CUSTOMER, Role.PROCESSOR, logged=False)

@@ -1,5 +1,6 @@
 import json
 import socket
+import threading
 from dataclasses import replace
 
 import grpc
@@ -10,6 +11,7 @@ from cryptography import x509
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
@@ -166,7 +168,7 @@ def test_metrics_count_calls_and_name_nobody(network):
     refusal(customer.call, lambda stub: stub.Predict, PredictRequest(model="marker"))
     text = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
     assert 'expunge_calls_total{method="Exchange",outcome="OK"} 1.0' in text
-    assert 'expunge_calls_total{method="Predict",outcome="NOT_FOUND"} 1.0' in text
+    assert 'expunge_calls_total{method="Predict",outcome="UNAVAILABLE"} 1.0' in text
     assert 'expunge_events_total{event="started",state=""} 1.0' in text
     assert "marker" not in text and "some " not in text
     assert server.party.config.metrics_host == "127.0.0.1"
@@ -175,3 +177,23 @@ def test_metrics_count_calls_and_name_nobody(network):
 
 def test_an_endless_stream_of_empty_chunks_ends():
     assert refusal(transport.gather, iter(transport.Chunk, None)).reason is Reason.TOO_LARGE
+
+
+def test_health_watchers_and_open_reflection_streams_take_no_worker(network):
+    network.serve()
+    channel = network.peers(network.credential(Role.CUSTOMER)).channel(network.directory.parties[-1])
+    watchers = [
+        HealthStub(channel).Watch(HealthCheckRequest(service=SERVICE), timeout=60) for _ in range(100)
+    ]
+    never = threading.Event()
+    streams = [ServerReflectionStub(channel).ServerReflectionInfo(iter(never.wait, True)) for _ in range(60)]
+    try:
+        assert {next(watcher).status for watcher in watchers} == {HealthCheckResponse.SERVING}
+        assert (
+            HealthStub(channel).Check(HealthCheckRequest(), timeout=30).status == HealthCheckResponse.SERVING
+        )
+        assert echo(network.called_by(Role.PROCESSOR)) == b"hello"
+    finally:
+        never.set()
+        for call in (*watchers, *streams):
+            call.cancel()

@@ -10,7 +10,6 @@ from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
-from cryptography.exceptions import InvalidTag
 
 from expunge.errors import ExpungeError, InputError
 from expunge.runtime import databases
@@ -110,6 +109,8 @@ def test_a_crash_beside_the_commit_leaves_one_version(tmp_path, url, store, mome
     assert crashed.returncode == -signal.SIGKILL
     assert len(store.blobs.ids()) == 2
     with closing(Store(tmp_path, tables.metadata, url)) as again:
+        assert len(again.strays) == 1
+        again.destroy_strays()
         assert kept(again) == survivor
 
 
@@ -163,9 +164,19 @@ def test_an_old_backup_of_the_database_costs_no_blob(tmp_path, url, store):
     with store.transaction() as tx:
         tx.run(sa.text(f"UPDATE blobs SET id = '{old}'"))
     store.close()
-    with pytest.raises(InputError, match="different times"):
-        Store(tmp_path, tables.metadata, url)
-    assert store.blobs.get(new) == b"new"
+    # The backup brings the old ciphertext back, and not its key.
+    (tmp_path / "blobs" / old).write_bytes(b"ciphertext")
+    with closing(Store(tmp_path, tables.metadata, url)) as again:
+        assert again.blobs.get(new) == b"new"
+        assert (again.strays, list(again.read_strays())) == ({new}, [b"new"])
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"x" * len(data)])
+def test_a_damaged_database_is_named(tmp_path, damage):
+    Store(tmp_path, tables.metadata).close()
+    (path := tmp_path / "store.sqlite").write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=r"store\.sqlite is damaged"):
+        Store(tmp_path, tables.metadata)
 
 
 def test_a_blob_is_encrypted_and_its_key_is_overwritten(tmp_path):
@@ -175,11 +186,15 @@ def test_a_blob_is_encrypted_and_its_key_is_overwritten(tmp_path):
     assert b"marker" not in sealed.read_bytes()
     assert key.stat().st_mode & 0o777 == 0o600
     sealed.write_bytes(sealed.read_bytes()[::-1])
-    with pytest.raises(InvalidTag):
+    with pytest.raises(ExpungeError, match="blobs/a is missing or damaged"):
         blobs.get("a")
     os.link(key, tmp_path / "same-bytes")
     blobs.destroy("a")
-    assert (blobs.ids(), (tmp_path / "same-bytes").read_bytes()) == (set(), bytes(32))
+    assert (key.exists(), sealed.exists(), (tmp_path / "same-bytes").read_bytes()) == (
+        False,
+        False,
+        bytes(32),
+    )
 
 
 def test_postgresql_is_reconnected_to(tmp_path, postgres):

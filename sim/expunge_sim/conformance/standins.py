@@ -13,6 +13,7 @@ from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.identity import Caller
 from expunge.runtime.server import Server
+from expunge.v1.controller_pb2 import EndedModels
 from expunge.v1.processor_pb2 import Prediction, PredictRequest
 from expunge.vocabulary import Role
 from expunge_sim.cheats import CHEATS
@@ -49,6 +50,10 @@ def skewed(request: PredictRequest, honestly: Callable[[PredictRequest], Predict
     )
 
 
+# The suite itself orders the models, so a stand-in controller would have them destroyed as unknown.
+_UNLESS_SCRIPTED = {"ReportHoldings": always(EndedModels())}
+
+
 class StandIn(Server):
     def __init__(self, role: Role, config: Path, heard: list[Heard]) -> None:
         service = f"expunge_{role}.service"
@@ -79,7 +84,7 @@ class StandIn(Server):
         def honestly(sent: Message) -> Message:
             return Server.dispatch(self, method, sent, caller)
 
-        script = self.scripts.get(method)
+        script = self.scripts.get(method) or _UNLESS_SCRIPTED.get(method)
         self._heard.append(Heard(self.party.name, method, deepcopy(request), caller))
         try:
             return script(request, honestly) if script else honestly(request)

@@ -30,8 +30,8 @@ ALLOWED = {
         Role.SUBJECT: "Enrol RequestErasure GetRequest ExerciseRight",
         Role.OPERATOR: "OrderErasure GetRequest ListRequests ExtendDeadline ExerciseRight PlaceHold LiftHold "
         "IssueGrant RevokeGrant CreateModel ChangeModel RankSubjects DeleteRecords GetRegister Settle",
-        Role.PROCESSOR: "AuthoriseGrant ListRevokedGrants",
-        Role.AUDITOR: "ListRevokedGrants AnswerSeal",
+        Role.PROCESSOR: "AuthoriseGrant ListRevokedGrants Recall ReportHoldings",
+        Role.AUDITOR: "ListRevokedGrants AnswerSeal Recall",
     },
     Role.PROCESSOR: {
         Role.CONTROLLER: "AcceptGrant Deliver Train Release Apply Notify",
@@ -43,7 +43,8 @@ ALLOWED = {
     Role.AUDITOR: dict.fromkeys(Role, _ANYONE)
     | {
         Role.CONTROLLER: "SealModel CheckRecords OpenChange AuditChange Certify Rank Recheck ListLapses "
-        + _ANYONE,
+        f"CancelChange Recall {_ANYONE}",
+        Role.PROCESSOR: f"Recall GetVerifiedModel {_ANYONE}",
         Role.OPERATOR: f"Recheck {_ANYONE}",
     },
 }

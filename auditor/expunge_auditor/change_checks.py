@@ -1,0 +1,80 @@
+"""Whether a holder has done what an order asked."""
+
+from expunge.evidence.commitments import extend_manifest
+from expunge.evidence.signing import digest
+from expunge.v1.data_pb2 import Leaf
+from expunge.v1.statements_pb2 import Order, Signed, Version
+from expunge.vocabulary import Action, Relation, Verdict
+from expunge_auditor.inspection import Inspection
+from expunge_auditor.judgement import Discrepancy, Judgement
+from expunge_auditor.registry import Record, Registry
+from expunge_auditor.snapshots import Showing, Snapshot
+
+
+def follows(order: Order) -> bool:
+    """Whether the order makes a derived model from its source. Restoring one does."""
+    derived = order.model.relation != Relation.TRAINED
+    return order.action == Action.FOLLOW or (order.action == Action.RESTORE and derived)
+
+
+class ChangeChecks:
+    def __init__(self, registry: Registry, inspection: Inspection) -> None:
+        self._registry, self._inspection = registry, inspection
+
+    def examine(
+        self, record: Record, order: Order, count: int
+    ) -> tuple[Signed, Snapshot | None, list[Judgement]]:
+        """The holder's new version, any new snapshot, and `count` verdicts. Raises `Discrepancy`."""
+        shown = self._inspection.show(record, brief=self._inspection.examiner(record).knows_state)
+        version = shown.version
+        if version.retired:
+            self._inspection.check_silent(record)
+            return shown.signed, None, [Judgement(Verdict.RETIRED, None)] * count
+        if order.action == Action.RETIRE:
+            raise Discrepancy("the holder has not retired the model")
+        if version.change_id != order.change_id:
+            raise Discrepancy("the holder has signed no version for this order")
+        if follows(order):
+            if version.number != order.version:
+                raise Discrepancy("the holder has not followed the source to its latest version")
+            self._inspection.check_follows(record)
+            return shown.signed, None, [Judgement(Verdict.VERIFIED, None)]
+        if order.action == Action.RESTORE:
+            self._check_restored(record, shown)
+            return shown.signed, None, [Judgement(Verdict.VERIFIED, None)]
+        return shown.signed, *self._judge(record, order, shown)
+
+    def _check_restored(self, record: Record, shown: Showing) -> None:
+        last, kept = record.version or Version(), self._registry.load(record.snapshot)
+        _check_succession(record, shown.version, last.number, last.manifest)
+        if not shown.commits_to(kept.state):
+            raise Discrepancy("the restored state is not the one that was verified")
+        self._inspection.examiner(record).confirm(kept)
+
+    def _judge(self, record: Record, order: Order, shown: Showing) -> tuple[Snapshot, list[Judgement]]:
+        version, last = shown.version, record.version or Version()
+        manifest = last.manifest
+        if order.action == Action.JOIN:
+            known = self._registry.commitments(order)
+            manifest = extend_manifest(
+                manifest, [Leaf(pseudonym=p, commitment=known[p] or b"") for p in order.pseudonyms]
+            )
+        _check_succession(record, version, last.number + 1, manifest)
+        before, expected = self._registry.load(record.snapshot), self._registry.load(record.expected)
+        if not expected.state.classes:
+            raise Discrepancy("nothing is left of the model, and the holder has not retired it")
+        after, judgements = self._inspection.examiner(record).judge(
+            before, expected, shown, len(order.pseudonyms)
+        )
+        if record.kind.spent(after.state):
+            raise Discrepancy("the model is past its drift budget, and the holder has not retired it")
+        return after, judgements
+
+
+def _check_succession(record: Record, version: Version, number: int, manifest: bytes) -> None:
+    if (version.number, version.previous, version.manifest) != (
+        number,
+        digest(record.standing.version),
+        manifest,
+    ):
+        raise Discrepancy("the holder's version does not follow the last verified one")

@@ -1,0 +1,116 @@
+"""What the controller keeps so that the auditor, or a holder, can catch up after a restore."""
+
+import sqlalchemy as sa
+
+from expunge.errors import ExpungeError, Reason
+from expunge.evidence.certificates import CertificateFile
+from expunge.evidence.checkpoints import Checkpoint
+from expunge.evidence.signing import payload_type, peek
+from expunge.runtime.store import Transaction
+from expunge.runtime.witness import Witness
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.auditor_pb2 import ListEntriesRequest
+from expunge.v1.recovery_pb2 import Audited, History, ModelHistory, RecallRequest
+from expunge.v1.statements_pb2 import Seal, Signed
+from expunge.vocabulary import Action, ModelState
+from expunge_controller.consent import Controller
+from expunge_controller.grants import Grants
+from expunge_controller.lineage import Lineage, Model
+from expunge_controller.tables import audits, log, members, requests, subjects
+
+_COPIED = sa.select(sa.func.coalesce(sa.func.max(log.c.position) + 1, 0))
+
+
+class LogCopy(Witness):
+    """A witness that also keeps every entry of the log, up to its checkpoint."""
+
+    def size(self) -> int:
+        with self._party.store.transaction() as tx:
+            return int(tx.value(_COPIED))
+
+    def _keep(self, note: str, latest: Checkpoint) -> None:
+        start, entries = self.size(), list[str]()
+        while start + len(entries) < latest.size:
+            asked = ListEntriesRequest(start=start + len(entries))
+            if not (page := self._party.peers.auditor.call(lambda stub: stub.ListEntries, asked).entries):
+                raise ExpungeError(Reason.BAD_PROOF, "the auditor does not list the entries that it signed")
+            entries += page
+        with self._party.store.transaction() as tx:
+            tx.insert_all(
+                log,
+                (
+                    {"position": p, "entry": e}
+                    for p, e in zip(range(start, latest.size), entries, strict=False)
+                ),
+            )
+            super()._keep(note, latest)
+
+
+def keep_audit(tx: Transaction, signed: Signed) -> None:
+    """Store an auditor's statement once. A model's statements must come oldest first."""
+    audit = peek(signed, Audited)
+    if not tx.row(audits, change_id=audit.change_id, model=audit.model):
+        last = tx.value(sa.select(sa.func.max(audits.c.position)).filter_by(model=audit.model))
+        row = {"model": audit.model, "position": (last or 0) + 1, "change_id": audit.change_id}
+        tx.insert(audits, row | {"signed": signed.SerializeToString()})
+
+
+def history_for_holder(lineage: Lineage, holder: str) -> History:
+    return History(
+        models=[_version_of(model) for model in lineage.all().values() if model.spec.holder == holder]
+    )
+
+
+def history_for_auditor(
+    party: Controller, lineage: Lineage, grants: Grants, copy: LogCopy, request: RecallRequest
+) -> History:
+    history, size, wanted = History(), min(request.log_size, 2**31 - 1), set(request.models)
+    with party.store.transaction() as tx:
+        for model in lineage.all().values():
+            history.models.append(_version_of(model))
+            _add_evidence(tx, model, history.models[-1], full=model.name in wanted)
+            history.models[-1].chains.extend(grants.chains(model.spec.holder, model.spec.purpose))
+        history.checkpoint = copy.kept()
+        history.entries.extend(
+            tx.values(sa.select(log.c.entry).where(log.c.position >= size).order_by(log.c.position))
+        )
+        if history.entries:
+            texts = (
+                pb.Request.FromString(report).certificate
+                for report in tx.values(sa.select(requests.c.report))
+            )
+            placed = sorted(
+                (CertificateFile.model_validate_json(text).log.index, text) for text in texts if text
+            )
+            history.certificates.extend(text for index, text in placed if index >= size)
+    return history
+
+
+def _version_of(model: Model) -> ModelHistory:
+    verified = model.row.state in (ModelState.SERVING, ModelState.RETIRED)
+    return ModelHistory(
+        spec=model.spec,
+        number=model.row.version if verified else None,
+        retired=model.state is ModelState.RETIRED,
+    )
+
+
+def _add_evidence(tx: Transaction, model: Model, known: ModelHistory, *, full: bool) -> None:
+    known.lapse = model.row.lapse
+    for signed in pb.Model.FromString(model.row.statements).statements:
+        if signed.payload_type == payload_type(Seal):
+            known.seal.CopyFrom(signed)
+    if model.change and model.change.action in (Action.ERASE, Action.JOIN):
+        known.change.CopyFrom(model.change)
+    newest_first = audits.select().filter_by(model=model.name).order_by(audits.c.position.desc())
+    rows = tx.all(newest_first if full else newest_first.limit(1))
+    known.last_audit = rows[0].change_id if rows else ""
+    if full:
+        known.audits.extend(Signed.FromString(row.signed) for row in reversed(rows))
+        query = (
+            sa.select(members.c.pseudonym, members.c.present, subjects.c.commitment)
+            .join(subjects, subjects.c.pseudonym == members.c.pseudonym)
+            .where(members.c.model == model.name, members.c.first_version.is_not(None))
+        )
+        for row in tx.all(query):
+            known.members.add(pseudonym=row.pseudonym, commitment=row.commitment if row.present else None)

@@ -1,0 +1,165 @@
+"""Noticing that a held model is damaged or out of date, and mending it on the controller's order."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from expunge import wire
+from expunge.errors import ExpungeError, Reason
+from expunge.evidence.commitments import commit_state
+from expunge.evidence.signing import peek
+from expunge.models.kind import State
+from expunge.runtime.catching_up import CatchUp, recall
+from expunge.runtime.party import Party
+from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1.controller_pb2 import HoldingsReport
+from expunge.v1.recovery_pb2 import ModelHistory, VerifiedModel
+from expunge.v1.statements_pb2 import ModelSpec, Order, Signed, Version
+from expunge.vocabulary import Action, Relation
+from expunge_processor.changes import Changes
+from expunge_processor.holdings import Holding, Holdings, LeafChanges, shown_part, unpack_blob
+
+# How often a processor with nothing amiss tells the controller what it holds.
+REPORT_SECONDS = 10
+_BEHIND = "it is from an earlier backup, and is not the version that was last verified"
+
+
+class Recovery:
+    def __init__(self, party: Party, holdings: Holdings) -> None:
+        self._party, self._holdings = party, holdings
+        self.catch_up = CatchUp(party.name, self._compare_with_auditor)
+        self._may_predict = False
+        self._specs: dict[str, ModelSpec] = {}
+        self._report_due = 0.0
+
+    def allow_predictions(self) -> None:
+        """While the auditor is down, the controller's word is enough to go on serving."""
+        if not self._may_predict:
+            try:
+                self.catch_up.ensure()
+            except ExpungeError as error:
+                try:
+                    self._compare_with_controller()
+                except ExpungeError:
+                    raise error from None
+            self._may_predict = True
+
+    def step(self) -> None:
+        """Tell the controller what is held and what is damaged, and destroy what it says has ended."""
+        with suppress(ExpungeError):
+            self.catch_up.ensure()
+            if self._holdings.damaged or time.monotonic() > self._report_due:
+                self._report()
+            self._destroy_strays()
+
+    def apply(self, changes: Changes, signed: Signed, order: Order) -> Signed | None:
+        """Carry out a `restore`, or retire a damaged model. None for any other order, which may go on."""
+        name = order.model.name
+        self.catch_up.ensure()
+        with suppress(ExpungeError):
+            self._holdings.find(name)
+        if order.action == Action.RESTORE:
+            answer = self._restore(changes, signed, order)
+        elif order.action == Action.RETIRE and name in self._holdings.damaged:
+            answer = self._retire(order)
+        else:
+            answer = None
+        if not self._destroy_strays() and answer is None and order.action != Action.SERVE:
+            # The next version would say that every earlier one is destroyed.
+            raise ExpungeError(
+                Reason.DAMAGED,
+                f"{self._party.name} keeps files from before its restore "
+                f"until {', '.join(sorted(self._holdings.damaged))} is mended or retired",
+            )
+        return answer
+
+    def _compare_with_auditor(self) -> None:
+        for known in recall(self._party.peers.auditor).models:
+            self._compare(known, self._holdings.has_signed(known.spec.name, known.version))
+        for name in self._holdings.live():
+            with suppress(ExpungeError):
+                self._holdings.find(name)
+        self._destroy_strays()
+
+    def _compare_with_controller(self) -> None:
+        for known in recall(self._party.peers.controller).models:
+            own = self._holdings.stored(known.spec.name, with_state=False)
+            self._compare(known, own is not None and own.version.number >= known.number and not known.retired)
+
+    def _compare(self, known: ModelHistory, up_to_date: bool) -> None:
+        own = self._holdings.stored(known.spec.name, with_state=False)
+        if known.HasField("number") and not up_to_date and not (own and own.version.retired):
+            self._specs[known.spec.name] = known.spec
+            self._holdings.set_aside(known.spec.name, _BEHIND)
+
+    def _report(self) -> None:
+        report = HoldingsReport(models=self._holdings.live(), damaged=list(self._holdings.damaged))
+        ended = self._party.peers.controller.call(lambda stub: stub.ReportHoldings, report).models
+        for name in {*ended} & {*report.models, *report.damaged}:
+            own = self._holdings.stored(name, with_state=False)
+            spec = own.spec if own else self._specs[name]
+            self._retire(Order(change_id="retire", action=Action.RETIRE, model=spec))
+        self._report_due = time.monotonic() + REPORT_SECONDS
+
+    def _destroy_strays(self) -> bool:
+        """Returns whether none is left. While a model is damaged, a stray may be its only good copy."""
+        if self._party.store.strays and not self._holdings.damaged:
+            self._party.store.destroy_strays()
+        return not self._party.store.strays
+
+    def _retire(self, order: Order) -> Signed:
+        holdings, name = self._holdings, order.model.name
+        with holdings.lock(name):
+            before = holdings.stored(name, with_state=False)
+            if before and before.version.retired:
+                holdings.damaged.pop(name, None)
+                return before.signed
+            after = holdings.successor(order, before, None, number=before.version.number + 1 if before else 0)
+            holdings.commit_restored(after, {}, order.change_id)
+            return after.signed
+
+    def _restore(self, changes: Changes, signed: Signed, order: Order) -> Signed:
+        holdings, name = self._holdings, order.model.name
+        with holdings.lock(name):
+            if name not in holdings.damaged and (answer := holdings.answer_to(order)):
+                return answer
+            before = holdings.stored(name, with_state=False)
+            if before and before.version.retired:
+                return before.signed
+            members: LeafChanges = {}
+            if order.model.relation == Relation.TRAINED:
+                after, members = self._verified(signed, order)
+            else:
+                after = changes.derive(signed, order, before)
+            holdings.commit_restored(after, members, order.change_id)
+            return after.signed
+
+    def _verified(self, signed: Signed, order: Order) -> tuple[Holding, LeafChanges]:
+        """The last verified version, signed again under a new salt, and its members."""
+        self._party.check_grant(order)
+        kept = self._party.peers.auditor.bulk(
+            lambda stub: stub.GetVerifiedModel, signed, VerifiedModel, LONG_TIMEOUT
+        )
+        spec, version = order.model, peek(kept.version, Version)
+        state = wire.unpack_state(kept.state) if kept.HasField("state") else self._own_copy(spec, version)
+        verified = Holding(spec, kept.version, state, b"", serving=True)
+        after = self._holdings.successor(
+            order, verified, state, number=version.number, manifest=version.manifest
+        )
+        return after, {member.pseudonym: member.commitment or None for member in kept.members}
+
+    def _own_copy(self, spec: ModelSpec, version: Version) -> State:
+        for state, salt in self._readable_states(spec.name):
+            if commit_state(salt, shown_part(spec, state)) == version.commitment:
+                return state
+        raise ExpungeError(
+            Reason.DAMAGED,
+            f"{self._party.name} has no good copy of {spec.name}, and under Q2 nobody else has its "
+            "parameters; put its latest keys/ and blobs/ back, or retire it",
+        )
+
+    def _readable_states(self, name: str) -> Iterator[tuple[State, bytes]]:
+        with suppress(ExpungeError):
+            if (own := self._holdings.stored(name)) and own.state:
+                yield own.state, own.salt
+        yield from map(unpack_blob, self._party.store.read_strays())
