@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Protocol
 
 import grpc
@@ -13,15 +14,17 @@ import grpc
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.config import Entry
 from expunge.runtime.identity import Credential
-from expunge.runtime.party import CONFIG, running_pid
+from expunge.runtime.party import CONFIG, LOCK, running_pid
 from expunge.runtime.peers import open_channel
 from expunge.vocabulary import Role
+from expunge_sim.damage import mend
 from expunge_sim.folder import RunFolder
 from expunge_sim.launch import DETACH
 
 START_SECONDS = 180
 STOP_SECONDS = 15
 ERRORS = "stderr.log"
+HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 
 
 class Child(Protocol):
@@ -44,6 +47,33 @@ def environment() -> dict[str, str]:
     return {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"} | dict(os.environ)
 
 
+def pid_in(home: Path) -> int | None:
+    """The process of the party with this folder, if the folder is there and the party is running."""
+    return running_pid(home) if home.is_dir() else None
+
+
+def stop_parties(homes: list[Path], *, kill: bool = False) -> None:
+    """Stop the parties with these folders. Only the process that holds a party's lock is ever signalled."""
+    deadline = time.monotonic() + STOP_SECONDS
+    for home in homes:
+        _signal(home, signal.SIGKILL if kill else signal.SIGTERM)
+        _signal(home, signal.SIGCONT)
+    for home in homes:
+        while (pid := pid_in(home)) is not None:
+            if time.monotonic() > deadline:
+                if not pid:
+                    message = f"{home / LOCK} does not name the party's process, so end it yourself"
+                    raise ExpungeError(Reason.DAMAGED, message)
+                _signal(home, signal.SIGKILL)
+            time.sleep(0.01)
+
+
+def _signal(home: Path, number: int) -> None:
+    if pid := pid_in(home):
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
 class Fleet:
     """The processes that it starts end when this one does, unless they are detached."""
 
@@ -64,7 +94,7 @@ class Fleet:
         )
 
     def pid(self, name: str) -> int | None:
-        return running_pid(self.folder.party(self.entry(name).name))
+        return pid_in(self.folder.party(self.entry(name).name))
 
     def running(self, name: str) -> bool:
         return bool(self.pid(name))
@@ -85,37 +115,37 @@ class Fleet:
         return [sys.executable, "-P", "-m", "expunge_sim.launch", *self.arguments(name)]
 
     def start(self, *names: str) -> None:
-        """Start these parties, or all, and wait until they answer."""
+        """Start these parties, or all, and wait until they answer. One that fails does not stop the rest."""
+        mend(self.folder)
         if sys.platform != "linux":
             self.folder.release_ports()
         stopped = [name for name in names or self.names if self._is_stopped(name)]
-        for name in stopped:
-            self._reap(name)
-            self._launch(name)
-        for name in stopped:
-            self._wait_until_ready(name)
+        self._refuse_copy(stopped)
+        failures = {}
+        for step in (self._reap, self._launch, self._wait_until_ready):
+            for name in (name for name in stopped if name not in failures):
+                try:
+                    step(name)
+                except ExpungeError as error:
+                    failures[name] = error.message
+                except OSError as error:
+                    failures[name] = f"{name} did not start: {error}"
+        if failures:
+            raise ExpungeError(Reason.UNAVAILABLE, "; ".join(failures.values()))
 
     def stop(self, *names: str, kill: bool = False) -> None:
-        """Stop these parties, or all. Only the process that holds a party's lock is ever signalled."""
-        chosen, deadline = list(names or self.names), time.monotonic() + STOP_SECONDS
+        """Stop these parties, or all."""
+        chosen = [self.entry(name).name for name in names or self.names]
+        stop_parties([self.folder.party(name) for name in chosen], kill=kill)
         for name in chosen:
-            self.signal(name, signal.SIGKILL if kill else signal.SIGTERM)
-            self.signal(name, signal.SIGCONT)
-        for name in chosen:
-            while self.pid(name) is not None:
-                if time.monotonic() > deadline:
-                    self.signal(name, signal.SIGKILL)
-                time.sleep(0.01)
             self._reap(name)
 
     def signal(self, name: str, number: int) -> None:
-        if pid := self.pid(name):
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
+        _signal(self.folder.party(self.entry(name).name), number)
 
     def repair(self, name: str) -> None:
         """Restart a party as an honest one."""
-        self.folder.note("repaired", [*self.folder.recall("repaired", []), self.entry(name).name])
+        self.folder.add_to_note("repaired", [self.entry(name).name])
         self.stop(name)
         self.start(name)
 
@@ -136,7 +166,9 @@ class Fleet:
     def _launch(self, name: str) -> None:
         with (self.folder.party(name) / ERRORS).open("ab") as log:
             self._children[name] = child = self._spawn(name, log)
-        self.folder.note("pids", self.folder.recall("pids", {}) | {name: child.pid})
+        # A restart must not wait for the folder's lock, whose holder may be waiting for this party.
+        with suppress(OSError):
+            self.folder.note("pids", self.folder.recall("pids", {}) | {name: child.pid})
 
     def _spawn(self, name: str, log: IO[bytes]) -> Child:
         return subprocess.Popen(
@@ -159,20 +191,34 @@ class Fleet:
             child.kill()
             child.communicate()
 
+    def _refuse_copy(self, stopped: list[str]) -> None:
+        """Parties of two copies of one folder would take each other for their own."""
+        for name in self.names if stopped else ():
+            if self.pid(name) is None and self._answers(name, 1) and self.pid(name) is None:
+                raise InputError(
+                    f"{name} already answers at {self.entry(name).address}, from another copy of "
+                    f"{self.folder.path}; stop that copy first, with `expunge down`",
+                    Reason.ALREADY_EXISTS,
+                )
+
+    def _answers(self, name: str, seconds: float) -> bool:
+        with suppress(grpc.RpcError):
+            self._check_health(name, seconds)
+            return True
+        return False
+
+    def _check_health(self, name: str, seconds: float) -> None:
+        with open_channel(self.entry(name), Credential.load(self.folder.harness / Role.OPERATOR)) as channel:
+            check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(HEALTH_CHECK)
+            check(b"", timeout=seconds)
+
     def _wait_until_ready(self, name: str) -> None:
-        credential, deadline = (
-            Credential.load(self.folder.harness / Role.OPERATOR),
-            time.monotonic() + START_SECONDS,
-        )
-        with open_channel(self.entry(name), credential) as channel:
-            check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(
-                "/grpc.health.v1.Health/Check"
-            )
-            while time.monotonic() < deadline and not self._ended(name):
-                with suppress(grpc.RpcError):
-                    check(b"", timeout=1)
-                    return
-                time.sleep(0.05)
+        """Another command may have started the party first, and then its process is as good."""
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline and not (self._ended(name) and self.pid(name) is None):
+            if self.pid(name) and self._answers(name, 1):
+                return
+            time.sleep(0.05)
         said = (self.folder.party(name) / ERRORS).read_text(errors="replace").strip().splitlines() or [
             "it does not answer"
         ]

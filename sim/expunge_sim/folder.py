@@ -3,13 +3,14 @@
 import json
 import socket
 import time
-from collections.abc import Iterable
+from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from expunge.errors import ExpungeError, InputError, Reason
+from expunge.errors import InputError, Reason
 from expunge.features.schema import Schema
 from expunge.runtime import party
 from expunge.runtime.config import Directory, PartyConfig
@@ -19,8 +20,10 @@ from expunge.vocabulary import Role
 from expunge_auditor.service import AuditorConfig
 from expunge_controller.config import ControllerConfig, Purpose
 from expunge_processor.config import ProcessorConfig
+from expunge_sim import spares
 from expunge_sim.kits import Kit, file_name, replace_file
 from expunge_sim.scenario import EVALUATION, Scenario
+from expunge_sim.subject_files import SubjectFiles
 
 CLIENT_ROLES = (Role.OPERATOR, Role.SUBJECT, Role.CUSTOMER)
 
@@ -31,14 +34,20 @@ class RunFolder:
         self.harness = path / "harness"
         """What belongs to no party: the clients' credentials, and which subject has which pseudonym."""
         self.ports: list[socket.socket] = []
+        self.damage: dict[Path, str] = {}
+        """The damaged files that this process has come across, and what became of each."""
+        self.subjects = SubjectFiles(path, self.damage)
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
-        if not (path / "harness" / party.DIRECTORY).is_file():
-            if cls(path).deployed:
-                raise InputError(f"{path} has no certificates yet; `expunge keys install` gives it them")
+        if not (folder := cls(path)).harness.is_dir():
             raise InputError(f"{path} is not a run's folder; make one with `expunge up`", Reason.NOT_FOUND)
-        return cls(path)
+        if folder.deployed and not (folder.harness / party.DIRECTORY).is_file():
+            raise InputError(f"{path} has no certificates yet; `expunge keys install` gives it them")
+        for directory in (folder.subjects.kits, folder.harness / spares.FOLDER):
+            directory.mkdir(mode=0o700, exist_ok=True)
+        (path / "certificates").mkdir(exist_ok=True)
+        return folder
 
     @staticmethod
     def check_free(path: Path) -> None:
@@ -53,9 +62,10 @@ class RunFolder:
         cls.check_free(path)
         folder = cls(path)
         folder.harness.mkdir(mode=0o700, parents=True)
-        (path / "subjects").mkdir(mode=0o700)
+        (folder.harness / spares.FOLDER).mkdir(mode=0o700)
+        folder.subjects.create()
         (path / "certificates").mkdir()
-        (path / "scenario.toml").write_text(scenario.toml(), encoding="utf-8")
+        replace_file(path / "scenario.toml", scenario.toml())
         replace_file(folder.harness / party.CLOCK, "0")
         return folder
 
@@ -82,7 +92,7 @@ class RunFolder:
     @property
     def deployed(self) -> bool:
         """Whether this is an operator's folder, whose parties run on other hosts."""
-        return (self.harness / REQUEST).exists()
+        return (self.harness / REQUEST).exists() or not (self.path / "parties").exists()
 
     @cached_property
     def scenario(self) -> Scenario:
@@ -102,42 +112,68 @@ class RunFolder:
         return self.path / "parties" / file_name(name)
 
     def kit_path(self, subject: str) -> Path:
-        return self.path / "subjects" / f"{file_name(subject or ' ')}.json"
+        return self.subjects.path(subject)
 
     def kit(self, subject: str) -> Kit | None:
-        if not (path := self.kit_path(subject)).exists():
-            return None
-        if (kit := Kit.read(path)).subject != subject:
-            raise ExpungeError(Reason.RECORDS_MISMATCH, f"{path} is another person's kit")
-        return kit
+        """A subject's kit, or `None` if they have none. Raises `ExpungeError` if it is damaged."""
+        return self.subjects.kit(subject)
 
-    def register(self, kits: Iterable[Kit]) -> None:
-        with (self.harness / "register.jsonl").open("a", encoding="utf-8") as file:
-            file.writelines(json.dumps([kit.subject, kit.pseudonym]) + "\n" for kit in kits)
-        self.__dict__.pop("pseudonyms", None)
-
-    @cached_property
+    @property
     def pseudonyms(self) -> dict[str, str]:
-        """By subject. It stands for the customer list from which an operator identifies a caller."""
-        path = self.harness / "register.jsonl"
-        return dict(json.loads(f"[{','.join(path.read_text().splitlines())}]")) if path.exists() else {}
+        """By subject."""
+        return self.subjects.register.pseudonyms
 
     def clock_offset(self) -> int:
-        return int((self.harness / party.CLOCK).read_text())
+        """The seconds by which the simulation is ahead. One damaged clock is outvoted by the others."""
+        votes = Counter(offset for offset in self.clocks().values() if offset is not None)
+        return max([offset for offset, count in votes.items() if count > 1] or votes, default=0)
+
+    def clocks(self) -> dict[Path, int | None]:
+        """What each copy of the clock says, if it can be read. A deployment has none."""
+        clocks: dict[Path, int | None] = {}
+        for home in () if self.deployed else (self.harness, *self.homes()):
+            clocks[home / party.CLOCK] = None
+            with suppress(OSError, ValueError):
+                clocks[home / party.CLOCK] = int((home / party.CLOCK).read_bytes())
+        return clocks
+
+    def homes(self) -> list[Path]:
+        """The folders of a simulation's parties."""
+        return sorted(home for home in self.path.glob("parties/*") if home.is_dir())
 
     def set_clock(self, offset: int) -> None:
         if self.deployed:
             raise InputError("a deployment runs on the real time", Reason.NOT_ALLOWED)
-        for home in (self.harness, *(self.party(entry.name) for entry in self.directory.parties)):
-            replace_file(home / party.CLOCK, str(offset))
+        with self.subjects.locked():
+            for path in self.clocks():
+                replace_file(path, str(offset))
+
+    def spare(self, path: Path) -> Path:
+        """Where the second copy of one of the folder's files is."""
+        return (
+            self.harness
+            / spares.FOLDER
+            / "-".join(path.relative_to(self.path).parts).removeprefix("harness-")
+        )
 
     def recall(self, name: str, default: Any) -> Any:
-        """Something that the harness noted for a later command."""
+        """Something that the harness noted for a later command, from its spare if need be."""
         path = self.harness / f"{name}.json"
-        return json.loads(path.read_text()) if path.exists() else default
+        for read in (path.read_bytes, lambda: spares.read_spare(self.spare(path)) or b""):
+            with suppress(OSError, ValueError, RecursionError):
+                if type(value := json.loads(read())) is type(default):
+                    return value
+        return default
 
     def note(self, name: str, value: object) -> None:
-        replace_file(self.harness / f"{name}.json", json.dumps(value))
+        replace_file(path := self.harness / f"{name}.json", text := json.dumps(value))
+        spares.write_spare(self.spare(path), text.encode())
+
+    def add_to_note(self, name: str, more: dict[str, Any] | list[Any]) -> None:
+        """Extend a note, whatever another command adds to it meanwhile."""
+        with self.subjects.locked():
+            known = self.recall(name, type(more)())
+            self.note(name, known | more if isinstance(more, dict) else known + more)
 
     def release_ports(self) -> None:
         while self.ports:

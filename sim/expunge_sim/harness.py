@@ -10,7 +10,7 @@ from expunge_sim.attacks.fitness import check_attack
 from expunge_sim.client import Client
 from expunge_sim.data.tables import Table, read_table
 from expunge_sim.events.attacks import Attack
-from expunge_sim.events.operations import DeleteRecords, make_grant, make_model
+from expunge_sim.events.operations import DeleteRecords, finish_model, make_grant, make_model
 from expunge_sim.fleet import Fleet
 from expunge_sim.folder import RunFolder
 from expunge_sim.population import Population, populate
@@ -58,27 +58,35 @@ def running(
 
 
 def enrol(stage: Stage) -> None:
+    """Enrol everyone in the data who has never been enrolled."""
     client, population = stage.client, stage.client.population
     client.folder.note("held-out", population.held_out)
     with stage.working("Enrolling", len(population.members) + len(population.held_out)) as advance:
-        client.consent(population.members, progress=advance)
-        client.consent(population.held_out, [EVALUATION], progress=advance)
+        client.enrol(population.members, progress=advance)
+        client.enrol(population.held_out, [EVALUATION], progress=advance)
     held = f", and {len(population.held_out):,} only to measuring accuracy" if population.held_out else ""
     stage.say(f"{len(population.members):,} subjects consent to training{held}.")
 
 
 def set_up(stage: Stage) -> None:
-    """Enrol, grant, train, seal and delete."""
-    scenario = stage.client.folder.scenario
-    enrol(stage)
-    for grant in scenario.all_grants():
-        if scenario.grants is None:
-            stage.client.grant(grant)
+    """Enrol, grant, train, seal and delete. It goes on from wherever the controller says that it stopped."""
+    client, scenario = stage.client, stage.client.folder.scenario
+    register = client.register()
+    made = {model.spec.name for model in register.models} & {plan.name for plan in scenario.models}
+    if not (made or register.HasField("deletion")):
+        enrol(stage)
+        ended = {each.grant.grant_id for each in register.grants if each.state in ("revoked", "expired")}
+        for grant in (grant for grant in scenario.all_grants() if grant.grant_id not in ended):
+            if scenario.grants is None:
+                client.grant(grant)
+            else:
+                make_grant(stage, grant)
+    for plan in scenario.models:
+        if plan.name in {model.spec.name for model in client.register().models}:
+            finish_model(stage, plan)
         else:
-            make_grant(stage, grant)
-    for model in scenario.models:
-        make_model(stage, model)
-    if not scenario.keep_records:
+            make_model(stage, plan)
+    if not (scenario.keep_records or client.register().HasField("deletion")):
         DeleteRecords(do="delete-records").play(stage, 0)
 
 

@@ -1,17 +1,18 @@
-"""A subject's kit, which stands for their own device: key, salt, records and receipt."""
+"""A subject's kit, which stands for their own device: key, salt, records and receipts."""
 
 import hashlib
 import json
 import os
+import re
 import secrets
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from expunge import wire
 from expunge.arrays import Steps
@@ -25,6 +26,8 @@ from expunge.privacy.noise import Keyed, drawing_from
 from expunge.privacy.reports import randomise
 from expunge.v1.data_pb2 import Opening, Records
 
+_PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}")
+
 
 def file_name(text: str) -> str:
     """Any id as one file name, which no other id shares even where letter case is ignored."""
@@ -34,15 +37,38 @@ def file_name(text: str) -> str:
     return f"{name[:100].lstrip('.-')}~{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
-def replace_file(path: Path, text: str, mode: int = 0o666) -> None:
-    """Write a file so that a reader, or a crash, finds either the old text or the new."""
-    _write_file(partial := path.with_name(f".{path.name}.{secrets.token_hex(4)}"), text, mode)
-    partial.replace(path)
+def replace_file(path: Path, content: str | bytes, mode: int = 0o666) -> None:
+    """Write a file so that a reader, or a crash, finds either the old content or the new."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        write_file(partial, content, mode)
+        sync(partial)
+        partial.replace(path)
+        sync(path.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
 
 
-def _write_file(path: Path, text: str, mode: int) -> None:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w", encoding="utf-8") as file:
-        file.write(text)
+def leftovers(directory: Path) -> list[Path]:
+    """The partial files of `replace_file` that are being written, or whose writer was killed."""
+    return [directory / name for name in os.listdir(directory) if _PARTIAL.fullmatch(name)]  # noqa: PTH208
+
+
+def write_file(path: Path, content: str | bytes, mode: int) -> None:
+    """Write a file in place. A crash may tear it."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a directory's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class Report(BaseModel):
@@ -53,18 +79,28 @@ class Report(BaseModel):
 
 
 class Kit(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     subject: str
-    key: Base64 = Field(default_factory=lambda: secrets.token_bytes(32), min_length=32, max_length=32)
+    key: Base64 = Field(min_length=32, max_length=32)
     salt: Base64 = b""
     records: list[Record] = Field(default_factory=list)
     labels: list[str] = Field(default_factory=list)
     report: Report | None = None
     site: str = ""
-    enrolments: int = 0
-    petitions: int = 0
-    receipt: Base64 = b""
-    """The controller's signed Receipt for the latest enrolment."""
+    enrolments: int = Field(default=0, ge=0, lt=2**62)
+    """The sequence number of the latest enrolment that was signed."""
+    unanswered: bool = False
+    """Whether that enrolment has no receipt, so that the controller may or may not have it."""
+    petitions: int = Field(default=0, ge=0, lt=2**62)
+    receipts: list[Base64] = Field(default_factory=list)
+    """The controller's signed Receipt for each enrolment, oldest first."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("format") == 1:
+            return values | {"format": 2, "receipts": [values["receipt"]] if values.get("receipt") else []}
+        return values
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -75,9 +111,8 @@ class Kit(BaseModel):
             place = ".".join(map(str, problem["loc"])) or "the file"
             raise InputError(f"{path} is not a kit ({place}: {problem['msg']})") from None
 
-    def write(self, path: Path, *, first: bool = False) -> None:
-        """The `first` time there is nothing to lose, and among a million kits a rename is slow."""
-        (_write_file if first else replace_file)(path, self.model_dump_json(), 0o600)
+    def write(self, path: Path) -> None:
+        replace_file(path, self.model_dump_json(), 0o600)
 
     @cached_property
     def signer(self) -> Signer:

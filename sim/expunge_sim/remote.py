@@ -6,14 +6,10 @@ import grpc
 
 from expunge.errors import InputError, Reason
 from expunge.runtime import transport
-from expunge.runtime.identity import Credential
-from expunge.runtime.peers import open_channel
-from expunge.vocabulary import Role
 from expunge_sim.fleet import Fleet
 from expunge_sim.folder import RunFolder
 
 ANSWER_SECONDS = 3
-HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 
 
 class RemoteFleet(Fleet):
@@ -27,7 +23,7 @@ class RemoteFleet(Fleet):
     def running(self, name: str) -> bool:
         """Whether the party answered when this command first asked."""
         if name not in self._answered:
-            self._answered[name] = self._answers(name)
+            self._answered[name] = self._answers(name, ANSWER_SECONDS)
         return self._answered[name]
 
     def all_running(self) -> bool:
@@ -49,13 +45,11 @@ class RemoteFleet(Fleet):
         message = f"the parties of {self.folder.path} are started and stopped on their own hosts"
         return InputError(message, Reason.NOT_ALLOWED)
 
-    def _answers(self, name: str) -> bool:
-        with open_channel(self.entry(name), Credential.load(self.folder.harness / Role.OPERATOR)) as channel:
-            check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(HEALTH_CHECK)
-            try:
-                check(b"", timeout=ANSWER_SECONDS)
-            except grpc.RpcError as error:
-                if transport.typed_reason(error):
-                    raise transport.unpack_error(error, name) from None
-                return False
+    def _answers(self, name: str, seconds: float) -> bool:
+        try:
+            self._check_health(name, seconds)
+        except grpc.RpcError as error:
+            if transport.typed_reason(error):
+                raise transport.unpack_error(error, name) from None
+            return False
         return True

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,27 @@ from expunge import wire
 from expunge.arrays import Labels, Steps
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
+from expunge.evidence.log_file import LogFile
 from expunge.features.schema import Schema
 from expunge.runtime.clock import day_of
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Finding
 from expunge.vocabulary import RequestState
 from expunge_auditor.judgement import TOLERANCE
+from expunge_sim import spares
 from expunge_sim.client import Client
+from expunge_sim.damage import remove_leftovers
 from expunge_sim.data.labels import respell
 from expunge_sim.data.tables import Table, read_table
+from expunge_sim.folder import RunFolder
 from expunge_sim.kits import replace_file
+from expunge_sim.locks import Lock
+from expunge_sim.log_copy import LOG, copy_log
 from expunge_sim.population import Population
+from expunge_sim.report.page import NAME as REPORT
 from expunge_sim.report.page import write_report
 from expunge_sim.report.pictures import drop_stale_pictures
+from expunge_sim.report.record import read_result
 
 Json = dict[str, Any]
 
@@ -49,6 +58,14 @@ class Examples:
         )
 
 
+def damage_in(folder: RunFolder) -> list[Json]:
+    """The damaged files that this command has come across, with paths relative to the folder."""
+    return [
+        {"path": path.relative_to(folder.path).as_posix(), "text": text}
+        for path, text in sorted(folder.damage.items())
+    ]
+
+
 class Results:
     def __init__(self, client: Client) -> None:
         self._client, self._folder = client, client.folder
@@ -62,18 +79,26 @@ class Results:
                 return None
             return Examples.of(read_table(plan.test, label=plan.label, options=plan.read), folder.schema)
         records, labels = [], []
-        for subject in folder.recall("held-out", []):
-            with suppress(ExpungeError):
-                if kit := folder.kit(subject):
-                    records += kit.records
-                    labels += kit.labels
+        with folder.subjects.locked():
+            kits = [
+                kit
+                for subject in folder.recall("held-out", [])
+                if (kit := folder.subjects.usable_kit(subject))
+            ]
+        columns = {column.name for column in folder.schema.columns}
+        for kit in kits:
+            if len(kit.records) == len(kit.labels) and all(
+                columns <= record.keys() for record in kit.records
+            ):
+                records += kit.records
+                labels += kit.labels
         return Examples(folder.schema.encode(records), np.array(labels, dtype=np.str_)) if records else None
 
     def quality(self, model: pb.Model) -> float | None:
         """The model's accuracy, or its kind's own measure, from its prediction API."""
-        if self.examples is None or not self._client.fleet.running(model.spec.holder):
-            return None
         try:
+            if not self._client.fleet.running(model.spec.holder) or self.examples is None:
+                return None
             classes, scores = self._client.predict(model.spec.name, self.examples.steps)
         except ExpungeError:
             return None
@@ -81,8 +106,8 @@ class Results:
         return round(wire.unpack_kind(model.spec).quality(classes, scores, labels), 4)
 
     def measure_first(self, name: str) -> None:
-        if name not in (known := self._folder.recall("accuracy", {})):
-            self._folder.note("accuracy", known | {name: self.quality(self._client.model(name))})
+        if name not in self._folder.recall("accuracy", {}):
+            self._folder.add_to_note("accuracy", {name: self.quality(self._client.model(name))})
 
     def note_setting(self) -> None:
         """What the report must know of the run before anything has happened."""
@@ -99,49 +124,78 @@ class Results:
         }
         self._folder.note("setting", setting)
 
-    def write(self, unmet: list[str] | None = None) -> Json:
-        """Bring the folder's files up to date with what the services say."""
-        folder, client = self._folder, self._client
-        if unmet is not None:
-            folder.note("unmet", unmet)
-        written = time.time()
+    def write(self, unmet: list[str] | None = None, *, inspect: bool = False) -> Json:
+        """Bring the folder's files up to date with what the services say.
+
+        With `inspect`, certificates are verified, and the files that are about to be replaced are checked.
+        """
+        folder = self._folder
+        with Lock(folder.path / "certificates", folder.path).held(folder.subjects.patience):
+            if unmet is not None:
+                folder.note("unmet", unmet)
+            if inspect:
+                self._inspect()
+            remove_leftovers(folder)
+            result = self._gather()
+            replace_file(folder.path / "result.json", json.dumps(result, indent=2, ensure_ascii=False) + "\n")
+            # A deployment's journals stay on its hosts, and the report is made of them.
+            if not folder.deployed:
+                if not folder.recall("setting", {}):
+                    self.note_setting()
+                drop_stale_pictures(folder.path, len(result["requests"]))
+                write_report(folder.path)
+        return result
+
+    def _inspect(self) -> None:
+        folder, keys = self._folder, self._folder.directory.auditor.signing_keys
+        last, log, report = read_result(folder.path), folder.path / LOG, folder.path / REPORT
+        if not last and ((folder.path / "result.json").exists() or log.exists()):
+            folder.damage[folder.path / "result.json"] = spares.MADE_AGAIN
+        if last and not folder.deployed and not (report.exists() and b"</html>" in report.read_bytes()[-20:]):
+            folder.damage[report] = spares.MADE_AGAIN
+        # A result without this key was written beside a log that had no checkpoint.
+        if "damage" in last and not spares.usable(
+            log, lambda _: LogFile.parse(log.read_bytes()).verify(keys)
+        ):
+            folder.damage[log] = "was damaged or missing, and is copied again whenever the auditor answers"
+        for request in (request for request in last.get("requests", ()) if request["certificate"]):
+            path = folder.path / request["certificate"]
+            if not spares.usable(path, lambda path: certificates.verify(path.read_bytes(), keys)):
+                self._fetch_again(request["id"], path)
+
+    def _fetch_again(self, request_id: str, path: Path) -> None:
+        """The controller may have no other certificate, or none, and then the file is left as it is."""
+        with suppress(ExpungeError):
+            text = self._client.request(request_id).certificate + "\n"
+            if text.strip() and not (path.exists() and path.read_bytes() == text.encode()):
+                replace_file(path, text)
+                self._folder.damage[path] = spares.MADE_AGAIN
+
+    def _gather(self) -> Json:
+        folder, client, written = self._folder, self._client, time.time()
         register, before, pids = client.register(), folder.recall("accuracy", {}), folder.recall("pids", {})
-        revoked = self._copy_log()
-        subjects = {pseudonym: subject for subject, pseudonym in folder.pseudonyms.items()}
-        result = {
+        log, requests = copy_log(client), client.requests()
+        with folder.subjects.locked():
+            subjects = {each.pseudonym: each.subject for each in folder.subjects.register.everyone()}
+        return {
             "format": 1,
             "title": folder.scenario.title,
             "date": day_of(register.now.seconds),
             "written": written,
             "parties": [
-                {"name": e.name, "role": e.role, "pid": pids.get(e.name, 0)} for e in folder.directory.parties
+                {"name": e.name, "role": e.role, "pid": client.fleet.pid(e.name) or pids.get(e.name, 0)}
+                for e in folder.directory.parties
             ],
             "models": [self._model(model, before.get(model.spec.name)) for model in register.models],
             "requests": [
-                self._request(r, subjects.get(r.pseudonym, r.pseudonym), revoked) for r in client.requests()
+                self._request(r, subjects.get(r.pseudonym, r.pseudonym), log.revocations) for r in requests
             ],
             "attacks": folder.recall("attacks", []),
             "raw_records_held": register.raw_records_held,
-            "log_alarm": register.log_alarm or None,
+            "log_alarm": register.log_alarm or log.alarm or None,
             "unmet_expectations": folder.recall("unmet", []),
+            "damage": damage_in(folder),
         }
-        replace_file(folder.path / "result.json", json.dumps(result, indent=2, ensure_ascii=False) + "\n")
-        # A deployment's journals stay on its hosts, and the report is made of them.
-        if not folder.deployed:
-            drop_stale_pictures(folder.path, len(result["requests"]))
-            write_report(folder.path)
-        return result
-
-    def _copy_log(self) -> set[str]:
-        """Returns the log's revocations."""
-        path = self._folder.path / "log.txt"
-        with suppress(ExpungeError):
-            replace_file(path, "".join(f"{entry}\n" for entry in self._client.log()))
-        return (
-            {line for line in path.read_text().splitlines() if line.startswith("revocation")}
-            if path.exists()
-            else set()
-        )
 
     def _model(self, model: pb.Model, before: float | None) -> Json:
         spec, kind = model.spec, wire.unpack_kind(model.spec)
@@ -190,10 +244,10 @@ class Results:
     def _certificate(self, request: pb.Request, revoked: set[str]) -> str | None:
         name = f"certificates/{request.request_id}.json"
         path = self._folder.path / name
-        if revoked and path.exists():
-            digest = certificates.digest_of(
-                certificates.CertificateFile.model_validate_json(path.read_bytes())
-            )
+        if path.exists() and not spares.usable(path, _digest):
+            self._fetch_again(request.request_id, path)
+        if revoked and spares.usable(path, _digest):
+            digest = _digest(path)
             if certificates.log_entry("revocation", digest) in revoked:
                 path.rename(path.with_suffix(f".revoked-{digest[:8]}.json"))
         if request.state != RequestState.ERASED:
@@ -203,6 +257,10 @@ class Results:
                 return None
             replace_file(path, text + "\n")
         return name
+
+
+def _digest(path: Path) -> str:
+    return certificates.digest_of(certificates.CertificateFile.model_validate_json(path.read_bytes()))
 
 
 def _verdict(finding: Finding) -> Json:

@@ -48,7 +48,7 @@ class Stage:
         self.rng = np.random.default_rng([client.folder.scenario.seed, 1])
         self.drawn: set[str] = set(client.folder.scenario.named_subjects())
         harness = client.folder.harness
-        self.journal = Journal(harness / JOURNAL, Clock(harness / CLOCK))
+        self.journal = Journal(harness / JOURNAL, Clock(None if client.folder.deployed else harness / CLOCK))
 
     def say(self, text: str) -> None:
         self.out.print(printable(text), soft_wrap=True)

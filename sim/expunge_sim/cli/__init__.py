@@ -1,4 +1,8 @@
-"""The `expunge` command. Exit codes: 0 all as expected, 1 a check failed, 2 bad usage or input."""
+"""The `expunge` command.
+
+Exit codes: 0 all as expected, 1 a check failed, 2 bad usage or input, 3 a certificate could not be checked
+for revocation.
+"""
 
 import os
 import sys

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from expunge.errors import InputError, Reason
+from expunge.errors import InputError
 from expunge.runtime import service
 from expunge.runtime.keys import check_folder
 from expunge.vocabulary import Role
@@ -45,12 +45,11 @@ def set_up(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The operator's folder.")],
     as_json: AsJson = False,
 ) -> None:
-    """On a new deployment, enrol, grant, train, seal and delete as the operator's scenario says."""
+    """Enrol, grant, train, seal and delete as the operator's scenario says. Run it again to resume."""
     with attached(folder, as_json=as_json, changes=False) as stage:
         client = stage.client
-        if client.register().models or client.requests():
-            message = "this deployment is set up already; go on with consent, grant, train and delete-records"
-            raise InputError(message, Reason.ALREADY_EXISTS)
+        if (damage := client.folder.damage.get(path := client.folder.path / "scenario.toml")) is not None:
+            raise InputError(f"{path} {damage}; check it, and run set-up again")
         for role, plan in client.folder.scenario.parties():
             if not client.fleet.running(client.folder.directory.named(plan.name, role).name):
                 raise InputError(f"{plan.name} does not answer at {client.fleet.entry(plan.name).address}")

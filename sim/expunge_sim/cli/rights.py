@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from expunge.errors import InputError
+from expunge.errors import ExpungeError, InputError
 from expunge.runtime.clock import day_of
 from expunge.v1.controller_pb2 import Access
 from expunge.vocabulary import Exemption, Ground, RequestState, Right, article
 from expunge_sim.cli.session import AsJson, Folder, Purposes, attached, emit
 from expunge_sim.population import Population, read_data
-from expunge_sim.stage import Stage, listed
+from expunge_sim.stage import Stage, console, listed
 from expunge_sim.summary import line, summarise, table
 
 TITLE = "Subjects' rights"
@@ -36,19 +36,25 @@ def erase(
     """Erase subjects from every model, and fetch their certificates. Exits with 1 unless all are erased."""
     with attached(folder, as_json=as_json, changes=False) as stage:
         client, subjects = stage.client, list(dict.fromkeys(subjects))
-        for subject in subjects:
-            client.pseudonym(subject)
+        # Two ids of one person make one request.
+        subjects = list({client.identities(subject)[0]: subject for subject in subjects}.values())
         with stage.working("Erasing and auditing"):
-            ids = {
-                client.request_erasure(s, ground, purposes or (), by_controller=by_controller).request_id
-                for s in subjects
-            }
+            errors = []
+            for subject in subjects:
+                try:
+                    client.request_erasure(subject, ground, purposes or (), by_controller=by_controller)
+                except ExpungeError as error:
+                    errors.append((subject, error))
+            if len(errors) == len(subjects):
+                raise errors[0][1]
             client.settle()
-            result = stage.results.write()
+            result, ids = stage.results.write(), set(client.accepted)
     requests = [request for request in result["requests"] if request["id"] in ids]
     summarise(stage.out, result | {"requests": requests}, folder)
+    for subject, refusal in errors:
+        line(console(stderr=True), f"No request was made for subject {subject}: {refusal}.")
     emit(as_json, {"requests": requests})
-    raise typer.Exit(any(request["state"] != RequestState.ERASED for request in requests))
+    raise typer.Exit(bool(errors) or any(request["state"] != RequestState.ERASED for request in requests))
 
 
 @app.command()
@@ -77,7 +83,7 @@ def consent(
             client.population = Population(
                 read_data(plan.model_copy(update={"path": data})), client.folder.schema
             )
-        client.consent(subjects, purposes or (), expires_days)
+        client.consent(subjects, purposes or (), expires_days, compare=data is not None)
         stage.say(f"Consent from {listed(subjects)}. Each receipt is in its subject's kit.")
         emit(as_json, {"kits": {subject: str(client.folder.kit_path(subject)) for subject in subjects}})
 

@@ -1,6 +1,5 @@
 """Commands that make, run, watch and stop a simulation."""
 
-import json
 import os
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -11,17 +10,22 @@ import typer
 from rich.console import Console
 
 from expunge import wire
-from expunge.errors import InputError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.models.catalogue import KINDS
 from expunge.vocabulary import Audit, ModelState
 from expunge_sim import harness
 from expunge_sim.cli.session import AsJson, Folder, Settings, assignments, attached, emit
 from expunge_sim.client import Client
+from expunge_sim.damage import inspect
 from expunge_sim.data.tables import read_table
+from expunge_sim.fleet import pid_in, stop_parties
+from expunge_sim.folder import RunFolder
 from expunge_sim.population import populate
+from expunge_sim.remote import RemoteFleet
 from expunge_sim.report import live
 from expunge_sim.report.page import NAME as REPORT
-from expunge_sim.results import Results
+from expunge_sim.report.record import read_result
+from expunge_sim.results import Json, Results, damage_in
 from expunge_sim.scenario import Scenario
 from expunge_sim.scenarios import built_in, resolve
 from expunge_sim.stage import console
@@ -29,6 +33,10 @@ from expunge_sim.summary import line, summarise, table
 
 TITLE = "Simulations"
 app = typer.Typer()
+
+# How long `status` and `down` wait for another command before they go on without the latest result.
+WAIT_SECONDS = 10
+SHOWN_DAMAGE = 20
 
 Source = Annotated[str, typer.Argument(help="A scenario file, a built-in scenario's name, or a data file.")]
 Out = Annotated[Path, typer.Option(help="A new or empty folder for the run.")]
@@ -182,18 +190,34 @@ app.command("up", help="The same as run, but leave the parties running, and serv
 
 @app.command()
 def status(folder: Folder, as_json: AsJson = False) -> None:
-    """Show the parties, models and requests."""
-    to = console(quiet=as_json)
+    """Show the parties, models and requests, and name each damaged file."""
     with Client(folder) as client:
-        pids = {name: client.fleet.pid(name) for name in client.fleet.names}
-        running = {name: client.fleet.running(name) for name in pids}
-        if running[client.folder.directory.controller.name]:
-            result = Results(client).write()
-        elif not (folder / "result.json").exists():
-            raise InputError(f"the controller of {folder} is not running, and there is no result to show")
-        else:
-            line(to, "The controller is not running. This is how things stood when it last was.")
-            result = json.loads((folder / "result.json").read_text(encoding="utf-8"))
+        _show_status(client, as_json)
+
+
+def _current_result(client: Client, to: Console) -> Json:
+    """If it cannot be brought up to date, the last one, with the reason."""
+    folder, why = client.folder, "The controller is not running"
+    folder.subjects.patience = WAIT_SECONDS
+    try:
+        inspect(folder)
+        if client.fleet.running(folder.directory.controller.name):
+            return Results(client).write(inspect=True)
+    except (ExpungeError, OSError) as error:
+        why = f"The result could not be brought up to date: {error}"
+    if not (result := read_result(folder.path)):
+        path = folder.path / "result.json"
+        found = [f"{path} is damaged"] * path.exists() + [f"{p} {text}" for p, text in folder.damage.items()]
+        raise InputError("; ".join([f"{why[0].lower()}{why[1:]}, and there is no result to show", *found]))
+    line(to, f"{why}. This is how things last stood.")
+    return result | {"damage": damage_in(folder), "stale": why}
+
+
+def _show_status(client: Client, as_json: bool) -> None:
+    to, folder = console(quiet=as_json), client.folder.path
+    pids = {name: client.fleet.pid(name) for name in client.fleet.names}
+    running = {name: client.fleet.running(name) for name in pids}
+    result = _current_result(client, to)
     result["parties"] = [party | {"running": running[party["name"]]} for party in result["parties"]]
     words = {True: "running", False: "no answer" if client.folder.deployed else "stopped"}
     table(
@@ -202,6 +226,9 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
         ((p["name"], p["role"], pids[p["name"]] or words[p["running"]]) for p in result["parties"]),
     )
     summarise(to, result, folder)
+    if found := [f"{folder / each['path']} {each['text']}." for each in result["damage"]]:
+        more = [f"And {len(found) - SHOWN_DAMAGE:,} more, which --json lists."] * (len(found) > SHOWN_DAMAGE)
+        line(to, "\n  ".join(["\nDamaged files:", *found[:SHOWN_DAMAGE], *more]))
     result["live_view"] = _show_view(to, folder)
     emit(as_json, result)
 
@@ -240,28 +267,45 @@ def start(
 ) -> None:
     """Start stopped parties again. They resume where they were."""
     with Client(folder) as client:
-        for name in (parties or client.fleet.names) if honest else ():
-            client.fleet.repair(name)
-        client.fleet.start(*parties or ())
-        client.fleet.detach()
+        try:
+            for name in (parties or client.fleet.names) if honest else ():
+                client.fleet.repair(name)
+            client.fleet.start(*parties or ())
+        finally:
+            client.fleet.detach()
         with live.serving(folder) as keep:
             keep()
         if client.fleet.pid(client.folder.directory.controller.name):
             client.settle()
-    status(folder, as_json)
+        _show_status(client, as_json)
 
 
 @app.command()
 def down(folder: Folder, parties: Parties = None, as_json: AsJson = False) -> None:
     """Stop the parties, and with the last of them the live view. Their folders stay."""
-    with Client(folder) as client:
-        running = [name for name in parties or client.fleet.names if client.fleet.pid(name)]
-        try:
-            if client.folder.directory.controller.name in running:
+    run = RunFolder.open(folder)
+    if run.deployed:
+        RemoteFleet(run).stop()
+    # Only the parties' own folders are needed, so that no damage elsewhere can keep them running.
+    names = {home: home.name for home in run.homes()}
+    with suppress(ExpungeError, OSError):
+        names = {run.party(entry.name): entry.name for entry in run.directory.parties}
+    for name in parties or ():
+        if run.party(name) not in names:
+            message = f"there is no party called {name!r}; there are {', '.join(names.values())}"
+            raise InputError(message, Reason.NOT_FOUND)
+    homes = [home for home in map(run.party, parties) if home.is_dir()] if parties else run.homes()
+    running = [name for home, name in names.items() if home in homes and pid_in(home)]
+    try:
+        run.subjects.patience = WAIT_SECONDS
+        with Client(run) as client:
+            if run.directory.controller.name in running:
                 Results(client).write()
-        finally:
-            client.fleet.stop(*parties or ())
-            if not any(map(client.fleet.pid, client.fleet.names)):
-                live.stop(folder)
+    except (ExpungeError, OSError) as error:
+        line(console(stderr=True), f"The result could not be brought up to date: {error}.")
+    finally:
+        stop_parties(homes)
+        if not any(map(pid_in, run.homes())):
+            live.stop(folder)
     line(console(quiet=as_json), f"Stopped {', '.join(running)}." if running else "Nothing was running.")
     emit(as_json, {"stopped": running})

@@ -13,8 +13,10 @@ from google.protobuf.message import Message
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge_sim.client import Client
+from expunge_sim.folder import RunFolder
 from expunge_sim.results import Results
 from expunge_sim.stage import Stage, console
+from expunge_sim.summary import line
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a simulation that is up.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
@@ -39,7 +41,7 @@ def assignments(given: list[str] | None) -> dict[str, Any]:
 @contextmanager
 def attached(folder: Path, *, as_json: bool, changes: bool = True) -> Iterator[Stage]:
     """A running simulation. After a command that changes it, its files are brought up to date."""
-    with Client(folder) as client:
+    with Client(folder) as client, _naming_damage(client.folder):
         if not client.fleet.running((controller := client.folder.directory.controller).name):
             if client.folder.deployed:
                 raise ExpungeError(
@@ -53,6 +55,15 @@ def attached(folder: Path, *, as_json: bool, changes: bool = True) -> Iterator[S
         if changes:
             client.settle()
             stage.results.write()
+
+
+@contextmanager
+def _naming_damage(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for path, text in sorted(folder.damage.items()):
+            line(console(stderr=True), f"{path} {text}.")
 
 
 def as_dict(message: Message) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """The typed client for a running simulation. Scenarios and the command line both go through it."""
 
+from expunge_sim.client.enrolment import Enrolments
 from expunge_sim.client.operations import Operations
 from expunge_sim.client.rights import Rights
 
 
-class Client(Rights, Operations):
+class Client(Enrolments, Rights, Operations):
     """Plays the subjects, the controller's operator and a customer. A refusal is an `ExpungeError`."""

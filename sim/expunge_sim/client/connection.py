@@ -14,12 +14,17 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.clock import DAY
 from expunge.runtime.identity import Credential
 from expunge.runtime.peers import Peers, Sent
+from expunge.v1 import controller_pb2 as pb
 from expunge.v1.controller_pb2_grpc import ControllerServiceStub
 from expunge.v1.data_pb2 import Empty
+from expunge.vocabulary import Right
+from expunge_sim.damage import mend
+from expunge_sim.data.subject_ids import near_match
 from expunge_sim.faults.fleet import FaultyFleet
 from expunge_sim.fleet import Fleet
 from expunge_sim.folder import CLIENT_ROLES, RunFolder
 from expunge_sim.population import Population, populate
+from expunge_sim.register import Identity
 from expunge_sim.remote import RemoteFleet
 from expunge_sim.subjects import Devices
 
@@ -31,6 +36,7 @@ class Connection:
         self, folder: RunFolder | Path | str, population: Population | None = None, fleet: type[Fleet] = Fleet
     ) -> None:
         self.folder = folder if isinstance(folder, RunFolder) else RunFolder.open(Path(folder))
+        mend(self.folder)
         if self.folder.deployed:
             fleet = RemoteFleet
         elif fleet is Fleet and any(event.do == "faults" for event in self.folder.scenario.events):
@@ -43,7 +49,7 @@ class Connection:
         if population:
             self.population = population
         self._holders: dict[str, str] = {}
-        self.devices = Devices(self.folder, lambda: self.population)
+        self.devices = Devices(self.folder, lambda: self.population, self._access)
         self.operator, self.subject, self.customer = (
             Peers(self.folder.directory, Credential.load(self.folder.harness / role)) for role in CLIENT_ROLES
         )
@@ -62,9 +68,29 @@ class Connection:
         return populate(self.folder.scenario)
 
     def pseudonym(self, subject: str) -> str:
-        if subject not in self.folder.pseudonyms:
-            raise InputError(f"no subject {subject!r} is enrolled in this run", Reason.NOT_FOUND)
+        """The name by which the parties know a subject."""
+        self.identities(subject)
         return self.folder.pseudonyms[subject]
+
+    def identities(self, subject: str) -> list[Identity]:
+        """All that a person is enrolled as: one identity, unless the folder enrolled them twice.
+
+        Someone who was enrolled after this copy of the folder was made is found at the controller.
+        """
+        files = self.folder.subjects
+        with files.locked():
+            known = files.register.identities(subject)
+            kit = files.usable_kit(subject) or (None if known else files.new_kit(subject))
+            if (
+                kit
+                and (found := Identity(subject, kit.pseudonym)) not in known
+                and self._access(found.pseudonym)
+            ):
+                files.add([found])
+            if subject not in files.register.pseudonyms:
+                hint = near_match(subject, files.register.pseudonyms)
+                raise InputError(f"no subject {subject!r} is enrolled in this run{hint}", Reason.NOT_FOUND)
+            return files.register.identities(subject)
 
     def now(self) -> int:
         return int(time.time()) + self.folder.clock_offset()
@@ -73,7 +99,8 @@ class Connection:
         """Move every party's clock forward."""
         if not 0 <= days <= 36_500:
             raise InputError("the clock moves forward, by at most 36,500 days")
-        self.folder.set_clock(self.folder.clock_offset() + days * DAY)
+        with self.folder.subjects.locked():
+            self.folder.set_clock(self.folder.clock_offset() + days * DAY)
 
     def settle(self) -> None:
         """Wait until the controller can do nothing more. A party that has just returned is given time."""
@@ -86,6 +113,17 @@ class Connection:
             if not progress.blocked or time.monotonic() > blocked_since + self._waiting_time():
                 return
             time.sleep(0.1)
+
+    def _access(self, pseudonym: str) -> pb.Access | None:
+        """What the controller holds under a pseudonym, or `None` if it has never heard of it."""
+        try:
+            return self._ask(
+                lambda s: s.ExerciseRight, pb.RightRequest(pseudonym=pseudonym, right=Right.ACCESS)
+            )
+        except ExpungeError as error:
+            if error.reason is not Reason.NOT_FOUND:
+                raise
+            return None
 
     def _ask(
         self,

@@ -1,37 +1,27 @@
-"""The calls that concern one subject: consent, erasure, the other rights, and holds."""
+"""The calls that concern one subject: erasure, the other rights, and holds.
+
+Each reaches every identity of a person whom the folder enrolled more than once.
+"""
 
 import secrets
 from collections.abc import Callable, Sequence
 
 from expunge import wire
-from expunge.alongside import ahead
-from expunge.errors import ExpungeError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.statements_pb2 import Consent, ErasureRequest
-from expunge.vocabulary import Exemption, Ground, Right
+from expunge.v1.data_pb2 import Empty
+from expunge.v1.statements_pb2 import ErasureRequest
+from expunge.vocabulary import Exemption, Ground, RequestState, Right
 from expunge_sim.client.connection import Connection
+from expunge_sim.kits import Kit
+from expunge_sim.register import Identity
 from expunge_sim.subjects import submission
+
+# In the id of a hold on a person's second identity.
+_COPY = "-copy-"
 
 
 class Rights(Connection):
-    def consent(
-        self,
-        subjects: Sequence[str],
-        purposes: Sequence[str] = (),
-        expires_days: int | None = None,
-        progress: Callable[[int], None] = lambda done: None,
-    ) -> None:
-        """Enrol subjects for these purposes, or for all of the scenario's."""
-        notices = {purpose.name: purpose.notice_version for purpose in self.folder.scenario.purposes}
-        expires = wire.pack_time(self._in_days(expires_days))
-        consents = [
-            Consent(purpose=p, notice_version=notices.get(p, "1"), expires=expires)
-            for p in purposes or notices
-        ]
-        for batch in ahead(self.devices.enrolments(subjects, consents)):
-            self.devices.keep(batch, self._enrol(pb.EnrolRequest(enrollees=[entry for _, entry in batch])))
-            progress(len(batch))
-
     def request_erasure(
         self,
         subject: str,
@@ -40,20 +30,14 @@ class Rights(Connection):
         *,
         by_controller: bool = False,
     ) -> pb.Request:
-        """Submit a request and return at once. For a subject without a kit, the controller signs it."""
-        kit = None if by_controller else self.folder.kit(subject)
-        if kit is None:
-            order = ErasureRequest(
-                request_id=secrets.token_hex(16),
-                pseudonym=self.pseudonym(subject),
-                ground=ground,
-                purposes=purposes,
-            )
-            return self._accept(lambda: self.operator.controller.call(lambda s: s.OrderErasure, order))
-        opening = self.devices.opening(kit)
-        return self.submit(
-            submission(self.folder.directory, kit.signer, kit.pseudonym, opening, ground, purposes)
-        )
+        """Submit a request and return at once. Without a usable kit, the controller signs it."""
+        with self.folder.subjects.locked():
+            identities = self.identities(subject)
+            if len(identities) > 1:
+                left = [each for each in identities if self._not_erased(each, purposes)]
+                identities = sorted(left or identities[:1], key=lambda each: each.subject == subject)
+            made = [self._request_erasure(each, ground, purposes, by_controller) for each in identities]
+        return made[-1]
 
     def submit(self, made: pb.Submission) -> pb.Request:
         return self._accept(lambda: self.subject.controller.call(lambda s: s.RequestErasure, made))
@@ -69,41 +53,48 @@ class Rights(Connection):
         """Request an erasure, and return its state once nothing more can be done for now."""
         request_id = self.request_erasure(subject, ground, purposes, by_controller=by_controller).request_id
         self.settle()
-        if (request := self.request(request_id)).complete:
-            self.devices.strip(subject, request)
+        request = self.request(request_id)
+        for each in self.identities(subject):
+            if (
+                own := request if each.pseudonym == request.pseudonym else self._latest(each)
+            ) and own.complete:
+                self.devices.strip(each.subject, own)
         return request
 
     def request(self, request_id: str, *, wait: bool = False) -> pb.Request:
         asked = pb.RequestId(request_id=request_id, wait=wait)
-        return self._ask(lambda s: s.GetRequest, asked)
+        return self._of_person(self._ask(lambda s: s.GetRequest, asked))
 
     def requests(self) -> list[pb.Request]:
         """Every request, oldest first, without its certificate."""
         found, page = list[pb.Request](), pb.Page()
         while True:
             reply = self._ask(lambda s: s.ListRequests, page)
-            found += reply.requests
+            found += map(self._of_person, reply.requests)
             if not reply.next:
                 return found
             page.start = reply.next
 
     def latest_request(self, subject: str) -> pb.Request:
-        asked = pb.RightRequest(pseudonym=self.pseudonym(subject), right=Right.ACCESS)
-        if not (ids := self._ask(lambda s: s.ExerciseRight, asked).request_ids):
-            raise ExpungeError(Reason.NOT_FOUND, f"subject {subject!r} has no erasure request")
-        return self.request(ids[-1])
+        return self._latest_requests(subject)[-1]
 
     def extend(self, subject: str, cause: str = "complexity") -> pb.Request:
-        extension = pb.Extension(request_id=self.latest_request(subject).request_id, cause=cause)
-        return self._ask(lambda s: s.ExtendDeadline, extension)
+        latest = self._latest_requests(subject)
+        unanswered = [
+            request for request in latest if not self._as_recorded(request.request_id).certificate
+        ] or latest
+        extensions = [pb.Extension(request_id=request.request_id, cause=cause) for request in unanswered]
+        return [self._ask(lambda s: s.ExtendDeadline, extension) for extension in extensions][-1]
 
     def exercise(self, subject: str, right: Right) -> pb.Access:
         """Access, restrict or unrestrict: from the subject's kit, or through the operator without one."""
-        if kit := self.folder.kit(subject):
-            peers, request = self.subject, self.devices.petition(kit, right)
-        else:
-            peers, request = self.operator, pb.RightRequest(pseudonym=self.pseudonym(subject), right=right)
-        return self._retry(lambda: peers.controller.call(lambda s: s.ExerciseRight, request))
+        with self.folder.subjects.locked():
+            answer, *others = [self._exercise(each, right) for each in self.identities(subject)]
+        for other in others:
+            other.epsilon_spent += answer.epsilon_spent
+            other.delta_spent += answer.delta_spent
+            answer.MergeFrom(other)
+        return answer
 
     def hold(
         self,
@@ -115,23 +106,100 @@ class Rights(Connection):
         days: int | None = None,
         hold_id: str | None = None,
     ) -> pb.Hold:
-        hold = pb.Hold(
-            hold_id=hold_id or secrets.token_hex(4),
-            pseudonym=self.pseudonym(subject),
-            purposes=purposes,
-            exemption=exemption,
-            reason=reason,
-            until=wire.pack_time(self._in_days(days)),
-        )
-        return self._ask(lambda s: s.PlaceHold, hold)
+        hold_id, until, placed = hold_id or secrets.token_hex(4), wire.pack_time(self._in_days(days)), []
+        for place, identity in enumerate(self.identities(subject)):
+            hold = pb.Hold(
+                hold_id=hold_id + f"{_COPY}{place}" * (place > 0),
+                pseudonym=identity.pseudonym,
+                purposes=purposes,
+                exemption=exemption,
+                reason=reason,
+                until=until,
+            )
+            placed.append(self._ask(lambda s: s.PlaceHold, hold))
+        return placed[0]
 
     def lift(self, hold_id: str) -> pb.Hold:
-        return self._ask(lambda s: s.LiftHold, pb.HoldId(hold_id=hold_id))
+        lifted = self._ask(lambda s: s.LiftHold, pb.HoldId(hold_id=hold_id))
+        if lifted.pseudonym in self.folder.subjects.register.copies:
+            for hold in self._ask(lambda s: s.GetRegister, Empty()).holds:
+                if hold.hold_id.startswith(hold_id + _COPY):
+                    self._ask(lambda s: s.LiftHold, pb.HoldId(hold_id=hold.hold_id))
+        return lifted
+
+    def _kit(self, identity: Identity) -> Kit | None:
+        """The kit that can sign for this identity."""
+        files = self.folder.subjects
+        if (kit := files.usable_kit(identity.subject)) is None or kit.pseudonym == identity.pseudonym:
+            return kit
+        if Identity(kit.subject, kit.pseudonym) not in files.register.identities(kit.subject):
+            files.note_damage(kit.subject, InputError("holds a key that was never enrolled"))
+        return None
+
+    def _request_erasure(
+        self, identity: Identity, ground: Ground, purposes: Sequence[str], by_controller: bool
+    ) -> pb.Request:
+        if by_controller or (kit := self._kit(identity)) is None:
+            order = ErasureRequest(
+                request_id=secrets.token_hex(16),
+                pseudonym=identity.pseudonym,
+                ground=ground,
+                purposes=purposes,
+            )
+            return self._accept(lambda: self.operator.controller.call(lambda s: s.OrderErasure, order))
+        try:
+            opening = self.devices.opening(kit)
+        except InputError as error:
+            self.folder.subjects.note_damage(kit.subject, error)
+            opening = None
+        return self.submit(
+            submission(self.folder.directory, kit.signer, kit.pseudonym, opening, ground, purposes)
+        )
+
+    def _exercise(self, identity: Identity, right: Right) -> pb.Access:
+        if kit := self._kit(identity):
+            peers, request = self.subject, self.devices.petition(kit, right)
+        else:
+            peers, request = self.operator, pb.RightRequest(pseudonym=identity.pseudonym, right=right)
+        return self._retry(lambda: peers.controller.call(lambda s: s.ExerciseRight, request))
+
+    def _latest(self, identity: Identity) -> pb.Request | None:
+        access = self._access(identity.pseudonym)
+        return self.request(access.request_ids[-1]) if access and access.request_ids else None
+
+    def _latest_requests(self, subject: str) -> list[pb.Request]:
+        if not (found := [request for each in self.identities(subject) if (request := self._latest(each))]):
+            raise ExpungeError(Reason.NOT_FOUND, f"subject {subject!r} has no erasure request")
+        return sorted(found, key=lambda request: request.received.seconds)
+
+    def _as_recorded(self, request_id: str) -> pb.Request:
+        return self._ask(lambda s: s.GetRequest, pb.RequestId(request_id=request_id))
+
+    def _not_erased(self, identity: Identity, purposes: Sequence[str], *, ever: bool = False) -> bool:
+        """Whether an identity has one of these purposes, or any, that is not erased now, or never was."""
+        if (access := self._access(identity.pseudonym)) is None:
+            return False
+        requests = map(self._as_recorded, access.request_ids)
+        erased = {p for request in requests if request.state == RequestState.ERASED for p in request.purposes}
+        return any(
+            basis.purpose not in erased or not (ever or basis.HasField("ended"))
+            for basis in access.bases
+            if basis.purpose in (purposes or [basis.purpose])
+        )
+
+    def _of_person(self, request: pb.Request) -> pb.Request:
+        """The controller answers for a pseudonym. A person is erased only once all of theirs are."""
+        copies = self.folder.subjects.register.copies.get(request.pseudonym, [])
+        for copy in copies if request.state == RequestState.ERASED else ():
+            if copy.pseudonym != request.pseudonym and self._not_erased(copy, request.purposes, ever=True):
+                request.state, request.certificate, request.complete = RequestState.WAITING, "", False
+                request.reason = (
+                    f"this person is enrolled more than once, and their copy as {copy.subject!r} is not "
+                    "erased yet; an erasure that is requested now covers every copy"
+                )
+        return request
 
     def _accept(self, call: Callable[[], pb.Request]) -> pb.Request:
         request = self._retry(call)
         self.accepted.append(request.request_id)
         return request
-
-    def _enrol(self, request: pb.EnrolRequest) -> pb.Receipts:
-        return self._retry(lambda: self.subject.controller.call(lambda s: s.Enrol, request))

@@ -19,6 +19,7 @@ from expunge_sim.data.numerals import plain_numbers
 from expunge_sim.data.numpy_files import read_numpy
 from expunge_sim.data.options import ReadOptions
 from expunge_sim.data.pictures import IDX_NAME, IMAGE_SUFFIXES, Pictures, read_folder, read_idx, read_image
+from expunge_sim.data.subject_ids import refuse_respelt
 
 __all__ = ["ReadOptions", "Table", "match_labels", "read_table"]
 
@@ -111,6 +112,8 @@ def read_table(
         if label is not None and not (options.columns or source.header):
             refuse_data_as_header(label, columns)
         features, labels = _clean(columns, label, subject, options, source.separator)
+        if subject is not None:
+            refuse_respelt(subject, columns[subject], lines)
     records = [dict(zip(features, cells, strict=True)) for cells in zip(*features.values(), strict=True)]
     subjects = range(1, len(rows) + 1) if subject is None else columns[subject]
     return Table(name, list(features), records, labels, [str(s) for s in subjects], lines)
@@ -162,6 +165,7 @@ def picture_table(name: str, pictures: Pictures) -> Table:
             raise InputError("it holds no images")
         refuse_missing("label", "label", pictures.labels or (), (), ())
         refuse_missing("subject", "subject", pictures.subjects or (), (), ())
+        refuse_respelt("subject", pictures.subjects or (), lines)
         labels = unify("label", pictures.labels, keep_case=True) if pictures.labels else [""] * count
     records = [{IMAGE: cell_of(image)} for image in pictures.pixels]
     subjects = [str(subject) for subject in pictures.subjects or lines]

@@ -49,6 +49,14 @@ def make_model(stage: Stage, plan: ModelPlan) -> None:
     tell_of(stage, plan.name, plan.expect)
 
 
+def finish_model(stage: Stage, plan: ModelPlan) -> None:
+    """Wait for a model that an earlier command ordered."""
+    with stage.working(f"Waiting for {plan.name}"):
+        stage.client.settle()
+        stage.results.measure_first(plan.name)
+    tell_of(stage, plan.name, plan.expect)
+
+
 def make_grant(stage: Stage, plan: GrantPlan) -> Grant:
     stage.say(f"A grant from {plan.issuer or stage.client.folder.scenario.controller.name} to {plan.to}.")
     return stage.client.grant(plan)

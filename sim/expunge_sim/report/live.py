@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import secrets
 import signal
 import socket
@@ -14,9 +15,13 @@ from pathlib import Path
 
 from expunge.runtime.party import LOCK, running_pid
 from expunge_sim.kits import replace_file
+from expunge_sim.locks import Lock
 
 ADDRESS = "address"
 DETACH = b"\n"
+START_SECONDS = 30
+
+_URL = re.compile(r"http://127\.0\.0\.1:\d+/[\w-]{32}/")
 
 
 def home_of(folder: Path) -> Path:
@@ -24,21 +29,23 @@ def home_of(folder: Path) -> Path:
 
 
 def pid(folder: Path) -> int | None:
-    return running_pid(home_of(folder)) if home_of(folder).is_dir() else None
+    with suppress(OSError, ValueError):
+        return running_pid(home_of(folder))
+    return None
 
 
 def address(folder: Path) -> str | None:
     """With its token, if the view is being served."""
-    return (home_of(folder) / ADDRESS).read_text() if pid(folder) else None
+    with suppress(OSError, ValueError):
+        if pid(folder) and _URL.fullmatch(url := (home_of(folder) / ADDRESS).read_text()):
+            return url
+    return None
 
 
-@contextmanager
-def serving(folder: Path) -> Iterator[Callable[[], None]]:
-    """Serve the view until the block or this process ends. Calling what it yields lets the view stay."""
-    if pid(folder):
-        yield lambda: None
-        return
-    (home := home_of(folder)).mkdir(exist_ok=True)
+def _start(folder: Path) -> subprocess.Popen[bytes]:
+    """A view whose files are damaged is replaced. If its process cannot be found, it ends with the run."""
+    stop(folder)
+    ((home := home_of(folder)) / LOCK).unlink(missing_ok=True)
     # The server inherits the port and the lock, so it can be reached and stopped before it has loaded.
     with socket.create_server(("127.0.0.1", 0)) as listener, (home / LOCK).open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -60,6 +67,18 @@ def serving(folder: Path) -> Iterator[Callable[[], None]]:
             process_group=0,
         )
         print(server.pid, file=lock, flush=True)
+    return server
+
+
+@contextmanager
+def serving(folder: Path) -> Iterator[Callable[[], None]]:
+    """Serve the view until the block or this process ends. Calling what it yields lets the view stay."""
+    home_of(folder).mkdir(exist_ok=True)
+    with Lock(home_of(folder), folder / "parties").held(START_SECONDS):
+        server = None if address(folder) else _start(folder)
+    if server is None:
+        yield lambda: None
+        return
 
     def detach() -> None:
         with suppress(BrokenPipeError):

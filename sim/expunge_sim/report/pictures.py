@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 from expunge_sim.kits import replace_file
@@ -17,8 +18,11 @@ def keep_pictures(folder: Path, rows: list[Json], until: int | None) -> str:
 
 def read_pictures(folder: Path, name: str, requests: int) -> list[Json]:
     """Pictures from before a later request hold a trace of whoever made it."""
-    kept = json.loads(path.read_bytes()) if (path := folder / "harness" / name).exists() else None
-    return kept["rows"] if kept and (kept["until"] is None or requests <= kept["until"]) else []
+    with suppress(OSError, ValueError):
+        match json.loads((folder / "harness" / name).read_bytes()):
+            case {"rows": list(rows), "until": None | int() as until} if until is None or requests <= until:
+                return rows
+    return []
 
 
 def drop_stale_pictures(folder: Path, requests: int) -> None:

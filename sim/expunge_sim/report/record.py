@@ -26,9 +26,8 @@ class Record:
     def read(cls, folder: Path) -> "Record":
         events = _journal(folder / "harness" / JOURNAL, None)
         setting = json.loads((folder / "harness" / "setting.json").read_bytes())
-        path = folder / "result.json"
         # Read before the journals, so that they are never the older of the two.
-        result = json.loads(path.read_bytes()) if path.exists() else {}
+        result = read_result(folder)
         for party in setting["parties"]:
             events += _journal(folder / "parties" / file_name(party["name"]) / JOURNAL, party["name"])
         events.sort(key=lambda event: event["time"])
@@ -42,10 +41,21 @@ class Record:
         return round(float(event["time"] - self.setting["time"]), 4)
 
 
+def read_result(folder: Path) -> Json:
+    """The folder's result.json, or nothing if that is missing or damaged."""
+    with suppress(OSError, ValueError, RecursionError):
+        match result := json.loads((folder / "result.json").read_bytes()):
+            case {"parties": list(), "models": list(), "requests": list(), "log_alarm": _}:
+                return dict(result)
+    return {}
+
+
 def _journal(path: Path, by: str | None) -> list[Json]:
     """A line that a crash or a full disk cut short is passed over."""
     events = []
     for line in path.read_text(errors="replace").splitlines() if path.exists() else ():
         with suppress(ValueError):
-            events.append(json.loads(line) | {"by": by})
+            match event := json.loads(line):
+                case {"time": float() | int(), "event": str()}:
+                    events.append(event | {"by": by})
     return events
