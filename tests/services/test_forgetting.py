@@ -96,10 +96,10 @@ def test_nothing_of_an_erased_subject_can_be_found_or_opened(tmp_path, escrow):
         assert kit.pseudonym.encode() not in journals
         assert b"Predict" not in journals
         stripped = client.folder.kit(MARKED)
-        assert (stripped.records, stripped.labels, stripped.salt, stripped.receipt) == (
+        assert (stripped.records, stripped.labels, stripped.salt, stripped.receipts) == (
             [],
             [],
             b"",
-            kit.receipt,
+            kit.receipts,
         )
     assert holding(folder, b"MARKER", *record) == []

@@ -159,7 +159,7 @@ class Enrolments(Connection):
         request = pb.EnrolRequest(enrollees=[signed for _, signed in message])
         files.begin(kits)
         try:
-            receipts = self._retry(lambda: self.subject.controller.call(lambda s: s.Enrol, request)).receipts
+            receipts = self._enrol(request).receipts
         except ExpungeError as error:
             if not error.transient:
                 files.cancel()
@@ -170,6 +170,9 @@ class Enrolments(Connection):
                 kit.enrolments > 1 and peek(signed.enrolment, Enrolment).sequence < kit.enrolments
             )
         files.finish(kits)
+
+    def _enrol(self, request: pb.EnrolRequest) -> pb.Receipts:
+        return self._retry(lambda: self.subject.controller.call(lambda s: s.Enrol, request))
 
     def _catch_up(self, message: Sequence[Signing], consents: list[Consent], *, first: bool) -> None:
         """After a refusal, allow for enrolments that the controller has and this copy of the folder lacks."""
