@@ -19,6 +19,7 @@ from expunge.runtime.ledger import TRUST, trust_file
 from expunge_sim import spares
 from expunge_sim.folder import CLIENT_ROLES, RunFolder
 from expunge_sim.kits import Kit, leftovers, replace_file
+from expunge_sim.report import live
 from expunge_sim.scenario import Scenario
 
 NOTES = ("accuracy", "attacks", "held-out", "pids", "repaired", "setting", "unmet")
@@ -56,9 +57,21 @@ def inspect(folder: RunFolder) -> None:
     with files.locked():
         _ = files.seed
     _inspect_kits(folder)
-    journal = folder.harness / party.JOURNAL
-    if journal.exists() and not spares.usable(journal, _check_lines):
-        folder.damage[journal] = "has lines that cannot be read, which the report leaves out"
+    # Nothing else depends on these, and nothing can make them again.
+    for pattern, check, loss in (
+        (
+            f"harness/{party.JOURNAL}",
+            _check_lines,
+            "has lines that cannot be read, which the report leaves out",
+        ),
+        ("harness/pictures-*.json", _check_note, "cannot be read, so the report leaves its pictures out"),
+        ("certificates/*.revoked-*.json", _check_note, "cannot be read; it was a revoked certificate"),
+    ):
+        folder.damage |= {path: loss for path in folder.path.glob(pattern) if not spares.usable(path, check)}
+    if live.pid(folder.path) and not live.address(folder.path):
+        folder.damage[live.home_of(folder.path) / live.ADDRESS] = (
+            "is damaged; `expunge start` serves a new view"
+        )
 
 
 def remove_leftovers(folder: RunFolder) -> None:

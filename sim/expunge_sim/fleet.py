@@ -48,8 +48,11 @@ def environment() -> dict[str, str]:
 
 
 def pid_in(home: Path) -> int | None:
-    """The process of the party with this folder, if the folder is there and the party is running."""
-    return running_pid(home) if home.is_dir() else None
+    """The process of the party with this folder: `None` if it is stopped, and 0 if it is not known."""
+    try:
+        return running_pid(home) if home.is_dir() else None
+    except ValueError:
+        return 0
 
 
 def stop_parties(homes: list[Path], *, kill: bool = False) -> None:
@@ -97,7 +100,7 @@ class Fleet:
         return pid_in(self.folder.party(self.entry(name).name))
 
     def running(self, name: str) -> bool:
-        return bool(self.pid(name))
+        return self.pid(name) is not None
 
     def all_running(self) -> bool:
         return all(map(self.running, self.names))

@@ -194,6 +194,15 @@ class Results:
             "raw_records_held": register.raw_records_held,
             "log_alarm": register.log_alarm or log.alarm or None,
             "unmet_expectations": folder.recall("unmet", []),
+            "troubles": [
+                {
+                    "party": t.party,
+                    "text": t.text,
+                    "blocking": t.blocking,
+                    "noticed": day_of(t.noticed.seconds),
+                }
+                for t in register.troubles
+            ],
             "damage": damage_in(folder),
         }
 
@@ -232,6 +241,7 @@ class Results:
             "verdicts": [_verdict(finding) for finding in request.findings],
             "id": request.request_id,
             "reason": request.reason or None,
+            "bad_records": request.bad_records or None,
             "ground": request.ground,
             "started_by": request.started_by,
             "purposes": list(request.purposes),

@@ -4,17 +4,20 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
-from expunge.errors import InputError, Reason
+from google.protobuf.message import DecodeError
+
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
-from expunge.evidence.signing import Signer
+from expunge.evidence.signing import Signer, peek
 from expunge.features.cells import Record, fold, number
 from expunge.runtime.config import Directory
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import Opening
-from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Petition
+from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Petition, Receipt, Signed
 from expunge.vocabulary import Ground, Right
 from expunge_sim.data.headers import find_column
 from expunge_sim.data.labels import respell
@@ -160,8 +163,9 @@ class Devices:
             if not kit or not (kit.records or kit.labels or kit.salt or kit.report):
                 return
             if kit.pseudonym == request.pseudonym:
+                # The numbers differ if a renewal never arrived, or the controller was restored.
                 erased = kit.enrolments <= request.enrolment or (
-                    kit.unanswered and self._stays_erased(request)
+                    _last_enrolled(kit) <= request.received.seconds and self._stays_erased(request)
                 )
             else:
                 erased = self._access(kit.pseudonym) is None and self._stays_erased(request)
@@ -202,6 +206,12 @@ class Devices:
     @cached_property
     def _epsilon(self) -> float | None:
         return local_epsilon(self._folder.scenario)
+
+
+def _last_enrolled(kit: Kit) -> int:
+    with suppress(ExpungeError, DecodeError, IndexError):
+        return peek(Signed.FromString(kit.receipts[-1]), Receipt).enrolled.seconds
+    return 0
 
 
 def _plain(cell: str) -> str:

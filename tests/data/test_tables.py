@@ -175,3 +175,29 @@ def test_limits(read, monkeypatch, limit, unit):
     with pytest.raises(InputError, match=f"more than 2 {unit}") as caught:
         read(CLEAN)
     assert caught.value.reason is Reason.TOO_LARGE
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("p7@example.org", "P7@Example.org"),
+        ("Ann Lee", "Ann  Lee"),
+        ("AB 123", "AB\u00a0123"),
+        ("AB 123", "AB123"),
+        ("Zo\u00eb", "Zoe\u0308"),
+        ("x12", "x\uff11\uff12"),
+        ("ann", "ann\u200b"),
+        ("Stra\u00dfe", "STRASSE"),
+    ],
+)
+def test_one_persons_id_written_in_two_ways_is_refused(read, first, second):
+    with pytest.raises(InputError, match="rows 2 and 4") as refusal:
+        read(f"id,a,result\n{first},1,x\nother,2,y\n{second},3,x\n", subject="id")
+    assert all(
+        repr(name) in str(refusal.value) or ascii(name) in str(refusal.value) for name in (first, second)
+    )
+
+
+def test_ids_that_differ_in_more_are_different_people(read):
+    ids = ["007", "7", "Zoe", "Zo\u00eb", "a-b", "ab", "7"]
+    assert read("id,a,result\n" + "".join(f"{name},1,x\n" for name in ids), subject="id").subjects == ids

@@ -158,8 +158,8 @@ def test_a_processor_joins_a_running_deployment(deployment, hosts, free_address)
     hosts.run("grant", deployment.desk, "east")
     hosts.run("derive", deployment.desk, "copy", "--source", "model", "--holder", "east")
     assert deployment.erase(1)[1] == ["verified", "verified"]
-    for command in (["set-up"], ["advance", "--days", 1], ["down"], ["start"]):
-        with pytest.raises(InputError, match=r"set up already|real time|their own hosts"):
+    for command in (["advance", "--days", 1], ["down"], ["start"]):
+        with pytest.raises(InputError, match=r"real time|their own hosts"):
             hosts.run(*command, deployment.desk)
 
 

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from expunge.errors import ExpungeError, InputError
+from expunge.evidence.signing import peek
 from expunge.runtime.clock import day_of
-from expunge.v1.controller_pb2 import Access
+from expunge.v1.controller_pb2 import Access, ConsentRecord
+from expunge.v1.statements_pb2 import Receipt
 from expunge.vocabulary import Exemption, Ground, RequestState, Right, article
 from expunge_sim.cli.session import AsJson, Folder, Purposes, attached, emit
 from expunge_sim.population import Population, read_data
@@ -51,6 +53,9 @@ def erase(
             result, ids = stage.results.write(), set(client.accepted)
     requests = [request for request in result["requests"] if request["id"] in ids]
     summarise(stage.out, result | {"requests": requests}, folder)
+    for request in (request for request in requests if request["bad_records"]):
+        cause = request["bad_records"].rstrip(".")
+        line(stage.out, f"\nThe kit of subject {request['subject']} is treated as lost: {cause}.")
     for subject, refusal in errors:
         line(console(stderr=True), f"No request was made for subject {subject}: {refusal}.")
     emit(as_json, {"requests": requests})
@@ -153,6 +158,13 @@ def extend(
         emit(as_json, request)
 
 
+def _consent_row(record: ConsentRecord) -> tuple[str, str, str]:
+    receipt = peek(record.receipt, Receipt)
+    purposes = ", ".join(f"{each.purpose} (notice {each.notice_version})" for each in receipt.consents)
+    proof = "their signature, and the receipt" if record.HasField("enrolment") else "the receipt"
+    return day_of(receipt.enrolled.seconds), purposes, proof
+
+
 def _show(stage: Stage, answer: Access, as_json: bool) -> None:
     def until(ended: int, expires: int) -> str:
         return f"ended {day_of(ended)}" if ended else f"until {day_of(expires)}" if expires else "in force"
@@ -169,9 +181,12 @@ def _show(stage: Stage, answer: Access, as_json: bool) -> None:
     )
     table(out, ("Model", "Held by", "Versions", "In it now"), models)
     told = (
-        (r.processor, ", ".join(r.notified) or "-", ", ".join(r.pending) or "-") for r in answer.recipients
+        (r.processor, r.role, ", ".join(r.notified) or "-", ", ".join(r.pending) or "-")
+        for r in answer.recipients
     )
-    table(out, ("Recipient", "Was told", "Still to be told"), told)
+    table(out, ("Recipient", "Role", "Was told", "Still to be told"), told)
+    if answer.consents:
+        table(out, ("Consent given", "To", "Proof"), map(_consent_row, answer.consents))
     facts = {
         "Restricted": answer.restricted,
         "Raw records held": answer.raw_records_held,

@@ -213,6 +213,11 @@ def _current_result(client: Client, to: Console) -> Json:
     return result | {"damage": damage_in(folder), "stale": why}
 
 
+def _trouble(trouble: Json) -> str:
+    waiting = "A model is waiting on this." if trouble["blocking"] else "Nothing waits on it now."
+    return f"{trouble['party']}, {trouble['noticed']}: {trouble['text'].rstrip('.')}. {waiting}"
+
+
 def _show_status(client: Client, as_json: bool) -> None:
     to, folder = console(quiet=as_json), client.folder.path
     pids = {name: client.fleet.pid(name) for name in client.fleet.names}
@@ -226,6 +231,8 @@ def _show_status(client: Client, as_json: bool) -> None:
         ((p["name"], p["role"], pids[p["name"]] or words[p["running"]]) for p in result["parties"]),
     )
     summarise(to, result, folder)
+    if troubles := result.get("troubles"):
+        line(to, "\n  ".join(["\nDamage and restores at the parties:", *map(_trouble, troubles)]))
     if found := [f"{folder / each['path']} {each['text']}." for each in result["damage"]]:
         more = [f"And {len(found) - SHOWN_DAMAGE:,} more, which --json lists."] * (len(found) > SHOWN_DAMAGE)
         line(to, "\n  ".join(["\nDamaged files:", *found[:SHOWN_DAMAGE], *more]))
@@ -295,7 +302,7 @@ def down(folder: Folder, parties: Parties = None, as_json: AsJson = False) -> No
             message = f"there is no party called {name!r}; there are {', '.join(names.values())}"
             raise InputError(message, Reason.NOT_FOUND)
     homes = [home for home in map(run.party, parties) if home.is_dir()] if parties else run.homes()
-    running = [name for home, name in names.items() if home in homes and pid_in(home)]
+    running = [name for home, name in names.items() if home in homes and pid_in(home) is not None]
     try:
         run.subjects.patience = WAIT_SECONDS
         with Client(run) as client:
