@@ -55,8 +55,15 @@ class Verdict(StrEnum):
     STEP_APPLIED = "step-applied"
     RETIRED = "retired"
     NOT_IN_MODEL = "not-in-model"
+    NOT_COVERED = "not-covered"
     INCONCLUSIVE = "inconclusive"
     FAILED = "failed"
+
+
+# The verdicts on a model that took a subject out and still serves.
+AUDITED = (Verdict.VERIFIED, Verdict.ATTESTED, Verdict.STEP_APPLIED, Verdict.INCONCLUSIVE)
+# The verdicts on a model that had nothing of the subject to take out. They rest on no audit.
+UNAUDITED = (Verdict.NOT_IN_MODEL, Verdict.NOT_COVERED)
 
 
 class RequestState(StrEnum):

@@ -104,7 +104,7 @@ def unpack_rows(records: data_pb2.Records, layout: Layout) -> Rows:
 def unpack_kind(spec: statements_pb2.ModelSpec) -> Kind:
     if not all(map(math.isfinite, spec.settings.values())):
         raise InputError("a model's setting is NaN or an infinity")
-    return kind_named(spec.kind, dict(spec.settings))
+    return kind_named(spec.kind, dict(spec.settings), spec.classes)
 
 
 def pack_time(seconds: int | None) -> Timestamp | None:

@@ -12,11 +12,12 @@ from expunge.runtime.party import Party
 from expunge.runtime.store import Transaction
 from expunge.v1.auditor_pb2 import Certificate, Claim
 from expunge.v1.statements_pb2 import Destruction, Erasure, Finding
-from expunge.vocabulary import Relation, Role, Verdict
+from expunge.vocabulary import UNAUDITED, Relation, Role, Verdict
 from expunge.wire import pack_time, unpack_time
 from expunge_auditor.log import Log
 from expunge_auditor.registry import Record, Registry
 from expunge_auditor.tables import certificates, members, reliances
+from expunge_auditor.verdicts import adopted, claimed
 
 
 class Certification:
@@ -28,6 +29,8 @@ class Certification:
         issued: list[tuple[Certificate, int, dsse.Envelope]] = []
         with self._registry.lock:
             known = self._registry.all()
+            for record in known.values():
+                self._qualify(record, self._registry.lineage(record, known)[0])
             with self._party.store.transaction() as tx:
                 for claim, reply in zip(claims, replies, strict=True):
                     try:
@@ -40,6 +43,25 @@ class Certification:
                 indent=1
             )
         return replies
+
+    def _qualify(self, record: Record, root: Record) -> None:
+        """Give a model, for these certificates, all that limits the claims about its trained model."""
+        if not root.standing.attested and self._shows_adoption(root):
+            root.standing.attested = True
+        record.standing.attested = root.standing.attested
+        record.standing.guarantee = root.kind.guarantee_for(adopted=adopted(root.spec, root.standing))
+        if root.kind.privacy:
+            record.standing.epsilon, record.standing.delta = root.standing.epsilon, root.standing.delta
+
+    def _shows_adoption(self, root: Record) -> bool:
+        """Where neither the spec nor the seal says whether arrays were given, the snapshot tells."""
+        if root.spec.HasField("adopted") or not root.kind.adoptable or root.snapshot is None:
+            return False
+        try:
+            return root.kind.shows_adoption(self._registry.load(root.snapshot).state, root.layout.width + 1)
+        except ExpungeError:
+            # A snapshot that cannot be read rules nothing out.
+            return True
 
     def _issue(self, tx: Transaction, claim: Claim, known: dict[str, Record]) -> tuple[int, dsse.Envelope]:
         party = self._party
@@ -84,14 +106,17 @@ class Certification:
         position = self._log.append(tx, evidence.log_entry("certificate", evidence.digest_of(envelope)))
         issued = {"request_id": request.request_id, "tag": tag, "envelope": envelope.model_dump_json()}
         tx.insert(certificates, {"position": position} | issued)
-        held = [finding.model for finding in findings if finding.verdict != Verdict.NOT_IN_MODEL]
+        held = [finding.model for finding in findings if finding.verdict not in UNAUDITED]
         tx.insert(reliances, *({"model": model, "position": position} for model in held))
         return position, envelope
 
     def _finding(self, record: Record, known: dict[str, Record], memberships: dict[str, Any]) -> Finding:
         membership = memberships.get(self._registry.lineage(record, known)[0].name)
+        if membership is None and not adopted(record.spec, record.standing):
+            return _unaudited(record, Verdict.NOT_IN_MODEL)
         if membership is None:
-            return _absent(record)
+            destroyed = record.retired and not record.lapse
+            return record.finding(Verdict.RETIRED) if destroyed else _unaudited(record, Verdict.NOT_COVERED)
         _refuse_lapsed(record)
         if record.retired:
             return record.finding(Verdict.RETIRED)
@@ -105,23 +130,30 @@ class Certification:
             )
         if record.spec.relation == Relation.OTHER:
             # It began as a verified copy of a version without the subject, and is not audited after that.
-            return _absent(record)
+            # What was taken on trust is in the copy too.
+            return _unaudited(
+                record, Verdict.NOT_COVERED if record.standing.attested else Verdict.NOT_IN_MODEL
+            )
         return record.finding(membership.verdict, membership.relative_error if record.trained else None)
 
     def _renewed(self, earlier: Finding, known: dict[str, Record], memberships: dict[str, Any]) -> Finding:
         """A revoked certificate is renewed for the models that it covered. Its subject may be back."""
         record = known[earlier.model]
-        if earlier.verdict == Verdict.NOT_IN_MODEL:
-            return earlier
+        if earlier.verdict in UNAUDITED:
+            return (
+                _unaudited(record, Verdict.NOT_COVERED) if adopted(record.spec, record.standing) else earlier
+            )
         if record.retired or memberships[self._registry.lineage(record, known)[0].name].commitment is None:
             return self._finding(record, known, memberships)
         _refuse_lapsed(record)
+        earlier.verdict = claimed(earlier.verdict, record.spec, record.standing)
+        earlier.attested, earlier.guarantee = record.standing.attested, record.standing.guarantee
         earlier.reason = "the subject has since consented again, and joined"
         return earlier
 
 
-def _absent(record: Record) -> Finding:
-    finding = record.finding(Verdict.NOT_IN_MODEL)
+def _unaudited(record: Record, verdict: Verdict) -> Finding:
+    finding = record.finding(verdict)
     for evidence_field in ("chains", "version", "drift"):
         finding.ClearField(evidence_field)
     return finding

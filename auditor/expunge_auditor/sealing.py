@@ -45,6 +45,9 @@ class Sealing:
                 )
             root, subjects = manifest_root(request.manifest), len(request.manifest)
             record.resolution = resolution_for(record.kind, subjects, record.layout.width)
+            if record.kind.privacy:
+                fits = max(order.fits, 1)
+                record.standing.epsilon, record.standing.delta = (fits * x for x in record.kind.privacy)
             try:
                 snapshot = self._examine(record, root)
             except (Discrepancy, Unspanned) as discrepancy:
@@ -86,6 +89,8 @@ class Sealing:
             version, state = shown.version, shown.state
             if version.retired or version.number or version.manifest != root:
                 raise Discrepancy("the holder did not commit to this manifest")
+            if kind.declared and state.classes != kind.declared:
+                raise Discrepancy("the model does not have the declared classes")
             attested = kind.attested(state)
             head = examiner.observe(state)
             served, anchored = head.scores(probes), _anchored(kind, state)
@@ -124,7 +129,9 @@ class Sealing:
         if not anchored:
             raise Discrepancy("the anchor that drift is measured from does not have the agreed noise")
         record.standing.version.CopyFrom(shown.signed)
-        record.standing.attested = bool(attested)
+        adopted = record.spec.adopted or kind.shows_adoption(state, record.layout.width + 1)
+        record.standing.attested = bool(attested) or adopted
+        record.standing.guarantee = kind.guarantee_for(adopted=adopted)
         return examiner.snapshot(state, head)
 
 

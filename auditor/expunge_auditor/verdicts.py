@@ -1,8 +1,31 @@
 """The word for what an audit showed. No I/O."""
 
+from expunge.models.catalogue import kind_class
 from expunge.v1.statements_pb2 import Finding, ModelSpec
+from expunge.vocabulary import Verdict
+
+NETWORK = "network"
+_MATCHED = (Verdict.VERIFIED, Verdict.ATTESTED, Verdict.STEP_APPLIED)
 
 
 def claimed(verdict: str, spec: ModelSpec, standing: Finding) -> str:
-    """The verdict that may be stated of this model, given the one that a comparison gave."""
-    return verdict
+    """The verdict that may be stated of this model, given the one that a comparison gave.
+
+    A derived model has the kind of its trained model and the same arrays taken on trust, so the same word.
+    """
+    if verdict not in _MATCHED:
+        return verdict
+    if spec.kind == NETWORK:
+        return Verdict.STEP_APPLIED
+    return Verdict.ATTESTED if standing.attested else Verdict.VERIFIED
+
+
+def adopted(spec: ModelSpec, standing: Finding) -> bool:
+    """Whether the model may rest on given arrays, which could have learnt from people outside its manifest.
+
+    The auditor recognises given centres and starts itself. Given weights look like trained ones, so a
+    network counts as adopted unless the controller has signed that it is not.
+    """
+    if spec.kind == NETWORK:
+        return spec.adopted or not spec.HasField("adopted")
+    return bool(kind_class(spec.kind).adoptable) and (spec.adopted or standing.attested)

@@ -7,10 +7,11 @@ import sqlalchemy as sa
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from expunge import wire
-from expunge.errors import InputError
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.v1.data_pb2 import Leaf, Opening, Records
-from expunge_controller.budget import check_budget
-from expunge_controller.consent import Controller, eligible
+from expunge_controller.budget import check_budget, draws_noise
+from expunge_controller.consent import Controller
+from expunge_controller.coverage import entitled, require_everyone, require_records
 from expunge_controller.lineage import Lineage, Model
 from expunge_controller.shelves import RAW
 from expunge_controller.tables import members, subjects
@@ -26,14 +27,17 @@ class Cohorts:
     def __init__(self, party: Controller, lineage: Lineage) -> None:
         self._party, self._lineage = party, lineage
 
-    def choose(self, model: Model) -> dict[str, str]:
-        """Each eligible subject's site. They are on record as members before their data moves."""
+    def choose(self, model: Model, *, everyone: bool) -> dict[str, str]:
+        """Each eligible subject's site. They are on record as members before their data moves.
+
+        With `everyone`, it refuses to leave out anyone who ever enrolled for the purpose.
+        """
         names = {site: site for site in model.spec.sites}
-        query = eligible(model.spec.purpose, self._party.clock.now()).with_only_columns(
-            subjects.c.pseudonym, subjects.c.site
-        )
-        query = query.where(subjects.c.pseudonym.in_(RAW.pseudonyms()), subjects.c.site.in_([*names, ""]))
+        query = entitled(self._party, model.spec)
         with self._party.store.transaction() as tx:
+            require_records(self._party, model.spec)
+            if everyone:
+                require_everyone(self._party, model.spec)
             sites = {
                 pseudonym: names.get(site) or model.spec.sites[zlib.crc32(pseudonym.encode()) % len(names)]
                 for pseudonym, site in tx.all(query.order_by(subjects.c.pseudonym))
@@ -43,7 +47,7 @@ class Cohorts:
             check_budget(self._party, self._lineage.all(), model, sites.keys())
             known = set(tx.values(sa.select(members.c.pseudonym).filter_by(model=model.name)))
             self._mark(model, (known - self.present(model)) & sites.keys(), present=True)
-            row = {"model": model.name, "present": True}
+            row = {"model": model.name, "present": True, "fits": 0 if draws_noise(model) else 1}
             tx.insert_all(
                 members, (row | {"pseudonym": p, "site": s} for p, s in sites.items() if p not in known)
             )
@@ -76,6 +80,9 @@ class Cohorts:
             with store.transaction() as tx:
                 if not waiting or not tx.has_blob(waiting[-1]):
                     waiting = [blob for blob in RAW.blobs(tx) if blob not in done]
+                if not waiting and left:
+                    message = f"the controller cannot find the raw records of {len(left):,} subjects"
+                    raise ExpungeError(Reason.DAMAGED, message)
                 if not waiting:
                     return
                 done.add(blob := waiting.pop())

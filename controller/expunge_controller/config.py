@@ -1,7 +1,10 @@
 """What the controller processes, why, and on what terms."""
 
-from pydantic import Field
+from typing import Literal, Self
 
+from pydantic import Field, model_validator
+
+from expunge import limits
 from expunge.features.layout import Block, Layout
 from expunge.runtime.config import Name, PartyConfig, Settings
 from expunge.vocabulary import Basis
@@ -24,10 +27,23 @@ class Budget(Settings):
 
 
 class ControllerConfig(PartyConfig):
+    format: Literal[1, 2] = 2  # type: ignore[assignment]
     purposes: tuple[Purpose, ...] = Field(min_length=1)
     blocks: tuple[Block, ...]
     escrow: bool = False
     privacy_budget: Budget = Budget()
+    drafted_from_subjects: bool = True
+    """Whether the schema may have been drafted from the subjects' records. If so, no model is private."""
+    classes: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=limits.CLASSES)
+    """The public list of labels, which a private model needs."""
+    local_epsilon: float | None = Field(default=None, gt=0)
+    """Set if subjects enrol only reports, which their devices randomise with this ε."""
+
+    @model_validator(mode="after")
+    def _within_budget(self) -> Self:
+        if self.local_epsilon and self.local_epsilon > self.privacy_budget.epsilon:
+            raise ValueError("a report with this local_epsilon would overspend the privacy_budget")
+        return self
 
     @property
     def layout(self) -> Layout:

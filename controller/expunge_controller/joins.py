@@ -6,6 +6,7 @@ from expunge import limits
 from expunge.v1.statements_pb2 import Order
 from expunge.vocabulary import Action
 from expunge_controller.consent import Controller, eligible
+from expunge_controller.coverage import count
 from expunge_controller.lineage import Lineage, Model
 from expunge_controller.shelves import RAW
 from expunge_controller.tables import former_members, members, subjects
@@ -20,13 +21,16 @@ class Joins:
         if not model.row.join_wanted:
             return None
         inside = sa.select(members.c.pseudonym).filter_by(model=model.name, present=True)
-        query = eligible(model.spec.purpose, self._party.clock.now()).where(
-            subjects.c.pseudonym.in_(RAW.pseudonyms()), subjects.c.pseudonym.not_in(inside)
+        outside = eligible(model.spec.purpose, self._party.clock.now()).where(
+            subjects.c.pseudonym.not_in(inside)
         )
+        query = outside.where(subjects.c.pseudonym.in_(RAW.pseudonyms()))
         with self._party.store.transaction() as tx:
             pseudonyms = sorted(tx.values(query.limit(limits.CHANGE_SUBJECTS)))
             if not pseudonyms:
-                self._lineage.update(model.name, join_wanted=False)
+                left = count(self._party, outside)
+                refusal = f"{left:,} subjects could not join, since their raw records have been deleted"
+                self._lineage.update(model.name, join_wanted=False, refusal=refusal if left else "")
                 return None
             returning = (members.c.model == model.name) & members.c.pseudonym.in_(pseudonyms)
             earlier = sa.select(*(members.c[column.name] for column in former_members.c)).where(returning)

@@ -15,8 +15,10 @@ from expunge.v1.data_pb2 import State
 from expunge.v1.statements_pb2 import ModelSpec, Order
 from expunge.vocabulary import Action, Audit, ModelState, Relation, check_name, parse
 from expunge_controller.consent import Controller, eligible, purpose_named
+from expunge_controller.coverage import require_records
 from expunge_controller.grants import Grants
 from expunge_controller.memo import Memo
+from expunge_controller.private_terms import check_kind, public_classes
 from expunge_controller.tables import members, models
 
 
@@ -64,6 +66,16 @@ def _read_models(tx: Transaction) -> dict[str, Model]:
     return known
 
 
+def _same(stored: ModelSpec, asked: ModelSpec) -> bool:
+    """Whether an order repeats an earlier one, in all that the earlier one states."""
+    compared = ModelSpec.FromString(asked.SerializeToString())
+    if not stored.HasField("adopted"):
+        compared.ClearField("adopted")
+    if not stored.classes:
+        compared.ClearField("classes")
+    return compared == stored
+
+
 class Lineage:
     def __init__(self, party: Controller, grants: Grants) -> None:
         self._party, self._grants = party, grants
@@ -103,16 +115,19 @@ class Lineage:
         wire.unpack_arrays(new.given)
         with self._party.store.transaction() as tx:
             trained = parse(Relation, new.spec.relation) is Relation.TRAINED
-            spec, known = self._trained(new.spec) if trained else self._derived(new.spec), self.all()
+            spec, known = self._trained(new) if trained else self._derived(new.spec), self.all()
             if noisy := sorted(set(new.given) & set(wire.unpack_kind(spec).learnt)):
                 raise InputError(f"a {spec.kind} model learns {noisy[0]} with noise, so it cannot be given")
             if spec.name in known:
-                if known[spec.name].spec != spec:
+                if not _same(known[spec.name].spec, spec):
                     raise ExpungeError(Reason.ALREADY_EXISTS, f"{spec.name} is the name of a different model")
                 return
             for processor in (spec.holder, *spec.sites):
                 self._grants.require(processor, spec.purpose)
-            if not trained:
+            if trained:
+                check_kind(self._party.config, wire.unpack_kind(spec))
+                require_records(self._party, spec)
+            else:
                 self._check_copyable(known[spec.source])
             given = (
                 tx.put_blob(State(arrays=new.given).SerializeToString()) if new.given and trained else None
@@ -133,15 +148,18 @@ class Lineage:
             state=model.state,
             reason=row.retirement or row.obstacle or row.refusal,
             failure=model.fault,
-            guarantee=wire.unpack_kind(model.spec).guarantee,
+            guarantee=wire.unpack_kind(model.spec).guarantee_for(adopted=model.spec.adopted),
             version=row.version,
             subjects=0 if model.state is ModelState.RETIRED else subjects,
             drift=row.drift,
             statements=pb.Model.FromString(row.statements).statements,
         )
 
-    def _trained(self, asked: ModelSpec) -> ModelSpec:
-        if parse(Audit, asked.audit) not in wire.unpack_kind(asked).audits:
+    def _trained(self, new: pb.NewModel) -> ModelSpec:
+        asked = new.spec
+        if asked.classes:
+            raise InputError("a model's classes are declared in the controller's settings, not in its order")
+        if parse(Audit, asked.audit) not in (kind := wire.unpack_kind(asked)).audits:
             raise InputError(f"a {asked.kind} model cannot be audited by {asked.audit}")
         if not 0 < len(set(asked.sites)) == len(asked.sites):
             raise InputError("a trained model needs at least one site, and each only once")
@@ -155,6 +173,8 @@ class Lineage:
             audit=asked.audit,
             layout=wire.pack_layout(self._party.config.layout),
             sites=asked.sites,
+            adopted=any(name in new.given for name in kind.adoptable) if kind.adoptable else None,
+            classes=public_classes(self._party.config, kind),
         )
 
     def _derived(self, asked: ModelSpec) -> ModelSpec:

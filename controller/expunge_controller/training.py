@@ -8,7 +8,7 @@ import numpy as np
 
 from expunge import wire
 from expunge.arrays import Arrays
-from expunge.errors import ExpungeError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import commit_state
 from expunge.models.cohort import Cohort, Part, trainable_classes
 from expunge.models.head import Head
@@ -21,11 +21,13 @@ from expunge.v1.data_pb2 import Empty, Opening
 from expunge.v1.processor_pb2 import Delivery, Instruction, ModelName, TrainRequest
 from expunge.v1.statements_pb2 import Destruction, Order, Signed
 from expunge.vocabulary import Action, Audit, ModelState, Role
+from expunge_controller.budget import charge, most_fits
 from expunge_controller.cohorts import Cohorts, pooled
 from expunge_controller.consent import Controller
 from expunge_controller.grants import Grants
 from expunge_controller.lineage import Lineage, Model
 from expunge_controller.orders import Orders
+from expunge_controller.private_terms import check_kind
 from expunge_controller.tables import members
 
 
@@ -38,15 +40,19 @@ class Training:
         """One attempt. The model stays pending if anyone in it withdrew meanwhile, and is trained again."""
         party, spec = self._party, model.spec
         order = Order(change_id=secrets.token_hex(16), action=Action.TRAIN)
-        signed = self._orders.sign(model, order)
+        signed, given = self._orders.sign(model, order), self._given(model)
+        check_kind(party.config, kind := wire.unpack_kind(spec))
         # Nobody becomes a member, and so has to wait for this model, while a site or the lead is down.
         self.release(model)
-        sites = self._cohorts.choose(model)
-        classes, given = self._classes(model, sites), wire.pack_arrays(self._given(model))
-        request = TrainRequest(order=signed, classes=classes, given=given)
+        given_weights = kind.parameters.intersection(kind.adoptable, given)
+        sites = self._cohorts.choose(model, everyone=bool(given_weights))
+        request = TrainRequest(
+            order=signed, classes=self._classes(model, sites), given=wire.pack_arrays(given)
+        )
         self._cohorts.list_leaves(sites, request.manifest)
         try:
             self._deliver(model, signed, sites)
+            charge(party, model, sites)
             party.peers.processor(spec.holder).bulk(lambda stub: stub.Train, request, Signed, LONG_TIMEOUT)
         finally:
             statements = self.release(model)
@@ -84,7 +90,9 @@ class Training:
         party.peers.processor(model.spec.holder).bulk(
             lambda stub: stub.Apply, Instruction(order=serve), Signed
         )
-        request = SealRequest(order=self._orders.sign(model, Order.FromString(model.row.change)))
+        order = Order.FromString(model.row.change)
+        order.fits = most_fits(party, model)
+        request = SealRequest(order=self._orders.sign(model, order))
         self._cohorts.list_leaves(self._cohorts.present(model), request.manifest)
         seal = party.peers.auditor.bulk(lambda stub: stub.SealModel, request, Signed, LONG_TIMEOUT)
         statements = pb.Model(statements=[seal, *pb.Model.FromString(model.row.statements).statements])
@@ -130,7 +138,10 @@ class Training:
     def _classes(self, model: Model, sites: Mapping[str, str]) -> tuple[str, ...]:
         batches = self._cohorts.openings(sites)
         labels = {label for batch in batches for opening in batch for label in opening.records.labels}
-        return trainable_classes(wire.unpack_kind(model.spec), self._party.config.layout.width, labels)
+        kind = wire.unpack_kind(model.spec)
+        if kind.declared and not labels <= set(kind.declared):
+            raise InputError("a subject's label is not among the declared classes")
+        return trainable_classes(kind, self._party.config.layout.width, labels)
 
     def _deliver(self, model: Model, order: Signed, sites: Mapping[str, str]) -> None:
         chains = {site: self._grants.require(site, model.spec.purpose)[0] for site in model.spec.sites}

@@ -51,7 +51,10 @@ def draft_schema(
     columns: Sequence[str],
     declared: Sequence[AnyColumn] = (),
 ) -> Draft:
-    """A schema for these columns, of which some may be `declared`. `subjects` names each record's owner."""
+    """A schema for these columns, of which some may be `declared`. `subjects` names each record's owner.
+
+    Unless every column is declared, the schema is marked as drafted from subjects.
+    """
     if not records or len(records) != len(subjects):
         raise InputError("drafting a schema takes at least one record, and a subject for each")
     ids: dict[str, int] = {}
@@ -65,7 +68,8 @@ def draft_schema(
     if not kept:
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:5])
         raise InputError(f"no column is usable ({reasons or 'there are none'}); declare a schema instead")
-    return Draft(Schema(columns=tuple(_fit(kept, given))), left_out)
+    drafted = any(name not in given for name in columns)
+    return Draft(Schema(columns=tuple(_fit(kept, given)), drafted_from_subjects=drafted), left_out)
 
 
 def _draft_column(name: str, cells: list[str], owners: Owners) -> AnyColumn | str:

@@ -31,7 +31,7 @@ class Schema(BaseModel):
     drafted_from_subjects: bool = False
     """Whether it was drafted from the very records that are trained on, which no ε would then cover."""
     classes: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=limits.CLASSES)
-    """Under local privacy, the labels that a subject's device chooses among."""
+    """The public list of labels, which a private model scores and a randomising device chooses among."""
     columns: tuple[AnyColumn, ...] = Field(min_length=1, max_length=limits.COLUMNS)
 
     @model_validator(mode="after")

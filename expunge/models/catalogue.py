@@ -1,6 +1,6 @@
 """The kinds of model that the services can train, by name. A kind's module loads when it is first used."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pkgutil import resolve_name
 
@@ -37,10 +37,11 @@ def kind_class(name: str) -> type[Kind]:
     return found
 
 
-def kind_named(name: str, settings: Mapping[str, float]) -> Kind:
+def kind_named(name: str, settings: Mapping[str, float], classes: Iterable[str] = ()) -> Kind:
+    """The kind with these settings and, if any are given, this public list of classes."""
     kind = kind_class(name)
     # Records reach the services already on the protocol's grid.
-    known = [field.name for field in fields(kind) if field.init and field.name != "grid"]
+    known = [field.name for field in fields(kind) if field.init and field.name not in ("grid", "declared")]
     if unknown := sorted(set(settings) - set(known)):
         raise InputError(f"a {name} model has no setting {unknown[0]!r}; it has {', '.join(known)}")
-    return kind(**settings)
+    return kind(declared=tuple(classes), **settings)

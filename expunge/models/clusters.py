@@ -28,7 +28,7 @@ class KMeans(Summed):
     audits = ("q1",)
     parameters = frozenset({"sums"})
     per_class = frozenset({"sums", "counts"})
-    public = ("centres",)
+    public = adoptable = ("centres",)
 
     l2: float = field(default=1.0, init=False, repr=False)
     clusters: float = 8
@@ -49,6 +49,9 @@ class KMeans(Summed):
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         count = int(self.clusters)
         return tuple(f"cluster {index:0{len(str(count - 1))}}" for index in range(count))
+
+    def classes_left(self, classes: Sequence[str], counts: Floats) -> tuple[str, ...]:
+        return tuple(classes) if counts.any() else ()
 
     def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
         return np.zeros((len(rows.labels), len(classes)))
@@ -85,9 +88,6 @@ class KMeans(Summed):
         """The share of records that have their cluster's commonest label."""
         nearest = scores.argmax(axis=1)
         return sum(max(Counter(labels[nearest == c]).values()) for c in np.unique(nearest)) / len(labels)
-
-    def _remaining(self, classes: Sequence[str], counts: Floats) -> tuple[str, ...]:
-        return tuple(classes) if counts.any() else ()
 
     def _scattered(self, count: int, width: int) -> Floats:
         """Centres in the unit cube. Many features would make the shortest centre everyone's nearest."""

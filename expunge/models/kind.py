@@ -7,7 +7,7 @@ too. Unless it says otherwise, a kind scores a record as φᵀW, with one column
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import ClassVar
 
@@ -26,6 +26,8 @@ class Guarantee(StrEnum):
     """What is true of a model after an erasure."""
 
     EXACT = auto()
+    PARTIAL = auto()
+    """Exact for the sums. Given centres or a given start stay, with whatever they learnt from anyone."""
     PRIVATE = auto()
     APPROXIMATE = auto()
 
@@ -82,12 +84,16 @@ class Kind(ABC):
     max_rounds: ClassVar[int] = 100
     learnt: ClassVar[tuple[str, ...]] = ()
     """The arrays that training learns with noise. Only the seal may pass them as `given`."""
+    adoptable: ClassVar[tuple[str, ...]] = ()
+    """The arrays that may be given ready-made. Nobody can tell whose records those were learnt from."""
     whole_site: ClassVar[bool] = False
     """Whether `summarise` must see all of a site's rows at once."""
     metric: ClassVar[str] = "accuracy"
     """What `quality` measures. Higher is better, and 1 is perfect."""
 
     l2: float = 1.0
+    declared: tuple[str, ...] = field(default=(), repr=False)
+    """A public list of classes. A class then has its column whether or not it has a member."""
 
     def __post_init__(self) -> None:
         if not 0 < self.l2 < math.inf:
@@ -104,7 +110,16 @@ class Kind(ABC):
 
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         """The names of the score columns of a model trained on these labels."""
-        return tuple(sorted(set(labels)))
+        return self.declared or tuple(sorted(set(labels)))
+
+    def classes_left(self, classes: Sequence[str], counts: Floats) -> tuple[str, ...]:
+        """The classes that keep their column, given how many records each has. With no record, none does."""
+        occupied = remaining_classes(classes, counts)
+        return tuple(classes) if self.declared and occupied else occupied
+
+    def guarantee_for(self, *, adopted: bool) -> Guarantee:
+        """The guarantee of one model, given whether it is built on given `adoptable` arrays."""
+        return Guarantee.PARTIAL if adopted and self.guarantee is Guarantee.EXACT else self.guarantee
 
     def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
         """The labels as `loss` takes them, a column a class."""
@@ -128,6 +143,12 @@ class Kind(ABC):
     def attested(self, state: State) -> Arrays:
         """What the seal cannot rebuild, and so takes from the holder as `given`."""
         return self.frozen(state) if self.guarantee is Guarantee.PRIVATE else {}
+
+    def shows_adoption(self, state: State, width: int) -> bool:
+        """Whether a frozen array is other than the one that `start` makes when nothing is given."""
+        frozen = {name: array for name, array in self.frozen(state).items() if name in self.adoptable}
+        own = self.start(width, state.classes, {}) if frozen else {}
+        return any(not np.array_equal(array, own[name]) for name, array in frozen.items())
 
     @abstractmethod
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:

@@ -36,7 +36,7 @@ class NewtonStep(Summed):
     name = "newton-logistic"
     parameters = frozenset({"moments"})
     per_class = frozenset({"start", "curvatures", "moments", "counts"})
-    public = ("start",)
+    public = adoptable = ("start",)
 
     def curvature_size(self, width: int, classes: int) -> int:
         """The side of one matrix as large as all of this state's together."""

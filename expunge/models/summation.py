@@ -13,7 +13,7 @@ import numpy as np
 
 from expunge.arrays import GRID, Arrays, Floats
 from expunge.errors import InputError, Reason
-from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State, carry_classes, remaining_classes
+from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State, carry_classes
 
 LARGEST_EXACT = 2.0**53
 
@@ -43,7 +43,7 @@ class Summed(Kind):
         # Adding zero turns −0.0 into 0.0, which is what a subtraction leaves.
         arrays = {name: array + 0.0 for name, array in total.items()}
         state = State(tuple(classes), arrays | {name: broadcast[name] for name in self.public})
-        return self._with_classes(state, self._remaining(classes, total["counts"]))
+        return self._with_classes(state, self.classes_left(classes, total["counts"]))
 
     def forget(self, state: State, rows: Rows) -> State:
         left = self._changed(state, rows, -1)
@@ -84,9 +84,6 @@ class Summed(Kind):
     def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:
         sums = self.summarise(rows, state.classes, self.frozen(state))
         return {name: state.arrays[name] + sign * a for name, a in sums.items() if name in state.arrays}
-
-    def _remaining(self, classes: Sequence[str], counts: Floats) -> tuple[str, ...]:
-        return remaining_classes(classes, counts)
 
     def _with_classes(self, state: State, classes: Sequence[str]) -> State:
         if tuple(classes) == state.classes:

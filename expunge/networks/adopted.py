@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -44,6 +44,8 @@ class AdoptedNetwork:
 
     `X` is a batch as the module takes it, and `y` holds output positions. `l2` is λ for a loss summed
     over records, and damps the curvature. `weights`, if given, is loaded into the copy.
+    It is retired once its drift passes `drift_budget`, or when forgetting would change a forgotten
+    record's own log-odds by more than `move_budget`.
     """
 
     guarantee = Network.guarantee
@@ -57,12 +59,17 @@ class AdoptedNetwork:
         weights: Mapping[str, Tensor] | None = None,
         l2: float = 1.0,
         drift_budget: float = 0.1,
+        move_budget: float = Network.move_budget,
         full_hessian_up_to: int = 1_024,
     ) -> None:
         inputs = _numbers(X)
         function = Function.checked(module if weights is None else _loaded(module, weights), inputs.shape[1:])
         self.kind = _OwnModule(
-            own=function, l2=l2, drift_budget=drift_budget, full_hessian_up_to=full_hessian_up_to
+            own=function,
+            l2=l2,
+            drift_budget=drift_budget,
+            move_budget=move_budget,
+            full_hessian_up_to=full_hessian_up_to,
         )
         self._classes = tuple(map(str, range(function.output_shape[0])))
         labels = self._labels(y, len(inputs))
@@ -118,8 +125,10 @@ class AdoptedNetwork:
         return self
 
     def q1(self, X: ArrayLike, y: ArrayLike) -> Floats:
-        """The change in θ that forgetting these records would make."""
-        expected = self.kind.expect(self.state, [self._rows(X, y)], np.zeros(0))
+        """The change in θ that forgetting these records would make, however large it is."""
+        expected = replace(self.kind, move_budget=math.inf).expect(
+            self.state, [self._rows(X, y)], np.zeros(0)
+        )
         if not expected.state.classes:
             raise InputError("these are the last records of a class, so forgetting them retires the network")
         return np.asarray(expected.steps[0, :, 0])

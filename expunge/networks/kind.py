@@ -1,6 +1,8 @@
 """A neural classifier with cross-entropy loss, adopted or trained, and erased by one influence step.
 
 Erasing S takes its share out of the curvature H, then applies θ ← θ + H⁻¹g_S. Convergence is not checked.
+The step is a linear estimate. One that moves the erased records' own scores far has left the region where
+that estimate holds, and the network is spent.
 """
 
 import math
@@ -37,10 +39,13 @@ class Network(Kind):
     name = "network"
     guarantee = Guarantee.APPROXIMATE
     parameters = frozenset({"theta"})
+    adoptable = ("theta",)
     audits = ("q1",)
     max_rounds = 2_001
 
     drift_budget: float = 0.1
+    move_budget: float = 1.0
+    """The most that one step may change an erased record's log-odds between any two classes."""
     full_hessian_up_to: float = 1_024
     """A network with more weights than this gets Kronecker factors."""
     hidden: float = 16
@@ -49,8 +54,9 @@ class Network(Kind):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.drift_budget > 0:
-            raise InputError(f"drift_budget must be above 0, not {self.drift_budget}")
+        for name in ("drift_budget", "move_budget"):
+            if not (value := getattr(self, name)) > 0:
+                raise InputError(f"{name} must be above 0, not {value}")
         for name, least, most in (
             ("full_hessian_up_to", 0, limits.CURVATURE),
             ("hidden", 1, limits.FEATURES),
@@ -161,10 +167,8 @@ class Network(Kind):
         share = self.summarise(rows, state.classes, before)
         left = {name: np.asarray(before[name] - array) for name, array in share.items()}
         if remaining_classes(state.classes, left["counts"]) != state.classes:
-            # Every layer has learnt to recognise the class, and no step undoes that: nothing is kept.
-            blank = {name: np.zeros_like(array) for name, array in before.items()} | {"counts": np.zeros(0)}
-            steps = np.zeros((len(subjects), len(before["theta"]), 1))
-            return Expectation(State((), blank | self.frozen(state)), np.zeros((1, 1)), steps)
+            # Every layer has learnt to recognise the class, and no step undoes that.
+            return self._nothing_left(state, len(subjects))
         function = self.function(before)
         gradients = [
             function.loss_and_gradient(before["theta"], own.features[:, :-1], own.targets(state.classes))[1]
@@ -172,6 +176,9 @@ class Network(Kind):
         ]
         steps = apply_power(left, self.l2, -1, np.stack(gradients))
         moved = {name: before[name] + steps.sum(axis=0) for name in ("theta", "displacement")}
+        old, new = (function.scores(arrays["theta"], rows.features[:, :-1]) for arrays in (before, moved))
+        if not np.ptp(new - old, axis=1).max(initial=0) <= self.move_budget:
+            return self._nothing_left(state, len(subjects))
         return Expectation(State(state.classes, before | left | moved), np.ones((1, 1)), steps[:, :, None])
 
     def drift(self, state: State) -> float:
@@ -184,6 +191,12 @@ class Network(Kind):
 
     def spent(self, state: State) -> bool:
         return not state.classes or self.drift(state) > self.drift_budget
+
+    def _nothing_left(self, state: State, subjects: int) -> Expectation:
+        """A spent state of zeros, which says neither who was erased nor how far their scores moved."""
+        blank = {name: np.zeros_like(array) for name, array in state.arrays.items()} | {"counts": np.zeros(0)}
+        steps = np.zeros((subjects, len(blank["theta"]), 1))
+        return Expectation(State((), blank | self.frozen(state)), np.zeros((1, 1)), steps)
 
     def _initial(self, function: "Function") -> Floats:
         """Matrices drawn with variance 1 / inputs. Of the other weights, biases are 0 and scales are 1."""

@@ -33,7 +33,7 @@ class PrivateBackbone(Descent):
 
     @property
     def exact(self) -> BackboneHead:
-        return BackboneHead(l2=self.l2, height=self.height, channels=self.channels)
+        return BackboneHead(l2=self.l2, height=self.height, channels=self.channels, declared=self.declared)
 
     def network(self, width: int, classes: int) -> "Network":
         return self.exact.network(width, classes)

@@ -1,6 +1,6 @@
 """What the private estimators share: public classes and bounds, subjects, and the source of noise."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -33,9 +33,11 @@ class PrivateEstimator(KindEstimator):
         source = noise.source() if self.random_state is None else noise.Seeded(self.random_state)
         with self._all_or_nothing(), noise.drawing_from(source):
             kind = self._kind()
+            self._secure = source.secure
             table, column = self._validate(X, y, reset=True)
             self._edges = edges(self.bounds, table.shape[1])
             classes = kind.classes_of(self._public_labels())
+            kind = replace(kind, declared=classes)
             numbers = None if subjects is None else subject_numbers(subjects, len(column))
             rows = Rows(self._design(table), self._name(column, learn=False), numbers)
             width, given = rows.features.shape[1], self._given()
@@ -45,8 +47,9 @@ class PrivateEstimator(KindEstimator):
 
     @property
     def privacy_(self) -> tuple[float, float] | None:
-        """The (ε, δ) that fitting spent."""
-        return self.model_.kind.privacy
+        """The (ε, δ) that fitting spent, or None if the noise was seeded and so protects nobody."""
+        privacy = self.model_.kind.privacy
+        return privacy if self._secure else None
 
     def _public_labels(self) -> list[str]:
         return []

@@ -2,6 +2,7 @@
 
 Each needs its `classes` and `bounds` stated, because reading either from the data would leak outside ε.
 Each draws secure noise, unless `random_state` asks for a repeatable experiment that protects nobody.
+`privacy_` is then None. scikit-learn's ensembles, such as `BaggingClassifier`, always set `random_state`.
 """
 
 from collections.abc import Sequence

@@ -7,7 +7,7 @@ import numpy as np
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State, carry_classes, remaining_classes
+from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State, carry_classes
 from expunge.models.logistic import cross_entropy
 from expunge.privacy.private import Private
 
@@ -16,7 +16,7 @@ from expunge.privacy.private import Private
 class Fixed(Kind):
     """State: `weights` (frozen) and `counts`.
 
-    The counts are exact, so that a class goes with its last member. No score depends on them.
+    The counts are exact, so that an erasure has something to audit. No score depends on them.
     """
 
     name = "fixed"
@@ -45,8 +45,9 @@ class Fixed(Kind):
 
     def forget(self, state: State, rows: Rows) -> State:
         counts = state.arrays["counts"] - rows.targets(state.classes).sum(axis=0)
-        left = {"counts": counts[counts > 0], "weights": state.arrays["weights"][:, counts > 0]}
-        return State(remaining_classes(state.classes, counts), left)
+        classes = self.classes_left(state.classes, counts)
+        kept = np.isin(state.classes, classes)
+        return State(classes, {"counts": counts[kept], "weights": state.arrays["weights"][:, kept]})
 
     def expect(
         self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
@@ -67,7 +68,7 @@ class WhollyPrivate(Private):
 
     @property
     def exact(self) -> Kind:
-        return Fixed()
+        return Fixed(declared=self.declared)
 
     def join(self, state: State, rows: Rows) -> State:
         return Kind.join(self, state, rows)

@@ -101,7 +101,7 @@ class BackboneHead(Kind):
 
     @property
     def _exact(self) -> Exact:
-        return Exact(l2=self.l2)
+        return Exact(l2=self.l2, declared=self.declared)
 
     def _lifted(self, frozen: Arrays, rows: Rows) -> Rows:
         return Rows(self.lift(frozen, rows.features), rows.labels)

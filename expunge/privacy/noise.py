@@ -22,6 +22,8 @@ Shape = int | tuple[int, ...]
 class Noise:
     """Secure randomness."""
 
+    secure = True
+
     def random_bytes(self, count: int) -> bytes:
         return os.urandom(count)
 
@@ -78,6 +80,8 @@ class Keyed(Noise):
 
 class Seeded(Noise):
     """Repeatable randomness, for experiments. It gives no privacy from anyone who can guess the seed."""
+
+    secure = False
 
     def __init__(self, seed: int) -> None:
         self._generator = np.random.default_rng(seed)

@@ -2,6 +2,9 @@
 
 What the noisy phase learns is frozen. An erasure takes the subject out of the exact kind's sums, and
 at most (ε, δ) of them remains in the frozen arrays.
+
+That needs `declared` classes. Classes that were read from the records shaped the frozen arrays with no
+noise, so such a model is spent as soon as one of them loses its last member.
 """
 
 from abc import abstractmethod
@@ -91,7 +94,8 @@ class Private(Kind):
         return self.exact.loss(scores, targets)
 
     def forget(self, state: State, rows: Rows) -> State:
-        return self.exact.forget(state, rows)
+        after = self.exact.forget(state, rows)
+        return after if after.classes == state.classes else State((), {})
 
     def join(self, state: State, rows: Rows) -> State:
         return self.exact.join(state, rows)
@@ -99,7 +103,10 @@ class Private(Kind):
     def expect(
         self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
     ) -> Expectation:
-        return self.exact.expect(state, subjects, scores, joining=joining)
+        change = self.exact.expect(state, subjects, scores, joining=joining)
+        if joining or change.state.classes == state.classes:
+            return change
+        return Expectation(State((), {}), change.carry[:, :0], change.steps[:, :, :0])
 
     def spent(self, state: State) -> bool:
         return self.exact.spent(state)

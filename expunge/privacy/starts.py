@@ -38,7 +38,7 @@ class PrivateNewton(LinearDescent):
 
     @property
     def exact(self) -> Kind:
-        return NewtonStep(l2=self.l2)
+        return NewtonStep(l2=self.l2, declared=self.declared)
 
     @property
     def sigma(self) -> float:

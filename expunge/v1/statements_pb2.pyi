@@ -384,6 +384,8 @@ class ModelSpec(_message.Message):
     SITES_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     SOURCE_HOLDER_FIELD_NUMBER: _builtins.int
+    ADOPTED_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     purpose: _builtins.str
     holder: _builtins.str
@@ -395,6 +397,8 @@ class ModelSpec(_message.Message):
     source: _builtins.str
     """Derived models: the model that this one comes from, and who holds that."""
     source_holder: _builtins.str
+    adopted: _builtins.bool
+    """Whether the trained model is built on given weights, centres or a start. Unset means not known."""
     @_builtins.property
     def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     @_builtins.property
@@ -402,6 +406,10 @@ class ModelSpec(_message.Message):
     @_builtins.property
     def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Trained models: who trains."""
+
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Private models: the public list of classes, which no training or erasure changes."""
 
     def __init__(
         self,
@@ -417,12 +425,16 @@ class ModelSpec(_message.Message):
         sites: _abc.Iterable[_builtins.str] | None = ...,
         source: _builtins.str = ...,
         source_holder: _builtins.str = ...,
+        adopted: _builtins.bool | None = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "holder", b"holder", "kind", b"kind", "layout", b"layout", "name", b"name", "purpose", b"purpose", "relation", b"relation", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "holder", b"holder", "kind", b"kind", "layout", b"layout", "name", b"name", "purpose", b"purpose", "relation", b"relation", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__adopted: _TypeAlias = _typing.Literal["adopted"]  # noqa: Y015
+    _WhichOneofArgType__adopted: _TypeAlias = _typing.Literal["_adopted", b"_adopted"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__adopted) -> _WhichOneofReturnType__adopted | None: ...
 
 Global___ModelSpec: _TypeAlias = ModelSpec  # noqa: Y015
 
@@ -438,11 +450,14 @@ class Order(_message.Message):
     CHAINS_FIELD_NUMBER: _builtins.int
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    FITS_FIELD_NUMBER: _builtins.int
     change_id: _builtins.str
     action: _builtins.str
-    """train, serve, erase, join, follow or retire."""
+    """train, serve, erase, join, follow, retire or restore."""
     version: _builtins.int
     """follow: the version of the source to catch up with."""
+    fits: _builtins.int
+    """train, at the seal of a private model: the most times that it was fitted with one subject's records."""
     @_builtins.property
     def model(self) -> Global___ModelSpec: ...
     @_builtins.property
@@ -462,10 +477,11 @@ class Order(_message.Message):
         chains: _abc.Iterable[Global___Chain] | None = ...,
         pseudonyms: _abc.Iterable[_builtins.str] | None = ...,
         version: _builtins.int = ...,
+        fits: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "chains", b"chains", "change_id", b"change_id", "model", b"model", "pseudonyms", b"pseudonyms", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "chains", b"chains", "change_id", b"change_id", "fits", b"fits", "model", b"model", "pseudonyms", b"pseudonyms", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -669,17 +685,19 @@ class Finding(_message.Message):
     source: _builtins.str
     kind: _builtins.str
     guarantee: _builtins.str
+    """exact, partial, private or approximate."""
     audit: _builtins.str
     verdict: _builtins.str
-    """verified, retired, not-in-model, inconclusive or failed."""
+    """verified, attested, step-applied, retired, not-in-model, not-covered, inconclusive or failed."""
     reason: _builtins.str
     relative_error: _builtins.float
     """The error as a share of the subject's step, to two digits."""
     drift: _builtins.float
     epsilon: _builtins.float
+    """Summed over every time that the model was fitted."""
     delta: _builtins.float
     attested: _builtins.bool
-    """Whether the seal took weights on trust instead of rebuilding them."""
+    """Whether the seal took weights, centres or a start on trust instead of rebuilding them."""
     @_builtins.property
     def version(self) -> Global___Signed: ...
     @_builtins.property

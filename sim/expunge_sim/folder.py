@@ -22,6 +22,7 @@ from expunge_controller.config import ControllerConfig, Purpose
 from expunge_processor.config import ProcessorConfig
 from expunge_sim import spares
 from expunge_sim.kits import Kit, file_name, replace_file
+from expunge_sim.provisions import controller_terms
 from expunge_sim.scenario import EVALUATION, Scenario
 from expunge_sim.subject_files import SubjectFiles
 
@@ -200,8 +201,7 @@ def party_config(role: Role, scenario: Scenario | None, **shared: Any) -> PartyC
         raise InputError("the controller needs --scenario, with a schema; `expunge init` drafts one")
     terms = {
         "purposes": (*scenario.purposes, Purpose(name=EVALUATION)),
-        "blocks": scenario.features.layout.blocks,
         "escrow": scenario.escrow,
-        "privacy_budget": scenario.privacy_budget,
+        **controller_terms(scenario, scenario.features),
     }
     return ControllerConfig.parse(shared | terms, "the controller's settings")

@@ -1,5 +1,6 @@
 """The people of a run: their records, who is held out, and which site each belongs to."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,16 +14,16 @@ from expunge.features.cells import number
 from expunge.features.drafting import Draft
 from expunge.features.layout import design
 from expunge.features.schema import Schema
-from expunge.models.catalogue import kind_named
 from expunge.models.cohort import trainable_classes
 from expunge.models.kind import Rows
 from expunge.models.least_squares import Ridge
+from expunge.privacy.local import LocalTree
 from expunge_sim.data.bundled import bundled_table
 from expunge_sim.data.headers import find_column
 from expunge_sim.data.poison import poison
 from expunge_sim.data.tables import Table, read_table
 from expunge_sim.plan import DataPlan, ModelPlan
-from expunge_sim.provisions import local_epsilon, provide, trained_kinds
+from expunge_sim.provisions import declared_kind, local_epsilon, provide, trained_kinds
 from expunge_sim.scenario import Scenario
 
 
@@ -68,6 +69,15 @@ class Population:
 
 def populate(scenario: Scenario, table: Table | None = None) -> Population:
     """Read and check everything, so that bad input is refused before any process starts."""
+    population = read_population(scenario, table)
+    for model in scenario.all_models():
+        if model.source is None:
+            _check_model(scenario, population, model)
+    return population
+
+
+def read_population(scenario: Scenario, table: Table | None = None) -> Population:
+    """The people of a scenario, with no check of its models, which may have been trained long ago."""
     plan, table = scenario.data, table or read_data(scenario.data)
     named, rng = scenario.named_subjects(), np.random.default_rng(scenario.seed)
     rows = table.rows_by_subject()
@@ -92,11 +102,12 @@ def populate(scenario: Scenario, table: Table | None = None) -> Population:
     members = [subject for subject in (*named, *others) if subject not in plan.late]
     population = Population(table, draft.schema, draft.left_out, members, held_out)
     population.public, population.published, population.poisoners = public, published, poisoners
-    population.sites = _divide(population, plan, [*named, *others], scenario.sites())
+    if local_epsilon(scenario) is None:
+        population.sites = _divide(population, plan, [*named, *others], scenario.sites())
+    else:
+        # A site that follows from a person's values would give those away, so the controller chooses it.
+        population.sites = dict.fromkeys([*named, *others], "")
     _check_sizes(population)
-    for model in scenario.all_models():
-        if model.source is None:
-            _check_model(scenario, population, model)
     return population
 
 
@@ -109,33 +120,58 @@ def _require(subject: str, table: Table, known: Collection[str]) -> None:
 
 def _schema(scenario: Scenario, table: Table, outsiders: list[str]) -> Draft:
     """A draft is no private release, so for a private model it is made from people who are not in it."""
-    plan = scenario.data
+    plan, private = scenario.data, any(kind.privacy for kind in trained_kinds(scenario))
+    outside = None
     if scenario.features:
         draft = Draft(scenario.features, {})
-    elif not any(kind.privacy for kind in trained_kinds(scenario)) or table.images:
-        draft = _from_subjects(table, plan)
+    elif not private or table.images:
+        draft = table.draft(plan.skip, filters=plan.filters)
     elif outsiders:
-        part = replace(table.of_subjects(outsiders), name=f"the part of {table.name} that is not trained on")
-        draft = part.draft(plan.skip, filters=plan.filters)
+        outside = replace(
+            table.of_subjects(outsiders), name=f"the part of {table.name} that is not trained on"
+        )
+        draft = outside.draft(plan.skip, filters=plan.filters)
     elif source := next((path for path in (plan.test, plan.public) if path not in (None, plan.path)), None):
         outside = read_table(source, label=None, options=plan.read)
         wanted = {find_column(name, outside.columns) for name in table.columns if name not in plan.skip}
         draft = outside.draft(set(outside.columns) - wanted, filters=plan.filters)
     else:
-        draft = _from_subjects(table, plan)
-    if local_epsilon(scenario) is None:
-        return draft
-    classes = draft.schema.classes or tuple(sorted(set(table.labels)))
-    if unknown := set(table.labels) - set(classes):
-        row = table.lines[min(map(table.labels.index, unknown))]
-        raise InputError(f"{table.name}, row {row}: the label is not among the schema's classes")
-    return replace(draft, schema=draft.schema.model_copy(update={"classes": classes}))
+        draft = table.draft(plan.skip, filters=plan.filters)
+    schema = draft.schema.model_copy(update={"drafted_from_subjects": False}) if outside else draft.schema
+    if not (schema.classes or schema.drafted_from_subjects):
+        schema = schema.model_copy(update={"classes": _public_classes(scenario, table, outsiders)})
+    return replace(draft, schema=schema)
 
 
-def _from_subjects(table: Table, plan: DataPlan) -> Draft:
-    """An image column is drafted from its size alone, which says nothing of anyone."""
-    draft = table.draft(plan.skip, filters=plan.filters)
-    return replace(draft, schema=draft.schema.model_copy(update={"drafted_from_subjects": not table.images}))
+def _public_classes(scenario: Scenario, table: Table, outsiders: list[str]) -> tuple[str, ...] | None:
+    """The classes, as far as they can be known without a look at anyone who is trained on."""
+    plan = scenario.data
+    if plan.bundled:
+        classes = set(bundled_table(plan.bundled).labels)
+    elif not any(kind.privacy and not kind.classes_of(()) for kind in trained_kinds(scenario)):
+        return None
+    elif outsiders:
+        classes = _shared_labels(table.of_subjects(outsiders))
+    elif plan.test not in (None, plan.path):
+        classes = _shared_labels(read_table(plan.test, label=plan.label, options=plan.read))
+    else:
+        return None
+    return tuple(sorted(classes)) if 0 < len(classes) <= limits.CLASSES else None
+
+
+def _shared_labels(table: Table) -> set[str]:
+    """A label that only one person has would stand for that person in the schema."""
+    holders = Counter(label for label, _ in set(zip(table.labels, table.subjects, strict=True)))
+    return {label for label, count in holders.items() if count > 1}
+
+
+def _check_classes(table: Table, classes: Collection[str], subjects: Collection[str]) -> None:
+    for subject, label, row in zip(table.subjects, table.labels, table.lines, strict=True):
+        if label not in classes and subject in subjects:
+            raise InputError(
+                f"{table.name}, row {row}: the label is not among the schema's classes, which for a private "
+                "model must be public. List them all as classes under the scenario's [schema]"
+            )
 
 
 def _divide(population: Population, plan: DataPlan, subjects: list[str], sites: list[str]) -> dict[str, str]:
@@ -171,7 +207,16 @@ def _check_model(scenario: Scenario, population: Population, model: ModelPlan) -
     """Take the first steps of training here, where an error can still name the file."""
     table, layout = population.table, population.schema.layout
     settings, given = provide(model, scenario, population.schema, lambda: population)
-    kind = kind_named(model.kind, settings)
+    kind = declared_kind(model.kind, settings, scenario, population.schema)
+    if isinstance(kind, LocalTree):
+        if (split := scenario.data.split) != "even":
+            raise InputError(
+                f'a local-tree model cannot have split = "{split}": '
+                "the site would tell the controller the value that the report hides"
+            )
+        _check_classes(table, population.schema.classes or (), {*population.sites, *population.held_out})
+    elif kind.declared:
+        _check_classes(table, kind.declared, population.sites)
     labels = {table.labels[row] for subject in population.members for row in population.rows[subject]}
     if isinstance(kind, Ridge):
         for label, row in zip(table.labels, table.lines, strict=True):

@@ -1,8 +1,8 @@
 """What a model needs besides its records: settings that follow from the schema, and public input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError
@@ -20,6 +20,8 @@ from expunge.models.kind import Kind
 from expunge.privacy.backbone import PrivateBackbone
 from expunge.privacy.local import LocalTree
 from expunge.privacy.pate import Pate
+from expunge_controller.config import ControllerConfig
+from expunge_controller.private_terms import check_kind, public_classes
 from expunge_sim.data.grids import check_size
 from expunge_sim.plan import ModelPlan
 
@@ -39,8 +41,7 @@ def provide(
     """The settings and input to order this model with, unless what it would certify would be untrue."""
     if plan.source:
         return Provisions({}, {})
-    kind, given = kind_named(plan.kind, plan.settings), _read(plan.given)
-    _check_privacy(kind, scenario, schema)
+    kind, given = declared_kind(plan.kind, plan.settings, scenario, schema), _read(plan.given)
     if noisy := sorted(given.keys() & set(kind.learnt)):
         raise InputError(f"a {kind.name} model learns {noisy[0]} with noise, so it cannot be given")
     if isinstance(kind, LocalTree):
@@ -53,7 +54,7 @@ def provide(
             )
         given["public"] = design(public.encode(schema)[: int(kind.queries)])
     elif "theta" in given and (outside := len(population().rows) - len(population().members)):
-        # They would be certified as never in a model whose weights were learnt from them.
+        # Nothing could take them out of weights that were learnt from them.
         raise InputError(
             f"adopted weights need all their training subjects enrolled, and {outside:,} are not: "
             "under [data] set holdout = 0 or a test file, and no limit, late or public_share"
@@ -70,24 +71,24 @@ def local_epsilon(scenario: "Scenario") -> float | None:
     return next((kind.epsilon for kind in trained_kinds(scenario) if isinstance(kind, LocalTree)), None)
 
 
-def _check_privacy(kind: Kind, scenario: "Scenario", schema: Schema) -> None:
-    used = local_epsilon(scenario)
-    if used != (kind.epsilon if isinstance(kind, LocalTree) else None):
-        if used is None:
-            raise InputError("a local-tree model must be in the scenario, as devices randomise at enrolment")
-        raise InputError(
-            f"the subjects send only reports, randomised with ε = {used:g}, "
-            "so every trained model must be a local-tree with that epsilon"
-        )
-    # A report is spent when it is sent, before the controller can refuse anything.
-    if used and used > (most := scenario.privacy_budget.epsilon):
-        raise InputError(f"a report with ε = {used:g} would overspend the privacy_budget of ε = {most:g}")
-    if kind.privacy and schema.drafted_from_subjects:
-        raise InputError(
-            f"the schema is drafted from the subjects' own records, which the ε of a {kind.name} model "
-            "would not cover. Hold some out, and it is drafted from those; or check it against public "
-            "knowledge, and declare it in the scenario with drafted_from_subjects = false"
-        )
+def controller_terms(scenario: "Scenario", schema: Schema) -> dict[str, Any]:
+    """The controller's settings that say what the records are, and what may be spent of their privacy."""
+    return {
+        "blocks": schema.layout.blocks,
+        "privacy_budget": scenario.privacy_budget,
+        "drafted_from_subjects": schema.drafted_from_subjects,
+        "classes": schema.classes,
+        "local_epsilon": local_epsilon(scenario),
+    }
+
+
+def declared_kind(name: str, settings: Mapping[str, float], scenario: "Scenario", schema: Schema) -> Kind:
+    """The kind as this scenario's controller will order it. What that would refuse is refused here."""
+    own = {"name": scenario.controller.name, "purposes": scenario.purposes}
+    config = ControllerConfig.parse(own | controller_terms(scenario, schema), "the scenario")
+    kind = kind_named(name, settings, public_classes(config, kind_named(name, settings)))
+    check_kind(config, kind)
+    return kind
 
 
 def _settings_from(schema: Schema, kind: Kind) -> dict[str, float]:

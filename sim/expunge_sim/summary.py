@@ -16,13 +16,20 @@ SHOWN_REQUESTS = 12
 
 MEANINGS = {
     "exact": "the model is what training without the person would have given",
+    "partial": "exact for the sums; the given centres or start keep whatever they learnt from the person",
     "private": "exact for the sums; the rest was learnt with differential privacy, "
     "whose ε is relative to the public schema and the list of classes",
-    "approximate": "the influence update was applied, and a small estimated share remains",
+    "approximate": "the influence update was applied, and a share remains that can only be estimated",
     "verified": "the auditor worked out the change itself, and the model matches",
+    "attested": "the auditor checked the change, and took on trust the noise or the given input "
+    "that the rest of the model comes from",
+    "step-applied": "the auditor checked that the network took one influence step, "
+    "which does not show how much of the person is left",
     "inconclusive": "the person's effect on the weights was too small to measure; the curvature matches",
     "retired": "the model was destroyed instead, and no longer answers",
     "not-in-model": "the person was never in this model",
+    "not-covered": "nothing was taken out of this model, and it is built on weights, centres or a start "
+    "that may have learnt from the person",
     "failed": "the evidence does not match, so there is no certificate",
 }
 

@@ -45,7 +45,7 @@ def test_an_adopted_model_is_served_erased_from_and_retired_with_a_class(tmp_pat
         assert np.allclose(softmax(before, axis=1), model.predict_proba(steps * GRID))
         request = client.erase("1")
         assert [(f.verdict, f.guarantee, f.attested) for f in request.findings] == [
-            ("verified", "approximate", True)
+            ("step-applied", "approximate", True)
         ]
         assert not np.array_equal(client.predict("m", steps)[1], before)
         assert verdicts(client.erase("101")) == {"m": "retired"}

@@ -13,7 +13,7 @@ DESCENT = {"steps": 2, "rate": 0.5}
 SETTINGS = {
     "logistic": {"drift_budget": 10},
     "svm": {"drift_budget": 10},
-    "network": {"drift_budget": 10, "hidden": 3, "rounds": 10},
+    "network": {"drift_budget": 10, "move_budget": 100, "hidden": 3, "rounds": 10},
     "private-sgd": DESCENT,
     "private-backbone": DESCENT,
     "private-newton-logistic": DESCENT,
@@ -65,7 +65,7 @@ def simulation(folder, kinds, honest_orders):
         table=wines(),
         processors=[{"name": "a", "cheat": "does-nothing", "cheat_after": honest_orders * len(trained)}, "b"],
         data={"bundled": "wine", "limit": 30, "late": [LATE], "public_share": 0.25 * ("pate" in kinds)},
-        schema={"columns": COLUMNS},
+        schema={"columns": COLUMNS, "classes": ["0", "1", "2", "3"]},
         models=[*trained, *derived],
         privacy_budget={"epsilon": 100},
         events=[{"do": "check", "subjects": [*BATCH, ALONE, CHEATED]}],
@@ -100,7 +100,10 @@ def test_honest_erasures_are_certified_and_doing_nothing_is_caught(tmp_path, gua
         assert stage.unmet == []
         client, probe = stage.client, stage.client.population.steps[:1]
         models = client.folder.scenario.models
-        trained, verified = [m.name for m in models if not m.source], {(m.name, "verified") for m in models}
+        word = (
+            "step-applied" if kinds == ["network"] else "attested" if guarantee == "private" else "verified"
+        )
+        trained, verified = [m.name for m in models if not m.source], {(m.name, word) for m in models}
 
         findings = certified(client, erase_in_one_order(client, BATCH))
         assert {(f.model, f.verdict) for f in findings} == verified
@@ -124,7 +127,8 @@ def test_honest_erasures_are_certified_and_doing_nothing_is_caught(tmp_path, gua
             assert {(f.model, f.verdict) for f in certified(client, [client.erase(ALONE)])} == verified
             for kind, classes in before.items():
                 assert ("3" in classes) == (kind not in ("ridge", "k-means", "private-k-means"))
-                assert client.predict(f"{kind} replica", probe)[0] == tuple(c for c in classes if c != "3")
+                left = tuple(c for c in classes if c != "3" or guarantee == "private")
+                assert client.predict(f"{kind} replica", probe)[0] == left
 
         request = client.erase(CHEATED)
         assert (request.state, request.certificate) == ("failed", "")

@@ -99,3 +99,8 @@ def test_nothing_is_both_public_and_erasable(tmp_path):
         pytest.raises(InputError, match="in the public share"),
     ):
         stage.client.consent(stage.client.population.published[:1])
+
+
+def test_a_draft_says_that_it_comes_from_subjects_unless_it_reads_only_an_images_size():
+    assert bundled("iris").draft().schema.drafted_from_subjects
+    assert not bundled("digit-images").draft().schema.drafted_from_subjects

@@ -9,6 +9,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from expunge.errors import InputError
+from expunge.features.schema import Schema
 from expunge.features.transformers import ImageEncoder, TableEncoder, TextEncoder
 
 
@@ -39,3 +40,10 @@ def test_text_and_image_encoders_work_in_pipelines():
         ImageEncoder().transform(digits.images)
     with pytest.raises(InputError, match="single column"):
         TextEncoder().transform(pd.DataFrame({"text": ["a"]}))
+
+
+def test_a_schema_that_is_drafted_in_fit_says_so():
+    table = [{"age": age} for age in range(20, 60, 2)] * 2
+    assert TableEncoder().fit(table).schema_.drafted_from_subjects
+    declared = Schema.model_validate({"columns": [{"type": "number", "name": "age", "low": 0, "high": 100}]})
+    assert not TableEncoder(declared).fit(table).schema_.drafted_from_subjects

@@ -3,11 +3,13 @@
 import copy
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize
+from scipy.special import softmax
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -217,3 +219,27 @@ def test_drift_or_the_last_of_a_class_retires_the_network():
     with pytest.raises(InputError) as refusal:
         kind.forget(state, rows(slice(400)))
     assert refusal.value.reason is Reason.RECORDS_MISMATCH
+
+
+def test_the_steps_that_move_their_own_scores_furthest_end_furthest_from_retraining_and_are_refused():
+    rng = np.random.default_rng(0)
+    features = np.hstack([rng.random((60, 20)) < 0.5, np.ones((60, 1))])
+    labels = np.where(features[:, 0] + features[:, 1] + rng.normal(0, 0.5, 60) > 1, "yes", "no")
+    kind = Network(hidden=3, rounds=50, drift_budget=100)
+    state, gaps = fit(kind, Rows(features, labels)), {True: [], False: []}
+
+    def chances(of, place):
+        return softmax(kind.scores(kind.frozen(of), kind.weights(of), features[[place]]))
+
+    for place in range(8):
+        own, others = (Rows(features[k], labels[k]) for k in ([place], np.arange(60) != place))
+        after = kind.forget(state, own)
+        stepped = replace(kind, move_budget=np.inf).forget(state, own)
+        gaps[kind.spent(after)].append(
+            np.abs(chances(stepped, place) - chances(fit(kind, others), place)).max()
+        )
+        if kind.spent(after):
+            assert not any(
+                array.any() for name, array in after.arrays.items() if name not in kind.frozen(state)
+            )
+    assert np.mean(gaps[True]) > 2 * np.mean(gaps[False])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_blobs
+from sklearn.ensemble import BaggingClassifier
 from sklearn.metrics import log_loss
 
 from expunge.errors import InputError
@@ -9,6 +10,7 @@ from expunge.models.newton import NewtonStep
 from expunge.models.training import fit
 from expunge.privacy import estimators as private
 from expunge.privacy.local import LocalTree
+from expunge.privacy.noise import Seeded, drawing_from
 from expunge.privacy.objective import PrivateLogistic
 from expunge.privacy.pate import Pate
 from expunge.privacy.starts import PrivateNewton
@@ -32,7 +34,6 @@ WHOLLY = [
 def test_a_wholly_private_estimator_holds_only_noisy_weights(model):
     model = clone(model).set_params(random_state=0).fit(X, y)
     assert model.score(X, y) > 0.97
-    assert model.privacy_[0] == 8
     weights = model.state_.arrays["weights"].copy()
     model.forget(X[y == 2], y[y == 2])
     # Nobody has class 7, and nobody is left in class 2. The model shows neither fact.
@@ -47,6 +48,23 @@ def test_noise_repeats_only_with_a_seed():
 
     assert probabilities(1) == probabilities(1)
     assert probabilities(None) != probabilities(None)
+
+
+def test_only_secure_noise_has_an_epsilon():
+    model = clone(WHOLLY[0])
+    assert model.fit(X, y).privacy_ == (8, 0)
+    with drawing_from(Seeded(0)):
+        assert model.fit(X, y).privacy_ is None
+    assert model.set_params(random_state=0).fit(X, y).privacy_ is None
+    bagged = BaggingClassifier(clone(WHOLLY[0]).set_params(classes=[0, 1]), n_estimators=2).fit(X, y)
+    assert [each.privacy_ for each in bagged.estimators_] == [None, None]
+
+
+def test_a_public_class_stays_when_its_last_member_is_forgotten():
+    labels = np.where(np.arange(len(y)) == 0, 7, y)
+    model = private.PrivateNewtonClassifier(**PUBLIC, rate=1, steps=2).fit(X, labels)
+    assert model.forget(X[:1], labels[:1]).classes_.tolist() == [2, 7, 10]
+    assert model.predict_proba(X[:1]).shape == (1, 3)
 
 
 def test_repeating_a_subjects_rows_gives_them_no_more_weight():

@@ -11,7 +11,7 @@ import pytest
 from expunge.arrays import UNIT
 from expunge.errors import InputError
 from expunge.features.layout import design
-from expunge.models.kind import LEAD_ONLY, Guarantee, Rows, carry_classes
+from expunge.models.kind import LEAD_ONLY, Guarantee, Rows
 from expunge.models.training import add_up, fit, train
 from expunge.privacy.backbone import PrivateBackbone
 from expunge.privacy.moments import PrivateMoments
@@ -111,16 +111,25 @@ def test_erasure_equals_a_rebuild_and_the_auditor_expects_it(kind):
     np.testing.assert_allclose(moved, kind.weights(after), atol=1e-9)
 
 
-@every_kind
-def test_a_class_goes_with_its_last_member_and_then_the_model_does(kind):
+@pytest.mark.parametrize("kind", KINDS[:-1], ids=lambda kind: kind.name)
+def test_a_declared_class_outlasts_its_last_member_and_any_other_takes_the_model_with_it(kind):
     state, gone = federated(kind), ROWS.labels == "b"
-    after = kind.forget(state, take(ROWS, gone))
-    assert "b" not in after.classes
-    assert scores(kind, after, ROWS).shape == (300, carry_classes(state.classes, after.classes).sum())
-    assert not kind.spent(after)
+    leaving = take(ROWS, gone)
+    assert kind.spent(kind.forget(state, leaving))
+    assert not kind.expect(state, [leaving], scores(kind, state, leaving)).state.classes
+
+    declared = replace(kind, declared=("a", "b", "c"))
+    after = declared.forget(state, leaving)
+    never = fit(declared, take(ROWS, ~gone), kind.frozen(state))
+    assert after.classes == ("a", "b", "c") and contents(after) == contents(never)
+    assert scores(declared, after, ROWS).shape == (300, 3)
     with pytest.raises(InputError):
-        kind.forget(after, take(ROWS, gone))
-    assert kind.spent(kind.forget(after, take(ROWS, ~gone)))
+        declared.forget(after, leaving)
+
+
+@every_kind
+def test_a_model_goes_with_its_last_member(kind):
+    assert kind.spent(kind.forget(federated(kind), ROWS))
 
 
 @pytest.mark.parametrize(

@@ -36,10 +36,24 @@ def test_a_revocation_since_the_last_result_takes_the_claim_back(played, tmp_pat
 
 def test_people_are_counted_once_and_a_partial_erasure_is_called_so():
     requests = [
-        {"id": str(place), "subject": subject, "state": "erased", "partial": partial}
+        {"id": str(place), "subject": subject, "state": "erased", "partial": partial, "verdicts": []}
         for place, (subject, partial) in enumerate([("a", True), ("a", False), ("b", True), ("b", True)])
     ]
     assert (
         answer(requests, [])["headline"]
         == "1 person was forgotten. 1 person was forgotten for some purposes only."
     )
+
+
+def test_someone_whom_a_model_may_still_hold_is_named_in_a_caveat():
+    requests = [
+        {
+            "id": verdict,
+            "subject": None,
+            "state": "erased",
+            "partial": False,
+            "verdicts": [{"verdict": verdict}],
+        }
+        for verdict in ("not-covered", "not-in-model")
+    ]
+    assert answer(requests, [])["caveats"] == ["A model built on given input may still hold 1 of them."]

@@ -60,7 +60,8 @@ _SUBJECTS_A_RUN = 60
 @cache
 def _data(name: str) -> tuple[Table, Schema]:
     table = bundled_table(name)
-    return table, table.draft().schema
+    # These records are public, so a private kind may use a schema that is drafted from them.
+    return table, table.draft().schema.model_copy(update={"drafted_from_subjects": False})
 
 
 def ways_for(kinds: tuple[str, ...]) -> tuple[Way, ...]:
@@ -162,8 +163,8 @@ def _train(client: Client, way: Way, name: str, **more: Any) -> str:
 def _trials(stage: Stage, cheat: str, way: Way, purpose: str, count: int) -> list[str]:
     """Trials on one new model. The last is a whole request, from the subject to the certificate."""
     client, model = stage.client, purpose
-    budget = {"drift_budget": 1e-9 if cheat == "ignores-drift" else 1e9}
-    settings = budget if hasattr(kind_class(way[0]), "drift_budget") else {}
+    budgets = {"drift_budget": 1e-9 if cheat == "ignores-drift" else 1e9, "move_budget": 1e9}
+    settings = {name: value for name, value in budgets.items() if hasattr(kind_class(way[0]), name)}
     if cheat == "stale-replica":
         source = _train(
             client, way, "source of " + model, purpose=purpose, settings=settings, holder="middle"

@@ -1,6 +1,7 @@
 """Processors that sign an erasure and do something else."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ class IgnoresDrift(Dishonest):
 
 class _Unbudgeted(ForgedChanges):
     def forget(self, before: Holding, rows: Rows) -> State:
-        if hasattr(before.kind, "drift_budget"):
-            unlimited = {"drift_budget": 1e9}
-            vars(before)["kind"] = replace(before.kind, **unlimited)
+        budgets = [name for name in ("drift_budget", "move_budget") if hasattr(before.kind, name)]
+        unlimited: dict[str, Any] = dict.fromkeys(budgets, 1e9)
+        vars(before)["kind"] = replace(before.kind, **unlimited)
         return super().forget(before, rows)

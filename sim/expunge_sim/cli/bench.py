@@ -66,7 +66,9 @@ def _counts(counts: Counter[str] | None, name: str) -> str:
         return "-"
     if name == "honest":
         return "\n".join(
-            f"{counts[verdict]:,} {verdict}" for verdict in Verdict if verdict != Verdict.NOT_IN_MODEL
+            f"{counts[verdict]:,} {verdict}"
+            for verdict in Verdict
+            if counts[verdict] or verdict is Verdict.FAILED
         )
     revoked = f", {counts[trials.REVOKED]} revoked" * (trials.REVOKED in counts)
     return (

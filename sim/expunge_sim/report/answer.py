@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from expunge.vocabulary import RequestState
+from expunge.vocabulary import RequestState, Verdict
 from expunge_sim.report.record import Json
 
 _OTHERS = {
@@ -28,6 +28,10 @@ def answer(requests: list[Json], certificates: list[Json]) -> Json:
         for state, words in _OTHERS.items()
         if counts[state]
     ]
+    if uncovered := {
+        _person(r) for r in erased if any(v["verdict"] == Verdict.NOT_COVERED for v in r["verdicts"])
+    }:
+        caveats.append(f"A model built on given input may still hold {len(uncovered):,} of them.")
     if rejected:
         caveats.insert(0, f"{len(rejected):,} of the certificates on disk did not pass a fresh check.")
     return {"headline": headline if requests else "Nobody has asked to be forgotten.", "caveats": caveats}

@@ -42,9 +42,12 @@ function whoLines(facts, erased) {
 }
 
 function whereLines(facts, findings) {
-  const places = [...grouped(findings, (found) => found.model)].map(([name, [found]]) => {
+  const left = findings.filter((found) => found.verdict !== "not-covered");
+  const places = [...grouped(left, (found) => found.model)].map(([name, [found]]) => {
     const model = facts.models.find((each) => each.name === name);
-    const rest = model?.state === "retired" ? ", now destroyed" : model?.guarantee === "approximate" ? ", where a small trace remains" : "";
+    const remains = { "step-applied": ", by one step that may leave much of them", attested: ", but for the part taken on trust" }[found.verdict]
+      ?? (model?.guarantee === "approximate" ? ", where a small trace remains" : "");
+    const rest = model?.state === "retired" ? ", now destroyed" : remains;
     return [h("strong", name), ` at ${found.processor}${rest}.`];
   });
   const raw = facts.custody.filter((span) => span.what === "records");
@@ -58,8 +61,8 @@ function whereLines(facts, findings) {
 }
 
 function howLines(facts, findings) {
-  const verified = findings.filter((found) => found.verdict === "verified");
-  const errors = verified.map((found) => found.relative_error).filter((error) => error != null);
+  const matched = findings.filter((found) => MATCHED.includes(found.verdict));
+  const errors = matched.map((found) => found.relative_error).filter((error) => error != null);
   const others = [...grouped(findings.filter((found) => found.verdict !== "verified"), (found) => found.verdict)];
   const caught = facts.changes.flatMap((change) => change.audits).filter(([, verdicts]) => verdicts[0][0] === "failed");
   const lapsed = facts.faults.filter((fault) => fault.event === "lapse").length;
@@ -68,7 +71,7 @@ function howLines(facts, findings) {
     && facts.models.every((model) => !model.failure);
   return [
     "An independent auditor works out how each model must change, and compares.",
-    verified.length > 0 && h("span", h("strong", `${several(verified.length, "check")} matched.`),
+    matched.length > 0 && h("span", h("strong", `${several(matched.length, "check")} matched.`),
       errors.length > 0 && ` The largest error was ${errorOf(largest(errors))}; the limit is ${errorOf(facts.tolerance)}.`),
     ...others.map(([verdict, all]) => `${OUTCOMES[verdict][2]}: ${count(all.length)}.`),
     caught.length > 0 && h("span", h("strong.bad", `${several(caught.length, "check")} did not match.`), settled && " All has since been put right."),

@@ -22,7 +22,7 @@ function auditsSection(facts) {
     h("div.pair",
       panel("Honest parties", "The scenario let these follow the rules.", sides.get(false)),
       panel("Parties told to cheat", `Unknown to the auditor: ${listing(script)}.`, sides.get(true))),
-    legend(["dot.good", "Verified"], ["cross", "Failed"], checks.some((check) => check.error === null) && ["dot.hollow.plain", "No figure"], ["limit", "Over the limit"]),
+    legend(["dot.good", "Matched"], ["cross", "Failed"], checks.some((check) => check.error === null) && ["dot.hollow.plain", "No figure"], ["limit", "Over the limit"]),
     cheats.size > 0 && !sides.has(true) && h("p.note", `Told to cheat in another way: ${listing(script)}.`),
   ];
 }
@@ -39,13 +39,13 @@ function auditRow(facts, model, checks) {
   }));
   // A check with no figure is drawn at the end of the scale on its side of the limit.
   const unmeasured = unique(checks.filter((check) => check.error === null).map((check) => check.verdict));
-  if (unmeasured.includes("verified")) marks.push(h("span.dot.hollow.good", { style: { left: share(errorPlace(0)) } }));
+  if (unmeasured.some((verdict) => MATCHED.includes(verdict))) marks.push(h("span.dot.hollow.good", { style: { left: share(errorPlace(0)) } }));
   if (unmeasured.includes("failed")) marks.push(h("span.dot.hollow.bad", { style: { left: share(errorPlace(Infinity)) } }));
   const told = [...grouped(checks, (check) => check.verdict)].map(([verdict, same]) => {
     const errors = same.map((check) => check.error).filter((error) => error !== null);
     const missing = same.length - errors.length;
     const figure = errors.length ? `, largest error ${errorOf(largest(errors))}` : "";
-    const rest = missing && ["failed", "verified"].includes(verdict) ? ` (${errors.length ? `${count(missing)} ` : ""}by a check that gives no figure)` : "";
+    const rest = missing && ["failed", ...MATCHED].includes(verdict) ? ` (${errors.length ? `${count(missing)} ` : ""}by a check that gives no figure)` : "";
     return h(`span.${verdict === "failed" ? "bad" : ""}`, `${count(same.length)} ${OUTCOMES[verdict][2].toLowerCase()}${figure}${rest}. `);
   });
   return h("div.audit", h("p", h("strong", model.name), ` at ${model.processor}`),

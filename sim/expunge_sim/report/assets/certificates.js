@@ -12,7 +12,7 @@ function certificatesSection(facts) {
     const found = checked.get(request.id);
     const models = request.verdicts.map((verdict) => {
       const guarantee = facts.models.find((model) => model.name === verdict.model)?.guarantee;
-      return h("p", pill(verdict.verdict), ` ${verdict.model} at ${verdict.processor}`, ["verified", "inconclusive"].includes(verdict.verdict) && guarantee && h("span.note", `, ${guarantee}`));
+      return h("p", pill(verdict.verdict), ` ${verdict.model} at ${verdict.processor}`, [...MATCHED, "inconclusive"].includes(verdict.verdict) && guarantee && h("span.note", `, ${guarantee}`));
     });
     return h(`div.card.certificate.${found?.problem ? "rejected" : ""}`,
       h("h3", person(request)),

@@ -33,7 +33,7 @@ function stepsOf(facts, request) {
 // The erasures made for this request, and what they set off: copies made again, and models destroyed.
 function changesOf(facts, request, began, ended) {
   const own = unique(request.changes).map((place) => facts.changes[place]);
-  const ensuing = request.verdicts.filter((found) => found.verdict !== "not-in-model").map((found) => {
+  const ensuing = request.verdicts.filter((found) => !UNAUDITED.includes(found.verdict)).map((found) => {
     let root = facts.models.find((model) => model.name === found.model);
     while (root?.source) root = facts.models.find((model) => model.name === root.source);
     const since = own.find((change) => change.model === root?.name)?.time ?? began;

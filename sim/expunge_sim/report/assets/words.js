@@ -30,10 +30,17 @@ const OUTCOMES = {
   refused: ["plain", "–", "Refused"],
   failed: ["bad", "✕", "Failed", "The evidence does not match, so there is no certificate."],
   verified: ["good", "✓", "Verified", "The auditor worked out the change itself, and the model matches."],
+  attested: ["good", "✓", "Attested", "The auditor checked the change. It took on trust the noise, or the given input, that the rest of the model comes from."],
+  "step-applied": ["wait", "≈", "Step applied", "The auditor checked that the network took one influence step. That does not show how much of the person is left."],
   inconclusive: ["wait", "≈", "Too small to measure", "The person's effect on the answers was below rounding error. The rest of the model's memory was checked, and matches."],
   retired: ["plain", "∅", "Model destroyed", "The model was destroyed instead, and no longer answers."],
   "not-in-model": ["plain", "–", "Not in this model", "The model does not hold this person."],
+  "not-covered": ["wait", "?", "Not covered", "Nothing was taken out. The model is built on weights, centres or a start that may have learnt from this person."],
 };
+
+// The verdicts on a change that was as the auditor worked it out, and on a model with nothing to take out.
+const MATCHED = ["verified", "attested", "step-applied"];
+const UNAUDITED = ["not-in-model", "not-covered"];
 
 function pill(word, text) {
   const [tone, sign, label] = OUTCOMES[word];
@@ -43,8 +50,9 @@ function pill(word, text) {
 
 const GUARANTEES = {
   exact: "After an erasure it is the model that training without the person would have given.",
+  partial: "An erasure is exact for the sums. The given centres or start keep whatever they learnt from anyone.",
   private: "An erasure is exact for one part. The other part was learnt with noise, which limits what it can hold of anyone.",
-  approximate: "An erasure moves it almost to where training without the person would have put it. A small trace remains, from which someone who knows all the other records can sometimes rebuild the person's.",
+  approximate: "An erasure moves it toward where training without the person would have put it. A trace remains, small in a linear model and of unknown size in a network, from which someone who knows all the other records can sometimes rebuild the person's.",
 };
 
 const AUDITS = {
