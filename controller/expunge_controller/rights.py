@@ -10,7 +10,7 @@ from expunge.runtime.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Petition, Signed
 from expunge.vocabulary import ModelState, Right, Role, parse
-from expunge_controller.budget import cost_of
+from expunge_controller.budget import spent_by
 from expunge_controller.consent import Controller, subject_row
 from expunge_controller.notices import Notices
 from expunge_controller.shelves import ESCROW, RAW
@@ -68,7 +68,7 @@ class Rights:
                 # It keeps the sums of every sealed model, and opens the records of those who are erased.
                 access.recipients.add(processor=self._party.directory.auditor.name, role=Role.AUDITOR)
             access.consents.extend(_consents(tx, pseudonym))
-            for model, row in self._notices.memberships(pseudonym):
+            for model, row in (memberships := self._notices.memberships(pseudonym)):
                 if row.first_version is None or model.state is ModelState.PENDING:
                     continue
                 last = model.row.version if row.present else min(model.row.version, row.erased_version - 1)
@@ -79,9 +79,8 @@ class Rights:
                 access.models.add(
                     **where, first_version=row.first_version, last_version=last, present=present
                 )
-                epsilon, delta = cost_of(model)
-                access.epsilon_spent += epsilon
-                access.delta_spent += delta
+            models = {model.name: model for model, _ in memberships}
+            access.epsilon_spent, access.delta_spent = spent_by(self._party, models, pseudonym)
         return access
 
 

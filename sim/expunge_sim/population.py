@@ -21,6 +21,7 @@ from expunge.privacy.local import LocalTree
 from expunge_sim.data.bundled import bundled_table
 from expunge_sim.data.headers import find_column
 from expunge_sim.data.poison import poison
+from expunge_sim.data.subject_ids import near_match
 from expunge_sim.data.tables import Table, read_table
 from expunge_sim.plan import DataPlan, ModelPlan
 from expunge_sim.provisions import declared_kind, local_epsilon, provide, trained_kinds
@@ -114,8 +115,10 @@ def read_population(scenario: Scenario, table: Table | None = None) -> Populatio
 def _require(subject: str, table: Table, known: Collection[str]) -> None:
     if subject not in known:
         some = list(known)
-        hint = f"its {len(some):,} subjects run from {some[0]!r} to {some[-1]!r}"
-        raise InputError(f"{table.name} has no subject {subject!r}; {hint}", Reason.NOT_FOUND)
+        hint = (
+            near_match(subject, known) or f"; its {len(some):,} subjects run from {some[0]!r} to {some[-1]!r}"
+        )
+        raise InputError(f"{table.name} has no subject {subject!r}{hint}", Reason.NOT_FOUND)
 
 
 def _schema(scenario: Scenario, table: Table, outsiders: list[str]) -> Draft:

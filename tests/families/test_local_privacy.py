@@ -44,5 +44,5 @@ def test_only_reports_leave_a_device(tmp_path, monkeypatch):
         kit = client.folder.kit(second)
         kit.report = None
         kit.write(client.folder.kit_path(second))
-        with pytest.raises(InputError, match="never sent"):
-            client.request_erasure(second)
+        client.request_erasure(second)
+        assert "never sent" in client.folder.damage[client.folder.kit_path(second)]

@@ -7,6 +7,7 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import ModelSpec
+from expunge.vocabulary import Right
 from expunge_processor.lead import Lead
 from expunge_sim import harness
 from expunge_sim.client import Client
@@ -118,6 +119,8 @@ def test_every_fit_is_charged(tmp_path, monkeypatch, mishap, budget):
         while client.model("copy").state not in ("serving", "retired"):
             client.settle()
 
+        spent = [client.exercise(subject, Right.ACCESS).epsilon_spent for subject in (leaving[0], stayer)]
+        assert spent == [3 if mishap == "withdrawal" else 12, 3 * len(fits)]
         if budget == 10:
             assert (len(fits), client.model("m").state) == (3, "retired")
             assert client.model("m").reason.startswith("fitting it again would overspend")

@@ -88,6 +88,7 @@ const FAULTS = {
   kill: "is killed", stop: "is stopped", start: "is started again", repair: "is repaired, and is honest from now on",
   pause: "freezes for a moment", "lost-reply": "answers, but its answer is lost", duplicate: "gets the same message twice",
   partition: "is cut off from the network", "full-disk": "finds its disk full",
+  restore: "is restored from a backup", damage: "has a file damaged",
 };
 
 // An entry of facts.faults, as the party that it befell, a tone and a sentence.
