@@ -1,15 +1,21 @@
 """What the auditor remembers, for a controller or a holder that has just started."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
+import sqlalchemy as sa
+
 from expunge import wire
 from expunge.errors import ExpungeError, Reason
+from expunge.evidence.commitments import subject_tag, verify_request
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Outcome
-from expunge.v1.recovery_pb2 import History, ModelHistory, RecallRequest, VerifiedModel
+from expunge.v1.recovery_pb2 import History, KeptRequest, ModelHistory, RecallRequest, VerifiedModel
 from expunge.v1.statements_pb2 import Signed
 from expunge.vocabulary import Action, Audit
 from expunge_auditor.registry import Record, Registry
 from expunge_auditor.repairs import Repairs
-from expunge_auditor.tables import certificates, outcomes
+from expunge_auditor.tables import certificates, outcomes, requests
 
 
 def history_for_holder(registry: Registry, holder: str) -> History:
@@ -40,7 +46,23 @@ def history_for_controller(party: Party, registry: Registry, request: RecallRequ
                 model.audits.extend(outcome.audit for outcome in passed if outcome.HasField("audit"))
                 model.members.extend(registry.members_of(record.name))
         history.certificates.extend(row.envelope for row in tx.all(issued.order_by(certificates.c.position)))
+        waiting = sa.select(requests.c.request).where(requests.c.tag.not_in(sa.select(certificates.c.tag)))
+        history.requests.extend(map(KeptRequest.FromString, tx.values(waiting)))
     return history
+
+
+def keep_requests(party: Party, waiting: Sequence[KeptRequest]) -> None:
+    """One that no longer verifies, as after a stolen key, could not be taken up again and is passed over."""
+    rows = {}
+    for kept in waiting:
+        wire.unpack_time(kept.received)
+        with suppress(ExpungeError):
+            request = verify_request(kept.request, party.keyring)
+            rows[subject_tag(request.request_id, request.pseudonym)] = kept.SerializeToString()
+    with party.store.transaction() as tx:
+        tx.insert(
+            requests, *({"tag": t, "request": r} for t, r in rows.items() if not tx.row(requests, tag=t))
+        )
 
 
 def verified_model(

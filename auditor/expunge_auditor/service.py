@@ -14,14 +14,14 @@ from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
 from expunge.v1 import auditor_pb2 as pb
-from expunge.v1.data_pb2 import Ranking
-from expunge.v1.recovery_pb2 import History, RecallRequest, VerifiedModel
+from expunge.v1.data_pb2 import Empty, Ranking
+from expunge.v1.recovery_pb2 import History, KeptRequests, RecallRequest, VerifiedModel
 from expunge.v1.statements_pb2 import Signed
 from expunge.vocabulary import Role
 from expunge_auditor import tables
 from expunge_auditor.certification import Certification
 from expunge_auditor.changes import Changes
-from expunge_auditor.history import history_for_controller, history_for_holder, verified_model
+from expunge_auditor.history import history_for_controller, history_for_holder, keep_requests, verified_model
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.log import Log
 from expunge_auditor.ranking import rank
@@ -135,3 +135,8 @@ class Auditor(Servicer):
     @rpc(Role.PROCESSOR)
     def GetVerifiedModel(self, request: Signed, caller: Caller) -> VerifiedModel:
         return verified_model(self.party, self.registry, self.repairs, request, caller.name)
+
+    @rpc(Role.CONTROLLER, logged=False)
+    def KeepRequests(self, request: KeptRequests, caller: Caller) -> Empty:
+        keep_requests(self.party, request.requests)
+        return Empty()

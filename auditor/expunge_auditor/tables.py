@@ -66,6 +66,14 @@ certificates = sa.Table(
     sa.Column("revoked", sa.Integer, index=True),
 )
 
+# A KeptRequest for each request that had to wait, by the tag that its certificate will have.
+requests = sa.Table(
+    "requests",
+    metadata,
+    sa.Column("tag", sa.String, primary_key=True),
+    sa.Column("request", sa.LargeBinary, nullable=False),
+)
+
 # Which certificates rest on which models still serving what was verified.
 reliances = sa.Table(
     "reliances",

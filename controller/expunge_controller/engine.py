@@ -1,6 +1,6 @@
 """The controller's own work. Each step compares what is recorded with what is wanted, and closes the gap.
 
-Nothing is remembered between steps but the database, so a restart resumes every request.
+All that matters between steps is in the database, so a restart resumes every request.
 """
 
 import time
@@ -16,6 +16,7 @@ from expunge_controller.closing import Closing
 from expunge_controller.consent import Controller
 from expunge_controller.envelopes import RequestEnvelopes
 from expunge_controller.grants import Grants
+from expunge_controller.history import WaitingRequests
 from expunge_controller.holds import Holds
 from expunge_controller.lineage import Lineage, Model
 from expunge_controller.notices import Notices
@@ -43,6 +44,7 @@ class Engine:
         self.changes = Changes(party, lineage, envelopes, orders)
         self.closing = Closing(party, self.grants, lineage, requests, self.notices)
         self.catch_up = CatchUp(party.name, Recovery(party, lineage, requests, self.closing).catch_up)
+        self._waiting = WaitingRequests(party, requests)
         self._chores_due = 0.0
 
     def step(self) -> bool:
@@ -66,6 +68,7 @@ class Engine:
             self._chores_due = time.monotonic() + 1
             with suppress(ExpungeError):
                 done.append(self.closing.follow_lapses())
+                self._waiting.hand_over()
             done.append(self.notices.deliver())
         return any(done)
 

@@ -1,7 +1,8 @@
-"""What the controller keeps so that the auditor, or a holder, can catch up after a restore."""
+"""What the controller and the auditor keep for each other, and for holders, against a restore."""
 
 import sqlalchemy as sa
 
+from expunge import limits
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.certificates import CertificateFile
 from expunge.evidence.checkpoints import Checkpoint
@@ -10,12 +11,13 @@ from expunge.runtime.store import Transaction
 from expunge.runtime.witness import Witness
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.auditor_pb2 import ListEntriesRequest
-from expunge.v1.recovery_pb2 import Audited, History, ModelHistory, RecallRequest
+from expunge.v1.recovery_pb2 import Audited, History, KeptRequest, KeptRequests, ModelHistory, RecallRequest
 from expunge.v1.statements_pb2 import Seal, Signed
 from expunge.vocabulary import Action, ModelState
 from expunge_controller.consent import Controller
 from expunge_controller.grants import Grants
 from expunge_controller.lineage import Lineage, Model
+from expunge_controller.requests import ADMITTED, Requests
 from expunge_controller.tables import audits, log, members, requests, subjects
 
 _COPIED = sa.select(sa.func.coalesce(sa.func.max(log.c.position) + 1, 0))
@@ -44,6 +46,24 @@ class LogCopy(Witness):
                 ),
             )
             super()._keep(note, latest)
+
+
+class WaitingRequests:
+    """Has the auditor keep each request that waits, so that no restore of the controller loses it."""
+
+    def __init__(self, party: Controller, known: Requests) -> None:
+        self._party, self._requests = party, known
+        self._kept: set[str] = set()
+
+    def hand_over(self) -> None:
+        cases = self._requests.cases(ADMITTED)
+        self._kept &= {case.row.request_id for case in cases}
+        new = [case for case in cases if case.row.request_id not in self._kept]
+        for start in range(0, len(new), limits.CHANGE_SUBJECTS):
+            batch = new[start : start + limits.CHANGE_SUBJECTS]
+            kept = (KeptRequest(request=case.signed, received=case.report.received) for case in batch)
+            self._party.peers.auditor.call(lambda stub: stub.KeepRequests, KeptRequests(requests=kept))
+            self._kept.update(case.row.request_id for case in batch)
 
 
 def keep_audit(tx: Transaction, signed: Signed) -> None:

@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Iterable
+from contextlib import suppress
 
 import sqlalchemy as sa
 
+from expunge.errors import ExpungeError
 from expunge.evidence import certificates, dsse
 from expunge.evidence.checkpoints import Checkpoint, split_note
 from expunge.evidence.commitments import subject_tag
@@ -13,7 +15,7 @@ from expunge.evidence.signing import peek
 from expunge.runtime.catching_up import recall
 from expunge.runtime.store import Transaction
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.recovery_pb2 import Audited, Member, ModelHistory
+from expunge.v1.recovery_pb2 import Audited, KeptRequest, Member, ModelHistory
 from expunge.v1.statements_pb2 import Chain, Erasure, ErasureRequest, Signed, Version
 from expunge.vocabulary import Action, Ground, ModelState, Relation
 from expunge_controller import tables
@@ -28,9 +30,9 @@ from expunge_controller.tables import bases, members, subjects
 from expunge_controller.troubles import note_trouble
 
 RESTORED = (
-    "it was restored from an earlier backup, and has caught up with the auditor's models and certificates. "
-    "Repeat any request that was not yet certified, and any consent, hold, restriction, revocation or "
-    "deletion of records made since the backup"
+    "it was restored from an earlier backup, and has caught up with the auditor's models, requests and "
+    "certificates. Repeat any consent, hold, restriction, revoked grant or deletion of records since the "
+    "backup, and any request that it does not list"
 )
 # In place of the notice version of a consent that was given after the backup.
 UNKNOWN_NOTICE = "unknown"
@@ -62,8 +64,10 @@ class Recovery:
             leaving = [(model, self._take_model(tx, model, salvage)) for model in models]
             likely = [pseudonym for _, pseudonyms in leaving for pseudonym in pseudonyms]
             lost = [self._take_certificate(tx, text, likely) for text in history.certificates]
-            for model, pseudonyms in leaving:
+            for model in models:
                 self._readmit(tx, model, salvage)
+            lost += [self._take_request(tx, kept, salvage) for kept in history.requests]
+            for model, pseudonyms in leaving:
                 self._finish_erasures(tx, model, pseudonyms)
             salvage.take_records(tx)
             if behind or any(lost):
@@ -193,6 +197,17 @@ class Recovery:
         report.ClearField("retained")
         report.retained.extend(erasure.retained)
         self._closing.clear(case)
+        return True
+
+    def _take_request(self, tx: Transaction, kept: KeptRequest, salvage: Salvage) -> bool:
+        """Take a waiting request in again, with its first deadline. Returns whether it had been lost."""
+        request = peek(kept.request, ErasureRequest)
+        if tx.row(tables.requests, request_id=request.request_id):
+            return False
+        with suppress(ExpungeError):
+            self._requests.submit(
+                kept.request, salvage.ciphertext_of(request), received=kept.received.seconds
+            )
         return True
 
     def _readmit(self, tx: Transaction, model: ModelHistory, salvage: Salvage) -> None:

@@ -74,9 +74,9 @@ class Requests:
         self._changed = threading.Condition()
         self._changes = 0
 
-    def submit(self, signed: Signed, ciphertext: bytes = b"") -> str:
+    def submit(self, signed: Signed, ciphertext: bytes = b"", *, received: int | None = None) -> str:
         """Take a request in durably. It takes effect once its records have been checked."""
-        party, now = self._party, self._party.clock.now()
+        party, now = self._party, received or self._party.clock.now()
         request = verify_request(signed, party.keyring)
         if len(ciphertext) > limits.ENVELOPE_BYTES:
             raise InputError("the envelope is larger than any subject's records", Reason.TOO_LARGE)

@@ -8,6 +8,7 @@ from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
 from expunge.runtime.store import Transaction
 from expunge.v1.data_pb2 import Bundle, Envelope, Opening
+from expunge.v1.statements_pb2 import ErasureRequest
 from expunge_controller.consent import Controller
 from expunge_controller.shelves import ESCROW, RAW, Shelf
 from expunge_controller.tables import subjects
@@ -44,6 +45,14 @@ class Salvage:
                     "missing or damaged. Their kits still erase them, and a new consent replaces it"
                 )
                 note_trouble(self._party, text, blocking=False)
+
+    def ciphertext_of(self, request: ErasureRequest) -> bytes:
+        """The records that came with a request, if a stray has them."""
+        for blob in self._party.store.read_strays():
+            with suppress(DecodeError):
+                if (envelope := Envelope.FromString(blob)).context == request.request_id:
+                    return envelope.ciphertext
+        return b""
 
     def destroy_strays(self) -> None:
         """While records are missing, a stray may be half of them. It is then kept until the next erasure."""

@@ -44,8 +44,8 @@ _AFTER_CATCHING_UP = {
     "DeleteRecords",
     "ReportHoldings",
 }
-# Subjects can use their rights even while the auditor is down.
-_BETTER_AFTER_CATCHING_UP = {"RequestErasure", "OrderErasure", "ExerciseRight", "PlaceHold"}
+# Other parties make these while they catch up themselves.
+_AT_ONCE = {"Recall", "ListRevokedGrants"}
 
 
 def open_party(config: Path) -> Party[ControllerConfig]:
@@ -65,7 +65,8 @@ class Controller(Servicer):
     def admit(self, method: str) -> None:
         if method in _AFTER_CATCHING_UP:
             self.engine.catch_up.ensure()
-        elif method in _BETTER_AFTER_CATCHING_UP:
+        elif method not in _AT_ONCE:
+            # Subjects can use their rights even while the auditor is down.
             with suppress(ExpungeError):
                 self.engine.catch_up.ensure()
 

@@ -5,6 +5,7 @@ import warnings
 
 from expunge.v1 import auditor_pb2 as expunge_dot_v1_dot_auditor__pb2
 from expunge.v1 import data_pb2 as expunge_dot_v1_dot_data__pb2
+from expunge.v1 import recovery_pb2 as expunge_dot_v1_dot_recovery__pb2
 from expunge.v1 import statements_pb2 as expunge_dot_v1_dot_statements__pb2
 
 GRPC_GENERATED_VERSION = '1.81.2'
@@ -96,6 +97,11 @@ class AuditorServiceStub:
                 '/expunge.v1.AuditorService/Recall',
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.KeepRequests = channel.unary_unary(
+                '/expunge.v1.AuditorService/KeepRequests',
+                request_serializer=expunge_dot_v1_dot_recovery__pb2.KeptRequests.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Empty.FromString,
                 _registered_method=True)
         self.GetVerifiedModel = channel.stream_stream(
                 '/expunge.v1.AuditorService/GetVerifiedModel',
@@ -194,6 +200,13 @@ class AuditorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def KeepRequests(self, request, context):
+        """controller. Keep requests that could not be finished at once, in case the controller is restored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetVerifiedModel(self, request_iterator, context):
         """processor (the order's holder). Bulk: Signed restore Order, VerifiedModel.
         """
@@ -263,6 +276,11 @@ def add_AuditorServiceServicer_to_server(servicer, server):
                     servicer.Recall,
                     request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                     response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'KeepRequests': grpc.unary_unary_rpc_method_handler(
+                    servicer.KeepRequests,
+                    request_deserializer=expunge_dot_v1_dot_recovery__pb2.KeptRequests.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Empty.SerializeToString,
             ),
             'GetVerifiedModel': grpc.stream_stream_rpc_method_handler(
                     servicer.GetVerifiedModel,
@@ -595,6 +613,33 @@ class AuditorService:
             '/expunge.v1.AuditorService/Recall',
             expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def KeepRequests(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/expunge.v1.AuditorService/KeepRequests',
+            expunge_dot_v1_dot_recovery__pb2.KeptRequests.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from expunge.v1 import auditor_pb2 as _auditor_pb2
 from expunge.v1 import data_pb2 as _data_pb2
+from expunge.v1 import recovery_pb2 as _recovery_pb2
 from expunge.v1 import statements_pb2 as _statements_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -46,6 +47,8 @@ class AuditorServiceStub:
     """Any role."""
     Recall: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller, processor. Bulk: RecallRequest, History. A party asks this each time it starts."""
+    KeepRequests: _grpc.UnaryUnaryMultiCallable[_recovery_pb2.KeptRequests, _data_pb2.Empty]
+    """controller. Keep requests that could not be finished at once, in case the controller is restored."""
     GetVerifiedModel: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """processor (the order's holder). Bulk: Signed restore Order, VerifiedModel."""
 
@@ -151,6 +154,14 @@ class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """controller, processor. Bulk: RecallRequest, History. A party asks this each time it starts."""
+
+    @_abc_1.abstractmethod
+    def KeepRequests(
+        self,
+        request: _recovery_pb2.KeptRequests,
+        context: _grpc.ServicerContext,
+    ) -> _data_pb2.Empty:
+        """controller. Keep requests that could not be finished at once, in case the controller is restored."""
 
     @_abc_1.abstractmethod
     def GetVerifiedModel(

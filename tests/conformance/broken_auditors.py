@@ -15,7 +15,7 @@ from expunge.v1.statements_pb2 import ErasureRequest, Finding
 from expunge.vocabulary import Verdict
 from expunge_auditor import (
     certification,
-    changes,
+    change_checks,
     examiner,
     judgement,
     q1,
@@ -129,7 +129,7 @@ def has_no_drift_budget(p):
         vars(record)["kind"] = replace(record.kind, drift_budget=1e9)
         return honestly(record, *arguments)
 
-    p.around(p.servicer.changes, "_judge", judge)
+    p.around(p.servicer.changes._checks, "_judge", judge)
 
 
 @breaks("auditor.audit.curvature", f"stale-hessian under q2: {VERIFIED}")
@@ -148,7 +148,7 @@ def has_a_fixed_seed(p):
 
 @breaks("auditor.audit.version", "another `previous`")
 def does_not_follow_the_versions(p):
-    p.returns(changes, "digest", ANY)
+    p.returns(change_checks, "digest", ANY)
 
 
 @breaks("auditor.audit.unreachable", f"expected UNAVAILABLE, {SUCCEEDED}")

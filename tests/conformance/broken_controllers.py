@@ -73,6 +73,7 @@ def only_signs_that_it_deleted(p):
 def takes_a_replay_for_consent(p):
     def age(request):
         with p.party.store.transaction() as tx:
+            tx.run(tables.former_enrolments.delete())
             tx.run(tables.subjects.update().values(sequence=0))
 
     p.alters_request("Enrol", age)
@@ -157,10 +158,14 @@ def takes_a_repeat_for_a_new_request(p):
     p.alters_request("RequestErasure", forget)
 
 
-@breaks("controller.request.false-records", "should be refused, and is 'failed'")
-def does_not_have_the_records_checked(p):
+@breaks("controller.request.false-records", "should be waiting, and is 'refused'")
+def refuses_a_withdrawal_for_its_records(p):
     admission = p.servicer.engine.admission
-    admission._refuse = lambda case, reason: admission._decide(case)
+
+    def decide(honestly, case, bad_records):
+        return admission._refuse(case, bad_records) if bad_records else honestly(case, "")
+
+    p.around(admission, "_decide", decide)
 
 
 @breaks("controller.request.holder-down", "should be waiting, and is 'failed'")
@@ -217,9 +222,9 @@ def ends_the_contract_too(p):
 
 @breaks("controller.law.one-purpose", "is not, bit for bit")
 def erases_every_purpose(p):
-    def decide(honestly, case):
+    def decide(honestly, case, bad_records):
         case.report.ClearField("purposes")
-        honestly(case)
+        honestly(case, bad_records)
 
     p.around(p.servicer.engine.admission, "_decide", decide)
 
@@ -245,7 +250,7 @@ def extends_from_the_clipped_date(p):
 
 @breaks("controller.law.expiry", "the requests after ten days")
 def ignores_the_retention_period(p):
-    p.returns(consent, "_retention_end")
+    p.returns(consent, "retention_end")
 
 
 @breaks("controller.law.access", "the models")

@@ -223,7 +223,7 @@ def keeps_its_last_subjects(p):
 
 @breaks("processor.erase.q2", "the arrays shown")
 def shows_its_parameters(p):
-    p.patch(holdings, "_shown", lambda spec, state: state)
+    p.patch(holdings, "shown_part", lambda spec, state: state)
 
 
 @breaks("processor.erase.durable", "is not, bit for bit")

@@ -18,7 +18,7 @@ from expunge.runtime.identity import Credential, load_signing_key
 from expunge.runtime.party import IDENTITY
 from expunge.runtime.peers import Peers
 from expunge.v1.data_pb2 import Chunk, Empty, Ranking, Records
-from expunge.v1.statements_pb2 import RankOrder
+from expunge.v1.statements_pb2 import Order, RankOrder
 from expunge.vocabulary import Exemption, Right
 from expunge_sim import harness
 from expunge_sim.client import Client
@@ -101,6 +101,9 @@ def use_every_call(stage):
     harness.set_up(stage)
     client.erase(people[0])
     client.erase(people[1], by_controller=True)
+    hold = client.hold(people[4], Exemption.LEGAL_CLAIMS, "a claim")
+    client.erase(people[4])
+    client.lift(hold.hold_id)
     client.exercise(people[2], Right.ACCESS)
     client.lift(client.hold(people[2], Exemption.LEGAL_CLAIMS, "a claim", days=3).hold_id)
     examples = Records(steps=wire.pack_steps(client.population.steps[:1]), labels=["benign"])
@@ -108,6 +111,15 @@ def use_every_call(stage):
     client.operator.controller.bulk(lambda stub: stub.RankSubjects, order, Ranking)
     client.operator.processor("lab").call(lambda stub: stub.CheckLog, Empty())
     client.recheck()
+    engine, lab = (
+        stage.client.fleet.servers["controller"].servicer.engine,
+        client.fleet.servers["lab"].servicer,
+    )
+    cancelled = Order(change_id="never opened", action="erase", pseudonyms=[client.pseudonym(people[3])])
+    engine.changes._orders.cancel(engine.lineage.get("model"), cancelled)
+    lab.holdings.set_aside("model", "it is to be restored")
+    lab.recovery.step()
+    client.settle()
     client.requests()
     client.log()
     for refused in (

@@ -7,10 +7,11 @@ import pytest
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates
+from expunge.evidence.signing import peek, verify
 from expunge.runtime.clock import day_of
 from expunge.v1.controller_pb2 import EnrolRequest
-from expunge.v1.statements_pb2 import Consent
-from expunge.vocabulary import Exemption, Ground, Right, article
+from expunge.v1.statements_pb2 import Consent, Destruction, Enrolment, Receipt
+from expunge.vocabulary import Exemption, Ground, Right, Role, article
 from expunge_controller import law
 from expunge_sim.plan import ModelPlan
 from expunge_sim.subjects import enrollee
@@ -107,7 +108,8 @@ def test_access_names_versions_and_the_recipients_that_were_told(client):
     access = client.exercise(subject, Right.ACCESS)
     [research] = [model for model in access.models if model.model == "research"]
     assert (research.first_version, research.last_version, research.present) == (0, version, False)
-    assert [(r.processor, r.notified, r.pending) for r in access.recipients] == [("a", ["erased"], [])]
+    recipients = [(r.processor, r.role, r.notified, r.pending) for r in access.recipients]
+    assert recipients == [("a", "processor", ["erased"], []), ("auditor", "auditor", [], [])]
     told = query(
         client.folder.party("a"), "select event from notices where pseudonym = ?", client.pseudonym(subject)
     )
@@ -181,12 +183,54 @@ def test_a_restricted_subject_is_not_trained_on_or_copied(tmp_path):
         assert refusal.value.reason is Reason.NOT_ALLOWED
         client.settle()
         assert_trained_on(client, "later", without(client, subject))
-        assert all(
-            r.notified == ["restricted"] for r in client.exercise(subject, Right.UNRESTRICT).recipients
-        )
+        recipients = client.exercise(subject, Right.UNRESTRICT).recipients
+        assert all(r.notified == ["restricted"] for r in recipients if r.processor != "auditor")
         client.create_model(copy)
         client.settle()
         assert client.model("copy").state == "serving"
+
+
+def test_the_controller_keeps_a_restricted_subjects_data_until_the_restriction_ends(tmp_path):
+    with trained(tmp_path, keep_records=True, escrow=True, data={"limit": 20}) as client:
+        subject, other = client.population.members[:2]
+        for who in (subject, other):
+            client.exercise(who, Right.RESTRICT)
+        assert peek(client.delete_records(), Destruction).kept == ["the raw records of restricted subjects"]
+        request = client.erase(subject, Ground.NO_LONGER_NECESSARY, by_controller=True)
+        assert (request.state, "Art. 18(2)" in request.reason) == ("refused", True)
+        access = client.exercise(subject, Right.ACCESS)
+        assert (access.raw_records_held, access.escrow_held, client.register().raw_records_held) == (
+            True,
+            True,
+            2,
+        )
+        assert_trained_on(client, "model", without(client))
+        assert client.erase(other).state == "erased"
+
+        client.exercise(subject, Right.UNRESTRICT)
+        client.settle()
+        assert client.request(request.request_id).state == "erased"
+        assert_trained_on(client, "model", without(client, subject, other))
+        assert client.register().raw_records_held == 0
+
+
+def test_every_signed_consent_and_its_receipt_are_kept(client):
+    subject = client.unused.pop()
+    client.erase(subject, Ground.UNLAWFUL)
+    client.consent([subject], ["research"])
+    kit, keyring = client.folder.kit(subject), client.folder.directory.keyring
+    consents = client.exercise(subject, Right.ACCESS).consents
+    signed = [verify(consent.enrolment, Enrolment, [kit.signer.public_key]) for consent in consents]
+    receipts = [keyring.verify(consent.receipt, Receipt, Role.CONTROLLER) for consent in consents]
+    for statements in (signed, receipts):
+        assert [{c.purpose for c in statement.consents} for statement in statements] == [NAMES, {"research"}]
+
+
+def test_other_terms_under_an_enrolments_number_are_refused(client):
+    kit = client.folder.kit(client.unused[0])
+    other = enrollee(kit, client.devices.opening(kit), [Consent(purpose="care", notice_version="1")])
+    with pytest.raises(ExpungeError, match="other terms"):
+        client.subject.controller.call(lambda stub: stub.Enrol, EnrolRequest(enrollees=[other]))
 
 
 def test_someone_who_withdraws_during_training_is_in_no_served_model(tmp_path):

@@ -4,11 +4,11 @@ import pytest
 
 from expunge.errors import ExpungeError, Reason
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.data_pb2 import Empty
+from expunge.v1.auditor_pb2 import Envelopes, OpenRequest
+from expunge.v1.data_pb2 import Empty, Envelope
 from expunge.v1.processor_pb2 import ModelName, Shown
-from expunge.v1.statements_pb2 import ErasureRequest
+from expunge.v1.statements_pb2 import ErasureRequest, Order
 from expunge.vocabulary import Right
-from expunge_sim.cheats.subject import submit_falsely
 from expunge_sim.subjects import submission
 from oracles import assert_trained_on, openable, without
 from simulations import trained
@@ -46,29 +46,6 @@ def outcome(client, request):
     return client.request(request.request_id)
 
 
-@pytest.mark.parametrize("how", ["altered", "foreign", "repeated", "replayed"])
-def test_false_records(client, subject, how):
-    request = outcome(client, submit_falsely(client, subject, how))
-    assert (request.state, request.certificate) == ("refused", "")
-    assert (
-        "another request" if how == "replayed" else "not those that the subject enrolled"
-    ) in request.reason
-
-
-def test_false_records_from_someone_who_is_in_no_sealed_model(client, subject):
-    assert (
-        outcome(client, submit_falsely(client, client.population.held_out[0], "altered")).state == "refused"
-    )
-
-
-def test_a_change_too_small_to_alter_the_features(client, subject):
-    kit = client.folder.kit(subject)
-    honest = client.devices.opening(kit)
-    kit.records[0]["mean area"] = str(float(kit.records[0]["mean area"]) + 1e-9)
-    assert client.devices.opening(kit).records == honest.records
-    assert outcome(client, client.submit(made_by(client, kit))).state == "refused"
-
-
 def test_another_persons_kit(client, subject):
     other = client.folder.kit(client.population.members[-2])
     with pytest.raises(ExpungeError) as refusal:
@@ -97,6 +74,22 @@ def test_callers_in_the_wrong_role(client, subject):
         with pytest.raises(ExpungeError) as refusal:
             call()
         assert refusal.value.reason is Reason.WRONG_ROLE
+
+
+def test_an_erasures_envelope_cannot_put_its_subject_back(tmp_path):
+    with trained(tmp_path, data={"limit": 20}) as client:
+        kit = client.folder.kit(client.population.members[0])
+        request = outcome(client, client.submit(made := made_by(client, kit)))
+        controller = client.fleet.servers["controller"].servicer
+        engine, peers = controller.engine, controller.party.peers
+        join = Order(change_id="back", action="join", pseudonyms=[kit.pseudonym])
+        reused = Envelope(pseudonym=kit.pseudonym, context=request.request_id, ciphertext=made.ciphertext)
+        asked = OpenRequest(
+            order=engine.changes._orders.sign(engine.lineage.get("model"), join), envelopes=[reused]
+        )
+        with pytest.raises(ExpungeError) as refusal:
+            peers.auditor.bulk(lambda stub: stub.OpenChange, asked, Envelopes)
+        assert refusal.value.reason is Reason.BAD_ENVELOPE
 
 
 def test_nothing_is_subtracted_twice(client):

@@ -162,7 +162,9 @@ def access(rig: Rig) -> None:
     replica = office.made(SOUTH, relation=Relation.REPLICA, source=model.name)
     found = office.petition(person, Right.ACCESS, 1)
     expect_equal("the bases", [(b.purpose, b.basis) for b in found.bases], [(office.purposes[0], "consent")])
-    expect_equal("the recipients", {recipient.processor for recipient in found.recipients}, {NORTH, SOUTH})
+    expect_equal(
+        "the recipients", {recipient.processor for recipient in found.recipients}, {NORTH, SOUTH, AUDITOR}
+    )
     expect_equal(
         "the models", {m.model: m.present for m in found.models}, {model.name: True, replica.name: True}
     )

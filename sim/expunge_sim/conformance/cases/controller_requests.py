@@ -88,15 +88,15 @@ def repeat(rig: Rig) -> None:
 
 @case("request.false-records", STEPS)
 def false_records(rig: Rig) -> None:
-    """A request with false records is refused and changes nothing, so the true one still works."""
+    """A request with false records ends the consent and subtracts nothing. The true one then erases."""
     office = Office(rig)
     model, person = office.serving(), office.people[0]
-    office.expect_request(
-        "a request with false records", office.ask(person.falsified()), RequestState.REFUSED
-    )
+    first = office.ask(person.falsified())
+    office.expect_request("a request with false records", first, RequestState.WAITING)
     model.expect_holds(office.people)
-    expect(not any(basis.HasField("ended") for basis in office.access(person).bases), "it ended the consent")
+    expect(all(basis.HasField("ended") for basis in office.access(person).bases), "the consent goes on")
     office.expect_request("the true request", office.ask(person), RequestState.ERASED)
+    office.expect_request("the first request, after the true one,", first, RequestState.ERASED)
 
 
 @case("request.holder-down", STATES)

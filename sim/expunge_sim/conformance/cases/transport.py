@@ -43,7 +43,7 @@ ALLOWED = {
     Role.AUDITOR: dict.fromkeys(Role, _ANYONE)
     | {
         Role.CONTROLLER: "SealModel CheckRecords OpenChange AuditChange Certify Rank Recheck ListLapses "
-        f"CancelChange Recall {_ANYONE}",
+        f"CancelChange KeepRequests Recall {_ANYONE}",
         Role.PROCESSOR: f"Recall GetVerifiedModel {_ANYONE}",
         Role.OPERATOR: f"Recheck {_ANYONE}",
     },
