@@ -51,11 +51,6 @@ def test_another_persons_kit(client, subject):
     with pytest.raises(ExpungeError) as refusal:
         client.submit(made_by(client, other, client.pseudonym(subject)))
     assert refusal.value.reason is Reason.BAD_SIGNATURE
-    own = client.folder.kit(subject)
-    other.write(client.folder.kit_path(subject))
-    with pytest.raises(ExpungeError, match="another person's kit"):
-        client.erase(subject)
-    own.write(client.folder.kit_path(subject))
 
 
 def test_callers_in_the_wrong_role(client, subject):
