@@ -2,9 +2,9 @@
 
     python benchmarks/network_retirement.py [FILE LABEL]
 
-It trains the default `network` on bundled data, or on 1,000 subjects of a file. For each of 150 subjects,
-drawn at random, it takes the step and also trains again without them. Steps past the drift budget are left
-out, since they retire the network anyway.
+It trains the default `network` on the breast cancer data, or on 1,000 subjects of a file, less a fifth that
+are held out. For each of 150 subjects, drawn at random, it takes the step and also trains again without
+them. Steps past the drift budget are left out, since they retire the network anyway.
 """
 
 import math
@@ -43,17 +43,16 @@ def measure(data: dict[str, object]) -> list[tuple[float, float]]:
 
 
 def main() -> None:
-    """Print a row for each data set and range of moves."""
-    sets: list[dict[str, object]] = [{"bundled": name} for name in ("breast-cancer", "digit-images")]
+    """Print a row for each range of moves."""
+    data: dict[str, object] = {"bundled": "breast-cancer"}
     if sys.argv[1:]:
-        sets = [{"path": sys.argv[1], "label": sys.argv[2], "limit": 1_000}]
-    for data in sets:
-        moves, gaps = np.array(measure(data)).T
-        print(f"{data.get('bundled') or data['path']}: {len(moves)} within the drift budget")
-        for low, high in pairwise(EDGES):
-            if (chosen := gaps[(low <= moves) & (moves < high)]).size:
-                figures = f"median gap {np.median(chosen):.3f}, largest {chosen.max():.3f}"
-                print(f"  moved {low:g} to {high:g}: {chosen.size} subjects, {figures}", flush=True)
+        data = {"path": sys.argv[1], "label": sys.argv[2], "limit": 1_000}
+    moves, gaps = np.array(measure(data)).T
+    print(f"{len(moves)} of {SUBJECTS} are within the drift budget")
+    for low, high in pairwise(EDGES):
+        if (chosen := gaps[(low <= moves) & (moves < high)]).size:
+            figures = f"median gap {np.median(chosen):.3f}, largest {chosen.max():.3f}"
+            print(f"moved {low:g} to {high:g}: {chosen.size} subjects, {figures}")
 
 
 if __name__ == "__main__":

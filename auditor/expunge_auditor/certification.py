@@ -8,16 +8,17 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates as evidence
 from expunge.evidence import dsse
 from expunge.evidence.commitments import subject_tag, verify_request
+from expunge.evidence.signing import peek
 from expunge.runtime.party import Party
 from expunge.runtime.store import Transaction
 from expunge.v1.auditor_pb2 import Certificate, Claim
-from expunge.v1.statements_pb2 import Destruction, Erasure, Finding
+from expunge.v1.statements_pb2 import Destruction, Erasure, Finding, Seal, Signed
 from expunge.vocabulary import UNAUDITED, Relation, Role, Verdict
 from expunge.wire import pack_time, unpack_time
 from expunge_auditor.log import Log
 from expunge_auditor.registry import Record, Registry
 from expunge_auditor.tables import certificates, members, reliances
-from expunge_auditor.verdicts import adopted, claimed
+from expunge_auditor.verdicts import adopted, claimed, on_trust
 
 
 class Certification:
@@ -46,12 +47,12 @@ class Certification:
 
     def _qualify(self, record: Record, root: Record) -> None:
         """Give a model, for these certificates, all that limits the claims about its trained model."""
-        if not root.standing.attested and self._shows_adoption(root):
-            root.standing.attested = True
+        root.standing.attested = on_trust(root.spec, root.standing) or self._shows_adoption(root)
         record.standing.attested = root.standing.attested
         record.standing.guarantee = root.kind.guarantee_for(adopted=adopted(root.spec, root.standing))
         if root.kind.privacy:
-            record.standing.epsilon, record.standing.delta = root.standing.epsilon, root.standing.delta
+            fits = max(peek(Signed.FromString(root.seal), Seal).fits, 1) if root.seal else 1
+            record.standing.epsilon, record.standing.delta = (fits * part for part in root.kind.privacy)
 
     def _shows_adoption(self, root: Record) -> bool:
         """Where neither the spec nor the seal says whether arrays were given, the snapshot tells."""

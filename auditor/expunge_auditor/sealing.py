@@ -45,9 +45,6 @@ class Sealing:
                 )
             root, subjects = manifest_root(request.manifest), len(request.manifest)
             record.resolution = resolution_for(record.kind, subjects, record.layout.width)
-            if record.kind.privacy:
-                fits = max(order.fits, 1)
-                record.standing.epsilon, record.standing.delta = (fits * x for x in record.kind.privacy)
             try:
                 snapshot = self._examine(record, root)
             except (Discrepancy, Unspanned) as discrepancy:
@@ -58,7 +55,11 @@ class Sealing:
                 )
                 raise ExpungeError(Reason.SEAL_REFUSED, f"the seal is refused: {discrepancy}") from None
             seal = Seal(
-                model=record.name, manifest=root, subjects=subjects, version=digest(record.standing.version)
+                model=record.name,
+                manifest=root,
+                subjects=subjects,
+                version=digest(record.standing.version),
+                fits=order.fits,
             )
             signed = self._party.signer.sign(seal)
             record.seal = signed.SerializeToString()

@@ -1,6 +1,7 @@
 """The word for what an audit showed. No I/O."""
 
 from expunge.models.catalogue import kind_class
+from expunge.models.kind import Guarantee
 from expunge.v1.statements_pb2 import Finding, ModelSpec
 from expunge.vocabulary import Verdict
 
@@ -17,7 +18,13 @@ def claimed(verdict: str, spec: ModelSpec, standing: Finding) -> str:
         return verdict
     if spec.kind == NETWORK:
         return Verdict.STEP_APPLIED
-    return Verdict.ATTESTED if standing.attested else Verdict.VERIFIED
+    return Verdict.ATTESTED if on_trust(spec, standing) else Verdict.VERIFIED
+
+
+def on_trust(spec: ModelSpec, standing: Finding) -> bool:
+    """Whether part of the model was learnt with noise, or given, so that the seal could not rebuild it."""
+    private = kind_class(spec.kind).guarantee is Guarantee.PRIVATE
+    return standing.attested or private or spec.adopted or spec.kind == NETWORK
 
 
 def adopted(spec: ModelSpec, standing: Finding) -> bool:

@@ -93,7 +93,7 @@ class GaussianNaiveBayes(BayesEstimator):
 class OneStepKMeans(SummedEstimator):
     """One step of k-means from `centres`, which forgets exactly. `y` is ignored.
 
-    The centres must be public or differentially private, because no erasure changes them. By default
+    No erasure changes the centres, so with given ones `guarantee_` is `partial`. By default
     they are drawn from `seed`, for features in [0, 1].
     """
 

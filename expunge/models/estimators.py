@@ -102,7 +102,9 @@ class KindEstimator(BaseEstimator, ABC):
 
     @property
     def guarantee_(self) -> Guarantee:
-        return self.model_.kind.guarantee
+        """What is true after `forget`. Given centres or a given start make an exact model `partial`."""
+        kind, width = self.model_.kind, len(self.model_.weights)
+        return kind.guarantee_for(adopted=bool(kind.adoptable) and kind.shows_adoption(self.state_, width))
 
     @property
     def drift_(self) -> float:

@@ -32,14 +32,16 @@ def test_only_reports_leave_a_device(tmp_path, monkeypatch):
             with pytest.raises(InputError, match="randomised with ε = 1"):
                 client.create_model(ModelPlan(name="other", kind=kind, settings=settings))
 
-        first, second = population.members[:2]
-        refused = submit_falsely(client, first, "altered")
-        assert client.request(refused.request_id, wait=True).state == "refused"
+        first, second, third = population.members[:3]
         report = client.folder.kit(first).report
         assert client.erase(first).state == "erased"
         assert client.folder.kit(first).report is None
         client.consent([first])
         assert client.folder.kit(first).report == report
+
+        false = submit_falsely(client, third, "altered")
+        client.settle()
+        assert client.request(false.request_id).bad_records
 
         kit = client.folder.kit(second)
         kit.report = None

@@ -161,3 +161,12 @@ def test_a_saved_model_holds_the_sums_and_no_trace_of_the_cache():
     assert model.forget(X[:1], Y[:1]).model_ is held
     assert pickle.dumps(model.model_) == pickle.dumps(ExactClassifier().fit(X[1:], Y[1:]).model_)
     assert len(pickle.dumps(model)) < 1.2 * 8 * 65**2
+
+
+def test_given_centres_or_a_given_start_are_not_called_exact():
+    features = np.random.default_rng(0).random((20, 3))
+    labels = features[:, 0] > 0.5
+    own = [OneStepKMeans(2), NewtonLogisticClassifier()]
+    given = [OneStepKMeans(2, centres=features[:2]), NewtonLogisticClassifier(start=np.ones((4, 1)))]
+    found = [model.fit(features, labels).guarantee_ for model in (*own, *given)]
+    assert found == ["exact", "exact", "partial", "partial"]

@@ -75,8 +75,8 @@ def try_cheat(cheat: str, trials: int, seed: int, ways: tuple[Way, ...] = WAYS) 
     pending = [
         way for way in ways if cheat != "ignores-drift" or hasattr(kind_class(way[0]), "drift_budget")
     ] * math.ceil(trials / each)
-    # A refused request changes nothing, so false records can share a model of each way.
-    size = 1 if cheat in _LASTING else _SUBJECTS_A_RUN if cheat in _SUBJECTS else _MODELS_A_RUN
+    # False records spoil no model, so they share one of each way. Their subjects do leave it.
+    size = 1 if cheat in _LASTING else _TRIALS_A_MODEL if cheat in _SUBJECTS else _MODELS_A_RUN
     for start in range(0, len(pending), size):
         batch = pending[start : start + size]
         names = [f"p{ways.index(way) if cheat in _SUBJECTS else place}" for place, way in enumerate(batch)]
@@ -197,7 +197,7 @@ def _whole_request(stage: Stage, cheat: str, purpose: str) -> str:
     # The anchor's noise can hide the first small steps, and until drift shows there is nothing to ignore.
     while cheat == "ignores-drift" and request.state == RequestState.ERASED and not client.model(model).drift:
         request = _request(stage, cheat, purpose)
-    if request.state != RequestState.ERASED:
+    if request.state != RequestState.ERASED or request.bad_records:
         return CAUGHT
     verdicts = {finding.model: finding.verdict for finding in request.findings}
     if verdicts[model] == Verdict.INCONCLUSIVE:
