@@ -60,7 +60,7 @@ class NewtonLogisticClassifier(LinearClassifier, SummedEstimator):
     """Logistic regression by one Newton step from `start`, which forgets exactly.
 
     `start` has a row a class, or one row for two classes, and the intercept last. It is zero by default.
-    It must be public or differentially private, because no erasure changes it.
+    No erasure changes it, so with a given one `guarantee_` is `partial`.
     """
 
     _contrast = 0.5

@@ -8,6 +8,7 @@ from expunge.evidence import certificates
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import ModelSpec
 from expunge.vocabulary import Right
+from expunge_controller import lineage, training
 from expunge_processor.lead import Lead
 from expunge_sim import harness
 from expunge_sim.client import Client
@@ -148,3 +149,19 @@ def test_a_report_names_no_site_and_only_its_own_kind_learns_from_it(tmp_path, m
         assert stage.unmet == [] and {enrollee.site for enrollee in sent} == {""}
         with pytest.raises(ExpungeError, match="must be a local-tree with that epsilon"):
             order_directly(stage.client, "local-tree", epsilon=0.1)
+
+
+def test_a_stored_model_whose_classes_came_from_the_records_goes_with_a_classs_last_member(
+    tmp_path, monkeypatch
+):
+    table, descent = patients(True), {"steps": 2, "rate": 0.5}
+    models = [
+        {"name": "whole", "kind": "private-logistic"},
+        {"name": "step", "kind": "private-newton-logistic", "audit": "q2", "settings": descent},
+    ]
+    for module in (lineage, training):
+        monkeypatch.setattr(module, "check_kind", lambda config, kind: None)
+    monkeypatch.setattr(lineage, "public_classes", lambda config, kind: ())
+    with trained(tmp_path, table=table, schema=SCHEMA, models=models) as client:
+        assert set(verdicts(client.erase(table.subjects[1])).values()) == {"attested"}
+        assert verdicts(client.erase(table.subjects[0])) == {"whole": "retired", "step": "retired"}

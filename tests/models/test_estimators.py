@@ -166,7 +166,7 @@ def test_a_saved_model_holds_the_sums_and_no_trace_of_the_cache():
 def test_given_centres_or_a_given_start_are_not_called_exact():
     features = np.random.default_rng(0).random((20, 3))
     labels = features[:, 0] > 0.5
-    own = [OneStepKMeans(2), NewtonLogisticClassifier()]
-    given = [OneStepKMeans(2, centres=features[:2]), NewtonLogisticClassifier(start=np.ones((4, 1)))]
+    own = [models.OneStepKMeans(2), models.NewtonLogisticClassifier()]
+    given = [models.OneStepKMeans(2, centres=features[:2]), models.NewtonLogisticClassifier(start=np.ones(4))]
     found = [model.fit(features, labels).guarantee_ for model in (*own, *given)]
     assert found == ["exact", "exact", "partial", "partial"]
