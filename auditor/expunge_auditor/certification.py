@@ -56,7 +56,7 @@ class Certification:
 
     def _shows_adoption(self, root: Record) -> bool:
         """Where neither the spec nor the seal says whether arrays were given, the snapshot tells."""
-        if root.spec.HasField("adopted") or not root.kind.adoptable or root.snapshot is None:
+        if root.spec.HasField("adopted") or not root.kind.adoptable or root.retired:
             return False
         try:
             return root.kind.shows_adoption(self._registry.load(root.snapshot).state, root.layout.width + 1)

@@ -17,7 +17,7 @@ from expunge.runtime.store import Transaction
 from expunge.v1.data_pb2 import Leaf
 from expunge.v1.recovery_pb2 import Audited, History, ModelHistory
 from expunge.v1.statements_pb2 import Order, Seal, Signed, Version
-from expunge.vocabulary import Action, Role, Verdict
+from expunge.vocabulary import UNAUDITED, Action, Role
 from expunge_auditor.judgement import resolution_for
 from expunge_auditor.log import Log
 from expunge_auditor.registry import Record, Registry
@@ -100,7 +100,7 @@ class Recovery:
         tag = evidence.Statement.model_validate_json(file.payload).subject[0].digest["sha256"]
         row = {"position": position, "request_id": erasure.request_id, "tag": tag, "envelope": envelope}
         tx.insert(certificates, row)
-        held = [finding.model for finding in erasure.findings if finding.verdict != Verdict.NOT_IN_MODEL]
+        held = [finding.model for finding in erasure.findings if finding.verdict not in UNAUDITED]
         tx.insert(reliances, *({"model": model, "position": position} for model in held))
 
     def _replay(self, tx: Transaction, model: ModelHistory) -> None:
@@ -138,6 +138,7 @@ class Recovery:
             record.seal = None
             audits[:] = [signed for signed in audits if _place(peek(signed, Audited))[0]]
             self._repairs.note(record.name, f"it has lost track of {record.name}", blocking=not model.retired)
+        record.standing.attested = seal.attested
         record.resolution = resolution_for(record.kind, seal.subjects, record.layout.width)
         tx.delete(members, model=record.name)
         tx.insert_all(

@@ -60,6 +60,7 @@ class Sealing:
                 subjects=subjects,
                 version=digest(record.standing.version),
                 fits=order.fits,
+                attested=record.standing.attested,
             )
             signed = self._party.signer.sign(seal)
             record.seal = signed.SerializeToString()

@@ -14,7 +14,7 @@ from expunge.evidence.commitments import subject_tag
 from expunge.runtime.clock import day_of
 from expunge.v1.auditor_pb2 import Certificates, CertifyRequest, Claim, ListLapsesRequest
 from expunge.v1.statements_pb2 import Destruction, Finding, Signed
-from expunge.vocabulary import Exemption, ModelState, RequestState, Verdict, article
+from expunge.vocabulary import UNAUDITED, Exemption, ModelState, RequestState, Verdict, article
 from expunge_controller.consent import Controller, subject_row
 from expunge_controller.grants import Grants
 from expunge_controller.history import LogCopy
@@ -92,7 +92,7 @@ class Closing:
             for case in self._requests.closed(lapses.revoked_requests):
                 case.report.ClearField("certificate")
                 for finding in case.report.findings:
-                    if finding.model in lapses.models and finding.verdict != Verdict.NOT_IN_MODEL:
+                    if finding.model in lapses.models and finding.verdict not in UNAUDITED:
                         finding.verdict, finding.reason = Verdict.FAILED, lapses.models[finding.model]
                         finding.ClearField("relative_error")
                 self._requests.update(
@@ -221,17 +221,18 @@ class Closing:
 
 def _settled(model: Model, membership: Any) -> str | None:
     """The verdict, if the subject is known to be out of this model."""
+    absent = Verdict.NOT_COVERED if model.spec.adopted else Verdict.NOT_IN_MODEL
     if not membership.present and membership.first_version is None:
         # The certificate must cover a model that got the subject's records, so it waits for the seal.
         unsealed = model.trained and model.state in (ModelState.PENDING, ModelState.SEALING)
-        return None if unsealed else Verdict.NOT_IN_MODEL
+        return None if unsealed else absent
     if model.state is ModelState.RETIRED:
         return None if model.row.lapse else Verdict.RETIRED
     if membership.present or (model.fault and model.row.lapse) or membership.verdict == Verdict.RETIRED:
         return None
     if model.state is ModelState.PENDING:
         # A copy that is not yet begun will be of a later version. One that is begun could be of any.
-        return None if model.change else Verdict.NOT_IN_MODEL
+        return None if model.change else absent
     return membership.verdict if model.row.version >= membership.erased_version else None
 
 

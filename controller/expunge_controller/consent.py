@@ -18,6 +18,7 @@ from expunge.v1.data_pb2 import Envelope, Opening
 from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Receipt, Signed
 from expunge.vocabulary import Basis, Role
 from expunge_controller.config import ControllerConfig, Purpose
+from expunge_controller.private_terms import check_enrollee
 from expunge_controller.shelves import ESCROW, RAW
 from expunge_controller.tables import bases, former_enrolments, requests, subjects
 
@@ -139,6 +140,7 @@ class Consents:
             raise InputError(
                 f"an enrolment has a {SALT_BYTES}-byte salt, a sequence number and distinct purposes"
             )
+        check_enrollee(self._party.config, enrollee)
         if enrollee.site:
             self._party.directory.named(enrollee.site, Role.PROCESSOR)
         return enrolment

@@ -16,7 +16,7 @@ from expunge.runtime.catching_up import recall
 from expunge.runtime.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.recovery_pb2 import Audited, KeptRequest, Member, ModelHistory
-from expunge.v1.statements_pb2 import Chain, Erasure, ErasureRequest, Signed, Version
+from expunge.v1.statements_pb2 import Chain, Erasure, ErasureRequest, Seal, Signed, Version
 from expunge.vocabulary import Action, Ground, ModelState, Relation
 from expunge_controller import tables
 from expunge_controller.closing import Closing
@@ -120,7 +120,7 @@ class Recovery:
         if model.change.action == Action.JOIN:
             joined |= dict.fromkeys(model.change.pseudonyms)
         enrolled = set(tx.values(sa.select(bases.c.pseudonym).filter_by(purpose=spec.purpose)))
-        rows = []
+        rows, fits = [], max(peek(model.seal, Seal).fits, 1) if model.HasField("seal") else 1
         for member in model.members:
             before, present = own.pop(member.pseudonym, None), bool(member.commitment)
             if member.pseudonym not in enrolled:
@@ -128,9 +128,11 @@ class Recovery:
             if not present and (before is None or before.erased_version != member.version):
                 leaving.append(member.pseudonym)
             rows.append(
-                {"site": spec.holder, "fits": 1}
-                | (before._asdict() if before else {"model": spec.name, "pseudonym": member.pseudonym})
-                | {
+                {
+                    "model": spec.name,
+                    "pseudonym": member.pseudonym,
+                    "site": before.site if before else spec.holder,
+                    "fits": before.fits if before and before.first_version is not None else fits,
                     "present": present,
                     "first_version": joined.get(member.pseudonym, 0),
                     "erased_version": None if present else member.version,

@@ -573,6 +573,7 @@ class Seal(_message.Message):
     SUBJECTS_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     FITS_FIELD_NUMBER: _builtins.int
+    ATTESTED_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     manifest: _builtins.bytes
     subjects: _builtins.int
@@ -580,6 +581,8 @@ class Seal(_message.Message):
     """SHA-256 of the payload of the sealed version."""
     fits: _builtins.int
     """As in the order."""
+    attested: _builtins.bool
+    """As in a Finding."""
     def __init__(
         self,
         *,
@@ -588,10 +591,11 @@ class Seal(_message.Message):
         subjects: _builtins.int = ...,
         version: _builtins.bytes = ...,
         fits: _builtins.int = ...,
+        attested: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fits", b"fits", "manifest", b"manifest", "model", b"model", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attested", b"attested", "fits", b"fits", "manifest", b"manifest", "model", b"model", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -49,7 +49,8 @@ def test_each_file_of_a_party(tmp_path, party):
                 eventually(lambda: not any(trouble.blocking for trouble in client.register().troubles))
                 Results(client).write()
                 client.fleet.stop(party)
-                if not path.exists() and party == "controller" and path.parent != home:
+                if party == "controller" and pattern.name == "*":
+                    # Nobody else has the hold's reason, and the next harm needs a file to strike.
                     shutil.copy(tmp_path / "whole" / path.relative_to(home), path)
         client.fleet.start(party)
         erased.append(next(people))

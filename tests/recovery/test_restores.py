@@ -73,6 +73,28 @@ def test_a_backup_from_before_anyone_enrolled(tmp_path, party):
         assert client.erase(returning).state == "erased"
 
 
+@pytest.mark.parametrize("party", ["controller", "auditor"])
+def test_a_restore_does_not_improve_what_is_claimed_of_a_private_model(tmp_path, party):
+    models = [{"name": "model", "kind": "private-logistic", "settings": {"epsilon": 2}}]
+    with started(tmp_path / "run", models=models, data={"limit": 60, "holdout": 0.3}) as stage:
+        client, backup = stage.client, back_up(stage.client, party, tmp_path / "backup")
+        lead = client.fleet.servers["a"].servicer.lead
+        fit = lead.fit
+
+        def fit_and_lose_the_reply(*arguments):
+            lead.fit = fit
+            fit(*arguments)
+            raise ExpungeError(Reason.UNAVAILABLE, "a cannot be reached")
+
+        lead.fit = fit_and_lose_the_reply
+        harness.set_up(stage)
+        restore(client, party, backup)
+        subject = client.population.members[0]
+        [finding] = client.erase(subject).findings
+        assert (finding.verdict, finding.epsilon) == ("attested", 4)
+        assert client.exercise(subject, Right.ACCESS).epsilon_spent == 4
+
+
 def test_a_restored_controller_does_not_train_on_the_erased(tmp_path):
     with trained(tmp_path / "run", keep_records=True, escrow=True, **SMALL) as client:
         subject, backup = client.population.members[0], back_up(client, "controller", tmp_path / "backup")
