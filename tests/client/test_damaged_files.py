@@ -23,6 +23,7 @@ DAMAGES = {
 }
 # These only save time or take turns, so there is nothing to lose or to name.
 SCRATCH = ("harness/inspected.json", "harness/log.lock")
+JOURNAL = "harness/journal.jsonl"
 
 
 def outside_parties(run):
@@ -36,56 +37,53 @@ def standing(result):
 
 @pytest.mark.parametrize("how", DAMAGES)
 def test_each_file_in_turn(tmp_path, how):
+    """`status` meets each damaged file, and then so does one of the other commands, which take turns."""
     run = tmp_path / "run"
     with started(run, people(tmp_path, {"holdout": 0.2}, start="2031-03-01")) as stage:
         harness.set_up(stage)
-        members = stage.client.population.members
-        command("erase", run, members[0])
+        erased, known, careless, *rest = stage.client.population.members
+        command("erase", run, erased)
         stage.results.write(["something unexpected"])
-        others = itertools.cycle(
-            [
-                ["access", members[1]],
-                ["consent", members[1]],
-                ["records"],
-                ["log"],
-                ["predict", tmp_path / "people.csv"],
-                ["advance", "--days", 0],
-                ["set-up"],
-            ]
-        )
+        others = [
+            ["erase"],
+            ["access", known],
+            ["consent", known],
+            ["records"],
+            ["log"],
+            ["predict", tmp_path / "people.csv"],
+            ["advance", "--days", 0],
+            ["set-up"],
+        ]
         before = standing(command("status", run, "--json").json)
-        kit = stage.client.folder.kit_path(members[2]).relative_to(run).as_posix()
-        names, waiting = [kit, *outside_parties(run)], iter(members[3:])
+        kit = stage.client.folder.kit_path(careless).relative_to(run).as_posix()
+        names = [kit, *outside_parties(run)]
         assert len(names) > 20
-        for name in names:
-            path = run / name
-            whole = path.read_bytes()
+        for turn, name in enumerate(names, 2 * list(DAMAGES).index(how)):
+            whole = (path := run / name).read_bytes()
             DAMAGES[how](path)
             result = command("status", run, "--json").json
             assert standing(result) == before, name
             named = [each["path"] for each in result["damage"]]
-            unnoticed = name in SCRATCH or (name == "harness/journal.jsonl" and how != "garbage")
+            unnoticed = name in SCRATCH or (name == JOURNAL and how != "garbage")
             # A note's spare is written just after the note, so its absence is no sign of damage.
             unnoticed |= how == "deleted" and name.startswith("harness/spare/") and name.endswith(".json")
             assert named == [name] or (unnoticed and not named), name
-            if name in (kit, "harness/journal.jsonl"):
-                path.write_bytes(whole)
 
-            if name != kit and path.exists():
+            if path.exists():
                 DAMAGES[how](path)
-                other, *arguments = next(others)
-                command(other, run, *arguments, code=None if name == "scenario.toml" else 0)
-            if name != kit and path.exists():
-                DAMAGES[how](path)
-                command("erase", run, next(waiting))
-            if name == "harness/journal.jsonl":
+            other, *arguments = others[turn % len(others)]
+            refused = (name, other) == ("scenario.toml", "set-up")
+            command(other, run, *arguments, *([rest.pop()] if other == "erase" else []), code=2 * refused)
+            if name in (kit, JOURNAL):
                 path.write_bytes(whole)
-            stage.results.write(["something unexpected"])
-            result = command("status", run, "--json").json
-            assert {each["path"] for each in result["damage"]} <= {name}
-            before = standing(result)
-        for request in before["requests"]:
-            command("verify", run / request["certificate"], "--trust", run / "auditor.pub")
+            elif other not in ("erase", "consent", "advance", "set-up") or "seed" in name:
+                command("status", run)
+            if other in ("erase", "set-up"):
+                before = standing(stage.results.write(["something unexpected"]))
+        certificates = [run / request["certificate"] for request in before["requests"]]
+        assert len(certificates) > 3
+        for certificate in certificates:
+            command("verify", certificate, "--trust", run / "auditor.pub")
 
 
 @pytest.mark.parametrize("how", ["truncated", "another person's", "another key", "a lost column"])

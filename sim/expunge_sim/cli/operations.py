@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from expunge.errors import InputError
 from expunge.runtime.clock import day_of
 from expunge.vocabulary import Audit, Relation
 from expunge_sim.cli.session import AsJson, Folder, Purposes, Settings, as_dict, assignments, attached, emit
@@ -113,10 +112,6 @@ def train(
     }
     chosen = {"settings": assignments(settings), "given": given}
     with attached(folder, as_json=as_json) as stage:
-        if not stage.client.register().raw_records_held:
-            raise InputError(
-                "the raw records are deleted; `consent` brings some back, and keep_records keeps them"
-            )
         make_model(stage, ModelPlan.parse(values | chosen, "the model"))
         _finish(stage, name, as_json)
 

@@ -23,7 +23,7 @@ from expunge_sim.data.subject_ids import near_match
 from expunge_sim.faults.fleet import FaultyFleet
 from expunge_sim.fleet import Fleet
 from expunge_sim.folder import CLIENT_ROLES, RunFolder
-from expunge_sim.population import Population, populate
+from expunge_sim.population import Population, read_population
 from expunge_sim.register import Identity
 from expunge_sim.remote import RemoteFleet
 from expunge_sim.subjects import Devices
@@ -65,7 +65,7 @@ class Connection:
     @cached_property
     def population(self) -> Population:
         """The scenario's data, read again only for someone who enrols without records in their kit."""
-        return populate(self.folder.scenario)
+        return read_population(self.folder.scenario)
 
     def pseudonym(self, subject: str) -> str:
         """The name by which the parties know a subject."""
