@@ -14,14 +14,14 @@ from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Keyring, Signer, is_valid
 from expunge.v1.statements_pb2 import Destruction, Erasure, Finding, Version
-from expunge.vocabulary import Role, Verdict
+from expunge.vocabulary import AUDITED, UNAUDITED, Role, Verdict
 
 PAYLOAD_TYPE: Final = "application/vnd.in-toto+json"
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 # The last part is the version of the certificate's format.
 PREDICATE_TYPE: Final = "urn:expunge:erasure:v2"
 
-_SETTLED = (Verdict.VERIFIED, Verdict.ATTESTED, Verdict.STEP_APPLIED, Verdict.INCONCLUSIVE, Verdict.RETIRED)
+_SETTLED = (*AUDITED, Verdict.RETIRED)
 
 
 class Subject(BaseModel):
@@ -119,7 +119,7 @@ def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
 
 
 def _verify_finding(finding: Finding, keyring: Keyring) -> None:
-    if finding.verdict == Verdict.NOT_IN_MODEL:
+    if finding.verdict in UNAUDITED:
         return
     if finding.verdict not in _SETTLED:
         raise ExpungeError(Reason.BAD_PROOF, f"the verdict on {finding.model} is {finding.verdict!r}")

@@ -15,6 +15,7 @@ from expunge.v1.auditor_pb2 import CheckpointRequest
 from expunge.v1.controller_pb2 import Page
 from expunge.v1.data_pb2 import Empty
 from expunge.vocabulary import Role
+from expunge_auditor.log import Log
 from expunge_sim.launch import build
 
 
@@ -77,7 +78,9 @@ def deployment(hosts, free_address):
 def test_all_that_was_signed_before_a_rotation_still_verifies(deployment, hosts):
     first, _ = deployment.erase(1)
     old_trust = shutil.copy(deployment.desk / "auditor.pub", hosts.root)
+    origin = deployment.servers["auditor"].servicer.log.origin
     deployment.rotate(*hosts.names)
+    assert Log(deployment.servers["auditor"].party).origin == origin
     deployment.revoke(*hosts.names, options=["--superseded"])
     # This rests on grants, a version and checkpoints that the old keys signed.
     second, verdicts = deployment.erase(2)
@@ -132,7 +135,8 @@ def test_a_stolen_auditor_key_is_disowned_and_the_log_goes_on(deployment, hosts)
     deployment.rotate("auditor")
     deployment.verify(deployment.erase(2)[0])
     deployment.verify(first, code=1)
-    deployment.verify(first, "--log", deployment.desk / "log.txt", trust=old_trust)
+    # The log is now signed by a key that the old file lacks.
+    deployment.verify(first, "--log", deployment.desk / "log.txt", trust=old_trust, code=3)
     hosts.run("log", deployment.desk)
 
 
