@@ -42,7 +42,7 @@ SLOW = (
 )
 QUICK = (
     "cli/test_run.py::test_the_demo_shows",
-    "faults/test_invariants.py",
+    "faults/test_census.py",
     "report/test_facts.py",
     "upgrade/test_released_folders.py::test_a_stopped_simulation",
 )

@@ -1,6 +1,5 @@
 """The built-in chaos scenario, each kind of fault, and the ways in which the final check fails."""
 
-import json
 import shlex
 import shutil
 import sqlite3
@@ -21,16 +20,14 @@ from expunge_sim.faults.steps import Fault, Kind, Moment
 from simulations import bundled, expunge, result_in, scenario, trained
 
 
-def journal(folder, event):
-    lines = map(json.loads, (folder / "harness" / "journal.jsonl").read_text().splitlines())
-    return [line for line in lines if line["event"] == event]
-
-
 @pytest.mark.parametrize("seed", [2, 3])
-def test_chaos_loses_no_request(tmp_path, seed):
-    expunge("run", "chaos", "--seed", seed, "--out", tmp_path)
-    assert [request["state"] for request in result_in(tmp_path)["requests"]] == ["erased"] * 7
-    assert {fault["phase"] for fault in journal(tmp_path, "fault")} == {"training", "sealing", "erasure"}
+def test_chaos_loses_no_request_and_no_model(tmp_path, seed):
+    said = expunge("run", "chaos", "--seed", seed, "--out", tmp_path).stdout
+    result = result_in(tmp_path)
+    assert len({request["subject"] for request in result["requests"] if request["state"] == "erased"}) == 9
+    assert [(model["state"], model["subjects"]) for model in result["models"]] == [("serving", 39)] * 3
+    assert "Fault at " in said and "Fault in the command" in said
+    assert said.count("is restored from backup") >= 2
 
 
 def test_a_failing_run_prints_the_command_that_replays_its_faults(tmp_path):

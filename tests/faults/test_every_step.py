@@ -81,6 +81,9 @@ def test_a_kill_at_any_step_of_training_and_sealing_loses_nothing(client):
         request = client.erase(members[0])
         assert {f.model for f in request.findings if f.verdict == "verified"} == {name, f"{name} copy"}
         client.change_model(name, "retire")
+        # The next round may train only if it has the records of everyone who consents.
+        for subject in members[1:]:
+            client.request_erasure(subject)
         client.settle()
     assert breaches(client) == []
     writes = COMMITS | {Moment.WRITE, Moment.WRITTEN}

@@ -86,8 +86,7 @@ def check_all_goes_on(root, folder, old):
     """With every party started, finish what the release left open, and erase someone new."""
     [new] = answer("erase", folder, "p6")["requests"]
     verdicts = {verdict["model"]: verdict["verdict"] for verdict in new["verdicts"]}
-    assert verdicts.pop("private") in ("verified", "attested")
-    assert verdicts == dict.fromkeys(("exact", "logistic", "replica"), "verified")
+    assert verdicts == dict.fromkeys(MODELS, "verified") | {"private": "attested"}
     assert states(answer("status", folder)) == [
         ("p1", "erased"),
         ("p2", "erased"),

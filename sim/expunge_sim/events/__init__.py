@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from expunge_sim.events import attacks, faults, operations, poison, rights
+from expunge_sim.events import attacks, commands, disks, faults, operations, poison, rights
 
 AnyEvent = Annotated[
     rights.Erase
@@ -25,6 +25,10 @@ AnyEvent = Annotated[
     | attacks.Attack
     | faults.Faults
     | faults.Recover
+    | commands.Command
+    | disks.Backup
+    | disks.Restore
+    | disks.Damage
     | poison.Purge,
     Field(discriminator="do"),
 ]

@@ -1,4 +1,4 @@
-"""Parties that are cheap to start again: each is a fork of one process that has done the imports.
+"""Parties and commands that are cheap to start: each is a fork of one process that has done the imports.
 
 That process never opens a channel, a key or a store, so a fork inherits code and nothing else.
 """
@@ -15,14 +15,17 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import IO
+from typing import IO, Any
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.identity import PARTY_ROLES
 from expunge_sim import launch
+from expunge_sim.faults import commands
 from expunge_sim.faults.injection import Injection
 
 ORDER_BYTES = 1 << 16
+_PARTY_MODULES = (*(f"expunge_{role}.service" for role in PARTY_ROLES), "sqlalchemy.dialects.sqlite")
+_COMMAND_MODULES = ("expunge_sim.cli", "sklearn.datasets")
 
 
 class Fork:
@@ -61,12 +64,26 @@ class Nursery:
     def fork(self, arguments: Sequence[str], log: IO[bytes]) -> tuple[Fork, socket.socket]:
         """A party's process, and the line on which it reports its steps."""
         (lifeline, stdin), (line, their_line) = socket.socketpair(), socket.socketpair()
-        with self._lock, stdin, their_line:
-            descriptors = [stdin.fileno(), log.fileno(), their_line.fileno()]
-            socket.send_fds(self._orders, [json.dumps(arguments).encode()], descriptors)
+        with stdin, their_line:
+            pid = self._order({"party": arguments}, stdin.fileno(), log.fileno(), their_line.fileno())
+        return Fork(pid, lifeline), line
+
+    def command(
+        self, arguments: Sequence[str], fault: commands.CommandFault | None = None, steps: int = 0
+    ) -> commands.Running:
+        """Start an `expunge` command, which the fault strikes after so many of its steps."""
+        (output, their_output), (line, their_line) = socket.socketpair(), socket.socketpair()
+        with their_output, their_line:
+            order = {"command": arguments, "fault": fault, "steps": steps}
+            self._order(order, their_line.fileno(), their_output.fileno(), their_line.fileno())
+        return commands.Running(output, line)
+
+    def _order(self, order: Mapping[str, object], stdin: int, output: int, line: int) -> int:
+        with self._lock:
+            socket.send_fds(self._orders, [json.dumps(order).encode()], [stdin, output, line])
             if not (pid := self._orders.recv(ORDER_BYTES)):
                 raise ExpungeError(Reason.UNAVAILABLE, "the process that starts the parties has ended")
-        return Fork(int(pid), lifeline), line
+        return int(pid)
 
     def close(self) -> None:
         self._orders.close()
@@ -74,30 +91,34 @@ class Nursery:
 
 
 def main() -> None:
-    for module in (*(f"expunge_{role}.service" for role in PARTY_ROLES), "sqlalchemy.dialects.sqlite"):
-        import_module(module)
-    # Otherwise each fork's first garbage collection would copy all of its memory.
-    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     orders = socket.socket(fileno=os.dup(0))
     while True:
-        arguments, descriptors, _, _ = socket.recv_fds(orders, ORDER_BYTES, 3)
-        if not arguments:
+        message, descriptors, _, _ = socket.recv_fds(orders, ORDER_BYTES, 3)
+        if not message:
             os._exit(0)
+        order = json.loads(message)
+        for module in _PARTY_MODULES if "party" in order else _COMMAND_MODULES:
+            import_module(module)
+        # Otherwise each fork's first garbage collection would copy all of its memory.
+        gc.freeze()
         if (pid := os.fork()) == 0:
             orders.close()
-            _become_party(json.loads(arguments), *descriptors)
+            _carry_out(order, *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
         orders.sendall(str(pid).encode())
 
 
-def _become_party(arguments: list[str], stdin: int, log: int, line: int) -> None:
+def _carry_out(order: Mapping[str, Any], stdin: int, log: int, line: int) -> None:
     os.setpgid(0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for target, source in enumerate((stdin, log, log)):
         os.dup2(source, target)
-    launch.main(arguments, Injection(socket.socket(fileno=line)).install)
+    if "party" in order:
+        launch.main(order["party"], Injection(socket.socket(fileno=line)).install)
+    else:
+        commands.run_here(order["command"], order["fault"], order["steps"], socket.socket(fileno=line))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,16 @@ _LANDMARKS = {
     Phase.ERASURE: {"RequestErasure": 30, "OpenChange": 36, "AuditChange": 36, "Certify": 16},
 }
 # How often these come depends on the clock, so they are not counted.
-_POLLS = {"Settle", "GetRequest", "ListRequests", "GetRegister", "ListLapses", "ListEntries"}
+_POLLS = {
+    "Settle",
+    "GetRequest",
+    "ListRequests",
+    "GetRegister",
+    "ListLapses",
+    "ListEntries",
+    "Recall",
+    "ReportHoldings",
+}
 _MOMENTS = {
     Kind.KILL: set(Moment),
     Kind.PAUSE: set(Moment),
@@ -30,6 +39,7 @@ _MOMENTS = {
     Kind.DUPLICATE: {Moment.CALL},
     Kind.PARTITION: {Moment.CALL, Moment.REPLY},
     Kind.FULL_DISK: {Moment.COMMIT, Moment.WRITE, Moment.DESTROY},
+    Kind.BACKUP: set(Moment),
 }
 
 
@@ -64,7 +74,7 @@ def draw(
         kind = kinds[int(rng.integers(len(kinds)))]
         landmark, span = list(_LANDMARKS[phase].items())[rng.integers(len(_LANDMARKS[phase]))]
         # Half the duplicates race with their original.
-        instant = kind is Kind.LOST_REPLY or (kind is Kind.DUPLICATE and rng.random() < 0.5)
+        instant = kind in (Kind.LOST_REPLY, Kind.BACKUP) or (kind is Kind.DUPLICATE and rng.random() < 0.5)
         fault = Fault(kind, 0.0 if instant else round(seconds * rng.uniform(0.2, 1), 2))
         planned.append(Planned(fault, phase, landmark, int(rng.integers(span)), party))
     return planned

@@ -27,6 +27,11 @@ class Kind(StrEnum):
     DUPLICATE = "duplicate"
     PARTITION = "partition"
     FULL_DISK = "full-disk"
+    BACKUP = "backup"
+    """It harms nobody: every party's folder is copied, for a later restore."""
+
+
+HARMFUL = tuple(kind for kind in Kind if kind is not Kind.BACKUP)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,95 @@
+"""An event that runs an `expunge` command as a careless or unlucky operator would."""
+
+import json
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from expunge.vocabulary import RequestState
+from expunge_sim.events.base import Event
+from expunge_sim.events.faults import faulty_fleet
+from expunge_sim.faults.commands import CommandFault, Ending
+from expunge_sim.faults.damage import pick
+from expunge_sim.faults.schedule import Schedule
+from expunge_sim.plan import SubjectId
+from expunge_sim.stage import Stage, listed
+
+# About how many steps each command takes, and how many more for each subject.
+_STEPS = {"consent": (12, 2), "erase": (12, 10), "set-up": (16, 0), "status": (14, 0)}
+
+
+class Command(Event):
+    do: Literal["command"]
+    run: Literal["consent", "erase", "set-up", "status"]
+    subjects: tuple[SubjectId, ...] = ()
+    random: int = Field(default=0, ge=0)
+    strikes: int = Field(default=0, ge=0, le=100)
+    """How many attempts a fault strikes, before the one that is left to finish."""
+    kinds: tuple[CommandFault, ...] = Field(default=tuple(CommandFault), min_length=1)
+    at_once: int = Field(default=1, ge=1, le=8)
+    """How many copies of that last attempt run side by side."""
+
+    @model_validator(mode="after")
+    def _names_someone(self) -> Self:
+        if bool(self.subjects or self.random) != (self.run in ("consent", "erase")):
+            raise ValueError("consent and erase take subjects or random, and the other commands neither")
+        return self
+
+    def named_subjects(self) -> Sequence[str]:
+        return self.subjects
+
+    def act(self, stage: Stage) -> None:
+        nursery = faulty_fleet(stage).nursery
+        subjects = [*self.subjects, *(stage.draw(self.random) if self.random else ())]
+        arguments = [self.run, str(stage.client.folder.path), "--json", "--", *subjects]
+        stage.say(f"The operator runs `expunge {self.run}`{f' for {listed(subjects)}' * bool(subjects)}.")
+        fixed, each = _STEPS[self.run]
+        for _ in range(self.strikes):
+            fault, steps = pick(stage.rng, self.kinds), pick(stage.rng, range(fixed + each * len(subjects)))
+            # One time in four, the other copies are already at work when it strikes.
+            others = (self.at_once - 1) * (stage.rng.random() < 0.25)
+            started = [nursery.command(arguments, fault, steps)]
+            started += [nursery.command(arguments) for _ in range(others)]
+            struck, *rest = [check_ending(stage, self.run, command.wait()) for command in started]
+            if struck.struck:
+                stage.journal.record("command-fault", command=self.run, fault=fault, step=struck.struck)
+                stage.say(f"  Fault in the command: {fault}, on the {struck.struck}.")
+            self._finish(stage, arguments, subjects, rest if struck.struck else [struck, *rest])
+        started = [nursery.command(arguments) for _ in range(self.at_once)]
+        self._finish(
+            stage, arguments, subjects, [check_ending(stage, self.run, command.wait()) for command in started]
+        )
+
+    def _finish(self, stage: Stage, arguments: list[str], subjects: list[str], endings: list[Ending]) -> None:
+        """A command must succeed, but is run again for as long as new faults strike the parties."""
+        fleet = faulty_fleet(stage)
+        for ending in endings:
+            struck = 0
+            while not (_erased(stage, subjects, ending) if self.run == "erase" else ending.code == 0):
+                if not isinstance(fleet.fate, Schedule) or fleet.fate.struck == struck:
+                    said = " ".join(ending.output.split())[-600:]
+                    stage.unmet.append(f"`expunge {self.run}` exited with {ending.code}: {said}")
+                    break
+                struck = fleet.fate.struck
+                fleet.outlast()
+                ending = check_ending(stage, self.run, fleet.nursery.command(arguments).wait())
+
+
+def _erased(stage: Stage, subjects: Sequence[str], ending: Ending) -> bool:
+    """Whether `erase` left everyone erased. It exits with 1 if an earlier request had erased someone."""
+    if (start := ending.output.find('{\n  "requests"')) < 0:
+        return False
+    client, requests = stage.client, json.JSONDecoder().raw_decode(ending.output, start)[0]["requests"]
+    # A refused repeat leaves no trace at the auditor, from which a restored controller could get it back.
+    client.accepted += [r["id"] for r in requests if r["state"] != RequestState.REFUSED]
+    ended = {r["subject"] for r in requests if r["state"] in (RequestState.ERASED, RequestState.REFUSED)}
+    erased = {request.pseudonym for request in client.requests() if request.state == RequestState.ERASED}
+    return all(subject in ended and client.pseudonym(subject) in erased for subject in subjects)
+
+
+def check_ending(stage: Stage, name: str, ending: Ending) -> Ending:
+    """However a command ends, it must be without a traceback."""
+    if "Traceback" in ending.output:
+        stage.unmet.append(f"`expunge {name}` printed a traceback: {ending.output[-1500:].strip()}")
+    return ending

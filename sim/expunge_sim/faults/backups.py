@@ -1,0 +1,50 @@
+"""Copies of the parties' folders, and putting one back."""
+
+import shutil
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from expunge.runtime.party import CLOCK
+
+if TYPE_CHECKING:
+    from expunge_sim.folder import RunFolder
+
+FOLDER = "backups"
+BLOB_FOLDERS = ("keys", "blobs")
+
+
+class Method(StrEnum):
+    WHOLE = "whole"
+    """The folder is replaced by its copy, as when a disk's snapshot is rolled back."""
+    DOCUMENTED = "documented"
+    """As docs/deployment.md says: `keys/` and `blobs/` stay as they are, and the rest is put back."""
+
+
+class Backups:
+    """They hold the keys to erased state, so they last only as long as the fleet that took them."""
+
+    def __init__(self, folder: "RunFolder") -> None:
+        self._folder, self._home = folder, folder.harness / FOLDER
+        self.count = 0
+
+    def take(self) -> None:
+        """Copy every party's folder. None of them may be writing."""
+        shutil.copytree(self._folder.path / "parties", self._home / str(self.count + 1))
+        self.count += 1
+
+    def restore(self, name: str, number: int, method: Method) -> None:
+        """Put a stopped party back as it was in a backup, counted from 1. The time does not go back."""
+        home = self._folder.party(name)
+        kept = (CLOCK, *BLOB_FOLDERS) if method is Method.DOCUMENTED else (CLOCK,)
+        for path in home.iterdir():
+            if path.name not in kept:
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+        copy, ignore = self._home / str(number) / home.name, shutil.ignore_patterns(*kept)
+        shutil.copytree(copy, home, ignore=ignore, dirs_exist_ok=True)
+
+    def remove(self) -> None:
+        """Delete them all."""
+        if self.count:
+            shutil.rmtree(self._home)
+            self.count = 0
