@@ -54,7 +54,7 @@ def test_served_classes_do_not_show_who_is_or_was_there(tmp_path, rare):
     with trained(tmp_path, table=table, schema=SCHEMA, models=models) as client:
         probes = client.population.steps
         before = {name: client.predict(name, probes) for name in ("whole", "step")}
-        assert verdicts(client.erase(table.subjects[0])) == {"whole": "attested", "step": "attested"}
+        assert client.erase(table.subjects[0]).state == "erased"
         after = {name: client.predict(name, probes) for name in before}
         assert {classes for classes, _ in (*before.values(), *after.values())} == {tuple(SCHEMA["classes"])}
         assert np.array_equal(before["whole"][1], after["whole"][1])

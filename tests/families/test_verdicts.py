@@ -178,7 +178,7 @@ def test_a_network_is_retired_when_the_step_moves_the_subjects_own_scores_too_fa
         order = np.argsort(kind_named("network", {}).loss(scores, rows.targets(classes)))
         typical, outlier = (population.members[place] for place in order[[len(order) // 2, -1]])
 
-        assert verdicts(client.erase(typical)) == {"m": "step-applied", "copy": "step-applied"}
-        request = client.erase(outlier)
+        small, request = client.erase(typical), client.erase(outlier)
         assert certified(client, request) == dict.fromkeys(["m", "copy"], ("retired", "approximate"))
         assert not any(finding.HasField("relative_error") for finding in request.findings)
+        assert verdicts(small) == {"m": "step-applied", "copy": "step-applied"}
