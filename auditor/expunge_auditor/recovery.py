@@ -34,9 +34,9 @@ class Recovery:
         party, registry = self._party, self._registry
         with party.store.transaction() as tx:
             size = log_size(tx)
-        history, known = recall(party.peers.controller, size), registry.all()
+        history, known = recall(party, Role.CONTROLLER, size), registry.all()
         if wanted := [m.spec.name for m in history.models if self._behind(known.get(m.spec.name), m)]:
-            history = recall(party.peers.controller, size, wanted)
+            history = recall(party, Role.CONTROLLER, size, wanted)
         with registry.lock, party.store.transaction() as tx:
             log_grew = self._extend_log(tx, size, history)
             for model in history.models:

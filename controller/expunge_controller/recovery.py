@@ -17,7 +17,7 @@ from expunge.runtime.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.recovery_pb2 import Audited, KeptRequest, Member, ModelHistory
 from expunge.v1.statements_pb2 import Chain, Erasure, ErasureRequest, Seal, Signed, Version
-from expunge.vocabulary import Action, Ground, ModelState, Relation
+from expunge.vocabulary import Action, Ground, ModelState, Relation, Role
 from expunge_controller import tables
 from expunge_controller.closing import Closing
 from expunge_controller.consent import Controller, in_force, purpose_named, retention_end
@@ -46,7 +46,7 @@ class Recovery:
         """Take up, in one transaction, all that the auditor has verified or certified since the backup."""
         party, note = self._party, self._closing.witness.kept()
         size = Checkpoint.parse(split_note(note)[0]).size if note else 0
-        history, known = recall(party.peers.auditor, size), self._lineage.all()
+        history, known = recall(party, Role.AUDITOR, size), self._lineage.all()
         behind = [m.spec.name for m in history.models if _behind(known.get(m.spec.name), m)]
         with party.store.transaction() as tx:
             unheard = [
@@ -55,7 +55,7 @@ class Recovery:
                 if m.last_audit and not tx.row(tables.audits, change_id=m.last_audit, model=m.spec.name)
             ]
         if behind or unheard:
-            history = recall(party.peers.auditor, size, [*behind, *unheard])
+            history = recall(party, Role.AUDITOR, size, [*behind, *unheard])
         with party.store.transaction() as tx:
             salvage, models = Salvage(party, tx), [m for m in history.models if m.spec.name in behind]
             for model in history.models:

@@ -5,18 +5,22 @@ from collections.abc import Callable
 from typing import Any
 
 from expunge.errors import ExpungeError, Reason
+from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT, Peer
 from expunge.v1.recovery_pb2 import History, RecallRequest
+from expunge.vocabulary import Role
 
 # How long a call waits while another thread is catching up.
 _WAIT_SECONDS = 5
 
 
-def recall(peer: Peer[Any], log_size: int = 0, models: list[str] | None = None) -> History:
+def recall(party: Party, role: Role, log_size: int = 0, models: list[str] | None = None) -> History:
     """What the controller or the auditor remembers. One that does not offer the call remembers nothing."""
     request = RecallRequest(log_size=log_size, models=models)
     try:
-        return peer.bulk(lambda stub: stub.Recall, request, History, LONG_TIMEOUT)
+        with party.dial() as peers:
+            peer: Peer[Any] = peers.auditor if role is Role.AUDITOR else peers.controller
+            return peer.bulk(lambda stub: stub.Recall, request, History, LONG_TIMEOUT)
     except ExpungeError as error:
         if error.reason is Reason.NOT_ALLOWED:
             return History()

@@ -109,6 +109,13 @@ class Party(Generic[Config]):
             self._callers[credential] = Peers(self.directory, Credential.load(self.folder / credential))
         return self._callers[credential]
 
+    def dial(self) -> closing[Peers]:
+        """The other parties on new channels, for a call to one that may not be up yet.
+
+        After a failed connection a channel refuses calls for a moment, which would strike other work too.
+        """
+        return closing(Peers(self.directory, self.credential))
+
     def refresh(self) -> None:
         """Take up a changed directory, and the keys that were installed with it."""
         if (stamp := self._directory_stamp()) != self._stamp:

@@ -15,7 +15,7 @@ from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1.controller_pb2 import HoldingsReport
 from expunge.v1.recovery_pb2 import ModelHistory, VerifiedModel
 from expunge.v1.statements_pb2 import ModelSpec, Order, Signed, Version
-from expunge.vocabulary import Action, Relation
+from expunge.vocabulary import Action, Relation, Role
 from expunge_processor.changes import Changes
 from expunge_processor.holdings import Holding, Holdings, LeafChanges, shown_part, unpack_blob
 
@@ -74,7 +74,7 @@ class Recovery:
         return answer
 
     def _compare_with_auditor(self) -> None:
-        for known in recall(self._party.peers.auditor).models:
+        for known in recall(self._party, Role.AUDITOR).models:
             self._compare(known, self._holdings.has_signed(known.spec.name, known.version))
         for name in self._holdings.live():
             with suppress(ExpungeError):
@@ -82,7 +82,7 @@ class Recovery:
         self._destroy_strays()
 
     def _compare_with_controller(self) -> None:
-        for known in recall(self._party.peers.controller).models:
+        for known in recall(self._party, Role.CONTROLLER).models:
             own = self._holdings.stored(known.spec.name, with_state=False)
             self._compare(known, own is not None and own.version.number >= known.number and not known.retired)
 
@@ -94,7 +94,8 @@ class Recovery:
 
     def _report(self) -> None:
         report = HoldingsReport(models=self._holdings.live(), damaged=list(self._holdings.damaged))
-        ended = self._party.peers.controller.call(lambda stub: stub.ReportHoldings, report).models
+        with self._party.dial() as peers:
+            ended = peers.controller.call(lambda stub: stub.ReportHoldings, report).models
         for name in {*ended} & {*report.models, *report.damaged}:
             own = self._holdings.stored(name, with_state=False)
             spec = own.spec if own else self._specs[name]

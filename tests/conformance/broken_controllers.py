@@ -14,7 +14,7 @@ from expunge.runtime.clock import DAY
 from expunge.v1.controller_pb2 import Receipts
 from expunge.v1.statements_pb2 import Destruction, ErasureRequest, Petition
 from expunge.vocabulary import Basis, ModelState, RequestState, Right
-from expunge_controller import closing, cohorts, consent, grants, law, requests, tables
+from expunge_controller import closing, consent, coverage, grants, law, requests, tables
 
 
 @breaks("controller.enrol.receipt", "another receipt")
@@ -45,7 +45,7 @@ def takes_consent_to_any_notice(p):
 @breaks("controller.train.purpose", "the sites got other records")
 def trains_on_everyone(p):
     subjects = tables.subjects.c
-    p.returns(cohorts, "eligible", sa.select(subjects.pseudonym, subjects.site, subjects.commitment))
+    p.returns(coverage, "eligible", sa.select(subjects.pseudonym, subjects.site, subjects.commitment))
     p.returns(p.servicer.engine.lineage, "holds_ineligible", False)
 
 
@@ -175,6 +175,7 @@ def takes_silence_for_an_answer(p):
 
 @breaks("controller.request.durable", "NOT_FOUND")
 def keeps_open_requests_in_memory(p):
+    p.servicer.engine.catch_up.done = True
     with p.party.store.transaction() as tx:
         tx.run(tables.requests.delete().where(tables.requests.c.phase != requests.CLOSED))
         tx.run(tables.models.update().values(change=None, obstacle=""))
