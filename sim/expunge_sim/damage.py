@@ -152,23 +152,25 @@ def _inspect_kits(folder: RunFolder) -> None:
     for subject in list(folder.pseudonyms):
         path = files.path(subject)
         with suppress(ExpungeError, OSError):
-            if path.stat().st_ctime_ns < since or _is_sound(folder, subject, Kit.read(path)):
+            if path.stat().st_ctime_ns < since or not _flaw(folder, subject, Kit.read(path)):
                 continue
         suspects.append(subject)
     with files.locked():
         for subject in suspects:
             if not files.path(subject).exists():
                 files.note_damage(subject, InputError("is missing"))
-            elif (kit := files.usable_kit(subject)) and not _is_sound(folder, subject, kit):
-                files.note_damage(subject, InputError("holds a key that was never enrolled"))
+            elif (kit := files.usable_kit(subject)) and (flaw := _flaw(folder, subject, kit)):
+                files.note_damage(subject, InputError(flaw))
     if not any(files.path(subject).exists() for subject in suspects):
         with suppress(OSError):
             # File times lag the clock a little.
             replace_file(folder.harness / "inspected.json", str(began - 10**9))
 
 
-def _is_sound(folder: RunFolder, subject: str, kit: Kit) -> bool:
-    return kit.subject == subject and (subject, kit.pseudonym) in folder.subjects.register.identities(subject)
+def _flaw(folder: RunFolder, subject: str, kit: Kit) -> str | None:
+    if kit.subject != subject or (subject, kit.pseudonym) not in folder.subjects.register.identities(subject):
+        return "holds a key that was never enrolled"
+    return None if kit.fits(folder.schema) else "has lost part of its records"
 
 
 def _check_scenario(path: Path) -> None:

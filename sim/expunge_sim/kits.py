@@ -122,6 +122,11 @@ class Kit(BaseModel):
     def pseudonym(self) -> str:
         return pseudonym_of(self.signer.public_key)
 
+    def fits(self, schema: Schema) -> bool:
+        """Whether each record has a label, and a cell for every column of the schema."""
+        columns = {column.name for column in schema.columns}
+        return len(self.records) == len(self.labels) and all(columns <= each.keys() for each in self.records)
+
     def fill(self, records: list[Record], labels: list[str]) -> None:
         self.salt, self.records, self.labels = secrets.token_bytes(SALT_BYTES), records, labels
 

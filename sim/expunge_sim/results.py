@@ -85,11 +85,8 @@ class Results:
                 for subject in folder.recall("held-out", [])
                 if (kit := folder.subjects.usable_kit(subject))
             ]
-        columns = {column.name for column in folder.schema.columns}
         for kit in kits:
-            if len(kit.records) == len(kit.labels) and all(
-                columns <= record.keys() for record in kit.records
-            ):
+            if kit.fits(folder.schema):
                 records += kit.records
                 labels += kit.labels
         return Examples(folder.schema.encode(records), np.array(labels, dtype=np.str_)) if records else None

@@ -86,6 +86,31 @@ def test_each_file_in_turn(tmp_path, how):
             command("verify", certificate, "--trust", run / "auditor.pub")
 
 
+@pytest.mark.parametrize("name", ["register.jsonl", "pids.json", "clock", "accuracy.json"])
+def test_a_torn_note_does_not_stop_an_erasure(tmp_path, name):
+    run = tmp_path / "run"
+    with trained(run, people(tmp_path)) as client:
+        client.folder.note("pids", {})
+        (run / "harness" / name).write_text('["')
+        assert command("erase", run, PEOPLE[0], "--json").json["requests"][0]["subject"] == PEOPLE[0]
+
+
+def test_status_shows_a_partys_trouble_and_access_shows_each_consent(tmp_path):
+    run = tmp_path / "run"
+    with trained(run, people(tmp_path)) as client:
+        client.consent([PEOPLE[0]])
+        said = command("access", run, PEOPLE[0]).out
+        assert said.count("training (notice 1)") == 2 and "auditor" in said
+        client.fleet.stop("a")
+        for key in (client.folder.party("a") / "keys").iterdir():
+            DAMAGES["garbage"](key)
+        client.fleet.start("a")
+        client.erase(PEOPLE[1])
+        troubles = command("status", run, "--json").json["troubles"]
+        assert {trouble["party"] for trouble in troubles} == {"a"}
+        assert troubles[0]["text"].rstrip(".") in command("status", run).out
+
+
 @pytest.mark.parametrize("how", ["truncated", "another person's", "another key", "a lost column"])
 def test_one_bad_kit_does_not_stop_the_others(tmp_path, how):
     run, subjects = tmp_path / "run", PEOPLE[30:33]
@@ -99,6 +124,7 @@ def test_one_bad_kit_does_not_stop_the_others(tmp_path, how):
         else:
             change = {"key": kit["salt"]} if how == "another key" else {"records": [{"aeg": "51"}]}
             path.write_text(json.dumps(kit | change))
+        assert path.name in command("status", run).out
         done = command("erase", run, *subjects, "--json", code=1)
         assert [request["state"] for request in done.json["requests"]] == ["erased", "waiting", "erased"]
         assert str(path) in done.err

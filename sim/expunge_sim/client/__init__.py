@@ -2,8 +2,7 @@
 
 from expunge_sim.client.enrolment import Enrolments
 from expunge_sim.client.operations import Operations
-from expunge_sim.client.rights import Rights
 
 
-class Client(Enrolments, Rights, Operations):
+class Client(Enrolments, Operations):
     """Plays the subjects, the controller's operator and a customer. A refusal is an `ExpungeError`."""

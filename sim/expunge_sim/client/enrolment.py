@@ -8,7 +8,7 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Consent, Enrolment
-from expunge_sim.client.connection import Connection
+from expunge_sim.client.rights import Rights
 from expunge_sim.data.subject_ids import DIFFERENCE, both, person_of
 from expunge_sim.kits import Kit
 from expunge_sim.register import Identity
@@ -20,7 +20,7 @@ Signing = tuple[Kit, pb.Enrollee]
 Progress = Callable[[int], None]
 
 
-class Enrolments(Connection):
+class Enrolments(Rights):
     def consent(
         self,
         subjects: Sequence[str],
@@ -35,16 +35,13 @@ class Enrolments(Connection):
         Someone whose kit has records keeps those. With `compare`, they must be the same as in `population`.
         Every subject is checked before any is enrolled.
         """
-        files = self.folder.subjects
-        for subject in self._spelt_once(subjects):
-            if not files.is_new(subject):
-                with files.locked():
-                    kit = self._returning(subject)
-                if self.devices.opening(kit):
-                    if compare:
-                        self.devices.refuse_changed(kit)
-                    continue
-            self.devices.rows_of(subject)
+        files, subjects = self.folder.subjects, self._spelt_once(subjects)
+        self._strip_erased(subjects)
+        for subject in subjects:
+            if files.is_new(subject) or not self.devices.opening(kit := self._returning(subject)):
+                self.devices.rows_of(subject)
+            elif compare:
+                self.devices.refuse_changed(kit)
         self._enrol_all(subjects, self._consents(purposes, expires_days), progress, first=False)
 
     def enrol(
@@ -133,17 +130,19 @@ class Enrolments(Connection):
             return None
         return self._sign(found, 1, consents) if found else None
 
+    def _strip_erased(self, subjects: Sequence[str]) -> None:
+        """An erasure may have ended since the last command, and its records and salt are not used again."""
+        register = self.folder.subjects.register
+        known = {
+            each.pseudonym: each.subject for subject in subjects for each in register.identities(subject)
+        }
+        for request in self.requests() if known else ():
+            if request.complete and request.pseudonym in known:
+                self.devices.strip(known[request.pseudonym], request)
+
     def _returning(self, subject: str) -> Kit:
-        """The kit of someone who may have been enrolled, without the records of an erasure that has ended."""
         if (kit := self.folder.kit(subject) or self._unused_kit(subject)) is None:
             raise _lost(subject)
-        if kit.records and (access := self._access(kit.pseudonym)):
-            for request_id in access.request_ids:
-                if (
-                    request := self._ask(lambda s: s.GetRequest, pb.RequestId(request_id=request_id))
-                ).complete:
-                    self.devices.strip(subject, request)
-                    kit = self.folder.kit(subject) or kit
         return kit
 
     def _unused_kit(self, subject: str) -> Kit | None:
