@@ -20,7 +20,7 @@ from expunge.v1.data_pb2 import Empty
 from expunge.vocabulary import Right
 from expunge_sim.damage import mend
 from expunge_sim.data.subject_ids import near_match
-from expunge_sim.faults.fleet import FaultyFleet
+from expunge_sim.faults.fleet import FAULT_EVENTS, FaultyFleet
 from expunge_sim.fleet import Fleet
 from expunge_sim.folder import CLIENT_ROLES, RunFolder
 from expunge_sim.population import Population, read_population
@@ -39,7 +39,7 @@ class Connection:
         mend(self.folder)
         if self.folder.deployed:
             fleet = RemoteFleet
-        elif fleet is Fleet and any(event.do == "faults" for event in self.folder.scenario.events):
+        elif fleet is Fleet and any(event.do in FAULT_EVENTS for event in self.folder.scenario.events):
             fleet = FaultyFleet
         self.fleet = fleet(self.folder)
         self.accepted: list[str] = []
