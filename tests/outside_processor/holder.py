@@ -156,7 +156,7 @@ class Holder:
         return Shown(version=model.version, state=model.shown() if model.state else None, salt=model.salt)
 
     def copy(self, signed, caller):
-        order = self.party.order(signed, "follow")
+        order = self.party.order(signed, "follow", "restore")
         allowed = order.model.relation in ("replica", "other") and order.model.holder == caller
         require(allowed, "NOT_AUTHORISED", "Only the holder of a replica may copy.")
         self.grants.check_order(order)
