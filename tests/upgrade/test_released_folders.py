@@ -82,6 +82,11 @@ def certificates_in(folder):
     return {path: path.read_bytes() for path in (folder / "certificates").iterdir()}
 
 
+def outcomes(folder, code):
+    arguments = ("verify", *certificates_in(folder), "--trust", folder / "auditor.pub", "--json")
+    return [checked["outcome"] for checked in json.loads(expunge(*arguments, code=code).stdout)]
+
+
 def check_all_goes_on(root, folder, old):
     """With every party started, finish what the release left open, and erase someone new."""
     [new] = answer("erase", folder, "p6")["requests"]
@@ -115,14 +120,14 @@ def check_all_goes_on(root, folder, old):
 
     assert set(answer("log", folder)["witnesses"].values()) == {"consistent"}
     assert len(old) == 2 and old.items() < certificates_in(folder).items()
-    trust = ("--trust", folder / "auditor.pub", "--log", folder / "log.txt")
-    for certificate in (*old, folder / new["certificate"]):
-        expunge("verify", certificate, *trust)
+    assert outcomes(folder, code=0) == ["valid"] * 7
 
 
 def test_a_stopped_simulation_opens_erases_and_verifies(release, tmp_path, stack):
     unpack(release, "simulation", tmp_path, stack)
     old = certificates_in(tmp_path / "run")
+    # They are genuine, and the stored log has no recent checkpoint to show that they are not revoked.
+    assert outcomes(tmp_path / "run", code=3) == ["unconfirmed"] * 2
     stack.callback(expunge, "down", tmp_path / "run")
     expunge("start", tmp_path / "run")
     check_all_goes_on(tmp_path, tmp_path / "run", old)

@@ -18,7 +18,7 @@ class Method(StrEnum):
     WHOLE = "whole"
     """The folder is replaced by its copy, as when a disk's snapshot is rolled back."""
     DOCUMENTED = "documented"
-    """As docs/deployment.md says: `keys/` and `blobs/` stay as they are, and the rest is put back."""
+    """As docs/recovery.md says: the database is removed, and all but `keys/` and `blobs/` is put back."""
 
 
 class Backups:
@@ -37,7 +37,7 @@ class Backups:
         """Put a stopped party back as it was in a backup, counted from 1. The time does not go back."""
         home = self._folder.party(name)
         kept = (CLOCK, *BLOB_FOLDERS) if method is Method.DOCUMENTED else (CLOCK,)
-        for path in home.iterdir():
+        for path in list(home.glob("store.sqlite*" if method is Method.DOCUMENTED else "*")):
             if path.name not in kept:
                 (shutil.rmtree if path.is_dir() else Path.unlink)(path)
         copy, ignore = self._home / str(number) / home.name, shutil.ignore_patterns(*kept)
