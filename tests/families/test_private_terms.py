@@ -165,3 +165,19 @@ def test_a_stored_model_whose_classes_came_from_the_records_goes_with_a_classs_l
     with trained(tmp_path, table=table, schema=SCHEMA, models=models) as client:
         assert set(verdicts(client.erase(table.subjects[1])).values()) == {"attested"}
         assert verdicts(client.erase(table.subjects[0])) == {"whole": "retired", "step": "retired"}
+
+
+@pytest.mark.parametrize(
+    ("slip", "cause"), [("site", "may not name a site"), ("record", "randomise them first")]
+)
+def test_the_controller_takes_nothing_but_a_report_under_local_privacy(tmp_path, slip, cause):
+    schema = SCHEMA | {"columns": [*COLUMNS, {"type": "number", "name": "mean radius", "low": 5, "high": 30}]}
+    with started(tmp_path, schema=schema, models=[TREE], data={"limit": 10}) as stage:
+        client, subject = stage.client, stage.client.population.members[0]
+        if slip == "site":
+            client.population.sites[subject] = "a"
+        else:
+            vars(client.devices)["_epsilon"] = None
+        with pytest.raises(ExpungeError, match=cause):
+            client.consent([subject])
+        assert client.register().raw_records_held == 0
