@@ -90,9 +90,7 @@ class Enrolments(Rights):
             """New subjects sign while the batch before theirs is sent. Nothing is written yet."""
             for start in range(0, len(order), BATCH_SUBJECTS):
                 yield {
-                    subject: self._sign(files.new_kit(subject), 1, consents)
-                    if files.is_new(subject)
-                    else None
+                    subject: None if subject in known else self._sign(files.new_kit(subject), 1, consents)
                     for subject in order[start : start + BATCH_SUBJECTS]
                 }
 
