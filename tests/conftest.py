@@ -34,6 +34,7 @@ SLOW = (
     "privacy/test_estimators.py::test_a_convolutional_backbone",
     "privacy/test_estimators.py::test_a_private_start",
     "privacy/test_estimators.py::test_accuracy_on_adult",
+    "recovery/",
     "report/",
     "services/test_any_history.py",
     "services/test_awkward_orders.py",
@@ -43,6 +44,8 @@ SLOW = (
 QUICK = (
     "cli/test_run.py::test_the_demo_shows",
     "faults/test_census.py",
+    "recovery/test_damage.py::test_one_bad_envelope",
+    "recovery/test_restores.py::test_a_restored_",
     "report/test_facts.py",
     "upgrade/test_released_folders.py::test_a_stopped_simulation",
 )

@@ -1,6 +1,7 @@
 """One party's folder, opened: its keys, store, clock, journal and peers."""
 
 import fcntl
+import hashlib
 import os
 import time
 from contextlib import ExitStack, closing
@@ -100,6 +101,7 @@ class Party(Generic[Config]):
             self.clock = Clock(folder / CLOCK if config.simulated_clock else None)
             self.journal = opened.enter_context(closing(Journal(folder / JOURNAL, self.clock)))
             self.store = opened.enter_context(closing(Store(folder, tables, config.database)))
+            self._check_directory()
             self.peers = self.peers_as(IDENTITY)
             self._opened = opened.pop_all()
 
@@ -122,6 +124,7 @@ class Party(Generic[Config]):
             self._read_keys()
             for credential, peers in self._callers.items():
                 peers.renew(self.directory, Credential.load(self.folder / credential))
+            self._check_directory()
             self._stamp = stamp
             self.journal.record("directory", serial=self.directory.serial)
 
@@ -150,6 +153,19 @@ class Party(Generic[Config]):
                 f"{self.folder / IDENTITY / name} is not the key that {DIRECTORY} lists for {self.name}; "
                 "restore the damaged file from a backup, or install this host's latest bundle"
             )
+
+    def _check_directory(self) -> None:
+        """The authority gives each directory a new serial number, so other keys under it are damage."""
+        keys = b"".join(key for e in self.directory.parties for key in (*e.signing_keys, e.envelope_key))
+        serial, found = str(self.directory.serial), hashlib.sha256(keys).hexdigest()
+        with self.store.transaction() as tx:
+            known_serial, _, known = tx.fact("directory").partition(" ")
+            if known_serial != serial:
+                tx.set_fact("directory", f"{serial} {found}")
+            elif known != found and self.directory.serial:
+                raise InputError(
+                    f"a key in {self.folder / DIRECTORY} is damaged; install the authority's directory again"
+                )
 
     def read_order(self, signed: Signed, *actions: Action) -> Order:
         """An order that the controller signed, for one of these actions."""

@@ -1,5 +1,6 @@
 """The commands in docs/recovery.md, run as they are written, on each host of a deployment."""
 
+import base64
 import json
 import os
 import re
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from expunge.errors import InputError
+from expunge.runtime.config import Directory
 from expunge.vocabulary import Role
 from expunge_sim.client import Client
 from expunge_sim.launch import build
@@ -65,3 +68,16 @@ def test_the_documented_backup_and_restore(hosts, free_address, disk):
         certificates = sorted((desk / "certificates").iterdir())
         assert len(certificates) == len(erased)
         hosts.run("verify", *certificates, "--trust", desk / "auditor.pub")
+
+
+def test_a_changed_key_in_the_directory_is_not_held_against_its_owner(hosts, free_address):
+    hosts.lay_out(lambda name: ["--address", free_address()])
+    home = hosts.folder("auditor")
+    build(Role.AUDITOR, home / "party.toml").party.close()
+    text = (home / "directory.toml").read_text()
+    key = base64.b64encode(Directory.load(home / "directory.toml").controller.signing_keys[0]).decode()
+    (home / "directory.toml").write_text(text.replace(key, "AB"[key[0] == "A"] + key[1:]))
+    with pytest.raises(InputError, match=r"directory\.toml is damaged"):
+        build(Role.AUDITOR, home / "party.toml")
+    hosts.publish("auditor")
+    build(Role.AUDITOR, home / "party.toml").party.close()
