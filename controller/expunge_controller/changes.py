@@ -28,7 +28,7 @@ from expunge_controller.troubles import note_trouble
 APPROXIMATE_SUBJECTS = 16
 # The auditor refuses these before the holder hears of the change.
 _BAD_RECORDS = (Reason.BAD_INPUT, Reason.TOO_LARGE, Reason.RECORDS_MISMATCH, Reason.NOT_ALLOWED)
-_SPENT = "an erasure took it past its drift or move budget, or emptied it or one of its classes"
+_SPENT = "an erasure took it past its drift budget or move budget, or emptied it or one of its classes"
 _BAD_ENVELOPES = (Reason.BAD_ENVELOPE, Reason.RECORDS_MISMATCH)
 
 

@@ -137,8 +137,8 @@ def test_holds_restrictions_and_extensions_keep_what_they_are_meant_to(tmp_path)
         client.consent(["1"], expires_days=5)
         client.exercise("1", Right.RESTRICT)
         client.delete_records()
-        assert client.register().raw_records_held == 1
-        assert client.exercise(under_hold, Right.ACCESS).raw_records_held
+        assert client.register().raw_records_held == 2
+        assert all(client.exercise(kept, Right.ACCESS).raw_records_held for kept in (under_hold, "1"))
         client.lift("h")
         with pytest.raises(ExpungeError, match="has ended"):
             client.hold(under_hold, Exemption.LEGAL_CLAIMS, "a dispute", hold_id="h")
