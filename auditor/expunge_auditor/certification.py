@@ -80,11 +80,13 @@ class Certification:
             earlier = evidence.erasure_in(dsse.Envelope.model_validate_json(last.envelope))
             findings = [self._renewed(finding, known, memberships) for finding in earlier.findings]
         else:
+            # Of a model that is still being trained, the auditor knows too little to say anything.
             findings = [
                 self._finding(record, known, memberships)
                 for record in known.values()
                 if record.spec.purpose in (request.purposes or [record.spec.purpose])
                 and record.spec.purpose not in retained
+                and (record.version or record.seal or not record.trained or record.name in memberships)
             ]
         named = {
             party.directory.controller.name,

@@ -36,7 +36,12 @@ class Changes:
 
     def open(self, signed: Signed, sealed: Sequence[Envelope]) -> list[Envelope]:
         """Work out what an erase or join must lead to, and seal its records to the holder."""
-        order = self._party.read_order(signed, Action.ERASE, Action.JOIN, Action.FOLLOW)
+        order = self._party.read_order(signed, Action.ERASE, Action.JOIN, Action.FOLLOW, Action.TRAIN)
+        if order.action == Action.TRAIN:
+            with self._registry.lock:
+                if (record := self._registry.for_order(order)).trained and record.version is None:
+                    self._registry.save(record)
+            return []
         if order.action == Action.FOLLOW:
             with self._registry.lock:
                 if not self._outcome(order):
@@ -55,6 +60,7 @@ class Changes:
             self._check_members(order, openings, repeat=record.change_id is not None)
             if record.change_id is None:
                 self._fix(record, order, openings)
+                self._repairs.found_change(record.name)
         holder = self._party.directory.named(record.spec.holder, Role.PROCESSOR)
         return [
             envelopes.seal(

@@ -60,9 +60,8 @@ def keep_requests(party: Party, waiting: Sequence[KeptRequest]) -> None:
             request = verify_request(kept.request, party.keyring)
             rows[subject_tag(request.request_id, request.pseudonym)] = kept.SerializeToString()
     with party.store.transaction() as tx:
-        tx.insert(
-            requests, *({"tag": t, "request": r} for t, r in rows.items() if not tx.row(requests, tag=t))
-        )
+        tx.delete(requests, tag=list(rows))
+        tx.insert(requests, *({"tag": tag, "request": kept} for tag, kept in rows.items()))
 
 
 def verified_model(

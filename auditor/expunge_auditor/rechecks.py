@@ -15,6 +15,10 @@ from expunge_auditor.registry import Record, Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.tables import certificates, log_size, reliances
 
+# The fact that lists certificates which are in the log, and which a restore did not bring back.
+# Nothing says what they rest on, so the first lapse revokes them.
+UNSEEN = "unseen-certificates"
+
 
 class Rechecks:
     def __init__(
@@ -70,6 +74,9 @@ class Rechecks:
                 digest = evidence.digest_of(dsse.Envelope.model_validate_json(row.envelope))
                 position = self._log.append(tx, evidence.log_entry("revocation", digest))
                 tx.update(certificates, {"revoked": position}, position=row.position)
+            for digest in tx.fact(UNSEEN).split():
+                self._log.append(tx, evidence.log_entry("revocation", digest))
+            tx.set_fact(UNSEEN, "")
         self._party.journal.record("lapse", model=record.name, reason=reason, revoked=len(rows))
 
     def lapses(self, start: int) -> Lapses:

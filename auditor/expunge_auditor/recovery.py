@@ -20,6 +20,7 @@ from expunge.v1.statements_pb2 import Order, Seal, Signed, Version
 from expunge.vocabulary import UNAUDITED, Action, Role
 from expunge_auditor.judgement import resolution_for
 from expunge_auditor.log import Log
+from expunge_auditor.rechecks import UNSEEN
 from expunge_auditor.registry import Record, Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.tables import certificates, entries, log_size, members, reliances
@@ -43,7 +44,7 @@ class Recovery:
                 self._close_other_change(model)
                 if model.spec.name in wanted:
                     self._replay(tx, model)
-                if log_grew and model.lapse and (record := registry.all().get(model.spec.name)):
+                if log_grew and (record := registry.all().get(model.spec.name)):
                     record.lapse = model.lapse
                     registry.save(record)
         if wanted or log_grew:
@@ -59,9 +60,9 @@ class Recovery:
 
     def _close_other_change(self, model: ModelHistory) -> None:
         """The controller has one change open at a time, so any other was finished or cancelled."""
-        if model.change.change_id:
-            self._repairs.lose_change(model.spec.name, model.change.change_id)
         record = self._registry.all(name=model.spec.name).get(model.spec.name)
+        if model.change.change_id and model.change.change_id != (record and record.change_id):
+            self._repairs.lose_change(model.spec.name, model.change.change_id)
         if record and record.change_id not in (None, model.change.change_id):
             self._registry.close_change(record)
 
@@ -83,10 +84,15 @@ class Recovery:
         for text in history.certificates:
             self._keep_certificate(tx, text, size, history.entries)
         revoked = {entry: size + place for place, entry in enumerate(history.entries)}
+        unseen = {entry.split()[1] for entry in history.entries if entry.startswith("certificate ")}
+        unseen |= set(tx.fact(UNSEEN).split())
         for row in tx.rows(certificates, revoked=None):
-            found = evidence.digest_of(dsse.Envelope.model_validate_json(row.envelope))
+            unseen.discard(found := evidence.digest_of(dsse.Envelope.model_validate_json(row.envelope)))
             if position := revoked.get(evidence.log_entry("revocation", found)):
                 tx.update(certificates, {"revoked": position}, position=row.position)
+        tx.set_fact(
+            UNSEEN, " ".join(d for d in sorted(unseen) if evidence.log_entry("revocation", d) not in revoked)
+        )
         return True
 
     def _keep_certificate(self, tx: Transaction, text: str, size: int, added: Sequence[str]) -> None:

@@ -20,11 +20,11 @@ class Repairs:
     def __init__(self, party: Party, registry: Registry, inspection: Inspection) -> None:
         self._party, self._registry, self._inspection = party, registry, inspection
         self.troubles: dict[str, Trouble] = {}
-        """By model, or under the empty name for a restore."""
+        """Those that block a model are under its name."""
         self._lost_changes: dict[str, str] = {}
 
     def note(self, key: str, text: str, *, blocking: bool) -> None:
-        if key not in self.troubles or not self.troubles[key].blocking:
+        if key not in self.troubles or blocking > self.troubles[key].blocking:
             self._party.journal.record("damaged", model=key, reason=text)
         noticed = wire.pack_time(self._party.clock.now())
         self.troubles[key] = Trouble(party=self._party.name, text=text, blocking=blocking, noticed=noticed)
@@ -60,12 +60,22 @@ class Repairs:
 
     def made_lost_change(self, record: Record) -> bool:
         """Whether that explains why the holder does not serve the last verified version."""
-        if record.name not in self._lost_changes:
+        lost = self._lost_changes.get(record.name)
+        if lost is None or lost == record.change_id or self._registry.outcome(record.name, lost):
             return False
         with holder_answers():
-            return (
-                self._inspection.show(record, brief=True).version.change_id == self._lost_changes[record.name]
+            made = self._inspection.show(record, brief=True).version.change_id == lost
+        if made:
+            self.note(
+                f"{record.name}/{lost}",
+                f"it had lost its record of a change to {record.name}",
+                blocking=False,
             )
+        return made
+
+    def found_change(self, model: str) -> None:
+        """The lost change is open again, so from now on it excuses nothing."""
+        self._lost_changes.pop(model, None)
 
     def retry(self) -> None:
         """Try again to make each lost snapshot, whose holder may have been down."""

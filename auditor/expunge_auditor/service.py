@@ -129,6 +129,7 @@ class Auditor(Servicer):
     @rpc(Role.CONTROLLER, Role.PROCESSOR, logged=False)
     def Recall(self, request: RecallRequest, caller: Caller) -> History:
         if caller.role is Role.PROCESSOR:
+            self.catch_up.ensure()
             return history_for_holder(self.registry, caller.name)
         return history_for_controller(self.party, self.registry, request)
 

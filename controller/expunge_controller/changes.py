@@ -72,7 +72,9 @@ class Changes:
             )
         if source and not _can_follow(source, root):
             return False
-        order = Order(change_id=model.row.restoring, action=Action.RESTORE, version=root.row.version)
+        # A repeated id gets its first answer, so another version takes another id.
+        change_id = f"{model.row.restoring}-{root.row.version}"
+        order = Order(change_id=change_id, action=Action.RESTORE, version=root.row.version)
         outcome = self._orders.carry_out(model, order)
         with self._party.store.transaction():
             # A trained model's open change goes on from the restored version.

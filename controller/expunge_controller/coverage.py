@@ -6,7 +6,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.v1.statements_pb2 import ModelSpec
 from expunge_controller.consent import Controller, eligible
 from expunge_controller.shelves import RAW
-from expunge_controller.tables import bases, subjects
+from expunge_controller.tables import bases, shelves, subjects
 
 
 def entitled(party: Controller, spec: ModelSpec) -> sa.Select[str, str]:
@@ -18,12 +18,14 @@ def entitled(party: Controller, spec: ModelSpec) -> sa.Select[str, str]:
 def require_records(party: Controller, spec: ModelSpec) -> None:
     """Refuse to train unless the controller has the raw records of everyone whom it may train on."""
     everyone = entitled(party, spec)
-    if missing := count(party, everyone.where(subjects.c.pseudonym.not_in(RAW.pseudonyms()))):
+    with party.store.transaction() as tx:
+        readable = RAW.pseudonyms().where(shelves.c.blob.not_in(RAW.damaged(tx)))
+    if missing := count(party, everyone.where(subjects.c.pseudonym.not_in(readable))):
         total = count(party, everyone)
         raise ExpungeError(
             Reason.WRONG_STATE,
             f"the raw records of {missing:,} of the {total:,} subjects with a basis for {spec.purpose} "
-            f"have been deleted, so {spec.name} would be trained on only {total - missing:,}. "
+            f"have been deleted or damaged, so {spec.name} would be trained on only {total - missing:,}. "
             "They must consent again, which sends their records",
         )
 

@@ -43,8 +43,10 @@ class Engine:
         self.training = Training(party, self.grants, lineage, orders)
         self.changes = Changes(party, lineage, envelopes, orders)
         self.closing = Closing(party, self.grants, lineage, requests, self.notices)
-        self.catch_up = CatchUp(party.name, Recovery(party, lineage, requests, self.closing).catch_up)
-        self._waiting = WaitingRequests(party, requests)
+        self.catch_up = CatchUp(
+            party.name, Recovery(party, lineage, requests, self.holds, self.closing).catch_up
+        )
+        self.waiting = WaitingRequests(party, requests)
         self._chores_due = 0.0
 
     def step(self) -> bool:
@@ -68,7 +70,7 @@ class Engine:
             self._chores_due = time.monotonic() + 1
             with suppress(ExpungeError):
                 done.append(self.closing.follow_lapses())
-                self._waiting.hand_over()
+                self.waiting.hand_over()
             done.append(self.notices.deliver())
         return any(done)
 

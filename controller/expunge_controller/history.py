@@ -1,5 +1,7 @@
 """What the controller and the auditor keep for each other, and for holders, against a restore."""
 
+import copy
+
 import sqlalchemy as sa
 
 from expunge import limits
@@ -17,7 +19,7 @@ from expunge.vocabulary import Action, ModelState
 from expunge_controller.consent import Controller
 from expunge_controller.grants import Grants
 from expunge_controller.lineage import Lineage, Model
-from expunge_controller.requests import ADMITTED, Requests
+from expunge_controller.requests import ADMITTED, Case, Requests
 from expunge_controller.tables import audits, log, members, requests, subjects
 
 _COPIED = sa.select(sa.func.coalesce(sa.func.max(log.c.position) + 1, 0))
@@ -53,17 +55,32 @@ class WaitingRequests:
 
     def __init__(self, party: Controller, known: Requests) -> None:
         self._party, self._requests = party, known
-        self._kept: set[str] = set()
+        self._kept: dict[str, KeptRequest] = {}
 
     def hand_over(self) -> None:
-        cases = self._requests.cases(ADMITTED)
-        self._kept &= {case.row.request_id for case in cases}
-        new = [case for case in cases if case.row.request_id not in self._kept]
+        """Send each one that is new, or whose holds have changed."""
+        known, waiting = self._kept, {c.row.request_id: _to_keep(c) for c in self._requests.cases(ADMITTED)}
+        for request_id in known.keys() - waiting.keys():
+            del known[request_id]
+        new = [request_id for request_id, kept in waiting.items() if known.get(request_id) != kept]
         for start in range(0, len(new), limits.CHANGE_SUBJECTS):
-            batch = new[start : start + limits.CHANGE_SUBJECTS]
-            kept = (KeptRequest(request=case.signed, received=case.report.received) for case in batch)
-            self._party.peers.auditor.call(lambda stub: stub.KeepRequests, KeptRequests(requests=kept))
-            self._kept.update(case.row.request_id for case in batch)
+            batch = {key: waiting[key] for key in new[start : start + limits.CHANGE_SUBJECTS]}
+            self._party.peers.auditor.call(
+                lambda stub: stub.KeepRequests, KeptRequests(requests=batch.values())
+            )
+            known.update(batch)
+
+    def start_again(self) -> None:
+        """An auditor that has just started may have lost them."""
+        self._kept = {}
+
+
+def _to_keep(case: Case) -> KeptRequest:
+    kept = KeptRequest(request=case.signed, received=case.report.received, restricted=case.restricted)
+    for hold in map(copy.deepcopy, case.blocking):
+        hold.ClearField("reason")
+        kept.holds.append(hold.SerializeToString())
+    return kept
 
 
 def keep_audit(tx: Transaction, signed: Signed) -> None:
@@ -82,7 +99,7 @@ def history_for_holder(lineage: Lineage, holder: str) -> History:
 
 
 def history_for_auditor(
-    party: Controller, lineage: Lineage, grants: Grants, copy: LogCopy, request: RecallRequest
+    party: Controller, lineage: Lineage, grants: Grants, witness: LogCopy, request: RecallRequest
 ) -> History:
     history, size, wanted = History(), min(request.log_size, 2**31 - 1), set(request.models)
     with party.store.transaction() as tx:
@@ -90,7 +107,7 @@ def history_for_auditor(
             history.models.append(_version_of(model))
             _add_evidence(tx, model, history.models[-1], full=model.name in wanted)
             history.models[-1].chains.extend(grants.chains(model.spec.holder, model.spec.purpose))
-        history.checkpoint = copy.kept()
+        history.checkpoint = witness.kept()
         history.entries.extend(
             tx.values(sa.select(log.c.entry).where(log.c.position >= size).order_by(log.c.position))
         )

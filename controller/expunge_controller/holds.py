@@ -10,6 +10,7 @@ from expunge_controller.tables import holds
 from expunge_controller.troubles import note_trouble
 
 REASON_CHARACTERS = 1_000
+LOST_REASON = "(lost through damage or a restore at the controller)"
 
 
 class Holds:
@@ -70,7 +71,7 @@ class Holds:
         except ExpungeError:
             text = f"the reason for hold {hold_id} is lost, as its file is damaged; the hold itself stands"
             note_trouble(self._party, text, blocking=False)
-            return "(lost through damage at the controller)"
+            return LOST_REASON
 
     def _one(self, hold_id: str) -> Hold:
         return self.all(hold_id=hold_id)[0]

@@ -16,15 +16,17 @@ from expunge.runtime.catching_up import recall
 from expunge.runtime.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.recovery_pb2 import Audited, KeptRequest, Member, ModelHistory
-from expunge.v1.statements_pb2 import Chain, Erasure, ErasureRequest, Seal, Signed, Version
+from expunge.v1.statements_pb2 import Chain, Erasure, ErasureRequest, ModelSpec, Seal, Signed, Version
 from expunge.vocabulary import Action, Ground, ModelState, Relation, Role
 from expunge_controller import tables
 from expunge_controller.closing import Closing
 from expunge_controller.consent import Controller, in_force, purpose_named, retention_end
 from expunge_controller.grants import ACTIVE, NOTICE
 from expunge_controller.history import keep_audit
+from expunge_controller.holders import lost_copy
+from expunge_controller.holds import LOST_REASON, Holds
 from expunge_controller.lineage import Lineage, Model
-from expunge_controller.requests import CLEARED, CLOSED, Requests
+from expunge_controller.requests import ADMITTED, CLEARED, CLOSED, RECEIVED, Requests
 from expunge_controller.salvage import Salvage
 from expunge_controller.tables import bases, members, subjects
 from expunge_controller.troubles import note_trouble
@@ -39,7 +41,10 @@ UNKNOWN_NOTICE = "unknown"
 
 
 class Recovery:
-    def __init__(self, party: Controller, lineage: Lineage, requests: Requests, closing: Closing) -> None:
+    def __init__(
+        self, party: Controller, lineage: Lineage, requests: Requests, holds: Holds, closing: Closing
+    ) -> None:
+        self._holds = holds
         self._party, self._lineage, self._requests, self._closing = party, lineage, requests, closing
 
     def catch_up(self) -> None:
@@ -84,6 +89,12 @@ class Recovery:
             new = {"name": spec.name, "position": len(self._lineage.all()), "spec": spec.SerializeToString()}
             tx.insert(tables.models, new | {"state": ModelState.PENDING})
         columns: dict[str, object] = {"failure": "", "relative_error": None, "obstacle": "", "change": None}
+        if row and row.restoring:
+            # If its holder still needs a restore order, it says so again.
+            columns["restoring"] = None
+            note_trouble(
+                self._party, lost_copy(self._lineage.get(spec.name)), blocking=False, owner=spec.holder
+            )
         if model.HasField("number"):
             tx.drop_blobs(row and row.given)
             columns |= {"state": ModelState.SERVING, "version": model.number, "given": None}
@@ -97,8 +108,19 @@ class Recovery:
                 spec.name, "it had ended, or was unfinished, when the controller was restored"
             )
         if model.retired:
-            self._lineage.update(spec.name, state=ModelState.RETIRED, join_wanted=False, restoring=None)
-        return self._take_members(tx, model, salvage) if spec.relation == Relation.TRAINED else []
+            self._lineage.update(spec.name, state=ModelState.RETIRED, join_wanted=False)
+        if spec.relation != Relation.TRAINED:
+            return []
+        if not model.members and not model.retired:
+            self._suspect_everyone(tx, spec)
+            return []
+        return self._take_members(tx, model, row.version if row else 0, salvage)
+
+    def _suspect_everyone(self, tx: Transaction, spec: ModelSpec) -> None:
+        """Nobody knows who is in a model that was never sealed, so every request waits for its retirement."""
+        enrolled = tx.values(sa.select(bases.c.pseudonym).filter_by(purpose=spec.purpose).distinct())
+        row = {"model": spec.name, "site": spec.holder, "present": True, "fits": 0}
+        tx.insert_all(members, (row | {"pseudonym": pseudonym} for pseudonym in enrolled))
 
     def _take_grant(self, tx: Transaction, chain: Chain) -> None:
         grant_id = grants_of(chain)[-1].grant_id
@@ -107,7 +129,8 @@ class Recovery:
             tx.insert(tables.grants, row | {"grant_id": grant_id, "noticed": self._party.clock.now()})
         tx.update(tables.grants, row, grant_id=grant_id, state=NOTICE)
 
-    def _take_members(self, tx: Transaction, model: ModelHistory, salvage: Salvage) -> list[str]:
+    def _take_members(self, tx: Transaction, model: ModelHistory, known: int, salvage: Salvage) -> list[str]:
+        """`known` is the version that the controller had."""
         spec, own = model.spec, {row.pseudonym: row for row in tx.rows(members, model=model.spec.name)}
         audits = (peek(signed, Audited) for signed in _oldest_first(model.audits))
         joined: dict[str, int | None] = {
@@ -125,7 +148,7 @@ class Recovery:
             before, present = own.pop(member.pseudonym, None), bool(member.commitment)
             if member.pseudonym not in enrolled:
                 self._enrol(tx, member, spec.purpose, salvage)
-            if not present and (before is None or before.erased_version != member.version):
+            if not present and member.version > known:
                 leaving.append(member.pseudonym)
             rows.append(
                 {
@@ -202,14 +225,25 @@ class Recovery:
         return True
 
     def _take_request(self, tx: Transaction, kept: KeptRequest, salvage: Salvage) -> bool:
-        """Take a waiting request in again, with its first deadline. Returns whether it had been lost."""
+        """Take a waiting request in again, with its deadline and holds. Returns whether it had been lost."""
         request = peek(kept.request, ErasureRequest)
+        if not tx.row(subjects, pseudonym=request.pseudonym):
+            return False
+        for hold in map(pb.Hold.FromString, kept.holds):
+            if not tx.row(tables.holds, hold_id=hold.hold_id):
+                hold.reason = LOST_REASON
+                with suppress(ExpungeError):
+                    self._holds.place(hold)
         if tx.row(tables.requests, request_id=request.request_id):
             return False
-        with suppress(ExpungeError):
+        if kept.restricted:
+            tx.update(subjects, {"restricted": True}, pseudonym=request.pseudonym)
+        try:
             self._requests.submit(
                 kept.request, salvage.ciphertext_of(request), received=kept.received.seconds
             )
+        except ExpungeError:
+            return False
         return True
 
     def _readmit(self, tx: Transaction, model: ModelHistory, salvage: Salvage) -> None:
@@ -228,7 +262,11 @@ class Recovery:
             live = tx.first(
                 bases.select().filter_by(pseudonym=pseudonym, purpose=purpose).where(in_force(now))
             )
-            if live and all(row.phase == CLOSED for row in tx.rows(tables.requests, pseudonym=pseudonym)):
+            asked = (
+                pb.Request.FromString(row.report).purposes
+                for row in tx.rows(tables.requests, pseudonym=pseudonym, phase=[RECEIVED, ADMITTED])
+            )
+            if live and not any(purpose in (purposes or [purpose]) for purposes in asked):
                 ground = Ground.NO_LONGER_NECESSARY
                 self._requests.order(ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=[purpose]))
 
@@ -240,8 +278,9 @@ def _behind(own: Model | None, model: ModelHistory) -> bool:
     if own.state is ModelState.RETIRED or not model.HasField("number"):
         return False
     asked = own.change.change_id if own.change else ""
+    last = peek(model.version, Version).change_id
     opened = model.change.change_id not in ("", asked)
-    if not opened and peek(model.version, Version).change_id in (asked, own.row.restoring):
+    if not opened and (last == asked or last.startswith(f"{own.row.restoring}-")):
         return False
     if model.retired:
         return own.state is not ModelState.RETIRING

@@ -35,7 +35,7 @@ class Salvage:
                     needed = enrolled.keys() & (lost | self.wanted)
                     found = {p: items[p] for p in needed if _belongs(shelf, items[p], enrolled[p])}
                     shelf.put(tx, found)
-                    lost -= found.keys()
+                    lost.difference_update(found)
         for shelf, name in _NAMES.items():
             lost = self._lost[shelf]
             lost -= {p for p in lost if tx.row(subjects, pseudonym=p, commitment=None)}
@@ -55,9 +55,8 @@ class Salvage:
         return b""
 
     def destroy_strays(self) -> None:
-        """While records are missing, a stray may be half of them. It is then kept until the next erasure."""
-        if not any(self._lost.values()):
-            self._party.store.destroy_strays()
+        """While records are missing, a stray that cannot be read may be half of them, and is kept."""
+        self._party.store.destroy_strays(unreadable=not any(self._lost.values()))
 
 
 def _belongs(shelf: Shelf, item: bytes, commitment: bytes) -> bool:

@@ -211,6 +211,7 @@ class Controller(Servicer):
         if caller.role is Role.PROCESSOR:
             return history_for_holder(engine.lineage, caller.name)
         engine.catch_up.ensure()
+        engine.waiting.start_again()
         return history_for_auditor(self.party, engine.lineage, engine.grants, engine.closing.witness, request)
 
     @rpc(Role.PROCESSOR, logged=False)

@@ -41,9 +41,19 @@ class Shelf:
             tx.drop_blobs(blob)
             self.put(tx, {p: item for p, item in items.items() if p not in pseudonyms})
 
+    def damaged(self, tx: Transaction) -> list[str]:
+        """The blobs that cannot be read. It tries every one."""
+        found = []
+        for blob in self.blobs(tx):
+            try:
+                tx.get_blob(blob)
+            except ExpungeError:
+                found.append(blob)
+        return found
+
     def unreadable(self, tx: Transaction) -> set[str]:
-        """The subjects whose blob is damaged. It reads every blob."""
-        damaged = [blob for blob in self.blobs(tx) if not self._salvage(tx, blob)]
+        """The subjects whose blob is damaged."""
+        damaged = self.damaged(tx)
         return (
             {row.pseudonym for row in tx.rows(shelves, shelf=self._name, blob=damaged)} if damaged else set()
         )

@@ -16,7 +16,7 @@ from expunge.models.training import train
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1 import data_pb2
-from expunge.v1.auditor_pb2 import SealRequest
+from expunge.v1.auditor_pb2 import Envelopes, OpenRequest, SealRequest
 from expunge.v1.data_pb2 import Empty, Opening
 from expunge.v1.processor_pb2 import Delivery, Instruction, ModelName, TrainRequest
 from expunge.v1.statements_pb2 import Destruction, Order, Signed
@@ -44,6 +44,8 @@ class Training:
         check_kind(party.config, kind := wire.unpack_kind(spec))
         # Nobody becomes a member, and so has to wait for this model, while a site or the lead is down.
         self.release(model)
+        # The auditor hears of it first, so that no restore of the controller leaves it held and unknown.
+        party.peers.auditor.bulk(lambda stub: stub.OpenChange, OpenRequest(order=signed), Envelopes)
         given_weights = kind.parameters.intersection(kind.adoptable, given)
         sites = self._cohorts.choose(model, everyone=bool(given_weights))
         request = TrainRequest(

@@ -10,7 +10,7 @@ keeps strays until its party has asked the others.
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -157,16 +157,21 @@ class Store:
 
     def read_strays(self) -> Iterator[bytes]:
         """The contents of each stray that can be read."""
-        for blob_id in sorted(self.strays):
-            with suppress(ExpungeError):
-                yield self.blobs.get(blob_id)
+        return (data for data in map(self._read_stray, sorted(self.strays)) if data is not None)
 
-    def destroy_strays(self) -> None:
-        """Call this only once it is known that the party needs none of them."""
+    def destroy_strays(self, *, unreadable: bool = True) -> None:
+        """Destroy them all, or all but the `unreadable`. Call it once the party is known not to need them."""
         with self._lock:
             for blob_id in sorted(self.strays):
-                self.blobs.destroy(blob_id)
-            self.strays = frozenset()
+                if unreadable or self._read_stray(blob_id) is not None:
+                    self.blobs.destroy(blob_id)
+                    self.strays -= {blob_id}
+
+    def _read_stray(self, blob_id: str) -> bytes | None:
+        try:
+            return self.blobs.get(blob_id)
+        except ExpungeError:
+            return None
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:

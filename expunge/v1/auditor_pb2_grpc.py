@@ -130,7 +130,7 @@ class AuditorServiceServicer:
 
     def OpenChange(self, request_iterator, context):
         """controller. Bulk: OpenRequest, Envelopes. Fix the "before", then seal the records to the holder.
-        For a follow order it only puts the derived model on record.
+        For a train or follow order it only puts the model on record.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -25,7 +25,7 @@ class AuditorServiceStub:
     """controller. Bulk: Envelopes, RecordChecks. Whether each envelope opens its subject's leaves."""
     OpenChange: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: OpenRequest, Envelopes. Fix the "before", then seal the records to the holder.
-    For a follow order it only puts the derived model on record.
+    For a train or follow order it only puts the model on record.
     """
     AuditChange: _grpc.UnaryUnaryMultiCallable[_statements_pb2.Signed, _auditor_pb2.Outcome]
     """controller. Audit what the holder did with an erase, join, follow, restore or retire Order."""
@@ -78,7 +78,7 @@ class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """controller. Bulk: OpenRequest, Envelopes. Fix the "before", then seal the records to the holder.
-        For a follow order it only puts the derived model on record.
+        For a train or follow order it only puts the model on record.
         """
 
     @_abc_1.abstractmethod

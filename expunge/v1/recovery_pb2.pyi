@@ -146,21 +146,31 @@ class KeptRequest(_message.Message):
 
     REQUEST_FIELD_NUMBER: _builtins.int
     RECEIVED_FIELD_NUMBER: _builtins.int
+    HOLDS_FIELD_NUMBER: _builtins.int
+    RESTRICTED_FIELD_NUMBER: _builtins.int
+    restricted: _builtins.bool
+    """Whether it waits for its subject's restriction to end."""
     @_builtins.property
     def request(self) -> _statements_pb2.Signed:
         """The signed ErasureRequest."""
 
     @_builtins.property
     def received(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def holds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Each Hold that blocks it, serialised without its reason."""
+
     def __init__(
         self,
         *,
         request: _statements_pb2.Signed | None = ...,
         received: _timestamp_pb2.Timestamp | None = ...,
+        holds: _abc.Iterable[_builtins.bytes] | None = ...,
+        restricted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["received", b"received", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["received", b"received", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holds", b"holds", "received", b"received", "request", b"request", "restricted", b"restricted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

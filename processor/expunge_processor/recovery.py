@@ -56,6 +56,7 @@ class Recovery:
         """Carry out a `restore`, or retire a damaged model. None for any other order, which may go on."""
         name = order.model.name
         self.catch_up.ensure()
+        self._specs[name] = order.model
         with suppress(ExpungeError):
             self._holdings.find(name)
         if order.action == Action.RESTORE:
@@ -69,7 +70,7 @@ class Recovery:
             raise ExpungeError(
                 Reason.DAMAGED,
                 f"{self._party.name} keeps files from before its restore "
-                f"until {', '.join(sorted(self._holdings.damaged))} is mended or retired",
+                f"until {', '.join(self._irreplaceable())} is mended or retired",
             )
         return answer
 
@@ -97,16 +98,23 @@ class Recovery:
         with self._party.dial() as peers:
             ended = peers.controller.call(lambda stub: stub.ReportHoldings, report).models
         for name in {*ended} & {*report.models, *report.damaged}:
-            own = self._holdings.stored(name, with_state=False)
-            spec = own.spec if own else self._specs[name]
-            self._retire(Order(change_id="retire", action=Action.RETIRE, model=spec))
+            self._retire(Order(change_id="retire", action=Action.RETIRE, model=self._spec(name)))
         self._report_due = time.monotonic() + REPORT_SECONDS
 
     def _destroy_strays(self) -> bool:
-        """Returns whether none is left. While a model is damaged, a stray may be its only good copy."""
-        if self._party.store.strays and not self._holdings.damaged:
+        """Returns whether none is left. They are kept while one may be the only good copy of a model."""
+        if self._party.store.strays and not self._irreplaceable():
             self._party.store.destroy_strays()
         return not self._party.store.strays
+
+    def _irreplaceable(self) -> list[str]:
+        """The damaged models that cannot be made again from a source."""
+        damaged = sorted(self._holdings.damaged)
+        return [name for name in damaged if self._spec(name).relation in (Relation.TRAINED, Relation.OTHER)]
+
+    def _spec(self, name: str) -> ModelSpec:
+        own = self._holdings.stored(name, with_state=False)
+        return own.spec if own else self._specs[name]
 
     def _retire(self, order: Order) -> Signed:
         holdings, name = self._holdings, order.model.name
