@@ -101,7 +101,7 @@ def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
     try:
         statement = Statement.model_validate_json(file.payload)
         erasure = ParseDict(statement.predicate, Erasure())
-    except (ValidationError, ParseError) as error:
+    except (ValidationError, ParseError, OverflowError) as error:
         raise _malformed(error) from None
     if file.payload_type != PAYLOAD_TYPE:
         raise ExpungeError(Reason.BAD_PROOF, "the envelope does not hold an in-toto statement")
@@ -132,7 +132,7 @@ def _verify_finding(finding: Finding, keyring: Keyring) -> None:
         verify_chain(chain, keyring, now=finding.chains_checked.seconds, holder=finding.processor)
 
 
-def _malformed(error: ValidationError | ParseError) -> ExpungeError:
+def _malformed(error: Exception) -> ExpungeError:
     detail = str(error)
     if isinstance(error, ValidationError):
         first = error.errors()[0]

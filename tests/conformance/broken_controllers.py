@@ -64,7 +64,7 @@ def serves_without_a_seal(p):
     p.overlooks(engine.training, "seal", Reason.SEAL_REFUSED, instead=serve)
 
 
-@breaks("controller.records.delete", "delivered deleted records")
+@breaks("controller.records.delete", "expected WRONG_STATE")
 def only_signs_that_it_deleted(p):
     p.scripts["DeleteRecords"] = lambda *_: p.party.signer.sign(Destruction(scope="controller"))
 

@@ -110,6 +110,12 @@ class History(RuleBasedStateMachine):
     def request(self, subject, ground, named, by_controller):
         ending = [purpose for purpose in named or PURPOSES if subject in self.consenting[purpose]]
         request = self.client.erase(subject, ground, named, by_controller=by_controller)
+        if ending and by_controller and subject in self.restricted:
+            assert "Art. 18(2)" in request.reason
+            self.client.exercise(subject, Right.UNRESTRICT)
+            self.restricted.discard(subject)
+            self.client.settle()
+            request = self.client.request(request.request_id)
         assert request.state == ("erased" if ending else "refused")
         for purpose in ending:
             self.consenting[purpose].discard(subject)

@@ -114,12 +114,13 @@ def seal_refused(rig: Rig) -> None:
 
 @case("records.delete", "GDPR Art. 5(1)(e)")
 def delete(rig: Rig) -> None:
-    """After DeleteRecords it has signed a Destruction, and has no record left to send."""
+    """After DeleteRecords it has signed a Destruction, and refuses to train without the records."""
     office = Office(rig)
     office.enrol_everyone()
     office.grant()
     rig.keyring.verify(office.staff("DeleteRecords", Empty(), Signed), Destruction, Role.CONTROLLER)
-    office.create()
+    with refused("a model whose subjects' records are deleted", Reason.WRONG_STATE):
+        office.create()
     office.settle()
     expect(not any(sent.records.labels for sent in rig.calls("Deliver")), "it delivered deleted records")
     expect_equal("the raw records held", office.register().raw_records_held, 0)
