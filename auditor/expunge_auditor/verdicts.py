@@ -31,7 +31,8 @@ def adopted(spec: ModelSpec, standing: Finding) -> bool:
     """Whether the model may rest on given arrays, which could have learnt from people outside its manifest.
 
     The auditor recognises given centres and starts itself. Given weights look like trained ones, so a
-    network counts as adopted unless the controller has signed that it is not.
+    network counts as adopted unless the controller has signed that it is not. A PATE model is always
+    attested, and always rests on the public records that it was given.
     """
     if spec.kind == NETWORK:
         return spec.adopted or not spec.HasField("adopted")

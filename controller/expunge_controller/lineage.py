@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +10,19 @@ import sqlalchemy as sa
 
 from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence import certificates
+from expunge.models.kind import Guarantee
 from expunge.runtime.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import State
 from expunge.v1.statements_pb2 import ModelSpec, Order
-from expunge.vocabulary import Action, Audit, ModelState, Relation, check_name, parse
+from expunge.vocabulary import Action, Audit, ModelState, Relation, Verdict, check_name, parse
 from expunge_controller.consent import Controller, eligible, purpose_named
 from expunge_controller.coverage import require_records
 from expunge_controller.grants import Grants
 from expunge_controller.memo import Memo
 from expunge_controller.private_terms import check_kind, public_classes
-from expunge_controller.tables import members, models
+from expunge_controller.tables import members, models, requests
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Lineage:
     def __init__(self, party: Controller, grants: Grants) -> None:
         self._party, self._grants = party, grants
         self._models = Memo(party.store, models, _read_models)
+        self._certified: dict[str, bool] = {}
 
     def all(self) -> Mapping[str, Model]:
         """Sources come before the models derived from them."""
@@ -148,12 +152,37 @@ class Lineage:
             state=model.state,
             reason=row.retirement or row.obstacle or row.refusal,
             failure=model.fault,
-            guarantee=wire.unpack_kind(model.spec).guarantee_for(adopted=model.spec.adopted),
+            guarantee=wire.unpack_kind(model.spec).guarantee_for(adopted=self._may_be_adopted(model)),
             version=row.version,
             subjects=0 if model.state is ModelState.RETIRED else subjects,
             drift=row.drift,
             statements=pb.Model.FromString(row.statements).statements,
         )
+
+    def _may_be_adopted(self, model: Model) -> bool:
+        """Where the spec of an exact model does not say, it may be, until the auditor certifies otherwise."""
+        kind = wire.unpack_kind(model.spec)
+        if model.spec.HasField("adopted") or not kind.adoptable or kind.guarantee is not Guarantee.EXACT:
+            return model.spec.adopted
+        if model.root not in self._certified and (found := self._certified_adoption(model.root)) is not None:
+            self._certified[model.root] = found
+        return self._certified.get(model.root, True)
+
+    def _certified_adoption(self, name: str) -> bool | None:
+        """What a certificate says of a trained model. Format 1 is silent, as is one made after retirement."""
+        telling = [Verdict.VERIFIED, Verdict.ATTESTED, Verdict.NOT_COVERED]
+        telling += [Verdict.NOT_IN_MODEL] * (not self.get(name).row.retirement)
+        with self._party.store.transaction() as tx:
+            rows = tx.all(sa.select(requests.c.report).order_by(requests.c.position.desc()))
+        keys = self._party.directory.auditor.signing_keys
+        for report in (pb.Request.FromString(row.report) for row in rows):
+            for finding in report.findings if report.certificate else ():
+                if finding.model == name and finding.verdict in telling:
+                    with suppress(ExpungeError):
+                        # Requests are newest first, so after one of format 1 there is nothing to learn.
+                        silent = certificates.verify(report.certificate, keys).format == 1
+                        return None if silent else finding.guarantee != Guarantee.EXACT
+        return None
 
     def _trained(self, new: pb.NewModel) -> ModelSpec:
         asked = new.spec

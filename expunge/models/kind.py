@@ -85,7 +85,7 @@ class Kind(ABC):
     learnt: ClassVar[tuple[str, ...]] = ()
     """The arrays that training learns with noise. Only the seal may pass them as `given`."""
     adoptable: ClassVar[tuple[str, ...]] = ()
-    """The arrays that may be given ready-made. Nobody can tell whose records those were learnt from."""
+    """The arrays that may be given ready-made. Nobody can tell whose records those come from."""
     whole_site: ClassVar[bool] = False
     """Whether `summarise` must see all of a site's rows at once."""
     metric: ClassVar[str] = "accuracy"

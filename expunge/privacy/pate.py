@@ -32,6 +32,7 @@ class Pate(Gaussian, WhollyPrivate):
     """Teachers and student are least-squares models. `given["public"]` is φ of the public records."""
 
     name = "pate"
+    adoptable = ("public",)
     whole_site: ClassVar[bool] = True
 
     epsilon: float = 3.0

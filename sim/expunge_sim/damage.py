@@ -22,7 +22,7 @@ from expunge_sim.kits import Kit, leftovers, replace_file
 from expunge_sim.report import live
 from expunge_sim.scenario import Scenario
 
-NOTES = ("accuracy", "attacks", "held-out", "pids", "repaired", "setting", "unmet")
+NOTES = ("accuracy", "attacks", "draw", "held-out", "pids", "repaired", "setting", "unmet")
 # No write takes this long, so an older partial file has no writer.
 PARTIAL_SECONDS = 60
 

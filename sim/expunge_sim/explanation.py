@@ -82,8 +82,8 @@ def verdict_today(finding: Finding, certificate_format: int) -> str:
         return Verdict.STEP_APPLIED
     if finding.verdict == Verdict.VERIFIED and (finding.attested or finding.guarantee == "private"):
         return Verdict.ATTESTED
-    # Format 1 does not say whether a network's weights were adopted.
-    if finding.verdict == Verdict.NOT_IN_MODEL and finding.kind == _NETWORK:
+    # Format 1 does not say whether a network's weights were adopted, or whose PATE's public records were.
+    if finding.verdict == Verdict.NOT_IN_MODEL and finding.kind in (_NETWORK, "pate"):
         return Verdict.NOT_COVERED
     return finding.verdict
 

@@ -14,6 +14,7 @@ from expunge_sim.events.operations import DeleteRecords, finish_model, make_gran
 from expunge_sim.fleet import Fleet
 from expunge_sim.folder import RunFolder
 from expunge_sim.population import Population, populate
+from expunge_sim.rereading import note_draw
 from expunge_sim.results import Examples, Json, Results
 from expunge_sim.scenario import EVALUATION, Scenario
 from expunge_sim.stage import Stage, console, printable
@@ -41,6 +42,7 @@ def running(
         test = plan.test and read_table(plan.test, label=plan.label, options=plan.read)
         examples = Examples.of(test, population.schema) if test else Examples.held_out(population)
     folder = RunFolder.create(out, scenario.model_copy(update={"features": population.schema}))
+    note_draw(folder, population)
     with Client(folder, population, fleet) as client:
         stage = Stage(client, Results(client), to)
         stage.results.examples = examples
@@ -60,7 +62,6 @@ def running(
 def enrol(stage: Stage) -> None:
     """Enrol everyone in the data who has never been enrolled."""
     client, population = stage.client, stage.client.population
-    client.folder.note("held-out", population.held_out)
     with stage.working("Enrolling", len(population.members) + len(population.held_out)) as advance:
         client.enrol(population.members, progress=advance)
         client.enrol(population.held_out, [EVALUATION], progress=advance)

@@ -122,6 +122,11 @@ class Kit(BaseModel):
     def pseudonym(self) -> str:
         return pseudonym_of(self.signer.public_key)
 
+    @property
+    def filled(self) -> bool:
+        """Whether it holds anything that an erasure takes out."""
+        return bool(self.records or self.labels or self.salt or self.report)
+
     def fits(self, schema: Schema) -> bool:
         """Whether each record has a label, and a cell for every column of the schema."""
         columns = {column.name for column in schema.columns}

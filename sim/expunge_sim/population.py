@@ -10,7 +10,7 @@ import numpy as np
 from expunge import limits
 from expunge.arrays import Steps
 from expunge.errors import InputError, Reason
-from expunge.features.cells import number
+from expunge.features.cells import Record, fold, number
 from expunge.features.drafting import Draft
 from expunge.features.layout import design
 from expunge.features.schema import Schema
@@ -20,9 +20,11 @@ from expunge.models.least_squares import Ridge
 from expunge.privacy.local import LocalTree
 from expunge_sim.data.bundled import bundled_table
 from expunge_sim.data.headers import find_column
+from expunge_sim.data.labels import respell
 from expunge_sim.data.poison import poison
-from expunge_sim.data.subject_ids import near_match
+from expunge_sim.data.subject_ids import near_match, person_of
 from expunge_sim.data.tables import Table, read_table
+from expunge_sim.kits import Kit
 from expunge_sim.plan import DataPlan, ModelPlan
 from expunge_sim.provisions import declared_kind, local_epsilon, provide, trained_kinds
 from expunge_sim.scenario import Scenario
@@ -32,6 +34,17 @@ def read_data(plan: DataPlan) -> Table:
     if plan.path is None:
         return bundled_table(plan.bundled or "")
     return read_table(plan.path, label=plan.label, subject=plan.subject, options=plan.read)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Who was drawn at random for what, from a table of this many rows."""
+
+    rows: int = 0
+    held_out: list[str] = field(default_factory=list)
+    published: list[str] = field(default_factory=list)
+    trained: list[str] | None = None
+    """Under a `limit`, those who were drawn for training. Otherwise it is everyone else."""
 
 
 @dataclass
@@ -47,6 +60,7 @@ class Population:
     published: list[str] = field(default_factory=list)
     """The subjects whose records are the public ones."""
     poisoners: list[str] = field(default_factory=list)
+    draw: Draw = field(default_factory=Draw)
 
     @cached_property
     def rows(self) -> dict[str, list[int]]:
@@ -67,6 +81,38 @@ class Population:
         rows = [row for subject in subjects for row in self.rows[subject]]
         return Rows(design(self.steps[rows]), np.array(self.table.labels, dtype=np.str_)[rows])
 
+    def cells_of(self, subject: str) -> tuple[list[Record], list[str]]:
+        """A subject's records and labels for their kit, with the columns named as in the schema."""
+        table, rows = self.table, self.rows[subject]
+        records = [table.records[row] for row in rows]
+        if not records[0].keys() >= self._columns.keys():
+            names = {find_column(name, table.columns): name for name in self._columns}
+            records = [{names.get(name, name): cell for name, cell in each.items()} for each in records]
+        return records, [table.labels[row] for row in rows]
+
+    def matches(self, kit: Kit) -> bool:
+        """Whether a subject's rows are the records in their kit, however each value is written."""
+
+        def compared(records: Iterable[Record], labels: Iterable[str]) -> Counter[tuple[str, ...]]:
+            return Counter(
+                (label, *(_plain(record.get(column, "")) for column in self._columns))
+                for record, label in zip(records, labels, strict=False)
+            )
+
+        records, labels = self.cells_of(kit.subject)
+        return (records, labels) == (kit.records, kit.labels) or (
+            compared(records, respell(labels, set(kit.labels))) == compared(kit.records, kit.labels)
+        )
+
+    @cached_property
+    def _columns(self) -> dict[str, None]:
+        return dict.fromkeys(column.name for column in self.schema.columns)
+
+
+def _plain(cell: str) -> str:
+    """One spelling of a cell's value, since two files may write it differently."""
+    return fold(cell) if (value := number(cell)) is None else repr(value)
+
 
 def populate(scenario: Scenario, table: Table | None = None) -> Population:
     """Read and check everything, so that bad input is refused before any process starts."""
@@ -77,8 +123,11 @@ def populate(scenario: Scenario, table: Table | None = None) -> Population:
     return population
 
 
-def read_population(scenario: Scenario, table: Table | None = None) -> Population:
-    """The people of a scenario, with no check of its models, which may have been trained long ago."""
+def read_population(scenario: Scenario, table: Table | None = None, first: Draw | None = None) -> Population:
+    """The people of a scenario, with no check of its models, which may have been trained long ago.
+
+    Given the `first` draw, everyone who is still in the table keeps the part that it gave them.
+    """
     plan, table = scenario.data, table or read_data(scenario.data)
     named, rng = scenario.named_subjects(), np.random.default_rng(scenario.seed)
     rows = table.rows_by_subject()
@@ -86,11 +135,22 @@ def read_population(scenario: Scenario, table: Table | None = None) -> Populatio
         _require(subject, table, rows)
     everyone, fixed = list(rows), set(named)
     others = [everyone[i] for i in rng.permutation(len(everyone)) if everyone[i] not in fixed]
-    others = others[: plan.limit and max(plan.limit - len(named), 0)]
-    # Where the label is the person, a model cannot know anyone who is held out.
-    holdout = 0 if plan.test or table.labels == table.subjects else plan.holdout
-    held, shared = (int(share * (len(others) + len(named))) for share in (holdout, plan.public_share))
-    held_out, published, others = others[:held], others[held : held + shared], others[held + shared :]
+    if first:
+        spelt = {person_of(subject): subject for subject in everyone}
+        held_out, published, chosen = (
+            [spelt[person] for person in map(person_of, part) if person in spelt]
+            for part in (first.held_out, first.published, first.trained or ())
+        )
+        apart = {*held_out, *published}
+        named = [subject for subject in named if subject not in apart]
+        others = [s for s in (others if first.trained is None else chosen) if not (s in apart or s in fixed)]
+    else:
+        others = others[: plan.limit and max(plan.limit - len(named), 0)]
+        # Where the label is the person, a model cannot know anyone who is held out.
+        holdout = 0 if plan.test or table.labels == table.subjects else plan.holdout
+        held, shared = (int(share * (len(others) + len(named))) for share in (holdout, plan.public_share))
+        held_out, published, others = others[:held], others[held : held + shared], others[held + shared :]
+    draw = first or Draw(len(table.subjects), held_out, published, others if plan.limit else None)
     public = table.of_subjects(published) if published else None
     if plan.public:
         if plan.path and plan.public.resolve() == plan.path.resolve():
@@ -101,7 +161,7 @@ def read_population(scenario: Scenario, table: Table | None = None) -> Populatio
         table, poisoners = poison(table, plan.poison, others)
     draft = _schema(scenario, table, [*held_out, *published])
     members = [subject for subject in (*named, *others) if subject not in plan.late]
-    population = Population(table, draft.schema, draft.left_out, members, held_out)
+    population = Population(table, draft.schema, draft.left_out, members, held_out, draw=draw)
     population.public, population.published, population.poisoners = public, published, poisoners
     if local_epsilon(scenario) is None:
         population.sites = _divide(population, plan, [*named, *others], scenario.sites())

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +16,11 @@ from expunge.arrays import Labels, Steps
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
 from expunge.evidence.log_file import LogFile
+from expunge.evidence.signing import payload_type, peek
 from expunge.features.schema import Schema
 from expunge.runtime.clock import day_of
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.statements_pb2 import Finding
+from expunge.v1.statements_pb2 import Finding, Seal
 from expunge.vocabulary import RequestState
 from expunge_auditor.judgement import TOLERANCE
 from expunge_sim import spares
@@ -174,6 +176,9 @@ class Results:
         log, requests = copy_log(client), client.requests()
         with folder.subjects.locked():
             subjects = {each.pseudonym: each.subject for each in folder.subjects.register.everyone()}
+        with suppress(ExpungeError):
+            client.devices.destroy_strays(requests)
+        fits = _fits(register.models)
         return {
             "format": 1,
             "title": folder.scenario.title,
@@ -183,7 +188,7 @@ class Results:
                 {"name": e.name, "role": e.role, "pid": client.fleet.pid(e.name) or pids.get(e.name, 0)}
                 for e in folder.directory.parties
             ],
-            "models": [self._model(model, before.get(model.spec.name)) for model in register.models],
+            "models": [self._model(m, before.get(m.spec.name), fits[m.spec.name]) for m in register.models],
             "requests": [
                 self._request(r, subjects.get(r.pseudonym, r.pseudonym), log.revocations) for r in requests
             ],
@@ -203,8 +208,9 @@ class Results:
             "damage": damage_in(folder),
         }
 
-    def _model(self, model: pb.Model, before: float | None) -> Json:
+    def _model(self, model: pb.Model, before: float | None, fits: int) -> Json:
         spec, kind = model.spec, wire.unpack_kind(model.spec)
+        spent = kind.privacy and {"epsilon": fits * kind.privacy[0], "delta": fits * kind.privacy[1]}
         return {
             "name": spec.name,
             "kind": spec.kind,
@@ -224,7 +230,7 @@ class Results:
             "subjects": model.subjects,
             "drift": model.drift if model.HasField("drift") else None,
             "drift_budget": getattr(kind, "drift_budget", None),
-            "privacy": dict(zip(("epsilon", "delta"), kind.privacy, strict=True)) if kind.privacy else None,
+            "privacy": spent,
         }
 
     def _request(self, request: pb.Request, subject: str, revoked: set[str]) -> Json:
@@ -251,6 +257,9 @@ class Results:
     def _certificate(self, request: pb.Request, revoked: set[str]) -> str | None:
         name = f"certificates/{request.request_id}.json"
         path = self._folder.path / name
+        withheld = path.with_suffix(".withheld")
+        if request.state == RequestState.ERASED and withheld.exists():
+            withheld.replace(path)
         if path.exists() and not spares.usable(path, _digest):
             self._fetch_again(request.request_id, path)
         if revoked and spares.usable(path, _digest):
@@ -258,12 +267,27 @@ class Results:
             if certificates.log_entry("revocation", digest) in revoked:
                 path.rename(path.with_suffix(f".revoked-{digest[:8]}.json"))
         if request.state != RequestState.ERASED:
+            # It would verify, though the person is still in the models under another pseudonym.
+            if request.pseudonym in self._folder.subjects.register.copies and path.exists():
+                path.replace(withheld)
             return None
         if not path.exists():
             if not (text := self._client.request(request.request_id).certificate):
                 return None
             replace_file(path, text + "\n")
         return name
+
+
+def _fits(models: Iterable[pb.Model]) -> dict[str, int]:
+    """How many fits each model's seal counts, or its source's. Each spends a private model's ε and δ."""
+    fits: dict[str, int] = {}
+    for model in models:
+        if model.spec.source:
+            fits[model.spec.name] = fits[model.spec.source]
+        else:
+            seals = (peek(each, Seal) for each in model.statements if each.payload_type == payload_type(Seal))
+            fits[model.spec.name] = max([1, *(seal.fits for seal in seals)])
+    return fits
 
 
 def _digest(path: Path) -> str:

@@ -2,10 +2,10 @@
 
 import secrets
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
@@ -13,19 +13,18 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.signing import Signer, peek
-from expunge.features.cells import Record, fold, number
 from expunge.runtime.config import Directory
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import Opening
 from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Petition, Receipt, Signed
 from expunge.vocabulary import Ground, Right
-from expunge_sim.data.headers import find_column
-from expunge_sim.data.labels import respell
-from expunge_sim.data.subject_ids import near_match
+from expunge_sim.data.subject_ids import near_match, person_of
 from expunge_sim.folder import RunFolder
 from expunge_sim.kits import Kit
 from expunge_sim.population import Population
 from expunge_sim.provisions import local_epsilon
+from expunge_sim.rereading import public_people
+from expunge_sim.stray_kits import is_stray, owners, stray_kits
 
 
 def later_than(sequence: int) -> int:
@@ -109,21 +108,15 @@ class Devices:
                 f"{population.table.name} has no subject {subject!r}{near_match(subject, population.rows)}"
             )
             raise InputError(message, Reason.NOT_FOUND)
-        if subject in population.published:
+        if person_of(subject) in self._public:
             raise InputError(f"subject {subject!r} is in the public share, which no erasure can reach")
         return population.rows[subject]
 
     def refuse_changed(self, kit: Kit) -> None:
         """Raise `InputError` if the subject's rows in the data are not those that they are enrolled with."""
-        table, (records, labels) = self._population().table, self._records(self.rows_of(kit.subject))
-
-        def compared(records: Iterable[Record], labels: Iterable[str]) -> Counter[tuple[str, ...]]:
-            return Counter(
-                (label, *(_plain(record.get(column, "")) for column in self._columns))
-                for record, label in zip(records, labels, strict=False)
-            )
-
-        if compared(records, respell(labels, set(kit.labels))) != compared(kit.records, kit.labels):
+        population, records = self._population(), self.rows_of(kit.subject)
+        if not population.matches(kit):
+            table = population.table
             counts = f"{len(records):,}, not {len(kit.records):,}"
             how = f"their number is {counts}" if len(records) != len(kit.records) else "a value has changed"
             raise InputError(
@@ -143,7 +136,7 @@ class Devices:
     def strip(self, subject: str, request: pb.Request) -> None:
         """After a complete erasure a kit keeps its key and receipts, unless its owner enrolled again.
 
-        A kit that cannot be read may still show records, so it is destroyed.
+        A kit that cannot be read may still show records, so it is destroyed, unless it is another person's.
         """
         with self._files.locked():
             identities = self._files.register.identities(subject)
@@ -153,14 +146,12 @@ class Devices:
             path = self._files.path(subject)
             try:
                 kit = self._files.kit(subject)
-            except InputError:
-                if self._stays_erased(request):
-                    path.unlink()
-                    self._folder.damage[path] = (
-                        "was damaged, and has been destroyed, since its owner is erased"
-                    )
+            except ExpungeError:
+                whose = owners(self._files.register, path)
+                if whose <= {each.pseudonym for each in identities} and self._stays_erased(request):
+                    self._destroy(path)
                 return
-            if not kit or not (kit.records or kit.labels or kit.salt or kit.report):
+            if not (kit and kit.filled):
                 return
             if kit.pseudonym == request.pseudonym:
                 # The numbers differ if a renewal never arrived, or the controller was restored.
@@ -173,6 +164,19 @@ class Devices:
                 kit.strip()
                 kit.write(path)
 
+    def destroy_strays(self, requests: Iterable[pb.Request]) -> None:
+        """Destroy the files that hold, under any other name, the records that these requests erased."""
+        complete = {request.pseudonym: request for request in requests if request.complete}
+        for path in stray_kits(self._folder) if complete else ():
+            with self._files.locked():
+                whose = owners(self._files.register, path) if is_stray(self._folder, path) else set()
+                if any(self._stays_erased(complete[pseudonym]) for pseudonym in whose & complete.keys()):
+                    self._destroy(path)
+
+    def _destroy(self, path: Path) -> None:
+        path.unlink()
+        self._folder.damage[path] = "was damaged, and has been destroyed, since its owner is erased"
+
     def _stays_erased(self, request: pb.Request) -> bool:
         """Whether the controller has had no enrolment from the subject since."""
         access = self._access(request.pseudonym)
@@ -183,25 +187,16 @@ class Devices:
 
     def _fill(self, kit: Kit) -> Opening:
         population, rows = self._population(), self.rows_of(kit.subject)
-        kit.fill(*self._records(rows))
+        kit.fill(*population.cells_of(kit.subject))
         kit.site = kit.site or population.sites.get(kit.subject, "")
         steps = population.steps[rows]
         if self._epsilon is not None:
             kit.randomise(self._folder.schema, steps, self._epsilon)
         return kit.opening(steps)
 
-    def _records(self, rows: Sequence[int]) -> tuple[list[Record], list[str]]:
-        """With the columns named as in the schema, by which a kit's records are encoded at an erasure."""
-        table = self._population().table
-        records = [table.records[row] for row in rows]
-        if not records[0].keys() >= self._columns.keys():
-            names = {find_column(name, table.columns): name for name in self._columns}
-            records = [{names.get(name, name): cell for name, cell in each.items()} for each in records]
-        return records, [table.labels[row] for row in rows]
-
     @cached_property
-    def _columns(self) -> dict[str, None]:
-        return dict.fromkeys(column.name for column in self._folder.schema.columns)
+    def _public(self) -> set[str]:
+        return public_people(self._folder)
 
     @cached_property
     def _epsilon(self) -> float | None:
@@ -212,8 +207,3 @@ def _last_enrolled(kit: Kit) -> int:
     with suppress(ExpungeError, DecodeError, IndexError):
         return peek(Signed.FromString(kit.receipts[-1]), Receipt).enrolled.seconds
     return 0
-
-
-def _plain(cell: str) -> str:
-    """One spelling of a cell's value, since two files may write it differently."""
-    return fold(cell) if (value := number(cell)) is None else repr(value)

@@ -28,8 +28,8 @@ MEANINGS = {
     "inconclusive": "the person's effect on the weights was too small to measure; the curvature matches",
     "retired": "the model was destroyed instead, and no longer answers",
     "not-in-model": "the person was never in this model",
-    "not-covered": "nothing was taken out of this model, and it is built on weights, centres or a start "
-    "that may have learnt from the person",
+    "not-covered": "nothing was taken out of this model, and it is built on weights, centres, a start "
+    "or public records that may come from the person",
     "failed": "the evidence does not match, so there is no certificate",
 }
 

@@ -22,7 +22,7 @@ DAMAGES = {
     "deleted": lambda path: path.unlink(),
 }
 # These only save time or take turns, so there is nothing to lose or to name.
-SCRATCH = ("harness/inspected.json", "harness/log.lock")
+SCRATCH = ("harness/inspected.json", "harness/log.lock", "harness/strays.json")
 JOURNAL = "harness/journal.jsonl"
 
 
@@ -149,6 +149,35 @@ def test_no_copy_of_a_kit_outlives_an_erasure(tmp_path, how):
             if not struck:
                 break
         assert step > 5
+
+
+@pytest.mark.parametrize("by", ["command", "client"])
+@pytest.mark.parametrize("how", ["another id", "a neighbour's id", "copied", "moved", "copied and cut"])
+def test_no_record_of_an_erased_person_stays_under_a_wrong_name(tmp_path, how, by):
+    run, (first, subject, neighbour) = tmp_path / "run", PEOPLE[40:43]
+    with trained(run, people(tmp_path, escrow=True)) as client:
+        path, other = client.folder.kit_path(subject), client.folder.kit_path(neighbour)
+        client.erase(first)
+        whole = path.read_text()
+        if how.endswith("id"):
+            path.write_text(whole.replace(subject, "x" if how == "another id" else neighbour))
+        elif how == "moved":
+            path.replace(other)
+        else:
+            other.write_text(whole if how == "copied" else whole[:-20])
+        if by == "command":
+            command("erase", run, subject)
+        else:
+            assert client.erase(subject).state == "erased"
+        assert files_with(run, json.loads(whole)["salt"]) == []
+        assert not how.endswith("id") or client.folder.kit(neighbour).records
+
+
+def test_an_erasure_spares_another_persons_only_kit(tmp_path):
+    with trained(tmp_path / "run", people(tmp_path, escrow=True)) as client:
+        moved = client.folder.kit_path(PEOPLE[1]).replace(client.folder.kit_path(PEOPLE[2]))
+        assert client.erase(PEOPLE[2]).state == "erased"
+        assert json.loads(moved.read_text())["records"]
 
 
 def test_a_leftover_of_an_erased_subject_is_removed(tmp_path):

@@ -225,6 +225,30 @@ def test_two_spellings_that_are_both_enrolled_are_one_person(run):
         assert [stage.client.folder.kit(subject).records for subject in (ANN, other)] == [[], []]
 
 
+def test_a_certificate_for_one_copy_is_set_aside_while_another_stays(run):
+    with started(run, people(run.parent)) as stage:
+        harness.enrol(stage)
+        register = {path: path.read_bytes() for path in run.rglob("register.jsonl")}
+        enrol_again(stage.client, ANN, ANN.upper())
+        train(stage)
+        # The release took the two spellings for two people.
+        both = (run / "harness/register.jsonl").read_bytes()
+        kit = stage.client.folder.kit_path(ANN.upper())
+        away = kit.rename(run.parent / "kit")
+        for path, content in register.items():
+            path.write_bytes(content)
+        certificate = run / command("erase", run, ANN, "--json").json["requests"][0]["certificate"]
+        whole = certificate.read_bytes()
+        away.rename(kit)
+        (run / "harness/register.jsonl").write_bytes(both)
+
+        assert command("status", run, "--json").json["requests"][0]["state"] == "waiting"
+        assert not list(run.glob("certificates/*.json"))
+        command("erase", run, ANN)
+        assert certificate.read_bytes() == whole
+        assert len(list(run.glob("certificates/*"))) == 2
+
+
 def test_another_spelling_is_refused_and_an_unknown_id_names_its_match(run):
     with trained(run, people(run.parent)) as client:
         more = write_table(
@@ -279,7 +303,7 @@ def test_a_kit_keeps_every_receipt_from_format_1_on(run):
 
 
 def test_a_refused_consent_leaves_no_kit(run):
-    with started(run, people(run.parent)) as stage:
+    with started(run, people(run.parent, {"limit": None})) as stage:
         with pytest.raises(ExpungeError, match="no purpose"):
             stage.client.consent([ANN], ["unheard-of"])
         assert files_with(run, ANN) == []

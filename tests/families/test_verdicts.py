@@ -10,11 +10,14 @@ from safetensors.numpy import save_file
 from expunge.evidence import certificates
 from expunge.models.catalogue import kind_named
 from expunge.models.training import fit
+from expunge.privacy.pate import Pate
 from expunge.vocabulary import Right
 from expunge_auditor.sealing import Sealing
 from expunge_controller.lineage import Lineage
+from expunge_controller.training import Training
 from expunge_processor.lead import Lead
 from expunge_sim.plan import ModelPlan
+from expunge_sim.results import Results
 from simulations import trained, verdicts
 
 COLUMNS = [{"type": "number", "name": "worst radius", "low": 10, "high": 25}]
@@ -109,6 +112,7 @@ def test_given_centres_and_starts_are_neither_exact_nor_free_of_outsiders(
         if stored_without_a_word:
             with nothing_said_of_given_input(monkeypatch):
                 make_all()
+            assert [model.guarantee for model in client.register().models] == ["partial"] * 5
         else:
             make_all()
             assert [model.guarantee for model in client.register().models] == ["partial"] * 3 + ["exact"] * 2
@@ -123,6 +127,40 @@ def test_given_centres_and_starts_are_neither_exact_nor_free_of_outsiders(
             **dict.fromkeys(given, ("not-covered", "partial")),
             **dict.fromkeys(own, ("not-in-model", "exact")),
         }
+        assert [model.guarantee for model in client.register().models] == ["partial"] * 3 + ["exact"] * 2
+
+
+@pytest.mark.parametrize("stored_without_a_word", [False, True])
+def test_nobody_is_said_to_be_out_of_pates_public_records(tmp_path, monkeypatch, stored_without_a_word):
+    data = {"public_share": 0.2, "late": [LATE]}
+    with trained(tmp_path, data=data, schema={"columns": COLUMNS}, models=[], keep_records=True) as client:
+        with monkeypatch.context() as patch:
+            if stored_without_a_word:
+                patch.setattr(Pate, "adoptable", ())
+            make(client, "m", kind="pate", settings={"teachers": 5, "queries": 20, "answers": 20})
+            make(client, "copy", source="m", relation="replica", holder="a")
+        client.consent([LATE])
+        for subject, verdict in ((LATE, "not-covered"), (client.population.members[0], "attested")):
+            found = certified(client, client.erase(subject))
+            assert found == dict.fromkeys(["m", "copy"], (verdict, "private"))
+
+
+def test_the_result_counts_every_fit_of_a_private_model(tmp_path, monkeypatch):
+    settings = {"schema": {"columns": COLUMNS}, "privacy_budget": {"epsilon": 10, "delta": 1e-3}}
+    with trained(tmp_path, models=[], keep_records=True, **settings) as client:
+        deliver, leaving = Training._deliver, client.population.members[:2]
+
+        def deliver_and_withdraw(*given):
+            deliver(*given)
+            if leaving:
+                client.request_erasure(leaving.pop())
+
+        monkeypatch.setattr(Training, "_deliver", deliver_and_withdraw)
+        make(client, "m", kind="private-logistic", settings={"epsilon": 3})
+        make(client, "copy", source="m", relation="replica", holder="a")
+        findings = client.erase(client.population.members[5]).findings
+        spent = [model["privacy"] for model in Results(client).write()["models"]]
+        assert spent == [{"epsilon": 9, "delta": finding.delta} for finding in findings]
 
 
 def test_nobody_is_said_to_be_out_of_adopted_weights(tmp_path, monkeypatch):

@@ -85,6 +85,8 @@ def consent(
         if data:
             if plan.subject is None:
                 raise InputError("this run's subjects are row numbers, so another file cannot say who is who")
+            if plan.public and plan.public.resolve() == data.resolve():
+                raise InputError(f"{data.name} holds the public records, which no erasure can reach")
             client.population = Population(
                 read_data(plan.model_copy(update={"path": data})), client.folder.schema
             )

@@ -23,9 +23,10 @@ from expunge_sim.data.subject_ids import near_match
 from expunge_sim.faults.fleet import FAULT_EVENTS, FaultyFleet
 from expunge_sim.fleet import Fleet
 from expunge_sim.folder import CLIENT_ROLES, RunFolder
-from expunge_sim.population import Population, read_population
+from expunge_sim.population import Population
 from expunge_sim.register import Identity
 from expunge_sim.remote import RemoteFleet
+from expunge_sim.rereading import read_again
 from expunge_sim.subjects import Devices
 
 T = TypeVar("T")
@@ -65,7 +66,7 @@ class Connection:
     @cached_property
     def population(self) -> Population:
         """The scenario's data, read again only for someone who enrols without records in their kit."""
-        return read_population(self.folder.scenario)
+        return read_again(self.folder)
 
     def pseudonym(self, subject: str) -> str:
         """The name by which the parties know a subject."""

@@ -134,9 +134,10 @@ class Enrolments(Rights):
         known = {
             each.pseudonym: each.subject for subject in subjects for each in register.identities(subject)
         }
-        for request in self.requests() if known else ():
-            if request.complete and request.pseudonym in known:
-                self.devices.strip(known[request.pseudonym], request)
+        complete = [r for r in (self.requests() if known else ()) if r.complete and r.pseudonym in known]
+        for request in complete:
+            self.devices.strip(known[request.pseudonym], request)
+        self.devices.destroy_strays(complete)
 
     def _returning(self, subject: str) -> Kit:
         if (kit := self.folder.kit(subject) or self._unused_kit(subject)) is None:

@@ -54,11 +54,13 @@ class Rights(Connection):
         request_id = self.request_erasure(subject, ground, purposes, by_controller=by_controller).request_id
         self.settle()
         request = self.request(request_id)
+        complete = []
         for each in self.identities(subject):
-            if (
-                own := request if each.pseudonym == request.pseudonym else self._latest(each)
-            ) and own.complete:
+            own = request if each.pseudonym == request.pseudonym else self._latest(each)
+            if own and own.complete:
                 self.devices.strip(each.subject, own)
+                complete.append(own)
+        self.devices.destroy_strays(complete)
         return request
 
     def request(self, request_id: str, *, wait: bool = False) -> pb.Request:

@@ -35,7 +35,7 @@ const OUTCOMES = {
   inconclusive: ["wait", "≈", "Too small to measure", "The person's effect on the answers was below rounding error. The rest of the model's memory was checked, and matches."],
   retired: ["plain", "∅", "Model destroyed", "The model was destroyed instead, and no longer answers."],
   "not-in-model": ["plain", "–", "Not in this model", "The model does not hold this person."],
-  "not-covered": ["wait", "?", "Not covered", "Nothing was taken out. The model is built on weights, centres or a start that may have learnt from this person."],
+  "not-covered": ["wait", "?", "Not covered", "Nothing was taken out. The model is built on weights, centres, a start or public records that may come from this person."],
 };
 
 // The verdicts on a change that was as the auditor worked it out, and on a model with nothing to take out.
