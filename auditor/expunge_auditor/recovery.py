@@ -103,7 +103,7 @@ class Recovery:
         if not 0 <= position - size < len(added) or added[position - size] != entry:
             raise ExpungeError(Reason.BAD_PROOF, "the controller gave a certificate that is not in the log")
         erasure, envelope = evidence.erasure_in(file), file.model_dump_json(exclude={"log"})
-        tag = evidence.Statement.model_validate_json(file.payload).subject[0].digest["sha256"]
+        tag = evidence.tag_of(file)
         row = {"position": position, "request_id": erasure.request_id, "tag": tag, "envelope": envelope}
         tx.insert(certificates, row)
         held = [finding.model for finding in erasure.findings if finding.verdict not in UNAUDITED]

@@ -82,6 +82,11 @@ def erasure_in(envelope: dsse.Envelope) -> Erasure:
     return ParseDict(Statement.model_validate_json(envelope.payload).predicate, Erasure())
 
 
+def tag_of(envelope: dsse.Envelope) -> str:
+    """The tag by which a certificate names its subject, unchecked."""
+    return Statement.model_validate_json(envelope.payload).subject[0].digest.get("sha256", "")
+
+
 def log_entry(event: Literal["certificate", "revocation", "ranking"], digest: str) -> str:
     """All that the log says of a certificate, or of an order to rank subjects."""
     return f"{event} {digest}"

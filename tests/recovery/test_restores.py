@@ -217,6 +217,7 @@ def test_a_restored_auditor_keeps_its_revocations(tmp_path):
         client.recheck()
         client.settle()
         log = client.log()
+        client.fleet.stop("a")
         restore(client, "auditor", backup)
         client.settle()
         assert client.log() == log and log[-1].startswith("revocation")
