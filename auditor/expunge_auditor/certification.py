@@ -56,12 +56,12 @@ class Certification:
 
     def _shows_adoption(self, root: Record) -> bool:
         """Where neither the spec nor the seal says whether arrays were given, the snapshot tells."""
-        if root.spec.HasField("adopted") or not root.kind.adoptable or root.retired:
+        if root.spec.HasField("adopted") or not root.kind.adoptable:
             return False
         try:
             return root.kind.shows_adoption(self._registry.load(root.snapshot).state, root.layout.width + 1)
         except ExpungeError:
-            # A snapshot that cannot be read rules nothing out.
+            # A snapshot that is damaged, or destroyed with its model, rules nothing out.
             return True
 
     def _issue(self, tx: Transaction, claim: Claim, known: dict[str, Record]) -> tuple[int, dsse.Envelope]:

@@ -28,8 +28,9 @@ def shred(path: Path) -> None:
     path.unlink()
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -65,8 +66,8 @@ class Blobs:
         key = AESGCM.generate_key(256)
         write_secret(self._keys / blob_id, key)
         write_secret(self._blobs / blob_id, _encrypted(key, pieces, blob_id.encode()))
-        sync_folder(self._keys)
-        sync_folder(self._blobs)
+        sync(self._keys)
+        sync(self._blobs)
 
     def get(self, blob_id: str) -> bytes:
         """Raises `DAMAGED` if either file is missing, or is not what was written."""

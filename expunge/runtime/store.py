@@ -19,7 +19,7 @@ import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, InputError
 from expunge.runtime import databases, migrations
-from expunge.runtime.blobs import Blobs, sync_folder
+from expunge.runtime.blobs import Blobs, sync
 from expunge.runtime.identity import write_secret
 from expunge.runtime.migrations import blobs as _blobs
 from expunge.runtime.migrations import facts as _facts
@@ -138,7 +138,7 @@ class Store:
             if not found and not tie.exists():
                 proposed.unlink(missing_ok=True)
                 write_secret(proposed, secrets.token_hex(16).encode())
-                sync_folder(folder)
+                sync(folder)
             elif not found:
                 raise InputError(
                     f"{name} is empty, so it is not the one that {folder} uses; "

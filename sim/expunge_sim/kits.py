@@ -24,6 +24,7 @@ from expunge.features.cells import Record
 from expunge.features.schema import Schema
 from expunge.privacy.noise import Keyed, drawing_from
 from expunge.privacy.reports import randomise
+from expunge.runtime.blobs import sync
 from expunge.v1.data_pb2 import Opening, Records
 
 _PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}")
@@ -60,15 +61,6 @@ def write_file(path: Path, content: str | bytes, mode: int) -> None:
     """Write a file in place. A crash may tear it."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or a directory's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class Report(BaseModel):

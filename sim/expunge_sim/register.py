@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from expunge.runtime.blobs import sync
 from expunge_sim.data.subject_ids import person_of
-from expunge_sim.kits import replace_file, sync
+from expunge_sim.kits import replace_file
 
 NAME = "register.jsonl"
 _PSEUDONYM = re.compile("[0-9a-f]{32}")

@@ -13,11 +13,12 @@ from pathlib import Path
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import tagged_hash
+from expunge.runtime.blobs import sync
 from expunge.runtime.identity import Credential
 from expunge.vocabulary import Role
 from expunge_sim import register, spares
 from expunge_sim.data.subject_ids import person_of
-from expunge_sim.kits import Kit, file_name, leftovers, replace_file, sync, write_file
+from expunge_sim.kits import Kit, file_name, leftovers, replace_file, write_file
 from expunge_sim.locks import Lock
 from expunge_sim.register import Identity, Register
 

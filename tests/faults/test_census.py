@@ -1,6 +1,5 @@
 """The ways in which the chaos scenario's checks fail, where the controller itself sees nothing wrong."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -93,8 +92,9 @@ def test_a_lost_model(client):
 
 def test_a_hidden_copy_of_an_erased_persons_kit(client):
     person = client.population.members[0]
-    shutil.copy(client.folder.kit_path(person), client.folder.path / "subjects" / ".copy")
+    kit = client.folder.kit_path(person).read_bytes()
     client.erase(person)
+    (client.folder.path / "subjects" / ".copy").write_bytes(kit)
     assert census(client) == [f"subjects/.copy still holds the records of subject {person}"]
 
 
