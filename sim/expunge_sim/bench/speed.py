@@ -170,7 +170,7 @@ class Adult:
 @contextmanager
 def _run(table: Table, plan: dict[str, Any] | None = None) -> Iterator[Stage]:
     plan = plan or {}
-    data = {"bundled": table.name, "holdout": 0} | plan.get("data", {})
+    data = {"path": table.name, "holdout": 0} | plan.get("data", {})
     scenario = Scenario.parse(plan | {"data": data, "recheck_seconds": 86_400}, "the benchmark")
     with (
         tempfile.TemporaryDirectory() as folder,
