@@ -86,7 +86,7 @@ class Admission:
                 self._requests.update(case, RequestState.WAITING, UNDER_WAY, phase=ADMITTED)
                 if bad_records or not case.row.envelope:
                     self._envelopes.replace(case.row.request_id)
-                self._envelopes.share(case.row.request_id)
+                self._envelopes.share(case)
             elif report.retained:
                 kept = "; ".join(f"{r.purpose} rests on {' and '.join(r.bases)}" for r in report.retained)
                 self._refuse(case, f"another legal basis remains, so Art. 17(1) does not apply: {kept}")

@@ -60,14 +60,16 @@ class RequestEnvelopes:
             tx.drop_blobs(row.envelope)
             tx.update(requests, {"envelope": tx.put_blob(data) if data else None}, request_id=request_id)
 
-    def share(self, request_id: str) -> None:
+    def share(self, case: Case) -> None:
         """Give all of a subject's admitted requests this one's records, or give it another's."""
         with self._party.store.transaction() as tx:
-            own = self._requests.case(request_id)
-            others = [self._requests.case(row.request_id) for row in self._requests.admitted(own.pseudonym)]
-            if len(others) > 1 and (found := self.read([own]) or self.read(others)):
+            if len(rows := self._requests.admitted(case.pseudonym)) < 2:
+                return
+            cases = {row.request_id: self._requests.case(row.request_id) for row in rows}
+            own = cases.pop(case.row.request_id)
+            if found := self.read([own]) or self.read(list(cases.values())):
                 data = next(iter(found.values())).SerializeToString()
-                for row in self._requests.admitted(own.pseudonym):
+                for row in self._requests.admitted(case.pseudonym):
                     if row.request_id not in found:
                         tx.drop_blobs(row.envelope)
                         tx.update(requests, {"envelope": tx.put_blob(data)}, request_id=row.request_id)

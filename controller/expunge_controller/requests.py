@@ -158,7 +158,9 @@ class Requests:
             return [row for row in tx.rows(requests, pseudonym=pseudonym) if row.phase == ADMITTED]
 
     def _cases(self, rows: Sequence[Any]) -> list[Case]:
-        holds = [hold for hold in self._holds.all() if not hold.ended] if rows else []
+        if not rows:
+            return []
+        holds = [hold for hold in self._holds.all() if not hold.ended]
         reports = [pb.Request.FromString(row.report) for row in rows]
         with self._party.store.transaction() as tx:
             restricted = {
