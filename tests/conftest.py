@@ -17,6 +17,8 @@ SLOW = (
     "cli/test_run.py",
     "cli/test_running_simulation.py",
     "client/test_damaged_files.py::test_each_file_in_turn",
+    "client/test_damaged_files.py::test_no_copy_of_a_kit",
+    "client/test_damaged_files.py::test_no_record_of_an_erased_person",
     "client/test_damaged_files.py::test_starting_and_stopping",
     "client/test_one_subject.py::test_set_up_resumes",
     "conformance/test_broken_parties.py",
@@ -42,6 +44,8 @@ SLOW = (
     "services/test_any_history.py",
     "services/test_awkward_orders.py",
     "services/test_cheats.py::test_no_cheat_is_certified",
+    "services/test_delegation.py::test_a_built_in_scenario",
+    "services/test_erasure.py::test_a_thousand_erasures",
     "upgrade/",
 )
 QUICK = (
