@@ -3,11 +3,25 @@
 import json
 import time
 import traceback
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from expunge.runtime.clock import Clock
+
+_CHECKSUM = b', "crc": '
+
+
+def read_line(line: bytes) -> dict[str, Any]:
+    """One event. Raises `ValueError` if the line is cut short, or fails the checksum that it ends with."""
+    fields, checked, checksum = line.rpartition(_CHECKSUM)
+    if not checked or checksum == b"%d}" % zlib.crc32(fields):
+        match event := json.loads(fields + b"}" if checked else line):
+            case {"time": float() | int(), "event": str()}:
+                return dict(event)
+    raise ValueError("the line is damaged")
 
 
 class Journal:
@@ -21,7 +35,8 @@ class Journal:
         self.listener(event, facts)
         # A full disk must not stop the work that would report it.
         with suppress(OSError, ValueError):
-            self._file.write(json.dumps(line).encode() + b"\n")
+            fields = json.dumps(line).encode().removesuffix(b"}")
+            self._file.write(b"%b%b%d}\n" % (fields, _CHECKSUM, zlib.crc32(fields)))
 
     def close(self) -> None:
         self._file.close()

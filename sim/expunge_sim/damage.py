@@ -15,6 +15,7 @@ from expunge.errors import ExpungeError, InputError
 from expunge.runtime import party
 from expunge.runtime.config import Directory
 from expunge.runtime.identity import read_public_keys
+from expunge.runtime.journal import read_line
 from expunge.runtime.ledger import TRUST, trust_file
 from expunge_sim import spares
 from expunge_sim.folder import CLIENT_ROLES, RunFolder
@@ -186,7 +187,7 @@ def _check_note(path: Path) -> None:
 def _check_lines(path: Path) -> None:
     with path.open("rb") as file:
         for line in file:
-            json.loads(line)
+            read_line(line.rstrip(b"\n"))
 
 
 def _check_pem(path: Path) -> None:

@@ -5,6 +5,8 @@ import shutil
 
 from expunge_sim.report.answer import answer
 from expunge_sim.report.facts import gather
+from expunge_sim.report.page import render
+from expunge_sim.report.record import Record
 from simulations import result_in
 
 
@@ -57,3 +59,23 @@ def test_someone_whom_a_model_may_still_hold_is_named_in_a_caveat():
         for verdict in ("not-covered", "not-in-model")
     ]
     assert answer(requests, [])["caveats"] == ["A model built on given input may still hold 1 of them."]
+
+
+def test_a_changed_byte_costs_a_journal_one_line(played, tmp_path):
+    """Once in each sort of line, in the name of a field, where it leaves valid JSON."""
+    folder = shutil.copytree(played("demo"), tmp_path / "run")
+    whole, tried = len(Record.read(folder).events), set()
+    for path in sorted(folder.rglob("journal.jsonl")):
+        lines = path.read_bytes().splitlines(keepends=True)
+        for place, line in enumerate(lines):
+            event = json.loads(line)
+            if (sort := (event["event"], event.get("what"), event.get("state"))) not in tried:
+                tried.add(sort)
+                field = f'"{list(event)[-2]}":'.encode()
+                path.write_bytes(
+                    b"".join([*lines[:place], line.replace(field, field.upper()), *lines[place + 1 :]])
+                )
+                assert len(Record.read(folder).events) == whole - 1
+                assert render(gather(folder))
+        path.write_bytes(b"".join(lines))
+    assert len(tried) > 10

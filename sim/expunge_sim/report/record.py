@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from expunge.runtime.journal import read_line
 from expunge.runtime.party import JOURNAL
 from expunge_sim.kits import file_name
 
@@ -51,11 +52,9 @@ def read_result(folder: Path) -> Json:
 
 
 def _journal(path: Path, by: str | None) -> list[Json]:
-    """A line that a crash or a full disk cut short is passed over."""
+    """A line that is cut short or damaged is passed over."""
     events = []
-    for line in path.read_text(errors="replace").splitlines() if path.exists() else ():
+    for line in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(ValueError):
-            match event := json.loads(line):
-                case {"time": float() | int(), "event": str()}:
-                    events.append(event | {"by": by})
+            events.append(read_line(line) | {"by": by})
     return events
