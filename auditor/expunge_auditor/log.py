@@ -10,10 +10,9 @@ from expunge.evidence.checkpoints import Checkpoint, log_origin
 from expunge.runtime.party import Party
 from expunge.runtime.store import Transaction
 from expunge.v1 import auditor_pb2 as pb
-from expunge_auditor.tables import entries
+from expunge_auditor.tables import entries, log_size
 
 PAGE = 1_000
-_NEXT = sa.select(sa.func.coalesce(sa.func.max(entries.c.position) + 1, 0))
 
 
 class Log:
@@ -25,7 +24,7 @@ class Log:
         self._tree = merkle.Tree()
 
     def append(self, tx: Transaction, entry: str) -> int:
-        position = int(tx.value(_NEXT))
+        position = log_size(tx)
         tx.insert(entries, {"position": position, "entry": entry})
         return position
 

@@ -82,6 +82,9 @@ reliances = sa.Table(
     sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
 )
 
+_LOG_SIZE = sa.select(sa.func.coalesce(sa.func.max(entries.c.position) + 1, 0))
+
 
 def log_size(tx: Transaction) -> int:
-    return int(tx.value(sa.select(sa.func.coalesce(sa.func.max(entries.c.position) + 1, 0))))
+    """How many entries the log has, which is also the position of the next."""
+    return int(tx.value(_LOG_SIZE))
