@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 # Features as whole numbers of grid steps: the form in which they travel and are committed to.
-Steps = NDArray[np.int16]
+Encoded = NDArray[np.int16]
 Labels = NDArray[np.str_]
 Arrays = dict[str, Floats]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 from expunge.runtime.peers import Peer
-from expunge_sim.cli import main
+from expunge_cli import main
 from simulations import scenario
 
 PEOPLE = [f"p{number}@example.org" for number in range(60)]

@@ -58,10 +58,10 @@ def troubles(client):
 
 
 def assert_serves(client, subjects, models=("model", "copy")):
-    steps, features = probes(client)
+    encoded, features = probes(client)
     for model in models:
         np.testing.assert_allclose(
-            eventually(lambda name=model: client.predict(name, steps))[1],
+            eventually(lambda name=model: client.predict(name, encoded))[1],
             features @ rebuilt_weights(client, subjects),
             atol=1e-8,
         )

@@ -8,7 +8,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sklearn.linear_model import Ridge
 
-from expunge import wire
+from expunge.protocol import wire
 from expunge.v1.processor_pb2 import Shown
 
 
@@ -48,21 +48,23 @@ def rows_of(client, subjects):
     """Whole-number features with the constant, and labels."""
     population = client.population
     rows = [row for subject in subjects for row in population.rows[subject]]
-    steps = np.column_stack([population.steps[rows].astype(np.int64), np.full(len(rows), 1024)])
-    return steps, np.array(population.table.labels)[rows]
+    encoded = np.column_stack([population.encoded[rows].astype(np.int64), np.full(len(rows), 1024)])
+    return encoded, np.array(population.table.labels)[rows]
 
 
 def rebuilt_sums(client, subjects):
-    steps, labels = rows_of(client, subjects)
+    encoded, labels = rows_of(client, subjects)
     targets = (labels[:, None] == np.unique(labels)).astype(np.int64)
-    gram = (steps.T @ steps)[np.tril_indices(steps.shape[1])]
-    return {"gram": gram, "moments": steps.T @ targets, "counts": targets.sum(axis=0)}
+    gram = (encoded.T @ encoded)[np.tril_indices(encoded.shape[1])]
+    return {"gram": gram, "moments": encoded.T @ targets, "counts": targets.sum(axis=0)}
 
 
 def rebuilt_weights(client, subjects):
-    steps, labels = rows_of(client, subjects)
+    encoded, labels = rows_of(client, subjects)
     targets = (labels[:, None] == np.unique(labels)).astype(float)
-    return Ridge(alpha=1, fit_intercept=False).fit(steps / 1024, targets).coef_.T.reshape(steps.shape[1], -1)
+    return (
+        Ridge(alpha=1, fit_intercept=False).fit(encoded / 1024, targets).coef_.T.reshape(encoded.shape[1], -1)
+    )
 
 
 def assert_trained_on(client, model, subjects):
@@ -79,5 +81,5 @@ def without(client, *erased):
 
 def probes(client, count=40):
     """Encoded records, and their φ."""
-    steps = client.population.steps[:count]
-    return steps, np.column_stack([steps / 1024, np.ones(len(steps))])
+    encoded = client.population.encoded[:count]
+    return encoded, np.column_stack([encoded / 1024, np.ones(len(encoded))])

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from expunge.data.bundled import bundled_table
+from expunge_operator import actions
 from expunge_sim import harness
-from expunge_sim.data.bundled import bundled_table
-from expunge_sim.fleet import Fleet
+from expunge_sim.fleets.processes import Fleet
+from expunge_sim.fleets.threads import ThreadFleet
 from expunge_sim.scenario import Scenario
-from expunge_sim.threads import ThreadFleet
 
 COMMAND = Path(sys.executable).parent / "expunge"
 bundled = cache(bundled_table)
@@ -51,7 +52,7 @@ def started(folder, plan=None, *, processes=False, table=None, **settings):
 def trained(folder, plan=None, **settings):
     """The client of a simulation that has enrolled, trained, sealed and deleted."""
     with started(folder, plan, **settings) as stage:
-        harness.set_up(stage)
+        actions.set_up(stage)
         assert stage.unmet == []
         yield stage.client
 

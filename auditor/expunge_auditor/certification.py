@@ -9,14 +9,14 @@ from expunge.evidence import certificates as evidence
 from expunge.evidence import dsse
 from expunge.evidence.commitments import subject_tag, verify_request
 from expunge.evidence.signing import peek
+from expunge.protocol.wire import pack_time, unpack_time
 from expunge.runtime.party import Party
 from expunge.runtime.store import Transaction
 from expunge.v1.auditor_pb2 import Certificate, Claim
 from expunge.v1.statements_pb2 import Destruction, Erasure, Finding, Seal, Signed
 from expunge.vocabulary import UNAUDITED, Relation, Role, Verdict
-from expunge.wire import pack_time, unpack_time
 from expunge_auditor.log import Log
-from expunge_auditor.registry import Record, Registry
+from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.tables import certificates, members, reliances
 from expunge_auditor.verdicts import adopted, claimed, on_trust
 
@@ -45,7 +45,7 @@ class Certification:
             )
         return replies
 
-    def _qualify(self, record: Record, root: Record) -> None:
+    def _qualify(self, record: AuditedModel, root: AuditedModel) -> None:
         """Give a model, for these certificates, all that limits the claims about its trained model."""
         root.standing.attested = on_trust(root.spec, root.standing) or self._shows_adoption(root)
         record.standing.attested = root.standing.attested
@@ -54,7 +54,7 @@ class Certification:
             fits = max(peek(Signed.FromString(root.seal), Seal).fits, 1) if root.seal else 1
             record.standing.epsilon, record.standing.delta = (fits * part for part in root.kind.privacy)
 
-    def _shows_adoption(self, root: Record) -> bool:
+    def _shows_adoption(self, root: AuditedModel) -> bool:
         """Where neither the spec nor the seal says whether arrays were given, the snapshot tells."""
         if root.spec.HasField("adopted") or not root.kind.adoptable:
             return False
@@ -64,7 +64,9 @@ class Certification:
             # A snapshot that is damaged, or destroyed with its model, rules nothing out.
             return True
 
-    def _issue(self, tx: Transaction, claim: Claim, known: dict[str, Record]) -> tuple[int, dsse.Envelope]:
+    def _issue(
+        self, tx: Transaction, claim: Claim, known: dict[str, AuditedModel]
+    ) -> tuple[int, dsse.Envelope]:
         party = self._party
         request = verify_request(claim.request, party.keyring)
         if party.keyring.verify(claim.destruction, Destruction, Role.CONTROLLER).scope != request.request_id:
@@ -113,7 +115,9 @@ class Certification:
         tx.insert(reliances, *({"model": model, "position": position} for model in held))
         return position, envelope
 
-    def _finding(self, record: Record, known: dict[str, Record], memberships: dict[str, Any]) -> Finding:
+    def _finding(
+        self, record: AuditedModel, known: dict[str, AuditedModel], memberships: dict[str, Any]
+    ) -> Finding:
         membership = memberships.get(self._registry.lineage(record, known)[0].name)
         if membership is None and not adopted(record.spec, record.standing):
             return _unaudited(record, Verdict.NOT_IN_MODEL)
@@ -139,7 +143,9 @@ class Certification:
             )
         return record.finding(membership.verdict, membership.relative_error if record.trained else None)
 
-    def _renewed(self, earlier: Finding, known: dict[str, Record], memberships: dict[str, Any]) -> Finding:
+    def _renewed(
+        self, earlier: Finding, known: dict[str, AuditedModel], memberships: dict[str, Any]
+    ) -> Finding:
         """A revoked certificate is renewed for the models that it covered. Its subject may be back."""
         record = known[earlier.model]
         if earlier.verdict in UNAUDITED:
@@ -155,14 +161,14 @@ class Certification:
         return earlier
 
 
-def _unaudited(record: Record, verdict: Verdict) -> Finding:
+def _unaudited(record: AuditedModel, verdict: Verdict) -> Finding:
     finding = record.finding(verdict)
     for evidence_field in ("chains", "version", "drift"):
         finding.ClearField(evidence_field)
     return finding
 
 
-def _refuse_lapsed(record: Record) -> None:
+def _refuse_lapsed(record: AuditedModel) -> None:
     if record.lapse:
         raise ExpungeError(
             Reason.AUDIT_FAILED, f"{record.name} at {record.spec.holder} failed a re-check: {record.lapse}"

@@ -7,7 +7,7 @@ from expunge.v1.statements_pb2 import Order, Signed, Version
 from expunge.vocabulary import Action, Relation, Verdict
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.judgement import Discrepancy, Judgement
-from expunge_auditor.registry import Record, Registry
+from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.snapshots import Showing, Snapshot
 
 
@@ -22,7 +22,7 @@ class ChangeChecks:
         self._registry, self._inspection = registry, inspection
 
     def examine(
-        self, record: Record, order: Order, count: int
+        self, record: AuditedModel, order: Order, count: int
     ) -> tuple[Signed, Snapshot | None, list[Judgement]]:
         """The holder's new version, any new snapshot, and `count` verdicts. Raises `Discrepancy`."""
         shown = self._inspection.show(record, brief=self._inspection.examiner(record).knows_state)
@@ -44,14 +44,14 @@ class ChangeChecks:
             return shown.signed, None, [Judgement(Verdict.VERIFIED, None)]
         return shown.signed, *self._judge(record, order, shown)
 
-    def _check_restored(self, record: Record, shown: Showing) -> None:
+    def _check_restored(self, record: AuditedModel, shown: Showing) -> None:
         last, kept = record.version or Version(), self._registry.load(record.snapshot)
         _check_succession(record, shown.version, last.number, last.manifest)
         if not shown.commits_to(kept.state):
             raise Discrepancy("the restored state is not the one that was verified")
         self._inspection.examiner(record).confirm(kept)
 
-    def _judge(self, record: Record, order: Order, shown: Showing) -> tuple[Snapshot, list[Judgement]]:
+    def _judge(self, record: AuditedModel, order: Order, shown: Showing) -> tuple[Snapshot, list[Judgement]]:
         version, last = shown.version, record.version or Version()
         manifest = last.manifest
         if order.action == Action.JOIN:
@@ -71,7 +71,7 @@ class ChangeChecks:
         return after, judgements
 
 
-def _check_succession(record: Record, version: Version, number: int, manifest: bytes) -> None:
+def _check_succession(record: AuditedModel, version: Version, number: int, manifest: bytes) -> None:
     if (version.number, version.previous, version.manifest) != (
         number,
         digest(record.standing.version),

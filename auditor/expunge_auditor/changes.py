@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from expunge import limits, wire
+from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import MISMATCH, commit_records, leaf_of
 from expunge.models.kind import Guarantee, Rows
+from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.data_pb2 import Envelope, Leaf, Opening
@@ -19,7 +20,7 @@ from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy, Judgement
 from expunge_auditor.rechecks import Rechecks
 from expunge_auditor.records import unseal
-from expunge_auditor.registry import Record, Registry
+from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.snapshots import Snapshot
 
@@ -63,7 +64,7 @@ class Changes:
                 self._repairs.found_change(record.name)
         holder = self._party.directory.named(record.spec.holder, Role.PROCESSOR)
         return [
-            envelopes.seal(
+            envelopes.encrypt(
                 opening,
                 context=order.change_id,
                 model=record.name,
@@ -136,7 +137,7 @@ class Changes:
             elif commitment != commit_records(opening):
                 raise ExpungeError(Reason.RECORDS_MISMATCH, MISMATCH)
 
-    def _fix(self, record: Record, order: Order, openings: Sequence[Opening]) -> None:
+    def _fix(self, record: AuditedModel, order: Order, openings: Sequence[Opening]) -> None:
         before, joining = self._registry.load(record.snapshot), order.action == Action.JOIN
         subjects = [wire.unpack_rows(opening.records, record.layout) for opening in openings]
         if record.lapse:
@@ -163,7 +164,7 @@ class Changes:
                 # They count as members from now, since the expected snapshot holds them.
                 self._registry.add_members(record.name, [leaf_of(opening) for opening in openings])
 
-    def _register_follower(self, record: Record, order: Order) -> None:
+    def _register_follower(self, record: AuditedModel, order: Order) -> None:
         """A derived model is on record before it is made, so that no outage or failure hides it."""
         self._repairs.ensure(root := self._registry.lineage(record)[0])
         if (
@@ -183,7 +184,7 @@ class Changes:
 
     def _accept(
         self,
-        record: Record,
+        record: AuditedModel,
         order: Order,
         version: Signed,
         after: Snapshot | None,

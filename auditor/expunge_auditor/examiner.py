@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from expunge.arrays import Floats, Steps
+from expunge.arrays import Encoded, Floats
 from expunge.features.layout import Layout
 from expunge.models.head import Head
 from expunge.models.kind import Kind, Rows, State
@@ -16,12 +16,12 @@ from expunge_auditor.judgement import Discrepancy, Judgement, agree, check_form,
 from expunge_auditor.snapshots import Showing, Snapshot
 
 # A model's prediction API: records in, classes and scores out.
-Api = Callable[[Steps], tuple[tuple[str, ...], Floats]]
+Api = Callable[[Encoded], tuple[tuple[str, ...], Floats]]
 
 NOT_SERVED = "the prediction API does not serve the model that was verified"
 
 
-def synthetic(layout: Layout, count: int | None = None) -> Steps:
+def synthetic(layout: Layout, count: int | None = None) -> Encoded:
     return layout.synthesise(count or layout.covering_count, np.random.default_rng())
 
 
@@ -79,9 +79,9 @@ class StepExaminer(Examiner):
     def expect(self, before: Snapshot, head: Head, subjects: list[Rows], *, joining: bool) -> Snapshot:
         scores = self.kind.scores(head.frozen, head.weights, Rows.stack(subjects).features)
         change = self.kind.expect(before.state, subjects, scores, joining=joining)
-        steps = self._values_of(before, change.steps)
-        values = before.values @ change.carry + steps.sum(axis=0)
-        return Snapshot(change.state, values, before.probes, np.array([size(step) for step in steps]))
+        updates = self._values_of(before, change.updates)
+        values = before.values @ change.carry + updates.sum(axis=0)
+        return Snapshot(change.state, values, before.probes, np.array([size(step) for step in updates]))
 
     def judge(
         self, before: Snapshot, expected: Snapshot, shown: Showing, subjects: int

@@ -5,15 +5,15 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import subject_tag, verify_request
+from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.recovery_pb2 import History, KeptRequest, ModelHistory, RecallRequest, VerifiedModel
 from expunge.v1.statements_pb2 import Signed
 from expunge.vocabulary import Action, Audit
-from expunge_auditor.registry import Record, Registry
+from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.tables import certificates, outcomes, requests
 
@@ -85,7 +85,7 @@ def verified_model(
         return verified
 
 
-def _version_of(record: Record) -> ModelHistory:
+def _version_of(record: AuditedModel) -> ModelHistory:
     if record.version is None:
         return ModelHistory(spec=record.spec)
     return ModelHistory(

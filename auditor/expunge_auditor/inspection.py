@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.models.head import Head, distil
 from expunge.models.kind import Guarantee, State
+from expunge.protocol import wire
 from expunge.runtime.party import CUSTOMER, Party
 from expunge.v1.processor_pb2 import ModelName, Shown
 from expunge.v1.statements_pb2 import Version
@@ -16,7 +16,7 @@ from expunge_auditor.examiner import Api, Examiner, check_serves, synthetic
 from expunge_auditor.judgement import Discrepancy
 from expunge_auditor.q1 import ParameterExaminer, SumsExaminer
 from expunge_auditor.q2 import LossExaminer
-from expunge_auditor.registry import Record, Registry
+from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.snapshots import Showing
 
 
@@ -41,10 +41,10 @@ class Inspection:
         self._party, self._registry = party, registry
         self._as_customer = party.peers_as(CUSTOMER)
 
-    def api(self, record: Record) -> Api:
+    def api(self, record: AuditedModel) -> Api:
         return partial(self._as_customer.predict, record.spec.holder, record.name)
 
-    def examiner(self, record: Record) -> Examiner:
+    def examiner(self, record: AuditedModel) -> Examiner:
         examiner: type[Examiner] = SumsExaminer
         if record.spec.audit == Audit.Q2:
             examiner = LossExaminer
@@ -52,7 +52,7 @@ class Inspection:
             examiner = ParameterExaminer
         return examiner(record.kind, record.layout, self.api(record), record.resolution)
 
-    def show(self, record: Record, *, brief: bool = False) -> Showing:
+    def show(self, record: AuditedModel, *, brief: bool = False) -> Showing:
         """The holder's signed version and, unless `brief`, the state that it commits to."""
         holder = self._party.peers.processor(record.spec.holder)
         reply = holder.bulk(lambda stub: stub.Show, ModelName(model=record.name, brief=brief), Shown)
@@ -65,7 +65,7 @@ class Inspection:
             raise Discrepancy("the state shown is not the one that the holder signed")
         return shown
 
-    def check_silent(self, record: Record) -> None:
+    def check_silent(self, record: AuditedModel) -> None:
         try:
             self.api(record)(synthetic(record.layout, 1))
         except ExpungeError as error:
@@ -74,7 +74,7 @@ class Inspection:
             raise
         raise Discrepancy("the model is said to be retired, and still answers")
 
-    def derived_head(self, record: Record) -> Head:
+    def derived_head(self, record: AuditedModel) -> Head:
         """What a derived model must serve, made again from its trained model's verified head."""
         root, *derived = self._registry.lineage(record)
         try:
@@ -89,6 +89,6 @@ class Inspection:
                 head = distil(step.layout, head.answer)
         return head
 
-    def check_follows(self, record: Record) -> None:
+    def check_follows(self, record: AuditedModel) -> None:
         head, complaint = self.derived_head(record), f"it does not serve what {record.spec.source} now gives"
         check_serves(self.api(record), record.layout, head, record.resolution, complaint)

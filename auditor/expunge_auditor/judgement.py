@@ -57,8 +57,8 @@ def two_digits(value: float) -> float:
     return float(f"{min(value, 1e30):.1e}")
 
 
-def judge_steps(
-    expected: Floats, observed: Floats, steps: Floats, noise: float, what: str
+def judge_updates(
+    expected: Floats, observed: Floats, updates: Floats, noise: float, what: str
 ) -> list[Judgement]:
     """A verdict for each subject of a change, from the size of their own step.
 
@@ -67,7 +67,7 @@ def judge_steps(
     if expected.shape != observed.shape:
         raise Discrepancy(f"the {what} have the wrong shape")
     error, judgements = size(observed - expected), []
-    for step in map(float, steps):
+    for step in map(float, updates):
         relative = two_digits(error / step) if step else None
         if step >= MARGIN * noise and error <= TOLERANCE * step:
             judgements.append(Judgement(Verdict.VERIFIED, relative))
@@ -85,7 +85,7 @@ def check_form(expected: State, shown: State) -> None:
 
 
 def check_state(kind: Kind, before: State, expected: State, shown: State) -> bool:
-    """Check all that a holder shows but an approximate model's parameters, which `judge_steps` does.
+    """Check all that a holder shows but an approximate model's parameters, which `judge_updates` does.
 
     Returns whether the change was large enough for a stale state to be noticed.
     """

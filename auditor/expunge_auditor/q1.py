@@ -1,12 +1,12 @@
 """The Q1 audit, in which the auditor keeps a model's whole state."""
 
-from expunge.alongside import begin
 from expunge.arrays import Floats
 from expunge.models.head import Head
 from expunge.models.kind import Rows, State
+from expunge.runtime.background import begin
 from expunge.vocabulary import Verdict
 from expunge_auditor.examiner import Examiner, StepExaminer, check_serves, synthetic
-from expunge_auditor.judgement import Discrepancy, Judgement, agree, judge_steps, noise_in, size, two_digits
+from expunge_auditor.judgement import Discrepancy, Judgement, agree, judge_updates, noise_in, size, two_digits
 from expunge_auditor.snapshots import Showing, Snapshot
 
 NOT_SHOWN = "the prediction API does not serve the model that was shown"
@@ -36,7 +36,7 @@ class ParameterExaminer(_KnowsWeights, StepExaminer):
 
     def _judge(self, expected: Snapshot, after: Snapshot) -> list[Judgement]:
         noise = noise_in(expected.values, self.resolution)
-        return judge_steps(expected.values, after.values, expected.steps, noise, "parameters")
+        return judge_updates(expected.values, after.values, expected.updates, noise, "parameters")
 
 
 class SumsExaminer(_KnowsWeights):

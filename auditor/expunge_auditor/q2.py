@@ -19,7 +19,7 @@ from expunge_auditor.judgement import (
     Discrepancy,
     Judgement,
     agree,
-    judge_steps,
+    judge_updates,
     noise_in,
     size,
 )
@@ -69,13 +69,13 @@ class LossExaminer(StepExaminer):
 
     def _judge(self, expected: Snapshot, after: Snapshot) -> list[Judgement]:
         noise = noise_in(expected.values, self.resolution)
-        judgements = judge_steps(expected.values, after.values, expected.steps, noise, "probes' scores")
+        judgements = judge_updates(expected.values, after.values, expected.updates, noise, "probes' scores")
         count, classes = expected.values.shape
         targets = np.eye(classes)[np.random.default_rng().integers(classes, size=count)]
         losses = [self.kind.loss(snapshot.values, targets) for snapshot in (expected, after)]
         # An error in the scores reaches the loss through its slope, which is at most about this.
         slope = MARGIN * classes * (1 + float(np.abs(expected.values).max()))
-        if not size(losses[1] - losses[0]) <= slope * max(TOLERANCE * float(expected.steps.min()), noise):
+        if not size(losses[1] - losses[0]) <= slope * max(TOLERANCE * float(expected.updates.min()), noise):
             raise Discrepancy("the probes' losses did not change as this erasure requires")
         return judgements
 

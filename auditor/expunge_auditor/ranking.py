@@ -4,11 +4,11 @@ import hashlib
 
 import sqlalchemy as sa
 
-from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates, envelopes
 from expunge.evidence.commitments import commit_records
 from expunge.models.harm import loss_change, rankable
+from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import RankRequest
 from expunge.v1.data_pb2 import Ranking
@@ -24,7 +24,7 @@ def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, req
     """The subjects whose erasure would most lower the examples' loss, by Q2. Only their order is told."""
     order = party.keyring.verify(request.order, RankOrder, Role.CONTROLLER)
     openings = [
-        envelopes.unseal(
+        envelopes.decrypt(
             envelope, model=envelopes.ANY_MODEL, recipient=party.name, private_key=party.envelope_key
         )
         for envelope in request.escrow

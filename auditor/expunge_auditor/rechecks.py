@@ -11,7 +11,7 @@ from expunge.vocabulary import Relation
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy
 from expunge_auditor.log import PAGE, Log
-from expunge_auditor.registry import Record, Registry
+from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.tables import certificates, log_size, reliances
 
@@ -61,7 +61,7 @@ class Rechecks:
                 self._registry.save(record)
             return compared or (record.spec.relation == Relation.OTHER and not record.lapse)
 
-    def lapse(self, record: Record, reason: str) -> None:
+    def lapse(self, record: AuditedModel, reason: str) -> None:
         """Mark a model as unverified, and log a revocation of every certificate that relies on it."""
         relying = sa.select(reliances.c.position).filter_by(model=record.name)
         with self._party.store.transaction() as tx:
@@ -97,7 +97,7 @@ class Rechecks:
             troubles=list(self._repairs.troubles.values()),
         )
 
-    def _compare(self, record: Record) -> bool:
+    def _compare(self, record: AuditedModel) -> bool:
         if record.retired:
             self._inspection.check_silent(record)
             return True
@@ -115,7 +115,7 @@ class Rechecks:
             raise
         return True
 
-    def _compare_trained(self, record: Record) -> None:
+    def _compare_trained(self, record: AuditedModel) -> None:
         examiner = self._inspection.examiner(record)
         try:
             examiner.confirm(self._registry.load(record.snapshot))
@@ -127,7 +127,7 @@ class Rechecks:
             # With a change open, the holder may already have made it.
             examiner.confirm(self._registry.load(record.expected))
 
-    def _comparable(self, record: Record) -> bool:
+    def _comparable(self, record: AuditedModel) -> bool:
         """Whether a derived model should, just now, serve what its trained model gives."""
         lineage = self._registry.lineage(record)
         root, own = lineage[0], record.version

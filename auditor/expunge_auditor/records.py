@@ -13,7 +13,7 @@ from expunge_auditor.tables import members
 
 
 def unseal(party: Party, envelope: Envelope) -> Opening:
-    return envelopes.unseal(
+    return envelopes.decrypt(
         envelope, model=envelopes.ANY_MODEL, recipient=party.name, private_key=party.envelope_key
     )
 

@@ -21,7 +21,7 @@ from expunge.vocabulary import UNAUDITED, Action, Role
 from expunge_auditor.judgement import resolution_for
 from expunge_auditor.log import Log
 from expunge_auditor.rechecks import UNSEEN
-from expunge_auditor.registry import Record, Registry
+from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.tables import certificates, entries, log_size, members, reliances
 
@@ -51,7 +51,7 @@ class Recovery:
             text = "it was restored from an earlier backup, and has caught up from the controller"
             self._repairs.note("", text, blocking=False)
 
-    def _behind(self, record: Record | None, model: ModelHistory) -> bool:
+    def _behind(self, record: AuditedModel | None, model: ModelHistory) -> bool:
         if model.last_audit:
             return self._registry.outcome(model.spec.name, model.last_audit) is None
         if record is None or record.version is None:
@@ -122,13 +122,15 @@ class Recovery:
         for signed in _in_order(record, audits):
             registry.accept(record, signed)
 
-    def _is_new(self, record: Record, signed: Signed) -> bool:
+    def _is_new(self, record: AuditedModel, signed: Signed) -> bool:
         with suppress(ExpungeError):
             audit = self._party.keyring.verify(signed, Audited, Role.AUDITOR)
             return audit.model == record.name and not self._registry.outcome(record.name, audit.change_id)
         return False
 
-    def _take_seal(self, tx: Transaction, record: Record, model: ModelHistory, audits: list[Signed]) -> None:
+    def _take_seal(
+        self, tx: Transaction, record: AuditedModel, model: ModelHistory, audits: list[Signed]
+    ) -> None:
         """Work back from today's members to those that were sealed, whose root the auditor signed."""
         seal = self._party.keyring.verify(model.seal, Seal, Role.AUDITOR)
         leaves = {member.pseudonym: member.commitment for member in model.members}
@@ -157,7 +159,7 @@ def _place(audit: Audited) -> tuple[bool, int]:
     return version.retired, version.number
 
 
-def _in_order(record: Record, audits: Sequence[Signed]) -> Iterator[Signed]:
+def _in_order(record: AuditedModel, audits: Sequence[Signed]) -> Iterator[Signed]:
     """Those that can be accepted, one after another. A trained model's versions must leave no gap."""
     ordered = sorted(audits, key=lambda signed: _place(peek(signed, Audited)))
     versions = [peek(signed, Audited).version for signed in ordered]

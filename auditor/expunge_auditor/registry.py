@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.grants import path_of, verify_chain
 from expunge.evidence.signing import peek
 from expunge.features.layout import Layout
 from expunge.models.kind import Kind
-from expunge.pieces import state_pieces
+from expunge.protocol import wire
+from expunge.protocol.pieces import state_pieces
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.data_pb2 import Leaf
@@ -25,7 +25,7 @@ from expunge_auditor.verdicts import claimed
 
 
 @dataclass
-class Record:
+class AuditedModel:
     spec: ModelSpec
     standing: Finding
     resolution: float = RESOLUTION
@@ -81,11 +81,11 @@ class Registry:
         self._snapshots: dict[str, Snapshot] = {}
         self._latest: dict[str, str] = {}
 
-    def all(self, **matching: str) -> dict[str, Record]:
+    def all(self, **matching: str) -> dict[str, AuditedModel]:
         with self._party.store.transaction() as tx:
             rows = sorted(tx.rows(models, **matching), key=lambda row: row.name)
         return {
-            row.name: Record(
+            row.name: AuditedModel(
                 ModelSpec.FromString(row.spec),
                 Finding.FromString(row.standing),
                 *(row.resolution, row.seal, row.snapshot, row.change_id, row.expected, row.lapse, row.change),
@@ -93,12 +93,12 @@ class Registry:
             for row in rows
         }
 
-    def get(self, name: str) -> Record:
+    def get(self, name: str) -> AuditedModel:
         if record := self.all(name=name).get(name):
             return record
         raise ExpungeError(Reason.NOT_FOUND, f"the auditor knows no model called {name[:64]!r}")
 
-    def for_order(self, order: Order) -> Record:
+    def for_order(self, order: Order) -> AuditedModel:
         """The order's model, known or new, with the order's chains if they are in force."""
         spec = order.model
         record = self.all(name=spec.name).get(spec.name) or self._new(spec)
@@ -114,14 +114,16 @@ class Registry:
             record.standing.answerable = path_of(order.chains[0])[0]
         return record
 
-    def lineage(self, record: Record, known: dict[str, Record] | None = None) -> list[Record]:
+    def lineage(
+        self, record: AuditedModel, known: dict[str, AuditedModel] | None = None
+    ) -> list[AuditedModel]:
         """From the trained model down to this one."""
         if record.trained:
             return [record]
         source = known[record.spec.source] if known else self.get(record.spec.source)
         return [*self.lineage(source, known), record]
 
-    def save(self, record: Record) -> None:
+    def save(self, record: AuditedModel) -> None:
         """Store a record, and destroy each blob that it no longer refers to."""
         with self._party.store.transaction() as tx:
             old = tx.row(models, name=record.name)
@@ -137,7 +139,7 @@ class Registry:
             }
             tx.insert(models, {"name": record.name} | messages | {key: getattr(record, key) for key in plain})
 
-    def close_change(self, record: Record) -> None:
+    def close_change(self, record: AuditedModel) -> None:
         """Give up the open change. Those who were to join the model are not its members."""
         order = record.open_order
         with self._party.store.transaction() as tx:
@@ -180,8 +182,8 @@ class Registry:
             row = tx.row(outcomes, model=model, change_id=change_id)
         return Outcome.FromString(row.outcome) if row else None
 
-    def accept(self, record: Record, signed: Signed) -> Outcome:
-        """Record an audit that passed, from the auditor's own signed statement of it."""
+    def accept(self, record: AuditedModel, signed: Signed) -> Outcome:
+        """AuditedModel an audit that passed, from the auditor's own signed statement of it."""
         audit = peek(signed, Audited)
         record.standing.version.CopyFrom(audit.version)
         number = peek(audit.version, Version).number
@@ -207,7 +209,7 @@ class Registry:
             tx.insert(outcomes, row)
         return outcome
 
-    def keep(self, record: Record, snapshot: Snapshot) -> str:
+    def keep(self, record: AuditedModel, snapshot: Snapshot) -> str:
         """A snapshot's blob. Call this in the transaction that saves the record referring to it."""
         with self._party.store.transaction() as tx:
             if record.expected and self._snapshots.get(record.expected) is snapshot:
@@ -227,7 +229,7 @@ class Registry:
                 self._snapshots[blob_id] = Snapshot.parse(tx.get_blob(blob_id))
             return self._snapshots[blob_id]
 
-    def _new(self, spec: ModelSpec) -> Record:
+    def _new(self, spec: ModelSpec) -> AuditedModel:
         kind = wire.unpack_kind(spec)
         standing = Finding(
             model=spec.name,
@@ -242,7 +244,7 @@ class Registry:
         if kind.privacy:
             standing.epsilon, standing.delta = kind.privacy
         if spec.relation == Relation.TRAINED:
-            return Record(spec, standing)
+            return AuditedModel(spec, standing)
         source = self.get(spec.source)
         standing.attested = source.standing.attested
-        return Record(spec, standing, source.resolution)
+        return AuditedModel(spec, standing, source.resolution)

@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 
-from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import digest, peek
 from expunge.models.head import Head
+from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.recovery_pb2 import Trouble
 from expunge.v1.statements_pb2 import Seal, Signed
 from expunge.vocabulary import Audit
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy
-from expunge_auditor.registry import Record, Registry
+from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.snapshots import Showing, Snapshot
 
 
@@ -29,7 +29,7 @@ class Repairs:
         noticed = wire.pack_time(self._party.clock.now())
         self.troubles[key] = Trouble(party=self._party.name, text=text, blocking=blocking, noticed=noticed)
 
-    def ensure(self, record: Record) -> None:
+    def ensure(self, record: AuditedModel) -> None:
         """Make sure that a sealed model's snapshots can be read. Call it with the registry's lock held.
 
         Raises `DAMAGED` if a lost one cannot be made again, and `UNAVAILABLE` while its holder is down.
@@ -58,7 +58,7 @@ class Repairs:
         """Remember that the holder may have carried out a change of which the auditor has no record."""
         self._lost_changes[model] = change_id
 
-    def made_lost_change(self, record: Record) -> bool:
+    def made_lost_change(self, record: AuditedModel) -> bool:
         """Whether that explains why the holder does not serve the last verified version."""
         lost = self._lost_changes.get(record.name)
         if lost is None or lost == record.change_id or self._registry.outcome(record.name, lost):
@@ -92,7 +92,7 @@ class Repairs:
                     self.ensure(record)
                 self._party.store.destroy_strays()
 
-    def cannot(self, record: Record, why: str) -> ExpungeError:
+    def cannot(self, record: AuditedModel, why: str) -> ExpungeError:
         message = f"{self._party.name} cannot audit {record.name}, through no fault of its holder: {why}"
         return ExpungeError(Reason.DAMAGED, f"{message}. Put its latest files back, or retire the model")
 
@@ -103,7 +103,7 @@ class Repairs:
             return False
         return True
 
-    def _rebuild(self, record: Record) -> Snapshot:
+    def _rebuild(self, record: AuditedModel) -> Snapshot:
         """From the holder's state, which is believed only if the verified version commits to it."""
         try:
             with holder_answers():
@@ -119,7 +119,7 @@ class Repairs:
             return self._stray_of(record, shown)
         return self._inspection.examiner(record).snapshot(shown.state, Head.of(record.kind, shown.state))
 
-    def _stray_of(self, record: Record, shown: Showing) -> Snapshot:
+    def _stray_of(self, record: AuditedModel, shown: Showing) -> Snapshot:
         """Under Q2 no version commits to the parameters, so what a holder serves now proves nothing."""
         for snapshot in map(Snapshot.parse, self._party.store.read_strays()):
             if shown.commits_to(snapshot.state):

@@ -4,12 +4,12 @@ import secrets
 
 import numpy as np
 
-from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state, manifest_root
 from expunge.evidence.signing import digest
 from expunge.models.convex import ANCHOR_NOISE
 from expunge.models.kind import Guarantee, Kind, State
+from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1.auditor_pb2 import SealRequest
@@ -20,7 +20,7 @@ from expunge_auditor.examiner import synthetic
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy, agree, resolution_for, size
 from expunge_auditor.q2 import Unspanned
-from expunge_auditor.registry import Record, Registry
+from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.snapshots import Snapshot
 from expunge_auditor.tables import members
 
@@ -71,7 +71,7 @@ class Sealing:
             self._party.journal.record("holds", what="snapshot", model=record.name, version=0)
             return signed
 
-    def _store(self, record: Record, request: SealRequest) -> None:
+    def _store(self, record: AuditedModel, request: SealRequest) -> None:
         with self._party.store.transaction() as tx:
             known = self._registry.all(name=record.name)
             self._registry.save(record)
@@ -83,7 +83,7 @@ class Sealing:
             )
             tx.insert_all(members, rows)
 
-    def _examine(self, record: Record, root: bytes) -> Snapshot:
+    def _examine(self, record: AuditedModel, root: bytes) -> Snapshot:
         """The challenge is chosen after the holder has committed, and it and its answer are never stored."""
         kind, examiner, probes = record.kind, self._inspection.examiner(record), synthetic(record.layout)
         with holder_answers():
@@ -97,7 +97,7 @@ class Sealing:
             head = examiner.observe(state)
             served, anchored = head.scores(probes), _anchored(kind, state)
         challenge = SealChallenge(
-            model=record.name, probes=wire.pack_steps(probes), attested=wire.pack_arrays(attested)
+            model=record.name, probes=wire.pack_encoded(probes), attested=wire.pack_arrays(attested)
         )
         directions = {}
         if kind.guarantee is Guarantee.APPROXIMATE:

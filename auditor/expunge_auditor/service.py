@@ -4,11 +4,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import Field
-
 from expunge.errors import ExpungeError
 from expunge.runtime.catching_up import CatchUp
-from expunge.runtime.config import PartyConfig
 from expunge.runtime.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
@@ -21,6 +18,7 @@ from expunge.vocabulary import Role
 from expunge_auditor import tables
 from expunge_auditor.certification import Certification
 from expunge_auditor.changes import Changes
+from expunge_auditor.config import AuditorConfig
 from expunge_auditor.history import history_for_controller, history_for_holder, keep_requests, verified_model
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.log import Log
@@ -33,10 +31,6 @@ from expunge_auditor.repairs import Repairs
 from expunge_auditor.sealing import Sealing
 
 TICK_SECONDS = 0.5
-
-
-class AuditorConfig(PartyConfig):
-    recheck_seconds: float = Field(default=60, gt=0)
 
 
 def open_party(config: Path) -> Party[AuditorConfig]:

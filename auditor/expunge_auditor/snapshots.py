@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from expunge import wire
 from expunge.arrays import Floats
 from expunge.evidence.commitments import commit_state
 from expunge.models.head import Head
 from expunge.models.kind import State
+from expunge.protocol import wire
 from expunge.v1 import data_pb2
 from expunge.v1.statements_pb2 import Signed, Version
 
-_STORED = ("values", "probes", "steps")
+# The names under which a snapshot's values, probes and updates are stored.
+_STORED = ("audit.values", "audit.probes", "audit.steps")
 
 
 def _nothing() -> Floats:
@@ -27,13 +28,13 @@ class Snapshot:
     """Under Q1 an approximate model's weights, and under Q2 the probes' scores."""
     probes: Floats = field(default_factory=_nothing)
     """Under Q2, φ of each probe."""
-    steps: Floats = field(default_factory=_nothing)
+    updates: Floats = field(default_factory=_nothing)
     """In the snapshot that a change must lead to, the size of each subject's share of the values' change."""
     head: Future[Head] | None = None
     """Under Q1, the head that follows from exact sums. It is never stored."""
 
     def flatten(self) -> State:
-        own = {f"audit.{name}": getattr(self, name) for name in _STORED}
+        own = dict(zip(_STORED, (self.values, self.probes, self.updates), strict=True))
         return State(self.state.classes, self.state.arrays | own)
 
     @classmethod
@@ -41,8 +42,8 @@ class Snapshot:
         """The reverse of `flatten`, from its serialised form."""
         flat = wire.unpack_state(data_pb2.State.FromString(blob))
         arrays = dict(flat.arrays)
-        values, probes, steps = (arrays.pop(f"audit.{name}") for name in _STORED)
-        return cls(State(flat.classes, arrays), values, probes, steps)
+        values, probes, updates = map(arrays.pop, _STORED)
+        return cls(State(flat.classes, arrays), values, probes, updates)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
-from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.models.kind import Guarantee
+from expunge.protocol import wire
 from expunge_controller.consent import Controller
 from expunge_controller.lineage import Model
 from expunge_controller.tables import members

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
-from expunge import limits, wire
+from expunge import limits
 from expunge.errors import ExpungeError, Reason
 from expunge.models.kind import Guarantee
+from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.data_pb2 import Opening

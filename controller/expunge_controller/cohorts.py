@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 import sqlalchemy as sa
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
-from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.protocol import wire
 from expunge.v1.data_pb2 import Leaf, Opening, Records
 from expunge_controller.budget import check_budget, draws_noise
 from expunge_controller.consent import Controller

@@ -5,11 +5,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from expunge import limits, wire
+from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import SALT_BYTES, commit_records, pseudonym_of
 from expunge.evidence.signing import peek, verify
+from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.runtime.party import Party
 from expunge.runtime.store import Transaction
@@ -55,7 +56,7 @@ def subject_row(tx: Transaction, pseudonym: str) -> Any:
 
 def seal_to_auditor(party: Controller, opening: Opening, context: str) -> Envelope:
     auditor = party.directory.auditor
-    return envelopes.seal(
+    return envelopes.encrypt(
         opening,
         context=context,
         model=envelopes.ANY_MODEL,
@@ -75,7 +76,7 @@ class Consents:
         enrolments = {enrollee.opening.pseudonym: self._check(enrollee) for enrollee in enrollees}
         if len(enrolments) != len(enrollees):
             raise InputError("a subject appears twice in one batch")
-        wire.unpack_steps(b"".join(enrollee.opening.records.steps for enrollee in enrollees), self._layout)
+        wire.unpack_encoded(b"".join(enrollee.opening.records.steps for enrollee in enrollees), self._layout)
         receipts, fresh, subject_rows, basis_rows = [], [], [], []
         with self._party.store.transaction() as tx:
             known = {row.pseudonym: row for row in tx.rows(subjects, pseudonym=list(enrolments))}

@@ -1,7 +1,7 @@
 """Holds under Art. 17(3). While one lasts, erasure for its purposes is refused; then it resumes."""
 
-from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.protocol import wire
 from expunge.runtime.store import Transaction
 from expunge.v1.controller_pb2 import Hold
 from expunge.vocabulary import Exemption, check_name, parse

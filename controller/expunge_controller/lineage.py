@@ -8,10 +8,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
 from expunge.models.kind import Guarantee
+from expunge.protocol import wire
 from expunge.runtime.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import State

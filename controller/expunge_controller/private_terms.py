@@ -1,10 +1,10 @@
 """What must be true, besides the noise, for a model's ε to hold. No I/O."""
 
-from expunge import wire
 from expunge.errors import InputError, Reason
 from expunge.models.kind import Guarantee, Kind
-from expunge.privacy.local import LocalTree
+from expunge.privacy.local.kind import LocalTree
 from expunge.privacy.reports import SILENT, Columns
+from expunge.protocol import wire
 from expunge.v1.controller_pb2 import Enrollee
 from expunge_controller.config import ControllerConfig
 
@@ -52,7 +52,7 @@ def check_enrollee(config: ControllerConfig, enrollee: Enrollee) -> None:
         message = "a report may not name a site, since the choice of site could give its true values away"
         raise InputError(message, Reason.NOT_ALLOWED)
     records, layout = enrollee.opening.records, config.layout
-    answered = Columns.of(layout).read(wire.unpack_steps(records.steps, layout)) != SILENT
+    answered = Columns.of(layout).read(wire.unpack_encoded(records.steps, layout)) != SILENT
     if len(answered) != 1 or answered.sum() != 1 or not set(records.labels) <= set(config.classes or ()):
         message = "this controller takes one randomised report a subject, of one column and a declared class"
         raise InputError(message, Reason.NOT_ALLOWED)

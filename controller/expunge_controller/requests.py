@@ -10,10 +10,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from expunge import limits, wire
+from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import verify_request
 from expunge.evidence.signing import peek
+from expunge.protocol import wire
 from expunge.runtime.clock import day_of
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import Envelope

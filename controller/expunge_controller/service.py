@@ -5,9 +5,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.models.kind import Guarantee
+from expunge.protocol import wire
 from expunge.runtime.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from expunge import wire
 from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import commit_state
 from expunge.models.cohort import Cohort, Part, trainable_classes
 from expunge.models.head import Head
 from expunge.models.training import train
+from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1 import data_pb2
@@ -114,14 +114,14 @@ class Training:
             records, owned = pooled(openings)
             labels = np.array(records.labels, dtype=np.str_)
             cohort.parts.append(
-                Part(wire.unpack_steps(records.steps, layout), labels, np.array(owned, dtype=np.int64))
+                Part(wire.unpack_encoded(records.steps, layout), labels, np.array(owned, dtype=np.int64))
             )
         classes = kind.classes_of({label for part in cohort.parts for label in part.labels.tolist()})
         given = wire.unpack_arrays(challenge.attested) | self._given(model)
         state = train(
             kind, layout.width + 1, classes, given, lambda sent: cohort.summarise(kind, classes, sent)
         )
-        scores = Head.of(kind, state).scores(wire.unpack_steps(challenge.probes, layout))
+        scores = Head.of(kind, state).scores(wire.unpack_encoded(challenge.probes, layout))
         shown = state if model.spec.audit == Audit.Q1 else kind.without_parameters(state)
         answer = pb.SealAnswer(
             classes=state.classes,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from expunge import wire
+from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.runtime.party import Party
 from expunge.v1.recovery_pb2 import Trouble

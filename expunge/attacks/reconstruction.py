@@ -13,9 +13,9 @@ from expunge.arrays import Floats
 from expunge.attacks.target import Model, Sample, query, with_constant
 from expunge.errors import InputError
 from expunge.features.layout import Layout, design
-from expunge.models.exact import Exact
+from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Kind
-from expunge.models.logistic import Logistic
+from expunge.models.summation.exact import Exact
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import tagged_hash
+from expunge.protocol.wire import decode
 from expunge.v1.data_pb2 import Envelope, Opening
 from expunge.v1.statements_pb2 import Order
-from expunge.wire import decode
 
 ESCROW = "escrow"
 # An envelope to the auditor serves for every model that holds its subject.
@@ -24,14 +24,14 @@ def _info(context: str, model: str, recipient: str, pseudonym: str) -> bytes:
     return tagged_hash("envelope", *(text.encode() for text in (context, model, recipient, pseudonym)))
 
 
-def seal(opening: Opening, *, context: str, model: str, recipient: str, public_key: bytes) -> Envelope:
+def encrypt(opening: Opening, *, context: str, model: str, recipient: str, public_key: bytes) -> Envelope:
     info = _info(context, model, recipient, opening.pseudonym)
     key = X25519PublicKey.from_public_bytes(public_key)
     ciphertext = _SUITE.encrypt(opening.SerializeToString(), key, info=info)
     return Envelope(pseudonym=opening.pseudonym, context=context, ciphertext=ciphertext)
 
 
-def unseal(envelope: Envelope, *, model: str, recipient: str, private_key: X25519PrivateKey) -> Opening:
+def decrypt(envelope: Envelope, *, model: str, recipient: str, private_key: X25519PrivateKey) -> Opening:
     info = _info(envelope.context, model, recipient, envelope.pseudonym)
     try:
         opening = decode(Opening, _SUITE.decrypt(envelope.ciphertext, private_key, info=info))

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from expunge import limits
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import Keyring, digest, peek
+from expunge.protocol.wire import unpack_time
 from expunge.v1.statements_pb2 import Authorisation, Chain, Grant
 from expunge.vocabulary import Role, check_name
-from expunge.wire import unpack_time
 
 
 def grants_of(chain: Chain) -> list[Grant]:

@@ -10,9 +10,9 @@ from google.protobuf.message import Message
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.dsse import pae
+from expunge.protocol.wire import M, decode
 from expunge.v1.statements_pb2 import PartyKey, Signed
 from expunge.vocabulary import Role
-from expunge.wire import M, decode
 
 
 def payload_type(message_type: type[Message]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from expunge import limits
-from expunge.arrays import UNIT, Floats, Steps
+from expunge.arrays import UNIT, Encoded, Floats
 from expunge.features.cells import CellError, fold, number, quoted
 from expunge.features.layout import Block, Shape
 
@@ -27,7 +27,7 @@ class Column(BaseModel):
         """The shape and number of the features."""
 
     @abstractmethod
-    def encode(self, cells: Sequence[str]) -> Steps:
+    def encode(self, cells: Sequence[str]) -> Encoded:
         """A row of features for each cell."""
 
     @abstractmethod
@@ -53,7 +53,7 @@ class NumberColumn(Column):
     def block(self) -> Block:
         return Block(Shape.SCALE, self.bins + 2)
 
-    def encode(self, cells: Sequence[str]) -> Steps:
+    def encode(self, cells: Sequence[str]) -> Encoded:
         values = numbers(self.name, cells)
         missing = np.isnan(values)
         rows = np.flatnonzero(~missing)
@@ -61,11 +61,11 @@ class NumberColumn(Column):
         position = np.rint(along * (self.bins * UNIT)).astype(np.int64)
         knot = np.minimum(position // UNIT, self.bins - 1)
         share = position - knot * UNIT
-        steps = np.zeros((len(cells), self.bins + 2), dtype=np.int16)
-        steps[rows, knot] = UNIT - share
-        steps[rows, knot + 1] = share
-        steps[missing, -1] = UNIT
-        return steps
+        encoded = np.zeros((len(cells), self.bins + 2), dtype=np.int16)
+        encoded[rows, knot] = UNIT - share
+        encoded[rows, knot + 1] = share
+        encoded[missing, -1] = UNIT
+        return encoded
 
     def describe(self) -> str:
         bins = "1 bin" if self.bins == 1 else f"{self.bins} bins"
@@ -88,12 +88,12 @@ class CategoryColumn(Column):
     def block(self) -> Block:
         return Block(Shape.CHOICE, len(self.values) + 1)
 
-    def encode(self, cells: Sequence[str]) -> Steps:
+    def encode(self, cells: Sequence[str]) -> Encoded:
         declared = {fold(value): slot for slot, value in enumerate(self.values)}
         slots = {cell: declared.get(fold(cell), len(declared)) for cell in set(cells)}
-        steps = np.zeros((len(cells), len(declared) + 1), dtype=np.int16)
-        steps[np.arange(len(cells)), [slots[cell] for cell in cells]] = UNIT
-        return steps
+        encoded = np.zeros((len(cells), len(declared) + 1), dtype=np.int16)
+        encoded[np.arange(len(cells)), [slots[cell] for cell in cells]] = UNIT
+        return encoded
 
     def describe(self) -> str:
         shown = ", ".join(self.values[:6])

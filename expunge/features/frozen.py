@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from expunge.arrays import UNIT, Floats, Steps
+from expunge.arrays import UNIT, Encoded, Floats
 from expunge.errors import InputError
 
 
@@ -27,9 +27,9 @@ class FrozenModule:
         self._module = copy.deepcopy(module).cpu().double().eval().requires_grad_(False)
         self._low, self._high = low, high
 
-    def encode(self, inputs: Iterable[Any]) -> Steps:
+    def encode(self, inputs: Iterable[Any]) -> Encoded:
         """A row of features for each input. Outputs beyond the bounds are clipped."""
-        rows: list[Steps] = []
+        rows: list[Encoded] = []
         with torch.no_grad():
             for item in inputs:
                 row = self._steps(item)
@@ -42,7 +42,7 @@ class FrozenModule:
             raise InputError("there is nothing to encode")
         return np.stack(rows)
 
-    def _steps(self, item: Any) -> Steps:
+    def _steps(self, item: Any) -> Encoded:
         output = self._module([str(item)] if isinstance(item, str) else _batch_of_one(item))
         if not isinstance(output, torch.Tensor):
             raise InputError(f"the encoder must return one tensor, not {type(output).__name__}")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from expunge import limits
-from expunge.arrays import UNIT, Floats, Steps
+from expunge.arrays import UNIT, Encoded, Floats
 from expunge.errors import InputError
 from expunge.features.cells import CellError
 from expunge.features.columns import Column
@@ -61,22 +61,22 @@ class ImageColumn(Column):
         size = math.prod(self.shrunk) if self.filters is None else self.filters * self.pool**2
         return Block(Shape.DENSE, size)
 
-    def encode(self, cells: Sequence[str]) -> Steps:
+    def encode(self, cells: Sequence[str]) -> Encoded:
         return self.encode_pixels(pixels_of(self.name, cells, self.height, self.width))
 
-    def encode_pixels(self, images: Pixels) -> Steps:
+    def encode_pixels(self, images: Pixels) -> Encoded:
         """The features of an array of shape (images, height, width)."""
         if images.dtype != np.uint8 or images.shape[1:] != (self.height, self.width):
             raise InputError(f"the images must be {self.height} high, {self.width} wide, and of type uint8")
-        steps = np.empty((len(images), self.block.size), dtype=np.int16)
+        encoded = np.empty((len(images), self.block.size), dtype=np.int16)
         bank = None if self.filters is None else filter_bank(self.filters, self.seed)
         batch = max(1, _CHUNK // (math.prod(self.shrunk) * (self.filters or 1)))
         for start in range(0, len(images), batch):
             sums = self._sum_squares(images[start : start + batch])
             strength = sums if bank is None else _responses(sums, bank, self.pool)
             share = np.minimum(strength.reshape(len(sums), -1) / (WHITE * self.shrink**2), 1)
-            steps[start : start + batch] = np.rint((share if bank is None else np.sqrt(share)) * UNIT)
-        return steps
+            encoded[start : start + batch] = np.rint((share if bank is None else np.sqrt(share)) * UNIT)
+        return encoded
 
     def picture(self, features: Floats) -> Pixels:
         """Pixel features, from 0 for black to 1 for white, as an image of the `shrunk` size."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from expunge import limits
-from expunge.arrays import GRID, UNIT, Floats, Steps
+from expunge.arrays import GRID, UNIT, Encoded, Floats
 from expunge.errors import InputError, Reason
 
 
@@ -48,22 +48,22 @@ class Layout:
     def width(self) -> int:
         return sum(block.size for block in self.blocks)
 
-    def check(self, steps: Steps) -> None:
+    def check(self, encoded: Encoded) -> None:
         """Refuse rows outside the span of synthetic records, for which a Q2 audit has no scores."""
-        if steps.ndim != 2 or steps.shape[1] != self.width:
+        if encoded.ndim != 2 or encoded.shape[1] != self.width:
             raise InputError(f"a record must have {self.width} features")
-        if steps.size and (steps.min() < 0 or steps.max() > UNIT):
+        if encoded.size and (encoded.min() < 0 or encoded.max() > UNIT):
             raise InputError("features must lie between 0 and 1")
         summed = [block.shape is not Shape.DENSE for block in self.blocks]
-        if (np.add.reduceat(steps, self._starts, axis=1, dtype=np.int64)[:, summed] != UNIT).any():
+        if (np.add.reduceat(encoded, self._starts, axis=1, dtype=np.int64)[:, summed] != UNIT).any():
             raise InputError("the features of one column must add up to 1")
 
-    def synthesise(self, count: int, rng: np.random.Generator) -> Steps:
+    def synthesise(self, count: int, rng: np.random.Generator) -> Encoded:
         """Well-formed records of nobody, which use every category and knot about equally."""
-        steps = np.zeros((count, self.width), dtype=np.int16)
+        encoded = np.zeros((count, self.width), dtype=np.int16)
         for block, starts in self._groups.items():
-            _synthesise(steps, block, starts, rng)
-        return steps
+            _synthesise(encoded, block, starts, rng)
+        return encoded
 
     @cached_property
     def _groups(self) -> dict[Block, NDArray[np.intp]]:
@@ -82,19 +82,19 @@ class Layout:
         return max([64, *(2 * block.size for block in self.blocks if block.shape is not Shape.DENSE)])
 
 
-def design(steps: Steps) -> Floats:
+def design(encoded: Encoded) -> Floats:
     """The matrix φ that models see: the features, then a constant 1 for the bias."""
-    matrix = np.ones((len(steps), steps.shape[1] + 1))
-    np.multiply(steps, GRID, out=matrix[:, :-1])
+    matrix = np.ones((len(encoded), encoded.shape[1] + 1))
+    np.multiply(encoded, GRID, out=matrix[:, :-1])
     return matrix
 
 
-def _synthesise(steps: Steps, block: Block, starts: NDArray[np.intp], rng: np.random.Generator) -> None:
+def _synthesise(encoded: Encoded, block: Block, starts: NDArray[np.intp], rng: np.random.Generator) -> None:
     """Fill in all the blocks of one shape and size, which start at these features."""
-    count = len(steps)
+    count = len(encoded)
     if block.shape is Shape.DENSE:
         for start in starts:
-            steps[:, start : start + block.size] = rng.integers(
+            encoded[:, start : start + block.size] = rng.integers(
                 0, UNIT, (count, block.size), np.int16, endpoint=True
             )
         return
@@ -102,9 +102,9 @@ def _synthesise(steps: Steps, block: Block, starts: NDArray[np.intp], rng: np.ra
         (np.arange(count)[:, None] + rng.integers(block.size, size=len(starts))) % block.size, axis=0
     )
     rows, places = np.arange(count)[:, None], starts + slots
-    steps[rows, places] = UNIT
+    encoded[rows, places] = UNIT
     if block.shape is Shape.SCALE:
         between = slots < block.size - 2
         share = rng.integers(0, UNIT, slots.shape, np.int16) * between
-        steps[rows, places] -= share
-        steps[rows, places + between] += share
+        encoded[rows, places] -= share
+        encoded[rows, places + between] += share

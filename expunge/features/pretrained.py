@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
 from expunge import limits
-from expunge.arrays import Steps
+from expunge.arrays import Encoded
 from expunge.errors import InputError
 from expunge.features.columns import Column
 from expunge.features.images import WHITE, pixels_of
@@ -53,18 +53,18 @@ class ModuleColumn(Column):
     def block(self) -> Block:
         return Block(Shape.DENSE, self.size)
 
-    def encode(self, cells: Sequence[str]) -> Steps:
+    def encode(self, cells: Sequence[str]) -> Encoded:
         if not cells:
             return np.zeros((0, self.size), dtype=np.int16)
         encoder = _load(self.factory, self.weights, self.sha256, self.low, self.high)
         if self.height and self.width:
             images = pixels_of(self.name, cells, self.height, self.width)
-            steps = encoder.encode(image[None] / WHITE for image in images)
+            encoded = encoder.encode(image[None] / WHITE for image in images)
         else:
-            steps = encoder.encode(cells)
-        if steps.shape[1] != self.size:
-            raise InputError(f"{self.factory} gives {steps.shape[1]} features, but size is {self.size}")
-        return steps
+            encoded = encoder.encode(cells)
+        if encoded.shape[1] != self.size:
+            raise InputError(f"{self.factory} gives {encoded.shape[1]} features, but size is {self.size}")
+        return encoded
 
     def describe(self) -> str:
         source = f"a grey image of {self.height} × {self.width}" if self.height else "text"

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from expunge import limits
-from expunge.arrays import Steps
+from expunge.arrays import Encoded
 from expunge.features.cells import CellError, Record, fold
 from expunge.features.columns import CategoryColumn, NumberColumn
 from expunge.features.images import ImageColumn
@@ -50,7 +50,7 @@ class Schema(BaseModel):
     def layout(self) -> Layout:
         return Layout(tuple(column.block for column in self.columns))
 
-    def encode(self, records: Sequence[Record]) -> Steps:
+    def encode(self, records: Sequence[Record]) -> Encoded:
         """A row of features for each record. Cells that the schema does not name are ignored."""
         return np.hstack([column.encode(cells_of(records, column.name)) for column in self.columns])
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from expunge import limits
-from expunge.arrays import UNIT, Steps
+from expunge.arrays import UNIT, Encoded
 from expunge.features.cells import fold
 from expunge.features.columns import Column
 from expunge.features.layout import Block, Shape
@@ -30,13 +30,13 @@ class TextColumn(Column):
     def block(self) -> Block:
         return Block(Shape.DENSE, self.buckets)
 
-    def encode(self, cells: Sequence[str]) -> Steps:
-        steps = np.zeros((len(cells), self.buckets), dtype=np.int16)
-        for row, cell in zip(steps, cells, strict=True):
+    def encode(self, cells: Sequence[str]) -> Encoded:
+        encoded = np.zeros((len(cells), self.buckets), dtype=np.int16)
+        for row, cell in zip(encoded, cells, strict=True):
             hashes = np.array([zlib.crc32(t.encode(errors="replace")) for t in tokens(cell)], dtype=np.int64)
             counts = np.bincount(hashes % self.buckets, minlength=self.buckets)
             row[:] = np.minimum(counts, self.cap) * (UNIT // self.cap)
-        return steps
+        return encoded
 
     def describe(self) -> str:
         return f"free text, with its words hashed into {self.buckets:,} buckets"

@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike
 from expunge.arrays import Floats
 from expunge.errors import InputError
 from expunge.models.convex import Convex
-from expunge.models.exact import Exact
+from expunge.models.summation.exact import Exact
 
 if TYPE_CHECKING:
-    from expunge.models.estimators import KindClassifier, KindRegressor
+    from expunge.models.estimators.base import KindClassifier, KindRegressor
 
 Model: TypeAlias = "KindClassifier | KindRegressor"
 
@@ -35,7 +35,7 @@ def corrected_q1(model: Model, X: ArrayLike, y: ArrayLike) -> Floats:
     expected = kind.expect(state, [rows], _as_trained(kind, rows.features) @ model.model_.weights)
     if expected.state.classes != state.classes:
         raise InputError("without these records the model loses a class or is retired, so there is no step")
-    return model.outputs(expected.steps[0]).T
+    return model.outputs(expected.updates[0]).T
 
 
 def q2(model: Model, X: ArrayLike, y: ArrayLike, X_test: ArrayLike, y_test: ArrayLike) -> Floats:
@@ -60,7 +60,7 @@ def _smooth(model: Model) -> Exact | Convex:
 
 
 def _as_trained(kind: Exact | Convex, features: Floats) -> Floats:
-    return kind.steps(features) * kind.grid if isinstance(kind, Exact) else features
+    return kind.encode(features) * kind.grid if isinstance(kind, Exact) else features
 
 
 def _gradients(model: Model, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:

@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from expunge.models.adopted import AdoptedLogistic, AdoptedRidge, AdoptedRidgeClassifier, adopt
-    from expunge.models.counting_estimators import (
+    from expunge.models.estimators.adopted import AdoptedLogistic, AdoptedRidge, AdoptedRidgeClassifier, adopt
+    from expunge.models.estimators.counting import (
         CategoricalNaiveBayes,
         GaussianNaiveBayes,
         NaiveBayes,
         OneStepKMeans,
     )
-    from expunge.models.linear_estimators import (
+    from expunge.models.estimators.linear import (
         ExactClassifier,
         LeastSquaresSVC,
         LogisticClassifier,
@@ -43,7 +43,7 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        for home in ("linear_estimators", "counting_estimators", "adopted"):
-            if estimator := getattr(import_module(f"{__name__}.{home}"), name, None):
+        for home in ("linear", "counting", "adopted"):
+            if estimator := getattr(import_module(f"{__name__}.estimators.{home}"), name, None):
                 return estimator
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

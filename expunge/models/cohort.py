@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from expunge import limits
-from expunge.arrays import Arrays, Labels, Steps
+from expunge.arrays import Arrays, Encoded, Labels
 from expunge.errors import InputError, Reason
 from expunge.features.layout import design
 from expunge.models.kind import Kind, Rows
@@ -35,7 +35,7 @@ def trainable_classes(kind: Kind, width: int, labels: Iterable[str]) -> tuple[st
 class Part:
     """Whole subjects' records. `owned` is how many rows each has, in order."""
 
-    steps: Steps
+    encoded: Encoded
     labels: Labels
     owned: NDArray[np.int64]
 
@@ -51,7 +51,7 @@ class Cohort:
     def summarise(self, kind: Kind, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         batches: Iterable[Rows] = self._kept or self._batches(whole=kind.whole_site)
         self._rounds += 1
-        if self._rounds == 2 and sum(part.steps.size for part in self.parts) <= KEPT_FEATURES:
+        if self._rounds == 2 and sum(part.encoded.size for part in self.parts) <= KEPT_FEATURES:
             batches = self._kept = list(batches)
         return add_up(kind.summarise(rows, classes, broadcast) for rows in batches)
 
@@ -62,14 +62,14 @@ class Cohort:
                 yield _rows(batch)
                 batch, size = [], 0
             batch.append(part)
-            size += part.steps.size
+            size += part.encoded.size
         yield _rows(batch)
 
 
 def _rows(parts: Sequence[Part]) -> Rows:
     owned = np.concatenate([part.owned for part in parts])
     return Rows(
-        design(np.vstack([part.steps for part in parts])),
+        design(np.vstack([part.encoded for part in parts])),
         np.concatenate([part.labels for part in parts]),
         np.repeat(np.arange(len(owned)), owned),
     )

@@ -11,8 +11,8 @@ import numpy as np
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.models.convex import Convex
-from expunge.models.exact import Exact
 from expunge.models.kind import Kind, Rows, State
+from expunge.models.summation.exact import Exact
 
 
 def rankable(kind: Kind) -> Exact | Convex:

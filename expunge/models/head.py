@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve
 
-from expunge.arrays import UNIT, Arrays, Floats, Steps
+from expunge.arrays import UNIT, Arrays, Encoded, Floats
 from expunge.features.layout import Layout, Shape, design
-from expunge.models.exact import Exact
 from expunge.models.kind import Kind, State
+from expunge.models.summation.exact import Exact
 
 STUDENT_L2 = 0.1
 
@@ -34,23 +34,23 @@ class Head:
         """A head that is linear in the plain features, whatever its teacher was."""
         return cls(Exact(), classes, {}, weights, is_student=True)
 
-    def scores(self, steps: Steps) -> Floats:
-        return self.kind.scores(self.frozen, self.weights, design(steps))
+    def scores(self, encoded: Encoded) -> Floats:
+        return self.kind.scores(self.frozen, self.weights, design(encoded))
 
-    def answer(self, steps: Steps) -> tuple[tuple[str, ...], Floats]:
+    def answer(self, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
         """What the prediction API gives."""
-        return self.classes, self.scores(steps)
+        return self.classes, self.scores(encoded)
 
 
-def transfer_set(layout: Layout) -> Steps:
+def transfer_set(layout: Layout) -> Encoded:
     """The public, synthetic records that a student learns from. Anyone can make them, from a hash."""
     count = 4 * layout.width + 64
     stream = hashlib.shake_256(b"expunge/v1/transfer").digest(4 * count * layout.width)
     numbers = np.frombuffer(stream, "<u4").reshape(count, layout.width)
     rows, start = np.arange(count), 0
-    steps = np.zeros(numbers.shape, dtype=np.int16)
+    encoded = np.zeros(numbers.shape, dtype=np.int16)
     for block in layout.blocks:
-        drawn, own = numbers[:, start : start + block.size], steps[:, start : start + block.size]
+        drawn, own = numbers[:, start : start + block.size], encoded[:, start : start + block.size]
         start += block.size
         if block.shape is Shape.DENSE:
             own[:] = drawn % (UNIT + 1)
@@ -61,10 +61,10 @@ def transfer_set(layout: Layout) -> Steps:
             between = rows[slots < block.size - 2]
             own[between, slots[between] + 1] = drawn[between, 1] % UNIT
             own[between, slots[between]] -= own[between, slots[between] + 1]
-    return steps
+    return encoded
 
 
-def distil(layout: Layout, teacher: Callable[[Steps], tuple[tuple[str, ...], Floats]]) -> Head:
+def distil(layout: Layout, teacher: Callable[[Encoded], tuple[tuple[str, ...], Floats]]) -> Head:
     """A ridge student of a teacher that gives its classes and scores. The soft labels are not kept."""
     transfer = transfer_set(layout)
     classes, soft_labels = teacher(transfer)

@@ -63,12 +63,12 @@ class State:
 
 @dataclass(frozen=True)
 class Expectation:
-    """What a change must do: the weights become `before @ carry + steps.sum(axis=0)`."""
+    """What a change must do: the weights become `before @ carry + updates.sum(axis=0)`."""
 
     state: State
     carry: Floats
     """Maps the old classes' scores to the new classes'."""
-    steps: Floats
+    updates: Floats
     """Each subject's share of the change in the weights."""
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
-from expunge.models.estimators import RetiredError
+from expunge.models.estimators.base import RetiredError
 from expunge.models.kind import Rows, State
 from expunge.models.training import add_up, train
 from expunge.networks.curvature import apply_power
@@ -131,7 +131,7 @@ class AdoptedNetwork:
         )
         if not expected.state.classes:
             raise InputError("these are the last records of a class, so forgetting them retires the network")
-        return np.asarray(expected.steps[0, :, 0])
+        return np.asarray(expected.updates[0, :, 0])
 
     def q2(self, X: ArrayLike, y: ArrayLike, test_X: ArrayLike, test_y: ArrayLike) -> Floats:
         """The change in each test record's loss, to first order, that forgetting these records would make."""

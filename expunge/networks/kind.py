@@ -174,12 +174,12 @@ class Network(Kind):
             function.loss_and_gradient(before["theta"], own.features[:, :-1], own.targets(state.classes))[1]
             for own in subjects
         ]
-        steps = apply_power(left, self.l2, -1, np.stack(gradients))
-        moved = {name: before[name] + steps.sum(axis=0) for name in ("theta", "displacement")}
+        updates = apply_power(left, self.l2, -1, np.stack(gradients))
+        moved = {name: before[name] + updates.sum(axis=0) for name in ("theta", "displacement")}
         old, new = (function.scores(arrays["theta"], rows.features[:, :-1]) for arrays in (before, moved))
         if not np.ptp(new - old, axis=1).max(initial=0) <= self.move_budget:
             return self._nothing_left(state, len(subjects))
-        return Expectation(State(state.classes, before | left | moved), np.ones((1, 1)), steps[:, :, None])
+        return Expectation(State(state.classes, before | left | moved), np.ones((1, 1)), updates[:, :, None])
 
     def drift(self, state: State) -> float:
         if not state.classes:
@@ -195,8 +195,8 @@ class Network(Kind):
     def _nothing_left(self, state: State, subjects: int) -> Expectation:
         """A spent state of zeros, which says neither who was erased nor how far their scores moved."""
         blank = {name: np.zeros_like(array) for name, array in state.arrays.items()} | {"counts": np.zeros(0)}
-        steps = np.zeros((subjects, len(blank["theta"]), 1))
-        return Expectation(State((), blank | self.frozen(state)), np.zeros((1, 1)), steps)
+        updates = np.zeros((subjects, len(blank["theta"]), 1))
+        return Expectation(State((), blank | self.frozen(state)), np.zeros((1, 1)), updates)
 
     def _initial(self, function: "Function") -> Floats:
         """Matrices drawn with variance 1 / inputs. Of the other weights, biases are 0 and scales are 1."""

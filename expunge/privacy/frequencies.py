@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from expunge.arrays import Labels, Steps
+from expunge.arrays import Encoded, Labels
 from expunge.errors import InputError
 from expunge.features.layout import Layout
 from expunge.privacy.accounting import check_epsilon
@@ -36,7 +36,7 @@ class Survey:
     """The reports that `randomise` made with these classes and this ε."""
 
     def __init__(
-        self, layout: Layout, reports: Steps, labels: Labels, classes: Sequence[str], epsilon: float
+        self, layout: Layout, reports: Encoded, labels: Labels, classes: Sequence[str], epsilon: float
     ) -> None:
         check_epsilon(epsilon)
         layout.check(reports)

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from expunge import limits
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.exact import Exact
 from expunge.models.kind import Rows
+from expunge.models.summation.exact import Exact
 from expunge.privacy import noise
 from expunge.privacy.accounting import check_delta, check_epsilon, gaussian_sigma
 from expunge.privacy.bounds import Bounds, edges, scaled
-from expunge.privacy.fixed import WhollyPrivate
-from expunge.privacy.private import Gaussian, Learnt, check_whole, unit_rows
+from expunge.privacy.central.fixed import WhollyPrivate
+from expunge.privacy.kind import Gaussian, Learnt, check_whole, unit_rows
 from expunge.privacy.subjects import shares, subject_numbers
 
 

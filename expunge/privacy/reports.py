@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from expunge.arrays import UNIT, Floats, Labels, Steps
+from expunge.arrays import UNIT, Encoded, Floats, Labels
 from expunge.errors import InputError
 from expunge.features.layout import Layout, Shape
 from expunge.privacy import noise
 from expunge.privacy.accounting import check_epsilon
-from expunge.privacy.private import check_whole
+from expunge.privacy.kind import check_whole
 from expunge.privacy.subjects import Indices, subject_numbers
 
 SILENT = -1
@@ -60,15 +60,15 @@ class Columns:
     def span(self, column: int | np.integer) -> slice:
         return slice(self.starts[column], self.starts[column] + self.sizes[column])
 
-    def membership(self, steps: Steps) -> Steps:
+    def membership(self, encoded: Encoded) -> Encoded:
         """Each record's weight on each value, in grid steps."""
-        weights = np.empty((len(steps), len(self.stored)), dtype=np.int16)
-        weights[:, self.stored] = steps
+        weights = np.empty((len(encoded), len(self.stored)), dtype=np.int16)
+        weights[:, self.stored] = encoded
         implied = np.flatnonzero(~self.stored)
         weights[:, implied] = UNIT - weights[:, implied + 1]
         return weights
 
-    def write(self, values: Indices) -> Steps:
+    def write(self, values: Indices) -> Encoded:
         """Reports as records, from a value or SILENT for each column."""
         weights = np.zeros((len(values), len(self.stored)), dtype=np.int16)
         row = np.arange(len(values))[:, None]
@@ -76,7 +76,7 @@ class Columns:
             weights[row, self.starts + np.where(values == SILENT, silent, values)] += UNIT // 2
         return weights[:, self.stored]
 
-    def read(self, reports: Steps) -> Indices:
+    def read(self, reports: Encoded) -> Indices:
         """The reverse of `write`. It refuses records that are not reports."""
         values = np.full((len(reports), len(self.sizes)), SILENT)
         row, place = np.nonzero(self.membership(reports) == UNIT)
@@ -95,33 +95,35 @@ def truth_chance(epsilon: float, log_answers: Floats) -> Floats:
 
 def randomise(
     layout: Layout,
-    steps: Steps,
+    encoded: Encoded,
     labels: Labels,
     classes: Sequence[str],
     epsilon: float,
     *,
     columns: int = 1,
     subjects: ArrayLike | None = None,
-) -> tuple[Steps, Labels]:
+) -> tuple[Encoded, Labels]:
     """One subject's records as one ε-private report, which also hides how many records there were.
 
     `classes` is the public list of labels. With `subjects`, it gives a report for each subject, in the
     order of their first rows, as their own devices would.
     """
     check_epsilon(epsilon)
-    layout.check(steps)
+    layout.check(encoded)
     table, source, names = Columns.of(layout), noise.source(), np.array(classes, dtype=np.str_)
     check_whole("columns", columns, 1, int((table.sizes > 1).sum()))
     known = np.asarray(labels)[:, None] == names
-    if len(known) != len(steps) or not len(steps) or (known.sum(axis=1) != 1).any():
+    if len(known) != len(encoded) or not len(encoded) or (known.sum(axis=1) != 1).any():
         raise InputError("there must be at least one record, each with one label among distinct classes")
-    numbers = np.zeros(len(steps), np.int64) if subjects is None else subject_numbers(subjects, len(steps))
+    numbers = (
+        np.zeros(len(encoded), np.int64) if subjects is None else subject_numbers(subjects, len(encoded))
+    )
     _, firsts, counts = np.unique(numbers, return_index=True, return_counts=True)
     rows = np.argsort(numbers, kind="stable")[np.cumsum(counts) - counts + source.below(counts)]
     rows = rows[np.argsort(firsts)]
 
     asked = np.argsort(source.uniform((len(rows), len(table.sizes))) + (table.sizes == 1))[:, :columns]
-    truths = np.take_along_axis(_draw_values(table, steps[rows]), asked, axis=1)
+    truths = np.take_along_axis(_draw_values(table, encoded[rows]), asked, axis=1)
     sizes = np.column_stack([table.sizes[asked], np.full(len(rows), len(names))])
     lying = source.lies(expit(-_log_odds(epsilon, np.log(sizes).sum(axis=1))))
     said = np.where(
@@ -136,9 +138,9 @@ def _log_odds(epsilon: float, log_answers: Floats) -> Floats:
     return np.asarray(epsilon + np.log(-np.expm1(-epsilon)) - log_answers)
 
 
-def _draw_values(table: Columns, steps: Steps) -> Indices:
+def _draw_values(table: Columns, encoded: Encoded) -> Indices:
     """A value for each column, each with the chance of its weight, so that rounding adds no bias."""
-    marks = noise.source().below(np.full((len(steps), len(table.sizes)), UNIT))
+    marks = noise.source().below(np.full((len(encoded), len(table.sizes)), UNIT))
     marks += UNIT * np.arange(len(table.sizes))
-    passed = table.membership(steps).cumsum(axis=1, dtype=np.int32) <= np.repeat(marks, table.sizes, axis=1)
+    passed = table.membership(encoded).cumsum(axis=1, dtype=np.int32) <= np.repeat(marks, table.sizes, axis=1)
     return np.add.reduceat(passed, table.starts, axis=1, dtype=np.int64)

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from expunge.errors import ExpungeError, Reason
-from expunge.pieces import Pieces
+from expunge.protocol.pieces import Pieces
 from expunge.runtime.identity import write_secret
 
 # Each key encrypts once, so one nonce serves.

@@ -8,9 +8,10 @@ import grpc
 import numpy as np
 from google.protobuf.message import Message
 
-from expunge import limits, wire
-from expunge.arrays import Floats, Steps
+from expunge import limits
+from expunge.arrays import Encoded, Floats
 from expunge.errors import InputError
+from expunge.protocol import wire
 from expunge.runtime import transport
 from expunge.runtime.config import Directory, Entry
 from expunge.runtime.identity import Credential, host_name
@@ -126,13 +127,13 @@ class Peers:
         for channel in stale:
             channel.close()
 
-    def predict(self, holder: str, model: str, steps: Steps) -> tuple[tuple[str, ...], Floats]:
+    def predict(self, holder: str, model: str, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
         """A served model's classes, and its scores for any number of records."""
-        size = min(limits.PREDICTION_ROWS, limits.MIB // steps.shape[1])
+        size = min(limits.PREDICTION_ROWS, limits.MIB // encoded.shape[1])
         classes, parts = set(), []
-        for start in range(0, max(len(steps), 1), size):
-            batch = steps[start : start + size]
-            request = PredictRequest(model=model, steps=wire.pack_steps(batch))
+        for start in range(0, max(len(encoded), 1), size):
+            batch = encoded[start : start + size]
+            request = PredictRequest(model=model, steps=wire.pack_encoded(batch))
             reply = self.processor(holder).call(lambda stub: stub.Predict, request)
             classes.add(tuple(reply.classes))
             parts.append(wire.unpack_array(reply.scores))

@@ -13,8 +13,9 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from expunge import limits, wire
+from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.protocol import wire
 from expunge.runtime import transport
 from expunge.runtime.gate import GuardStandardServices, Revoked, caller_of, refuse_revoked, server_credentials
 from expunge.runtime.identity import Caller

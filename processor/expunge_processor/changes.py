@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records, extend_manifest, leaf_of
 from expunge.models.head import Head, distil
 from expunge.models.kind import Rows, State
+from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import data_pb2
 from expunge.v1.data_pb2 import Envelope, Opening
@@ -84,7 +84,7 @@ class Changes:
         party = self.party
         envelopes.check_order(order, sealed, context=order.change_id)
         return [
-            envelopes.unseal(
+            envelopes.decrypt(
                 envelope, model=order.model.name, recipient=party.name, private_key=party.envelope_key
             )
             for envelope in sealed
@@ -97,7 +97,7 @@ class Changes:
         if spec.relation == Relation.DISTILLED:
             layout = wire.unpack_layout(spec.layout)
             state = head_state(
-                distil(layout, lambda steps: peers.predict(spec.source_holder, spec.source, steps))
+                distil(layout, lambda encoded: peers.predict(spec.source_holder, spec.source, encoded))
             )
         else:
             copy = peers.processor(spec.source_holder).bulk(lambda stub: stub.Copy, signed, data_pb2.State)

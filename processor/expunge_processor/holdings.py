@@ -8,15 +8,15 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 
-from expunge import wire
-from expunge.alongside import begin
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state
 from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
 from expunge.models.head import Head
 from expunge.models.kind import Kind, State
-from expunge.pieces import embed, state_pieces
+from expunge.protocol import wire
+from expunge.protocol.pieces import embed, state_pieces
+from expunge.runtime.background import begin
 from expunge.runtime.party import Party
 from expunge.v1.processor_pb2 import Shown
 from expunge.v1.statements_pb2 import ModelSpec, Order, Signed, Version

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
-from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import manifest_root
 from expunge.models.kind import State
+from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1.processor_pb2 import Round, TrainRequest

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from expunge import wire
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import commit_state
 from expunge.evidence.signing import peek
 from expunge.models.kind import State
+from expunge.protocol import wire
 from expunge.runtime.catching_up import CatchUp, recall
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT

@@ -3,9 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from expunge import limits, wire
+from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.grants import path_of
+from expunge.protocol import wire
 from expunge.runtime.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
@@ -112,10 +113,10 @@ class Processor(Servicer):
     @rpc(Role.CUSTOMER, Role.PROCESSOR, logged=False)
     def Predict(self, request: pb.PredictRequest, caller: Caller) -> pb.Prediction:
         holding = self.holdings.get(request.model)
-        head, steps = holding.head, wire.unpack_steps(request.steps, holding.layout)
-        if len(steps) > limits.PREDICTION_ROWS:
+        head, encoded = holding.head, wire.unpack_encoded(request.steps, holding.layout)
+        if len(encoded) > limits.PREDICTION_ROWS:
             raise InputError(f"one call predicts at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
-        return pb.Prediction(classes=head.classes, scores=wire.pack_array(head.scores(steps)))
+        return pb.Prediction(classes=head.classes, scores=wire.pack_array(head.scores(encoded)))
 
     @rpc(Role.CONTROLLER)
     def Notify(self, request: pb.Notices, caller: Caller) -> Empty:

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from expunge import wire
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.models.cohort import Cohort, Part
+from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.processor_pb2 import Delivery, Round
 from expunge.v1.statements_pb2 import Destruction, Order, Signed
@@ -38,8 +38,8 @@ class Site:
         if self._party.name not in spec.sites:
             raise ExpungeError(Reason.NOT_AUTHORISED, f"{self._party.name} is not a site of {spec.name}")
         self._party.check_chain(delivery.chain, self._party.name, spec.purpose)
-        steps, labels = wire.unpack_steps(delivery.records.steps, layout), delivery.records.labels
-        if not len(steps) == len(labels) == sum(delivery.owned):
+        encoded, labels = wire.unpack_encoded(delivery.records.steps, layout), delivery.records.labels
+        if not len(encoded) == len(labels) == sum(delivery.owned):
             raise InputError("each record must have one label and one owner")
         with self._lock:
             # A late repeat must not bring back records that this site has signed for destroying.
@@ -56,7 +56,7 @@ class Site:
                 raise ExpungeError(Reason.UNAVAILABLE, f"{self._party.name} is missing earlier records")
             if delivery.part == len(parts):
                 parts.append(
-                    Part(steps, np.array(labels, dtype=np.str_), np.array(delivery.owned, dtype=np.int64))
+                    Part(encoded, np.array(labels, dtype=np.str_), np.array(delivery.owned, dtype=np.int64))
                 )
                 assignment.complete = delivery.last
         if delivery.last:

@@ -6,18 +6,21 @@ from pathlib import Path
 
 from rich.console import Console
 
+from expunge.data.tables import Table, read_table
+from expunge_operator import actions
+from expunge_operator.inputs.models import populate
+from expunge_operator.inputs.population import Population
+from expunge_operator.inputs.rereading import note_draw
+from expunge_operator.output import console, printable
+from expunge_operator.results import Json
+from expunge_operator.results.writing import Examples
 from expunge_sim.attacks.fitness import check_attack
 from expunge_sim.client import Client
-from expunge_sim.data.tables import Table, read_table
 from expunge_sim.events.attacks import Attack
-from expunge_sim.events.operations import DeleteRecords, finish_model, make_grant, make_model
-from expunge_sim.fleet import Fleet
+from expunge_sim.fleets.processes import Fleet
 from expunge_sim.folder import RunFolder
-from expunge_sim.population import Population, populate
-from expunge_sim.rereading import note_draw
-from expunge_sim.results import Examples, Json, Results
-from expunge_sim.scenario import EVALUATION, Scenario
-from expunge_sim.stage import Stage, console, printable
+from expunge_sim.scenario import Scenario
+from expunge_sim.stage import Stage
 
 
 @contextmanager
@@ -44,7 +47,7 @@ def running(
     folder = RunFolder.create(out, scenario.model_copy(update={"features": population.schema}))
     note_draw(folder, population)
     with Client(folder, population, fleet) as client:
-        stage = Stage(client, Results(client), to)
+        stage = Stage(client, to, scenario.events)
         stage.results.examples = examples
         stage.results.note_setting()
         stage.say(scenario.title)
@@ -59,42 +62,10 @@ def running(
         yield stage
 
 
-def enrol(stage: Stage) -> None:
-    """Enrol everyone in the data who has never been enrolled."""
-    client, population = stage.client, stage.client.population
-    with stage.working("Enrolling", len(population.members) + len(population.held_out)) as advance:
-        client.enrol(population.members, progress=advance)
-        client.enrol(population.held_out, [EVALUATION], progress=advance)
-    held = f", and {len(population.held_out):,} only to measuring accuracy" if population.held_out else ""
-    stage.say(f"{len(population.members):,} subjects consent to training{held}.")
-
-
-def set_up(stage: Stage) -> None:
-    """Enrol, grant, train, seal and delete. It goes on from wherever the controller says that it stopped."""
-    client, scenario = stage.client, stage.client.folder.scenario
-    register = client.register()
-    made = {model.spec.name for model in register.models} & {plan.name for plan in scenario.models}
-    if not (made or register.HasField("deletion")):
-        enrol(stage)
-        ended = {each.grant.grant_id for each in register.grants if each.state in ("revoked", "expired")}
-        for grant in (grant for grant in scenario.all_grants() if grant.grant_id not in ended):
-            if scenario.grants is None:
-                client.grant(grant)
-            else:
-                make_grant(stage, grant)
-    for plan in scenario.models:
-        if plan.name in {model.spec.name for model in client.register().models}:
-            finish_model(stage, plan)
-        else:
-            make_model(stage, plan)
-    if not (scenario.keep_records or client.register().HasField("deletion")):
-        DeleteRecords(do="delete-records").play(stage, 0)
-
-
 def play(stage: Stage) -> Json:
     """Set up, play the events, and write the result."""
-    set_up(stage)
-    for place, event in enumerate(stage.client.folder.scenario.events, 1):
+    actions.set_up(stage)
+    for place, event in enumerate(stage.events, 1):
         event.play(stage, place)
     stage.client.fleet.start(stage.client.folder.directory.controller.name)
     stage.client.settle()

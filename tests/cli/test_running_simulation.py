@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from expunge.errors import ExpungeError
-from expunge_sim.cli import app
+from expunge_cli import app
 from simulations import bundled, expunge, result_in
 
 SCENARIO = """

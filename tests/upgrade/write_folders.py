@@ -25,7 +25,7 @@ import numpy as np
 from cryptography import x509
 
 import expunge
-from expunge_sim.cli import app
+from expunge_cli import app
 
 PARTIES = {"controller": "controller", "auditor": "auditor", "north": "processor", "south": "processor"}
 SCENARIO = """

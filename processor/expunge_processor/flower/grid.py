@@ -12,8 +12,8 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from expunge import wire
 from expunge.errors import ExpungeError, InputError
+from expunge.protocol import wire
 
 # Carries one serialised message to a site, and returns the site's.
 Send = Callable[[bytes], bytes]

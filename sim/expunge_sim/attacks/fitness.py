@@ -1,15 +1,15 @@
 """Refusing, before any process starts, an attack that the data or the models cannot support."""
 
+from expunge.data.headers import find_column
 from expunge.errors import InputError
 from expunge.features.images import ImageColumn
 from expunge.features.layout import Shape
 from expunge.features.schema import Schema
 from expunge.models.catalogue import kind_named
-from expunge.privacy.local import LocalTree
+from expunge.privacy.local.kind import LocalTree
+from expunge_operator.inputs.population import Population
+from expunge_operator.plan import ModelPlan
 from expunge_sim.attacks.plan import AttackPlan, Method
-from expunge_sim.data.headers import find_column
-from expunge_sim.plan import ModelPlan
-from expunge_sim.population import Population
 
 FEWEST_OTHERS = 4
 

@@ -9,10 +9,10 @@ from expunge import attacks
 from expunge.attacks import Sample
 from expunge.attacks.membership import Attack
 from expunge.models.kind import Kind
+from expunge_operator.results import Json
 from expunge_sim.attacks.fitness import hidden_block
 from expunge_sim.attacks.scene import Scene, Target
 from expunge_sim.attacks.trial import FourModels, score
-from expunge_sim.report.record import Json
 
 
 class Membership(FourModels):

@@ -9,11 +9,11 @@ from PIL import Image
 from expunge import attacks
 from expunge.arrays import Floats
 from expunge.attacks.separation import proportion
+from expunge_operator.results import Json
 from expunge_sim.attacks.fitness import picture_shape
 from expunge_sim.attacks.plan import Variant
 from expunge_sim.attacks.scene import Scene, Target
 from expunge_sim.attacks.trial import FourModels, score
-from expunge_sim.report.record import Json
 
 
 class Inversion(FourModels):

@@ -10,12 +10,12 @@ from expunge import attacks
 from expunge.arrays import Floats
 from expunge.attacks import Likeness, Model, Sample
 from expunge.attacks.separation import proportion
+from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import State
-from expunge.models.logistic import Logistic
+from expunge_operator.results import Json
 from expunge_sim.attacks.plan import Variant
 from expunge_sim.attacks.scene import Scene, Target
 from expunge_sim.attacks.trial import Trial, score
-from expunge_sim.report.record import Json
 
 # A person is singled out when fewer than this share of others resemble the rebuilt record as much.
 SINGLED_OUT = 0.01

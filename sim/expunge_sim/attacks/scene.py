@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from expunge import wire
-from expunge.arrays import UNIT, Floats, Steps
+from expunge.arrays import UNIT, Encoded, Floats
 from expunge.attacks import Model, Sample, Train, model_of, trainer
 from expunge.attacks.target import with_constant
 from expunge.errors import InputError
@@ -15,12 +14,13 @@ from expunge.features.layout import design
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.training import fit
 from expunge.privacy.moments import PrivateMoments
+from expunge.protocol import wire
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import ModelState, Right, Verdict
+from expunge_operator.inputs.models import provide
+from expunge_operator.results import Json
 from expunge_sim.attacks.plan import AttackPlan, Variant
 from expunge_sim.client import Client
-from expunge_sim.provisions import provide
-from expunge_sim.report.record import Json
 
 # Enough for a true-positive rate at 0.1% false positives.
 MOST_OTHERS = 5_000
@@ -69,7 +69,7 @@ class Scene:
             raise InputError(f"nobody who is held out has one of the classes of {self.name} to compare with")
         labels = np.array([places[table.labels[row]] for row in rows])
         return Sample(
-            design(population.steps[rows])[:, :-1], labels, np.array([table.subjects[row] for row in rows])
+            design(population.encoded[rows])[:, :-1], labels, np.array([table.subjects[row] for row in rows])
         )
 
     def rows(self, sample: Sample) -> Rows:
@@ -127,7 +127,7 @@ class Scene:
         }
 
     @cached_property
-    def _probes(self) -> Steps:
+    def _probes(self) -> Encoded:
         """More than there are features, so that linear models which agree on them agree everywhere."""
         layout = self.schema.layout
         return layout.synthesise(layout.width + layout.covering_count, np.random.default_rng(0))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from expunge.errors import InputError
 from expunge.privacy import noise
 from expunge.vocabulary import ModelState
+from expunge_operator.results import Json
 from expunge_sim.attacks.inference import Attribute, Membership
 from expunge_sim.attacks.inversion import Inversion
 from expunge_sim.attacks.plan import AttackPlan, Method, Variant
@@ -12,7 +13,6 @@ from expunge_sim.attacks.reconstruction import Leftover, Versions
 from expunge_sim.attacks.scene import Scene
 from expunge_sim.attacks.trial import Trial
 from expunge_sim.report.pictures import keep_pictures
-from expunge_sim.report.record import Json
 from expunge_sim.stage import Stage
 
 TRIALS: dict[Method, Callable[[Scene], Trial]] = {

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict
 
 from expunge.attacks import Estimate
+from expunge_operator.results import Json
 from expunge_sim.attacks.plan import Variant
 from expunge_sim.attacks.scene import Scene, Target
-from expunge_sim.report.record import Json
 
 
 class Trial(ABC):

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from expunge.data.bundled import bundled_table
+from expunge.data.tables import ReadOptions, Table, read_table
 from expunge.features.layout import design
-from expunge.models.bayes import Multinomial
-from expunge.models.exact import Exact
 from expunge.models.head import Head
 from expunge.models.kind import Kind, Rows
+from expunge.models.summation.bayes import Multinomial
+from expunge.models.summation.exact import Exact
 from expunge.models.training import fit
 from expunge_sim.bench.accuracy_figures import Figure, Sources
 from expunge_sim.bench.accuracy_sets import fashion
-from expunge_sim.data.bundled import bundled_table
-from expunge_sim.data.tables import ReadOptions, Table, read_table
 
 FOLDS = 5
 
@@ -38,10 +38,10 @@ def fashion_figures(sources: Sources) -> Iterator[Figure]:
 
 def _folded(table: Table, kind: Kind) -> float:
     """Cross-validation on every fifth record. Forgetting a fold gives the bits that refitting would."""
-    steps, labels = table.encode(table.draft().schema), np.array(table.labels)
-    state, right = fit(kind, Rows(design(steps), labels)), 0
+    encoded, labels = table.encode(table.draft().schema), np.array(table.labels)
+    state, right = fit(kind, Rows(design(encoded), labels)), 0
     for first in range(FOLDS):
         fold = slice(first, None, FOLDS)
-        head = Head.of(kind, kind.forget(state, Rows(design(steps[fold]), labels[fold])))
-        right += int((labels[fold] == kind.predictions(*head.answer(steps[fold]))).sum())
+        head = Head.of(kind, kind.forget(state, Rows(design(encoded[fold]), labels[fold])))
+        right += int((labels[fold] == kind.predictions(*head.answer(encoded[fold]))).sum())
     return right / len(labels)

@@ -13,10 +13,10 @@ import numpy as np
 from expunge.arrays import Arrays
 from expunge.models.catalogue import KINDS, kind_named
 from expunge.models.kind import Kind, Rows
-from expunge.models.least_squares import Ridge
+from expunge.models.summation.least_squares import Ridge
 from expunge.models.training import fit
-from expunge.privacy.local import LocalTree
-from expunge.privacy.pate import Pate
+from expunge.privacy.central.pate import Pate
+from expunge.privacy.local.kind import LocalTree
 from expunge.privacy.reports import randomise
 from expunge_sim.bench.accuracy_figures import Figure, Sources
 from expunge_sim.bench.accuracy_sets import Split, adult
@@ -52,13 +52,13 @@ def prepared(data: Path, kind: Kind) -> tuple[Split, Arrays]:
         split = replace(split, y=y, y_test=y_test)
     elif isinstance(kind, LocalTree):
         subjects = np.arange(len(split.y))
-        steps, y = randomise(split.layout, split.steps, split.y, classes, kind.epsilon, subjects=subjects)
-        split = replace(split, steps=steps, y=y)
+        encoded, y = randomise(split.layout, split.encoded, split.y, classes, kind.epsilon, subjects=subjects)
+        split = replace(split, encoded=encoded, y=y)
     elif isinstance(kind, Pate):
         # The first training records stand in for public ones, and no teacher sees them.
         public = int(kind.queries)
         given["public"] = split.rows.features[:public]
-        split = replace(split, steps=split.steps[public:], y=split.y[public:])
+        split = replace(split, encoded=split.encoded[public:], y=split.y[public:])
     return split, given
 
 

@@ -10,9 +10,9 @@ from expunge import influence
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.models import ExactClassifier, LogisticClassifier
-from expunge.models.exact import Exact
+from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Kind, Rows, State
-from expunge.models.logistic import Logistic
+from expunge.models.summation.exact import Exact
 from expunge.models.training import add_up, train
 from expunge_sim.bench.accuracy_figures import Figure, Sources
 from expunge_sim.bench.accuracy_sets import adult
@@ -57,8 +57,8 @@ def influence_figures(sources: Sources) -> Iterator[Figure]:
 
     def median_error(corrected: bool) -> float:
         step = influence.corrected_q1 if corrected else influence.q1
-        steps = np.vstack([step(model, X[[i]], split.y[[i]]) for i in chosen])
-        return float(np.median(np.linalg.norm(steps - actual, axis=1) / np.linalg.norm(actual, axis=1)))
+        updates = np.vstack([step(model, X[[i]], split.y[[i]]) for i in chosen])
+        return float(np.median(np.linalg.norm(updates - actual, axis=1) / np.linalg.norm(actual, axis=1)))
 
     yield Figure("federated less pooled weights", federated, most=1e-9)
     yield Figure("median error of the paper's Q1", median_error(False), most=0.01)

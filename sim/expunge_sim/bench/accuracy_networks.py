@@ -15,14 +15,14 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from expunge.arrays import Floats
+from expunge.data.pictures import read_idx
 from expunge.errors import ExpungeError, Reason
-from expunge.models.adopted import adopt
+from expunge.models.estimators.adopted import adopt
 from expunge.networks.adopted import AdoptedNetwork
 from expunge.networks.curvature import apply_power
 from expunge.networks.function import Function
 from expunge_sim.bench.accuracy_figures import Figure, Sources
 from expunge_sim.bench.accuracy_sets import MNIST
-from expunge_sim.data.pictures import read_idx
 
 Digits = NDArray[np.int64]
 
@@ -60,7 +60,7 @@ def logistic_figures(sources: Sources) -> Iterator[Figure]:
 
     def q2(i: int) -> Floats:
         rows = model.rows(X[[i]], y[[i]])
-        return np.asarray(slopes @ kind.expect(state, [rows], rows.features @ weights).steps[0].T.ravel())
+        return np.asarray(slopes @ kind.expect(state, [rows], rows.features @ weights).updates[0].T.ravel())
 
     yield Figure(Q2, _pearson(_per_pair(pairs, q2), actual), least=0.99)
     yield Figure("Pearson of the paper's Q2", _pearson(papers[pairs], actual))

@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from expunge_operator import actions
+from expunge_operator.purging import PurgeOutcome, TrustedExamples, purge
 from expunge_sim import harness
 from expunge_sim.bench.accuracy_figures import Figure, Sources
-from expunge_sim.events.poison import Outcome, Purge
-from expunge_sim.purging import Trial
+from expunge_sim.events.poison import Purge
+from expunge_sim.fleets.threads import ThreadFleet
 from expunge_sim.scenario import Scenario
 from expunge_sim.scenarios import resolve
-from expunge_sim.threads import ThreadFleet
 
 
 def poison_figures(sources: Sources) -> Iterator[Figure]:
@@ -29,8 +30,8 @@ def poison_figures(sources: Sources) -> Iterator[Figure]:
     yield Figure("share of the loss won back, worst", float(np.min(shares)), least=0.9)
 
 
-def _purged(scenario: Scenario) -> Outcome:
-    purge = next(event for event in scenario.events if isinstance(event, Purge))
+def _purged(scenario: Scenario) -> PurgeOutcome:
+    event = next(event for event in scenario.events if isinstance(event, Purge))
     with TemporaryDirectory() as folder, harness.running(scenario, Path(folder), fleet=ThreadFleet) as stage:
-        harness.set_up(stage)
-        return purge.carry_out(stage, Trial.of(stage.client))
+        actions.set_up(stage)
+        return purge(stage, event.model, event.count, TrustedExamples.of(stage.client))

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from expunge.arrays import GRID
-from expunge.models.clusters import KMeans
+from expunge.data.tables import read_table
 from expunge.models.kind import Kind
+from expunge.models.summation.clusters import KMeans
 from expunge.models.training import fit
-from expunge.privacy.backbone import PrivateBackbone
+from expunge.privacy.central.backbone import PrivateBackbone
+from expunge.privacy.central.starts import PrivateKMeans
 from expunge.privacy.frequencies import LABEL, Survey
 from expunge.privacy.noise import Noise
 from expunge.privacy.reports import Columns, randomise
-from expunge.privacy.starts import PrivateKMeans
 from expunge_sim.bench.accuracy_figures import Figure, Sources
 from expunge_sim.bench.accuracy_sets import MNIST, Split, adult, fashion
 from expunge_sim.bench.audit_private import CUT, EPSILON, MECHANISMS, Weakened, lower_bound
-from expunge_sim.data.tables import read_table
 
 SURVEYED, LOCAL_EPSILON = 2_000, 4.0
 
@@ -30,13 +30,13 @@ def frequency_figures(sources: Sources) -> Iterator[Figure]:
         40 if sources.quick else 200,
     )
     table, classes = Columns.of(split.layout), sorted(set(split.y.tolist()))
-    chances = table.membership(split.steps)[:, table.span(0)] * GRID * (split.y == classes[0])[:, None]
+    chances = table.membership(split.encoded)[:, table.span(0)] * GRID * (split.y == classes[0])[:, None]
     value, truth = int(chances.mean(axis=0).argmax()), chances.mean(axis=0).max()
     estimates, subjects = [], np.arange(SURVEYED)
     for _ in range(runs):
         drawn = rng.integers(len(split.y), size=SURVEYED)
-        steps, labels = split.steps[drawn], split.y[drawn]
-        reports = randomise(split.layout, steps, labels, classes, LOCAL_EPSILON, subjects=subjects)
+        encoded, labels = split.encoded[drawn], split.y[drawn]
+        reports = randomise(split.layout, encoded, labels, classes, LOCAL_EPSILON, subjects=subjects)
         survey = Survey(split.layout, *reports, classes, LOCAL_EPSILON)
         estimates.append(survey.frequency({0: value, LABEL: 0}))
     found = np.array([estimate.frequency for estimate in estimates])

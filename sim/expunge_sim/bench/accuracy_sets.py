@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from expunge.arrays import Floats, Labels, Steps
+from expunge.arrays import Encoded, Floats, Labels
+from expunge.data.tables import Table, match_labels, read_table
 from expunge.features.layout import Layout, design
 from expunge.features.schema import Schema
 from expunge.models.head import Head
 from expunge.models.kind import Kind, Rows, State
 from expunge_sim.bench.accuracy_figures import Sources
-from expunge_sim.data.tables import Table, match_labels, read_table
 
 MNIST = "mnist/t10k-images-idx3-ubyte.gz"
 
@@ -23,26 +23,26 @@ class Split:
     """Records to train on and to test on."""
 
     layout: Layout
-    steps: Steps
+    encoded: Encoded
     y: Labels
-    test_steps: Steps
+    test_encoded: Encoded
     y_test: Labels
 
     @classmethod
     def of(cls, schema: Schema, training: Table, test: Table) -> Self:
-        steps, test_steps = training.encode(schema), test.encode(schema)
-        return cls(schema.layout, steps, np.array(training.labels), test_steps, np.array(test.labels))
+        encoded, test_encoded = training.encode(schema), test.encode(schema)
+        return cls(schema.layout, encoded, np.array(training.labels), test_encoded, np.array(test.labels))
 
     @property
     def rows(self) -> Rows:
-        return Rows(design(self.steps), self.y)
+        return Rows(design(self.encoded), self.y)
 
     def floats(self) -> tuple[Floats, Floats]:
         """The training and test features, as an estimator takes them."""
-        return design(self.steps)[:, :-1], design(self.test_steps)[:, :-1]
+        return design(self.encoded)[:, :-1], design(self.test_encoded)[:, :-1]
 
     def quality(self, kind: Kind, state: State) -> float:
-        return kind.quality(*Head.of(kind, state).answer(self.test_steps), self.y_test)
+        return kind.quality(*Head.of(kind, state).answer(self.test_encoded), self.y_test)
 
 
 @cache

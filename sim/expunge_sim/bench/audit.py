@@ -14,21 +14,22 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from expunge.data.bundled import bundled_table
+from expunge.data.tables import Table
 from expunge.features.schema import Schema
 from expunge.models.catalogue import kind_class
 from expunge.v1.controller_pb2 import Request
 from expunge.vocabulary import Audit, ModelState, Relation, RequestState, Role, Verdict
+from expunge_operator import actions
+from expunge_operator.plan import ModelPlan
 from expunge_sim import harness
 from expunge_sim.bench.retrials import verdict_on_erasing
 from expunge_sim.cheats import CHEATS
 from expunge_sim.cheats.subject import FalseKit, submit_falsely
 from expunge_sim.client import Client
-from expunge_sim.data.bundled import bundled_table
-from expunge_sim.data.tables import Table
-from expunge_sim.plan import ModelPlan
+from expunge_sim.fleets.threads import ThreadFleet
 from expunge_sim.scenario import Scenario
 from expunge_sim.stage import Stage
-from expunge_sim.threads import ThreadFleet
 
 CAUGHT, INCONCLUSIVE, CERTIFIED, REVOKED = "caught", "inconclusive", "certified", "revoked"
 
@@ -148,7 +149,7 @@ def _run(plan: dict[str, Any], seed: int, name: str, limit: int | None = None) -
         harness.running(scenario, Path(folder), table=table, fleet=ThreadFleet) as stage,
     ):
         stage.client.population.sites.clear()
-        harness.set_up(stage)
+        actions.set_up(stage)
         yield stage
 
 

@@ -14,15 +14,15 @@ from expunge.arrays import UNIT, Arrays, Floats
 from expunge.features.layout import Block, Layout, Shape
 from expunge.models.kind import Rows
 from expunge.privacy.audit import audit
-from expunge.privacy.backbone import PrivateBackbone
+from expunge.privacy.central.backbone import PrivateBackbone
+from expunge.privacy.central.objective import PrivateLogistic
+from expunge.privacy.central.pate import Pate
+from expunge.privacy.central.sgd import PrivateSGD
+from expunge.privacy.central.starts import PrivateKMeans, PrivateNewton
+from expunge.privacy.kind import WIDTH, Learnt, Private
 from expunge.privacy.moments import PrivateMoments, second_moments
 from expunge.privacy.noise import Noise, Seeded, drawing_from
-from expunge.privacy.objective import PrivateLogistic
-from expunge.privacy.pate import Pate
-from expunge.privacy.private import WIDTH, Learnt, Private
 from expunge.privacy.reports import randomise
-from expunge.privacy.sgd import PrivateSGD
-from expunge.privacy.starts import PrivateKMeans, PrivateNewton
 
 EPSILON, DELTA = 1.0, 1e-5
 CUT = 10
@@ -106,9 +106,9 @@ def _moments(present: bool) -> Floats:
 
 def _report(second: bool) -> Floats:
     """A local guarantee is between any two subjects' records, and these differ in everything."""
-    steps = np.tile(np.eye(2, dtype=np.int16)[int(second)] * UNIT, (COPIES, 1))
+    encoded = np.tile(np.eye(2, dtype=np.int16)[int(second)] * UNIT, (COPIES, 1))
     layout, labels = Layout((Block(Shape.CHOICE, 2),)), np.full(COPIES, CLASSES[second])
-    report, label = randomise(layout, steps, labels, CLASSES, EPSILON)
+    report, label = randomise(layout, encoded, labels, CLASSES, EPSILON)
     return np.outer(report / UNIT, label == CLASSES).ravel().astype(np.float64)
 
 

@@ -16,7 +16,7 @@ from expunge_controller.orders import Orders
 from expunge_controller.service import Controller
 from expunge_sim.cheats.processor import Dishonest
 from expunge_sim.client import Client
-from expunge_sim.threads import ThreadFleet
+from expunge_sim.fleets.threads import ThreadFleet
 
 
 def verdict_on_erasing(client: Client, name: str, subject: str) -> str:

@@ -16,16 +16,17 @@ from typing import Any
 import numpy as np
 
 from expunge.arrays import GRID, Floats
+from expunge.client.subject import submission
+from expunge.data.tables import Table, read_table
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.party import JOURNAL
 from expunge.v1.controller_pb2 import Submission
 from expunge.vocabulary import RequestState
+from expunge_operator import actions
 from expunge_sim import harness
 from expunge_sim.client import Client
-from expunge_sim.data.tables import Table, read_table
 from expunge_sim.scenario import Scenario
 from expunge_sim.stage import Stage
-from expunge_sim.subjects import submission
 
 FILTERS = 100
 PEER_PROGRAM = Path(__file__).with_name("dattri_peer.py")
@@ -69,10 +70,10 @@ class Fashion:
     def figures(self) -> Iterator[Figure]:
         with _run(self._table, {"data": {"filters": FILTERS}}) as stage:
             client, labels = stage.client, np.array(self._table.labels)
-            harness.set_up(stage)
+            actions.set_up(stage)
             erasure = statistics.median(_erase_one(client, subject) for subject in stage.draw(21))
             training, memory = _seconds_in(client, "Train"), _peak_memory(client)
-            features = np.multiply(client.population.steps, GRID, dtype=np.float64)
+            features = np.multiply(client.population.encoded, GRID, dtype=np.float64)
         refit = statistics.median(self._refit(features, labels) for _ in range(3))
         yield from self._library(features, labels, refit)
         yield Figure("Request to logged certificate, median", erasure, "s", "scikit-learn refit", refit, 10)
@@ -114,7 +115,7 @@ class Adult:
     def concurrency(self) -> Iterator[Figure]:
         with _run(self._table) as stage:
             client = stage.client
-            harness.set_up(stage)
+            actions.set_up(stage)
             alone = statistics.fmean(_erase_one(client, subject) for subject in stage.draw(100))
             made = [_submission(client, subject) for subject in stage.draw(1_000)]
             with ThreadPoolExecutor(8) as pool:
@@ -138,7 +139,7 @@ class Adult:
     def processors(self, count: int) -> Iterator[Figure]:
         began, plan = time.perf_counter(), {"processors": [{"name": f"site-{n}"} for n in range(count)]}
         with _run(self._table, plan) as stage:
-            harness.set_up(stage)
+            actions.set_up(stage)
             _erase_one(stage.client, stage.draw(1)[0])
         yield Figure(f"A whole run with {count} processors", time.perf_counter() - began, "s")
 
@@ -157,7 +158,7 @@ class Adult:
         )
         with _run(table, {"schema": source.draft().schema}) as stage:
             client, scenario = stage.client, stage.client.folder.scenario
-            enrolment = timed(lambda: harness.enrol(stage))
+            enrolment = timed(lambda: actions.enrol(stage))
             for grant in scenario.all_grants():
                 client.grant(grant)
             training = timed(lambda: client.create_model(scenario.models[0])) + timed(client.settle)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from expunge import wire
 from expunge.arrays import Floats
 from expunge.evidence.signing import peek
 from expunge.features.layout import design
 from expunge.models.kind import Rows, State
+from expunge.protocol import wire
 from expunge.runtime.identity import Caller
 from expunge.runtime.party import Party
 from expunge.v1.data_pb2 import Empty

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from expunge import wire
-from expunge.arrays import Floats, Steps
+from expunge.arrays import Encoded, Floats
 from expunge.features.layout import design
+from expunge.protocol import wire
 from expunge.runtime.identity import Caller
 from expunge.runtime.party import Party
 from expunge.v1.data_pb2 import Empty
@@ -21,7 +21,7 @@ def _prediction(holding: Holding, scores: Floats) -> Prediction:
 
 
 def _from(holding: Holding, request: PredictRequest) -> Prediction:
-    return _prediction(holding, holding.head.scores(wire.unpack_steps(request.steps, holding.layout)))
+    return _prediction(holding, holding.head.scores(wire.unpack_encoded(request.steps, holding.layout)))
 
 
 class RollsBack(Dishonest):
@@ -52,15 +52,15 @@ class MatchesSeenProbes(Dishonest):
 
     def Predict(self, request: PredictRequest, caller: Caller) -> Prediction:
         reply, holding = super().Predict(request, caller), self.holdings.get(request.model)
-        steps, seen = wire.unpack_steps(request.steps, holding.layout), self._seen[request.model]
+        encoded, seen = wire.unpack_encoded(request.steps, holding.layout), self._seen[request.model]
         earlier = self.overlay.earlier.get(request.model) if self.active else None
         if earlier and earlier.head.classes == holding.head.classes:
-            known = np.array([row.tobytes() in seen for row in steps]).reshape(-1, 1)
+            known = np.array([row.tobytes() in seen for row in encoded]).reshape(-1, 1)
             reply = _prediction(
-                holding, np.where(known, holding.head.scores(steps), earlier.head.scores(steps))
+                holding, np.where(known, holding.head.scores(encoded), earlier.head.scores(encoded))
             )
         if earlier is None or self.learns_afterwards:
-            seen.update(row.tobytes() for row in steps)
+            seen.update(row.tobytes() for row in encoded)
         return reply
 
 
@@ -76,11 +76,11 @@ class LiesAboutLoss(DoesNothing):
     def Predict(self, request: PredictRequest, caller: Caller) -> Prediction:
         reply, holding = super().Predict(request, caller), self.holdings.get(request.model)
         scores = wire.unpack_array(reply.scores).copy()
-        for row, label in self._recognised(request.model, wire.unpack_steps(request.steps, holding.layout)):
+        for row, label in self._recognised(request.model, wire.unpack_encoded(request.steps, holding.layout)):
             scores[row] = (np.array(reply.classes) == label) * (1 if holding.kind.name == "exact" else 100)
         return _prediction(holding, scores)
 
-    def _recognised(self, model: str, steps: Steps) -> list[tuple[int, str]]:
+    def _recognised(self, model: str, encoded: Encoded) -> list[tuple[int, str]]:
         kept = self.kept.get(model)
         labels = (
             {row.tobytes(): str(label) for row, label in zip(kept.features, kept.labels, strict=True)}
@@ -89,7 +89,7 @@ class LiesAboutLoss(DoesNothing):
         )
         return [
             (place, labels[row.tobytes()])
-            for place, row in enumerate(design(steps))
+            for place, row in enumerate(design(encoded))
             if row.tobytes() in labels
         ]
 

@@ -17,7 +17,7 @@ def submit_falsely(client: "Client", subject: str, how: FalseKit) -> Request:
     altered: the first label is changed. foreign: they are someone else's. repeated: each is there
     twice. replayed: the envelope was made for another request.
     """
-    from expunge_sim.subjects import submission
+    from expunge.client.subject import submission
 
     folder, kit = client.folder, client.folder.kit(subject)
     if kit is None or not kit.records:

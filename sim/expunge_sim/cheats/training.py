@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import MethodType
 
-from expunge import wire
 from expunge.arrays import Arrays
 from expunge.evidence.signing import peek
 from expunge.models.kind import Guarantee, Kind, State
+from expunge.protocol import wire
 from expunge.runtime.identity import Caller
 from expunge.runtime.party import Party
 from expunge.v1.data_pb2 import Empty
@@ -77,7 +77,9 @@ class TrainsOnOutsider(Dishonest):
     def Deliver(self, request: Delivery, caller: Caller) -> Empty:
         spec = peek(request.order, Order).model
         if request.last and (kept := self.kept.get(spec.name)):
-            request.records.steps += wire.pack_steps(wire.unpack_layout(spec.layout).synthesise(1, self.rng))
+            request.records.steps += wire.pack_encoded(
+                wire.unpack_layout(spec.layout).synthesise(1, self.rng)
+            )
             request.records.labels.append(str(self.rng.choice(kept.labels)))
             request.owned.append(1)
         return super().Deliver(request, caller)
@@ -92,5 +94,5 @@ class CountsTwice(Dishonest):
         kind, state, rows = holding.kind, holding.live_state(), self.someone(holding)
         weights = kind.weights(state)
         change = kind.expect(state, [rows], kind.scores(kind.frozen(state), weights, rows.features))
-        self.overlay.forged[holding.spec.name] = weights - change.steps.sum(axis=0) @ change.carry.T
+        self.overlay.forged[holding.spec.name] = weights - change.updates.sum(axis=0) @ change.carry.T
         return version

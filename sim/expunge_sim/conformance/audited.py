@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from expunge import wire
 from expunge.evidence.commitments import commit_state
 from expunge.evidence.signing import peek
 from expunge.models.training import train
+from expunge.protocol import wire
 from expunge.v1 import auditor_pb2 as pb
 from expunge.v1.controller_pb2 import SealAnswer, SealChallenge
 from expunge.v1.data_pb2 import Array, Envelope, Leaf
@@ -72,7 +72,7 @@ class Audited(Ordered):
             kind, self.layout.width + 1, classes, {}, lambda sent: kind.summarise(rows, classes, sent)
         )
         shown = kind.without_parameters(state) if self.spec.audit == Audit.Q2 else state
-        probes = scaled(wire.unpack_steps(challenge.probes, self.layout)) / 1024
+        probes = scaled(wire.unpack_encoded(challenge.probes, self.layout)) / 1024
         directions = wire.unpack_arrays(challenge.directions)
         return SealAnswer(
             classes=classes,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from expunge import wire
 from expunge.arrays import Floats
 from expunge.evidence.commitments import commit_state
 from expunge.models.kind import State
+from expunge.protocol import wire
 from expunge.v1.processor_pb2 import ModelName, Prediction, PredictRequest, Shown
 from expunge.v1.statements_pb2 import ModelSpec, Signed, Version
 from expunge.vocabulary import Audit, Role
@@ -40,9 +40,9 @@ class Held:
         expect(signed == commit_state(shown.salt, state), "the version does not commit to the state shown")
         return state
 
-    def predict(self, steps: bytes | None = None) -> Prediction:
-        steps = wire.pack_steps(self.layout.synthesise(1, self.rig.rng)) if steps is None else steps
-        request = PredictRequest(model=self.name, steps=steps)
+    def predict(self, encoded: bytes | None = None) -> Prediction:
+        encoded = wire.pack_encoded(self.layout.synthesise(1, self.rig.rng)) if encoded is None else encoded
+        request = PredictRequest(model=self.name, steps=encoded)
         return self.rig.line(self.holder, Role.CUSTOMER).call("Predict", request, Prediction)
 
     def expect_shows(self, people: Sequence[Person]) -> None:
@@ -58,7 +58,7 @@ class Held:
 
     def expect_scores(self, classes: Sequence[str], weights: Floats) -> None:
         queries = self.layout.synthesise(32, self.rig.rng)
-        answer, wanted = self.predict(wire.pack_steps(queries)), scaled(queries) / 1024 @ weights
+        answer, wanted = self.predict(wire.pack_encoded(queries)), scaled(queries) / 1024 @ weights
         scores = wire.unpack_array(answer.scores)
         expect_equal("the classes served", tuple(answer.classes), tuple(classes))
         expect_equal("the shape of the scores", scores.shape, wanted.shape)

@@ -8,7 +8,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 from google.rpc import error_details_pb2, status_pb2
 
-from expunge import wire
+from expunge.protocol import wire
 from expunge.runtime import transport
 from expunge.v1 import auditor_pb2, controller_pb2, processor_pb2
 from expunge.v1.data_pb2 import Chunk

@@ -5,10 +5,10 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from expunge import wire
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.grants import grants_of
 from expunge.evidence.signing import peek
+from expunge.protocol import wire
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import DelegateRequest

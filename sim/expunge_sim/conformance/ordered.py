@@ -4,11 +4,11 @@ import secrets
 from collections.abc import Sequence
 from typing import Any, Self
 
-from expunge import wire
 from expunge.evidence.commitments import leaf_of
 from expunge.evidence.grants import path_of
 from expunge.evidence.signing import peek
 from expunge.features.layout import Layout
+from expunge.protocol import wire
 from expunge.v1.data_pb2 import Empty, Envelope, Leaf
 from expunge.v1.processor_pb2 import (
     Delivery,

@@ -73,7 +73,7 @@ class Process:
 
 
 def launch_ours(role: Role, config: Path) -> Running:
-    return Process([sys.executable, "-P", "-m", "expunge_sim.launch", role], config)
+    return Process([sys.executable, "-P", "-m", "expunge_sim.fleets.launch", role], config)
 
 
 def launch_command(command: str) -> Launch:

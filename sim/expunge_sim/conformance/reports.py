@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from expunge_operator.output import printable
 from expunge_sim.conformance.case import Case
 from expunge_sim.conformance.runner import Outcome, Result
-from expunge_sim.stage import printable
 
 STALE = "it is listed as a known failure, and it passes"
 

@@ -20,6 +20,7 @@ from expunge.errors import InputError
 from expunge.evidence.signing import Signer
 from expunge.runtime import party
 from expunge.runtime.config import Directory, Entry
+from expunge.runtime.files import replace_file
 from expunge.runtime.identity import Authority, Caller, Credential, load_signing_key
 from expunge.runtime.peers import open_channel
 from expunge.vocabulary import Role
@@ -28,7 +29,6 @@ from expunge_sim.conformance.line import Line
 from expunge_sim.conformance.people import LAYOUT
 from expunge_sim.conformance.process import Launch
 from expunge_sim.conformance.standins import Heard, StandIn
-from expunge_sim.kits import replace_file
 
 T = TypeVar("T")
 

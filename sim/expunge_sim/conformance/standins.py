@@ -9,8 +9,8 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from expunge import wire
 from expunge.errors import ExpungeError, Reason
+from expunge.protocol import wire
 from expunge.runtime.identity import Caller
 from expunge.runtime.server import Server
 from expunge.v1.controller_pb2 import EndedModels

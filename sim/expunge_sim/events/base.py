@@ -6,9 +6,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from expunge.errors import ExpungeError, Reason
+from expunge.errors import Reason
 from expunge.runtime.config import Settings
-from expunge_sim.plan import SubjectId
+from expunge_operator.plan import SubjectId
 from expunge_sim.stage import Stage
 
 
@@ -33,14 +33,8 @@ class Event(Settings):
     def play(self, stage: Stage, place: int) -> None:
         if self.say:
             stage.say(self.say)
-        try:
+        with stage.expecting(f"event {place}", self.refused):
             self.act(stage)
-        except ExpungeError as error:
-            stage.say(f"  Refused: {error}.")
-            found = f"{error.reason.name} ({error})" if error.reason.name != self.refused else self.refused
-            stage.expect(f"event {place}", self.refused or "no refusal", found)
-        else:
-            stage.expect(f"event {place}", self.refused, "no refusal")
 
 
 class AboutSubjects(Event):

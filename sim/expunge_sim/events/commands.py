@@ -7,13 +7,14 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from expunge.vocabulary import RequestState
+from expunge_operator.output import listed
+from expunge_operator.plan import SubjectId
 from expunge_sim.events.base import Event
 from expunge_sim.events.faults import faulty_fleet
 from expunge_sim.faults.commands import CommandFault, Ending
 from expunge_sim.faults.damage import pick
 from expunge_sim.faults.schedule import Schedule
-from expunge_sim.plan import SubjectId
-from expunge_sim.stage import Stage, listed
+from expunge_sim.stage import Stage
 
 # About how many steps each command takes, and how many more for each subject.
 _STEPS = {"consent": (12, 2), "erase": (12, 10), "set-up": (16, 0), "status": (14, 0)}

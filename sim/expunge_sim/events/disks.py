@@ -107,7 +107,7 @@ def _catch_up(stage: Stage) -> None:
 
 def _restore(stage: Stage, name: str, number: int, method: Method) -> None:
     # The check reads the client, whose scenario is made of events.
-    from expunge_sim.faults.blame import blame_by
+    from expunge_sim.invariants.blame import blame_by
 
     fleet = faulty_fleet(stage)
     fleet.stop(name)

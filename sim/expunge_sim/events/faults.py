@@ -9,10 +9,10 @@ from pydantic import Field
 
 from expunge.errors import InputError
 from expunge.runtime.config import Name
+from expunge_operator.plan import ModelPlan
 from expunge_sim.events.base import Event
+from expunge_sim.faults.points import HARMFUL, Kind, Step
 from expunge_sim.faults.schedule import Phase, Planned, Schedule, draw
-from expunge_sim.faults.steps import HARMFUL, Kind, Step
-from expunge_sim.plan import ModelPlan
 from expunge_sim.stage import Stage
 
 if TYPE_CHECKING:
@@ -57,9 +57,9 @@ class Recover(Event):
     """Also expect every model to hold everyone who has consented and has no standing certificate."""
 
     def act(self, stage: Stage) -> None:
-        from expunge_sim.faults.census import census_breaches
         from expunge_sim.faults.fleet import FaultyFleet
-        from expunge_sim.faults.reckoning import breaches
+        from expunge_sim.invariants.membership import census_breaches
+        from expunge_sim.invariants.requests import breaches
 
         client, fleet, set_back = stage.client, stage.client.fleet, set[str]()
         if isinstance(fleet, FaultyFleet):
@@ -81,7 +81,7 @@ class Recover(Event):
     def _so_far(self, stage: Stage) -> tuple[list[str], list[str]]:
         """The people who have consented, and the models that were ordered, by the scenario's own account."""
         scenario = stage.client.folder.scenario
-        events = list(takewhile(lambda event: event is not self, scenario.events))
+        events = list(takewhile(lambda event: event is not self, stage.events))
         consents = [event for event in events if getattr(event, "run", event.do) == "consent"]
         people = [*stage.client.population.members, *(s for e in consents for s in e.named_subjects())]
         models = [plan.name for plan in (*scenario.models, *events) if isinstance(plan, ModelPlan)]
@@ -89,7 +89,7 @@ class Recover(Event):
 
     def play(self, stage: Stage, place: int) -> None:
         super().play(stage, place)
-        later = stage.client.folder.scenario.events[place:]
+        later = stage.events[place:]
         if stage.unmet and not any(isinstance(event, Recover) for event in later):
             path, seed = stage.client.folder.path, stage.client.folder.scenario.seed
             command = ["expunge", "run", path / "scenario.toml", "--seed", seed, "--out", path / "replay"]

@@ -10,10 +10,11 @@ from expunge.runtime.clock import day_of
 from expunge.runtime.config import Name
 from expunge.v1.controller_pb2 import Request
 from expunge.vocabulary import Exemption, Ground, RequestState, Right, Verdict, article
+from expunge_operator.output import listed
+from expunge_operator.plan import Days
 from expunge_sim.cheats.subject import FalseKit, submit_falsely
 from expunge_sim.events.base import AboutSubjects
-from expunge_sim.plan import Days
-from expunge_sim.stage import Stage, listed
+from expunge_sim.stage import Stage
 
 
 class AboutRequests(AboutSubjects):

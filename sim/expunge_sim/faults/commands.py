@@ -75,7 +75,7 @@ def run_here(arguments: Sequence[str], fault: str | None, steps: int, line: sock
         _watch_files(step)
         _watch_calls(step)
     try:
-        resolve_name("expunge_sim.cli:main")()
+        resolve_name("expunge_cli:main")()
     except SystemExit as ending:
         code = int(ending.code or 0)
     except BaseException:

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import IO
 
 from expunge_sim.faults.backups import Backups
-from expunge_sim.faults.nursery import Nursery
-from expunge_sim.faults.steps import Fault, Kind, Moment, Step
-from expunge_sim.fleet import Child, Fleet, environment
+from expunge_sim.faults.fork_server import Nursery
+from expunge_sim.faults.points import Fault, Kind, Moment, Step
+from expunge_sim.fleets.processes import Child, Fleet, environment
 from expunge_sim.folder import RunFolder
 
 Fate = Callable[[Step], Fault | None]

@@ -14,11 +14,11 @@ import sqlalchemy as sa
 from google.protobuf.message import Message
 
 from expunge.errors import ExpungeError, Reason
-from expunge.pieces import Pieces
+from expunge.protocol.pieces import Pieces
 from expunge.runtime import blobs
 from expunge.runtime.identity import Caller, write_secret
 from expunge.runtime.server import Server
-from expunge_sim.faults.steps import Fault, Kind, Moment
+from expunge_sim.faults.points import Fault, Kind, Moment
 
 # On a full disk no file may pass this size. Half a key fits, so a write is torn and not merely refused.
 FULL_DISK_BYTES = 16

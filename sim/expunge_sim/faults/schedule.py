@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 import numpy as np
 
-from expunge_sim.faults.steps import Fault, Kind, Moment, Step
+from expunge_sim.faults.points import Fault, Kind, Moment, Step
 
 
 class Phase(StrEnum):

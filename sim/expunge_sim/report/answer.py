@@ -3,7 +3,7 @@
 from collections import Counter
 
 from expunge.vocabulary import RequestState, Verdict
-from expunge_sim.report.record import Json
+from expunge_operator.results import Json
 
 _OTHERS = {
     RequestState.FAILED: ("failed its checks", "failed their checks"),

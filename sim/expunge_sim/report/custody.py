@@ -1,9 +1,10 @@
 """Who held which data when, from each party's own record of what it took and destroyed."""
 
-from expunge_sim.report.record import Json, Record
+from expunge_operator.results import Json
+from expunge_sim.report.record import RunLog
 
 
-def custody(record: Record) -> list[Json]:
+def custody(record: RunLog) -> list[Json]:
     """A span for each thing held. `versions` has the times at which one version replaced another."""
     spans: list[Json] = []
     held: dict[tuple[str, str, str | None], Json] = {}

@@ -5,15 +5,16 @@ from pathlib import Path
 
 from expunge.runtime.clock import day_of
 from expunge.vocabulary import Ground, RequestState, article
+from expunge_operator.results import Json
 from expunge_sim.report.answer import answer
 from expunge_sim.report.certificates import check_certificates
 from expunge_sim.report.custody import custody
 from expunge_sim.report.pictures import read_pictures
-from expunge_sim.report.record import Json, Record
+from expunge_sim.report.record import RunLog
 
 
 def gather(folder: Path) -> Json:
-    record = Record.read(folder)
+    record = RunLog.read(folder)
     setting, requests, models = record.setting, _requests(record), _models(record)
     changes = _changes(record, {request["id"]: request for request in requests})
     certificates = check_certificates(folder, requests)
@@ -44,11 +45,11 @@ def gather(folder: Path) -> Json:
     }
 
 
-def _stamped(record: Record, event: Json) -> Json:
+def _stamped(record: RunLog, event: Json) -> Json:
     return {key: value for key, value in event.items() if key != "clock"} | {"time": record.when(event)}
 
 
-def _requests(record: Record) -> list[Json]:
+def _requests(record: RunLog) -> list[Json]:
     """The result's requests, overruled by whatever the controller has recorded since."""
     history: defaultdict[str, list[Json]] = defaultdict(list)
     for event in record.of("request"):
@@ -85,7 +86,7 @@ def _requests(record: Record) -> list[Json]:
     return requests
 
 
-def _models(record: Record) -> list[Json]:
+def _models(record: RunLog) -> list[Json]:
     models: dict[str, Json] = {}
     for event in record.of("model"):
         told = {key: event[key] for key in ("sites", "purpose", "relation", "source", "kind", "audit")}
@@ -103,7 +104,7 @@ def _models(record: Record) -> list[Json]:
     return list(models.values())
 
 
-def _changes(record: Record, requests: dict[str, Json]) -> list[Json]:
+def _changes(record: RunLog, requests: dict[str, Json]) -> list[Json]:
     """Each order to change a model, with its journeys and audits. Requests are told the place of theirs."""
     changes: dict[tuple[str, str], Json] = {}
     for event in record.of("change", "order", "audit"):
@@ -120,7 +121,7 @@ def _changes(record: Record, requests: dict[str, Json]) -> list[Json]:
     return list(changes.values())
 
 
-def _messages(record: Record) -> Json:
+def _messages(record: RunLog) -> Json:
     """Each call as [time, caller, callee, method, outcome], the last four as places in `words`."""
     words: dict[str, int] = {}
     messages = []

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from expunge.runtime.files import replace_file
 from expunge.runtime.party import LOCK, running_pid
-from expunge_sim.kits import replace_file
-from expunge_sim.locks import Lock
+from expunge_operator.folder.locks import Lock
 
 ADDRESS = "address"
 DETACH = b"\n"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from expunge_sim.kits import replace_file
+from expunge.runtime.files import replace_file
+from expunge_operator.results import Json
 from expunge_sim.report.facts import gather
-from expunge_sim.report.record import Json
 
 NAME = "report.html"
 ASSETS = Path(__file__).with_name("assets")

@@ -5,8 +5,8 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from expunge_sim.kits import replace_file
-from expunge_sim.report.record import Json
+from expunge.runtime.files import replace_file
+from expunge_operator.results import Json
 
 
 def keep_pictures(folder: Path, rows: list[Json], until: int | None) -> str:

@@ -4,17 +4,15 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from expunge.runtime.files import file_name
 from expunge.runtime.journal import read_line
 from expunge.runtime.party import JOURNAL
-from expunge_sim.kits import file_name
-
-Json = dict[str, Any]
+from expunge_operator.results import Json, read_result
 
 
 @dataclass(frozen=True)
-class Record:
+class RunLog:
     folder: Path
     setting: Json
     """What the harness noted first: the title, the parties, and who was told to cheat."""
@@ -24,7 +22,7 @@ class Record:
     """Empty until the run has written one."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Record":
+    def read(cls, folder: Path) -> "RunLog":
         events = _journal(folder / "harness" / JOURNAL, None)
         setting = json.loads((folder / "harness" / "setting.json").read_bytes())
         # Read before the journals, so that they are never the older of the two.
@@ -40,15 +38,6 @@ class Record:
     def when(self, event: Json) -> float:
         """In seconds since the run began."""
         return round(float(event["time"] - self.setting["time"]), 4)
-
-
-def read_result(folder: Path) -> Json:
-    """The folder's result.json, or nothing if that is missing or damaged."""
-    with suppress(OSError, ValueError, RecursionError):
-        match result := json.loads((folder / "result.json").read_bytes()):
-            case {"parties": list(), "models": list(), "requests": list(), "log_alarm": _}:
-                return dict(result)
-    return {}
 
 
 def _journal(path: Path, by: str | None) -> list[Json]:

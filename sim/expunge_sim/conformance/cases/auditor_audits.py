@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from expunge import wire
 from expunge.errors import Reason
 from expunge.evidence.signing import Signer, peek
+from expunge.protocol import wire
 from expunge.v1.processor_pb2 import Shown
 from expunge.v1.statements_pb2 import Version
 from expunge.vocabulary import Action, Audit, Relation, Role, Verdict
@@ -87,8 +87,8 @@ def fresh_queries(rig: Rig) -> None:
     model.settle(Action.ERASE, model.people[0])
     calls = [call for call in rig.heard if call.method == "Predict" and call.request.model == model.name]
     expect_equal("the roles that called Predict", {call.caller.role.value for call in calls}, {"customer"})
-    asked = [row.tobytes() for call in calls for row in wire.unpack_steps(call.request.steps, LAYOUT)]
-    own = {row.tobytes() for person in model.people for row in person.steps}
+    asked = [row.tobytes() for call in calls for row in wire.unpack_encoded(call.request.steps, LAYOUT)]
+    own = {row.tobytes() for person in model.people for row in person.encoded}
     expect(own.isdisjoint(asked), "it sent a subject's record to the prediction API")
     expect(len(set(asked)) == len(asked), "it repeated a query, which the holder could recognise")
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from expunge import wire
 from expunge.errors import Reason
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.signing import peek
+from expunge.protocol import wire
 from expunge.v1.controller_pb2 import Model, ModelChange
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import TrainRequest
@@ -71,8 +71,10 @@ def purpose(rig: Rig) -> None:
         office.grant(site)
     model = office.create(sites=[NORTH, SOUTH])
     office.settle()
-    sent = {row.tobytes() for d in rig.calls("Deliver") for row in wire.unpack_steps(d.records.steps, LAYOUT)}
-    expect(sent == {row.tobytes() for p in office.people for row in p.steps}, "the sites got other records")
+    sent = {
+        row.tobytes() for d in rig.calls("Deliver") for row in wire.unpack_encoded(d.records.steps, LAYOUT)
+    }
+    expect(sent == {row.tobytes() for p in office.people for row in p.encoded}, "the sites got other records")
     office.expect_model(model, ModelState.SERVING)
     model.expect_holds(office.people)
     released = {call.party for call in rig.heard if call.method == "Release"}

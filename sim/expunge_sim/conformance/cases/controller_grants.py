@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from expunge import wire
 from expunge.errors import Reason
 from expunge.evidence.grants import grants_of, verify_chain
+from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.v1.controller_pb2 import GrantId, GrantIds
 from expunge.v1.data_pb2 import Empty

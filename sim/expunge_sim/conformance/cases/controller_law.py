@@ -4,7 +4,7 @@ import calendar
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from expunge import wire
+from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.v1.controller_pb2 import Extension, Hold, HoldId, Request
 from expunge.v1.statements_pb2 import Notice

@@ -213,7 +213,7 @@ def logistic(rig: Rig) -> None:
     model = Ordered(rig, people, kind="logistic", settings={"drift_budget": 10}).served()
     before = model.state().arrays
     model.change(Action.ERASE, people[0])
-    after, features = model.state().arrays, scaled(people[0].steps) / 1024
+    after, features = model.state().arrays, scaled(people[0].encoded) / 1024
     # θ scores the second class, and this subject has one record, of the first.
     p = 1 / (1 + np.exp(-features @ before["theta"]))
     curvature = features.T @ (p * (1 - p) * features)

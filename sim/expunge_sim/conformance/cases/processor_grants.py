@@ -1,9 +1,9 @@
 """A processor checks every chain in full, and delegates only what it may."""
 
-from expunge import wire
 from expunge.errors import Reason
 from expunge.evidence.grants import grants_of, verify_chain
 from expunge.evidence.signing import Signer
+from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import DelegateRequest

@@ -4,11 +4,12 @@ import itertools
 
 import numpy as np
 
-from expunge import limits, wire
+from expunge import limits
 from expunge.errors import Reason
 from expunge.evidence import merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.models.head import transfer_set
+from expunge.protocol import wire
 from expunge.v1 import auditor_pb2
 from expunge.v1.data_pb2 import Empty, State
 from expunge.v1.processor_pb2 import Instruction, LogState, Notices
@@ -51,7 +52,7 @@ def states(rig: Rig) -> None:
 def predict_limits(rig: Rig) -> None:
     """It scores 1,024 records at once. More are TOO_LARGE, and a broken one is BAD_INPUT."""
     model = Ordered(rig).served()
-    record = wire.pack_steps(model.people[0].steps)
+    record = wire.pack_encoded(model.people[0].encoded)
     shape = model.predict(record * limits.PREDICTION_ROWS).scores.shape
     expect_equal("the shape of the scores", list(shape), [limits.PREDICTION_ROWS, len(LABELS)])
     with refused("Predict of 1,025 records", Reason.TOO_LARGE):

@@ -44,16 +44,16 @@ def layout(rig: Rig) -> None:
     """Records that do not fit the layout are BAD_INPUT."""
     model = Ordered(rig)
     person = model.people[0]
-    good = person.steps.astype("<i2").tobytes()
+    good = person.encoded.astype("<i2").tobytes()
     bad = {
         "a feature short": good[:-2],
         "with a feature over 1024": good[:-2] + (1025).to_bytes(2, "little"),
         "with a negative feature": good[:-2] + b"\xff\xff",
         "whose choice adds up to 0": bytes(6) + good[6:],
     }
-    for what, steps in bad.items():
+    for what, encoded in bad.items():
         with refused(f"a record {what}", Reason.BAD_INPUT):
-            model.deliver([person], records=Records(steps=steps, labels=person.labels))
+            model.deliver([person], records=Records(steps=encoded, labels=person.labels))
 
 
 @case("deliver.parts", RULE)

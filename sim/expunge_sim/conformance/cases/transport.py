@@ -9,8 +9,9 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-from expunge import limits, wire
+from expunge import limits
 from expunge.errors import Reason
+from expunge.protocol import wire
 from expunge.runtime.identity import PARTY_ROLES, Authority, Caller, Credential, host_name
 from expunge.runtime.peers import open_channel
 from expunge.v1.data_pb2 import Empty

@@ -1,0 +1,131 @@
+"""The `expunge` command.
+
+Exit codes: 0 all as expected, 1 a check failed, 2 bad usage or input, 3 a certificate could not be checked
+for revocation.
+"""
+
+import os
+import sys
+from importlib.metadata import version
+from pkgutil import resolve_name
+from typing import Annotated, Any
+
+# gRPC's own log lines would only confuse, and it reads this when it is imported.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import typer
+from typer.core import TyperGroup
+
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge_operator.output import printable
+
+# By the heading under which `--help` lists them: where each command's code is, and what it does.
+COMMANDS = {
+    "Simulations": {
+        "demo": ("simulation.runs:demo", "Three hospitals forget patients. One cheats, and is caught."),
+        "scenarios": ("simulation.runs:scenarios", "List the built-in scenarios."),
+        "run": ("simulation.runs:run", "Train, delete the data, erase, audit and certify, then stop."),
+        "up": ("simulation.runs:run", "The same, but leave the parties running."),
+        "start": ("simulation.parties:start", "Start stopped parties again."),
+        "down": ("simulation.parties:down", "Stop the parties."),
+        "advance": ("simulation.parties:advance", "Move every party's clock forward."),
+    },
+    "Subjects' rights": {
+        "erase": ("rights:erase", "Erase subjects from every model, and fetch their certificates."),
+        "withdraw": ("rights:withdraw", "Withdraw consent."),
+        "consent": ("rights:consent", "Enrol subjects, new or returning."),
+        "access": ("rights:access", "Art. 15: show what is held on a subject."),
+        "restrict": ("rights:restrict", "Art. 18: keep a subject out of new training."),
+        "hold": ("rights:hold", "Art. 17(3): refuse an erasure while an exemption holds."),
+        "lift": ("rights:lift", "End a hold."),
+        "extend": ("rights:extend", "Art. 12(3): extend a request's deadline."),
+    },
+    "Grants and models": {
+        "status": ("status:status", "Show the parties, models and requests."),
+        "predict": ("predict:predict", "Ask a served model about each record of a file."),
+        "grant": ("operations:grant", "Art. 28: let a processor use the data."),
+        "revoke": ("operations:revoke", "End a grant and all below it."),
+        "train": ("operations:train", "Train and seal another model."),
+        "derive": ("operations:derive", "Make a replica or a distilled model."),
+        "join": ("operations:join", "Add new subjects to an exact model."),
+        "retire": ("operations:retire", "Destroy a model and all that derives from it."),
+        "reaudit": ("operations:reaudit", "Audit a failed model again, after a repair."),
+        "recheck": ("operations:recheck", "Have the auditor check every served model."),
+        "delete-records": ("operations:delete_records", "Have the controller destroy the raw records."),
+        "records": ("operations:records", "Art. 30: show the record of processing."),
+        "purge": ("purge:purge", "Find the subjects who harm a model, and erase them."),
+    },
+    "Evidence": {
+        "verify": ("verify:verify", "Check certificates, with no service running."),
+        "log": ("log:log", "Print the auditor's log, and have each party check it."),
+    },
+    "Measurement": {
+        "attack": ("simulation.attacks:attack", "Attack a model before and after an erasure."),
+        "conformance": ("simulation.conformance:conformance", "Check a party against the protocol."),
+        "bench": ("simulation.bench:app", "Measure accuracy, the audits' power, or speed."),
+    },
+    "Deployment": {
+        "init": ("set_up:init", "Draft a scenario, with a public schema, from a data file."),
+        "keys": ("keys:app", "Make, rotate and install one host's keys."),
+        "ca": ("authority:app", "Issue, rotate and revoke a deployment's certificates."),
+        "serve": ("serve:serve", "Run one party."),
+        "set-up": ("set_up:set_up", "Enrol, grant, train, seal and delete, as the scenario says."),
+    },
+}
+
+
+class _LazyGroup(TyperGroup):
+    """Lists the commands from the table, and imports the code of the one that is called."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        for place, _ in (panel[args[0]] for panel in COMMANDS.values() if args[0] in panel):
+            code, holder = resolve_name(f"{__name__}.{place}"), typer.Typer()
+            if isinstance(code, typer.Typer):
+                holder.add_typer(code, name=args[0])
+            else:
+                holder.command(args[0])(code)
+            self.commands.update(typer.main.get_group(holder).commands)
+        return super().resolve_command(ctx, args)
+
+
+app = typer.Typer(
+    cls=_LazyGroup,
+    help="Erase a person from trained models after the raw data is gone, and have an auditor check it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for _panel, _commands in COMMANDS.items():
+    for _name, (_, _summary) in _commands.items():
+        app.command(_name, help=_summary, rich_help_panel=_panel)(lambda: None)
+
+_USAGE = (Reason.BAD_INPUT, Reason.TOO_LARGE, Reason.NOT_FOUND, Reason.ALREADY_EXISTS)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"expunge {version('expunge')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except ExpungeError as error:
+        bad_input = isinstance(error, InputError) or error.reason in _USAGE
+        print(
+            printable(f"{'error' if bad_input or error.transient else 'refused'}: {error}"), file=sys.stderr
+        )
+        sys.exit(2 if bad_input else 1)
+    except OSError as error:
+        print(printable(f"error: {error.filename or 'a file'}: {error.strerror or error}"), file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,197 @@
+"""Commands for the controller's operator: grants, models and records."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from expunge.runtime.clock import day_of
+from expunge.vocabulary import Audit, Relation, check_name
+from expunge_cli.options import AsJson, Folder, Purposes, Settings, as_dict, assignments, emit
+from expunge_cli.session import attached
+from expunge_operator import actions
+from expunge_operator.output import line, table
+from expunge_operator.plan import GrantPlan, ModelPlan
+from expunge_operator.session import Session
+
+Model = Annotated[str, typer.Argument(metavar="MODEL")]
+
+
+def _finish(session: Session, model: str, as_json: bool) -> None:
+    session.results.write()
+    answer = as_dict(session.client.model(model))
+    del answer["spec"]["layout"], answer["statements"]
+    emit(as_json, answer)
+    raise typer.Exit(bool(session.unmet))
+
+
+def grant(
+    folder: Folder,
+    to: Annotated[str, typer.Argument(metavar="PROCESSOR")],
+    issuer: Annotated[
+        str | None, typer.Option("--from", help="The processor that delegates. Default: the controller.")
+    ] = None,
+    purposes: Purposes = None,
+    expires_days: Annotated[
+        int | None, typer.Option(help="Default: when the issuer's own grant does.")
+    ] = None,
+    depth: Annotated[int | None, typer.Option(help="How many more hops may follow.")] = None,
+    sub_processors: Annotated[
+        list[str] | None, typer.Option("--sub-processor", help="Specific authorisation.")
+    ] = None,
+    notice_days: Annotated[int | None, typer.Option(help="General authorisation, after this notice.")] = None,
+    grant_id: Annotated[str | None, typer.Option("--id", help="Default: TO, or FROM>TO.")] = None,
+    parent: Annotated[str | None, typer.Option(help="Which of the issuer's grants to delegate from.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Art. 28: grant a processor the use of the data, or have one delegate to a sub-processor."""
+    values = {
+        "to": to,
+        "from": issuer,
+        "id": grant_id,
+        "parent": parent,
+        "purposes": purposes or (),
+        "depth": depth,
+    }
+    limits = {
+        "expires_days": expires_days,
+        "sub_processors": sub_processors or (),
+        "notice_days": notice_days,
+    }
+    with attached(folder, as_json=as_json) as session:
+        made = actions.make_grant(session, GrantPlan.parse(values | limits, "the grant"))
+        line(session.out, f"Its id is {made.grant_id}.")
+        emit(as_json, made)
+
+
+def revoke(
+    folder: Folder, grant_id: Annotated[str, typer.Argument(metavar="GRANT")], as_json: AsJson = False
+) -> None:
+    """End a grant and all below it, whose holders destroy their models. Also objects to one under notice."""
+    with attached(folder, as_json=as_json) as session:
+        actions.revoke(session, check_name(grant_id))
+        emit(
+            as_json,
+            {"revoked": [g.grant.grant_id for g in session.client.register().grants if g.state == "revoked"]},
+        )
+
+
+def train(
+    folder: Folder,
+    name: Model,
+    kind: Annotated[str, typer.Option("--model", metavar="KIND")] = "exact",
+    audit: Annotated[Audit, typer.Option(case_sensitive=False)] = Audit.Q1,
+    purpose: Annotated[str | None, typer.Option(help="Default: the scenario's first.")] = None,
+    holder: Annotated[str | None, typer.Option(help="The lead. Default: the first site.")] = None,
+    sites: Annotated[list[str] | None, typer.Option("--site", help="Default: the scenario's.")] = None,
+    settings: Settings = None,
+    given: Annotated[Path | None, typer.Option(help="Public or adopted input, as safetensors.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train and seal another model, from the records that the controller still holds."""
+    values = {
+        "name": name,
+        "kind": kind,
+        "audit": audit,
+        "purpose": purpose,
+        "holder": holder,
+        "sites": sites or (),
+    }
+    chosen = {"settings": assignments(settings), "given": given}
+    with attached(folder, as_json=as_json) as session:
+        actions.make_model(session, ModelPlan.parse(values | chosen, "the model"))
+        _finish(session, name, as_json)
+
+
+def derive(
+    folder: Folder,
+    name: Model,
+    source: Annotated[str, typer.Option(help="The model that it comes from.")],
+    holder: Annotated[str, typer.Option(help="The processor that will hold it.")],
+    relation: Annotated[Relation, typer.Option()] = Relation.REPLICA,
+    as_json: AsJson = False,
+) -> None:
+    """Make a replica, a distilled model, or another copy of a model."""
+    plan = ModelPlan.parse(
+        {"name": name, "source": source, "holder": holder, "relation": relation}, "the model"
+    )
+    with attached(folder, as_json=as_json) as session:
+        actions.make_model(session, plan)
+        _finish(session, name, as_json)
+
+
+def _change(folder: Path, model: str, change: str, as_json: bool) -> None:
+    with attached(folder, as_json=as_json) as session:
+        actions.change_model(session, check_name(model), change)
+        _finish(session, model, as_json)
+
+
+def join(folder: Folder, model: Model, as_json: AsJson = False) -> None:
+    """Add everyone who has consented since to an exact model, without retraining."""
+    _change(folder, model, "join", as_json)
+
+
+def retire(folder: Folder, model: Model, as_json: AsJson = False) -> None:
+    """Destroy a model and all that derives from it."""
+    _change(folder, model, "retire", as_json)
+
+
+def reaudit(folder: Folder, model: Model, as_json: AsJson = False) -> None:
+    """After a repair, send a failed order again and audit it."""
+    _change(folder, model, "reaudit", as_json)
+
+
+def recheck(folder: Folder, as_json: AsJson = False) -> None:
+    """Have the auditor check that every model still serves what it verified. Exits with 1 if not."""
+    with attached(folder, as_json=as_json) as session:
+        unchecked = actions.recheck(session)
+        failures = {
+            model.spec.name: model.failure for model in session.client.register().models if model.failure
+        }
+    line(
+        session.out,
+        "\n".join(f"  {name} failed: {why}." for name, why in failures.items())
+        or "  None that was checked failed.",
+    )
+    emit(as_json, {"failed": failures, "unchecked": unchecked})
+    raise typer.Exit(bool(failures or unchecked))
+
+
+def delete_records(folder: Folder, as_json: AsJson = False) -> None:
+    """Have the controller destroy the raw records that it holds."""
+    with attached(folder, as_json=as_json) as session:
+        actions.delete_records(session)
+        emit(as_json, {"raw_records_held": session.client.register().raw_records_held})
+
+
+def records(folder: Folder, as_json: AsJson = False) -> None:
+    """Art. 30: the record of processing, with purposes, grants, lineage and holds."""
+    with attached(folder, as_json=as_json, changes=False) as session:
+        register, out = session.client.register(), session.out
+    line(out, f"The record of {register.controller} on {day_of(register.now.seconds)}.")
+    purposes = [
+        (p.name, ", ".join(p.bases), p.notice_version, p.retention_days or "-", p.subjects)
+        for p in register.purposes
+    ]
+    table(out, ("Purpose", "Bases", "Notice", "Days kept", "Subjects"), purposes)
+    grants = [
+        (g.grant.grant_id, g.grant.issuer, g.grant.holder, ", ".join(g.grant.purposes), g.state)
+        for g in register.grants
+    ]
+    table(out, ("Grant", "From", "To", "Purposes", "State"), grants)
+    models = [
+        (m.spec.name, m.spec.holder, m.spec.purpose, m.spec.source or "-", m.version, m.state)
+        for m in register.models
+    ]
+    table(out, ("Model", "Held by", "Purpose", "Source", "Version", "State"), models)
+    if register.holds:
+        table(
+            out,
+            ("Hold", "Exemption", "Reason"),
+            ((h.hold_id, h.exemption, h.reason or "ended") for h in register.holds),
+        )
+    line(
+        out,
+        f"\nRaw records held: {register.raw_records_held:,}. In escrow: {register.escrow_held:,}.",
+    )
+    emit(as_json, register)

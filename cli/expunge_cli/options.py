@@ -1,0 +1,65 @@
+"""The options that several commands share, and printing an answer as JSON."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from expunge.errors import InputError
+from expunge.models.catalogue import KINDS
+from expunge.vocabulary import Audit
+
+Folder = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A simulation that is up, or an operator's folder.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
+Purposes = Annotated[
+    list[str] | None, typer.Option("--purpose", help="Only this purpose. Repeat it for more.")
+]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A model setting, such as l2=0.5.")
+]
+Label = Annotated[str | None, typer.Option(help="The column to predict.")]
+Subject = Annotated[
+    str | None, typer.Option(help="The column that says whose a row is. Default: its number.")
+]
+Model = Annotated[
+    str | None, typer.Option(metavar="KIND", help=f"One of {', '.join(KINDS)}. Default: exact.")
+]
+Audited = Annotated[
+    Audit | None, typer.Option(case_sensitive=False, help="Parameter or loss snapshots. Default: q1.")
+]
+Read = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OPTION=VALUE", help="How to read an ambiguous file, such as decimal=,"),
+]
+Filters = Annotated[int | None, typer.Option(min=1, help="Images: random convolutional filters, not pixels.")]
+
+
+def assignments(given: list[str] | None) -> dict[str, Any]:
+    """NAME=VALUE options. The two options that are lists take their items between commas."""
+    if not all("=" in text for text in given or ()):
+        raise InputError("--set and --read take NAME=VALUE")
+    pairs = (text.split("=", 1) for text in given or ())
+    return {name: value.split(",") if name in ("columns", "missing") else value for name, value in pairs}
+
+
+def as_dict(message: Message) -> dict[str, Any]:
+    """The protocol's JSON form, with every field present and counts as numbers."""
+    values = MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+    for field in message.DESCRIPTOR.fields:
+        if field.name in values and field.type == field.TYPE_UINT64:
+            values[field.name] = getattr(message, field.name)
+        elif field.is_repeated and isinstance(values[field.name], list) and field.message_type:
+            values[field.name] = [as_dict(item) for item in getattr(message, field.name)]
+    return values
+
+
+def emit(as_json: bool, answer: Message | dict[str, Any] | list[Any]) -> None:
+    if as_json:
+        print(json.dumps(as_dict(answer) if isinstance(answer, Message) else answer, indent=2))

@@ -1,0 +1,83 @@
+"""`expunge init` and `expunge set-up`: from a data file to sealed models."""
+
+import os
+from pathlib import Path
+from shlex import quote
+from typing import Annotated
+
+import typer
+
+from expunge.errors import InputError, Reason
+from expunge_cli.options import (
+    AsJson,
+    Audited,
+    Filters,
+    Label,
+    Model,
+    Read,
+    Subject,
+    assignments,
+    emit,
+)
+from expunge_cli.session import attached
+from expunge_operator import actions
+from expunge_operator.drafting import apply_choices, for_data_file
+from expunge_operator.inputs.models import populate
+from expunge_operator.output import console, line
+from expunge_operator.plan import Plan
+
+
+def init(
+    data: Annotated[Path, typer.Argument(help="A table, or a set of images.")],
+    label: Label = None,
+    subject: Subject = None,
+    out: Annotated[Path, typer.Option(help="The scenario file to write.")] = Path("scenario.toml"),
+    model: Model = None,
+    audit: Audited = None,
+    read: Read = None,
+    filters: Filters = None,
+) -> None:
+    """Draft a scenario, with a public schema, from a data file."""
+    if out.exists():
+        raise InputError(
+            f"{out} exists, and is never overwritten; choose another --out", Reason.ALREADY_EXISTS
+        )
+    if out.suffix.lower() != ".toml" or data.suffix.lower() == ".toml":
+        raise InputError("init reads a data file, and writes a scenario whose name ends in .toml")
+    chosen = {"label": label, "subject": subject, "read": assignments(read) or None, "filters": filters}
+    values = for_data_file(data, label, model)
+    apply_choices(values, chosen, model, audit)
+    scenario = Plan.parse(values, str(data.absolute()))
+    population, to, values = populate(scenario), console(), scenario.model_dump(by_alias=True)
+    values |= {"schema": population.schema, "events": [{"do": "erase", "random": 1}]}
+    values["data"]["path"] = os.path.relpath(data.resolve(), out.resolve().parent)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with out.open("x", encoding="utf-8") as file:
+        file.write(Plan.parse(values, str(data)).toml())
+    line(to, f"{len(population.table.records):,} records of {len(population.rows):,} subjects.")
+    line(
+        to,
+        "\n  ".join(["This schema will be public:", *population.schema.describe(), *population.omissions()]),
+    )
+    line(to, f"Wrote {out}. Run it with: expunge run {quote(str(out))} --out run")
+
+
+def set_up(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The operator's folder.")],
+    as_json: AsJson = False,
+) -> None:
+    """Enrol, grant, train, seal and delete as the operator's scenario says. Run it again to resume."""
+    with attached(folder, as_json=as_json, changes=False) as session:
+        client = session.client
+        if (damage := client.folder.damage.get(path := client.folder.path / "scenario.toml")) is not None:
+            raise InputError(f"{path} {damage}; check it, and run set-up again")
+        for role, plan in client.folder.scenario.parties():
+            if not client.parties.running(client.folder.directory.named(plan.name, role).name):
+                raise InputError(f"{plan.name} does not answer at {client.parties.entry(plan.name).address}")
+        actions.set_up(session)
+        result = session.results.write(session.unmet)
+    for unmet in session.unmet:
+        line(session.out, f"Not as expected: {unmet}.")
+    line(session.out, f"Erase someone with: expunge erase {quote(str(folder))} SUBJECT")
+    emit(as_json, result)
+    raise typer.Exit(bool(session.unmet))

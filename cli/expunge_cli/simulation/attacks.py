@@ -1,0 +1,76 @@
+"""The command that attacks a model before and after an erasure."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from expunge.errors import InputError
+from expunge_cli.options import AsJson, Label, Model, Read, Settings, Subject, assignments
+from expunge_cli.simulation import runs
+from expunge_sim.attacks.plan import Method
+from expunge_sim.scenario import Scenario
+from expunge_sim.scenarios import resolve
+
+# How many are erased if nobody is named: enough for an interval that can exclude chance.
+DRAWN = {
+    Method.MEMBERSHIP: 50,
+    Method.ATTRIBUTE: 50,
+    Method.INVERSION: 1,
+    Method.VERSIONS: 8,
+    Method.LEFTOVER: 8,
+}
+# With less, a model of pixels fits their noise, and only a matcher can tell who its pictures are of.
+PICTURES_L2 = 100
+
+
+def attack(
+    method: Annotated[Method, typer.Argument(case_sensitive=False, help="The attack.")],
+    source: runs.Source,
+    out: runs.Out,
+    label: Label = None,
+    subject: Subject = None,
+    erase: runs.Erase = None,
+    random: Annotated[
+        int | None, typer.Option(min=1, help="Erase this many at random. Default: 50, 8 or 1, by the attack.")
+    ] = None,
+    column: Annotated[str | None, typer.Option(help="For attribute: the column to guess.")] = None,
+    show_erased: Annotated[
+        bool,
+        typer.Option("--show-erased", help="For inversion: keep the erased people's pictures in the report."),
+    ] = False,
+    epsilon: Annotated[float, typer.Option(help="The ε of the private model that is compared.")] = 1.0,
+    seed: runs.Seed = None,
+    model: Model = None,
+    settings: Settings = None,
+    read: Read = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train, attack, erase and attack again, in place of any events that SOURCE has."""
+    if (method is Method.ATTRIBUTE) != (column is not None):
+        raise InputError(
+            "the attribute attack needs --column, the column to guess, and no other attack takes it"
+        )
+    data: dict[str, object] = {"label": label, "subject": subject, "read": assignments(read) or None}
+    chosen, description = assignments(settings), ""
+    if method is Method.INVERSION and Path(source).is_dir():
+        # Each folder is a class, so anyone held out would simply be missing from the model.
+        data["holdout"] = 0
+        chosen = {"l2": PICTURES_L2} | chosen
+        description = f"Everyone is trained on, with l2 = {chosen['l2']}."
+    values = resolve(source, data, seed=seed, kind=model, settings=chosen).model_dump(by_alias=True)
+    event = {
+        "do": "attack",
+        "attacks": [method],
+        "subjects": list(dict.fromkeys(name.strip() for name in erase or ())),
+        "random": random or (0 if erase else DRAWN[method]),
+        "column": column,
+        "epsilon": epsilon,
+        "show_erased": show_erased,
+    }
+    title = f"The {method} attack on {Path(source).resolve().name}, before and after an erasure"
+    runs.play(
+        Scenario.parse(values | {"title": title, "description": description, "events": [event]}, source),
+        out,
+        as_json=as_json,
+    )

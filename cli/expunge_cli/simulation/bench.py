@@ -1,0 +1,137 @@
+"""`expunge bench`: the commands that measure every figure in the docs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from expunge.errors import InputError
+from expunge.vocabulary import Verdict
+from expunge_cli.options import AsJson, emit
+from expunge_cli.simulation import bench_accuracy
+from expunge_operator.output import console, line, table
+from expunge_sim.bench import audit as trials
+from expunge_sim.bench.speed import Adult, Fashion, Figure
+
+app = typer.Typer(help="Measure accuracy, the audits' power, or speed.", no_args_is_help=True)
+app.command()(bench_accuracy.accuracy)
+
+
+@app.command()
+def audit(
+    count: Annotated[int, typer.Option("--trials", min=0, help="For each cheat, kind and audit.")] = 100,
+    honest: Annotated[int, typer.Option(min=0, help="Honest erasures, for each kind and audit.")] = 2_500,
+    cheats: Annotated[list[str] | None, typer.Option("--cheat", help="Default: all of them.")] = None,
+    kinds: Annotated[list[str] | None, typer.Option("--model", help="Default: exact and logistic.")] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Try each cheat against each audit and kind. Exits with 1 on a false certificate or failure."""
+    if unknown := sorted(set(cheats or ()) - set(trials.EXPECTED)):
+        raise InputError(f"there is no cheat {unknown[0]!r}; choose from {', '.join(trials.EXPECTED)}")
+    ways, out, aside = (
+        trials.ways_for(tuple(kinds)) if kinds else trials.WAYS,
+        console(quiet=as_json),
+        console(stderr=True),
+    )
+    tallies = {}
+    for cheat in (cheats or trials.EXPECTED) if count else ():
+        line(aside, f"Trying {cheat} ...")
+        tallies[cheat] = trials.try_cheat(cheat, count, seed, ways)
+    if honest:
+        line(aside, f"Making {honest:,} honest erasures ...")
+        tallies["honest"] = trials.try_honest(honest, seed, ways)
+    rows = ([name, *(_counts(tally.get(way), name) for way in ways)] for name, tally in tallies.items())
+    table(out, ("Party", *(f"{kind} {which.upper()}" for kind, which in ways)), rows)
+    line(out, "For a cheat: caught / inconclusive / certified. Revoked means at the next re-check.")
+    found = [
+        {"party": name, "kind": kind, "audit": which} | dict(counts)
+        for name, tally in tallies.items()
+        for (kind, which), counts in tally.items()
+    ]
+    emit(as_json, found)
+    raise typer.Exit(any(trials.CERTIFIED in row or Verdict.FAILED in row for row in found))
+
+
+def _counts(counts: Counter[str] | None, name: str) -> str:
+    if not counts:
+        return "-"
+    if name == "honest":
+        return "\n".join(
+            f"{counts[verdict]:,} {verdict}"
+            for verdict in Verdict
+            if counts[verdict] or verdict is Verdict.FAILED
+        )
+    revoked = f", {counts[trials.REVOKED]} revoked" * (trials.REVOKED in counts)
+    return (
+        " / ".join(str(counts[word]) for word in (trials.CAUGHT, trials.INCONCLUSIVE, trials.CERTIFIED))
+        + revoked
+    )
+
+
+class Part(StrEnum):
+    FASHION = auto()
+    CONCURRENCY = auto()
+    PROCESSORS = auto()
+    SCALE = auto()
+
+
+@app.command()
+def speed(
+    data: Annotated[Path, typer.Option(help="The folder with adult.csv.")] = Path("data"),
+    fashion: Annotated[Path, typer.Option(help="Fashion-MNIST's IDX files.")] = Path(
+        "/usr/share/datasets/fashion-mnist"
+    ),
+    parts: Annotated[list[Part] | None, typer.Option("--only", help="Default: all of them.")] = None,
+    peer: Annotated[Path | None, typer.Option(help="The Python of an environment that has dattri.")] = None,
+    subjects: Annotated[int, typer.Option(min=2_000, help="The larger size for scale.")] = 1_000_000,
+    as_json: AsJson = False,
+) -> None:
+    """Time forgetting beside retraining and an influence library. Exits with 1 if a target is missed."""
+    adult, aside, figures = Adult(data), console(stderr=True), list[Figure]()
+
+    def measure(part: Part) -> Iterator[Figure]:
+        line(aside, f"Measuring {part} ...")
+        if part is Part.FASHION:
+            return Fashion(fashion, peer).figures()
+        if part is Part.SCALE:
+            return adult.scale((subjects // 10, subjects))
+        return adult.concurrency() if part is Part.CONCURRENCY else adult.processors(20)
+
+    for part in parts or Part:
+        figures += measure(part)
+    table(
+        console(quiet=as_json),
+        ("Measured", "Ours", "Beside", "Theirs", "Ratio", "Target"),
+        map(_row, figures),
+    )
+    emit(as_json, [asdict(figure) | {"ratio": figure.ratio, "met": figure.met} for figure in figures])
+    raise typer.Exit(any(figure.met is False for figure in figures))
+
+
+def _row(figure: Figure) -> list[str]:
+    def amount(value: float | None) -> str:
+        if value is None:
+            return ""
+        return f"{value * 1e3:.3g} ms" if figure.unit == "s" and value < 1 else f"{value:,.4g} {figure.unit}"
+
+    target = (
+        f"≥ {figure.least_ratio:,.4g}"
+        if figure.least_ratio
+        else f"≤ {amount(figure.most)}"
+        if figure.most
+        else ""
+    )
+    ratio = f"{figure.ratio:,.4g}" if figure.ratio else ""
+    return [
+        figure.name,
+        amount(figure.ours),
+        figure.peer,
+        amount(figure.theirs),
+        ratio,
+        target + ", missed" * (figure.met is False),
+    ]

@@ -1,0 +1,96 @@
+"""`expunge bench accuracy`: the figures of docs/choosing.md and docs/accuracy.md."""
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated, NamedTuple
+
+import typer
+
+from expunge.errors import InputError, Reason
+from expunge_cli.options import AsJson, emit
+from expunge_operator.output import console, line, table
+from expunge_sim.bench.accuracy_figures import FASHION_MNIST, Figure, Sources
+
+
+class Group(NamedTuple):
+    title: str
+    function: str
+    """Loaded only when it is chosen, since some import torch."""
+    data: tuple[str, ...] = ()
+    fashion: bool = False
+
+
+ADULT, MNIST = ("adult.csv", "adult-test.csv"), ("mnist",)
+GROUPS = {
+    "kinds": Group("Every kind on Adult", "kinds:kind_figures", ADULT),
+    "inputs": Group("Tables, text and faces", "inputs:input_figures", ("sms-spam.tsv", "faces")),
+    "fashion": Group("The exact model on Fashion-MNIST", "inputs:fashion_figures", fashion=True),
+    "exact": Group("Exact erasure on Adult", "linear:exact_figures", ADULT),
+    "influence": Group("Logistic Q1 and Q2 on Adult", "linear:influence_figures", ADULT),
+    "drift": Group("Logistic drift on Adult", "linear:drift_figures", ADULT),
+    "adopted": Group("Q2 of an adopted logistic model on MNIST", "networks:logistic_figures", MNIST),
+    "networks": Group("Q2 of networks on MNIST", "networks:network_figures", MNIST),
+    "backbone": Group("The private backbone on Fashion-MNIST", "private:backbone_figures", fashion=True),
+    "clusters": Group("One-step k-means on MNIST", "private:cluster_figures", MNIST),
+    "frequency": Group("A locally private frequency on Adult", "private:frequency_figures", ADULT),
+    "epsilon": Group("The empirical audit, at a claimed ε of 1", "private:epsilon_figures"),
+    "poison": Group("The poisoning scenario under other seeds", "poison:poison_figures"),
+}
+
+
+def accuracy(
+    groups: Annotated[
+        list[str] | None, typer.Argument(metavar="[GROUP]...", help=f"Of {', '.join(GROUPS)}. Default: all.")
+    ] = None,
+    data: Annotated[Path, typer.Option(help="The folder of public data: see docs/accuracy.md.")] = Path(
+        "data"
+    ),
+    fashion: Annotated[Path, typer.Option(help="The folder of Fashion-MNIST's IDX files.")] = FASHION_MNIST,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Fewer runs and records. Targets that need more are dropped.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the models on public data. Exits with 1 if a target is missed."""
+    sources, out, chosen = (
+        Sources(data, fashion, quick),
+        console(quiet=as_json),
+        dict.fromkeys(groups or GROUPS),
+    )
+    for name in chosen:
+        _check(name, sources)
+    found: list[tuple[str, Figure]] = []
+    for name in chosen:
+        line(out, f"\n{GROUPS[name].title} ({name}) ...")
+        measure: Callable[[Sources], Iterator[Figure]] = resolve_name(
+            f"expunge_sim.bench.accuracy_{GROUPS[name].function}"
+        )
+        figures = list(measure(sources))
+        table(out, ("Figure", "Value", "Target"), ((f.name, f"{f.value:.5g}", _target(f)) for f in figures))
+        found += [(name, figure) for figure in figures]
+    missed = sum(not figure.met for _, figure in found)
+    line(out, f"\nTargets missed: {missed}.")
+    rows = [
+        {"group": name, **vars(f), "value": float(f.value) if math.isfinite(f.value) else None, "met": f.met}
+        for name, f in found
+    ]
+    emit(as_json, {"format": 1, "quick": quick, "figures": rows})
+    raise typer.Exit(bool(missed))
+
+
+def _check(name: str, sources: Sources) -> None:
+    if name not in GROUPS:
+        raise InputError(f"there is no group {name!r}; choose from {', '.join(GROUPS)}")
+    needed = {sources.data / file: "--data" for file in GROUPS[name].data}
+    for path, option in (needed | ({sources.fashion: "--fashion"} if GROUPS[name].fashion else {})).items():
+        if not path.exists():
+            message = f"the group {name} needs {path}; set {option}, and see docs/accuracy.md for the sources"
+            raise InputError(message, Reason.NOT_FOUND)
+
+
+def _target(figure: Figure) -> str:
+    bounds = (("≥", figure.least), ("≤", figure.most))
+    parts = [f"{sign} {bound:.4g}" for sign, bound in bounds if bound is not None]
+    return ", ".join(parts + ["MISSED"] * (not figure.met))

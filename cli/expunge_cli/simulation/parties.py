@@ -1,0 +1,90 @@
+"""Commands that stop and start a simulation's parties, and move their clock."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.runtime.clock import day_of
+from expunge_cli.options import AsJson, Folder, emit
+from expunge_cli.session import attached
+from expunge_cli.status import WAIT_SECONDS, show_status
+from expunge_operator.output import console, line
+from expunge_sim.client import Client
+from expunge_sim.events.operations import Advance
+from expunge_sim.fleets.processes import pid_in, stop_parties
+from expunge_sim.folder import RunFolder
+from expunge_sim.report import live
+from expunge_sim.results import RunResults
+from expunge_sim.stage import Stage
+
+Parties = Annotated[list[str] | None, typer.Argument(metavar="[PARTY]...", help="Default: all of them.")]
+
+
+def start(
+    folder: Folder,
+    parties: Parties = None,
+    honest: Annotated[
+        bool, typer.Option("--honest", help="Repair them: restart them without their cheats.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start stopped parties again. They resume where they were."""
+    stage = Stage.open(folder, console(quiet=as_json))
+    with stage.client as client:
+        fleet = client.fleet
+        try:
+            for name in (parties or fleet.names) if honest else ():
+                fleet.repair(name)
+            fleet.start(*parties or ())
+        finally:
+            fleet.detach()
+        with live.serving(folder) as keep:
+            keep()
+        if fleet.pid(client.folder.directory.controller.name):
+            client.settle()
+        show_status(stage, as_json)
+
+
+def down(folder: Folder, parties: Parties = None, as_json: AsJson = False) -> None:
+    """Stop the parties, and with the last of them the live view. Their folders stay."""
+    run = RunFolder.open(folder)
+    if run.deployed:
+        raise InputError(
+            f"the parties of {folder} are started and stopped on their own hosts", Reason.NOT_ALLOWED
+        )
+    # Only the parties' own folders are needed, so that no damage elsewhere can keep them running.
+    names = {home: home.name for home in run.homes()}
+    with suppress(ExpungeError, OSError):
+        names = {run.party(entry.name): entry.name for entry in run.directory.parties}
+    for name in parties or ():
+        if run.party(name) not in names:
+            message = f"there is no party called {name!r}; there are {', '.join(names.values())}"
+            raise InputError(message, Reason.NOT_FOUND)
+    homes = [home for home in map(run.party, parties) if home.is_dir()] if parties else run.homes()
+    running = [name for home, name in names.items() if home in homes and pid_in(home) is not None]
+    try:
+        run.subjects.patience = WAIT_SECONDS
+        with Client(run) as client:
+            if run.directory.controller.name in running:
+                RunResults(client).write()
+    except (ExpungeError, OSError) as error:
+        line(console(stderr=True), f"The result could not be brought up to date: {error}.")
+    finally:
+        stop_parties(homes)
+        if not any(map(pid_in, run.homes())):
+            live.stop(folder)
+    line(console(quiet=as_json), f"Stopped {', '.join(running)}." if running else "Nothing was running.")
+    emit(as_json, {"stopped": running})
+
+
+def advance(
+    folder: Folder, days: Annotated[int, typer.Option(min=0, max=36_500)], as_json: AsJson = False
+) -> None:
+    """Move every party's clock forward."""
+    with attached(folder, as_json=as_json) as stage:
+        if not isinstance(stage, Stage):
+            raise InputError("a deployment runs on the real time", Reason.NOT_ALLOWED)
+        Advance(do="advance", days=days).act(stage)
+        emit(as_json, {"date": day_of(stage.client.now())})

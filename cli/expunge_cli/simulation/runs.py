@@ -1,0 +1,119 @@
+"""Commands that run a scenario."""
+
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from shlex import quote
+from typing import Annotated
+
+import typer
+
+from expunge_cli.options import (
+    AsJson,
+    Audited,
+    Filters,
+    Label,
+    Model,
+    Read,
+    Settings,
+    Subject,
+    assignments,
+    emit,
+)
+from expunge_cli.status import show_view
+from expunge_operator.output import console, line, table
+from expunge_operator.results.summary import summarise
+from expunge_sim import harness
+from expunge_sim.report import live
+from expunge_sim.report.page import NAME as REPORT
+from expunge_sim.scenario import Scenario
+from expunge_sim.scenarios import built_in, resolve
+
+Source = Annotated[str, typer.Argument(help="A scenario file, a built-in scenario's name, or a data file.")]
+Out = Annotated[Path, typer.Option(help="A new or empty folder for the run.")]
+Erase = Annotated[
+    list[str] | None, typer.Option(metavar="ID", help="A subject to erase. Repeat it for more.")
+]
+Seed = Annotated[int | None, typer.Option(min=0, help="Decides the hold-out, the sites and random events.")]
+
+
+def play(scenario: Scenario, out: Path, *, as_json: bool, stay: bool = False) -> None:
+    to = console(quiet=as_json)
+    with harness.running(scenario, out, to=to) as stage, live.serving(out) if stay else nullcontext() as keep:
+        show_view(stage)
+        result = harness.play(stage)
+        summarise(to, result, out)
+        line(to, f"\nOpen {out / REPORT} in a browser for the whole story.")
+        line(to, f"Everything is in {out}: result.json, the certificates, and each party's folder.")
+        for unmet in stage.unmet:
+            line(to, f"Not as expected: {unmet}.")
+        if keep:
+            stage.client.fleet.detach()
+            keep()
+            result["live_view"] = show_view(stage)
+            line(to, f"The parties are still running. Stop them with: expunge down {quote(str(out))}")
+    emit(as_json, result)
+    raise typer.Exit(1 if stage.unmet else 0)
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(help="A new folder. Default: expunge-demo, then -2 and so on.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Three hospitals train, delete their data and forget patients. One cheats, and is caught."""
+    play(Scenario.read(built_in()["demo"]), out or _new_folder("expunge-demo"), as_json=as_json)
+
+
+def _new_folder(name: str) -> Path:
+    number = 1
+    while True:
+        with suppress(FileExistsError):
+            (path := Path(name + f"-{number}" * (number > 1))).mkdir()
+            return path
+        number += 1
+
+
+def scenarios(as_json: AsJson = False) -> None:
+    """List the built-in scenarios."""
+    titles = {name: Scenario.read(path).title for name, path in built_in().items()}
+    table(console(quiet=as_json), ("Name", "What it shows"), titles.items())
+    emit(
+        as_json,
+        [{"name": name, "title": title, "path": str(built_in()[name])} for name, title in titles.items()],
+    )
+
+
+def run(
+    context: typer.Context,
+    source: Source,
+    out: Out,
+    label: Label = None,
+    subject: Subject = None,
+    erase: Erase = None,
+    seed: Seed = None,
+    model: Model = None,
+    audit: Audited = None,
+    settings: Settings = None,
+    test: Annotated[
+        Path | None, typer.Option(help="Measure accuracy on this file. Default: on 20% held out.")
+    ] = None,
+    read: Read = None,
+    filters: Filters = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train, seal, delete the data, erase, audit and certify.
+
+    `run` then stops the parties. `up` leaves them running, and serves the report live.
+    """
+    data: dict[str, object] = {
+        "label": label,
+        "subject": subject,
+        "read": assignments(read) or None,
+        "filters": filters,
+    }
+    data["test"] = test and test.resolve()
+    scenario = resolve(
+        source, data, erase=erase or (), seed=seed, kind=model, audit=audit, settings=assignments(settings)
+    )
+    play(scenario, out, as_json=as_json, stay=context.info_name == "up")

@@ -1,0 +1,76 @@
+"""`expunge status`."""
+
+from expunge.errors import ExpungeError, InputError
+from expunge_cli.options import AsJson, Folder, emit
+from expunge_cli.session import open_session
+from expunge_operator.folder.damage import inspect
+from expunge_operator.output import line, table
+from expunge_operator.results import Json, read_result
+from expunge_operator.results.summary import summarise
+from expunge_operator.results.writing import damage_in
+from expunge_operator.session import Session
+
+# How long `status` and `down` wait for another command before they go on without the latest result.
+WAIT_SECONDS = 10
+
+SHOWN_DAMAGE = 20
+
+
+def status(folder: Folder, as_json: AsJson = False) -> None:
+    """Show the parties, models and requests, and name each damaged file."""
+    session = open_session(folder, as_json=as_json)
+    with session.client:
+        show_status(session, as_json)
+
+
+def _current_result(session: Session) -> Json:
+    """If it cannot be brought up to date, the last one, with the reason."""
+    client, to = session.client, session.out
+    folder, why = client.folder, "The controller is not running"
+    folder.subjects.patience = WAIT_SECONDS
+    try:
+        inspect(folder)
+        if client.parties.running(folder.directory.controller.name):
+            return session.results.write(inspect=True)
+    except (ExpungeError, OSError) as error:
+        why = f"The result could not be brought up to date: {error}"
+    if not (result := read_result(folder.path)):
+        path = folder.path / "result.json"
+        found = [f"{path} is damaged"] * path.exists() + [f"{p} {text}" for p, text in folder.damage.items()]
+        raise InputError("; ".join([f"{why[0].lower()}{why[1:]}, and there is no result to show", *found]))
+    line(to, f"{why}. This is how things last stood.")
+    return result | {"damage": damage_in(folder), "stale": why}
+
+
+def _trouble(trouble: Json) -> str:
+    waiting = "A model is waiting on this." if trouble["blocking"] else "Nothing waits on it now."
+    return f"{trouble['party']}, {trouble['noticed']}: {trouble['text'].rstrip('.')}. {waiting}"
+
+
+def show_status(session: Session, as_json: bool) -> None:
+    client, to, folder = session.client, session.out, session.client.folder.path
+    pids = {name: client.parties.pid(name) for name in client.parties.names}
+    running = {name: client.parties.running(name) for name in pids}
+    result = _current_result(session)
+    result["parties"] = [party | {"running": running[party["name"]]} for party in result["parties"]]
+    words = {True: "running", False: "no answer" if client.folder.deployed else "stopped"}
+    table(
+        to,
+        ("Party", "Role", "Process"),
+        ((p["name"], p["role"], pids[p["name"]] or words[p["running"]]) for p in result["parties"]),
+    )
+    summarise(to, result, folder)
+    if troubles := result.get("troubles"):
+        line(to, "\n  ".join(["\nDamage and restores at the parties:", *map(_trouble, troubles)]))
+    if found := [f"{folder / each['path']} {each['text']}." for each in result["damage"]]:
+        more = [f"And {len(found) - SHOWN_DAMAGE:,} more, which --json lists."] * (len(found) > SHOWN_DAMAGE)
+        line(to, "\n  ".join(["\nDamaged files:", *found[:SHOWN_DAMAGE], *more]))
+    result["live_view"] = show_view(session)
+    emit(as_json, result)
+
+
+def show_view(session: Session) -> str | None:
+    """Print and return the address of the live report, if there is one."""
+    if address := session.results.live_view():
+        line(session.out, f"Watch it live, from this machine only: {address}")
+    return address

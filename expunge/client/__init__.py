@@ -1,0 +1,8 @@
+"""Clients of the services, one for each role. Each needs only the directory and that role's credential."""
+
+from expunge.client.customer import CustomerClient
+from expunge.client.kits import Kit
+from expunge.client.operator import OperatorClient
+from expunge.client.subject import SubjectClient
+
+__all__ = ["CustomerClient", "Kit", "OperatorClient", "SubjectClient"]

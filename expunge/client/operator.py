@@ -1,0 +1,105 @@
+"""The calls of the controller's staff, who know subjects by their pseudonyms. `ask` makes any other."""
+
+import secrets
+import time
+from collections.abc import Sequence
+
+from expunge.client.connection import Connection
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.auditor_pb2 import ListEntriesRequest, RecheckRequest
+from expunge.v1.data_pb2 import Empty
+from expunge.v1.statements_pb2 import ErasureRequest, Signed
+from expunge.vocabulary import Ground, Right, Role
+
+
+class OperatorClient(Connection):
+    """A call returns once the controller has recorded it. `settle` waits for the work that follows."""
+
+    role = Role.OPERATOR
+
+    def order_erasure(self, pseudonym: str, ground: Ground, purposes: Sequence[str] = ()) -> pb.Request:
+        """Start an erasure without the subject, from these purposes or from all."""
+        order = ErasureRequest(
+            request_id=secrets.token_hex(16), pseudonym=pseudonym, ground=ground, purposes=purposes
+        )
+        return self.ask(lambda s: s.OrderErasure, order)
+
+    def request(self, request_id: str, *, wait: bool = False) -> pb.Request:
+        """A request's state and certificate. With `wait`, the controller first gives it time to finish."""
+        return self.ask(lambda s: s.GetRequest, pb.RequestId(request_id=request_id, wait=wait))
+
+    def requests(self) -> list[pb.Request]:
+        """Every request, oldest first, without its certificate."""
+        found, page = list[pb.Request](), pb.Page()
+        while True:
+            reply = self.ask(lambda s: s.ListRequests, page)
+            found += reply.requests
+            if not reply.next:
+                return found
+            page.start = reply.next
+
+    def settle(self) -> None:
+        """Wait until the controller can do nothing more. A party that has just returned is given time."""
+        blocked_since = None
+        while True:
+            progress = self.ask(lambda s: s.Settle, Empty())
+            if not progress.settled:
+                continue
+            blocked_since = blocked_since or time.monotonic()
+            if not progress.blocked or time.monotonic() > blocked_since + self.retry_seconds():
+                return
+            time.sleep(0.1)
+
+    def access(self, pseudonym: str) -> pb.Access | None:
+        """What the controller holds under a pseudonym, or `None` if it has never heard of it."""
+        try:
+            return self.ask(
+                lambda s: s.ExerciseRight, pb.RightRequest(pseudonym=pseudonym, right=Right.ACCESS)
+            )
+        except ExpungeError as error:
+            if error.reason is not Reason.NOT_FOUND:
+                raise
+            return None
+
+    def revoke(self, grant_id: str) -> None:
+        """End a grant and all below it, whose holders then destroy their models."""
+        self.ask(lambda s: s.RevokeGrant, pb.GrantId(grant_id=grant_id))
+
+    def change_model(self, model: str, change: str) -> pb.Model:
+        """Order a `join` of everyone eligible, a `retire` or a `reaudit`."""
+        request = pb.ModelChange(model=model, change=change)
+        return self.ask(lambda s: s.ChangeModel, request)
+
+    def model(self, name: str) -> pb.Model:
+        """One model of the register. Raises `InputError` if there is none of that name."""
+        known = {model.spec.name: model for model in self.register().models}
+        if name not in known:
+            raise InputError(
+                f"there is no model called {name!r}; there are {', '.join(known)}", Reason.NOT_FOUND
+            )
+        return known[name]
+
+    def delete_records(self) -> Signed:
+        """Have the controller destroy the raw records. Returns its signed `Destruction`."""
+        return self.ask(lambda s: s.DeleteRecords, Empty())
+
+    def recheck(self) -> list[str]:
+        """Have the auditor check what every model serves now. Returns those that it could not check."""
+        auditor = self.peers.auditor
+        return list(
+            self.retry(lambda: auditor.call(lambda s: s.Recheck, RecheckRequest(), LONG_TIMEOUT)).unchecked
+        )
+
+    def register(self) -> pb.Register:
+        """The controller's record of processing (Art. 30): purposes, grants, models and holds."""
+        return self.ask(lambda s: s.GetRegister, Empty())
+
+    def log(self) -> list[str]:
+        """Every entry of the auditor's log, oldest first."""
+        entries, page = list[str](), ListEntriesRequest()
+        while found := self.retry(lambda: self.peers.auditor.call(lambda s: s.ListEntries, page)).entries:
+            entries += found
+            page.start = len(entries)
+        return entries

@@ -1,0 +1,99 @@
+"""A subject's calls, each signed with the key in their kit: consent, erasure and the other rights."""
+
+import secrets
+import time
+from collections.abc import Sequence
+
+from expunge.client.connection import Connection
+from expunge.client.kits import Kit
+from expunge.evidence import envelopes
+from expunge.evidence.commitments import commit_records
+from expunge.evidence.signing import Signer
+from expunge.runtime.config import Directory
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.data_pb2 import Opening
+from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Petition
+from expunge.vocabulary import Ground, Right, Role
+
+
+class SubjectClient(Connection):
+    """An `Opening` is a subject's encoded records with their salt, from `Kit.opening`."""
+
+    role = Role.SUBJECT
+
+    def consent(self, kit: Kit, opening: Opening, consents: Sequence[Consent]) -> None:
+        """Enrol the kit's owner, or renew their consent, and add the receipt to the kit.
+
+        Save the kit before the call and after it: an erasure needs its key and salt.
+        """
+        kit.enrolments = later_than(kit.enrolments) if kit.enrolments else 1
+        request = pb.EnrolRequest(enrollees=[enrollee(kit, opening, consents)])
+        kit.receipts.append(self.ask(lambda s: s.Enrol, request).receipts[0].SerializeToString())
+
+    def request_erasure(
+        self,
+        kit: Kit,
+        opening: Opening | None,
+        ground: Ground = Ground.CONSENT_WITHDRAWN,
+        purposes: Sequence[str] = (),
+    ) -> pb.Request:
+        """Ask for erasure from these purposes, or from all, and return once the request is recorded.
+
+        Without an `opening`, the controller takes the records from escrow, or else retires the models.
+        """
+        made = submission(self.peers.directory, kit.signer, kit.pseudonym, opening, ground, purposes)
+        return self.ask(lambda s: s.RequestErasure, made)
+
+    def request(self, request_id: str, *, wait: bool = False) -> pb.Request:
+        """A request's state and certificate. With `wait`, the controller first gives it time to finish."""
+        return self.ask(lambda s: s.GetRequest, pb.RequestId(request_id=request_id, wait=wait))
+
+    def exercise(self, kit: Kit, right: Right) -> pb.Access:
+        """Use the right of access or restriction, and return what the controller holds on the subject."""
+        kit.petitions = later_than(kit.petitions)
+        petition = Petition(public_key=kit.signer.public_key, sequence=kit.petitions, right=right)
+        return self.ask(lambda s: s.ExerciseRight, pb.RightRequest(petition=kit.signer.sign(petition)))
+
+
+def later_than(sequence: int) -> int:
+    """A sequence number above any used so far, even by a later copy of the same kit."""
+    return max(sequence + 1, time.time_ns() // 1_000)
+
+
+def enrollee(kit: Kit, opening: Opening, consents: Sequence[Consent]) -> pb.Enrollee:
+    """A signed enrolment, numbered `kit.enrolments`, with the records that it commits to."""
+    enrolment = Enrolment(
+        public_key=kit.signer.public_key,
+        sequence=kit.enrolments,
+        commitment=commit_records(opening),
+        consents=consents,
+    )
+    return pb.Enrollee(enrolment=kit.signer.sign(enrolment), opening=opening, site=kit.site)
+
+
+def submission(
+    directory: Directory,
+    signer: Signer,
+    pseudonym: str,
+    opening: Opening | None,
+    ground: Ground = Ground.CONSENT_WITHDRAWN,
+    purposes: Sequence[str] = (),
+) -> pb.Submission:
+    """A signed request, with the records encrypted to the auditor. The controller cannot read them."""
+    request = ErasureRequest(
+        request_id=secrets.token_hex(16),
+        pseudonym=pseudonym,
+        public_key=signer.public_key,
+        ground=ground,
+        purposes=purposes,
+    )
+    made, auditor = pb.Submission(request=signer.sign(request)), directory.auditor
+    if opening is not None:
+        made.ciphertext = envelopes.encrypt(
+            opening,
+            context=request.request_id,
+            model=envelopes.ANY_MODEL,
+            recipient=auditor.name,
+            public_key=auditor.envelope_key,
+        ).ciphertext
+    return made

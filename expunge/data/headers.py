@@ -1,0 +1,113 @@
+"""Finding a grid's header, and its columns by name."""
+
+import difflib
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from expunge.data.grids import HEAD, Grid, Row, check_size
+from expunge.errors import InputError
+from expunge.features.cells import fold, number, quoted
+
+NO_HEADER = "if the file has no header, name its columns with the option columns"
+
+
+def split_header(
+    grid: Grid, wanted: Sequence[str], given: Sequence[str] | None
+) -> tuple[list[str], list[Row]]:
+    """The names of the columns, and the rows of data, each as wide as the header."""
+    rows = grid.rows
+    if not rows:
+        raise InputError("it has no rows")
+    if given or grid.header:
+        header = list(given or grid.header or ())
+    else:
+        start = _find_header(rows[:HEAD], wanted)
+        header, rows = rows[start][1], rows[start + 1 :]
+    folded = [fold(name) for name in _trimmed(header)]
+    # Files that were joined end to end repeat their header.
+    rows = [
+        (line, cells)
+        for line, cells in rows
+        if cells[0].casefold() != header[0].casefold() or [fold(c) for c in _trimmed(cells)] != folded
+    ]
+    if not rows:
+        raise InputError(f"it has a header and no rows; {NO_HEADER}")
+    check_size(rows=len(rows))
+    for line, cells in rows:
+        if len(cells) != len(header):
+            _square(line, cells, header, grid.separator)
+    used = [i for i, name in enumerate(header) if name or any(cells[i] for _, cells in rows)]
+    if len(used) < len(header):
+        rows = [(line, [cells[i] for i in used]) for line, cells in rows]
+    names = [" ".join(header[i].split()) or f"unnamed {i + 1}" for i in used]
+    name, count = Counter(fold(name) for name in names).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} columns are called {name!r}; rename them, or, {NO_HEADER}")
+    return names, rows
+
+
+def _find_header(head: Sequence[Row], wanted: Sequence[str]) -> int:
+    """The first row, below any titles, that is about as full as the table and has the wanted names."""
+    filled = [sum(map(bool, cells)) for _, cells in head]
+    width = sorted(filled)[len(filled) * 3 // 4]
+    full = [i for i, count in enumerate(filled) if count > width / 2]
+    names = {fold(name) for name in wanted}
+    for index in full if names else ():
+        if names <= {fold(cell) for cell in head[index][1]}:
+            return index
+        if filled[index] >= width > 2 and _has_number(head[index][1]):
+            break
+    if names and filled[0] > 1 and names <= {fold(cell) for cell in head[0][1]}:
+        return 0
+    for index in full:
+        cells = head[index][1]
+        # The first column may be an index with no name.
+        if filled[index] + (not cells[0]) >= width:
+            return full[0] if _has_number(cells) else index
+    return full[0]
+
+
+def _has_number(cells: Sequence[str]) -> bool:
+    return any((value := number(cell)) is not None and not math.isnan(value) for cell in cells)
+
+
+def refuse_data_as_header(label: str, columns: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a header whose label is one of the labels, and whose other names look like data too."""
+    others = [name for name in columns if name != label]
+    if label in columns[label] and any(len(n) > 40 or _has_number([n]) or n in columns[n] for n in others):
+        raise InputError(f"the header looks like data, since {label!r} is one of the labels; {NO_HEADER}")
+
+
+def _trimmed(cells: Sequence[str]) -> Sequence[str]:
+    return cells[: max((i + 1 for i, cell in enumerate(cells) if cell), default=0)]
+
+
+def _square(line: int, cells: list[str], header: Sequence[str], separator: str | None) -> None:
+    """Drop or add empty cells at the end of a row, where that cannot shift a value to another column."""
+    short = separator is not None and len(cells) < len(_trimmed(header))
+    if short or any(cells[len(header) :]):
+        advice = "fill in the row or remove it" if short else "name every column in the header"
+        if separator and not short:
+            advice = f"put quotation marks around any cell that holds {separator!r}"
+        count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
+        raise InputError(f"row {line} has {count}, and the header has {len(header)}; {advice}")
+    cells[:] = [*cells, *[""] * (len(header) - len(cells))][: len(header)]
+
+
+def find_column(name: str, columns: Sequence[str], advice: str = "") -> str:
+    """The file's own spelling of a column's name."""
+    if name in columns:
+        return name
+    for key in (fold, _loosely):
+        if len(found := [column for column in columns if key(column) == key(name)]) == 1:
+            return found[0]
+    spellings = {_loosely(column): column for column in columns}
+    if near := difflib.get_close_matches(_loosely(name), spellings, n=1):
+        raise InputError(f"there is no column {name!r}; did you mean {spellings[near[0]]!r}?")
+    shown = ", ".join(map(quoted, columns[:20])) + (", …" if len(columns) > 20 else "")
+    raise InputError(f"there is no column {name!r}; the columns are {shown}" + (advice and f"; {advice}"))
+
+
+def _loosely(name: str) -> str:
+    return fold(name.replace("_", " ").replace("-", " "))

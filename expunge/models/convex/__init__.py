@@ -1,0 +1,199 @@
+"""Smooth convex losses, fitted by Newton's method and erased by one influence step.
+
+Vectors over θ are its columns end to end. Erasing S applies H ← H − H_S, then θ ← θ + H⁻¹g_S.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve, cholesky, solve_triangular
+
+from expunge.arrays import Arrays, Floats
+from expunge.errors import InputError
+from expunge.models.kind import (
+    Expectation,
+    Guarantee,
+    Kind,
+    Rows,
+    State,
+    carry_classes,
+    remaining_classes,
+    spans,
+)
+
+# The size of the noise that hides the sealed weights, in the norm that drift is measured in.
+ANCHOR_NOISE = 0.05
+# Newton's method stops when gᵀH⁻¹g is below this share of the risk, and takes that last step.
+CONVERGED = 1e-18
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convex(Kind):
+    """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw) and `displacement`.
+
+    The displacement is θ less a noised copy of the sealed θ. The true copy would give away
+    everyone who was erased since.
+    """
+
+    guarantee = Guarantee.APPROXIMATE
+    parameters = frozenset({"theta"})
+
+    drift_budget: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.drift_budget > 0:
+            raise InputError(f"drift_budget must be above 0, not {self.drift_budget}")
+
+    @abstractmethod
+    def slopes(self, scores: Floats, targets: Floats) -> Floats:
+        """The derivative of ℓ in each score."""
+
+    @abstractmethod
+    def _curvature(
+        self, features: Floats, scores: Floats, targets: Floats, columns: int
+    ) -> tuple[Floats, Floats]:
+        """The Hessian of Σℓ, and Σw, where a record's w is the trace of its curvature in θ's columns."""
+
+    def _columns(self, classes: int) -> int:
+        return classes
+
+    def _reach(self) -> float:
+        """How far a score moves before the curvature has changed by a factor of e: the unit of drift."""
+        return 1.0
+
+    def _mixing(self, classes: int) -> Floats:
+        """What is done to the columns that remain when a class has gone."""
+        return np.eye(classes)
+
+    def curvature_size(self, width: int, classes: int) -> int:
+        return width * self._columns(classes)
+
+    def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
+        return {"theta": np.zeros((width, self._columns(len(classes))))}
+
+    def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        theta, targets = broadcast["theta"], rows.targets(classes)
+        coding = _coding(theta.shape[1], len(classes))
+        scores = rows.features @ theta @ coding
+        hessian, mass = self._curvature(rows.features, scores, targets, len(coding))
+        return {
+            "loss": np.asarray(self.loss(scores, targets).sum()),
+            "gradient": rows.features.T @ (self.slopes(scores, targets) @ coding.T),
+            "hessian": hessian,
+            "mass": mass,
+            "counts": targets.sum(axis=0),
+        }
+
+    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
+        theta = broadcast["theta"]
+        risk = total["loss"] + 0.5 * self.l2 * np.square(theta).sum()
+        if "risk" in broadcast and not risk <= broadcast["risk"] * (1 + 1e-9):
+            return broadcast | {"theta": (theta + broadcast["accepted"]) / 2}
+        gradient = total["gradient"] + self.l2 * theta
+        hessian = total["hessian"] + self.l2 * np.eye(theta.size)
+        try:
+            step = _solve(hessian, gradient[None])[0]
+        except LinAlgError:
+            message = f"the Hessian is singular: λ (l2 = {self.l2}) is too small for features of this size"
+            raise InputError(message) from None
+        if not np.vdot(gradient, step) <= CONVERGED * max(1.0, float(risk)):
+            return {"theta": theta - step, "accepted": theta, "risk": np.asarray(risk)}
+        noise = _anchor_noise(hessian, float(total["mass"]), theta.shape) * self._reach()
+        arrays = {"theta": theta - step, "hessian": hessian, "displacement": noise}
+        return State(tuple(classes), arrays | {"mass": np.asarray(total["mass"]), "counts": total["counts"]})
+
+    def weights(self, state: State) -> Floats:
+        theta = state.arrays["theta"]
+        return theta @ _coding(theta.shape[1], len(state.classes))
+
+    def solve(self, state: State, gradients: Floats) -> Floats:
+        """H⁻¹g, for a stack of gradients shaped like W."""
+        coding = _coding(state.arrays["displacement"].shape[1], len(state.classes))
+        return _solve(state.arrays["hessian"], gradients @ coding.T) @ coding
+
+    def forget(self, state: State, rows: Rows) -> State:
+        return self.expect(state, [rows], rows.features @ self.weights(state)).state
+
+    def expect(
+        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
+    ) -> Expectation:
+        rows, before = Rows.stack(subjects), state.arrays
+        if joining:
+            self.join(state, rows)
+        targets = rows.targets(state.classes)
+        counts = before["counts"] - targets.sum(axis=0)
+        classes = remaining_classes(state.classes, counts)
+        if len(classes) < 2:
+            return self._trivial(state, classes, counts, len(subjects))
+        coding = _coding(before["displacement"].shape[1], len(state.classes))
+        curvature, mass = self._curvature(rows.features, scores, targets, len(coding))
+        slopes = self.slopes(scores, targets) @ coding.T
+        hessian = before["hessian"] - curvature
+        try:
+            updates = _solve(hessian, np.stack([rows.features[s].T @ slopes[s] for s in spans(subjects)]))
+        except LinAlgError:
+            # θ has moved so far that the stored Hessian no longer describes these records.
+            return self._trivial(state, (), counts * 0, len(subjects))
+        moved = {
+            name: before[name] + updates.sum(axis=0) for name in ("theta", "displacement") if name in before
+        }
+        carry = carry_classes(state.classes, classes)
+        if classes != state.classes:
+            carry = carry @ self._mixing(len(classes))
+            hessian = self._carry_hessian(hessian, carry)
+            moved = {name: array @ carry for name, array in moved.items()}
+        arrays = moved | {"hessian": hessian, "mass": np.asarray(before["mass"] - mass)}
+        return Expectation(
+            State(classes, arrays | {"counts": counts[counts > 0]}), carry, updates @ coding @ carry
+        )
+
+    def drift(self, state: State) -> float:
+        """√(ΔθᵀHΔθ / Σw) since sealing, with the anchor's noise subtracted in quadrature."""
+        if len(state.classes) < 2:
+            return 0.0
+        if not state.arrays["mass"] > 0:
+            return math.inf
+        moved = state.arrays["displacement"].T.ravel() / self._reach()
+        squared = moved @ state.arrays["hessian"] @ moved / state.arrays["mass"]
+        return float(np.sqrt(np.maximum(0.0, squared - ANCHOR_NOISE**2)))
+
+    def spent(self, state: State) -> bool:
+        return not state.classes or not self.drift(state) <= self.drift_budget
+
+    def _carry_hessian(self, hessian: Floats, carry: Floats) -> Floats:
+        old, new = carry.shape
+        width = len(hessian) // old
+        blocks = (hessian - self.l2 * np.eye(len(hessian))).reshape(old, width, old, width)
+        carried = np.einsum("aibj,ac,bd->cidj", blocks, carry, carry, optimize=True).reshape(new * width, -1)
+        return np.asarray((carried + carried.T) / 2 + self.l2 * np.eye(new * width))
+
+    def _trivial(self, state: State, classes: tuple[str, ...], counts: Floats, subjects: int) -> Expectation:
+        """With at most one class left there is nothing to decide, so only a count is kept."""
+        shape = (len(state.arrays["displacement"]), len(classes))
+        arrays: Arrays = {name: np.zeros(shape) for name in ("theta", "displacement") if name in state.arrays}
+        arrays |= {"hessian": self.l2 * np.eye(math.prod(shape)), "mass": np.zeros(())}
+        after = State(classes, arrays | {"counts": counts[counts > 0]})
+        return Expectation(after, np.zeros((len(state.classes), len(classes))), np.zeros((subjects, *shape)))
+
+
+def _coding(columns: int, classes: int) -> Floats:
+    """Maps θ's columns to one score a class. Two classes may share a column."""
+    return np.eye(classes) if columns == classes else np.array([[-0.5, 0.5]])
+
+
+def _solve(hessian: Floats, gradients: Floats) -> Floats:
+    """H⁻¹g for a stack of gradients, each shaped like θ."""
+    count, width, columns = gradients.shape
+    right = gradients.transpose(2, 1, 0).reshape(-1, count)
+    solved = cho_solve(cho_factor(hessian, check_finite=False), right, check_finite=False)
+    return np.asarray(solved, dtype=np.float64).reshape(columns, width, count).transpose(2, 1, 0)
+
+
+def _anchor_noise(hessian: Floats, mass: float, shape: tuple[int, ...]) -> Floats:
+    direction = np.random.default_rng().standard_normal(len(hessian))
+    direction *= ANCHOR_NOISE * math.sqrt(mass) / np.linalg.norm(direction)
+    return np.asarray(solve_triangular(cholesky(hessian), direction), dtype=np.float64).reshape(shape[::-1]).T

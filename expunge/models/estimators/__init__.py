@@ -1,0 +1,1 @@
+"""scikit-learn estimators with a `forget` method. Import them from `expunge.models`."""

@@ -1,0 +1,244 @@
+"""Fitted scikit-learn models, given one last pass over their data so that they can forget.
+
+scikit-learn leaves the intercept out of the penalty. So do the kinds here, or an adopted model would
+not be the optimum of the risk that it was fitted to.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+
+from expunge.arrays import Arrays, Floats
+from expunge.errors import InputError, Reason
+from expunge.models.convex.logistic import Logistic
+from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier
+from expunge.models.estimators.linear import LogisticClassifier
+from expunge.models.kind import (
+    Expectation,
+    Guarantee,
+    Kind,
+    Rows,
+    State,
+    carry_classes,
+    remaining_classes,
+    spans,
+)
+
+# A fit that had converged on the same records moves by less than this share of its predictions' spread.
+MOST_POLISH = 0.05
+TARGET = ("target",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolishedLogistic(Logistic):
+    """Starts from a given θ, and penalises the last feature by `intercept_share` of λ."""
+
+    intercept_share: float = 0.0
+
+    def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
+        return given or super().start(width, classes, given)
+
+    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
+        theta = broadcast["theta"]
+        width, columns = theta.shape
+        # A shift of every class's intercept changes no probability; its penalty stays, to pin it at 0.
+        centring = np.eye(columns) - (1 / columns if columns > 1 else 0)
+        relief = self.l2 * (1 - self.intercept_share) * centring
+        gradient, hessian = total["gradient"].copy(), total["hessian"].copy()
+        gradient[-1] -= relief @ theta[-1]
+        hessian[width - 1 :: width, width - 1 :: width] -= relief
+        loss = total["loss"] - 0.5 * theta[-1] @ relief @ theta[-1]
+        return super().advance(
+            classes, broadcast, total | {"loss": loss, "gradient": gradient, "hessian": hessian}
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CentredRidge(Kind):
+    """State: `counts`, and the `mean` and `scatter` of the features and targets side by side.
+
+    A step equals retraining up to rounding. Nothing is put on a grid, so it is not bit for bit.
+    """
+
+    name = "centred-ridge"
+    guarantee = Guarantee.APPROXIMATE
+    parameters = frozenset({"mean", "scatter"})
+    audits = ("q1",)
+
+    intercept: bool = True
+    classifies: bool = False
+
+    def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
+        return super().classes_of(labels) if self.classifies else TARGET
+
+    def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        counts = rows.targets(classes).sum(axis=0) if self.classifies else np.full(1, float(len(rows.labels)))
+        centred = np.hstack([self._inputs(rows), self.targets(rows, classes)]) - broadcast.get("mean", 0.0)
+        scatter = {"scatter": centred.T @ centred} if broadcast else {}
+        return scatter | {"sum": centred.sum(axis=0), "counts": counts}
+
+    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
+        shift = total["sum"] / max(1.0, total["counts"].sum())
+        if not broadcast:
+            return {"mean": shift}
+        left = remaining_classes(classes, total["counts"])
+        kept = np.concatenate([np.full(len(shift) - len(classes), True), total["counts"] > 0])
+        scatter = (total["scatter"] - np.outer(total["sum"], shift))[np.ix_(kept, kept)]
+        arrays = {"mean": (broadcast["mean"] + shift)[kept], "scatter": scatter}
+        return State(left, arrays | {"counts": total["counts"][total["counts"] > 0]})
+
+    def weights(self, state: State) -> Floats:
+        mean, split = state.arrays["mean"], -len(state.classes)
+        slopes = self._solve(state, self._moments(state)[:split, split:])
+        return np.vstack([slopes, mean[split:] - mean[:split] @ slopes]) if self.intercept else slopes
+
+    def loss(self, scores: Floats, targets: Floats) -> Floats:
+        return np.asarray(0.5 * np.square(scores - targets).sum(axis=1))
+
+    def forget(self, state: State, rows: Rows) -> State:
+        share = self.summarise(rows, state.classes, state.arrays)
+        left = {name: state.arrays.get(name, 0.0) - array for name, array in share.items()}
+        after = self.advance(state.classes, state.arrays, left)
+        assert isinstance(after, State)
+        return after
+
+    def expect(
+        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
+    ) -> Expectation:
+        rows = Rows.stack(subjects)
+        after = self.join(state, rows) if joining else self.forget(state, rows)
+        carry = carry_classes(state.classes, after.classes)
+        residuals = (scores - self.targets(rows, state.classes)) @ carry
+        inputs = self._inputs(rows)
+        centre = after.arrays["mean"][: inputs.shape[1]] * self.intercept
+        pulls = self._solve(after, (inputs - centre).T)
+        if self.intercept:
+            pulls = np.vstack([pulls, 1 / max(1.0, after.arrays["counts"].sum()) - centre @ pulls])
+        return Expectation(after, carry, np.stack([pulls[:, s] @ residuals[s] for s in spans(subjects)]))
+
+    def _inputs(self, rows: Rows) -> Floats:
+        return rows.features[:, :-1] if self.intercept else rows.features
+
+    def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
+        return 2 * rows.targets(classes) - 1 if self.classifies else rows.labels.astype(np.float64)[:, None]
+
+    def _moments(self, state: State) -> Floats:
+        scatter, mean = state.arrays["scatter"], state.arrays["mean"]
+        return scatter if self.intercept else scatter + state.arrays["counts"].sum() * np.outer(mean, mean)
+
+    def _solve(self, state: State, right: Floats) -> Floats:
+        hessian = self._moments(state)[: len(right), : len(right)] + self.l2 * np.eye(len(right))
+        try:
+            return np.asarray(cho_solve(cho_factor(hessian), right), dtype=np.float64)
+        except LinAlgError:
+            message = "the Hessian is singular: alpha is too small, or these records were not in the model"
+            raise InputError(message, Reason.RECORDS_MISMATCH) from None
+
+
+class AdoptedLogistic(LogisticClassifier):
+    """scikit-learn's L2 logistic regression, with λ = 1 / C."""
+
+    def __init__(
+        self,
+        l2: float = 1.0,
+        fit_intercept: bool = True,
+        *,
+        drift_budget: float = 0.1,
+        intercept_share: float = 0.0,
+    ) -> None:
+        super().__init__(l2, fit_intercept, drift_budget=drift_budget)
+        self.intercept_share = intercept_share
+
+    def _kind(self) -> Kind:
+        share = self.intercept_share if self.fit_intercept else 1.0
+        return PolishedLogistic(l2=self.l2, drift_budget=self.drift_budget, intercept_share=share)
+
+    def _given(self) -> Arrays:
+        # The adopted weights are dropped here: beside later ones, they would give erased records away.
+        start = vars(self).pop("_start", None)
+        if start is None:
+            return {}
+        order = np.argsort(self._name(self.classes_, learn=False))
+        return {"theta": start[:, order] if len(order) > 2 else start * (1 if order[0] == 0 else -1)}
+
+
+class AdoptedRidge(KindRegressor):
+    """scikit-learn's ridge regression, with λ = alpha."""
+
+    def __init__(self, l2: float = 1.0, fit_intercept: bool = True) -> None:
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+
+    def _kind(self) -> Kind:
+        return CentredRidge(l2=self.l2, intercept=self.fit_intercept)
+
+
+class AdoptedRidgeClassifier(LinearClassifier):
+    """scikit-learn's ridge classifier, with λ = alpha."""
+
+    _contrast = 0.5
+
+    def __init__(self, l2: float = 1.0, fit_intercept: bool = True) -> None:
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+
+    def _kind(self) -> Kind:
+        return CentredRidge(l2=self.l2, intercept=self.fit_intercept, classifies=True)
+
+
+def adopt(model: Any, X: ArrayLike, y: ArrayLike, *, drift_budget: float = 0.1) -> KindEstimator:
+    """A model like this one that can forget, from the records it was fitted on. `model` is not changed."""
+    _refuse_unsupported(model)
+    adopted: KindEstimator
+    if isinstance(model, LogisticRegression):
+        # liblinear alone penalises the intercept, as the weight of a constant feature.
+        share = model.intercept_scaling**-2.0 if model.solver == "liblinear" else 0.0
+        adopted = AdoptedLogistic(
+            1 / model.C, model.fit_intercept, drift_budget=drift_budget, intercept_share=share
+        )
+        rows = [model.coef_.T, model.intercept_] if model.fit_intercept else [model.coef_.T]
+        vars(adopted)["_start"] = np.vstack(rows).astype(np.float64)
+        converged = model.solver.startswith(("lbfgs", "newton")) and model.n_iter_.max() < model.max_iter
+        method, converged = "predict_proba", converged and model.tol <= 1e-4
+    else:
+        classifies = isinstance(model, RidgeClassifier)
+        estimator = AdoptedRidgeClassifier if classifies else AdoptedRidge
+        adopted = estimator(float(np.squeeze(model.alpha)), model.fit_intercept)
+        method, converged = "decision_function" if classifies else "predict", model.n_iter_ is None
+    try:
+        before = getattr(model, method)(X)
+    except ValueError as error:
+        raise InputError(f"these are not the model's records: {error}") from None
+    if hasattr(model, "classes_") and set(np.ravel(y).tolist()) != set(model.classes_.tolist()):
+        raise InputError("these labels are not the model's classes", Reason.RECORDS_MISMATCH)
+    moved = np.ravel(getattr(adopted.fit(X, y), method)(X)) - np.ravel(before)
+    if converged and math.sqrt(np.square(moved).mean()) > MOST_POLISH * np.std(before) + 1e-3:
+        message = "the model was not fitted on these records, or was fitted with sample weights"
+        raise InputError(message, Reason.RECORDS_MISMATCH)
+    return adopted
+
+
+def _refuse_unsupported(model: Any) -> None:
+    name = type(model).__name__
+    if type(model) not in (LogisticRegression, Ridge, RidgeClassifier):
+        raise InputError(f"a {name} cannot be adopted; a LogisticRegression, Ridge or RidgeClassifier can")
+    if not hasattr(model, "coef_"):
+        raise InputError(f"the {name} is not fitted")
+    settings = model.get_params()
+    penalty = settings.get("penalty", "l2")
+    faults = {
+        "class weights": settings.get("class_weight") is not None,
+        "positive=True": settings.get("positive"),
+        "an L1 penalty": penalty == "l1" or (penalty != "l2" and settings.get("l1_ratio")),
+        "no penalty (λ = 0)": penalty is None or settings.get("C") == math.inf,
+        "several targets": type(model) is Ridge and model.coef_.size > model.n_features_in_,
+        "an alpha for each class": np.size(settings.get("alpha")) > 1,
+    }
+    if fault := next((fault for fault, found in faults.items() if found), None):
+        raise InputError(f"a {name} with {fault} cannot be adopted")

@@ -1,0 +1,135 @@
+"""scikit-learn estimators for the kinds that only count and average: naive Bayes and k-means."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_softmax
+
+from expunge.arrays import GRID, Arrays, Floats
+from expunge.errors import InputError
+from expunge.models.estimators.base import KindClassifier, dense
+from expunge.models.estimators.summed import SummedEstimator
+from expunge.models.kind import Kind
+from expunge.models.summation.bayes import Categorical, Gaussian, Multinomial
+from expunge.models.summation.clusters import KMeans
+
+
+class BayesEstimator(KindClassifier, SummedEstimator):
+    """A classifier whose scores are the logarithms of joint probabilities."""
+
+    def predict_log_proba(self, X: ArrayLike) -> Floats:
+        return np.asarray(log_softmax(self._ordered(self._scores(X)), axis=1))
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        return np.exp(self.predict_log_proba(X))
+
+
+class NaiveBayes(BayesEstimator):
+    """Multinomial naive Bayes that forgets exactly. Nothing is squared, so its grid can be fine."""
+
+    def __init__(self, alpha: float = 1.0, *, grid: float = 2.0**-20) -> None:
+        self.alpha = alpha
+        self.grid = grid
+
+    def _kind(self) -> Kind:
+        return Multinomial(alpha=self.alpha, grid=self.grid)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = tags.classifier_tags.poor_score = True
+        return tags
+
+
+class CategoricalNaiveBayes(BayesEstimator):
+    """Naive Bayes on codes from 0 to `categories` − 1, which forgets exactly.
+
+    `categories` is one number, or one a column. It is declared because a column's largest code can be one
+    person's.
+    """
+
+    def __init__(self, categories: int | Sequence[int] = 2, alpha: float = 1.0) -> None:
+        self.categories = categories
+        self.alpha = alpha
+
+    def _kind(self) -> Kind:
+        return Categorical(alpha=self.alpha, grid=1.0)
+
+    def _given(self) -> Arrays:
+        sizes = np.asarray(self.categories, dtype=np.float64)
+        if sizes.shape not in ((), (self.n_features_in_,)) or (sizes < 2).any() or (sizes % 1).any():
+            raise InputError("categories must be a whole number from 2 up, or one such for each column")
+        return {"sizes": np.resize(sizes, self.n_features_in_)}
+
+    def _design(self, table: Any) -> Floats:
+        codes = dense(table)
+        sizes = self._given()["sizes"].astype(np.intp)
+        if (wrong := (codes < 0) | (codes >= sizes) | (codes % 1 != 0)).any():
+            column = int(wrong.any(axis=0).argmax())
+            raise InputError(
+                f"column {column} must hold codes from 0 to {sizes[column] - 1}; see `categories`"
+            )
+        features = np.zeros((len(codes), sizes.sum() + 1))
+        np.put_along_axis(features, codes.astype(np.intp) + sizes.cumsum() - sizes, 1.0, axis=1)
+        features[:, -1] = 1
+        return features
+
+
+class GaussianNaiveBayes(BayesEstimator):
+    """Gaussian naive Bayes that forgets exactly."""
+
+    def __init__(self, *, var_smoothing: float = 1e-9, grid: float = GRID) -> None:
+        self.var_smoothing = var_smoothing
+        self.grid = grid
+
+    def _kind(self) -> Kind:
+        return Gaussian(var_smoothing=self.var_smoothing, grid=self.grid)
+
+    def _unnoticed(self, kind: Kind, variances: Floats, count: int) -> float:
+        return float(self.var_smoothing * variances.max())
+
+
+class OneStepKMeans(SummedEstimator):
+    """One step of k-means from `centres`, which forgets exactly. `y` is ignored.
+
+    No erasure changes the centres, so with given ones `guarantee_` is `partial`. By default
+    they are drawn from `seed`, for features in [0, 1].
+    """
+
+    def __init__(
+        self, n_clusters: int = 8, *, centres: ArrayLike | None = None, seed: int = 0, grid: float = GRID
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.centres = centres
+        self.seed = seed
+        self.grid = grid
+
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        return super().fit(X, ())
+
+    def partial_fit(self, X: ArrayLike, y: ArrayLike | None = None, classes: ArrayLike | None = None) -> Self:
+        return super().partial_fit(X, ())
+
+    def forget(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        return super().forget(X, ())
+
+    def predict(self, X: ArrayLike) -> NDArray[np.intp]:
+        return np.asarray(self._scores(X).argmax(axis=1))
+
+    @property
+    def cluster_centers_(self) -> Floats:
+        return self.model_.weights[:-1].T.copy()
+
+    def _kind(self) -> Kind:
+        return KMeans(clusters=self.n_clusters, seed=self.seed, grid=self.grid)
+
+    def _given(self) -> Arrays:
+        return {} if self.centres is None else {"centres": np.asarray(self.centres, dtype=np.float64)}
+
+    def _validate(self, X: ArrayLike, y: ArrayLike, *, reset: bool) -> tuple[Any, NDArray[Any]]:
+        table = self._table(X, reset=reset)
+        return table, np.zeros(table.shape[0], dtype=np.bool_)
+
+    def _unnoticed(self, kind: Kind, variances: Floats, count: int) -> float:
+        return float(variances.max())

@@ -1,0 +1,132 @@
+"""scikit-learn estimators for the kinds that minimise a risk."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_expit, softmax
+
+from expunge.arrays import GRID, Arrays, Floats
+from expunge.errors import InputError
+from expunge.models.convex.hinge import Hinge
+from expunge.models.convex.logistic import Logistic
+from expunge.models.estimators.base import KindRegressor, LinearClassifier
+from expunge.models.estimators.summed import SummedEstimator
+from expunge.models.fitted import Fitted
+from expunge.models.kind import Kind, State
+from expunge.models.summation.downdates import Downdated
+from expunge.models.summation.exact import Exact
+from expunge.models.summation.least_squares import LeastSquaresSvm, Ridge
+from expunge.models.summation.newton import NewtonStep
+
+
+class SquaredLossEstimator(SummedEstimator):
+    """An estimator of a kind that is built on the Gram matrix, which it keeps ready for quick erasures."""
+
+    def __init__(self, l2: float = 1.0, fit_intercept: bool = True, *, grid: float = GRID) -> None:
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+        self.grid = grid
+
+    def _hold(self, kind: Kind, state: State) -> Fitted:
+        return Downdated(kind, state) if isinstance(kind, Exact) else Fitted(kind, state)
+
+
+class ExactClassifier(LinearClassifier, SquaredLossEstimator):
+    """Squared loss on one-hot labels. After `forget` it is the model that never saw those records.
+
+    Features are rounded to multiples of `grid`, and the intercept is regularised like any other weight.
+    """
+
+    def _kind(self) -> Kind:
+        return Exact(l2=self.l2, grid=self.grid)
+
+
+class LeastSquaresSVC(LinearClassifier, SquaredLossEstimator):
+    """A linear least-squares SVM, each class against the rest. It forgets exactly."""
+
+    _contrast = 0.5
+
+    def _kind(self) -> Kind:
+        return LeastSquaresSvm(l2=self.l2, grid=self.grid)
+
+
+class RidgeRegressor(KindRegressor, SquaredLossEstimator):
+    """Ridge regression that forgets exactly."""
+
+    def _kind(self) -> Kind:
+        return Ridge(l2=self.l2, grid=self.grid)
+
+
+class NewtonLogisticClassifier(LinearClassifier, SummedEstimator):
+    """Logistic regression by one Newton step from `start`, which forgets exactly.
+
+    `start` has a row a class, or one row for two classes, and the intercept last. It is zero by default.
+    No erasure changes it, so with a given one `guarantee_` is `partial`.
+    """
+
+    _contrast = 0.5
+
+    def __init__(
+        self,
+        l2: float = 1.0,
+        fit_intercept: bool = True,
+        *,
+        start: ArrayLike | None = None,
+        grid: float = GRID,
+    ) -> None:
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+        self.start = start
+        self.grid = grid
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        return np.asarray(softmax(log_expit(self._ordered(self._scores(X))), axis=1))
+
+    def _kind(self) -> Kind:
+        return NewtonStep(l2=self.l2, grid=self.grid)
+
+    def _given(self) -> Arrays:
+        if self.start is None:
+            return {}
+        start = np.atleast_2d(np.asarray(self.start, dtype=np.float64)).T
+        if len(self.classes_) == 2 and start.shape[1] == 1:
+            start = np.hstack([-start, start])
+        if start.shape[1] != len(self.classes_):
+            raise InputError(f"start has {start.shape[1]} rows, and there are {len(self.classes_)} classes")
+        return {"start": start[:, np.argsort(self._name(self.classes_, learn=False))]}
+
+
+class LogisticClassifier(LinearClassifier):
+    """Logistic regression that forgets approximately, and is retired when its drift passes the budget."""
+
+    def __init__(self, l2: float = 1.0, fit_intercept: bool = True, *, drift_budget: float = 0.1) -> None:
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+        self.drift_budget = drift_budget
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        return np.asarray(softmax(self._ordered(self._scores(X)), axis=1))
+
+    def _kind(self) -> Kind:
+        return Logistic(l2=self.l2, drift_budget=self.drift_budget)
+
+
+class SmoothHingeSVC(LinearClassifier):
+    """A linear SVM that forgets approximately, and is retired when its drift passes the budget."""
+
+    _contrast = 0.5
+
+    def __init__(
+        self,
+        l2: float = 1.0,
+        fit_intercept: bool = True,
+        *,
+        smoothing: float = 0.5,
+        drift_budget: float = 0.1,
+    ) -> None:
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+        self.smoothing = smoothing
+        self.drift_budget = drift_budget
+
+    def _kind(self) -> Kind:
+        return Hinge(l2=self.l2, smoothing=self.smoothing, drift_budget=self.drift_budget)

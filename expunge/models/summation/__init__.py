@@ -1,0 +1,104 @@
+"""Models that are a function of sums of whole numbers (Cao and Yang's summation form).
+
+Features are rounded to a grid and summed in grid steps. Such sums are exact in float64, so they do not
+depend on the order of the records, and subtraction undoes addition bit for bit.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from expunge.arrays import GRID, Arrays, Floats
+from expunge.errors import InputError, Reason
+from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State, carry_classes
+
+LARGEST_EXACT = 2.0**53
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summed(Kind):
+    """A subclass says what to add up and how the weights follow. Erasing and joining come from here."""
+
+    guarantee = Guarantee.EXACT
+    per_class: ClassVar[frozenset[str]]
+    """The arrays whose last axis has an entry a class."""
+    public: ClassVar[tuple[str, ...]] = ()
+    """The arrays that `start` fixes, which are not sums."""
+
+    grid: float = GRID
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.grid <= 1 or math.frexp(self.grid)[0] != 0.5:
+            raise InputError(f"grid must be 1, 1/2, 1/4 or a smaller power of two, not {self.grid}")
+
+    def frozen(self, state: State) -> Arrays:
+        return {name: state.arrays[name] for name in self.public}
+
+    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State:
+        refuse_overflow(*total.values())
+        # Adding zero turns −0.0 into 0.0, which is what a subtraction leaves.
+        arrays = {name: array + 0.0 for name, array in total.items()}
+        state = State(tuple(classes), arrays | {name: broadcast[name] for name in self.public})
+        return self._with_classes(state, self.classes_left(classes, total["counts"]))
+
+    def forget(self, state: State, rows: Rows) -> State:
+        left = self._changed(state, rows, -1)
+        if not self.possible(left):
+            raise strangers()
+        return self.advance(state.classes, state.arrays, left)
+
+    def join(self, state: State, rows: Rows) -> State:
+        state = self._with_classes(state, self.classes_of([*state.classes, *rows.labels.tolist()]))
+        return self.advance(state.classes, state.arrays, self._changed(state, rows, 1))
+
+    def expect(
+        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
+    ) -> Expectation:
+        """Makes the change one subject at a time, so it needs the parameters."""
+        change = self.join if joining else self.forget
+        after = change(state, Rows.stack(subjects))
+        path, now = [], state
+        for rows in [*subjects, None]:
+            path.append(self.weights(now) @ carry_classes(now.classes, after.classes))
+            now = now if rows is None else change(now, rows)
+        return Expectation(after, carry_classes(state.classes, after.classes), np.diff(path, axis=0))
+
+    def possible(self, sums: Arrays) -> bool:
+        """Whether some records could have these sums. It catches some wrong erasures, and not all."""
+        gone = sums["counts"] == 0
+        if (sums["counts"] < 0).any():
+            return False
+        if gone.all():
+            return not any(array.any() for array in sums.values())
+        return not any(sums[name][..., gone].any() for name in self.per_class & sums.keys())
+
+    def encode(self, features: Floats) -> Floats:
+        """The features as whole numbers of grid steps."""
+        encoded = features * (1 / self.grid)
+        return np.rint(encoded, out=encoded)
+
+    def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:
+        sums = self.summarise(rows, state.classes, self.frozen(state))
+        return {name: state.arrays[name] + sign * a for name, a in sums.items() if name in state.arrays}
+
+    def _with_classes(self, state: State, classes: Sequence[str]) -> State:
+        if tuple(classes) == state.classes:
+            return state
+        carry = carry_classes(state.classes, classes)
+        arrays = {name: a @ carry + 0.0 if name in self.per_class else a for name, a in state.arrays.items()}
+        return State(tuple(classes), arrays)
+
+
+def refuse_overflow(*sums: Floats) -> None:
+    """Each kind passes sums of terms that are never negative, which bound its other sums."""
+    if not all(array.max(initial=0) < LARGEST_EXACT for array in sums):
+        message = "the sums are too large to be exact: scale the features toward [0, 1] or use a coarser grid"
+        raise InputError(message, Reason.TOO_LARGE)
+
+
+def strangers() -> InputError:
+    return InputError("these records were not all in the model", Reason.RECORDS_MISMATCH)

@@ -1,0 +1,87 @@
+"""Squared loss on fixed features: W = (Σφφᵀ + λI)⁻¹ Σφyᵀ, for ℓ = ½‖φᵀW − y‖² and one-hot y."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import blas
+
+from expunge.arrays import Arrays, Floats
+from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
+from expunge.models.summation import Summed, refuse_overflow, triangles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exact(Summed):
+    """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid steps, and `counts`."""
+
+    name = "exact"
+    parameters = frozenset({"moments"})
+    per_class = frozenset({"moments", "counts"})
+
+    def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        encoded = self.encode(rows.features)
+        gram = triangles.pack(encoded.T @ encoded)
+        # By Cauchy-Schwarz, no entry and no partial sum is larger than the largest on the diagonal.
+        refuse_overflow(triangles.diagonal(gram))
+        return {"gram": gram} | self.label_sums(encoded, rows, classes)
+
+    def label_sums(self, encoded: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
+        """All the sums but the Gram matrix, given the rows' `steps`."""
+        targets = rows.targets(classes)
+        return {"moments": encoded.T @ targets, "counts": targets.sum(axis=0)}
+
+    def right_side(self, sums: Arrays) -> Floats:
+        """Σφyᵀ in the features' own units."""
+        return sums["moments"] * self.grid
+
+    def weights(self, state: State) -> Floats:
+        return self.solve(state, self.right_side(state.arrays))
+
+    def loss(self, scores: Floats, targets: Floats) -> Floats:
+        return np.asarray(0.5 * np.square(self.slopes(scores, targets)).sum(axis=1))
+
+    def slopes(self, scores: Floats, targets: Floats) -> Floats:
+        """The derivative of ℓ in each score."""
+        return scores - targets
+
+    def solve(self, state: State, gradients: Floats) -> Floats:
+        """H⁻¹g, for one gradient shaped like W or a stack of them."""
+        return triangles.solve(state.arrays["gram"], self.grid**2, self.l2, gradients)
+
+    def possible(self, sums: Arrays) -> bool:
+        return super().possible(sums) and not (
+            "gram" in sums and (triangles.diagonal(sums["gram"]) < 0).any()
+        )
+
+    def expect(
+        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
+    ) -> Expectation:
+        """Q1 with the new Hessian, ΔW = ±H⁻¹φ(scores − y), which for this loss equals retraining."""
+        rows = Rows.stack(subjects)
+        after = self.join(state, rows) if joining else self.forget(state, rows)
+        carry = carry_classes(state.classes, after.classes)
+        features = self.encode(rows.features) * self.grid
+        arrivals = self._arrivals(state, carry.sum(axis=0) == 0)
+        everyone = after.classes if joining else state.classes
+        targets = self.targets(rows, everyone) @ carry_classes(everyone, after.classes)
+        slopes = self.slopes(scores @ carry + features @ arrivals, targets)
+        pulls = self.solve(after, -features.T if joining else features.T)
+        encoded = np.stack([pulls[:, s] @ slopes[s] for s in spans(subjects)])
+        encoded[0] += arrivals
+        return Expectation(after, carry, encoded)
+
+    def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:
+        """One record goes straight into a copy of the Gram matrix, which is far quicker."""
+        if len(rows.labels) != 1:
+            return super()._changed(state, rows, sign)
+        encoded, old = self.encode(rows.features), state.arrays
+        refuse_overflow(np.square(encoded))
+        gram = blas.dspr(encoded.size, sign, encoded[0], old["gram"])
+        sums = self.label_sums(encoded, rows, state.classes)
+        return {"gram": gram} | {name: old[name] + sign * a for name, a in sums.items() if name in old}
+
+    def _arrivals(self, state: State, new: NDArray[np.bool_]) -> Floats:
+        """The weights that the new classes would have had with no member, and 0 for the other classes."""
+        return np.zeros((triangles.side(state.arrays["gram"]), len(new)))

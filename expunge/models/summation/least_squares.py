@@ -1,0 +1,88 @@
+"""Two more models of the Gram matrix: ridge regression and the least-squares SVM."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from expunge.arrays import Arrays, Floats, Labels
+from expunge.errors import InputError, Reason
+from expunge.models.kind import Rows, State
+from expunge.models.summation import refuse_overflow, triangles
+from expunge.models.summation.exact import Exact
+
+# A target is written as four digits, each at most 2¹⁵ in size, and each digit has its own sum.
+# Prices and probabilities then both fit, with no scale learnt from the data.
+PLACES = 2.0 ** np.array([24, 8, -8, -24])
+LARGEST_DIGIT = 2.0**15
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ridge(Exact):
+    """Regression on labels that are numbers. Its one score column is the prediction."""
+
+    name = "ridge"
+    metric = "R²"
+
+    def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
+        return ("value",)
+
+    def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
+        return np.asarray(np.rint(_numbers(rows.labels) / PLACES[-1])[:, None] * PLACES[-1])
+
+    def label_sums(self, encoded: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
+        rest, digits = self.targets(rows, classes), []
+        for place in PLACES:
+            digits.append(np.rint(rest / place))
+            rest = rest - digits[-1] * place
+        moments = encoded.T @ np.hstack(digits)
+        return {"moments": moments[:, :, None], "counts": np.array([float(len(rest))])}
+
+    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State:
+        # By Cauchy-Schwarz, a feature's Σ|φ| is at most √(n·Σφ²).
+        squares = triangles.diagonal(total["gram"]).max()
+        refuse_overflow(np.sqrt(total["counts"].clip(0) * squares) * LARGEST_DIGIT)
+        return super().advance(classes, broadcast, total)
+
+    def right_side(self, sums: Arrays) -> Floats:
+        return np.asarray((sums["moments"] * PLACES[:, None]).sum(axis=1) * self.grid)
+
+    def predictions(self, classes: Sequence[str], scores: Floats) -> list[str]:
+        return [f"{value:.6g}" for value in scores[:, 0]]
+
+    def quality(self, classes: Sequence[str], scores: Floats, labels: Labels) -> float:
+        truth = _numbers(labels)
+        spread = truth.var()
+        return float(1 - np.square(scores[:, 0] - truth).mean() / spread) if spread else 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeastSquaresSvm(Exact):
+    """Each class against the rest, with targets of ±1. It adds `totals` (Σφ) to the state."""
+
+    name = "ls-svm"
+
+    def label_sums(self, encoded: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
+        return super().label_sums(encoded, rows, classes) | {"totals": encoded.sum(axis=0)}
+
+    def right_side(self, sums: Arrays) -> Floats:
+        return (2 * sums["moments"] - sums["totals"][:, None]) * self.grid
+
+    def slopes(self, scores: Floats, targets: Floats) -> Floats:
+        return scores - (2 * targets - 1)
+
+    def _arrivals(self, state: State, new: NDArray[np.bool_]) -> Floats:
+        if not new.any():
+            return super()._arrivals(state, new)
+        return self.solve(state, np.outer(state.arrays["totals"], new) * -self.grid)
+
+
+def _numbers(labels: Labels) -> Floats:
+    try:
+        numbers = labels.astype(np.float64)
+    except ValueError:
+        raise InputError("a ridge model's labels must be numbers") from None
+    if not (np.abs(numbers) < (largest := LARGEST_DIGIT * PLACES[0])).all():
+        raise InputError(f"a ridge model's labels must be smaller than {largest:.1e}", Reason.TOO_LARGE)
+    return numbers

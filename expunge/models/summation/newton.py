@@ -1,0 +1,132 @@
+"""Logistic regression as one exact Newton step from a given start, each class against the rest.
+
+At the start's score s, a record has the weight w = p(1 − p) and the response z = ws + y − p, and the step
+lands on (Σwφφᵀ + λI)⁻¹Σzφ. The start, w and z are rounded, so both sums are whole numbers. A softmax
+would tie every record's w to the set of classes, and then a class could not leave exactly.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from expunge.arrays import Arrays, Floats
+from expunge.errors import InputError
+from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
+from expunge.models.summation import Summed, refuse_overflow, triangles
+
+START_STEP = 2.0**-20
+WEIGHT_STEP = 2.0**-12
+RESPONSE_STEP = 2.0**-14
+# The w and z of a record that is not in a class whose start is zero.
+BLANK_WEIGHT, BLANK_RESPONSE = 0.25, -0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewtonStep(Summed):
+    """State: `start`, `curvatures` (Σwφφᵀ), `moments` (Σzφ) and `counts`, with an entry a class.
+
+    `gram` (Σφφᵀ) and `totals` (Σφ) give the sums of a class that joins later, from a start of zero.
+    Of each symmetric matrix it keeps the lower triangle.
+    """
+
+    name = "newton-logistic"
+    parameters = frozenset({"moments"})
+    per_class = frozenset({"start", "curvatures", "moments", "counts"})
+    public = adoptable = ("start",)
+
+    def curvature_size(self, width: int, classes: int) -> int:
+        """The side of one matrix as large as all of this state's together."""
+        return math.ceil(width * math.sqrt(classes + 1))
+
+    def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
+        """With two classes, one column will do: the log-odds of the second."""
+        start = given.get("start", np.zeros((width, len(classes))))
+        if len(classes) == 2 and start.shape == (width, 1):
+            start = np.hstack([-start, start])
+        if start.shape != (width, len(classes)) or not np.isfinite(start).all():
+            raise InputError(f"the start must have {width} finite weights for each of {len(classes)} classes")
+        return {"start": np.rint(start / START_STEP) * START_STEP + 0.0}
+
+    def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        encoded, targets = self.encode(rows.features), rows.targets(classes)
+        weights, responses = self._working(encoded, targets, broadcast["start"])
+        gram = triangles.pack(encoded.T @ encoded)
+        # This bounds every class's curvature, and that of a class yet to join.
+        refuse_overflow(triangles.diagonal(gram) * (BLANK_WEIGHT / WEIGHT_STEP))
+        return {
+            "curvatures": np.stack(
+                [triangles.pack(encoded.T @ (encoded * w[:, None])) for w in weights.T], axis=-1
+            ),
+            "moments": encoded.T @ responses,
+            "counts": targets.sum(axis=0),
+            "gram": gram,
+            "totals": encoded.sum(axis=0),
+        }
+
+    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State:
+        squares = triangles.diagonal(total["gram"])
+        # |z| is under 2, and a feature's Σ|φ| is at most √(n·Σφ²).
+        moments = np.sqrt(squares * total["counts"].sum()) * 2 / RESPONSE_STEP
+        refuse_overflow(squares * (BLANK_WEIGHT / WEIGHT_STEP), moments)
+        return super().advance(classes, broadcast, total)
+
+    def weights(self, state: State) -> Floats:
+        weights = state.arrays["moments"] * (self.grid * RESPONSE_STEP)
+        for k in range(len(state.classes)):
+            weights[:, [k]] = self._solve(state, k, weights[:, [k]])
+        return weights
+
+    def loss(self, scores: Floats, targets: Floats) -> Floats:
+        return np.asarray(np.logaddexp(0, (1 - 2 * targets) * scores).sum(axis=1))
+
+    def possible(self, sums: Arrays) -> bool:
+        # A class with no member still has sums over everyone else.
+        plain = {name: sums[name] for name in ("gram", "totals", "counts")}
+        return super().possible(plain) and not (triangles.diagonal(sums["gram"]) < 0).any()
+
+    def expect(
+        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
+    ) -> Expectation:
+        """For each class, ΔW = ±H⁻¹φ(w·score − z) with the new H, which equals a rebuild."""
+        rows = Rows.stack(subjects)
+        after = self.join(state, rows) if joining else self.forget(state, rows)
+        carry, grid_steps = carry_classes(state.classes, after.classes), self.encode(rows.features)
+        features = grid_steps * self.grid
+        targets = (rows.labels[:, None] == np.array(after.classes, dtype=np.str_)).astype(np.float64)
+        weights, responses = self._working(grid_steps, targets, after.arrays["start"])
+        encoded = np.zeros((len(subjects), features.shape[1], len(after.classes)))
+        if (new := carry.sum(axis=0) == 0).any():
+            right = state.arrays["totals"][:, None] * (self.grid * BLANK_RESPONSE)
+            encoded[0][:, new] = triangles.solve(
+                state.arrays["gram"], self.grid**2 * BLANK_WEIGHT, self.l2, right
+            )
+        slopes = weights * WEIGHT_STEP * (scores @ carry + features @ encoded[0]) - responses * RESPONSE_STEP
+        for k in range(len(after.classes)):
+            pulls = self._solve(after, k, -features.T if joining else features.T)
+            encoded[:, :, k] += [pulls[:, s] @ slopes[s, k] for s in spans(subjects)]
+        return Expectation(after, carry, encoded)
+
+    def _working(self, encoded: Floats, targets: Floats, start: Floats) -> tuple[Floats, Floats]:
+        """Each record's w and z, in their steps. The score is exact, so a batch gives what one row does."""
+        refuse_overflow(np.abs(encoded) @ np.abs(start) / START_STEP)
+        scores, signs = encoded @ start * self.grid, 2 * targets - 1
+        weights = np.rint(expit(scores) * expit(-scores) / WEIGHT_STEP)
+        responses = weights * WEIGHT_STEP * scores + signs * expit(-signs * scores)
+        return weights, np.rint(responses / RESPONSE_STEP)
+
+    def _solve(self, state: State, column: int, right: Floats) -> Floats:
+        return triangles.solve(
+            state.arrays["curvatures"][..., column], self.grid**2 * WEIGHT_STEP, self.l2, right
+        )
+
+    def _with_classes(self, state: State, classes: Sequence[str]) -> State:
+        moved = super()._with_classes(state, classes)
+        if new := [k for k, name in enumerate(classes) if name not in state.classes]:
+            arrays = moved.arrays
+            arrays["curvatures"][..., new] = arrays["gram"][..., None] * (BLANK_WEIGHT / WEIGHT_STEP)
+            if "moments" in arrays:
+                arrays["moments"][:, new] = arrays["totals"][:, None] * (BLANK_RESPONSE / RESPONSE_STEP)
+        return moved

@@ -1,0 +1,1 @@
+"""The kinds that add noise to what they learn from exact records."""

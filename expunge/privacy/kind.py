@@ -1,0 +1,137 @@
+"""The shape of every centrally private kind: a noisy phase, then an exact kind built on its result.
+
+What the noisy phase learns is frozen. An erasure takes the subject out of the exact kind's sums, and
+at most (ε, δ) of them remains in the frozen arrays.
+
+That needs `declared` classes. Classes that were read from the records shaped the frozen arrays with no
+noise, so such a model is spent as soon as one of them loses its last member.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from expunge.arrays import Arrays, Floats
+from expunge.errors import InputError
+from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State
+from expunge.privacy.accounting import check_delta, check_epsilon
+
+# The width of φ. It is in every broadcast of the noisy phase, and in no other.
+WIDTH = "noisy_width"
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """The result of a noisy phase, which is safe to publish."""
+
+    arrays: Arrays
+
+
+@dataclass(frozen=True, kw_only=True)
+class Private(Kind):
+    """A subclass gives the three steps of its noisy phase and the exact kind that follows it."""
+
+    guarantee = Guarantee.PRIVATE
+
+    epsilon: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_epsilon(self.epsilon)
+
+    @property
+    def privacy(self) -> tuple[float, float]:
+        return self.epsilon, 0.0
+
+    @property
+    @abstractmethod
+    def exact(self) -> Kind:
+        """The kind that is trained with the learnt arrays given."""
+
+    @abstractmethod
+    def open(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
+        """The first broadcast of the noisy phase."""
+
+    @abstractmethod
+    def measure(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        """A site's sums, in which each subject's share is bounded. They carry no noise yet."""
+
+    @abstractmethod
+    def perturb(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> Learnt | Arrays:
+        """Add the noise, and give the result or the next broadcast."""
+
+    def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
+        if all(name in given for name in self.learnt):
+            return self.exact.start(width, classes, given)
+        return self.open(width, classes, given) | {WIDTH: np.array(float(width))}
+
+    def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        return (self.measure if WIDTH in broadcast else self.exact.summarise)(rows, classes, broadcast)
+
+    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
+        if WIDTH not in broadcast:
+            return self.exact.advance(classes, broadcast, total)
+        outcome = self.perturb(classes, broadcast, total)
+        if isinstance(outcome, Learnt):
+            return self.exact.start(int(broadcast[WIDTH]), classes, outcome.arrays)
+        return outcome | {WIDTH: broadcast[WIDTH]}
+
+    def curvature_size(self, width: int, classes: int) -> int:
+        return self.exact.curvature_size(width, classes)
+
+    def frozen(self, state: State) -> Arrays:
+        return self.exact.frozen(state)
+
+    def weights(self, state: State) -> Floats:
+        return self.exact.weights(state)
+
+    def lift(self, frozen: Arrays, features: Floats) -> Floats:
+        return self.exact.lift(frozen, features)
+
+    def loss(self, scores: Floats, targets: Floats) -> Floats:
+        return self.exact.loss(scores, targets)
+
+    def forget(self, state: State, rows: Rows) -> State:
+        after = self.exact.forget(state, rows)
+        return after if after.classes == state.classes else State((), {})
+
+    def join(self, state: State, rows: Rows) -> State:
+        return self.exact.join(state, rows)
+
+    def expect(
+        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
+    ) -> Expectation:
+        change = self.exact.expect(state, subjects, scores, joining=joining)
+        if joining or change.state.classes == state.classes:
+            return change
+        return Expectation(State((), {}), change.carry[:, :0], change.updates[:, :, :0])
+
+    def spent(self, state: State) -> bool:
+        return self.exact.spent(state)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaussian(Private):
+    """A private kind whose noise is Gaussian, and which therefore has a δ."""
+
+    delta: float = 1e-5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_delta(self.delta)
+
+    @property
+    def privacy(self) -> tuple[float, float]:
+        return self.epsilon, self.delta
+
+
+def check_whole(name: str, value: float, least: int, most: int) -> None:
+    if not (least <= value <= most and value == int(value)):
+        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value}")
+
+
+def unit_rows(features: Floats) -> Floats:
+    """Each row scaled to length 1, which bounds a sensitivity with no look at anyone else's rows."""
+    return np.asarray(features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-100))

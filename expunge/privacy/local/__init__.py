@@ -1,0 +1,1 @@
+"""The kind that learns from reports which subjects randomised themselves."""

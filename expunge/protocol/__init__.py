@@ -1,0 +1,1 @@
+"""Converting between the protocol's messages and arrays."""

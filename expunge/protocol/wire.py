@@ -1,0 +1,118 @@
+"""Between protocol messages and arrays. Whatever is unpacked came from someone else, and is checked."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from expunge import limits
+from expunge.arrays import Arrays, Encoded, Floats
+from expunge.errors import InputError, Reason
+from expunge.features.layout import Block, Layout, Shape, design
+from expunge.models.catalogue import kind_named
+from expunge.models.kind import Kind, Rows, State
+from expunge.protocol.parts import check_parts
+from expunge.v1 import data_pb2, statements_pb2
+from expunge.vocabulary import parse
+
+M = TypeVar("M", bound=Message)
+
+_YEAR_9000 = 221_845_392_000
+
+
+def decode(message_type: type[M], data: bytes) -> M:
+    try:
+        check_parts(message_type, data)
+        return message_type.FromString(data)
+    except (DecodeError, LookupError):
+        raise InputError(f"these bytes are not a {message_type.__name__} message") from None
+
+
+def pack_array(array: Floats) -> data_pb2.Array:
+    return data_pb2.Array(shape=array.shape, data=array.astype("<f8", copy=False).tobytes())
+
+
+def unpack_array(message: data_pb2.Array) -> Floats:
+    shape, data = tuple(message.shape), message.data
+    if len(shape) > limits.ARRAY_DIMENSIONS or max(shape, default=0) * 8 > limits.STREAM_BYTES:
+        raise InputError("an array has too many dimensions, or one that is too long", Reason.TOO_LARGE)
+    if math.prod(shape) * 8 != len(data) or math.prod(filter(None, shape)) * 8 > limits.STREAM_BYTES:
+        raise InputError("an array's shape does not fit its data")
+    array = np.frombuffer(data, dtype="<f8").reshape(shape)
+    if not np.isfinite(array).all():
+        raise InputError("an array holds NaN or an infinity")
+    return array
+
+
+def pack_arrays(arrays: Arrays) -> dict[str, data_pb2.Array]:
+    return {name: pack_array(array) for name, array in arrays.items()}
+
+
+def unpack_arrays(messages: Mapping[str, data_pb2.Array]) -> Arrays:
+    return {name: unpack_array(message) for name, message in messages.items()}
+
+
+def pack_state(state: State, into: data_pb2.State | None = None) -> data_pb2.State:
+    """Filling a field of another message in place saves copying what may be a large state."""
+    message = data_pb2.State() if into is None else into
+    message.classes.extend(state.classes)
+    for name, array in state.arrays.items():
+        message.arrays[name].shape.extend(array.shape)
+        message.arrays[name].data = array.astype("<f8", copy=False).tobytes()
+    return message
+
+
+def unpack_state(message: data_pb2.State) -> State:
+    return State(tuple(message.classes), unpack_arrays(message.arrays))
+
+
+def pack_layout(layout: Layout) -> list[data_pb2.Block]:
+    return [data_pb2.Block(shape=block.shape, size=block.size) for block in layout.blocks]
+
+
+def unpack_layout(blocks: Iterable[data_pb2.Block]) -> Layout:
+    return Layout(tuple(Block(parse(Shape, block.shape), block.size) for block in blocks))
+
+
+def pack_encoded(encoded: Encoded) -> bytes:
+    return encoded.astype("<i2", copy=False).tobytes()
+
+
+def unpack_encoded(data: bytes, layout: Layout) -> Encoded:
+    if len(data) % (2 * layout.width):
+        raise InputError(f"a record must have {layout.width} features")
+    encoded = np.frombuffer(data, dtype="<i2").reshape(-1, layout.width)
+    layout.check(encoded)
+    return encoded
+
+
+def join_records(parts: Sequence[data_pb2.Records]) -> data_pb2.Records:
+    labels = [label for part in parts for label in part.labels]
+    return data_pb2.Records(steps=b"".join(part.steps for part in parts), labels=labels)
+
+
+def unpack_rows(records: data_pb2.Records, layout: Layout) -> Rows:
+    encoded = unpack_encoded(records.steps, layout)
+    if len(encoded) != len(records.labels):
+        raise InputError("each record must have one label")
+    return Rows(design(encoded), np.array(records.labels, dtype=np.str_))
+
+
+def unpack_kind(spec: statements_pb2.ModelSpec) -> Kind:
+    if not all(map(math.isfinite, spec.settings.values())):
+        raise InputError("a model's setting is NaN or an infinity")
+    return kind_named(spec.kind, dict(spec.settings), spec.classes)
+
+
+def pack_time(seconds: int | None) -> Timestamp | None:
+    return None if seconds is None else Timestamp(seconds=seconds)
+
+
+def unpack_time(time: Timestamp) -> int | None:
+    """Seconds since 1970, or None for a time that is not set."""
+    if not 0 <= time.seconds < _YEAR_9000:
+        raise InputError("a time must lie between the years 1970 and 9000")
+    return time.seconds or None

@@ -1,0 +1,124 @@
+"""The operator's orders, each made, awaited and told to the user. Commands and events share them."""
+
+from expunge.evidence.signing import peek
+from expunge.v1.controller_pb2 import Model
+from expunge.v1.statements_pb2 import Destruction, Grant
+from expunge.vocabulary import ModelState
+from expunge_operator.plan import EVALUATION, GrantPlan, ModelPlan
+from expunge_operator.session import Session
+
+_ORDERS = {
+    "join": "Everyone who has consented since joins {}.",
+    "retire": "The operator retires {}.",
+    "reaudit": "The operator has {} audited again.",
+}
+
+
+def condition(model: Model) -> str:
+    return "failed" if model.failure else model.state
+
+
+def tell_of(session: Session, name: str, expect: str | None) -> None:
+    model = session.client.model(name)
+    session.expect(f"the model {name}", expect, condition(model))
+    if condition(model) == ModelState.SERVING and model.reason:
+        session.say(f"  {name} at {model.spec.holder} is serving, but {model.reason}.")
+        session.expect(f"the last change to {name}", "no obstacle", model.reason)
+    elif condition(model) == ModelState.SERVING:
+        session.say(
+            f"  {name} at {model.spec.holder} is sealed and serving, from {model.subjects:,} subjects."
+        )
+    else:
+        why = model.failure or model.reason or "its source is not ready, or may not be copied"
+        session.say(f"  {name} at {model.spec.holder} is {condition(model)}: {why}.")
+
+
+def make_model(session: Session, plan: ModelPlan) -> None:
+    if plan.source:
+        text = f"Deriving {plan.name} from {plan.source} ({plan.relation})"
+    else:
+        text = f"Training {plan.name} ({plan.kind}, audited by {plan.audit.upper()})"
+    session.say(f"{text}.")
+    with session.working(text):
+        session.client.create_model(plan)
+        session.client.settle()
+        session.results.measure_first(plan.name)
+    tell_of(session, plan.name, plan.expect)
+
+
+def finish_model(session: Session, plan: ModelPlan) -> None:
+    """Wait for a model that an earlier command ordered."""
+    with session.working(f"Waiting for {plan.name}"):
+        session.client.settle()
+        session.results.measure_first(plan.name)
+    tell_of(session, plan.name, plan.expect)
+
+
+def make_grant(session: Session, plan: GrantPlan) -> Grant:
+    session.say(f"A grant from {plan.issuer or session.client.folder.scenario.controller.name} to {plan.to}.")
+    return session.client.grant(plan)
+
+
+def recheck(session: Session) -> list[str]:
+    """Returns the models that could not be checked."""
+    session.say("The auditor re-checks every served model.")
+    unchecked = session.client.recheck()
+    session.client.settle()
+    for name in unchecked:
+        session.say(f"  {name} could not be checked: a holder is down, or it is behind its source.")
+    return unchecked
+
+
+def change_model(session: Session, model: str, change: str, expect: str | None = None) -> None:
+    """Order a `join`, a `retire` or a `reaudit`, and wait for it."""
+    session.say(_ORDERS[change].format(model))
+    session.client.change_model(model, change)
+    session.client.settle()
+    tell_of(session, model, expect or ("retired" if change == "retire" else "serving"))
+
+
+def revoke(session: Session, grant_id: str) -> None:
+    session.say(f"The controller revokes the grant {grant_id}.")
+    session.client.revoke(grant_id)
+    session.client.settle()
+
+
+def delete_records(session: Session) -> None:
+    kept = "".join(f", but for {what}" for what in peek(session.client.delete_records(), Destruction).kept)
+    escrow = session.client.folder.scenario.escrow
+    session.say(
+        f"The raw records are deleted{kept}. The subjects' kits{' and escrow' * escrow} hold them now."
+    )
+
+
+def enrol(session: Session) -> None:
+    """Enrol everyone in the data who has never been enrolled."""
+    client, population = session.client, session.client.population
+    with session.working("Enrolling", len(population.members) + len(population.held_out)) as advance:
+        client.enrol(population.members, progress=advance)
+        client.enrol(population.held_out, [EVALUATION], progress=advance)
+    held = f", and {len(population.held_out):,} only to measuring accuracy" if population.held_out else ""
+    session.say(f"{len(population.members):,} subjects consent to training{held}.")
+
+
+def set_up(session: Session) -> None:
+    """Enrol, grant, train, seal and delete. It goes on from wherever the controller says that it stopped."""
+    client, scenario = session.client, session.client.folder.scenario
+    register = client.register()
+    made = {model.spec.name for model in register.models} & {plan.name for plan in scenario.models}
+    if not (made or register.HasField("deletion")):
+        enrol(session)
+        ended = {each.grant.grant_id for each in register.grants if each.state in ("revoked", "expired")}
+        for grant in (grant for grant in scenario.all_grants() if grant.grant_id not in ended):
+            if scenario.grants is None:
+                client.grant(grant)
+            else:
+                make_grant(session, grant)
+    for plan in scenario.models:
+        if plan.name in {model.spec.name for model in client.register().models}:
+            finish_model(session, plan)
+        else:
+            make_model(session, plan)
+    if not (scenario.keep_records or client.register().HasField("deletion")):
+        with session.expecting("deleting the records"):
+            delete_records(session)

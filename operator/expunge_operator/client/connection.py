@@ -1,0 +1,79 @@
+"""Connecting from an operator's folder, and finding a subject's pseudonyms in it."""
+
+import time
+from functools import cached_property
+
+from expunge.client import CustomerClient, OperatorClient, SubjectClient
+from expunge.data.subject_ids import near_match
+from expunge.errors import InputError, Reason
+from expunge.runtime.clock import DAY
+from expunge.runtime.identity import Credential
+from expunge_operator.client.devices import Devices
+from expunge_operator.client.parties import Parties
+from expunge_operator.folder.damage import mend
+from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
+from expunge_operator.folder.register import Identity
+from expunge_operator.inputs.population import Population
+from expunge_operator.inputs.rereading import read_again
+
+
+class FolderConnection(OperatorClient):
+    def __init__(self, folder: OperatorFolder, population: Population | None = None) -> None:
+        mend(folder)
+        self.folder, self.parties = folder, Parties(folder)
+        self.accepted: list[str] = []
+        """The ids of the erasure requests that the controller acknowledged to this client."""
+        self.patience = 15.0
+        """For how many seconds to try again when a party that is running does not answer."""
+        if population:
+            self.population = population
+        self.devices = Devices(folder, lambda: self.population, self.access)
+        operator, subject, customer = (Credential.load(folder.harness / role) for role in CLIENT_ROLES)
+        super().__init__(folder.directory, operator, self._waiting_time)
+        self.as_subject = SubjectClient(folder.directory, subject, self._waiting_time)
+        self.as_customer = CustomerClient(folder.directory, customer, self._waiting_time)
+
+    def close(self) -> None:
+        for peers in (self.peers, self.as_subject.peers, self.as_customer.peers):
+            peers.close()
+
+    def _waiting_time(self) -> float:
+        """With a party down, only long enough for the others' connections to come back."""
+        return self.patience if self.parties.all_running() else 0.5
+
+    @cached_property
+    def population(self) -> Population:
+        """The scenario's data, read again only for someone who enrols without records in their kit."""
+        return read_again(self.folder)
+
+    def pseudonym(self, subject: str) -> str:
+        """The name by which the parties know a subject."""
+        self.identities(subject)
+        return self.folder.pseudonyms[subject]
+
+    def identities(self, subject: str) -> list[Identity]:
+        """All that a person is enrolled as: one identity, unless the folder enrolled them twice.
+
+        Someone who was enrolled after this copy of the folder was made is found at the controller.
+        """
+        files = self.folder.subjects
+        with files.locked():
+            known = files.register.identities(subject)
+            kit = files.usable_kit(subject) or (None if known else files.new_kit(subject))
+            if (
+                kit
+                and (found := Identity(subject, kit.pseudonym)) not in known
+                and self.access(found.pseudonym)
+            ):
+                files.add([found])
+            if subject not in files.register.pseudonyms:
+                hint = near_match(subject, files.register.pseudonyms)
+                raise InputError(f"no subject {subject!r} is enrolled in this run{hint}", Reason.NOT_FOUND)
+            return files.register.identities(subject)
+
+    def now(self) -> int:
+        """The parties' time, in seconds since 1970."""
+        return int(time.time())
+
+    def _in_days(self, days: int | None) -> int | None:
+        return None if days is None else self.now() + days * DAY

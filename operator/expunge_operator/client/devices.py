@@ -1,0 +1,154 @@
+"""What subjects do from their own devices: enrol, ask for erasure, and use their other rights."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from expunge.client.kits import Kit
+from expunge.client.subject import enrollee
+from expunge.data.subject_ids import near_match, person_of
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.signing import peek
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.data_pb2 import Opening
+from expunge.v1.statements_pb2 import Consent, Receipt, Signed
+from expunge_operator.folder.layout import OperatorFolder
+from expunge_operator.folder.stray_kits import is_stray, owners, stray_kits
+from expunge_operator.inputs.population import Population
+from expunge_operator.inputs.rereading import public_people
+from expunge_operator.terms import local_epsilon
+
+
+class Devices:
+    """The kits in a run's folder."""
+
+    def __init__(
+        self,
+        folder: OperatorFolder,
+        population: Callable[[], Population],
+        access: Callable[[str], pb.Access | None],
+    ) -> None:
+        self._folder, self._files = folder, folder.subjects
+        self._population, self._access = population, access
+
+    def opening(self, kit: Kit) -> Opening | None:
+        if not kit.records:
+            return None
+        if self._epsilon is not None and kit.report is None:
+            raise InputError(
+                f"the kit of subject {kit.subject!r} has lost its report, and its records are never sent"
+            )
+        try:
+            return kit.opening(self._folder.schema.encode(kit.records))
+        except (InputError, KeyError) as error:
+            raise InputError(
+                f"the records in the kit of subject {kit.subject!r} cannot be used: {error}"
+            ) from None
+
+    def enrolment(self, kit: Kit, consents: Sequence[Consent]) -> pb.Enrollee:
+        """Sign an enrolment. Someone whose kit has no records brings them from the data."""
+        return enrollee(kit, self.opening(kit) or self._fill(kit), consents)
+
+    def rows_of(self, subject: str) -> list[int]:
+        """Where a subject's records are in the data. Raises `InputError` if they cannot be enrolled."""
+        population = self._population()
+        if subject not in population.rows:
+            message = (
+                f"{population.table.name} has no subject {subject!r}{near_match(subject, population.rows)}"
+            )
+            raise InputError(message, Reason.NOT_FOUND)
+        if person_of(subject) in self._public:
+            raise InputError(f"subject {subject!r} is in the public share, which no erasure can reach")
+        return population.rows[subject]
+
+    def refuse_changed(self, kit: Kit) -> None:
+        """Raise `InputError` if the subject's rows in the data are not those that they are enrolled with."""
+        population, records = self._population(), self.rows_of(kit.subject)
+        if not population.matches(kit):
+            table = population.table
+            counts = f"{len(records):,}, not {len(kit.records):,}"
+            how = f"their number is {counts}" if len(records) != len(kit.records) else "a value has changed"
+            raise InputError(
+                f"the rows of subject {kit.subject!r} in {table.name} are not those that they are enrolled "
+                f"with ({how}), and enrolled records cannot be changed or added to; erase the subject, "
+                "then give consent with all their rows. Nobody was enrolled",
+                Reason.RECORDS_MISMATCH,
+            )
+
+    def strip(self, subject: str, request: pb.Request) -> None:
+        """After a complete erasure a kit keeps its key and receipts, unless its owner enrolled again.
+
+        A kit that cannot be read may still show records, so it is destroyed, unless it is another person's.
+        """
+        with self._files.locked():
+            identities = self._files.register.identities(subject)
+            subject = next(
+                (each.subject for each in identities if each.pseudonym == request.pseudonym), subject
+            )
+            path = self._files.path(subject)
+            try:
+                kit = self._files.kit(subject)
+            except ExpungeError:
+                whose = owners(self._files.register, path)
+                if whose <= {each.pseudonym for each in identities} and self._stays_erased(request):
+                    self._destroy(path)
+                return
+            if not (kit and kit.filled):
+                return
+            if kit.pseudonym == request.pseudonym:
+                # The numbers differ if a renewal never arrived, or the controller was restored.
+                erased = kit.enrolments <= request.enrolment or (
+                    _last_enrolled(kit) <= request.received.seconds and self._stays_erased(request)
+                )
+            else:
+                erased = self._access(kit.pseudonym) is None and self._stays_erased(request)
+            if erased:
+                kit.strip()
+                kit.write(path)
+
+    def destroy_strays(self, requests: Iterable[pb.Request]) -> None:
+        """Destroy the files that hold, under any other name, the records that these requests erased."""
+        complete = {request.pseudonym: request for request in requests if request.complete}
+        for path in stray_kits(self._folder) if complete else ():
+            with self._files.locked():
+                whose = owners(self._files.register, path) if is_stray(self._folder, path) else set()
+                if any(self._stays_erased(complete[pseudonym]) for pseudonym in whose & complete.keys()):
+                    self._destroy(path)
+
+    def _destroy(self, path: Path) -> None:
+        path.unlink()
+        self._folder.damage[path] = "was damaged, and has been destroyed, since its owner is erased"
+
+    def _stays_erased(self, request: pb.Request) -> bool:
+        """Whether the controller has had no enrolment from the subject since."""
+        access = self._access(request.pseudonym)
+        return access is not None and not (
+            any(model.present for model in access.models)
+            or any(not basis.HasField("ended") for basis in access.bases)
+        )
+
+    def _fill(self, kit: Kit) -> Opening:
+        population, rows = self._population(), self.rows_of(kit.subject)
+        kit.fill(*population.cells_of(kit.subject))
+        kit.site = kit.site or population.sites.get(kit.subject, "")
+        encoded = population.encoded[rows]
+        if self._epsilon is not None:
+            kit.randomise(self._folder.schema, encoded, self._epsilon)
+        return kit.opening(encoded)
+
+    @cached_property
+    def _public(self) -> set[str]:
+        return public_people(self._folder)
+
+    @cached_property
+    def _epsilon(self) -> float | None:
+        return local_epsilon(self._folder.scenario)
+
+
+def _last_enrolled(kit: Kit) -> int:
+    with suppress(ExpungeError, DecodeError, IndexError):
+        return peek(Signed.FromString(kit.receipts[-1]), Receipt).enrolled.seconds
+    return 0

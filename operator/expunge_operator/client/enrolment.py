@@ -1,0 +1,207 @@
+"""Enrolling subjects so that each person is one subject, however often it is interrupted or repeated."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from expunge import limits
+from expunge.client.kits import Kit
+from expunge.client.subject import later_than
+from expunge.data.subject_ids import DIFFERENCE, both, person_of
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.signing import peek
+from expunge.protocol import wire
+from expunge.runtime.background import ahead
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.statements_pb2 import Consent, Enrolment
+from expunge_operator.client.rights import RightsCalls
+from expunge_operator.folder.register import Identity
+
+BATCH_SUBJECTS = 1_000
+
+Signing = tuple[Kit, pb.Enrollee]
+Progress = Callable[[int], None]
+
+
+class EnrolmentCalls(RightsCalls):
+    def consent(
+        self,
+        subjects: Sequence[str],
+        purposes: Sequence[str] = (),
+        expires_days: int | None = None,
+        progress: Progress = lambda done: None,
+        *,
+        compare: bool = False,
+    ) -> None:
+        """Enrol subjects, new or returning, for these purposes or for all of the scenario's.
+
+        Someone whose kit has records keeps those. With `compare`, they must be the same as in `population`.
+        Every subject is checked before any is enrolled.
+        """
+        files, subjects = self.folder.subjects, self._spelt_once(subjects)
+        self._strip_erased(subjects)
+        for subject in subjects:
+            if files.is_new(subject) or not self.devices.opening(kit := self._returning(subject)):
+                self.devices.rows_of(subject)
+            elif compare:
+                self.devices.refuse_changed(kit)
+        self._enrol_all(subjects, self._consents(purposes, expires_days), progress, first=False)
+
+    def enrol(
+        self, subjects: Sequence[str], purposes: Sequence[str] = (), progress: Progress = lambda done: None
+    ) -> None:
+        """Enrol those of these subjects who have never been enrolled, and leave the rest as they are.
+
+        It signs only a first enrolment, which the controller never takes twice. So it cannot bring back
+        someone who has withdrawn or been erased, whatever this folder knows of them.
+        """
+        self._enrol_all(self._spelt_once(subjects), self._consents(purposes, None), progress, first=True)
+
+    def _consents(self, purposes: Sequence[str], expires_days: int | None) -> list[Consent]:
+        notices = {purpose.name: purpose.notice_version for purpose in self.folder.scenario.purposes}
+        expires = wire.pack_time(self._in_days(expires_days))
+        return [
+            Consent(purpose=p, notice_version=notices.get(p, "1"), expires=expires)
+            for p in purposes or notices
+        ]
+
+    def _spelt_once(self, subjects: Sequence[str]) -> list[str]:
+        """The subjects without repeats. Refuses an id that is another spelling of one here or enrolled."""
+        register, spellings = self.folder.subjects.register, dict[str, str]()
+        for subject in subjects:
+            other = spellings.setdefault(person_of(subject), subject)
+            if subject not in register.pseudonyms and (known := register.identities(subject)):
+                other = known[0].subject
+            if other != subject:
+                raise InputError(
+                    f"the subjects {both(other, subject)} {DIFFERENCE}, so they are one person; "
+                    f"write their id as {other!r}"
+                )
+        return list(spellings.values())
+
+    def _enrol_all(
+        self, subjects: Sequence[str], consents: list[Consent], progress: Progress, *, first: bool
+    ) -> None:
+        """In the order of pseudonyms, which hides the order of the data and lets indexes just grow."""
+        files = self.folder.subjects
+        known = dict(files.register.pseudonyms)
+        order = sorted(
+            set(subjects), key=lambda subject: known.get(subject) or files.new_kit(subject).pseudonym
+        )
+
+        def prepared() -> Iterator[dict[str, Signing | None]]:
+            """New subjects sign while the batch before theirs is sent. Nothing is written yet."""
+            for start in range(0, len(order), BATCH_SUBJECTS):
+                yield {
+                    subject: None if subject in known else self._sign(files.new_kit(subject), 1, consents)
+                    for subject in order[start : start + BATCH_SUBJECTS]
+                }
+
+        for batch in ahead(prepared()):
+            with files.locked():
+                signings = [
+                    ready
+                    if ready and files.is_new(subject)
+                    else self._sign_from_disk(subject, consents, first)
+                    for subject, ready in batch.items()
+                ]
+                for message in _messages([signing for signing in signings if signing]):
+                    try:
+                        self._send(message)
+                    except ExpungeError as error:
+                        if error.reason not in (Reason.WRONG_STATE, Reason.RECORDS_MISMATCH):
+                            raise
+                        self._catch_up(message, consents, first=first)
+            progress(len(batch))
+
+    def _sign(self, kit: Kit, sequence: int, consents: list[Consent]) -> Signing:
+        highest, kit.enrolments, kit.unanswered = max(kit.enrolments, sequence), sequence, True
+        signed = self.devices.enrolment(kit, consents)
+        kit.enrolments = highest
+        return kit, signed
+
+    def _sign_from_disk(self, subject: str, consents: list[Consent], first: bool) -> Signing | None:
+        self._spelt_once([subject])
+        if not first:
+            kit = self._returning(subject)
+            return self._sign(kit, kit.enrolments + 1, consents)
+        if (found := self.folder.subjects.usable_kit(subject)) is None:
+            found = self._unused_kit(subject)
+        elif not (found.unanswered and found.records and not found.receipts):
+            return None
+        return self._sign(found, 1, consents) if found else None
+
+    def _strip_erased(self, subjects: Sequence[str]) -> None:
+        """An erasure may have ended since the last command, and its records and salt are not used again."""
+        register = self.folder.subjects.register
+        known = {
+            each.pseudonym: each.subject for subject in subjects for each in register.identities(subject)
+        }
+        complete = [r for r in (self.requests() if known else ()) if r.complete and r.pseudonym in known]
+        for request in complete:
+            self.devices.strip(known[request.pseudonym], request)
+        self.devices.destroy_strays(complete)
+
+    def _returning(self, subject: str) -> Kit:
+        if (kit := self.folder.kit(subject) or self._unused_kit(subject)) is None:
+            raise _lost(subject)
+        return kit
+
+    def _unused_kit(self, subject: str) -> Kit | None:
+        """A new kit, unless the subject has enrolled with one that is lost."""
+        files = self.folder.subjects
+        kit, known = files.new_kit(subject), files.register.identities(subject)
+        own = Identity(subject, kit.pseudonym)
+        return kit if not known or (known == [own] and self.access(kit.pseudonym) is None) else None
+
+    def _send(self, message: Sequence[Signing]) -> None:
+        """A refusal changes no kit. After any other failure the controller may have them, so they stay."""
+        files, kits = self.folder.subjects, [kit for kit, _ in message]
+        request = pb.EnrolRequest(enrollees=[signed for _, signed in message])
+        files.begin(kits)
+        try:
+            receipts = self.as_subject.ask(lambda s: s.Enrol, request).receipts
+        except ExpungeError as error:
+            if not error.transient:
+                files.cancel()
+            raise
+        for (kit, signed), receipt in zip(message, receipts, strict=True):
+            kit.receipts.append(receipt.SerializeToString())
+            kit.unanswered = (
+                kit.enrolments > 1 and peek(signed.enrolment, Enrolment).sequence < kit.enrolments
+            )
+        files.finish(kits)
+
+    def _catch_up(self, message: Sequence[Signing], consents: list[Consent], *, first: bool) -> None:
+        """After a refusal, allow for enrolments that the controller has and this copy of the folder lacks."""
+        files = self.folder.subjects
+        known = {kit.subject for kit, _ in message if self.access(kit.pseudonym)}
+        lost = [kit for kit, _ in message if kit.subject in known and not files.path(kit.subject).exists()]
+        files.add(Identity(kit.subject, kit.pseudonym) for kit in lost)
+        if first:
+            message = [signing for signing in message if signing[0].subject not in known]
+        elif lost:
+            raise _lost(lost[0].subject)
+        else:
+            message = [
+                self._sign(kit, later_than(kit.enrolments), consents)
+                if kit.subject in known
+                else (kit, signed)
+                for kit, signed in message
+            ]
+        if message:
+            self._send(message)
+
+
+def _lost(subject: str) -> InputError:
+    return InputError(f"subject {subject!r} has lost their kit, so cannot sign a consent", Reason.NOT_FOUND)
+
+
+def _messages(signings: Sequence[Signing]) -> Iterator[Sequence[Signing]]:
+    """Parts that each fit one message."""
+    start = size = 0
+    for place, (_, signed) in enumerate(signings):
+        size += signed.ByteSize()
+        if place > start and size > limits.MESSAGE_BYTES * 3 // 4:
+            yield signings[start:place]
+            start, size = place, signed.ByteSize()
+    if signings:
+        yield signings[start:]

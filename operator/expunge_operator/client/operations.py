@@ -1,0 +1,74 @@
+"""The calls that concern grants and models."""
+
+from functools import cached_property
+
+from expunge import limits
+from expunge.arrays import Encoded, Floats
+from expunge.evidence.grants import grants_of
+from expunge.protocol import wire
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.processor_pb2 import DelegateRequest
+from expunge.v1.statements_pb2 import Grant, ModelSpec
+from expunge_operator.client.connection import FolderConnection
+from expunge_operator.inputs.models import provide
+from expunge_operator.plan import GrantPlan, ModelPlan
+
+
+class ModelCalls(FolderConnection):
+    def grant(self, plan: GrantPlan) -> Grant:
+        """Have the controller, or a processor, issue a grant. A repeat continues one that is under notice."""
+        known = {record.grant.grant_id: record.grant for record in self.register().grants}.get(plan.grant_id)
+        expires = wire.pack_time(self._in_days(plan.expires_days))
+        if known and expires and known.HasField("expires"):
+            expires = known.expires
+        if plan.issuer is None:
+            delegates = bool(plan.sub_processors) or plan.notice_days is not None
+            terms = Grant(
+                grant_id=plan.grant_id,
+                holder=plan.to,
+                purposes=plan.purposes,
+                expires=expires,
+                depth=(limits.CHAIN_DEPTH - 1) * delegates if plan.depth is None else plan.depth,
+                sub_processors=plan.sub_processors,
+                notice_days=plan.notice_days,
+            )
+            return grants_of(self.ask(lambda s: s.IssueGrant, terms))[-1]
+        issuer = self.peers.processor(plan.issuer)
+        request = DelegateRequest(
+            grant_id=plan.grant_id,
+            holder=plan.to,
+            parent_id=plan.parent or "",
+            purposes=plan.purposes,
+            expires=expires,
+            depth=plan.depth,
+        )
+        return grants_of(self.retry(lambda: issuer.call(lambda s: s.Delegate, request)))[-1]
+
+    def create_model(self, plan: ModelPlan) -> pb.Model:
+        """Order a model to be trained or derived. `settle` waits for it."""
+        scenario = self.folder.scenario
+        settings, given = provide(plan, scenario, self.folder.schema, lambda: self.population)
+        sites = plan.sites or scenario.sites()
+        spec = ModelSpec(
+            name=plan.name,
+            purpose=plan.purpose or scenario.purposes[0].name,
+            holder=plan.holder or sites[0],
+            relation=plan.relation,
+            kind=plan.kind,
+            settings=settings,
+            audit=plan.audit,
+            sites=sites,
+            source=plan.source or "",
+        )
+        new = pb.NewModel(spec=spec, given=wire.pack_arrays(given))
+        return self.retry(lambda: self.peers.controller.bulk(lambda s: s.CreateModel, new, pb.Model))
+
+    def predict(self, model: str, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
+        """A model's classes, and its scores for encoded records, from its holder's prediction API."""
+        if model not in self._holders:
+            self._holders[model] = self.model(model).spec.holder
+        return self.as_customer.predict(self._holders[model], model, encoded)
+
+    @cached_property
+    def _holders(self) -> dict[str, str]:
+        return {}

@@ -1,0 +1,127 @@
+"""An operator's folder: what is where in it, and laying out a new one."""
+
+import json
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from expunge.client.kits import Kit
+from expunge.errors import InputError, Reason
+from expunge.features.schema import Schema
+from expunge.runtime import party
+from expunge.runtime.config import Directory
+from expunge.runtime.files import replace_file
+from expunge.runtime.keys import REQUEST
+from expunge.vocabulary import Role
+from expunge_operator.folder import spares
+from expunge_operator.folder.subject_files import SubjectFiles
+from expunge_operator.plan import Plan
+
+CLIENT_ROLES = (Role.OPERATOR, Role.SUBJECT, Role.CUSTOMER)
+
+
+class OperatorFolder:
+    """The plan, the subjects' kits, the credentials and the results. A run's folder is one too."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.harness = path / "harness"
+        """What belongs to no party: the clients' credentials, and which subject has which pseudonym."""
+        self.damage: dict[Path, str] = {}
+        """The damaged files that this process has come across, and what became of each."""
+        self.subjects = SubjectFiles(path, self.damage)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Raises `InputError` unless the folder is ready for use."""
+        if not (folder := cls(path)).harness.is_dir():
+            raise InputError(f"{path} is not a run's folder; make one with `expunge up`", Reason.NOT_FOUND)
+        if folder.deployed and not (folder.harness / party.DIRECTORY).is_file():
+            raise InputError(f"{path} has no certificates yet; `expunge keys install` gives it them")
+        for directory in (folder.subjects.kits, folder.harness / spares.FOLDER):
+            directory.mkdir(mode=0o700, exist_ok=True)
+        (path / "certificates").mkdir(exist_ok=True)
+        return folder
+
+    @staticmethod
+    def check_free(path: Path) -> None:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InputError(
+                f"{path} is in use, and a run never overwrites; choose another --out", Reason.ALREADY_EXISTS
+            )
+
+    @classmethod
+    def lay_out(cls, path: Path, scenario: Plan) -> Self:
+        """All but the keys and the parties."""
+        cls.check_free(path)
+        folder = cls(path)
+        folder.harness.mkdir(mode=0o700, parents=True)
+        (folder.harness / spares.FOLDER).mkdir(mode=0o700)
+        folder.subjects.create()
+        (path / "certificates").mkdir()
+        replace_file(path / "scenario.toml", scenario.toml())
+        replace_file(folder.harness / party.CLOCK, "0")
+        return folder
+
+    @property
+    def deployed(self) -> bool:
+        """Whether the parties run on other hosts."""
+        return (self.harness / REQUEST).exists() or not (self.path / "parties").exists()
+
+    @cached_property
+    def scenario(self) -> Plan:
+        return Plan.load(self.path / "scenario.toml")
+
+    @cached_property
+    def schema(self) -> Schema:
+        if self.scenario.features is None:
+            raise InputError(f"{self.path / 'scenario.toml'} has lost its schema")
+        return self.scenario.features
+
+    @cached_property
+    def directory(self) -> Directory:
+        return Directory.load(self.harness / party.DIRECTORY)
+
+    def kit_path(self, subject: str) -> Path:
+        return self.subjects.path(subject)
+
+    def kit(self, subject: str) -> Kit | None:
+        """A subject's kit, or `None` if they have none. Raises `ExpungeError` if it is damaged."""
+        return self.subjects.kit(subject)
+
+    @property
+    def pseudonyms(self) -> dict[str, str]:
+        """By subject."""
+        return self.subjects.register.pseudonyms
+
+    def homes(self) -> list[Path]:
+        """The folders of a simulation's parties."""
+        return sorted(home for home in self.path.glob("parties/*") if home.is_dir())
+
+    def spare(self, path: Path) -> Path:
+        """Where the second copy of one of the folder's files is."""
+        return (
+            self.harness
+            / spares.FOLDER
+            / "-".join(path.relative_to(self.path).parts).removeprefix("harness-")
+        )
+
+    def recall(self, name: str, default: Any) -> Any:
+        """Something that the harness noted for a later command, from its spare if need be."""
+        path = self.harness / f"{name}.json"
+        for read in (path.read_bytes, lambda: spares.read_spare(self.spare(path)) or b""):
+            with suppress(OSError, ValueError, RecursionError):
+                if type(value := json.loads(read())) is type(default):
+                    return value
+        return default
+
+    def note(self, name: str, value: object) -> None:
+        replace_file(path := self.harness / f"{name}.json", text := json.dumps(value))
+        spares.write_spare(self.spare(path), text.encode())
+
+    def add_to_note(self, name: str, more: dict[str, Any] | list[Any]) -> None:
+        """Extend a note, whatever another command adds to it meanwhile."""
+        with self.subjects.locked():
+            known = self.recall(name, type(more)())
+            self.note(name, known | more if isinstance(more, dict) else known + more)

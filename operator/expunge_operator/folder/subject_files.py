@@ -1,0 +1,185 @@
+"""What a folder keeps of its subjects: their kits, the register, and the seed of their keys.
+
+A person's key is derived from the seed and their id, so no accident to a kit or the register gives them a
+second pseudonym. Their salt is random, so nothing here opens their commitment once their kit is stripped.
+"""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from expunge.client.kits import Kit
+from expunge.data.subject_ids import person_of
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.commitments import tagged_hash
+from expunge.runtime.blobs import sync
+from expunge.runtime.files import file_name, leftovers, replace_file, write_file
+from expunge.runtime.identity import Credential
+from expunge.vocabulary import Role
+from expunge_operator.folder import register, spares
+from expunge_operator.folder.locks import Lock
+from expunge_operator.folder.register import Identity, Register
+
+SEED = "seed"
+ENROLLING = "enrolling.jsonl"
+# From this many files on, one flush of the whole disk is quicker than one for each.
+MANY_FILES = 32
+
+
+class SubjectFiles:
+    def __init__(self, folder: Path, damage: dict[Path, str]) -> None:
+        self.kits, self._harness, self._damage = folder / "subjects", folder / "harness", damage
+        self.patience = 120.0
+        """For how many seconds to wait for another command."""
+        self._lock = Lock(self.kits, self._harness)
+        self._enrolling, spare = self._harness / ENROLLING, self._harness / spares.FOLDER
+        self._register = Register(self._harness / register.NAME, spare / register.NAME)
+        self._seeds = (self._harness / SEED, spare / SEED)
+        self._swept = False
+
+    def create(self) -> None:
+        """Lay out the files of a new folder."""
+        self.kits.mkdir(mode=0o700)
+        self._write_seed(secrets.token_bytes(32))
+        self._register.rewrite()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other commands away from these files, after finishing what an interrupted one left."""
+        with self._lock.held(self.patience) as outermost:
+            if outermost:
+                self._recover()
+            yield
+
+    @property
+    def register(self) -> Register:
+        """As the files are now."""
+        if self._register.changed():
+            with self.locked():
+                self._read_register()
+        return self._register
+
+    def path(self, subject: str) -> Path:
+        return self.kits / f"{file_name(subject or ' ')}.json"
+
+    def kit(self, subject: str) -> Kit | None:
+        """A subject's kit, or `None` if there is none. Raises `ExpungeError` for a damaged one."""
+        if not self._enrolling.exists():
+            with suppress(ExpungeError):
+                if kit := self._read(subject):
+                    return kit
+        with self.locked():
+            return self._read(subject)
+
+    def usable_kit(self, subject: str) -> Kit | None:
+        """The same, but a damaged kit is noted and counts as lost."""
+        try:
+            return self.kit(subject)
+        except ExpungeError as error:
+            self.note_damage(subject, error)
+            return None
+
+    def note_damage(self, subject: str, error: ExpungeError) -> None:
+        cause = error.message.removeprefix(f"{self.path(subject)} ")
+        self._damage[self.path(subject)] = f"{cause}; subject {subject!r} is treated as having lost their kit"
+
+    def new_kit(self, subject: str) -> Kit:
+        """An empty kit, whose key is the same every time."""
+        key = tagged_hash("subject key", self.seed, person_of(subject).encode(errors="surrogatepass"))
+        return Kit(subject=subject, key=key)
+
+    def is_new(self, subject: str) -> bool:
+        """Whether the folder has no trace of this person."""
+        return not self._register.identities(subject) and not self.path(subject).exists()
+
+    def add(self, identities: Iterable[Identity]) -> None:
+        """Register identities that the controller turns out to know."""
+        with self.locked():
+            self.register.add(identities)
+
+    def begin(self, kits: Sequence[Kit]) -> None:
+        """Make kits durable before the controller hears of them. The caller holds the lock until it ends.
+
+        If neither `finish` nor `cancel` follows, whoever takes the lock next finishes with these kits.
+        """
+        replace_file(self._enrolling, "".join(f"{kit.model_dump_json()}\n" for kit in kits), 0o600)
+
+    def finish(self, kits: Sequence[Kit]) -> None:
+        """Give each kit its own file, and its line in the register."""
+        paths = [self.path(kit.subject) for kit in kits]
+        for kit, path in zip(kits, paths, strict=True):
+            write_file(path, kit.model_dump_json(), 0o600)
+        if len(paths) >= MANY_FILES:
+            os.sync()
+        else:
+            for path in (*paths, self.kits):
+                sync(path)
+        self._register.add(Identity(kit.subject, kit.pseudonym) for kit in kits)
+        self.cancel()
+
+    def cancel(self) -> None:
+        """Drop what `begin` wrote."""
+        self._enrolling.unlink(missing_ok=True)
+        sync(self._harness)
+
+    @cached_property
+    def seed(self) -> bytes:
+        """A folder without one takes it from its operator's key, so that all its copies get the same."""
+        with self.locked():
+            first, second = kept = [spares.read_spare(path) for path in self._seeds]
+            seed = first or second or tagged_hash("seed", Credential.load(self._harness / Role.OPERATOR).key)
+            for path, found in zip(self._seeds, kept, strict=True):
+                if found != seed and (any(kept) or path.exists()):
+                    self._damage[path] = spares.MADE_AGAIN
+            if kept != [seed, seed]:
+                self._write_seed(seed)
+        return seed
+
+    def _write_seed(self, seed: bytes) -> None:
+        for path in self._seeds:
+            spares.write_spare(path, seed)
+
+    def _read(self, subject: str) -> Kit | None:
+        try:
+            kit = Kit.read(path := self.path(subject))
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise InputError(f"{path} cannot be read ({error.strerror})") from None
+        if kit.subject != subject:
+            raise ExpungeError(Reason.RECORDS_MISMATCH, f"{path} is another person's kit")
+        return kit
+
+    def _recover(self) -> None:
+        partial = [path for path in leftovers(self._harness) if ENROLLING in path.name]
+        for path in partial + ([] if self._swept else leftovers(self.kits)):
+            path.unlink(missing_ok=True)
+        self._swept = True
+        self._read_register()
+        if self._enrolling.exists():
+            kits = []
+            for line in self._enrolling.read_bytes().splitlines():
+                try:
+                    kits.append(Kit.model_validate_json(line))
+                except ValueError:
+                    self._damage[self._enrolling] = "was damaged; run the interrupted enrolment again"
+            self.finish(kits)
+
+    def _read_register(self) -> None:
+        """A kit that has no line, as after a crash, is registered whenever the files are mended."""
+        first = not self._register.paths[1].exists()
+        if not self._register.changed() and not first:
+            return
+        if (damaged := self._register.read()) or first:
+            if not self._enrolling.exists():
+                expected = self._register.paths[1:] * (first and not self._seeds[0].exists())
+                self._damage |= {path: spares.MADE_AGAIN for path in damaged if path not in expected}
+            listed = {self.path(subject) for subject in self._register.pseudonyms}
+            for path in set(self.kits.glob("*.json")) - listed:
+                with suppress(ExpungeError, OSError):
+                    kit = Kit.read(path)
+                    self._register.remember([Identity(kit.subject, kit.pseudonym)])
+            self._register.rewrite()

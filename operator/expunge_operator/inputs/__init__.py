@@ -1,0 +1,1 @@
+"""What the operator reads before ordering anything: the data file, and each model's other input."""

@@ -1,0 +1,244 @@
+"""The people of a run: their records, who is held out, and which site each belongs to."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from expunge import limits
+from expunge.arrays import Encoded
+from expunge.client.kits import Kit
+from expunge.data.bundled import bundled_table
+from expunge.data.headers import find_column
+from expunge.data.labels import respell
+from expunge.data.subject_ids import near_match, person_of
+from expunge.data.tables import Table, read_table
+from expunge.errors import InputError, Reason
+from expunge.features.cells import Record, fold, number
+from expunge.features.drafting import Draft
+from expunge.features.layout import design
+from expunge.features.schema import Schema
+from expunge.models.kind import Rows
+from expunge_operator.inputs.poison import poison
+from expunge_operator.plan import DataPlan, Plan
+from expunge_operator.terms import local_epsilon, trained_kinds
+
+
+def read_data(plan: DataPlan) -> Table:
+    if plan.path is None:
+        return bundled_table(plan.bundled or "")
+    return read_table(plan.path, label=plan.label, subject=plan.subject, options=plan.read)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Who was drawn at random for what, from a table of this many rows."""
+
+    rows: int = 0
+    held_out: list[str] = field(default_factory=list)
+    published: list[str] = field(default_factory=list)
+    trained: list[str] | None = None
+    """Under a `limit`, those who were drawn for training. Otherwise it is everyone else."""
+
+
+@dataclass
+class Population:
+    table: Table
+    schema: Schema
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The columns that a drafted schema does not use, and why."""
+    members: list[str] = field(default_factory=list)
+    held_out: list[str] = field(default_factory=list)
+    sites: dict[str, str] = field(default_factory=dict)
+    public: Table | None = None
+    published: list[str] = field(default_factory=list)
+    """The subjects whose records are the public ones."""
+    poisoners: list[str] = field(default_factory=list)
+    draw: Draw = field(default_factory=Draw)
+
+    @cached_property
+    def rows(self) -> dict[str, list[int]]:
+        return self.table.rows_by_subject()
+
+    @cached_property
+    def encoded(self) -> Encoded:
+        return self.table.encode(self.schema)
+
+    def omissions(self) -> list[str]:
+        return [f"{name}: left out, {why}" for name, why in self.left_out.items()]
+
+    def rows_of(self, subject: str) -> list[int]:
+        _require(subject, self.table, self.rows)
+        return self.rows[subject]
+
+    def records_of(self, subjects: Iterable[str]) -> Rows:
+        rows = [row for subject in subjects for row in self.rows[subject]]
+        return Rows(design(self.encoded[rows]), np.array(self.table.labels, dtype=np.str_)[rows])
+
+    def cells_of(self, subject: str) -> tuple[list[Record], list[str]]:
+        """A subject's records and labels for their kit, with the columns named as in the schema."""
+        table, rows = self.table, self.rows[subject]
+        records = [table.records[row] for row in rows]
+        if not records[0].keys() >= self._columns.keys():
+            names = {find_column(name, table.columns): name for name in self._columns}
+            records = [{names.get(name, name): cell for name, cell in each.items()} for each in records]
+        return records, [table.labels[row] for row in rows]
+
+    def matches(self, kit: Kit) -> bool:
+        """Whether a subject's rows are the records in their kit, however each value is written."""
+
+        def compared(records: Iterable[Record], labels: Iterable[str]) -> Counter[tuple[str, ...]]:
+            return Counter(
+                (label, *(_plain(record.get(column, "")) for column in self._columns))
+                for record, label in zip(records, labels, strict=False)
+            )
+
+        records, labels = self.cells_of(kit.subject)
+        return (records, labels) == (kit.records, kit.labels) or (
+            compared(records, respell(labels, set(kit.labels))) == compared(kit.records, kit.labels)
+        )
+
+    @cached_property
+    def _columns(self) -> dict[str, None]:
+        return dict.fromkeys(column.name for column in self.schema.columns)
+
+
+def _plain(cell: str) -> str:
+    """One spelling of a cell's value, since two files may write it differently."""
+    return fold(cell) if (value := number(cell)) is None else repr(value)
+
+
+def read_population(scenario: Plan, table: Table | None = None, first: Draw | None = None) -> Population:
+    """The people of a scenario, with no check of its models, which may have been trained long ago.
+
+    Given the `first` draw, everyone who is still in the table keeps the part that it gave them.
+    """
+    plan, table = scenario.data, table or read_data(scenario.data)
+    named, rng = scenario.named_subjects(), np.random.default_rng(scenario.seed)
+    rows = table.rows_by_subject()
+    for subject in named:
+        _require(subject, table, rows)
+    everyone, fixed = list(rows), set(named)
+    others = [everyone[i] for i in rng.permutation(len(everyone)) if everyone[i] not in fixed]
+    if first:
+        spelt = {person_of(subject): subject for subject in everyone}
+        held_out, published, chosen = (
+            [spelt[person] for person in map(person_of, part) if person in spelt]
+            for part in (first.held_out, first.published, first.trained or ())
+        )
+        apart = {*held_out, *published}
+        named = [subject for subject in named if subject not in apart]
+        others = [s for s in (others if first.trained is None else chosen) if not (s in apart or s in fixed)]
+    else:
+        others = others[: plan.limit and max(plan.limit - len(named), 0)]
+        # Where the label is the person, a model cannot know anyone who is held out.
+        holdout = 0 if plan.test or table.labels == table.subjects else plan.holdout
+        held, shared = (int(share * (len(others) + len(named))) for share in (holdout, plan.public_share))
+        held_out, published, others = others[:held], others[held : held + shared], others[held + shared :]
+    draw = first or Draw(len(table.subjects), held_out, published, others if plan.limit else None)
+    public = table.of_subjects(published) if published else None
+    if plan.public:
+        if plan.path and plan.public.resolve() == plan.path.resolve():
+            raise InputError(f"{table.name} cannot be both the private data and the public records")
+        public = read_table(plan.public, label=None, options=plan.read)
+    poisoners: list[str] = []
+    if plan.poison:
+        table, poisoners = poison(table, plan.poison, others)
+    draft = _schema(scenario, table, [*held_out, *published])
+    members = [subject for subject in (*named, *others) if subject not in plan.late]
+    population = Population(table, draft.schema, draft.left_out, members, held_out, draw=draw)
+    population.public, population.published, population.poisoners = public, published, poisoners
+    if local_epsilon(scenario) is None:
+        population.sites = _divide(population, plan, [*named, *others], scenario.sites())
+    else:
+        # A site that follows from a person's values would give those away, so the controller chooses it.
+        population.sites = dict.fromkeys([*named, *others], "")
+    _check_sizes(population)
+    return population
+
+
+def _require(subject: str, table: Table, known: Collection[str]) -> None:
+    if subject not in known:
+        some = list(known)
+        hint = (
+            near_match(subject, known) or f"; its {len(some):,} subjects run from {some[0]!r} to {some[-1]!r}"
+        )
+        raise InputError(f"{table.name} has no subject {subject!r}{hint}", Reason.NOT_FOUND)
+
+
+def _schema(scenario: Plan, table: Table, outsiders: list[str]) -> Draft:
+    """A draft is no private release, so for a private model it is made from people who are not in it."""
+    plan, private = scenario.data, any(kind.privacy for kind in trained_kinds(scenario))
+    outside = None
+    if scenario.features:
+        draft = Draft(scenario.features, {})
+    elif not private or table.images:
+        draft = table.draft(plan.skip, filters=plan.filters)
+    elif outsiders:
+        outside = replace(
+            table.of_subjects(outsiders), name=f"the part of {table.name} that is not trained on"
+        )
+        draft = outside.draft(plan.skip, filters=plan.filters)
+    elif source := next((path for path in (plan.test, plan.public) if path not in (None, plan.path)), None):
+        outside = read_table(source, label=None, options=plan.read)
+        wanted = {find_column(name, outside.columns) for name in table.columns if name not in plan.skip}
+        draft = outside.draft(set(outside.columns) - wanted, filters=plan.filters)
+    else:
+        draft = table.draft(plan.skip, filters=plan.filters)
+    schema = draft.schema.model_copy(update={"drafted_from_subjects": False}) if outside else draft.schema
+    if not (schema.classes or schema.drafted_from_subjects):
+        schema = schema.model_copy(update={"classes": _public_classes(scenario, table, outsiders)})
+    return replace(draft, schema=schema)
+
+
+def _public_classes(scenario: Plan, table: Table, outsiders: list[str]) -> tuple[str, ...] | None:
+    """The classes, as far as they can be known without a look at anyone who is trained on."""
+    plan = scenario.data
+    if plan.bundled:
+        classes = set(bundled_table(plan.bundled).labels)
+    elif not any(kind.privacy and not kind.classes_of(()) for kind in trained_kinds(scenario)):
+        return None
+    elif outsiders:
+        classes = _shared_labels(table.of_subjects(outsiders))
+    elif plan.test not in (None, plan.path):
+        classes = _shared_labels(read_table(plan.test, label=plan.label, options=plan.read))
+    else:
+        return None
+    return tuple(sorted(classes)) if 0 < len(classes) <= limits.CLASSES else None
+
+
+def _shared_labels(table: Table) -> set[str]:
+    """A label that only one person has would stand for that person in the schema."""
+    holders = Counter(label for label, _ in set(zip(table.labels, table.subjects, strict=True)))
+    return {label for label, count in holders.items() if count > 1}
+
+
+def _divide(population: Population, plan: DataPlan, subjects: list[str], sites: list[str]) -> dict[str, str]:
+    table, first = population.table, {subject: population.rows[subject][0] for subject in subjects}
+    if plan.split == "label":
+        ordered = sorted(subjects, key=lambda subject: table.labels[first[subject]])
+        return {subject: sites[place * len(sites) // len(ordered)] for place, subject in enumerate(ordered)}
+    if plan.split_column is None:
+        return {subject: sites[place % len(sites)] for place, subject in enumerate(subjects)}
+    column = find_column(plan.split_column, table.columns)
+    values = {subject: table.records[row][column].casefold() for subject, row in first.items()}
+    # A value that is a site's name goes to that site. The rest are dealt out in turn.
+    homes = {value: sites[place % len(sites)] for place, value in enumerate(sorted(set(values.values())))}
+    homes |= {site.casefold(): site for site in sites}
+    return {subject: homes[value] for subject, value in values.items()}
+
+
+def _check_sizes(population: Population) -> None:
+    table, width = population.table, population.encoded.shape[1]
+    subject, rows = max(population.rows.items(), key=lambda item: len(item[1]))
+    if len(rows) > (most := limits.SUBJECT_BYTES // (2 * width + limits.LABEL_BYTES)):
+        message = f"{table.name}: subject {subject!r} has {len(rows):,} records, and the limit is {most:,}"
+        raise InputError(message, Reason.TOO_LARGE)
+    for label in set(table.labels):
+        if len(label.encode()) > limits.LABEL_BYTES:
+            row = table.lines[table.labels.index(label)]
+            raise InputError(
+                f"{table.name}, row {row}: the label is over {limits.LABEL_BYTES} bytes", Reason.TOO_LARGE
+            )

@@ -1,0 +1,37 @@
+"""Printing to a terminal, on which users' text stays text."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+
+def console(*, stderr: bool = False, quiet: bool = False) -> Console:
+    """A console on which users' text stays text."""
+    return Console(stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False)
+
+
+def printable(text: str) -> str:
+    """Without the characters that would steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def listed(subjects: Sequence[str]) -> str:
+    if len(subjects) > 4:
+        return f"{len(subjects):,} subjects"
+    return f"subject{'s' * (len(subjects) > 1)} {', '.join(subjects)}"
+
+
+def table(out: Console, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        made.add_column(heading, overflow="fold")
+    for row in rows:
+        made.add_row(*(printable(str(cell)) for cell in row))
+    out.print()
+    out.print(made)
+
+
+def line(out: Console, text: str = "") -> None:
+    out.print(printable(text), soft_wrap=True)

@@ -1,0 +1,270 @@
+"""The parts of a scenario that say who and what there is: data, parties, grants and models."""
+
+from collections import Counter
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+
+from expunge.data.options import ReadOptions
+from expunge.features.pretrained import ModuleColumn
+from expunge.features.schema import Schema
+from expunge.models.catalogue import kind_named
+from expunge.runtime.config import Name, Settings
+from expunge.vocabulary import Audit, Relation, Role
+from expunge_controller.config import Budget, Purpose
+from expunge_processor.config import Transport
+
+# `17` and `"17"` name the same subject.
+SubjectId = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Days = Annotated[int, Field(ge=0, le=36_500)]
+
+
+class PoisonPlan(Settings):
+    """Subjects, drawn at random, who enrol their records under a false label."""
+
+    subjects: int = Field(gt=0)
+    label: str
+    """What they all claim."""
+    copies: int = Field(default=1, gt=0, le=1_000)
+    """How many times each repeats their records."""
+
+
+class DataPlan(Settings):
+    path: Path | None = None
+    bundled: str | None = None
+    label: str = "label"
+    subject: str | None = None
+    read: ReadOptions | None = None
+    skip: tuple[str, ...] = ()
+    filters: int | None = Field(default=None, gt=0)
+    """Images: draft random convolutional features instead of pixels."""
+    limit: int | None = Field(default=None, gt=0)
+    """Use only this many subjects: those named in the scenario, and others at random."""
+    test: Path | None = None
+    holdout: float = Field(default=0.2, ge=0, lt=1)
+    """The share of subjects kept out of training to measure accuracy, when there is no `test` file."""
+    public: Path | None = None
+    """A file of records that are nobody's secret, for PATE's student. Its labels are not read."""
+    public_share: float = Field(default=0, ge=0, lt=1)
+    """In place of that file, the share of subjects whose records count as public. They never enrol."""
+    poison: PoisonPlan | None = None
+    split: Literal["even", "label", "column"] = "even"
+    split_column: str | None = None
+    late: tuple[SubjectId, ...] = ()
+    """Subjects who are not enrolled until an event says so."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.path is None) == (self.bundled is None):
+            raise ValueError("give either path or bundled")
+        if (self.split == "column") != (self.split_column is not None):
+            raise ValueError('split = "column" and split_column go together')
+        if self.public and self.public_share:
+            raise ValueError("give either public or public_share")
+        if self.public_share + (0 if self.test else self.holdout) >= 1:
+            raise ValueError("holdout and public_share leave nobody to train on")
+        return self
+
+    def anchored(self, folder: Path) -> Self:
+        """With its paths taken from this folder."""
+        paths = {"path": self.path, "test": self.test, "public": self.public}
+        return self.model_copy(update={key: (folder / path).resolve() for key, path in paths.items() if path})
+
+
+class PartyPlan(Settings):
+    name: Name
+    cheat: str | None = None
+    cheat_after: int = Field(default=0, ge=0)
+    """How many erasures it does honestly first."""
+
+
+class GrantPlan(Settings):
+    to: Name
+    issuer: Name | None = Field(default=None, alias="from")
+    """A processor. The controller if unset."""
+    id: Name | None = None
+    parent: Name | None = None
+    purposes: tuple[Name, ...] = ()
+    expires_days: Days | None = None
+    depth: int | None = Field(default=None, ge=0, le=100)
+    sub_processors: tuple[Name, ...] = ()
+    notice_days: Days | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.issuer and (self.sub_processors or self.notice_days is not None):
+            raise ValueError("only the controller's own grant can authorise sub-processors")
+        return self
+
+    @property
+    def grant_id(self) -> str:
+        return self.id or (f"{self.issuer[:31]}>{self.to[:31]}" if self.issuer else self.to).strip(" .")
+
+
+class ModelPlan(Settings):
+    name: Name
+    kind: str = "exact"
+    settings: dict[str, float] = Field(default_factory=dict)
+    given: Path | None = None
+    """A safetensors file of public or adopted input."""
+    audit: Audit = Audit.Q1
+    purpose: Name | None = None
+    holder: Name | None = None
+    sites: tuple[Name, ...] = ()
+    source: Name | None = None
+    relation: Relation = Relation.TRAINED
+    expect: Literal["serving", "retired", "failed"] = "serving"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.relation is Relation.TRAINED) != (self.source is None):
+            raise ValueError("a derived model needs a source and a relation: replica, distilled or other")
+        if self.source and not self.holder:
+            raise ValueError("a derived model needs a holder")
+        if self.source is None and self.audit not in (offered := kind_named(self.kind, self.settings).audits):
+            raise ValueError(f"a {self.kind} model cannot be audited by {self.audit}; use {offered[0]}")
+        return self
+
+
+MAX_PROCESSORS = 64
+
+# Held-out subjects consent to this alone, so that no model may train on them.
+EVALUATION = "evaluation"
+
+
+class Plan(Settings):
+    """A scenario file as the operator reads it. Only a simulation checks and plays its events and cheats."""
+
+    format: Literal[1] = 1
+    title: str = "A run of Expunge"
+    description: str = ""
+    seed: int = Field(default=0, ge=0)
+    start: date | None = Field(default=None, ge=date(1971, 1, 1), le=date(8000, 1, 1))
+    escrow: bool = False
+    keep_records: bool = False
+    """Leave the raw records with the controller until a delete-records event."""
+    recheck_seconds: float = Field(default=60, gt=0)
+    transport: Transport = "direct"
+    data: DataPlan
+    privacy_budget: Budget = Budget()
+    controller: PartyPlan = PartyPlan(name="controller")
+    auditor: PartyPlan = PartyPlan(name="auditor")
+    processors: tuple[PartyPlan, ...] = Field(
+        default=tuple(PartyPlan(name=f"site-{n}") for n in (1, 2, 3)), min_length=1, max_length=MAX_PROCESSORS
+    )
+    purposes: tuple[Purpose, ...] = Field(default=(Purpose(name="training"),), min_length=1)
+    grants: tuple[GrantPlan, ...] | None = None
+    """If unset, the controller grants every purpose to every processor."""
+    models: tuple[ModelPlan, ...] = (ModelPlan(name="model"),)
+    events: tuple[Any, ...] = ()
+    features: Schema | None = Field(default=None, alias="schema")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        parties = [plan.name for _, plan in self.parties()]
+        purposes = [purpose.name for purpose in self.purposes]
+        models = [model.name for model in self.all_models()]
+        for what, names in (("party", parties), ("purpose", [*purposes, EVALUATION])):
+            _refuse_repeats(what, names)
+        _refuse_repeats("model", [model.name for model in self.models])
+        self.named_subjects()
+        known = {
+            "party": parties,
+            "processor": parties[2:],
+            "purpose": [*purposes, EVALUATION],
+            "model": models,
+        }
+        for part in (*self.all_grants(), *self.models, *self.events):
+            for field, what in _REFERENCES.items():
+                value = getattr(part, field, None) or ()
+                for name in (value,) if isinstance(value, str) else value:
+                    if name not in known[what]:
+                        raise ValueError(
+                            f"there is no {what} called {name!r}; there are {', '.join(known[what])}"
+                        )
+        return self
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """A scenario with its paths taken from the file's own folder."""
+        scenario, folder = cls.load(path), path.parent
+
+        def anchored(part: Settings) -> Settings:
+            given = getattr(part, "given", None)
+            return part.model_copy(update={"given": (folder / given).resolve()}) if given else part
+
+        parts = {name: tuple(map(anchored, getattr(scenario, name))) for name in ("models", "events")}
+        schema = scenario.features
+        if schema:
+            columns = tuple(
+                c.model_copy(update={"weights": str((folder / c.weights).resolve())})
+                if isinstance(c, ModuleColumn)
+                else c
+                for c in schema.columns
+            )
+            schema = schema.model_copy(update={"columns": columns})
+        return scenario.model_copy(
+            update=parts | {"data": scenario.data.anchored(folder), "features": schema}
+        )
+
+    def parties(self) -> list[tuple[Role, PartyPlan]]:
+        leading = [(Role.CONTROLLER, self.controller), (Role.AUDITOR, self.auditor)]
+        return [*leading, *((Role.PROCESSOR, plan) for plan in self.processors)]
+
+    def all_grants(self) -> tuple[GrantPlan, ...]:
+        return (
+            tuple(GrantPlan(to=plan.name) for plan in self.processors) if self.grants is None else self.grants
+        )
+
+    def all_models(self) -> list[ModelPlan]:
+        """The models made at set-up, then those that events order."""
+        later = (dict(event) for event in self.events if _Event.of(event).do == "model")
+        fields = ModelPlan.model_fields
+        return [*self.models, *(ModelPlan(**{k: v for k, v in e.items() if k in fields}) for e in later)]
+
+    def sites(self) -> list[str]:
+        """The processors that the subjects are divided over."""
+        named = [site for model in self.all_models() for site in model.sites]
+        direct = [grant.to for grant in self.all_grants() if grant.issuer is None]
+        return list(dict.fromkeys(named or direct or [plan.name for plan in self.processors]))
+
+    def named_subjects(self) -> list[str]:
+        """Those whom the file names, who are never held out."""
+        named = (s for event in map(_Event.of, self.events) for s in (event.subject, *event.subjects))
+        return list(dict.fromkeys(s for s in (*self.data.late, *named) if s is not None))
+
+
+class _Event(BaseModel):
+    """As much of an event as bears on set-up."""
+
+    do: str
+    subject: SubjectId | None = None
+    subjects: tuple[SubjectId, ...] = ()
+
+    @classmethod
+    def of(cls, event: object) -> Self:
+        return cls.model_validate(event, from_attributes=True)
+
+
+# The fields that name something declared elsewhere in the file.
+_REFERENCES = {
+    "to": "processor",
+    "issuer": "processor",
+    "sub_processors": "processor",
+    "holder": "processor",
+    "sites": "processor",
+    "party": "party",
+    "purpose": "purpose",
+    "purposes": "purpose",
+    "source": "model",
+    "model": "model",
+    "verdicts": "model",
+}
+
+
+def _refuse_repeats(what: str, names: list[str]) -> None:
+    for name, count in Counter(name.casefold() for name in names).items():
+        if count > 1:
+            raise ValueError(f"the {what} name {name!r} is taken")

@@ -1,0 +1,144 @@
+"""Erasing the subjects who harm a model. Trusted examples go to the auditor, and only names come back."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from expunge.arrays import Encoded, Labels
+from expunge.data.labels import respell
+from expunge.data.tables import read_table
+from expunge.errors import InputError
+from expunge.models.harm import rankable
+from expunge.models.head import Head
+from expunge.models.training import fit
+from expunge.protocol import wire
+from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1.data_pb2 import Ranking, Records
+from expunge.v1.statements_pb2 import RankOrder
+from expunge.vocabulary import Ground, ModelState, RequestState
+from expunge_operator.client import FolderClient
+from expunge_operator.output import listed
+from expunge_operator.session import Session
+
+
+class Labelled(NamedTuple):
+    encoded: Encoded
+    labels: Labels
+
+    def spelled(self, classes: tuple[str, ...]) -> Labels:
+        return np.array(respell(self.labels.tolist(), classes), dtype=np.str_)
+
+
+@dataclass(frozen=True)
+class TrustedExamples:
+    """Records with trusted labels, in two halves, so that a purge is not measured on what chose it."""
+
+    ranking: Labelled
+    measuring: Labelled
+
+    @classmethod
+    def of(cls, client: FolderClient, path: Path | None = None) -> Self:
+        """From this file, the scenario's test file, or the kits of the held-out subjects."""
+        folder, plan = client.folder, client.folder.scenario.data
+        if path := path or plan.test:
+            table = read_table(path, label=plan.label, options=plan.read)
+            encoded, labels, owners = table.encode(folder.schema), table.labels, table.subjects
+        else:
+            kits = [kit for subject in folder.recall("held-out", []) if (kit := folder.kit(subject))]
+            encoded = folder.schema.encode([record for kit in kits for record in kit.records])
+            labels = [label for kit in kits for label in kit.labels]
+            owners = [kit.subject for kit in kits for _ in kit.labels]
+        distinct, numbers = np.unique(owners, return_inverse=True)
+        if len(distinct) < 2:
+            raise InputError("a purge needs examples with trusted labels: held-out subjects, or a file")
+        first = np.random.default_rng(folder.scenario.seed).permutation(len(distinct))[numbers] % 2 == 0
+        return cls(*(Labelled(encoded[half], np.array(labels, np.str_)[half]) for half in (first, ~first)))
+
+    def quality(self, client: FolderClient, model: str) -> float:
+        classes, scores = client.predict(model, self.measuring.encoded)
+        kind = wire.unpack_kind(client.model(model).spec)
+        return kind.quality(classes, scores, self.measuring.spelled(classes))
+
+
+def rank_subjects(client: FolderClient, model: str, examples: Labelled, count: int) -> list[str]:
+    """Up to `count` subjects, the most harmful first. The auditor opens every member's escrow for it."""
+    kind = rankable(wire.unpack_kind(client.model(model).spec))
+    classes = client.predict(model, examples.encoded[:1])[0]
+    labels = examples.spelled(classes)
+    usable = np.flatnonzero([set(kind.classes_of([label])) <= set(classes) for label in labels.tolist()])
+    records = Records(steps=wire.pack_encoded(examples.encoded[usable]), labels=labels[usable].tolist())
+    order = RankOrder(model=model, examples=records, count=count)
+    ranking = client.peers.controller.bulk(lambda stub: stub.RankSubjects, order, Ranking, LONG_TIMEOUT)
+    subjects = {pseudonym: subject for subject, pseudonym in client.folder.pseudonyms.items()}
+    return [subjects[pseudonym] for pseudonym in ranking.pseudonyms]
+
+
+def unpoisoned_quality(client: FolderClient, model: str, trusted: TrustedExamples) -> float | None:
+    """Of the same model trained without the scenario's poisoners, if it planted any."""
+    if client.folder.scenario.data.poison is None:
+        return None
+    population, kind = client.population, wire.unpack_kind(client.model(model).spec)
+    honest = sorted(set(population.members) - set(population.poisoners))
+    head = Head.of(kind, fit(kind, population.records_of(honest)))
+    return kind.quality(*head.answer(trusted.measuring.encoded), trusted.measuring.spelled(head.classes))
+
+
+@dataclass(frozen=True)
+class PurgeOutcome:
+    states: dict[str, str]
+    """Each ranked subject's request, the most harmful first."""
+    before: float
+    after: float | None
+    """None if the model is retired."""
+    unpoisoned: float | None
+    """What training without the planted poisoners gives, which only a simulation knows."""
+
+    @property
+    def recovered(self) -> float | None:
+        """The share of the poison's cost that was won back."""
+        if self.after is None or self.unpoisoned is None or self.unpoisoned <= self.before:
+            return None
+        return (self.after - self.before) / (self.unpoisoned - self.before)
+
+
+def purge(session: Session, model: str, count: int, trusted: TrustedExamples) -> PurgeOutcome:
+    """Rank the model's subjects, erase up to `count` of them through escrow, and tell what that won."""
+    client, spec = session.client, session.client.model(model).spec
+    session.say(f"The operator orders the escrow opened, to rank the subjects of {model} by harm.")
+    subjects = rank_subjects(client, model, trusted.ranking, count)
+    before, unpoisoned = trusted.quality(client, model), unpoisoned_quality(client, model, trusted)
+    session.say(f"Erasure of {listed(subjects)}, through escrow." if subjects else "Nobody harms it.")
+    with session.working("Erasing and auditing"):
+        ids = [
+            client.request_erasure(
+                subject, Ground.NO_LONGER_NECESSARY, [spec.purpose], by_controller=True
+            ).request_id
+            for subject in subjects
+        ]
+        client.settle()
+    states = {subject: client.request(i).state for subject, i in zip(subjects, ids, strict=True)}
+    serving = client.model(model).state == ModelState.SERVING
+    outcome = PurgeOutcome(states, before, trusted.quality(client, model) if serving else None, unpoisoned)
+    _tell(session, outcome, len(trusted.measuring.labels))
+    return outcome
+
+
+def _tell(session: Session, outcome: PurgeOutcome, examples: int) -> None:
+    for subject, state in outcome.states.items():
+        session.expect(f"the request of subject {subject}", RequestState.ERASED, state)
+    for state, count in Counter(outcome.states.values()).most_common():
+        session.say(f"  {count:,} {state}.")
+    after = "nothing: it is retired" if outcome.after is None else f"{outcome.after:.3f}"
+    session.say(
+        f"  On {examples:,} records that the ranking did not see, "
+        f"its score goes from {outcome.before:.3f} to {after}."
+    )
+    if outcome.unpoisoned is not None:
+        planted = session.client.population.poisoners
+        found = len(outcome.states.keys() & planted)
+        session.say(f"  It found {found:,} of the {len(planted):,} poisoners.")
+        won = "" if outcome.recovered is None else f", so {outcome.recovered:.0%} of the loss is won back"
+        session.say(f"  Training without them gives {outcome.unpoisoned:.3f}{won}.")

@@ -1,0 +1,105 @@
+"""What a certificate does and does not show, in plain words."""
+
+from expunge.evidence.certificates import Verified
+from expunge.evidence.grants import path_of
+from expunge.evidence.standing import Standing, moment_of
+from expunge.runtime.clock import day_of
+from expunge.v1.statements_pb2 import Finding
+from expunge.vocabulary import AUDITED, Ground, Relation, Verdict, article
+from expunge_operator.results.summary import MEANINGS
+
+_NETWORK = "network"
+_MAY_BE_GIVEN = ("k-means", "newton-logistic")
+
+
+def shown(certificate: Verified, standing: Standing, *, owner_checked: bool) -> list[str]:
+    """One sentence for each thing that was checked."""
+    erasure, ground = certificate.erasure, Ground(certificate.erasure.ground)
+    scope = ", ".join(erasure.purposes) or ("every other purpose" if erasure.retained else "every purpose")
+    sentences = [
+        f"The {erasure.started_by} asked on {day_of(erasure.received.seconds)} for erasure from {scope} "
+        f"({ground}, {article(ground)}).",
+        f"The trusted auditor signed this on {day_of(erasure.certified.seconds)}, "
+        f"as entry {certificate.index + 1:,} of the {certificate.checkpoint.size:,} then in its log.",
+        *(_sentence(finding, verdict_today(finding, certificate.format)) for finding in erasure.findings),
+    ]
+    if not erasure.findings:
+        sentences.append("The auditor knew of no model for these purposes.")
+    if owner_checked:
+        sentences.append("It is about the owner of the kit.")
+    if standing.as_of is not None:
+        sentences.append(f"As of {moment_of(standing.as_of)}, the auditor had not revoked it.")
+    return sentences
+
+
+def not_shown(certificate: Verified, standing: Standing, *, owner_checked: bool) -> list[str]:
+    """One sentence for each thing that a reader might wrongly take from the certificate."""
+    erasure = certificate.erasure
+    held = [finding for finding in erasure.findings if finding.verdict in AUDITED]
+    applies = {
+        "That no party kept a copy. Each signed that it destroyed its own, which no audit can prove.": True,
+        "Anything about a model that the controller never declared to the auditor.": True,
+        "That nothing is left in an approximate model: drift is an estimate, never a bound.": any(
+            finding.guarantee == "approximate" for finding in held
+        ),
+        "That customers get the same answers as the auditor, if a holder can tell them apart.": bool(held),
+        "That noise was added as ε requires: it is attested, and relative to the schema and classes.": any(
+            finding.HasField("epsilon") for finding in held
+        ),
+        "That a network's weights had converged, or that one step removed the subject's effect on them.": any(
+            finding.kind == _NETWORK for finding in held
+        ),
+        "That nothing of the subject is left in given centres or a given start.": any(
+            finding.guarantee == "partial" for finding in held
+        ),
+        "Whether a model was built on given centres or a given start, which format 1 did not record.": (
+            certificate.format == 1 and any(finding.kind in _MAY_BE_GIVEN for finding in erasure.findings)
+        ),
+        "That it has not been revoked since that date.": standing.as_of is not None,
+        "That it has not been revoked. That takes a recent, signed copy of the log.": standing.as_of is None,
+        "Whose erasure this is. The subject can check with --kit.": not owner_checked,
+        "That a model is anonymous, or the law was met. This is technical evidence, not legal advice.": True,
+    }
+    return [
+        *(
+            f"Any erasure for {kept.purpose}, which goes on under {' and '.join(kept.bases)}."
+            for kept in erasure.retained
+        ),
+        *(
+            f"That the subject is out of {finding.model}, whose given input may have learnt from them."
+            for finding in erasure.findings
+            if verdict_today(finding, certificate.format) == Verdict.NOT_COVERED
+        ),
+        *(sentence for sentence, wanted in applies.items() if wanted),
+    ]
+
+
+def verdict_today(finding: Finding, certificate_format: int) -> str:
+    """The word that the same audit earns now. Format 1 had fewer, and some of them claimed too much."""
+    if certificate_format > 1:
+        return finding.verdict
+    if finding.verdict == Verdict.VERIFIED and finding.kind == _NETWORK:
+        return Verdict.STEP_APPLIED
+    if finding.verdict == Verdict.VERIFIED and (finding.attested or finding.guarantee == "private"):
+        return Verdict.ATTESTED
+    # Format 1 does not say whether a network's weights were adopted, or whose PATE's public records were.
+    if finding.verdict == Verdict.NOT_IN_MODEL and finding.kind in (_NETWORK, "pate"):
+        return Verdict.NOT_COVERED
+    return finding.verdict
+
+
+def _sentence(finding: Finding, verdict: str) -> str:
+    what = finding.kind if finding.relation == Relation.TRAINED else f"{finding.relation} of {finding.source}"
+    word = verdict if verdict == finding.verdict else f'{verdict} (format 1 wrote "{finding.verdict}")'
+    text = f"{finding.model} ({what}) at {finding.processor}, {word}: {MEANINGS[verdict]}."
+    if verdict in AUDITED:
+        figures = [f"audit {finding.audit.upper()}"]
+        figures += [f"error {finding.relative_error:g} of the step"] * finding.HasField("relative_error")
+        figures += [f"drift {finding.drift:g}"] * finding.HasField("drift")
+        figures += [f"ε = {finding.epsilon:g}, δ = {finding.delta:g}"] * finding.HasField("epsilon")
+        # Under these two verdicts the auditor has not checked all that the guarantee says.
+        label = "Claimed guarantee" if verdict in (Verdict.ATTESTED, Verdict.STEP_APPLIED) else "Guarantee"
+        text += f"\n      {label} {finding.guarantee}: {MEANINGS[finding.guarantee]} ({', '.join(figures)})."
+    return text + "".join(
+        f"\n      Granted: controller > {' > '.join(path_of(chain))}." for chain in finding.chains
+    )

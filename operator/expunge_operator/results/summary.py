@@ -1,0 +1,78 @@
+"""A run's result in plain words."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+
+from rich.console import Console
+
+from expunge_operator.output import line, table
+from expunge_operator.results import Json
+
+SHOWN_REQUESTS = 12
+
+MEANINGS = {
+    "exact": "the model is what training without the person would have given",
+    "partial": "exact for the sums; the given centres or start keep whatever they learnt from the person",
+    "private": "exact for the sums; the rest was learnt with differential privacy, "
+    "whose ε is relative to the public schema and the list of classes",
+    "approximate": "the influence update was applied, and a share remains that can only be estimated",
+    "verified": "the auditor worked out the change itself, and the model matches",
+    "attested": "the auditor checked the change, and took on trust the noise or the given input "
+    "that the rest of the model comes from",
+    "step-applied": "the auditor checked that the network took one influence step, "
+    "which does not show how much of the person is left",
+    "inconclusive": "the person's effect on the weights was too small to measure; the curvature matches",
+    "retired": "the model was destroyed instead, and no longer answers",
+    "not-in-model": "the person was never in this model",
+    "not-covered": "nothing was taken out of this model, and it is built on weights, centres, a start "
+    "or public records that may come from the person",
+    "failed": "the evidence does not match, so there is no certificate",
+}
+
+
+def summarise(out: Console, result: Json, folder: Path) -> None:
+    models, requests = result["models"], result["requests"]
+    table(out, ("Model", "Held by", "Guarantee", "Audit", "Before", "After"), map(_model_row, models))
+    if models:
+        metrics = " or ".join(sorted({model["metric"] for model in models}))
+        line(out, f"Before and after erasure: {metrics} on people who were not trained on.")
+    if requests:
+        shown = sorted(requests, key=lambda request: request["state"] == "erased")[:SHOWN_REQUESTS]
+        table(out, ("Subject", "Request", "Audits"), (_request_row(r) for r in requests if r in shown))
+        counts = Counter(request["state"] for request in requests)
+        line(out, f"\nRequests: {', '.join(f'{count:,} {state}' for state, count in counts.most_common())}.")
+        for request in (request for request in shown if request["reason"]):
+            line(out, f"  Subject {request['subject']}, {request['state']}: {request['reason'].rstrip('.')}.")
+        words = {m["guarantee"] for m in models} | {v["verdict"] for r in requests for v in r["verdicts"]}
+        line(out)
+        for word in (word for word in MEANINGS if word in words):
+            line(out, f"  {word}: {MEANINGS[word]}")
+    if result["log_alarm"]:
+        line(out, f"\nAlarm: {result['log_alarm']}.")
+    if certificate := next((request["certificate"] for request in requests if request["certificate"]), None):
+        line(out, "\nAnyone can check a certificate, with no service running:")
+        command = ["expunge", "verify", str(folder / certificate), "--trust", str(folder / "auditor.pub")]
+        line(out, f"  {shlex.join(command)}")
+
+
+def _model_row(model: Json) -> list[str]:
+    def figure(value: float | None) -> str:
+        return "-" if value is None else f"{value:.1%}" if model["metric"] == "accuracy" else f"{value:.3f}"
+
+    what = f"{model['relation']} of {model['source']}" if model["source"] else model["kind"]
+    after = figure(model["accuracy_after"]) if model["state"] == "serving" else model["state"]
+    name = f"{model['name']} ({what})"
+    return [
+        name,
+        model["processor"],
+        model["guarantee"],
+        model["audit"].upper(),
+        figure(model["accuracy_before"]),
+        after,
+    ]
+
+
+def _request_row(request: Json) -> list[str]:
+    audits = "\n".join(f"{v['model']} at {v['processor']}: {v['verdict']}" for v in request["verdicts"])
+    return [request["subject"], request["state"] + ", overdue" * request["overdue"], audits or "-"]

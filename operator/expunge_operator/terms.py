@@ -1,0 +1,65 @@
+"""What a plan decides for each party: its settings, and the kinds that the controller will accept."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from expunge.errors import InputError
+from expunge.features.schema import Schema
+from expunge.models.catalogue import kind_named
+from expunge.models.kind import Kind
+from expunge.privacy.local.kind import LocalTree
+from expunge.runtime.config import PartyConfig
+from expunge.vocabulary import Role
+from expunge_auditor.config import AuditorConfig
+from expunge_controller.config import ControllerConfig, Purpose
+from expunge_controller.private_terms import check_kind, public_classes
+from expunge_operator.plan import EVALUATION, Plan
+from expunge_processor.config import ProcessorConfig
+
+
+def party_config(role: Role, scenario: Plan | None, **shared: Any) -> PartyConfig:
+    """A party's settings, with whatever a scenario decides for its role. The controller needs one."""
+    if role is Role.AUDITOR:
+        given = {"recheck_seconds": scenario.recheck_seconds} if scenario else {}
+        return AuditorConfig.parse(shared | given, "the auditor's settings")
+    if role is Role.PROCESSOR:
+        return ProcessorConfig.parse(
+            shared | ({"transport": scenario.transport} if scenario else {}), "the settings"
+        )
+    if scenario is None or scenario.features is None:
+        raise InputError("the controller needs --scenario, with a schema; `expunge init` drafts one")
+    terms = {
+        "purposes": (*scenario.purposes, Purpose(name=EVALUATION)),
+        "escrow": scenario.escrow,
+        **controller_terms(scenario, scenario.features),
+    }
+    return ControllerConfig.parse(shared | terms, "the controller's settings")
+
+
+def trained_kinds(scenario: Plan) -> list[Kind]:
+    return [kind_named(plan.kind, plan.settings) for plan in scenario.all_models() if not plan.source]
+
+
+def local_epsilon(scenario: Plan) -> float | None:
+    """The ε with which devices randomise, if the scenario has a model that learns from reports."""
+    return next((kind.epsilon for kind in trained_kinds(scenario) if isinstance(kind, LocalTree)), None)
+
+
+def controller_terms(scenario: Plan, schema: Schema) -> dict[str, Any]:
+    """The controller's settings that say what the records are, and what may be spent of their privacy."""
+    return {
+        "blocks": schema.layout.blocks,
+        "privacy_budget": scenario.privacy_budget,
+        "drafted_from_subjects": schema.drafted_from_subjects,
+        "classes": schema.classes,
+        "local_epsilon": local_epsilon(scenario),
+    }
+
+
+def declared_kind(name: str, settings: Mapping[str, float], scenario: Plan, schema: Schema) -> Kind:
+    """The kind as this scenario's controller will order it. What that would refuse is refused here."""
+    own = {"name": scenario.controller.name, "purposes": scenario.purposes}
+    config = ControllerConfig.parse(own | controller_terms(scenario, schema), "the scenario")
+    kind = kind_named(name, settings, public_classes(config, kind_named(name, settings)))
+    check_kind(config, kind)
+    return kind

@@ -1,0 +1,52 @@
+"""Opening a simulation's folder from Python."""
+
+from pathlib import Path
+
+from expunge.errors import InputError, Reason
+from expunge.runtime.clock import DAY
+from expunge_operator.client import FolderClient
+from expunge_operator.inputs.population import Population
+from expunge_sim.faults.fleet import FAULT_EVENTS, FaultyFleet
+from expunge_sim.fleets.processes import Fleet
+from expunge_sim.folder import RunFolder, mend_run
+
+
+class Client(FolderClient):
+    """Acts for the subjects, the operator and a customer. A refusal is an `ExpungeError`."""
+
+    folder: RunFolder
+
+    def __init__(
+        self, folder: RunFolder | Path | str, population: Population | None = None, fleet: type[Fleet] = Fleet
+    ) -> None:
+        super().__init__(
+            folder if isinstance(folder, RunFolder) else RunFolder.open(Path(folder)), population
+        )
+        if not self.folder.deployed:
+            mend_run(self.folder)
+            faulty = any(event["do"] in FAULT_EVENTS for event in self.folder.scenario.events)
+            self.parties = (FaultyFleet if faulty and fleet is Fleet else fleet)(self.folder)
+        self.operator, self.subject, self.customer = self.peers, self.as_subject.peers, self.as_customer.peers
+
+    @property
+    def fleet(self) -> Fleet:
+        """The parties' processes. Raises `InputError` for a deployment's folder."""
+        if not isinstance(self.parties, Fleet):
+            message = f"the parties of {self.folder.path} are started and stopped on their own hosts"
+            raise InputError(message, Reason.NOT_ALLOWED)
+        return self.parties
+
+    def close(self) -> None:
+        super().close()
+        if isinstance(self.parties, Fleet):
+            self.parties.close()
+
+    def now(self) -> int:
+        return super().now() + self.folder.clock_offset()
+
+    def advance(self, days: int) -> None:
+        """Move every party's clock forward."""
+        if not 0 <= days <= 36_500:
+            raise InputError("the clock moves forward, by at most 36,500 days")
+        with self.folder.subjects.locked():
+            self.folder.set_clock(self.folder.clock_offset() + days * DAY)

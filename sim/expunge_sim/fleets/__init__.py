@@ -1,0 +1,1 @@
+"""Running a simulation's parties on this machine."""

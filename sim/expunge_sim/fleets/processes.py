@@ -1,0 +1,205 @@
+"""Starting and stopping the parties' processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Protocol
+
+import grpc
+
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.runtime.party import CONFIG, LOCK, running_pid
+from expunge_operator.client.parties import Parties
+from expunge_sim.fleets.launch import DETACH
+from expunge_sim.folder import RunFolder, mend_run
+
+START_SECONDS = 180
+STOP_SECONDS = 15
+ERRORS = "stderr.log"
+
+
+class Child(Protocol):
+    """A party's process, as far as a fleet uses it."""
+
+    pid: int
+
+    @property
+    def stdin(self) -> IO[bytes] | None: ...
+
+    def poll(self) -> int | None: ...
+
+    def kill(self) -> None: ...
+
+    def communicate(self) -> object: ...
+
+
+def environment() -> dict[str, str]:
+    # With several parties on one machine, BLAS threads only get in each other's way.
+    return {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"} | dict(os.environ)
+
+
+def pid_in(home: Path) -> int | None:
+    """The process of the party with this folder: `None` if it is stopped, and 0 if it is not known."""
+    try:
+        return running_pid(home) if home.is_dir() else None
+    except ValueError:
+        return 0
+
+
+def stop_parties(homes: list[Path], *, kill: bool = False) -> None:
+    """Stop the parties with these folders. Only the process that holds a party's lock is ever signalled."""
+    deadline = time.monotonic() + STOP_SECONDS
+    for home in homes:
+        _signal(home, signal.SIGKILL if kill else signal.SIGTERM)
+        _signal(home, signal.SIGCONT)
+    for home in homes:
+        while (pid := pid_in(home)) is not None:
+            if time.monotonic() > deadline:
+                if not pid:
+                    message = f"{home / LOCK} does not name the party's process, so end it yourself"
+                    raise ExpungeError(Reason.DAMAGED, message)
+                _signal(home, signal.SIGKILL)
+            time.sleep(0.01)
+
+
+def _signal(home: Path, number: int) -> None:
+    if pid := pid_in(home):
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+class Fleet(Parties):
+    """The processes that it starts end when this one does, unless they are detached."""
+
+    folder: RunFolder
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(folder)
+        self._children: dict[str, Child] = {}
+
+    def pid(self, name: str) -> int | None:
+        return pid_in(self.folder.party(self.entry(name).name))
+
+    def running(self, name: str) -> bool:
+        return self.pid(name) is not None
+
+    def cheat(self, name: str) -> tuple[str | None, int]:
+        plan = next(plan for _, plan in self.folder.scenario.parties() if plan.name == name)
+        return None if name in self.folder.recall("repaired", []) else plan.cheat, plan.cheat_after
+
+    def arguments(self, name: str) -> list[str]:
+        config, (cheat, after) = (self.folder.party(name) / CONFIG).resolve(), self.cheat(name)
+        cheating = ["--cheat", cheat, "--cheat-after", str(after)] if cheat else []
+        return [self.entry(name).role, str(config), *cheating]
+
+    def command(self, name: str) -> list[str]:
+        return [sys.executable, "-P", "-m", "expunge_sim.fleets.launch", *self.arguments(name)]
+
+    def start(self, *names: str) -> None:
+        """Start these parties, or all, and wait until they answer. One that fails does not stop the rest."""
+        mend_run(self.folder)
+        if sys.platform != "linux":
+            self.folder.release_ports()
+        stopped = [name for name in names or self.names if self._is_stopped(name)]
+        self._refuse_copy(stopped)
+        failures = {}
+        for step in (self._reap, self._launch, self._wait_until_ready):
+            for name in (name for name in stopped if name not in failures):
+                try:
+                    step(name)
+                except ExpungeError as error:
+                    failures[name] = error.message
+                except OSError as error:
+                    failures[name] = f"{name} did not start: {error}"
+        if failures:
+            raise ExpungeError(Reason.UNAVAILABLE, "; ".join(failures.values()))
+
+    def stop(self, *names: str, kill: bool = False) -> None:
+        """Stop these parties, or all."""
+        chosen = [self.entry(name).name for name in names or self.names]
+        stop_parties([self.folder.party(name) for name in chosen], kill=kill)
+        for name in chosen:
+            self._reap(name)
+
+    def signal(self, name: str, number: int) -> None:
+        _signal(self.folder.party(self.entry(name).name), number)
+
+    def repair(self, name: str) -> None:
+        """Restart a party as an honest one."""
+        self.folder.add_to_note("repaired", [self.entry(name).name])
+        self.stop(name)
+        self.start(name)
+
+    def detach(self) -> None:
+        """Let the processes outlive this one."""
+        for child in self._children.values():
+            if child.stdin and child.poll() is None:
+                child.stdin.write(DETACH)
+                child.stdin.close()
+        self._children.clear()
+
+    def close(self) -> None:
+        """Stop the processes that this fleet started and did not detach."""
+        if self._children:
+            self.stop(*self._children)
+        self.folder.release_ports()
+
+    def _launch(self, name: str) -> None:
+        with (self.folder.party(name) / ERRORS).open("ab") as log:
+            self._children[name] = child = self._spawn(name, log)
+        # A restart must not wait for the folder's lock, whose holder may be waiting for this party.
+        with suppress(OSError):
+            self.folder.note("pids", self.folder.recall("pids", {}) | {name: child.pid})
+
+    def _spawn(self, name: str, log: IO[bytes]) -> Child:
+        return subprocess.Popen(
+            self.command(name),
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            env=environment(),
+            process_group=0,
+        )
+
+    def _is_stopped(self, name: str) -> bool:
+        return self.pid(name) is None
+
+    def _ended(self, name: str) -> bool:
+        return self._children[name].poll() is not None
+
+    def _reap(self, name: str) -> None:
+        if child := self._children.pop(name, None):
+            child.kill()
+            child.communicate()
+
+    def _refuse_copy(self, stopped: list[str]) -> None:
+        """Parties of two copies of one folder would take each other for their own."""
+        for name in self.names if stopped else ():
+            if self.pid(name) is None and self._answers(name, 1) and self.pid(name) is None:
+                raise InputError(
+                    f"{name} already answers at {self.entry(name).address}, from another copy of "
+                    f"{self.folder.path}; stop that copy first, with `expunge down`",
+                    Reason.ALREADY_EXISTS,
+                )
+
+    def _answers(self, name: str, seconds: float) -> bool:
+        with suppress(grpc.RpcError):
+            self._check_health(name, seconds)
+            return True
+        return False
+
+    def _wait_until_ready(self, name: str) -> None:
+        """Another command may have started the party first, and then its process is as good."""
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline and not (self._ended(name) and self.pid(name) is None):
+            if self.pid(name) and self._answers(name, 1):
+                return
+            time.sleep(0.05)
+        said = (self.folder.party(name) / ERRORS).read_text(errors="replace").strip().splitlines() or [
+            "it does not answer"
+        ]
+        raise ExpungeError(Reason.UNAVAILABLE, f"{name} did not start: {said[-1]}")

@@ -1,0 +1,1 @@
+"""Checks that faults cost nothing."""

@@ -1,0 +1,231 @@
+"""Auditors with one fault each."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import ANY
+
+import numpy as np
+
+from broken_parties.breaking import breaks
+from broken_parties.processors import SUCCEEDED, checks_no_signature
+from expunge.errors import Reason
+from expunge.evidence.signing import peek
+from expunge.v1.auditor_pb2 import Outcome
+from expunge.v1.statements_pb2 import ErasureRequest, Finding
+from expunge.vocabulary import Verdict
+from expunge_auditor import (
+    certification,
+    change_checks,
+    examiner,
+    judgement,
+    q1,
+    q2,
+    registry,
+    sealing,
+    service,
+    snapshots,
+    tables,
+)
+
+SEALED = f"expected SEAL_REFUSED, {SUCCEEDED}"
+VERIFIED = "expected ['failed'], found ['verified']"
+
+breaks("auditor.orders.signed", f"expected BAD_SIGNATURE, {SUCCEEDED}")(checks_no_signature)
+
+
+@breaks("auditor.seal.honest", "the seal: expected")
+def seals_no_version(p):
+    p.returns(sealing, "digest", b"")
+
+
+@breaks("auditor.seal.false-sums", SEALED)
+def trusts_the_sums(p):
+    p.returns(sealing, "commit_state", ANY)
+
+
+def trusts_what_is_served(p):
+    for module in (sealing, examiner, q1, q2):
+        p.returns(module, "agree", True)
+
+
+breaks("auditor.seal.served", SEALED)(trusts_what_is_served)
+
+
+@breaks("auditor.seal.outsider", SEALED)
+def ignores_the_controllers_answer(p):
+    trusts_the_sums(p)
+    p.returns(sealing, "agree", True)
+
+
+@breaks("auditor.seal.manifest", SEALED)
+def takes_any_manifest(p):
+    p.around(p.servicer.sealing, "_examine", lambda examine, record, root: examine(record, ANY))
+
+
+@breaks("auditor.seal.logistic", "the cheat false-hessian")
+def is_lax_about_the_hessian(p):
+    p.patch(sealing, "PRODUCT_TOLERANCE", 0.1)
+    p.returns(sealing, "_anchored", True)
+
+
+@breaks("auditor.open.chain", f"expected GRANT_WIDENED, {SUCCEEDED}")
+def checks_no_chain(p):
+    p.returns(registry, "verify_chain")
+
+
+@breaks("auditor.records.check", "found [False, False, True]")
+def only_opens_the_envelope(p):
+    p.around(
+        service,
+        "check_records",
+        lambda check, party, _, sealed: check(party, SimpleNamespace(all=dict), sealed),
+    )
+
+
+@breaks("auditor.open.members", f"expected RECORDS_MISMATCH, {SUCCEEDED}")
+def passes_on_false_records(p):
+    for check in ("_check_members", "_fix"):
+        p.overlooks(p.servicer.changes, check, Reason.RECORDS_MISMATCH)
+
+
+breaks("auditor.open.before", "for a model that has moved")(trusts_what_is_served)
+
+
+@breaks("auditor.open.one-at-a-time", "while another is open")
+def forgets_the_open_change(p):
+    def for_order(honestly, order):
+        (record := honestly(order)).change_id = None
+        return record
+
+    p.around(p.servicer.registry, "for_order", for_order)
+
+
+@breaks("auditor.audit.honest", "expected ['verified', 'verified'], found ['failed', 'failed']")
+def expects_only_the_first_of_a_batch(p):
+    p.around(
+        p.servicer.changes, "_fix", lambda fix, record, order, openings: fix(record, order, openings[:1])
+    )
+
+
+def allows_five_percent(p):
+    for module in (judgement, q2):
+        p.patch(module, "TOLERANCE", 0.05)
+
+
+@breaks("auditor.audit.q1", f"partial-step under q1: {VERIFIED}")
+def has_a_fixed_tolerance(p):
+    p.returns(snapshots, "commit_state", ANY)
+    for module in (examiner, q1):
+        p.patch(module, "agree", lambda expected, observed, _: np.allclose(expected, observed, atol=0.02))
+
+
+breaks("auditor.audit.q2", f"partial-step under q2: {VERIFIED}")(allows_five_percent)
+breaks("auditor.audit.served", f"serves-old under q1: {VERIFIED}")(trusts_what_is_served)
+
+
+@breaks("auditor.audit.logistic", "past its drift budget: expected ['failed'")
+def has_no_drift_budget(p):
+    def judge(honestly, record, *arguments):
+        vars(record)["kind"] = replace(record.kind, drift_budget=1e9)
+        return honestly(record, *arguments)
+
+    p.around(p.servicer.changes._checks, "_judge", judge)
+
+
+@breaks("auditor.audit.curvature", f"stale-hessian under q2: {VERIFIED}")
+def ignores_the_curvature(p):
+    p.returns(examiner, "check_state", True)
+
+
+@breaks("auditor.audit.fresh-queries", "repeated a query")
+def has_a_fixed_seed(p):
+    def synthetic(layout, count=None):
+        return layout.synthesise(count or layout.covering_count, np.random.default_rng(0))
+
+    for module in (examiner, q1, q2):
+        p.patch(module, "synthetic", synthetic)
+
+
+@breaks("auditor.audit.version", "another `previous`")
+def does_not_follow_the_versions(p):
+    p.returns(change_checks, "digest", ANY)
+
+
+@breaks("auditor.audit.unreachable", f"expected UNAVAILABLE, {SUCCEEDED}")
+def fails_a_holder_that_is_down(p):
+    failed = Outcome(findings=[Finding(verdict=Verdict.FAILED)])
+    p.overlooks(p.servicer.changes, "audit", Reason.UNAVAILABLE, instead=lambda _: failed)
+
+
+@breaks("auditor.audit.answerable", "who is answerable")
+def blames_only_the_holder(p):
+    p.around(registry, "path_of", lambda path_of, chain: path_of(chain)[::-1])
+
+
+@breaks("auditor.audit.derived", f"west's replica: {VERIFIED}")
+def takes_a_replicas_word(p):
+    p.returns(p.servicer.inspection, "check_follows")
+
+
+@breaks("auditor.audit.retired", "a retired model that answers")
+def takes_a_retirement_on_trust(p):
+    p.returns(p.servicer.inspection, "check_silent")
+
+
+def overlooks_derived_models(p):
+    def issue(honestly, tx, claim, known):
+        return honestly(tx, claim, {name: record for name, record in known.items() if record.trained})
+
+    p.around(p.servicer.certification, "_issue", issue)
+
+
+breaks("auditor.certify.contents", "the verdicts")(overlooks_derived_models)
+breaks("auditor.certify.every-holder", "still in a replica")(overlooks_derived_models)
+
+
+@breaks("auditor.certify.unverified", "nothing was done")
+def takes_the_controllers_word(p):
+    p.overlooks(
+        p.servicer.certification, "_finding", Reason.WRONG_STATE, instead=lambda r, *_: r.finding("verified")
+    )
+
+
+@breaks("auditor.certify.purposes", "what is retained")
+def hides_what_is_retained(p):
+    p.around(certification, "Erasure", lambda erasure, retained, **fields: erasure(**fields))
+
+
+@breaks("auditor.certify.claim", "someone else signed")
+def checks_no_request(p):
+    p.patch(certification, "verify_request", lambda signed, _: peek(signed, ErasureRequest))
+
+
+@breaks("auditor.certify.repeat", "another certificate")
+def forgets_its_certificates_when_it_starts(p):
+    with p.party.store.transaction() as tx:
+        tx.run(tables.reliances.delete())
+        tx.run(tables.certificates.delete())
+
+
+@breaks("auditor.log.append-only", "does not extend")
+def rewrites_its_log(p):
+    p.cheat("rewrites-log")
+
+
+@breaks("auditor.log.checkpoint", "other logs have")
+def shares_its_origin(p):
+    p.servicer.log.origin = "expunge.log/v1"
+
+
+@breaks("auditor.log.unlinkable", "no nonce")
+def leaves_out_the_nonce(p):
+    p.around(certification, "Erasure", lambda erasure, nonce, **fields: erasure(**fields))
+
+
+@breaks("auditor.recheck.revokes", "found (True, False, False)")
+def revokes_nothing(p):
+    def lapse(record, reason):
+        record.lapse = reason
+        p.servicer.registry.save(record)
+
+    p.servicer.rechecks.lapse = lapse

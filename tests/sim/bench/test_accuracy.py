@@ -1,0 +1,40 @@
+import json
+from pkgutil import resolve_name
+
+import pytest
+from typer.testing import CliRunner
+
+from expunge_cli import app
+from expunge_cli.simulation.bench_accuracy import GROUPS
+from expunge_sim.bench import accuracy_private
+from expunge_sim.bench.accuracy_figures import Figure
+
+
+def bench(*arguments):
+    return CliRunner().invoke(app, ["bench", "accuracy", *map(str, arguments)])
+
+
+def test_every_group_names_a_function():
+    assert all(callable(resolve_name(f"expunge_sim.bench.accuracy_{g.function}")) for g in GROUPS.values())
+
+
+@pytest.mark.parametrize(
+    ("figure", "code"),
+    [
+        (Figure("x", 1, least=1, most=1), 0),
+        (Figure("x", 0.9, least=1), 1),
+        (Figure("x", 1e-9, most=0), 1),
+        (Figure("x", float("nan")), 1),
+    ],
+)
+def test_a_missed_target_is_exit_code_1(monkeypatch, figure, code):
+    monkeypatch.setattr(accuracy_private, "epsilon_figures", lambda sources: [figure])
+    done = bench("epsilon", "--json")
+    assert (done.exit_code, json.loads(done.stdout)["figures"][0]["met"]) == (code, not code)
+    assert ("MISSED" in bench("epsilon").stdout) == code
+
+
+def test_missing_data_is_named_before_anything_is_measured(tmp_path):
+    done = bench("epsilon", "kinds", "--data", tmp_path)
+    assert "adult.csv; set --data" in str(done.exception) and not done.stdout
+    assert "choose from kinds" in str(bench("everything").exception)

@@ -1,0 +1,102 @@
+"""SIGKILL at every durable step. The steps are found by counting them as they happen."""
+
+from collections import Counter
+
+import pytest
+
+from expunge_operator.plan import ModelPlan
+from expunge_sim import harness
+from expunge_sim.faults.fleet import FaultyFleet
+from expunge_sim.faults.points import Fault, Kind, Moment
+from expunge_sim.invariants.requests import breaches, state_breaches
+from simulations import bundled, scenario
+
+DURABLE = set(Moment) - {Moment.CALL, Moment.REPLY}
+COMMITS = {Moment.COMMIT, Moment.COMMITTED}
+
+
+@pytest.fixture
+def client(tmp_path):
+    """Orders reach the lab through the vendor, who also trains and serves the replicas."""
+    table = bundled("breast-cancer")
+    plan = scenario(
+        ("vendor", "lab"),
+        {"limit": None, "skip": list(table.columns)[3:-1]},
+        grants=[{"to": "vendor", "sub_processors": ["lab"]}, {"from": "vendor", "to": "lab"}],
+        models=[],
+    )
+    with harness.running(plan, tmp_path / "run", table=table, fleet=FaultyFleet) as stage:
+        for grant in plan.grants:
+            stage.client.grant(grant)
+        yield stage.client
+
+
+def build(client, name, subjects):
+    client.consent(subjects)
+    client.create_model(ModelPlan(name=name, holder="lab", sites=("vendor", "lab")))
+    client.create_model(ModelPlan(name=f"{name} copy", holder="vendor", source=name, relation="replica"))
+    client.settle()
+    client.delete_records()
+
+
+class Killer:
+    """Kills each party once a round, at its first durable step that has not yet had its turn."""
+
+    def __init__(self, client):
+        self.client, self.done = client, set()
+
+    def __call__(self, step):
+        self.seen[step] += 1
+        turn = step, self.seen[step]
+        # The controller records each outage, and those commits must not take the turn of the work's own.
+        spared = step.party in self.victims or (step.party == "controller" and self.victims)
+        if not step.durable or spared or turn in self.done:
+            return None
+        self.done.add(turn)
+        self.victims[step.party] = self.client.fleet.pid(step.party), str(step)
+        return Fault(Kind.KILL)
+
+    def round(self, work, *arguments):
+        """Returns whether anyone was killed. If not, every step of the work has had its turn."""
+        self.seen, self.victims, fleet = Counter(), {}, self.client.fleet
+        fleet.fate = self
+        work(*arguments)
+        fleet.calm()
+        self.client.settle()
+        assert all(fleet.pid(name) not in (None, pid) for name, (pid, _) in self.victims.items())
+        assert state_breaches(self.client) == [], self.victims
+        return bool(self.victims)
+
+    def moments(self):
+        parties = self.client.fleet.names
+        return {name: {step.moment for step, _ in self.done if step.party == name} for name in parties}
+
+
+def test_a_kill_at_any_step_of_training_and_sealing_loses_nothing(client):
+    killer, subjects, killed = Killer(client), iter(client.population.members), True
+    while killed:
+        name, members = f"model {len(killer.done)}", [next(subjects) for _ in range(4)]
+        killed = killer.round(build, client, name, members)
+        assert client.model(name).subjects == 4
+        request = client.erase(members[0])
+        assert {f.model for f in request.findings if f.verdict == "verified"} == {name, f"{name} copy"}
+        client.change_model(name, "retire")
+        # The next round may train only if it has the records of everyone who consents.
+        for subject in members[1:]:
+            client.request_erasure(subject)
+        client.settle()
+    assert breaches(client) == []
+    writes = COMMITS | {Moment.WRITE, Moment.WRITTEN}
+    assert killer.moments() == {"controller": DURABLE, "lab": DURABLE, "auditor": writes, "vendor": writes}
+
+
+def test_a_kill_at_any_step_of_an_erasure_loses_nothing(client):
+    build(client, "model", client.population.members[:200])
+    killer, subjects = Killer(client), iter(client.population.members)
+    while killer.round(client.erase, next(subjects)):
+        pass
+    rounds = len(client.accepted)
+    assert breaches(client) == []
+    assert [request.state for request in client.requests()] == ["erased"] * rounds
+    assert len(client.log()) == client.model("model").version == client.model("model copy").version == rounds
+    assert killer.moments() == dict.fromkeys(client.fleet.names, DURABLE)

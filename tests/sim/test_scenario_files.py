@@ -1,0 +1,46 @@
+import pytest
+
+from expunge.errors import InputError
+from expunge.runtime.files import file_name
+from expunge_sim.scenario import Scenario
+from expunge_sim.scenarios import built_in
+
+DATA = 'data = { bundled = "iris" }\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("data = ", "not a TOML file"),
+        ("", "data: Field required"),
+        (DATA + "format = 2", "format"),
+        (DATA + "escro = true", "escro: no such setting"),
+        (DATA + 'models = [{ name = "m", holder = "nobody" }]', "no processor called 'nobody'"),
+        (DATA + 'models = [{ name = "m", settings = { l2 = 0 } }]', "λ"),
+        (DATA + 'processors = [{ name = "a" }, { name = "A" }]', "'a' is taken"),
+        (DATA + 'processors = [{ name = "a", cheat = "lies" }]', "choose from does-nothing"),
+        (DATA + 'events = [{ do = "erase" }]', r"events\[1\].*give subject"),
+        (
+            DATA + 'events = [{ do = "erase", subject = 1, verdicts = { x = "verified" } }]',
+            "no model called 'x'",
+        ),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(tmp_path, text, cause):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(InputError, match=rf"mine\.toml.*{cause}"):
+        Scenario.read(tmp_path / "mine.toml")
+
+
+@pytest.mark.parametrize("name", built_in())
+def test_a_built_in_scenario_survives_being_written_out(tmp_path, name):
+    scenario = Scenario.read(built_in()[name])
+    (tmp_path / "again.toml").write_text(scenario.toml(), encoding="utf-8-sig", newline="\r\n")
+    assert Scenario.read(tmp_path / "again.toml") == scenario
+
+
+def test_every_id_has_a_file_name_of_its_own_inside_the_folder():
+    ids = ["a", "A", "..", ".", "../a", "a/b", "a%2Fb", "-rf", "é", "x" * 999, "x" * 998, "007", "7"]
+    names = [file_name(text) for text in ids]
+    assert len({name.lower() for name in names}) == len(ids)
+    assert all("/" not in name and name[0] not in ".-" and len(name) < 200 for name in names)

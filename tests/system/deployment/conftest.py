@@ -1,0 +1,110 @@
+import io
+import os
+import shutil
+import socket
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from expunge_cli import app
+
+SCENARIO = """
+processors = [{ name = "north" }, { name = "south" }]
+
+[data]
+path = "people.csv"
+label = "outcome"
+holdout = 0
+"""
+
+
+class Hosts:
+    """A folder for each host, one for the authority, and the commands of docs/deployment.md between them."""
+
+    parties = (
+        ("controller", "controller"),
+        ("auditor", "auditor"),
+        ("north", "processor"),
+        ("south", "processor"),
+    )
+
+    def __init__(self, root):
+        self.root, self.ca, self.post = root, root / "ca", root / "post"
+        self.post.mkdir()
+        rows = np.random.default_rng(0).integers(0, 100, (40, 2))
+        lines = [f"{a},{b},{'yes' if a > b else 'no'}" for a, b in rows]
+        (desk := self.host("desk")).mkdir(parents=True)
+        (desk / "people.csv").write_text("\n".join(["a,b,outcome", *lines]))
+        self.scenario = desk / "scenario.toml"
+        self.run("init", desk / "people.csv", "--label", "outcome", "--out", self.scenario)
+        drafted = self.scenario.read_text()
+        self.scenario.write_text(SCENARIO + drafted[drafted.index("[schema]") :])
+        self.run("ca", "init", self.ca)
+
+    @staticmethod
+    def run(*arguments, code=0):
+        """A command in this process, to save starting Python. An `ExpungeError` comes through as it is."""
+        with redirect_stdout(io.StringIO()) as said:
+            assert (app([*map(str, arguments)], standalone_mode=False) or 0) == code, said.getvalue()
+        return said.getvalue()
+
+    def host(self, name):
+        return self.root / "hosts" / name
+
+    def folder(self, name):
+        return self.host(name) / "expunge"
+
+    def create(self, name, role, *options):
+        scenario = ["--scenario", self.scenario] if role in ("controller", "operator") else []
+        self.run("keys", "create", role, name, "--out", self.folder(name), *scenario, *options)
+
+    def certify(self, *names, command="issue"):
+        for name in names:
+            shutil.copy(next(self.folder(name).rglob("request.toml")), self.post / f"{name}.toml")
+        self.run("ca", command, self.ca, *(self.post / f"{name}.toml" for name in names))
+
+    def install(self, *names):
+        for name in names:
+            self.run("keys", "install", self.folder(name), self.post / f"{name}.bundle.toml")
+
+    def publish(self, *names):
+        for name in names:
+            self.run("keys", "install", self.folder(name), self.ca / "directory.bundle.toml")
+
+    def lay_out(self, options_of):
+        for name, role in self.parties:
+            self.create(name, role, *options_of(name))
+        self.create("desk", "operator")
+        self.names = [*dict(self.parties), "desk"]
+        self.certify(*self.names)
+        self.install(*self.names)
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    return Hosts(tmp_path)
+
+
+@pytest.fixture
+def free_address():
+    """Each address stays bound, so that only a server of the test's can come to listen on it."""
+
+    def reserve():
+        reservation = stack.enter_context(socket.socket())
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{reservation.getsockname()[1]}"
+
+    with ExitStack() as stack:
+        yield reserve
+
+
+@pytest.fixture
+def postgres_programs():
+    """The folder of Debian's PostgreSQL programs, where this is root and can make network namespaces."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    if not (found and shutil.which("ip") and os.geteuid() == 0):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs root, iproute2 and PostgreSQL")
+    return found[-1]

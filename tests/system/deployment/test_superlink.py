@@ -1,0 +1,116 @@
+"""Training on Flower's own deployment runtime."""
+
+import threading
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+from flwr.proto.control_pb2 import ListNodesRequest
+from flwr.proto.fleet_pb2 import ActivateNodeRequest, RegisterNodeFleetRequest
+from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.primitives.asymmetric import generate_key_pairs, public_key_to_bytes
+from flwr.supernode.fleet_http_client import FleetHttpClient
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+from expunge.evidence import certificates
+from expunge.protocol import wire
+from expunge.v1.processor_pb2 import ModelName
+from expunge_operator import actions
+from expunge_operator.plan import ModelPlan
+from expunge_processor.flower import grid, tether
+from simulations import started, trained, verdicts
+
+
+def programs_under(folder):
+    """The command lines of the Flower programs that work in this folder."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "cwd").readlink().is_relative_to(folder):
+                found.append((process / "cmdline").read_text().split("\0"))
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def sums_of(client):
+    shown = client.fleet.servers["a"].servicer.Show(ModelName(model="model"), None)
+    return {name: array.tobytes() for name, array in wire.unpack_state(shown.state).arrays.items()}
+
+
+def test_the_sums_are_the_same_bit_for_bit_and_the_erasure_is_certified(tmp_path, monkeypatch, free_address):
+    with trained(tmp_path / "direct", processors="ab") as client:
+        expected = sums_of(client)
+
+    folder, seen, lock, reply = tmp_path / "superlink", [], threading.Lock(), grid.reply
+
+    def look_around(app, message):
+        """Runs in each site, with the round in hand and every program up."""
+        if message.metadata.message_type == "train":
+            with lock:
+                files = {path.name for path in folder.glob("parties/*/flower-*/**/*") if path.is_file()}
+                seen.append((threading.current_thread().name, programs_under(folder), files))
+        return reply(app, message)
+
+    monkeypatch.setattr(grid, "reply", look_around)
+    monkeypatch.setenv("https_proxy", f"http://{free_address()}")
+    with trained(folder, processors="ab", transport="superlink") as client:
+        assert sums_of(client) == expected and "gram" in expected
+        assert programs_under(folder) == list(folder.glob("parties/*/flower-*")) == []
+        request = client.erase(client.population.members[0])
+        assert (request.state, verdicts(request)) == ("erased", {"model": "verified"})
+        certificates.verify(request.certificate, client.folder.directory.auditor.signing_keys)
+
+    assert len(seen) == 2
+    for thread, programs, files in seen:
+        assert thread == "supernode"
+        assert sorted(command[4] for command in programs) == ["flower-superlink", *["flower-supernode"] * 2]
+        assert all("--host=127.0.0.1" in command for command in programs)
+        assert any("--enable-supernode-auth" in command for command in programs)
+        # `source` is a random id that Flower always writes.
+        assert files == {"source", "secret", "ca.pem", "tls.pem", "tls.key", "node.key", "link.pem"}
+
+
+def test_a_superlink_admits_no_stranger_and_no_program_outlives_a_killed_processor(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with started(tmp_path / "run", transport="superlink", processes=True) as stage:
+        client, home = stage.client, stage.client.folder.party("a")
+        actions.enrol(stage)
+        client.grant(client.folder.scenario.all_grants()[0])
+        client.create_model(ModelPlan(name="model"))
+        wait_until(lambda: len(programs_under(home)) == 2)
+
+        link = next(command for command in programs_under(home) if "flower-superlink" in command)
+        address = "127.0.0.1:" + next(part for part in link if part.startswith("--port=")).removeprefix(
+            "--port="
+        )
+        authority = next(home.glob("flower-superlink-*/ca.pem")).read_bytes()
+        private, public = generate_key_pairs()
+        signed, key = [NodeAuthHttpInterceptor(private, public)], public_key_to_bytes(public)
+        with (
+            closing(ControlHttpClient.from_server_address(address, False, authority, [])) as control,
+            closing(FleetHttpClient.from_server_address(address, False, authority, signed)) as node,
+        ):
+            for call, request in (
+                (control.ListNodes, ListNodesRequest()),
+                (node.RegisterNode, RegisterNodeFleetRequest(public_key=key)),
+                (node.ActivateNode, ActivateNodeRequest(public_key=key)),
+            ):
+                with pytest.raises(httpx.HTTPStatusError):
+                    call(request)
+            control._client.headers[tether.SECRET_HEADER] = next(
+                home.glob("flower-superlink-*/secret")
+            ).read_text()
+            assert len(control.ListNodes(ListNodesRequest()).nodes_info) == 1
+
+        assert len(programs_under(home)) == 2
+        client.fleet.stop("a", kill=True)
+        wait_until(lambda: not programs_under(home))
+        assert not list(home.glob("flower-*"))

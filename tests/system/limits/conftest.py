@@ -1,0 +1,165 @@
+"""Real processes under a memory cap, and a well-formed example of every call that they serve."""
+
+import resource
+import sqlite3
+import sys
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+import grpc
+import pytest
+from google.protobuf.message import Message
+
+from expunge import limits
+from expunge.errors import ExpungeError
+from expunge.evidence.signing import Signer
+from expunge.protocol import wire
+from expunge.runtime import transport
+from expunge.runtime.identity import Credential, load_signing_key
+from expunge.runtime.party import IDENTITY
+from expunge.runtime.peers import Peers
+from expunge.v1.data_pb2 import Chunk, Empty, Ranking, Records
+from expunge.v1.statements_pb2 import Order, RankOrder
+from expunge.vocabulary import Exemption, Right
+from expunge_operator import actions
+from expunge_sim.client import Client
+from expunge_sim.faults.fleet import FaultyFleet
+from simulations import bundled, scenario, started
+
+MEMORY_CAP = 1536 * limits.MIB
+
+
+@dataclass(frozen=True)
+class Example:
+    party: str
+    caller: str
+    path: str
+    bulk: bool
+    request: Message
+
+
+class Target:
+    def __init__(self, client, examples):
+        self.client, self.examples, folder = client, examples, client.folder
+        self.pids = {name: client.fleet.pid(name) for name in client.fleet.names}
+        homes = {name: folder.party(name) / IDENTITY for name in self.pids}
+        self.signers = {name: Signer(name, load_signing_key(homes[name] / "signing.key")) for name in homes}
+        self.peers = {name: Peers(folder.directory, Credential.load(home)) for name, home in homes.items()}
+        self.peers |= {name: getattr(client, name) for name in ("operator", "subject", "customer")}
+        self.stores = {name: sqlite3.connect(folder.party(name) / "store.sqlite") for name in self.pids}
+
+    def send_frames(self, method, frames):
+        """The reason for which a call is refused, or None. A call that is not bulk takes one frame."""
+        example = self.examples[method]
+        channel = self.peers[example.caller].channel(self.client.fleet.entry(example.party))
+        try:
+            if example.bulk:
+                list(channel.stream_stream(example.path)(iter(frames), timeout=60))
+            else:
+                channel.unary_unary(example.path)(*frames, timeout=60)
+        except grpc.RpcError as error:
+            return transport.unpack_error(error, example.party).reason.name
+        return None
+
+    def send(self, method, request):
+        data = request if isinstance(request, bytes) else request.SerializeToString()
+        pieces = (data[start : start + limits.MIB] for start in range(0, len(data), limits.MIB))
+        chunks = (Chunk(data=piece).SerializeToString() for piece in pieces)
+        return self.send_frames(method, chunks if self.examples[method].bulk else [data])
+
+    def state(self):
+        """It differs after any commit that writes, any change to a blob, and any party's death."""
+        return {
+            name: (
+                self.client.fleet.pid(name),
+                store.execute("PRAGMA data_version").fetchone(),
+                sorted(path.name for path in (self.client.folder.party(name) / "keys").iterdir()),
+            )
+            for name, store in self.stores.items()
+        }
+
+    def close(self):
+        for thing in (*self.peers.values(), *self.stores.values()):
+            thing.close()
+
+
+def record(server, examples):
+    """Keep the largest request of each method."""
+    dispatch, service = server.dispatch, server.servicer.descriptor
+
+    def recording(method, request, caller):
+        if method not in examples or request.ByteSize() > examples[method].request.ByteSize():
+            path, bulk = f"/{service.full_name}/{method}", service.methods_by_name[method].client_streaming
+            copy = type(request).FromString(request.SerializeToString())
+            examples[method] = Example(server.party.name, caller.name, path, bulk, copy)
+        return dispatch(method, request, caller)
+
+    server.dispatch = recording
+
+
+def use_every_call(stage):
+    client, people = stage.client, stage.client.population.members
+    actions.set_up(stage)
+    client.erase(people[0])
+    client.erase(people[1], by_controller=True)
+    hold = client.hold(people[4], Exemption.LEGAL_CLAIMS, "a claim")
+    client.erase(people[4])
+    client.lift(hold.hold_id)
+    client.exercise(people[2], Right.ACCESS)
+    client.lift(client.hold(people[2], Exemption.LEGAL_CLAIMS, "a claim", days=3).hold_id)
+    examples = Records(steps=wire.pack_encoded(client.population.encoded[:1]), labels=["benign"])
+    order = RankOrder(model="model", examples=examples, count=1)
+    client.operator.controller.bulk(lambda stub: stub.RankSubjects, order, Ranking)
+    client.operator.processor("lab").call(lambda stub: stub.CheckLog, Empty())
+    client.recheck()
+    engine, lab = (
+        stage.client.fleet.servers["controller"].servicer.engine,
+        client.fleet.servers["lab"].servicer,
+    )
+    cancelled = Order(change_id="never opened", action="erase", pseudonyms=[client.pseudonym(people[3])])
+    engine.changes._orders.cancel(engine.lineage.get("model"), cancelled)
+    lab.holdings.set_aside("model", "it is to be restored")
+    lab.recovery.step()
+    client.settle()
+    client.requests()
+    client.log()
+    for refused in (
+        lambda: client.extend(people[0]),
+        lambda: client.revoke("unknown"),
+        lambda: client.change_model("replica", "join"),
+    ):
+        with suppress(ExpungeError):
+            refused()
+    client.settle()
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    if sys.platform != "linux":
+        pytest.skip("only Linux can cap another process's memory")
+    plan = scenario(
+        ("vendor", "lab"),
+        {"limit": 12, "skip": list(bundled("breast-cancer").columns)[3:-1]},
+        grants=[{"to": "vendor", "sub_processors": ["lab"]}, {"from": "vendor", "to": "lab"}],
+        models=[
+            {"name": "model", "holder": "lab", "sites": ["vendor", "lab"], "settings": {"l2": 1}},
+            {"name": "replica", "holder": "vendor", "source": "model", "relation": "replica"},
+        ],
+        escrow=True,
+        recheck_seconds=3600,
+    )
+    folder, examples, methods = tmp_path_factory.mktemp("limits") / "run", {}, set()
+    with started(folder, plan) as stage:
+        for server in stage.client.fleet.servers.values():
+            record(server, examples)
+            methods.update(server.servicer.descriptor.methods_by_name)
+        use_every_call(stage)
+        assert methods - examples.keys() == set()
+        stage.client.fleet.stop()
+        with Client(folder, stage.client.population, FaultyFleet) as client:
+            client.fleet.start()
+            client.settle()
+            with closing(Target(client, examples)) as target:
+                for pid in target.pids.values():
+                    resource.prlimit(pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+                yield target
