@@ -3,7 +3,7 @@ import re
 from checkout import ROOT
 from expunge import models
 
-PAGE = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "reference" / "library.md").read_text(encoding="utf-8")
 
 
 def test_the_examples_run_in_order():

@@ -10,7 +10,7 @@ from expunge_sim.cheats import CHEATS
 from expunge_sim.scenario import Scenario
 from simulations import started
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/*.md"), *ROOT.glob("docs/*/*.md")])
 
 
 def block(page, language):
@@ -33,19 +33,19 @@ def test_links(page):
 
 def test_the_readme_lists_every_page_and_its_python_runs():
     readme, made = (ROOT / "README.md").read_text(), {}
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+    assert [page for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT)})" not in readme] == []
     exec(block("README.md", "python"), made)
     rebuilt = made["ExactClassifier"]().fit(made["X"][3:], made["y"][3:])
     assert made["model"].coef_ == pytest.approx(rebuilt.coef_, abs=1e-9)
 
 
 def test_the_example_scenario_goes_as_it_expects(tmp_path):
-    (tmp_path / "example.toml").write_text(block("docs/scenarios.md", "toml"))
+    (tmp_path / "example.toml").write_text(block("docs/reference/scenarios.md", "toml"))
     with started(tmp_path / "run", Scenario.read(tmp_path / "example.toml")) as stage:
         assert harness.play(stage)["requests"][0]["state"] == "erased"
         assert stage.unmet == []
 
 
 def test_every_cheat_is_described():
-    page = (ROOT / "docs/cheats.md").read_text()
+    page = (ROOT / "docs/reference/cheats.md").read_text()
     assert [name for names in CHEATS.values() for name in names if f"`{name}`" not in page] == []

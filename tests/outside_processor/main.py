@@ -1,4 +1,4 @@
-"""A processor written from docs/protocol.md alone: `python main.py PATH/party.toml`.
+"""A processor written from docs/reference/protocol.md alone: `python main.py PATH/party.toml`.
 
 Of Expunge it imports only the generated stubs, so it shows that the page is enough. It holds `exact` and
 `logistic` models, and those derived from them. It is an example: only its models outlast a restart.

@@ -1,4 +1,4 @@
-"""`expunge bench accuracy`: the figures of docs/choosing.md and docs/accuracy.md."""
+"""`expunge bench accuracy`: the figures of docs/guides/choosing.md and docs/reference/accuracy.md."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -44,9 +44,9 @@ def accuracy(
     groups: Annotated[
         list[str] | None, typer.Argument(metavar="[GROUP]...", help=f"Of {', '.join(GROUPS)}. Default: all.")
     ] = None,
-    data: Annotated[Path, typer.Option(help="The folder of public data: see docs/accuracy.md.")] = Path(
-        "data"
-    ),
+    data: Annotated[
+        Path, typer.Option(help="The folder of public data: see docs/reference/accuracy.md.")
+    ] = Path("data"),
     fashion: Annotated[Path, typer.Option(help="The folder of Fashion-MNIST's IDX files.")] = FASHION_MNIST,
     quick: Annotated[
         bool, typer.Option("--quick", help="Fewer runs and records. Targets that need more are dropped.")
@@ -86,7 +86,7 @@ def _check(name: str, sources: Sources) -> None:
     needed = {sources.data / file: "--data" for file in GROUPS[name].data}
     for path, option in (needed | ({sources.fashion: "--fashion"} if GROUPS[name].fashion else {})).items():
         if not path.exists():
-            message = f"the group {name} needs {path}; set {option}, and see docs/accuracy.md for the sources"
+            message = f"the group {name} needs {path}; set {option}, and see docs/reference/accuracy.md"
             raise InputError(message, Reason.NOT_FOUND)
 
 

@@ -18,7 +18,7 @@ class Method(StrEnum):
     WHOLE = "whole"
     """The folder is replaced by its copy, as when a disk's snapshot is rolled back."""
     DOCUMENTED = "documented"
-    """As docs/recovery.md says: the database is removed, and all but `keys/` and `blobs/` is put back."""
+    """As docs/guides/recovery.md says: remove the database, and put back all but `keys/` and `blobs/`."""
 
 
 class Backups:

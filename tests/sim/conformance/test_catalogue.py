@@ -23,12 +23,12 @@ def test_every_rule_is_an_article_or_a_section_that_exists():
     for rule in {case.rule for case in ALL}:
         if not re.fullmatch(r"GDPR Art\. \d+(\(\w\))*", rule):
             page, anchor = rule.split("#")
-            headings = re.findall("^#+ (.*)", (ROOT / "docs" / page).read_text(), re.MULTILINE)
+            headings = re.findall("^#+ (.*)", next(ROOT.glob(f"docs/*/{page}")).read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], rule
 
 
 def test_the_page_counts_the_cases():
-    page = (ROOT / "docs/conformance.md").read_text()
+    page = (ROOT / "docs/guides/conformance.md").read_text()
     for role, count in Counter(case.role for case in ALL).items():
         assert f"| `{role}` | {count} |" in page
 

@@ -7,7 +7,7 @@ import subprocess
 from checkout import ROOT
 from simulations import COMMAND, expunge
 
-PAGE = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "guides" / "tutorial.md").read_text(encoding="utf-8")
 
 
 def blocks(language):

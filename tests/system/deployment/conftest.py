@@ -21,7 +21,7 @@ holdout = 0
 
 
 class Hosts:
-    """A folder for each host, one for the authority, and the commands of docs/deployment.md between them."""
+    """A folder for each host and for the authority, and the commands of docs/guides/deployment.md."""
 
     parties = (
         ("controller", "controller"),

@@ -1,4 +1,4 @@
-"""The commands in docs/recovery.md, run as they are written, on each host of a deployment."""
+"""The commands in docs/guides/recovery.md, run as they are written, on each host of a deployment."""
 
 import base64
 import json
@@ -19,7 +19,7 @@ from expunge_sim.fleets.launch import build
 from mishaps import assert_nobody_is_blamed, assert_serves
 from simulations import COMMAND
 
-PAGE = (ROOT / "docs" / "recovery.md").read_text()
+PAGE = (ROOT / "docs" / "guides" / "recovery.md").read_text()
 BACK_UP, RESTORE = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
 
 
