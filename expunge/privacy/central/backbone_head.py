@@ -11,24 +11,13 @@ from expunge.errors import InputError
 from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State
 from expunge.models.summation.exact import Exact
 from expunge.models.training import add_up
+from expunge.privacy.central.backbone_sizes import FILTERS, HIDDEN, pooled_shapes
 from expunge.privacy.kind import check_whole
 
 if TYPE_CHECKING:
     from expunge.privacy.central.backbone_networks import Network
 
-# The filters of each convolution, and the side that its activations are pooled to for the head.
-FILTERS = (24, 48)
-POOLED = (5, 4)
-HIDDEN = 128
 _BATCH = 4096
-
-
-def pooled_shapes(rows: int, columns: int) -> list[tuple[int, int]]:
-    """Each convolution halves the image, and pooling never makes it larger again."""
-    return [
-        (min(side, math.ceil(rows / shrink)), min(side, math.ceil(columns / shrink)))
-        for side, shrink in zip(POOLED, (2, 4), strict=True)
-    ]
 
 
 def check_image(height: float, channels: float) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from expunge.arrays import UNIT, Floats
 from expunge.privacy import noise
-from expunge.privacy.central.backbone_head import FILTERS, HIDDEN, pooled_shapes
+from expunge.privacy.central.backbone_sizes import FILTERS, HIDDEN, pooled_shapes
 
 _WEIGHT_STEPS = 1 << 16
 _BATCH = 128
