@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import model_validator
 
 from expunge_operator.plan import Plan
-from expunge_sim.cheats import CHEATS
+from expunge_sim.cheats import locate
 from expunge_sim.events import AnyEvent
 
 
@@ -17,8 +17,6 @@ class Scenario(Plan):
     @model_validator(mode="after")
     def _cheats_exist(self) -> Self:
         for role, plan in self.parties():
-            if plan.cheat is not None and plan.cheat not in CHEATS[role]:
-                raise ValueError(
-                    f"a {role} has no cheat {plan.cheat!r}; choose from {', '.join(CHEATS[role])}"
-                )
+            if plan.cheat is not None:
+                locate(role, plan.cheat)
         return self

@@ -4,6 +4,7 @@ from expunge.errors import InputError
 from expunge.runtime.files import file_name
 from expunge_sim.scenario import Scenario
 from expunge_sim.scenarios import built_in
+from simulations import expunge, started
 
 DATA = 'data = { bundled = "iris" }\n'
 
@@ -30,6 +31,14 @@ def test_a_mistake_is_named_with_its_file(tmp_path, text, cause):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(InputError, match=rf"mine\.toml.*{cause}"):
         Scenario.read(tmp_path / "mine.toml")
+
+
+def test_an_unknown_cheat_that_is_edited_into_a_folder_is_named_at_the_start(tmp_path):
+    with started(tmp_path, processors=[{"name": "a", "cheat": "flips-sign"}]):
+        path = tmp_path / "scenario.toml"
+    path.write_text(path.read_text().replace("flips-sign", "lies"))
+    said = " ".join(expunge("start", tmp_path, "a", code=2).stderr.split())
+    assert "scenario.toml: a: a processor has no cheat 'lies'; choose from does-nothing" in said
 
 
 @pytest.mark.parametrize("name", built_in())

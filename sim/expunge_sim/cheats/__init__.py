@@ -1,5 +1,6 @@
 """Dishonest parties, by role and name. Each is a service with a method overridden."""
 
+from expunge.errors import InputError
 from expunge.vocabulary import Role
 
 CHEATS: dict[Role, dict[str, str]] = {
@@ -29,3 +30,10 @@ CHEATS: dict[Role, dict[str, str]] = {
     Role.CONTROLLER: {"drops-holder": "controller:DropsHolder"},
     Role.AUDITOR: {"rewrites-log": "auditor:RewritesLog"},
 }
+
+
+def locate(role: Role, cheat: str) -> str:
+    """The `module:Class` of a dishonest service. Raises `InputError` if the role has no such cheat."""
+    if cheat not in CHEATS[role]:
+        raise InputError(f"a {role} has no cheat {cheat!r}; choose from {', '.join(CHEATS[role])}")
+    return f"{__name__}.{CHEATS[role][cheat]}"

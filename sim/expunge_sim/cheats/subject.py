@@ -1,24 +1,21 @@
 """Subjects who submit false, foreign or repeated records."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from expunge.client.subject import submission
 from expunge.errors import InputError, Reason
 from expunge.v1.controller_pb2 import Request
-
-if TYPE_CHECKING:
-    from expunge_sim.client import Client
+from expunge_operator.client import FolderClient
 
 FalseKit = Literal["altered", "foreign", "repeated", "replayed"]
 
 
-def submit_falsely(client: "Client", subject: str, how: FalseKit) -> Request:
+def submit_falsely(client: FolderClient, subject: str, how: FalseKit) -> Request:
     """A request that is signed by its subject, around records that are not theirs as enrolled.
 
     altered: the first label is changed. foreign: they are someone else's. repeated: each is there
     twice. replayed: the envelope was made for another request.
     """
-    from expunge.client.subject import submission
-
     folder, kit = client.folder, client.folder.kit(subject)
     if kit is None or not kit.records:
         raise InputError(f"subject {subject!r} has no records to falsify", Reason.NOT_FOUND)

@@ -14,7 +14,7 @@ from expunge.v1.controller_pb2 import SealAnswer, SealChallenge
 from expunge.v1.data_pb2 import Array, Envelope, Leaf
 from expunge.v1.statements_pb2 import Destruction, ErasureRequest, Order, Signed
 from expunge.vocabulary import Action, Audit, Relation, Verdict
-from expunge_sim.conformance.case import expect_equal, setting_up
+from expunge_sim.conformance.expectations import expect_equal, setting_up
 from expunge_sim.conformance.ordered import Ordered
 from expunge_sim.conformance.people import Person, records_of, scaled
 from expunge_sim.conformance.rig import AUDITOR, CONTROLLER, Rig

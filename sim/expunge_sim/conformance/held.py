@@ -11,7 +11,7 @@ from expunge.protocol import wire
 from expunge.v1.processor_pb2 import ModelName, Prediction, PredictRequest, Shown
 from expunge.v1.statements_pb2 import ModelSpec, Signed, Version
 from expunge.vocabulary import Audit, Role
-from expunge_sim.conformance.case import expect, expect_equal
+from expunge_sim.conformance.expectations import expect, expect_equal
 from expunge_sim.conformance.people import Person, exact_state, exact_weights, scaled
 from expunge_sim.conformance.rig import AUDITOR, Rig
 

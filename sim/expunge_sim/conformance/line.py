@@ -13,7 +13,7 @@ from expunge.runtime import transport
 from expunge.v1 import auditor_pb2, controller_pb2, processor_pb2
 from expunge.v1.data_pb2 import Chunk
 from expunge.vocabulary import Role
-from expunge_sim.conformance.case import Inconclusive, Refusal
+from expunge_sim.conformance.expectations import Inconclusive, Refusal
 
 SERVICES: dict[Role, ServiceDescriptor] = {
     Role.CONTROLLER: controller_pb2.DESCRIPTOR.services_by_name["ControllerService"],

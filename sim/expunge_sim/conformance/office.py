@@ -23,7 +23,7 @@ from expunge.v1.statements_pb2 import (
     Signed,
 )
 from expunge.vocabulary import Audit, Ground, ModelState, Relation, RequestState, Right, Role
-from expunge_sim.conformance.case import expect, setting_up
+from expunge_sim.conformance.expectations import expect, setting_up
 from expunge_sim.conformance.held import Held
 from expunge_sim.conformance.people import Person, crowd
 from expunge_sim.conformance.rig import AUDITOR, CONTROLLER, NORTH, NOTICE_VERSION, Rig

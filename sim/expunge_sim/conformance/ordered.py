@@ -18,8 +18,8 @@ from expunge.v1.processor_pb2 import (
 )
 from expunge.v1.statements_pb2 import ModelSpec, Order, Signed
 from expunge.vocabulary import Action, Audit, Relation
-from expunge_sim.conformance.case import expect, setting_up
 from expunge_sim.conformance.chains import PURPOSE, granted
+from expunge_sim.conformance.expectations import expect, setting_up
 from expunge_sim.conformance.held import Held
 from expunge_sim.conformance.people import LAYOUT, Person, crowd, records_of
 from expunge_sim.conformance.rig import CONTROLLER, NORTH, Rig

@@ -24,7 +24,7 @@ from expunge.runtime.files import replace_file
 from expunge.runtime.identity import Authority, Caller, Credential, load_signing_key
 from expunge.runtime.peers import open_channel
 from expunge.vocabulary import Role
-from expunge_sim.conformance.case import Inconclusive, Refusal
+from expunge_sim.conformance.expectations import Inconclusive, Refusal
 from expunge_sim.conformance.line import Line
 from expunge_sim.conformance.people import LAYOUT
 from expunge_sim.conformance.process import Launch

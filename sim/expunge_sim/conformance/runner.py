@@ -12,7 +12,8 @@ from pathlib import Path
 
 from expunge.errors import ExpungeError, InputError
 from expunge.vocabulary import Role
-from expunge_sim.conformance.case import Case, Failed, Inconclusive
+from expunge_sim.conformance.case import Case
+from expunge_sim.conformance.expectations import Failed, Inconclusive
 from expunge_sim.conformance.process import Launch
 from expunge_sim.conformance.rig import Rig
 

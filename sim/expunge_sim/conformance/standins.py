@@ -16,7 +16,7 @@ from expunge.runtime.server import Server
 from expunge.v1.controller_pb2 import EndedModels
 from expunge.v1.processor_pb2 import Prediction, PredictRequest
 from expunge.vocabulary import Role
-from expunge_sim.cheats import CHEATS
+from expunge_sim.cheats import locate
 
 # Gets a request and the honest way to answer it, and gives the reply.
 Script = Callable[[Any, Callable[[Any], Any]], Message]
@@ -67,7 +67,7 @@ class StandIn(Server):
 
     def cheat(self, name: str) -> None:
         """Answer as one of the simulation's dishonest parties from now on."""
-        self.servicer = resolve_name(f"expunge_sim.cheats.{CHEATS[self._role][name]}")(self.party, 0)
+        self.servicer = resolve_name(locate(self._role, name))(self.party, 0)
 
     def reform(self) -> None:
         self.scripts.clear()

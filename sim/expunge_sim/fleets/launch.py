@@ -1,4 +1,4 @@
-"""A party's process, as the harness starts it: `python -m expunge_sim.launch ROLE CONFIG`."""
+"""A party's process, as the harness starts it: `python -m expunge_sim.fleets.launch ROLE CONFIG`."""
 
 import argparse
 import os
@@ -12,7 +12,7 @@ from expunge.errors import ExpungeError
 from expunge.runtime.server import Server
 from expunge.runtime.service import serve
 from expunge.vocabulary import Role
-from expunge_sim.cheats import CHEATS
+from expunge_sim.cheats import locate
 
 DETACH = b"detach\n"
 
@@ -21,7 +21,7 @@ def build(role: Role, config: Path, cheat: str | None = None, cheat_after: int =
     party = resolve_name(f"expunge_{role}.service:open_party")(config)
     if cheat is None:
         return Server(party, resolve_name(f"expunge_{role}.service:{role.title()}")(party))
-    return Server(party, resolve_name(f"expunge_sim.cheats.{CHEATS[role][cheat]}")(party, cheat_after))
+    return Server(party, resolve_name(locate(role, cheat))(party, cheat_after))
 
 
 def _end_with_harness() -> None:

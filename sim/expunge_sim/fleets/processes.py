@@ -14,6 +14,7 @@ import grpc
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.party import CONFIG, LOCK, running_pid
 from expunge_operator.client.parties import Parties
+from expunge_sim.cheats import locate
 from expunge_sim.fleets.launch import DETACH
 from expunge_sim.folder import RunFolder, mend_run
 
@@ -88,8 +89,15 @@ class Fleet(Parties):
         return self.pid(name) is not None
 
     def cheat(self, name: str) -> tuple[str | None, int]:
-        plan = next(plan for _, plan in self.folder.scenario.parties() if plan.name == name)
-        return None if name in self.folder.recall("repaired", []) else plan.cheat, plan.cheat_after
+        """A party's cheat and its `cheat_after`. Raises `InputError` if the scenario names an unknown one."""
+        role, plan = next(party for party in self.folder.scenario.parties() if party[1].name == name)
+        if plan.cheat is None or name in self.folder.recall("repaired", []):
+            return None, 0
+        try:
+            locate(role, plan.cheat)
+        except InputError as error:
+            raise InputError(f"{self.folder.path / 'scenario.toml'}: {name}: {error}") from None
+        return plan.cheat, plan.cheat_after
 
     def arguments(self, name: str) -> list[str]:
         config, (cheat, after) = (self.folder.party(name) / CONFIG).resolve(), self.cheat(name)
@@ -106,6 +114,8 @@ class Fleet(Parties):
             self.folder.release_ports()
         stopped = [name for name in names or self.names if self._is_stopped(name)]
         self._refuse_copy(stopped)
+        for name in stopped:
+            self.cheat(name)
         failures = {}
         for step in (self._reap, self._launch, self._wait_until_ready):
             for name in (name for name in stopped if name not in failures):

@@ -9,9 +9,10 @@ from expunge.errors import Reason
 from expunge.runtime import transport
 from expunge.v1.data_pb2 import Empty
 from expunge_sim.conformance import reports
-from expunge_sim.conformance.case import Case, refused
+from expunge_sim.conformance.case import Case
 from expunge_sim.conformance.cases import ALL
 from expunge_sim.conformance.chains import granted
+from expunge_sim.conformance.expectations import refused
 from expunge_sim.conformance.ordered import Ordered
 from expunge_sim.conformance.rig import CONTROLLER, NORTH
 from expunge_sim.conformance.runner import Outcome, Result, matching, run

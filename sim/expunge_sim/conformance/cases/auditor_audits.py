@@ -9,7 +9,8 @@ from expunge.v1.processor_pb2 import Shown
 from expunge.v1.statements_pb2 import Version
 from expunge.vocabulary import Action, Audit, Relation, Role, Verdict
 from expunge_sim.conformance.audited import Audited
-from expunge_sim.conformance.case import Cases, expect, expect_equal, refused
+from expunge_sim.conformance.case import Cases
+from expunge_sim.conformance.expectations import expect, expect_equal, refused
 from expunge_sim.conformance.people import LABELS, LAYOUT, crowd
 from expunge_sim.conformance.rig import NORTH, SOUTH, WEST, Rig
 from expunge_sim.conformance.standins import always, down

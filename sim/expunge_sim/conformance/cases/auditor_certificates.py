@@ -12,7 +12,8 @@ from expunge.v1.data_pb2 import Empty
 from expunge.v1.statements_pb2 import ErasureRequest, Retention
 from expunge.vocabulary import Action, Relation, Role
 from expunge_sim.conformance.audited import Audited, certify, claim_for
-from expunge_sim.conformance.case import Cases, expect, expect_equal, setting_up
+from expunge_sim.conformance.case import Cases
+from expunge_sim.conformance.expectations import expect, expect_equal, setting_up
 from expunge_sim.conformance.people import crowd
 from expunge_sim.conformance.rig import AUDITOR, NORTH, SOUTH, WEST, Rig
 from expunge_sim.conformance.standins import skewed

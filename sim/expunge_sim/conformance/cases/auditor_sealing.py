@@ -7,8 +7,9 @@ from expunge.v1.auditor_pb2 import Envelopes, RecordChecks
 from expunge.v1.statements_pb2 import Order, Seal
 from expunge.vocabulary import Action, Audit, Role
 from expunge_sim.conformance.audited import Audited
-from expunge_sim.conformance.case import Cases, expect, expect_equal, refused
+from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import extended
+from expunge_sim.conformance.expectations import expect, expect_equal, refused
 from expunge_sim.conformance.people import LABELS, crowd
 from expunge_sim.conformance.rig import AUDITOR, NORTH, SOUTH, Rig
 from expunge_sim.conformance.standins import skewed

@@ -11,7 +11,8 @@ from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import TrainRequest
 from expunge.v1.statements_pb2 import Destruction, Enrolment, Receipt, Signed
 from expunge.vocabulary import ModelState, RequestState, Role
-from expunge_sim.conformance.case import Cases, expect, expect_equal, refused
+from expunge_sim.conformance.case import Cases
+from expunge_sim.conformance.expectations import expect, expect_equal, refused
 from expunge_sim.conformance.office import Office
 from expunge_sim.conformance.people import LAYOUT, crowd
 from expunge_sim.conformance.rig import NORTH, NOTICE_VERSION, SOUTH, Rig

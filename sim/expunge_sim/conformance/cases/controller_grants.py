@@ -10,8 +10,9 @@ from expunge.v1.controller_pb2 import GrantId, GrantIds
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.statements_pb2 import Chain, Signed
 from expunge.vocabulary import ModelState, Role
-from expunge_sim.conformance.case import Cases, Refusal, expect, expect_equal, refused, setting_up
+from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import extended
+from expunge_sim.conformance.expectations import Refusal, expect, expect_equal, refused, setting_up
 from expunge_sim.conformance.held import Held
 from expunge_sim.conformance.office import Office
 from expunge_sim.conformance.rig import CONTROLLER, NORTH, SOUTH, WEST, Rig

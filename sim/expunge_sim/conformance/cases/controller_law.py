@@ -9,7 +9,8 @@ from expunge.runtime.clock import DAY
 from expunge.v1.controller_pb2 import Extension, Hold, HoldId, Request
 from expunge.v1.statements_pb2 import Notice
 from expunge.vocabulary import Exemption, Ground, Relation, RequestState, Right, Role
-from expunge_sim.conformance.case import Cases, Refusal, expect, expect_equal, refused
+from expunge_sim.conformance.case import Cases
+from expunge_sim.conformance.expectations import Refusal, expect, expect_equal, refused
 from expunge_sim.conformance.office import Office
 from expunge_sim.conformance.rig import AUDITOR, NORTH, SOUTH, WEST, Rig
 from expunge_sim.conformance.standins import down

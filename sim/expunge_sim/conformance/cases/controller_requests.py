@@ -10,7 +10,8 @@ from expunge.v1.controller_pb2 import Model, ModelChange, Request
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.statements_pb2 import ErasureRequest
 from expunge.vocabulary import ModelState, Relation, RequestState, Role
-from expunge_sim.conformance.case import Cases, expect, expect_equal, refused, setting_up
+from expunge_sim.conformance.case import Cases
+from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
 from expunge_sim.conformance.office import Office
 from expunge_sim.conformance.rig import AUDITOR, NORTH, SOUTH, WEST, Rig
 from expunge_sim.conformance.standins import Script, down, reply_lost, skewed

@@ -10,8 +10,9 @@ from expunge.evidence.commitments import SALT_BYTES, extend_manifest, leaf_of
 from expunge.evidence.signing import Signer, digest, peek
 from expunge.v1.statements_pb2 import Order
 from expunge.vocabulary import Action, Audit, ModelState, RequestState, Role
-from expunge_sim.conformance.case import Cases, expect, expect_equal, refused, setting_up
+from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import revoke_first
+from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
 from expunge_sim.conformance.office import Office
 from expunge_sim.conformance.ordered import Ordered
 from expunge_sim.conformance.people import LABELS, crowd, scaled

@@ -9,8 +9,9 @@ from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import DelegateRequest
 from expunge.v1.statements_pb2 import Chain
 from expunge.vocabulary import Role
-from expunge_sim.conformance.case import Cases, expect, expect_equal, refused, setting_up
+from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import PURPOSE, extended, granted, revoke_first
+from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
 from expunge_sim.conformance.ordered import Ordered
 from expunge_sim.conformance.rig import CONTROLLER, HOPS, NORTH, SOUTH, WEST, Rig
 

@@ -15,8 +15,9 @@ from expunge.v1.data_pb2 import Empty, State
 from expunge.v1.processor_pb2 import Instruction, LogState, Notices
 from expunge.v1.statements_pb2 import Notice, Signed
 from expunge.vocabulary import Action, Relation, Role
-from expunge_sim.conformance.case import Cases, expect, expect_equal, refused, setting_up
+from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import revoke_first
+from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
 from expunge_sim.conformance.ordered import Ordered
 from expunge_sim.conformance.people import LABELS, LAYOUT, crowd, exact_weights, scaled
 from expunge_sim.conformance.rig import AUDITOR, CONTROLLER, NORTH, SOUTH, WEST, Rig

@@ -8,8 +8,9 @@ from expunge.v1.data_pb2 import Records
 from expunge.v1.processor_pb2 import ModelName, Round
 from expunge.v1.statements_pb2 import Destruction, Order, Signed, Version
 from expunge.vocabulary import Action, Role
-from expunge_sim.conformance.case import Cases, expect, expect_equal, refused, setting_up
+from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import granted, revoke_first
+from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
 from expunge_sim.conformance.ordered import Ordered
 from expunge_sim.conformance.people import crowd
 from expunge_sim.conformance.rig import NORTH, SOUTH, WEST, Rig

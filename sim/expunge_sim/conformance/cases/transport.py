@@ -16,7 +16,8 @@ from expunge.runtime.identity import PARTY_ROLES, Authority, Caller, Credential,
 from expunge.runtime.peers import open_channel
 from expunge.v1.data_pb2 import Empty
 from expunge.vocabulary import Role
-from expunge_sim.conformance.case import Cases, Failed, Inconclusive, Refusal, expect, expect_equal, refused
+from expunge_sim.conformance.case import Cases
+from expunge_sim.conformance.expectations import Failed, Inconclusive, Refusal, expect, expect_equal, refused
 from expunge_sim.conformance.line import Line
 from expunge_sim.conformance.rig import AUDITOR, CONTROLLER, HEALTH, SOUTH, Rig
 
