@@ -11,7 +11,7 @@ from expunge.evidence.commitments import subject_tag, verify_request
 from expunge.evidence.signing import peek
 from expunge.protocol.wire import pack_time, unpack_time
 from expunge.runtime.party import Party
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1.auditor_pb2 import Certificate, Claim
 from expunge.v1.statements_pb2 import Destruction, Erasure, Finding, Seal, Signed
 from expunge.vocabulary import UNAUDITED, Relation, Role, Verdict

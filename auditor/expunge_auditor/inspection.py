@@ -8,7 +8,8 @@ from expunge.errors import ExpungeError, Reason
 from expunge.models.head import Head, distil
 from expunge.models.kind import Guarantee, State
 from expunge.protocol import wire
-from expunge.runtime.party import CUSTOMER, Party
+from expunge.runtime.config import CUSTOMER
+from expunge.runtime.party import Party
 from expunge.v1.processor_pb2 import ModelName, Shown
 from expunge.v1.statements_pb2 import Version
 from expunge.vocabulary import Audit, Relation, Role

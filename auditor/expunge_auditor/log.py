@@ -8,7 +8,7 @@ from expunge.evidence import merkle
 from expunge.evidence.certificates import Inclusion
 from expunge.evidence.checkpoints import Checkpoint, log_origin
 from expunge.runtime.party import Party
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1 import auditor_pb2 as pb
 from expunge_auditor.tables import entries, log_size
 

@@ -13,7 +13,7 @@ from expunge.evidence.commitments import manifest_root
 from expunge.evidence.signing import digest, peek
 from expunge.runtime.catching_up import recall
 from expunge.runtime.party import Party
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1.data_pb2 import Leaf
 from expunge.v1.recovery_pb2 import Audited, History, ModelHistory
 from expunge.v1.statements_pb2 import Order, Seal, Signed, Version

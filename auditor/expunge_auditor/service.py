@@ -6,7 +6,7 @@ from pathlib import Path
 
 from expunge.errors import ExpungeError
 from expunge.runtime.catching_up import CatchUp
-from expunge.runtime.identity import Caller
+from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker

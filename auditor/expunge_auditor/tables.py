@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from expunge.runtime.migrations import versioned
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.migrations import versioned
+from expunge.runtime.storage.store import Transaction
 
 metadata = versioned("auditor_2", __file__)
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from expunge.runtime.bundles import KeyRequest, fingerprint
-from expunge.runtime.identity import certificate_pem
-from expunge.runtime.ledger import PUBLIC_BUNDLE, create_authority, open_ledger
+from expunge.runtime.keys.bundles import KeyRequest, fingerprint
+from expunge.runtime.keys.identity import certificate_pem
+from expunge.runtime.keys.issuing import PUBLIC_BUNDLE, create_authority, open_ledger
 from expunge_operator.output import console, line, table
 
 app = typer.Typer(help="Issue, rotate and revoke a deployment's certificates.", no_args_is_help=True)

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from expunge.errors import InputError, Reason
-from expunge.runtime import keys
-from expunge.runtime.bundles import Bundle, KeyRequest, fingerprint
-from expunge.runtime.config import split_address
-from expunge.runtime.databases import parse_url
-from expunge.runtime.identity import PARTY_ROLES, write_secret
-from expunge.runtime.ledger import TRUST, trust_file
-from expunge.runtime.party import CONFIG
+from expunge.runtime.config import CONFIG, split_address
+from expunge.runtime.keys import host as host_keys
+from expunge.runtime.keys.bundles import Bundle, KeyRequest, fingerprint
+from expunge.runtime.keys.identity import PARTY_ROLES
+from expunge.runtime.keys.issuing import TRUST, trust_file
+from expunge.runtime.storage.databases import parse_url
+from expunge.runtime.storage.files import write_secret
 from expunge.vocabulary import Role, check_name
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.output import console, line
@@ -52,7 +52,7 @@ def create(
         if plan is None or plan.features is None:
             raise InputError("the operator needs --scenario, with a schema; `expunge init` drafts one")
         home = OperatorFolder.lay_out(out, plan).harness
-    request = keys.make_keys(home, role, name, address, new_envelope=True)
+    request = host_keys.make_keys(home, role, name, address, new_envelope=True)
     if config:
         write_secret(home / CONFIG, config.toml().encode())
     _announce(home, request)
@@ -69,9 +69,9 @@ def rotate(
 ) -> None:
     """Make new keys and a request for them. The old keys serve until the answer is installed."""
     home = _home(folder)
-    last = KeyRequest.load(home / keys.REQUEST)
+    last = KeyRequest.load(home / host_keys.REQUEST)
     _announce(
-        home, keys.make_keys(home, last.role, last.name, address or last.address, new_envelope=envelope)
+        home, host_keys.make_keys(home, last.role, last.name, address or last.address, new_envelope=envelope)
     )
 
 
@@ -79,7 +79,7 @@ def rotate(
 def install(folder: Folder, bundle: Path) -> None:
     """Take up a bundle from the authority. A running party needs no restart."""
     given = Bundle.load(bundle)
-    directory = keys.install(_home(folder), given)
+    directory = host_keys.install(_home(folder), given)
     (folder / TRUST).write_bytes(trust_file(directory))
     what = f"{'new certificates and ' * bool(given.certificates)}directory {directory.serial}"
     line(console(), f"Installed {what}, from the authority {fingerprint(given.authority)}.")
@@ -87,10 +87,13 @@ def install(folder: Folder, bundle: Path) -> None:
 
 def _home(folder: Path) -> Path:
     for home in (folder, OperatorFolder(folder).harness):
-        if (home / keys.REQUEST).is_file():
+        if (home / host_keys.REQUEST).is_file():
             return home
     raise InputError(f"{folder} is not a host's folder; `expunge keys create` makes one", Reason.NOT_FOUND)
 
 
 def _announce(home: Path, request: KeyRequest) -> None:
-    line(console(), f"Send {home / keys.REQUEST} to the authority. Its fingerprint is {request.fingerprint}.")
+    line(
+        console(),
+        f"Send {home / host_keys.REQUEST} to the authority. Its fingerprint is {request.fingerprint}.",
+    )

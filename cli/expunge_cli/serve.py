@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from expunge.runtime import service
-from expunge.runtime.keys import check_folder
+from expunge.runtime.keys.host import check_folder
 from expunge.runtime.server import Server
+from expunge.runtime.server import serve as serve_until_stopped
 from expunge.vocabulary import Role
 from expunge_operator.output import printable
 
@@ -24,7 +24,7 @@ def serve(
     party = resolve_name(f"expunge_{role}.service:open_party")(config)
     server = Server(party, resolve_name(f"expunge_{role}.service:{role.title()}")(party))
     said = printable(f"The {role} {party.name} is serving on {party.config.listen}.")
-    service.serve(server, lambda: print(said, file=sys.stderr, flush=True))
+    serve_until_stopped(server, lambda: print(said, file=sys.stderr, flush=True))
     party.close()
     # Calls that outlived their grace period are cut off, as in a crash.
     os._exit(0)

@@ -20,9 +20,9 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
 from expunge.evidence.commitments import subject_tag
 from expunge.evidence.log_file import LogFile
-from expunge.evidence.standing import CheckedLog, Outcome, Standing, moment_of
+from expunge.evidence.standing import CheckedLog, Standing, Validity, moment_of
 from expunge.runtime.clock import DAY
-from expunge.runtime.identity import read_public_keys
+from expunge.runtime.keys.identity import read_public_keys
 from expunge_cli.options import AsJson, as_dict, emit
 from expunge_operator.output import console, line
 from expunge_operator.results import explanation
@@ -76,9 +76,9 @@ def verify(
         ]
         emit(as_json, listed)
     outcomes = {one.standing.outcome for one in checked if one.path not in replaced}
-    if outcomes & {Outcome.REJECTED, Outcome.REVOKED}:
+    if outcomes & {Validity.REJECTED, Validity.REVOKED}:
         raise typer.Exit(1)
-    if Outcome.UNCONFIRMED in outcomes:
+    if Validity.UNCONFIRMED in outcomes:
         line(out, f"\n{_ADVICE}")
         raise typer.Exit(_EXIT_UNCONFIRMED)
 
@@ -101,7 +101,7 @@ def _check(path: Path, keys: Sequence[bytes], owner: Kit | None, log: CheckedLog
         if owner and verified.subject_tag != subject_tag(verified.erasure.request_id, owner.pseudonym):
             raise ExpungeError(Reason.BAD_PROOF, "it is not about the owner of this kit")
     except ExpungeError as error:
-        return _Checked(path, Standing(Outcome.REJECTED, error.message))
+        return _Checked(path, Standing(Validity.REJECTED, error.message))
     return _Checked(path, log.standing(verified, now=time.time(), max_age=max_age), verified)
 
 
@@ -110,11 +110,11 @@ def _replacements(checked: Sequence[_Checked]) -> dict[Path, str]:
     current = {
         one.certificate.subject_tag: (one.certificate.index, one.path)
         for one in checked
-        if one.certificate and one.standing.outcome in (Outcome.VALID, Outcome.UNCONFIRMED)
+        if one.certificate and one.standing.outcome in (Validity.VALID, Validity.UNCONFIRMED)
     }
     replaced = {}
     for one in checked:
-        if one.certificate and one.standing.outcome is Outcome.REVOKED:
+        if one.certificate and one.standing.outcome is Validity.REVOKED:
             index, path = current.get(one.certificate.subject_tag, (-1, None))
             if index > one.certificate.index:
                 replaced[one.path] = str(path)
@@ -123,10 +123,10 @@ def _replacements(checked: Sequence[_Checked]) -> dict[Path, str]:
 
 def _answer(checked: _Checked, *, owner_checked: bool) -> dict[str, Any]:
     standing, certificate = checked.standing, checked.certificate
-    answer: dict[str, Any] = {"valid": standing.outcome is Outcome.VALID, "outcome": standing.outcome}
+    answer: dict[str, Any] = {"valid": standing.outcome is Validity.VALID, "outcome": standing.outcome}
     if standing.reason:
         answer["reason"] = standing.reason
-    if certificate and standing.outcome in (Outcome.VALID, Outcome.UNCONFIRMED):
+    if certificate and standing.outcome in (Validity.VALID, Validity.UNCONFIRMED):
         answer |= {
             "as_of": None
             if standing.as_of is None
@@ -139,9 +139,9 @@ def _answer(checked: _Checked, *, owner_checked: bool) -> dict[str, Any]:
 
 
 def _describe(out: Console, standing: Standing, answer: dict[str, Any]) -> None:
-    if standing.outcome is Outcome.VALID:
+    if standing.outcome is Validity.VALID:
         line(out, f"The certificate is {_phrase(standing)}.")
-    elif standing.outcome is Outcome.UNCONFIRMED:
+    elif standing.outcome is Validity.UNCONFIRMED:
         line(
             out, f"Unconfirmed: the auditor signed it, but may have revoked it since, and {standing.reason}."
         )
@@ -168,13 +168,13 @@ def _summarise(out: Console, checked: Sequence[_Checked], replaced: dict[Path, s
 
 
 def _phrase(standing: Standing) -> str:
-    if standing.outcome is Outcome.VALID and standing.as_of is not None:
+    if standing.outcome is Validity.VALID and standing.as_of is not None:
         return f"valid as of {moment_of(standing.as_of)}"
-    return f"{'unconfirmed' if standing.outcome is Outcome.UNCONFIRMED else 'rejected'}: {standing.reason}"
+    return f"{'unconfirmed' if standing.outcome is Validity.UNCONFIRMED else 'rejected'}: {standing.reason}"
 
 
 def _verdicts(checked: _Checked) -> str:
-    if checked.standing.outcome is not Outcome.VALID or not (certificate := checked.certificate):
+    if checked.standing.outcome is not Validity.VALID or not (certificate := checked.certificate):
         return ""
     words = Counter(explanation.verdict_today(f, certificate.format) for f in certificate.erasure.findings)
     return f" (models: {', '.join(f'{count} {word}' for word, count in words.items()) or 'none'})"

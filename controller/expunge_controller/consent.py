@@ -13,7 +13,7 @@ from expunge.evidence.signing import peek, verify
 from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.runtime.party import Party
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1.controller_pb2 import Enrollee
 from expunge.v1.data_pb2 import Envelope, Opening
 from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Receipt, Signed

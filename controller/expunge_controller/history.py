@@ -9,8 +9,8 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence.certificates import CertificateFile
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.signing import payload_type, peek
-from expunge.runtime.store import Transaction
-from expunge.runtime.witness import Witness
+from expunge.runtime.log_monitor import LogMonitor
+from expunge.runtime.storage.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.auditor_pb2 import ListEntriesRequest
 from expunge.v1.recovery_pb2 import Audited, History, KeptRequest, KeptRequests, ModelHistory, RecallRequest
@@ -25,7 +25,7 @@ from expunge_controller.tables import audits, log, members, requests, subjects
 _COPIED = sa.select(sa.func.coalesce(sa.func.max(log.c.position) + 1, 0))
 
 
-class LogCopy(Witness):
+class LogCopy(LogMonitor):
     """A witness that also keeps every entry of the log, up to its checkpoint."""
 
     def size(self) -> int:

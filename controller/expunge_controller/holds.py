@@ -2,7 +2,7 @@
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.protocol import wire
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1.controller_pb2 import Hold
 from expunge.vocabulary import Exemption, check_name, parse
 from expunge_controller.consent import Controller, purpose_named, subject_row

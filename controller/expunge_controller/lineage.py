@@ -12,7 +12,7 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import State
 from expunge.v1.statements_pb2 import ModelSpec, Order

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from expunge.evidence.grants import grants_of
 from expunge.evidence.signing import peek
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.recovery_pb2 import Audited, Member, ModelHistory
 from expunge.v1.statements_pb2 import Chain, ModelSpec, Seal, Signed, Version

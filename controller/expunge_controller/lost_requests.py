@@ -10,7 +10,7 @@ from expunge.errors import ExpungeError
 from expunge.evidence import certificates, dsse
 from expunge.evidence.commitments import subject_tag
 from expunge.evidence.signing import peek
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.recovery_pb2 import KeptRequest, ModelHistory
 from expunge.v1.statements_pb2 import Erasure, ErasureRequest

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 
-from expunge.runtime.store import Store, Transaction
+from expunge.runtime.storage.store import Store, Transaction
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import pseudonym_of
 from expunge.evidence.signing import peek, verify
 from expunge.protocol import wire
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Petition, Signed
 from expunge.vocabulary import ModelState, Right, Role, parse

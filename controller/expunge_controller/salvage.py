@@ -6,7 +6,7 @@ from google.protobuf.message import DecodeError
 
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1.data_pb2 import Bundle, Envelope, Opening
 from expunge.v1.statements_pb2 import ErasureRequest
 from expunge_controller.consent import Controller

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
-from expunge.runtime.identity import Caller
+from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError
-from expunge.runtime.store import Transaction
+from expunge.runtime.storage.store import Transaction
 from expunge.v1.data_pb2 import Bundle
 from expunge_controller.tables import shelves
 

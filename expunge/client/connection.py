@@ -9,9 +9,8 @@ import grpc
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.protocol import wire
-from expunge.runtime.config import Directory
-from expunge.runtime.identity import Credential
-from expunge.runtime.party import DIRECTORY, IDENTITY
+from expunge.runtime.config import DIRECTORY, IDENTITY, Directory
+from expunge.runtime.keys.identity import Credential
 from expunge.runtime.peers import Peers, Sent
 from expunge.v1.controller_pb2_grpc import ControllerServiceStub
 from expunge.vocabulary import Role

@@ -20,7 +20,7 @@ from expunge.features.schema import Schema
 from expunge.privacy.noise import Keyed, drawing_from
 from expunge.privacy.reports import randomise
 from expunge.protocol import wire
-from expunge.runtime.files import replace_file
+from expunge.runtime.storage.files import replace_file
 from expunge.v1.data_pb2 import Opening, Records
 
 

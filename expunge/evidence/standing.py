@@ -15,7 +15,7 @@ from expunge.evidence.log_file import LogFile
 CLOCK_SKEW = 300
 
 
-class Outcome(StrEnum):
+class Validity(StrEnum):
     """What a check of a certificate found."""
 
     VALID = "valid"
@@ -29,7 +29,7 @@ class Outcome(StrEnum):
 class Standing:
     """An outcome, with the reason for any but `valid`."""
 
-    outcome: Outcome
+    outcome: Validity
     reason: str = ""
     as_of: int | None = None
     """The date of a signed log that holds the certificate and does not revoke it."""
@@ -62,23 +62,23 @@ class CheckedLog:
         name, latest, own = self._name, self._checkpoint, certificate.checkpoint
         if log_entry("revocation", certificate.digest) in self._entries:
             source = "" if latest else f", according to {name}, whose signature could not be checked"
-            return Standing(Outcome.REVOKED, f"the auditor has revoked it{source}")
+            return Standing(Validity.REVOKED, f"the auditor has revoked it{source}")
         if latest is None:
-            return Standing(Outcome.UNCONFIRMED, self._problem)
+            return Standing(Validity.UNCONFIRMED, self._problem)
         if latest.size < own.size:
-            return Standing(Outcome.UNCONFIRMED, f"{name} is older than the certificate")
+            return Standing(Validity.UNCONFIRMED, f"{name} is older than the certificate")
         try:
             merkle.verify_consistency(
                 own.size, latest.size, self._tree.consistency(own.size), own.root, latest.root
             )
         except ExpungeError:
             reason = f"{name} contradicts the log that the certificate was in, and a trusted key signed both"
-            return Standing(Outcome.REJECTED, reason)
+            return Standing(Validity.REJECTED, reason)
         if latest.time is None:
-            return Standing(Outcome.UNCONFIRMED, f"the checkpoint in {name} has no date")
+            return Standing(Validity.UNCONFIRMED, f"the checkpoint in {name} has no date")
         if latest.time > now + CLOCK_SKEW:
-            return Standing(Outcome.UNCONFIRMED, f"{name} is dated {moment_of(latest.time)}, in the future")
+            return Standing(Validity.UNCONFIRMED, f"{name} is dated {moment_of(latest.time)}, in the future")
         if latest.time < now - max_age:
             reason = f"{name} is too old: it shows no revocation as of {moment_of(latest.time)}"
-            return Standing(Outcome.UNCONFIRMED, reason, latest.time)
-        return Standing(Outcome.VALID, as_of=latest.time)
+            return Standing(Validity.UNCONFIRMED, reason, latest.time)
+        return Standing(Validity.VALID, as_of=latest.time)

@@ -16,6 +16,12 @@ from expunge.evidence.signing import Keyring
 from expunge.v1.statements_pb2 import PartyKey
 from expunge.vocabulary import Role, check_name
 
+# In a host's folder: its settings, the directory, its keys, and the auditor's credential as a customer.
+CONFIG = "party.toml"
+DIRECTORY = "directory.toml"
+IDENTITY = "identity"
+CUSTOMER = "customer"
+
 Name = Annotated[str, AfterValidator(check_name)]
 Port = Annotated[int, Field(ge=1, le=65_535)]
 

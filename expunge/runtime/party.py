@@ -17,28 +17,18 @@ from expunge.errors import InputError
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Signer
 from expunge.runtime.clock import Clock
-from expunge.runtime.config import Directory, Entry, PartyConfig
-from expunge.runtime.identity import (
-    Authority,
-    Caller,
-    Credential,
-    load_envelope_key,
-    load_signing_key,
-    save_key,
-)
+from expunge.runtime.config import CUSTOMER, DIRECTORY, IDENTITY, Directory, Entry, PartyConfig
 from expunge.runtime.journal import Journal
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import Caller, Credential, load_envelope_key, load_signing_key, save_key
 from expunge.runtime.peers import Peers
-from expunge.runtime.store import Store
+from expunge.runtime.storage.store import Store
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.statements_pb2 import Chain, Order, Signed
 from expunge.vocabulary import Action, Role, check_name
 
 Config = TypeVar("Config", bound=PartyConfig, default=PartyConfig, covariant=True)
 
-CONFIG = "party.toml"
-DIRECTORY = "directory.toml"
-IDENTITY = "identity"
-CUSTOMER = "customer"
 JOURNAL = "journal.jsonl"
 LOCK = "pid"
 CLOCK = "clock"

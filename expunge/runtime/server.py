@@ -1,5 +1,6 @@
 """Serving over mutual TLS. No call reaches a servicer before its caller's role is checked."""
 
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,8 +18,14 @@ from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.protocol import wire
 from expunge.runtime import transport
-from expunge.runtime.gate import GuardStandardServices, Revoked, caller_of, refuse_revoked, server_credentials
-from expunge.runtime.identity import Caller
+from expunge.runtime.access import (
+    GuardStandardServices,
+    Revoked,
+    caller_of,
+    refuse_revoked,
+    server_credentials,
+)
+from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.worker import Worker
 from expunge.v1.data_pb2 import Chunk
@@ -211,3 +218,14 @@ class Server:
         self.party.journal.fault(error)
         cause = error.strerror if isinstance(error, OSError) else type(error).__name__
         return ExpungeError(Reason.INTERNAL, f"{self.party.name} could not finish the call ({cause})")
+
+
+def serve(server: Server, on_start: Callable[[], None] = lambda: None) -> None:
+    """Serve until SIGTERM or SIGINT, then finish the calls under way."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    server.start()
+    on_start()
+    stop.wait()
+    server.stop()

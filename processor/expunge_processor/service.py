@@ -7,10 +7,10 @@ from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.grants import path_of
 from expunge.protocol import wire
-from expunge.runtime.identity import Caller
+from expunge.runtime.keys.identity import Caller
+from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
-from expunge.runtime.witness import Witness
 from expunge.runtime.worker import Worker
 from expunge.v1 import processor_pb2 as pb
 from expunge.v1.data_pb2 import Empty, State
@@ -42,7 +42,7 @@ class Processor(Servicer):
         self.site = Site(party)
         self.lead = Lead(party, self.holdings)
         self.changes = Changes(party, self.holdings)
-        self.witness = Witness(party)
+        self.witness = LogMonitor(party)
         self.recovery = Recovery(party, self.holdings)
         self._worker = Worker(self.recovery.step, TICK_SECONDS, party.journal)
 

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from expunge.runtime.migrations import versioned
+from expunge.runtime.storage.migrations import versioned
 
 metadata = versioned("processor_1", __file__)
 

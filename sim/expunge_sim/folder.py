@@ -9,9 +9,10 @@ from pathlib import Path
 
 from expunge.errors import InputError, Reason
 from expunge.runtime import party
-from expunge.runtime.config import Directory
-from expunge.runtime.files import file_name, replace_file
-from expunge.runtime.identity import Authority, Caller, public_key_pem
+from expunge.runtime.config import CONFIG, DIRECTORY, Directory
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import Caller, public_key_pem
+from expunge.runtime.storage.files import file_name, replace_file
 from expunge_operator.folder import spares
 from expunge_operator.folder.damage import make_again, mend
 from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
@@ -33,10 +34,10 @@ class RunFolder(OperatorFolder):
             home, address = folder.party(plan.name), folder._reserve_port()
             entries.append(party.create_identity(home, Caller(role, plan.name), address, authority))
             config = party_config(role, scenario, name=plan.name, listen=address, simulated_clock=True)
-            (home / party.CONFIG).write_text(config.toml(), encoding="utf-8")
+            (home / CONFIG).write_text(config.toml(), encoding="utf-8")
         directory = Directory(parties=tuple(entries))
         for home in (*(folder.party(entry.name) for entry in entries), folder.harness):
-            (home / party.DIRECTORY).write_text(directory.toml(), encoding="utf-8")
+            (home / DIRECTORY).write_text(directory.toml(), encoding="utf-8")
         for role in CLIENT_ROLES:
             authority.issue(Caller(role, role), folder.harness / role)
         (path / "auditor.pub").write_bytes(public_key_pem(directory.auditor.signing_keys[-1]))
@@ -83,10 +84,10 @@ class RunFolder(OperatorFolder):
 def mend_run(folder: RunFolder) -> None:
     """Mend the operator's files, then each party's directory and clock, which are copies of those."""
     mend(folder)
-    directory = (folder.harness / party.DIRECTORY).read_bytes()
+    directory = (folder.harness / DIRECTORY).read_bytes()
     for home in folder.homes():
-        if spares.is_damaged(home / party.DIRECTORY, directory, Directory.load):
-            make_again(folder, home / party.DIRECTORY, directory)
+        if spares.is_damaged(home / DIRECTORY, directory, Directory.load):
+            make_again(folder, home / DIRECTORY, directory)
     if set(folder.clocks().values()) != {folder.clock_offset()}:
         with folder.subjects.locked():
             offset = folder.clock_offset()

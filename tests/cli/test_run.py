@@ -13,7 +13,7 @@ import pytest
 
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
-from expunge.runtime.identity import read_public_keys
+from expunge.runtime.keys.identity import read_public_keys
 from simulations import COMMAND, bundled, expunge, result_in
 
 

@@ -14,7 +14,7 @@ from expunge.errors import ExpungeError, InputError
 from expunge.evidence import certificates, dsse, merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.signing import Signer
-from expunge.runtime.identity import load_signing_key
+from expunge.runtime.keys.identity import load_signing_key
 from expunge_cli import app
 from expunge_operator.results.writing import Results
 from simulations import trained

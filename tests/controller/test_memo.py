@@ -1,6 +1,6 @@
 import pytest
 
-from expunge.runtime.store import Store
+from expunge.runtime.storage.store import Store
 from expunge_controller import tables
 from expunge_controller.memo import Memo
 

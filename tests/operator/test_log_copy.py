@@ -6,7 +6,7 @@ import pytest
 
 from expunge.evidence import merkle
 from expunge.evidence.checkpoints import Checkpoint
-from expunge.runtime.identity import load_signing_key
+from expunge.runtime.keys.identity import load_signing_key
 from expunge.v1 import auditor_pb2 as pb
 from expunge_operator.results.writing import Results
 from simulations import started

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from expunge.runtime.migrations.first import create_shared_tables
+from expunge.runtime.storage.migrations.first import create_shared_tables
 
 revision = "auditor_1"
 down_revision = None

@@ -7,7 +7,7 @@ from expunge.client import CustomerClient, OperatorClient, SubjectClient
 from expunge.data.subject_ids import near_match
 from expunge.errors import InputError, Reason
 from expunge.runtime.clock import DAY
-from expunge.runtime.identity import Credential
+from expunge.runtime.keys.identity import Credential
 from expunge_operator.client.devices import Devices
 from expunge_operator.client.parties import Parties
 from expunge_operator.folder.damage import mend

@@ -5,7 +5,7 @@ import grpc
 from expunge.errors import InputError, Reason
 from expunge.runtime import transport
 from expunge.runtime.config import Entry
-from expunge.runtime.identity import Credential
+from expunge.runtime.keys.identity import Credential
 from expunge.runtime.peers import open_channel
 from expunge.vocabulary import Role
 from expunge_operator.folder.layout import OperatorFolder

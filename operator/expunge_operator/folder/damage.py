@@ -14,11 +14,11 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from expunge.client.kits import Kit
 from expunge.errors import ExpungeError, InputError
 from expunge.runtime import party
-from expunge.runtime.config import Directory
-from expunge.runtime.files import leftovers, replace_file
-from expunge.runtime.identity import read_public_keys
+from expunge.runtime.config import DIRECTORY, Directory
 from expunge.runtime.journal import read_line
-from expunge.runtime.ledger import TRUST, trust_file
+from expunge.runtime.keys.identity import read_public_keys
+from expunge.runtime.keys.issuing import TRUST, trust_file
+from expunge.runtime.storage.files import leftovers, replace_file
 from expunge_operator.folder import spares
 from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
 from expunge_operator.plan import Plan
@@ -39,7 +39,7 @@ def mend(folder: OperatorFolder) -> None:
     }
     # A deployment's keys are rotated, and a spare would keep an old one.
     if not folder.deployed:
-        checks |= credentials | {folder.harness / party.DIRECTORY: Directory.load}
+        checks |= credentials | {folder.harness / DIRECTORY: Directory.load}
     had_spares = any(folder.spare(path).exists() for path in checks)
     for path, check in checks.items():
         _mend_from_spare(folder, path, check, had_spares)
@@ -116,7 +116,7 @@ def _mend_from_spare(folder: OperatorFolder, path: Path, check: spares.Check, ha
 
 
 def _directories(folder: OperatorFolder) -> list[bytes]:
-    paths = (home / party.DIRECTORY for home in folder.homes())
+    paths = (home / DIRECTORY for home in folder.homes())
     return [path.read_bytes() for path in paths if spares.usable(path, Directory.load)]
 
 

@@ -10,9 +10,9 @@ from expunge.client.kits import Kit
 from expunge.errors import InputError, Reason
 from expunge.features.schema import Schema
 from expunge.runtime import party
-from expunge.runtime.config import Directory
-from expunge.runtime.files import replace_file
-from expunge.runtime.keys import REQUEST
+from expunge.runtime.config import DIRECTORY, Directory
+from expunge.runtime.keys.host import REQUEST
+from expunge.runtime.storage.files import replace_file
 from expunge.vocabulary import Role
 from expunge_operator.folder import spares
 from expunge_operator.folder.subject_files import SubjectFiles
@@ -37,7 +37,7 @@ class OperatorFolder:
         """Raises `InputError` unless the folder is ready for use."""
         if not (folder := cls(path)).harness.is_dir():
             raise InputError(f"{path} is not a run's folder; make one with `expunge up`", Reason.NOT_FOUND)
-        if folder.deployed and not (folder.harness / party.DIRECTORY).is_file():
+        if folder.deployed and not (folder.harness / DIRECTORY).is_file():
             raise InputError(f"{path} has no certificates yet; `expunge keys install` gives it them")
         for directory in (folder.subjects.kits, folder.harness / spares.FOLDER):
             directory.mkdir(mode=0o700, exist_ok=True)
@@ -81,7 +81,7 @@ class OperatorFolder:
 
     @cached_property
     def directory(self) -> Directory:
-        return Directory.load(self.harness / party.DIRECTORY)
+        return Directory.load(self.harness / DIRECTORY)
 
     def kit_path(self, subject: str) -> Path:
         return self.subjects.path(subject)

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expunge.data.subject_ids import person_of
-from expunge.runtime.blobs import sync
-from expunge.runtime.files import replace_file
+from expunge.runtime.storage.files import replace_file, sync
 
 NAME = "register.jsonl"
 _PSEUDONYM = re.compile("[0-9a-f]{32}")

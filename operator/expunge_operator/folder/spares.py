@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from expunge.errors import ExpungeError
-from expunge.runtime.files import replace_file
+from expunge.runtime.storage.files import replace_file
 
 FOLDER = "spare"
 MADE_AGAIN = "was damaged or missing, and has been made again"

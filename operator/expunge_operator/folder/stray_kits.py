@@ -9,7 +9,7 @@ from pathlib import Path
 
 from expunge.client.kits import Kit
 from expunge.errors import ExpungeError
-from expunge.runtime.files import replace_file
+from expunge.runtime.storage.files import replace_file
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.register import Register
 

@@ -15,9 +15,8 @@ from expunge.client.kits import Kit
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import tagged_hash
-from expunge.runtime.blobs import sync
-from expunge.runtime.files import file_name, leftovers, replace_file, write_file
-from expunge.runtime.identity import Credential
+from expunge.runtime.keys.identity import Credential
+from expunge.runtime.storage.files import file_name, leftovers, replace_file, sync, write_file
 from expunge.vocabulary import Role
 from expunge_operator.folder import register, spares
 from expunge_operator.folder.locks import Lock

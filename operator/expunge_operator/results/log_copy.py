@@ -11,7 +11,7 @@ from pathlib import Path
 from expunge.errors import ExpungeError
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.log_file import LogFile
-from expunge.runtime.files import replace_file
+from expunge.runtime.storage.files import replace_file
 from expunge.v1.auditor_pb2 import CheckpointRequest
 from expunge_operator.client import FolderClient
 

@@ -20,7 +20,7 @@ from expunge.evidence.signing import payload_type, peek
 from expunge.features.schema import Schema
 from expunge.protocol import wire
 from expunge.runtime.clock import day_of
-from expunge.runtime.files import replace_file
+from expunge.runtime.storage.files import replace_file
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Finding, Seal
 from expunge.vocabulary import RequestState

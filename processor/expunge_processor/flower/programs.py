@@ -33,8 +33,10 @@ from flwr.supercore.runtime import RuntimeHttpClient
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.config import join_address
-from expunge.runtime.identity import Authority, Caller, write_secret
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
+from expunge.runtime.storage.files import write_secret
 from expunge.vocabulary import Role
 from expunge_processor.flower import tether
 

@@ -13,8 +13,8 @@ from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, 
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.config import join_address, split_address
-from expunge.runtime.identity import write_secret
 from expunge.runtime.party import Party
+from expunge.runtime.storage.files import write_secret
 from expunge.vocabulary import Role
 from expunge_processor.flower import grid
 from expunge_processor.flower.programs import LOOPBACK, POLL_SECONDS, Program

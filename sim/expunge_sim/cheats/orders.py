@@ -2,7 +2,7 @@
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import Signer, peek
-from expunge.runtime.identity import Caller
+from expunge.runtime.keys.identity import Caller
 from expunge.v1.processor_pb2 import Instruction
 from expunge.v1.statements_pb2 import Order, Signed, Version
 from expunge.vocabulary import Action

@@ -13,7 +13,7 @@ from expunge.evidence.signing import peek
 from expunge.features.layout import design
 from expunge.models.kind import Rows, State
 from expunge.protocol import wire
-from expunge.runtime.identity import Caller
+from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import Delivery

@@ -7,7 +7,7 @@ import numpy as np
 from expunge.arrays import Encoded, Floats
 from expunge.features.layout import design
 from expunge.protocol import wire
-from expunge.runtime.identity import Caller
+from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import Notices, Prediction, PredictRequest

@@ -8,7 +8,7 @@ from expunge.arrays import Arrays
 from expunge.evidence.signing import peek
 from expunge.models.kind import Guarantee, Kind, State
 from expunge.protocol import wire
-from expunge.runtime.identity import Caller
+from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import Delivery, TrainRequest

@@ -19,10 +19,11 @@ from expunge import limits
 from expunge.errors import InputError
 from expunge.evidence.signing import Signer
 from expunge.runtime import party
-from expunge.runtime.config import Directory, Entry
-from expunge.runtime.files import replace_file
-from expunge.runtime.identity import Authority, Caller, Credential, load_signing_key
+from expunge.runtime.config import CONFIG, DIRECTORY, IDENTITY, Directory, Entry
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import Caller, Credential, load_signing_key
 from expunge.runtime.peers import open_channel
+from expunge.runtime.storage.files import replace_file
 from expunge.vocabulary import Role
 from expunge_sim.conformance.expectations import Inconclusive, Refusal
 from expunge_sim.conformance.line import Line
@@ -71,14 +72,12 @@ class Rig:
     def start(self, settings: Mapping[str, object]) -> None:
         self._lay_out(settings)
         for name in (name for name in PARTIES if name != self.tested):
-            self.stand_ins[name] = stand_in = StandIn(
-                PARTIES[name], self.home(name) / party.CONFIG, self.heard
-            )
+            self.stand_ins[name] = stand_in = StandIn(PARTIES[name], self.home(name) / CONFIG, self.heard)
             self._open.callback(stand_in.party.close)
             stand_in.start()
             self._open.callback(stand_in.stop)
         self._open.callback(self._hang_up)
-        self.running = self._launch(self.role, self.home(self.tested) / party.CONFIG)
+        self.running = self._launch(self.role, self.home(self.tested) / CONFIG)
         self._open.callback(lambda: self.running.stop(kill=False))
         self._wait_until_ready()
 
@@ -86,7 +85,7 @@ class Rig:
         """Kill the party under test, and start it again from the same folder."""
         self.running.stop(kill=True)
         self._hang_up()
-        self.running = self._launch(self.role, self.home(self.tested) / party.CONFIG)
+        self.running = self._launch(self.role, self.home(self.tested) / CONFIG)
         self._wait_until_ready()
 
     def close(self) -> None:
@@ -114,7 +113,7 @@ class Rig:
 
     def credential(self, owner: str) -> Credential:
         """That of a party, by name, or of an operator, subject or customer, by role."""
-        return Credential.load(self.home(owner) / party.IDENTITY if owner in PARTIES else self.folder / owner)
+        return Credential.load(self.home(owner) / IDENTITY if owner in PARTIES else self.folder / owner)
 
     def line(self, to: str, caller: str = CONTROLLER) -> Line:
         if (to, caller) not in self._lines:
@@ -157,10 +156,10 @@ class Rig:
         for name, role in PARTIES.items():
             home, address = self.home(name), self._reserve_address()
             entries.append(party.create_identity(home, Caller(role, name), address, authority))
-            self.signers[name] = Signer(name, load_signing_key(home / party.IDENTITY / "signing.key"))
+            self.signers[name] = Signer(name, load_signing_key(home / IDENTITY / "signing.key"))
             config = {"format": 1, "name": name, "listen": address, "simulated_clock": True}
             config |= {**_role_settings(role), **(settings if name == self.tested else {})}
-            (home / party.CONFIG).write_text(tomli_w.dumps(config), encoding="utf-8")
+            (home / CONFIG).write_text(tomli_w.dumps(config), encoding="utf-8")
         absent = {
             "role": Role.PROCESSOR,
             "address": self._reserve_address(),
@@ -173,7 +172,7 @@ class Rig:
         self.keyring = self.directory.keyring
         listing = self.directory.toml()
         for name in PARTIES:
-            (self.home(name) / party.DIRECTORY).write_text(listing, encoding="utf-8")
+            (self.home(name) / DIRECTORY).write_text(listing, encoding="utf-8")
         for role in (Role.OPERATOR, Role.SUBJECT, Role.CUSTOMER):
             authority.issue(Caller(role, role), self.folder / role)
         self.advance(0)

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from expunge.errors import ExpungeError, Reason
 from expunge.protocol import wire
-from expunge.runtime.identity import Caller
+from expunge.runtime.keys.identity import Caller
 from expunge.runtime.server import Server
 from expunge.v1.controller_pb2 import EndedModels
 from expunge.v1.processor_pb2 import Prediction, PredictRequest

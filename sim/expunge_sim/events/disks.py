@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from expunge.errors import ExpungeError, InputError
 from expunge.runtime.config import Name
-from expunge.runtime.identity import PARTY_ROLES
+from expunge.runtime.keys.identity import PARTY_ROLES
 from expunge_sim.events.base import Event
 from expunge_sim.events.commands import check_ending
 from expunge_sim.events.faults import faulty_fleet

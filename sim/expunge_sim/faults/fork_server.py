@@ -18,7 +18,7 @@ from importlib import import_module
 from typing import IO, Any
 
 from expunge.errors import ExpungeError, Reason
-from expunge.runtime.identity import PARTY_ROLES
+from expunge.runtime.keys.identity import PARTY_ROLES
 from expunge_sim.faults import commands
 from expunge_sim.faults.injection import Injection
 from expunge_sim.fleets import launch

@@ -15,9 +15,10 @@ from google.protobuf.message import Message
 
 from expunge.errors import ExpungeError, Reason
 from expunge.protocol.pieces import Pieces
-from expunge.runtime import blobs
-from expunge.runtime.identity import Caller, write_secret
+from expunge.runtime.keys.identity import Caller
 from expunge.runtime.server import Server
+from expunge.runtime.storage import blobs
+from expunge.runtime.storage.files import write_secret
 from expunge_sim.faults.points import Fault, Kind, Moment
 
 # On a full disk no file may pass this size. Half a key fits, so a write is torn and not merely refused.

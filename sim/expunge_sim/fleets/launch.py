@@ -9,8 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from expunge.errors import ExpungeError
-from expunge.runtime.server import Server
-from expunge.runtime.service import serve
+from expunge.runtime.server import Server, serve
 from expunge.vocabulary import Role
 from expunge_sim.cheats import locate
 

@@ -12,7 +12,8 @@ from typing import IO, Protocol
 import grpc
 
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.runtime.party import CONFIG, LOCK, running_pid
+from expunge.runtime.config import CONFIG
+from expunge.runtime.party import LOCK, running_pid
 from expunge_operator.client.parties import Parties
 from expunge_sim.cheats import locate
 from expunge_sim.fleets.launch import DETACH

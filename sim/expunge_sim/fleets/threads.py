@@ -5,7 +5,7 @@ The services, TLS and stores are the real ones. Only the cost of starting Python
 
 import os
 
-from expunge.runtime.party import CONFIG
+from expunge.runtime.config import CONFIG
 from expunge.runtime.server import Server
 from expunge_sim.fleets.launch import build
 from expunge_sim.fleets.processes import Fleet

@@ -12,8 +12,8 @@ from expunge.arrays import UNIT, Encoded, Floats
 from expunge.errors import ExpungeError
 from expunge.models.kind import State
 from expunge.protocol import wire
-from expunge.runtime import databases
-from expunge.runtime.blobs import Blobs
+from expunge.runtime.storage import databases
+from expunge.runtime.storage.blobs import Blobs
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.processor_pb2 import Shown
 from expunge.vocabulary import Relation

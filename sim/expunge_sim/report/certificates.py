@@ -5,7 +5,7 @@ from pathlib import Path
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates
 from expunge.runtime.clock import day_of
-from expunge.runtime.identity import read_public_keys
+from expunge.runtime.keys.identity import read_public_keys
 from expunge_operator.results import Json
 
 # A certificate is several kilobytes, so the page carries only the latest and names the files of the rest.

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from expunge.runtime.files import replace_file
 from expunge.runtime.party import LOCK, running_pid
+from expunge.runtime.storage.files import replace_file
 from expunge_operator.folder.locks import Lock
 
 ADDRESS = "address"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from expunge.runtime.files import replace_file
+from expunge.runtime.storage.files import replace_file
 from expunge_operator.results import Json
 from expunge_sim.report.facts import gather
 

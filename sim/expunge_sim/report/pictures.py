@@ -5,7 +5,7 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from expunge.runtime.files import replace_file
+from expunge.runtime.storage.files import replace_file
 from expunge_operator.results import Json
 
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from expunge.runtime.files import file_name
 from expunge.runtime.journal import read_line
 from expunge.runtime.party import JOURNAL
+from expunge.runtime.storage.files import file_name
 from expunge_operator.results import Json, read_result
 
 

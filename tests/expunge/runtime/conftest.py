@@ -7,12 +7,13 @@ import pytest
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
-from expunge.runtime.config import Directory, PartyConfig
-from expunge.runtime.databases import parse_url
-from expunge.runtime.identity import Authority, Caller, Credential
-from expunge.runtime.party import DIRECTORY, Party, create_identity
+from expunge.runtime.config import DIRECTORY, Directory, PartyConfig
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import Caller, Credential
+from expunge.runtime.party import Party, create_identity
 from expunge.runtime.peers import Peers
 from expunge.runtime.server import Server
+from expunge.runtime.storage.databases import parse_url
 from expunge.vocabulary import Role
 from expunge_processor import tables
 from expunge_processor.service import Processor

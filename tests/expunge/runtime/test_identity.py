@@ -4,9 +4,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from expunge.errors import InputError
 from expunge.runtime.config import PartyConfig, join_address, split_address
-from expunge.runtime.identity import (
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import (
     PARTY_ROLES,
-    Authority,
     Caller,
     load_envelope_key,
     load_signing_key,

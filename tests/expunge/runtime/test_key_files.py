@@ -9,9 +9,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
 from expunge.errors import InputError
-from expunge.runtime import keys
-from expunge.runtime.identity import Authority, Caller, Credential
-from expunge.runtime.ledger import create_authority, open_ledger
+from expunge.runtime.keys import host as host_keys
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import Caller, Credential
+from expunge.runtime.keys.issuing import create_authority, open_ledger
 from expunge.vocabulary import Role
 
 CUSTOMER = Caller(Role.CUSTOMER, "customer")
@@ -43,7 +44,7 @@ def test_an_authority_with_no_key_identifier_issues_customers_that_look_like_its
 
 
 def certify(root, *, rotation):
-    request = keys.make_keys(root / "host", Role.AUDITOR, "a", "127.0.0.1:1", new_envelope=False)
+    request = host_keys.make_keys(root / "host", Role.AUDITOR, "a", "127.0.0.1:1", new_envelope=False)
     with open_ledger(root / "ca") as ledger:
         made = ledger.issue(request, rotation=rotation, days=1)
     return ledger.bundle(made)
@@ -53,7 +54,7 @@ def certify(root, *, rotation):
 def root(tmp_path):
     """An authority, and an auditor that it has certified."""
     create_authority(tmp_path / "ca")
-    keys.install(tmp_path / "host", certify(tmp_path, rotation=False))
+    host_keys.install(tmp_path / "host", certify(tmp_path, rotation=False))
     (tmp_path / "host/party.toml").touch()
     return tmp_path
 
@@ -78,8 +79,11 @@ def open_authority(root):
         ("host/identity/ca.pem", lambda root: Credential.load(root / "host/identity")),
         ("host/identity/tls.pem", lambda root: Credential.load(root / "host/identity")),
         ("host/identity/tls.key", lambda root: Credential.load(root / "host/identity")),
-        ("host/identity/tls.pem", lambda root: keys.check_folder(root / "host/party.toml", Role.AUDITOR)),
-        ("host/customer/ca.pem", lambda root: keys.install(root / "host", certify(root, rotation=True))),
+        (
+            "host/identity/tls.pem",
+            lambda root: host_keys.check_folder(root / "host/party.toml", Role.AUDITOR),
+        ),
+        ("host/customer/ca.pem", lambda root: host_keys.install(root / "host", certify(root, rotation=True))),
         ("ca/ca.pem", open_authority),
         ("ca/ca.key", open_authority),
         ("ca/ledger.toml", open_authority),
@@ -106,5 +110,5 @@ def test_a_damaged_new_key_never_replaces_one_that_works(root, name):
     for data in damaged((pending := root / "host/pending" / name).read_bytes()):
         pending.write_bytes(data)
         with pytest.raises(InputError, match=f"^{pending}"):
-            keys.install(root / "host", bundle)
+            host_keys.install(root / "host", bundle)
         assert (root / "host" / name).read_bytes() == working

@@ -10,8 +10,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from expunge.errors import InputError
-from expunge.runtime import databases, migrations
-from expunge.runtime.store import Store
+from expunge.runtime.storage import databases, migrations
+from expunge.runtime.storage.store import Store
 from expunge_auditor import tables as auditor
 from expunge_processor import tables as processor
 

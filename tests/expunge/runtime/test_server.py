@@ -16,9 +16,11 @@ from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime import transport
-from expunge.runtime.config import Directory
-from expunge.runtime.identity import Authority, Caller, replace_secret, serial_of
-from expunge.runtime.party import DIRECTORY, JOURNAL
+from expunge.runtime.config import DIRECTORY, Directory
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import Caller, serial_of
+from expunge.runtime.party import JOURNAL
+from expunge.runtime.storage.files import replace_secret
 from expunge.v1.processor_pb2 import ModelName, PredictRequest, Round
 from expunge.vocabulary import Role
 

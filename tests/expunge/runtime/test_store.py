@@ -12,9 +12,9 @@ import pytest
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, InputError
-from expunge.runtime import databases
-from expunge.runtime.blobs import Blobs
-from expunge.runtime.store import Store
+from expunge.runtime.storage import databases
+from expunge.runtime.storage.blobs import Blobs
+from expunge.runtime.storage.store import Store
 from expunge_controller import tables
 
 
@@ -134,7 +134,7 @@ def test_more_blobs_can_be_dropped_than_a_statement_has_room_for(store, monkeypa
 
 
 def test_rows_are_inserted_in_batches(store, monkeypatch):
-    monkeypatch.setattr("expunge.runtime.store._MOST_VALUES", 4)
+    monkeypatch.setattr("expunge.runtime.storage.store._MOST_VALUES", 4)
     with store.transaction() as tx:
         tx.insert_all(tables.shelves, ({"shelf": "", "pseudonym": str(n), "blob": ""} for n in range(9)))
         assert sorted(tx.values(sa.select(tables.shelves.c.pseudonym))) == list("012345678")

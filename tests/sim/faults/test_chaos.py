@@ -9,7 +9,7 @@ import pytest
 
 from expunge.errors import ExpungeError
 from expunge.protocol import wire
-from expunge.runtime.blobs import Blobs
+from expunge.runtime.storage.blobs import Blobs
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import Shown
 from expunge.vocabulary import Exemption

@@ -8,7 +8,7 @@ import pytest
 
 from browsers import fits_its_window, report_of, visiting
 from expunge.evidence import certificates
-from expunge.runtime.identity import read_public_keys
+from expunge.runtime.keys.identity import read_public_keys
 from expunge_sim.report.page import write_report
 from simulations import result_in
 

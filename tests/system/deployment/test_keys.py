@@ -9,7 +9,7 @@ import pytest
 
 from expunge.errors import ExpungeError, InputError
 from expunge.runtime.config import Directory
-from expunge.runtime.identity import Credential
+from expunge.runtime.keys.identity import Credential
 from expunge.runtime.peers import Peers
 from expunge.v1.auditor_pb2 import CheckpointRequest
 from expunge.v1.controller_pb2 import Page

@@ -15,8 +15,8 @@ from expunge.errors import ExpungeError
 from expunge.evidence.signing import Signer
 from expunge.protocol import wire
 from expunge.runtime import transport
-from expunge.runtime.identity import Credential, load_signing_key
-from expunge.runtime.party import IDENTITY
+from expunge.runtime.config import IDENTITY
+from expunge.runtime.keys.identity import Credential, load_signing_key
 from expunge.runtime.peers import Peers
 from expunge.v1.data_pb2 import Chunk, Empty, Ranking, Records
 from expunge.v1.statements_pb2 import Order, RankOrder

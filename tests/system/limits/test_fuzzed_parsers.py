@@ -25,7 +25,7 @@ from expunge.features.layout import Block, Layout, Shape
 from expunge.models.catalogue import KINDS
 from expunge.protocol import wire
 from expunge.runtime import transport
-from expunge.runtime.identity import load_envelope_key, load_signing_key
+from expunge.runtime.keys.identity import load_envelope_key, load_signing_key
 from expunge.v1 import data_pb2
 from expunge.v1.statements_pb2 import Chain, ErasureRequest, Grant, ModelSpec, Signed
 from expunge_sim.scenario import Scenario

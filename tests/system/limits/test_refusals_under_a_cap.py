@@ -14,7 +14,7 @@ from expunge.client.subject import submission
 from expunge.errors import ExpungeError
 from expunge.evidence.signing import peek
 from expunge.protocol import wire
-from expunge.runtime.party import CONFIG
+from expunge.runtime.config import CONFIG
 from expunge.v1.data_pb2 import Array, Chunk, Empty, Envelope
 from expunge.v1.processor_pb2 import Round
 from expunge.v1.statements_pb2 import Chain, Order

@@ -6,7 +6,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from expunge.errors import InputError
-from expunge.runtime.identity import save_key
+from expunge.runtime.keys.identity import save_key
 from expunge.v1.controller_pb2 import RequestId
 from expunge.vocabulary import Exemption
 from mishaps import (

@@ -12,7 +12,8 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from expunge import limits
 from expunge.errors import Reason
 from expunge.protocol import wire
-from expunge.runtime.identity import PARTY_ROLES, Authority, Caller, Credential, host_name
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import PARTY_ROLES, Caller, Credential, host_name
 from expunge.runtime.peers import open_channel
 from expunge.v1.data_pb2 import Empty
 from expunge.vocabulary import Role

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from expunge.errors import InputError, Reason
-from expunge.runtime.bundles import Bundle, KeyRequest, credentials_of, tls_public_key
-from expunge.runtime.config import Directory
-from expunge.runtime.identity import (
+from expunge.runtime.config import CONFIG, DIRECTORY, IDENTITY, Directory
+from expunge.runtime.keys.bundles import Bundle, KeyRequest, credentials_of, tls_public_key
+from expunge.runtime.keys.identity import (
     PARTY_ROLES,
     Caller,
     certificate_pem,
@@ -21,10 +21,9 @@ from expunge.runtime.identity import (
     load_signing_key,
     load_tls_key,
     new_tls_key,
-    replace_secret,
     save_key,
 )
-from expunge.runtime.party import CONFIG, DIRECTORY, IDENTITY
+from expunge.runtime.storage.files import replace_secret
 from expunge.vocabulary import Role
 
 REQUEST = "request.toml"

@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from expunge.errors import InputError
-from expunge.runtime.databases import name_of
+from expunge.runtime.storage.databases import name_of
 
 # What every party's database has, whatever its role.
 shared = sa.MetaData()

@@ -16,7 +16,7 @@ def _tree_of(note: str) -> tuple[int, bytes]:
     return checkpoint.size, checkpoint.root
 
 
-class Witness:
+class LogMonitor:
     def __init__(self, party: Party) -> None:
         self._party = party
         self._lock = threading.Lock()

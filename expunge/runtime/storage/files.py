@@ -4,10 +4,9 @@ import hashlib
 import os
 import re
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
-
-from expunge.runtime.blobs import sync
 
 _PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}")
 
@@ -43,3 +42,26 @@ def write_file(path: Path, content: str | bytes, mode: int) -> None:
     """Write a file in place. A crash may tear it."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_secret(path: Path, data: bytes | Iterable[bytes]) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def replace_secret(path: Path, data: bytes) -> None:
+    """A reader, or a crash, finds either the old contents or the new."""
+    (partial := path.with_name(f"{path.name}.new")).unlink(missing_ok=True)
+    write_secret(partial, data)
+    partial.replace(path)

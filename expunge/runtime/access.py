@@ -11,7 +11,7 @@ from cryptography import x509
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime import transport
-from expunge.runtime.identity import Caller, serial_of
+from expunge.runtime.keys.identity import Caller, serial_of
 from expunge.runtime.party import Party
 
 REFLECTION_STREAMS = 16

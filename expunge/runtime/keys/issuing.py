@@ -9,17 +9,11 @@ from typing import Literal
 from cryptography import x509
 
 from expunge.errors import InputError, Reason
-from expunge.runtime.bundles import Bundle, KeyRequest, credentials_of, tls_public_key
 from expunge.runtime.config import Directory, Entry, Settings
-from expunge.runtime.identity import (
-    UNREADABLE,
-    Authority,
-    certificate_pem,
-    public_key_pem,
-    replace_secret,
-    save_key,
-    serial_of,
-)
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.bundles import Bundle, KeyRequest, credentials_of, tls_public_key
+from expunge.runtime.keys.identity import UNREADABLE, certificate_pem, public_key_pem, save_key, serial_of
+from expunge.runtime.storage.files import replace_secret
 from expunge.vocabulary import Role
 
 KEY = "ca.key"

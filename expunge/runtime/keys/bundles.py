@@ -12,9 +12,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from expunge.errors import InputError, Reason
 from expunge.evidence.dsse import Base64, pae
-from expunge.runtime.config import Address, Directory, Name, Settings
-from expunge.runtime.identity import PARTY_ROLES, UNREADABLE, Authority, Caller, certificate_pem
-from expunge.runtime.party import CUSTOMER, IDENTITY
+from expunge.runtime.config import CUSTOMER, IDENTITY, Address, Directory, Name, Settings
+from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.identity import PARTY_ROLES, UNREADABLE, Caller, certificate_pem
 from expunge.vocabulary import Role
 
 _DIRECTORY_TYPE = "application/vnd.expunge.directory+toml"

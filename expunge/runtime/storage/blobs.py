@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from expunge.errors import ExpungeError, Reason
 from expunge.protocol.pieces import Pieces
-from expunge.runtime.identity import write_secret
+from expunge.runtime.storage.files import sync, write_secret
 
 # Each key encrypts once, so one nonce serves.
 _NONCE = bytes(12)
@@ -26,15 +26,6 @@ def shred(path: Path) -> None:
         file.flush()
         os.fsync(file.fileno())
     path.unlink()
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _encrypted(key: bytes, pieces: Pieces, name: bytes) -> Iterator[bytes]:

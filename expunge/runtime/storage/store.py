@@ -18,12 +18,12 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, InputError
-from expunge.runtime import databases, migrations
-from expunge.runtime.blobs import Blobs, sync
-from expunge.runtime.identity import write_secret
-from expunge.runtime.migrations import blobs as _blobs
-from expunge.runtime.migrations import facts as _facts
-from expunge.runtime.statements import matching, select_one
+from expunge.runtime.storage import databases, migrations
+from expunge.runtime.storage.blobs import Blobs
+from expunge.runtime.storage.files import sync, write_secret
+from expunge.runtime.storage.migrations import blobs as _blobs
+from expunge.runtime.storage.migrations import facts as _facts
+from expunge.runtime.storage.statements import matching, select_one
 
 T = TypeVar("T")
 

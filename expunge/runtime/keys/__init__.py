@@ -1,0 +1,1 @@
+"""Keys and TLS certificates: who a caller is, the certificate authority, and how a host gets certified."""
