@@ -82,15 +82,15 @@ class Repairs:
         for name in [name for name, trouble in self.troubles.items() if trouble.blocking]:
             with self._registry.lock, suppress(ExpungeError):
                 self.ensure(self._registry.get(name))
-        self.destroy_strays()
+        self.destroy_unlisted()
 
-    def destroy_strays(self) -> None:
+    def destroy_unlisted(self) -> None:
         """Raises `DAMAGED` while one of them may be the only good snapshot of a model."""
-        if self._party.store.strays:
+        if self._party.store.unlisted:
             with self._registry.lock:
                 for record in self._registry.all().values():
                     self.ensure(record)
-                self._party.store.destroy_strays()
+                self._party.store.destroy_unlisted()
 
     def cannot(self, record: AuditedModel, why: str) -> ExpungeError:
         message = f"{self._party.name} cannot audit {record.name}, through no fault of its holder: {why}"
@@ -121,7 +121,7 @@ class Repairs:
 
     def _stray_of(self, record: AuditedModel, shown: Showing) -> Snapshot:
         """Under Q2 no version commits to the parameters, so what a holder serves now proves nothing."""
-        for snapshot in map(Snapshot.parse, self._party.store.read_strays()):
+        for snapshot in map(Snapshot.parse, self._party.store.read_unlisted()):
             if shown.commits_to(snapshot.state):
                 return snapshot
         raise self.cannot(record, "its snapshot is lost, and under Q2 nobody else has the probes' scores")

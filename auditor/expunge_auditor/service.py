@@ -94,7 +94,7 @@ class Auditor(Servicer):
 
     @rpc(Role.CONTROLLER)
     def Certify(self, request: pb.CertifyRequest, caller: Caller) -> pb.Certificates:
-        self.repairs.destroy_strays()
+        self.repairs.destroy_unlisted()
         return pb.Certificates(certificates=self.certification.certify(request.claims))
 
     @rpc(Role.CONTROLLER)

@@ -57,7 +57,7 @@ class Closing:
                 state, reason = self._standing(case, known, memberships[case.pseudonym])
                 if state is RequestState.ERASED:
                     # A stray that was kept since a restore may hold this subject.
-                    self._party.store.destroy_strays()
+                    self._party.store.destroy_unlisted()
                     self.clear(case)
                     cleared = True
                 else:

@@ -30,6 +30,6 @@ def delete_records(party: Controller, lineage: Lineage, holds: Holds) -> Signed:
         kept = [f"the raw records of {who}" for who, records in spared.items() if records]
         signed = party.signer.sign(Destruction(scope="controller", destroyed=["raw records"], kept=kept))
         tx.set_fact("deletion", signed.SerializeToString().hex())
-    party.store.destroy_strays()
+    party.store.destroy_unlisted()
     party.journal.record("destroyed", what="records")
     return signed

@@ -61,4 +61,4 @@ class Recovery:
             salvage.take_records(tx)
             if behind or any(lost):
                 note_trouble(party, RESTORED, blocking=False)
-        salvage.destroy_strays()
+        salvage.destroy_unlisted()

@@ -26,7 +26,7 @@ class Salvage:
 
     def take_records(self, tx: Transaction) -> None:
         """List again what the strays hold of subjects who are still enrolled, and report what stays lost."""
-        for blob in self._party.store.read_strays():
+        for blob in self._party.store.read_unlisted():
             with suppress(DecodeError, UnicodeDecodeError):
                 items = dict(Bundle.FromString(blob).items)
                 rows = tx.rows(subjects, pseudonym=list(items))
@@ -48,15 +48,15 @@ class Salvage:
 
     def ciphertext_of(self, request: ErasureRequest) -> bytes:
         """The records that came with a request, if a stray has them."""
-        for blob in self._party.store.read_strays():
+        for blob in self._party.store.read_unlisted():
             with suppress(DecodeError):
                 if (envelope := Envelope.FromString(blob)).context == request.request_id:
                     return envelope.ciphertext
         return b""
 
-    def destroy_strays(self) -> None:
+    def destroy_unlisted(self) -> None:
         """While records are missing, a stray that cannot be read may be half of them, and is kept."""
-        self._party.store.destroy_strays(unreadable=not any(self._lost.values()))
+        self._party.store.destroy_unlisted(unreadable=not any(self._lost.values()))
 
 
 def _belongs(shelf: Shelf, item: bytes, commitment: bytes) -> bool:

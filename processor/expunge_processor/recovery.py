@@ -50,7 +50,7 @@ class Recovery:
             self.catch_up.ensure()
             if self._holdings.damaged or time.monotonic() > self._report_due:
                 self._report()
-            self._destroy_strays()
+            self._destroy_unlisted()
 
     def apply(self, changes: Changes, signed: Signed, order: Order) -> Signed | None:
         """Carry out a `restore`, or retire a damaged model. None for any other order, which may go on."""
@@ -65,7 +65,7 @@ class Recovery:
             answer = self._retire(order)
         else:
             answer = None
-        if not self._destroy_strays() and answer is None and order.action != Action.SERVE:
+        if not self._destroy_unlisted() and answer is None and order.action != Action.SERVE:
             # The next version would say that every earlier one is destroyed.
             raise ExpungeError(
                 Reason.DAMAGED,
@@ -80,7 +80,7 @@ class Recovery:
         for name in self._holdings.live():
             with suppress(ExpungeError):
                 self._holdings.find(name)
-        self._destroy_strays()
+        self._destroy_unlisted()
 
     def _compare_with_controller(self) -> None:
         for known in recall(self._party, Role.CONTROLLER).models:
@@ -101,11 +101,11 @@ class Recovery:
             self._retire(Order(change_id="retire", action=Action.RETIRE, model=self._spec(name)))
         self._report_due = time.monotonic() + REPORT_SECONDS
 
-    def _destroy_strays(self) -> bool:
+    def _destroy_unlisted(self) -> bool:
         """Returns whether none is left. They are kept while one may be the only good copy of a model."""
-        if self._party.store.strays and not self._irreplaceable():
-            self._party.store.destroy_strays()
-        return not self._party.store.strays
+        if self._party.store.unlisted and not self._irreplaceable():
+            self._party.store.destroy_unlisted()
+        return not self._party.store.unlisted
 
     def _irreplaceable(self) -> list[str]:
         """The damaged models that cannot be made again from a source."""
@@ -171,4 +171,4 @@ class Recovery:
         with suppress(ExpungeError):
             if (own := self._holdings.stored(name)) and own.state:
                 yield own.state, own.salt
-        yield from map(unpack_blob, self._party.store.read_strays())
+        yield from map(unpack_blob, self._party.store.read_unlisted())

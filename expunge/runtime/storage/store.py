@@ -2,140 +2,154 @@
 
 The database holds pseudonyms and signed statements, and never personal data or keys, because a
 deleted row lives on in its write-ahead log. Everything else is a blob. A blob exists while the
-database lists it. One that is unlisted at the start is a *stray*: a crash left it, or the database
-was restored from a backup and the stray is the only live copy. The store cannot tell which, so it
-keeps strays until its party has asked the others.
+database lists it. One that is *unlisted* at the start was left by a crash, or else the database was
+restored from a backup and the blob is the only live copy. The store cannot tell which, so it keeps
+such blobs until its party has asked the others.
 """
 
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 from expunge.errors import ExpungeError, InputError
 from expunge.runtime.storage import databases, migrations
 from expunge.runtime.storage.blobs import Blobs
 from expunge.runtime.storage.files import sync, write_secret
-from expunge.runtime.storage.migrations import blobs as _blobs
-from expunge.runtime.storage.migrations import facts as _facts
+from expunge.runtime.storage.rows import BlobRow, FactRow, Row
 from expunge.runtime.storage.statements import matching, select_one
 
 T = TypeVar("T")
 
-# The file that ties a folder to its database.
-TIE = "store.id"
+# Holds the id of the folder's database.
+ID_FILE = "store.id"
 # Databases limit how many values one statement may have.
 _MOST_VALUES = 10_000
+_FACT = sa.select(FactRow.value).where(FactRow.name == sa.bindparam("name"))
+_LISTED = sa.select(BlobRow.id).where(BlobRow.id.in_(sa.bindparam("ids")))
 
 
-def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """The items, in lists that are short enough for one SQL statement."""
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, _MOST_VALUES)), [])
 
 
-class Transaction:
-    def __init__(self, connection: sa.Connection, blobs: Blobs) -> None:
-        self._connection, self._blobs = connection, blobs
-        self.written: set[str] = set()
-        self.dropped: set[str] = set()
+class Transaction(Session):
+    """A SQLAlchemy session that also stores blobs and named values. `Store.transaction` commits it."""
 
+    def __init__(self, bind: sa.Engine | sa.Connection, blobs: Blobs) -> None:
+        super().__init__(bind, expire_on_commit=False, close_resets_only=False)
+        self._blobs = blobs
+        # The blobs that were written or dropped. Those that end up unlisted must be destroyed.
+        self.touched: set[str] = set()
+
+    # OLD-BEGIN
     def run(self, statement: sa.Executable) -> None:
-        self._connection.execute(statement)
+        self._core(statement)
+
+    def _core(self, *arguments: Any) -> Any:
+        self.flush()
+        return self.connection().execute(*arguments)
 
     def all(self, query: sa.Executable) -> Sequence[Any]:
-        return self._connection.execute(query).all()
+        return list(self._core(query).all())
 
     def first(self, query: sa.Executable) -> Any:
-        return self._connection.execute(query).first()
+        return self._core(query).first()
 
     def values(self, query: sa.Executable) -> Sequence[Any]:
-        return self._connection.execute(query).scalars().all()
+        return list(self._core(query).scalars().all())
 
     def value(self, query: sa.Executable) -> Any:
-        return self._connection.execute(query).scalar()
+        return self._core(query).scalar()
 
     def rows(self, table: sa.Table, /, **match: object) -> Sequence[Any]:
-        """In no set order. Here and below, a column must equal its value, or be in its list."""
-        return self._connection.execute(*matching(sa.select, table, match)).all()
+        return list(self._core(*matching(sa.select, table, match)).all())
 
     def row(self, table: sa.Table, /, **match: object) -> Any:
-        return self._connection.execute(*matching(select_one, table, match)).first()
+        return self._core(*matching(select_one, table, match)).first()
 
     def update(self, table: sa.Table, values: Mapping[str, object], /, **match: object) -> None:
         if unknown := [name for name in values if name not in table.c]:
             raise KeyError(f"{table.name} has no column {unknown[0]}")
         statement, bound = matching(sa.update, table, match)
-        self._connection.execute(statement, {**values, **bound})
+        self._core(statement, {**values, **bound})
 
-    def delete(self, table: sa.Table, /, **match: object) -> None:
-        self._connection.execute(*matching(sa.delete, table, match))
+    def delete(self, instance: object, **match: object) -> None:
+        if isinstance(instance, sa.Table):
+            self._core(*matching(sa.delete, instance, match))
+        else:
+            super().delete(instance)
 
     def insert(self, table: sa.Table, *rows: dict[str, Any]) -> None:
         if rows:
-            self._connection.execute(matching(sa.insert, table, {})[0], rows)
+            self._core(matching(sa.insert, table, {})[0], rows)
 
-    def insert_all(self, table: sa.Table, rows: Iterable[dict[str, Any]]) -> None:
-        """For more rows than should be in memory at once."""
-        for batch in _batches(rows):
-            self.insert(table, *batch)
+    # OLD-END
+    def insert_all(self, table: type[Row] | sa.Table, rows: Iterable[Mapping[str, object]]) -> None:
+        """Insert any number of rows, each given as its columns' values, without making an object of each."""
+        for batch in batches(rows):
+            self.execute(sa.insert(table).execution_options(dml_strategy="raw"), batch)
 
     def fact(self, name: str) -> str:
         """A single named value, or the empty string."""
-        return str(row.value) if (row := self.row(_facts, name=name)) else ""
+        return self.scalar(_FACT, {"name": name}) or ""
 
     def set_fact(self, name: str, value: str) -> None:
-        self.delete(_facts, name=name)
-        self.insert(_facts, {"name": name, "value": value})
+        self.merge(FactRow(name=name, value=value))
 
     def put_blob(self, *pieces: bytes | memoryview) -> str:
-        """Store these end to end."""
-        blob_id = self._blobs.new_id()
-        self.written.add(blob_id)
+        """Store these end to end, encrypted, and return the new blob's id."""
+        self.touched.add(blob_id := self._blobs.new_id())
         self._blobs.put(blob_id, list(pieces))
-        self.insert(_blobs, {"id": blob_id})
+        self.add(BlobRow(id=blob_id))
         return blob_id
 
     def get_blob(self, blob_id: str) -> bytes:
+        """Raises `ExpungeError` if the blob or its key is missing or damaged."""
         return self._blobs.get(blob_id)
 
     def has_blob(self, blob_id: str) -> bool:
-        return self.row(_blobs, id=blob_id) is not None
+        return self.get(BlobRow, blob_id) is not None
 
     def drop_blobs(self, *blob_ids: str | None) -> None:
         """Destroy these as soon as the transaction is committed."""
-        for batch in _batches({blob_id for blob_id in blob_ids if blob_id}):
-            self.delete(_blobs, id=batch)
-            self.dropped.update(batch)
+        for batch in batches({blob_id for blob_id in blob_ids if blob_id}):
+            self.execute(sa.delete(BlobRow).where(BlobRow.id.in_(batch)))
+            self.touched.update(batch)
 
 
 class Store:
+    """The blobs in `folder`, and a database with `tables`: PostgreSQL at `url`, or SQLite in the folder."""
+
     def __init__(self, folder: Path, tables: sa.MetaData, url: str | None = None) -> None:
         self.blobs = Blobs(folder)
         self.engine = databases.connect(folder, url)
         self._lock = threading.RLock()
         self._open: Transaction | None = None
-        self._doomed: set[str] = set()
+        self._undecided: set[str] = set()
         try:
             with databases.readable(self.engine):
                 self._attach(folder, tables)
                 with self.transaction() as tx:
-                    self.strays = frozenset(self.blobs.ids() - set(tx.values(sa.select(_blobs.c.id))))
+                    self.unlisted = frozenset(self.blobs.ids() - set(tx.scalars(sa.select(BlobRow.id))))
         except BaseException:
             self.close()
             raise
 
     def _attach(self, folder: Path, tables: sa.MetaData) -> None:
         """Refuse any database but the folder's own."""
-        tie, proposed, name = folder / TIE, folder / f"{TIE}.new", databases.name_of(self.engine)
-        with self.engine.begin() as connection:
-            tx = Transaction(connection, self.blobs)
-            found = tx.fact("id") if migrations.revision_of(connection) else ""
-            if not found and not tie.exists():
+        id_file, proposed, name = folder / ID_FILE, folder / f"{ID_FILE}.new", databases.name_of(self.engine)
+        with self.transaction() as tx:
+            found = tx.fact("id") if migrations.revision_of(tx.connection()) else ""
+            if not found and not id_file.exists():
                 proposed.unlink(missing_ok=True)
                 write_secret(proposed, secrets.token_hex(16).encode())
                 sync(folder)
@@ -144,34 +158,33 @@ class Store:
                     f"{name} is empty, so it is not the one that {folder} uses; "
                     "restore it from a backup, or check `database` in its settings"
                 )
-            elif found.encode() not in [p.read_bytes().strip() for p in (tie, proposed) if p.exists()]:
+            elif found.encode() not in [p.read_bytes().strip() for p in (id_file, proposed) if p.exists()]:
                 raise InputError(
-                    f"{name} is another party's, or {tie} is damaged; check `database` in the settings, "
-                    f"and if that is right, write {found} into {TIE}"
+                    f"{name} is another party's, or {id_file} is damaged; check `database` in the settings, "
+                    f"and if that is right, write {found} into {ID_FILE}"
                 )
-            migrations.bring_up_to_date(connection, tables)
+            migrations.bring_up_to_date(tx.connection(), tables)
             if not found:
                 tx.set_fact("id", proposed.read_text())
         if proposed.exists():
-            proposed.replace(tie)
+            proposed.replace(id_file)
 
-    def read_strays(self) -> Iterator[bytes]:
-        """The contents of each stray that can be read."""
-        return (data for data in map(self._read_stray, sorted(self.strays)) if data is not None)
+    def read_unlisted(self) -> Iterator[bytes]:
+        """The contents of each unlisted blob that can be read."""
+        return (data for data in map(self._try_to_read, sorted(self.unlisted)) if data is not None)
 
-    def destroy_strays(self, *, unreadable: bool = True) -> None:
+    def destroy_unlisted(self, *, unreadable: bool = True) -> None:
         """Destroy them all, or all but the `unreadable`. Call it once the party is known not to need them."""
         with self._lock:
-            for blob_id in sorted(self.strays):
-                if unreadable or self._read_stray(blob_id) is not None:
+            for blob_id in sorted(self.unlisted):
+                if unreadable or self._try_to_read(blob_id) is not None:
                     self.blobs.destroy(blob_id)
-                    self.strays -= {blob_id}
+                    self.unlisted -= {blob_id}
 
-    def _read_stray(self, blob_id: str) -> bytes | None:
-        try:
+    def _try_to_read(self, blob_id: str) -> bytes | None:
+        with suppress(ExpungeError):
             return self.blobs.get(blob_id)
-        except ExpungeError:
-            return None
+        return None
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -181,34 +194,29 @@ class Store:
         something is destroyed can be handed out after it.
         """
         with self._lock:
-            if self._open:
+            if self._open is not None:
                 yield self._open
                 return
+            self._open = tx = Transaction(self.engine, self.blobs)
             try:
-                with self.engine.begin() as connection:
-                    self._open = tx = Transaction(connection, self.blobs)
-                    try:
-                        yield tx
-                    except BaseException:
-                        self._doomed |= tx.written
-                        raise
-                    # If the commit fails, its fate is unknown until the database is asked again.
-                    self._doomed |= tx.written | tx.dropped
+                with tx, tx.begin():
+                    yield tx
             except sa.exc.DataError:
                 raise InputError("the database cannot hold a NUL character, or a number so large") from None
             finally:
                 self._open = None
-                self._destroy_unlisted()
+                self._undecided |= tx.touched
+                self._destroy_dropped()
 
-    def _destroy_unlisted(self) -> None:
-        if self._doomed:
+    def _destroy_dropped(self) -> None:
+        """The database is asked, since a commit that reported an error may still have happened."""
+        for batch in batches(sorted(self._undecided)):
             with self.engine.connect() as connection:
-                for batch in _batches(set(self._doomed)):
-                    listed = Transaction(connection, self.blobs).rows(_blobs, id=batch)
-                    self._doomed.difference_update(row.id for row in listed)
-            for blob_id in sorted(self._doomed):
-                self.blobs.destroy(blob_id)
-                self._doomed.remove(blob_id)
+                listed = set(connection.scalars(_LISTED, {"ids": batch}))
+            for blob_id in batch:
+                if blob_id not in listed:
+                    self.blobs.destroy(blob_id)
+                self._undecided.remove(blob_id)
 
     def close(self) -> None:
         with self._lock:

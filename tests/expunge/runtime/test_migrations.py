@@ -11,6 +11,7 @@ from alembic.migration import MigrationContext
 
 from expunge.errors import InputError
 from expunge.runtime.storage import databases, migrations
+from expunge.runtime.storage.rows import Row
 from expunge.runtime.storage.store import Store
 from expunge_auditor import tables as auditor
 from expunge_processor import tables as processor
@@ -39,7 +40,7 @@ def test_the_migrations_build_the_tables_that_the_code_declares(tmp_path, url, r
     engine = databases.connect(tmp_path, url)
     with engine.begin() as connection:
         migrations.migrate(connection, declared)
-        assert compare_metadata(MigrationContext.configure(connection), [migrations.shared, declared]) == []
+        assert compare_metadata(MigrationContext.configure(connection), [Row.metadata, declared]) == []
         for name, table in declared.tables.items():
             found = sa.inspect(connection).get_pk_constraint(name)["constrained_columns"]
             assert found == table.primary_key.columns.keys()

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, InputError
 from expunge.runtime.storage import databases
 from expunge.runtime.storage.blobs import Blobs
+from expunge.runtime.storage.rows import FactRow
 from expunge.runtime.storage.store import Store
 from expunge_controller import tables
 
@@ -109,8 +110,8 @@ def test_a_crash_beside_the_commit_leaves_one_version(tmp_path, url, store, mome
     assert crashed.returncode == -signal.SIGKILL
     assert len(store.blobs.ids()) == 2
     with closing(Store(tmp_path, tables.metadata, url)) as again:
-        assert len(again.strays) == 1
-        again.destroy_strays()
+        assert len(again.unlisted) == 1
+        again.destroy_unlisted()
         assert kept(again) == survivor
 
 
@@ -168,7 +169,7 @@ def test_an_old_backup_of_the_database_costs_no_blob(tmp_path, url, store):
     (tmp_path / "blobs" / old).write_bytes(b"ciphertext")
     with closing(Store(tmp_path, tables.metadata, url)) as again:
         assert again.blobs.get(new) == b"new"
-        assert (again.strays, list(again.read_strays())) == ({new}, [b"new"])
+        assert (again.unlisted, list(again.read_unlisted())) == ({new}, [b"new"])
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"x" * len(data)])
@@ -251,3 +252,15 @@ def test_rows_are_matched_by_value_list_or_null(store):
         assert found(ends=None) == ["b", "c"]
         tx.delete(tables.holds, ends=None)
         assert (found(), tx.row(tables.holds, hold_id="b")) == (["a"], None)
+
+
+def test_a_row_from_an_earlier_transaction_can_be_read_but_not_changed(store):
+    with store.transaction() as tx:
+        tx.add(row := FactRow(name="n", value="old"))
+        row.value = "new"
+    with pytest.raises(RuntimeError, match="earlier transaction"), store.transaction():
+        row.value = "lost"
+    with store.transaction() as tx:
+        assert row.value == tx.fact("n") == "new"
+    with pytest.raises(sa.exc.InvalidRequestError):
+        tx.fact("n")

@@ -9,16 +9,7 @@ import sqlalchemy as sa
 
 from expunge.errors import InputError
 from expunge.runtime.storage.databases import name_of
-
-# What every party's database has, whatever its role.
-shared = sa.MetaData()
-blobs = sa.Table("blobs", shared, sa.Column("id", sa.String, primary_key=True))
-facts = sa.Table(
-    "facts",
-    shared,
-    sa.Column("name", sa.String, primary_key=True),
-    sa.Column("value", sa.Text, nullable=False),
-)
+from expunge.runtime.storage.rows import Row
 
 _version = sa.Table(
     "alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
@@ -47,7 +38,7 @@ def bring_up_to_date(connection: sa.Connection, tables: sa.MetaData) -> None:
     if found:
         migrate(connection, tables)
         return
-    for metadata in (shared, tables, _version.metadata):
+    for metadata in (Row.metadata, tables, _version.metadata):
         metadata.create_all(connection)
     connection.execute(_version.insert().values(version_num=tables.info["revision"]))
 
