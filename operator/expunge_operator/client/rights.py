@@ -62,7 +62,7 @@ class RightsCalls(FolderConnection):
             if own and own.complete:
                 self.devices.strip(each.subject, own)
                 complete.append(own)
-        self.devices.destroy_unlisted(complete)
+        self.devices.destroy_strays(complete)
         return request
 
     def request(self, request_id: str, *, wait: bool = False) -> pb.Request:

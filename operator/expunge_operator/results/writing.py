@@ -155,7 +155,7 @@ class Results:
         with folder.subjects.locked():
             subjects = {each.pseudonym: each.subject for each in folder.subjects.register.everyone()}
         with suppress(ExpungeError):
-            client.devices.destroy_unlisted(requests)
+            client.devices.destroy_strays(requests)
         fits = _fits(register.models)
         return {
             "format": 1,

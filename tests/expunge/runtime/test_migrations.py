@@ -71,7 +71,7 @@ def test_another_roles_database_is_refused(tmp_path):
 
 START = """
 import pathlib, sys
-from expunge.runtime.store import Store
+from expunge.runtime.storage.store import Store
 from expunge_processor import service, tables
 
 for fresh_then_current in range(2):

@@ -89,7 +89,7 @@ def test_after_a_commit_whose_answer_is_lost_the_database_decides(store, monkeyp
 
 CRASH = """
 import os, pathlib, sys
-from expunge.runtime.store import Store
+from expunge.runtime.storage.store import Store
 from expunge_controller import tables
 
 store = Store(pathlib.Path(sys.argv[1]), tables.metadata, sys.argv[2] or None)
