@@ -49,6 +49,7 @@ SLOW = (
     "upgrade/",
 )
 QUICK = (
+    "upgrade/test_released_names.py",
     "cli/test_run.py::test_the_demo_shows",
     "sim/report/test_facts.py",
     "system/recovery/test_damage.py::test_one_bad_envelope",

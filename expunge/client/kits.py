@@ -32,6 +32,8 @@ class Report(BaseModel):
 
 
 class Kit(BaseModel):
+    """All that a subject keeps in order to use their rights. Whoever has it can act as them."""
+
     format: Literal[2] = 2
     subject: str
     key: Base64 = Field(min_length=32, max_length=32)
@@ -56,7 +58,14 @@ class Kit(BaseModel):
         return values
 
     @classmethod
+    def create(cls, subject: str, records: list[Record], labels: list[str]) -> Self:
+        """A kit with a new key, for these records. Each record maps a column's name to its text."""
+        key, salt = secrets.token_bytes(32), secrets.token_bytes(SALT_BYTES)
+        return cls(subject=subject, key=key, salt=salt, records=records, labels=labels)
+
+    @classmethod
     def read(cls, path: Path) -> Self:
+        """Raises `InputError` if the file is not a kit."""
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
@@ -96,13 +105,16 @@ class Kit(BaseModel):
         self.report = Report(steps=wire.pack_encoded(report), label=str(label[0]))
 
     def strip(self) -> None:
+        """Drop the records and the salt. The key and the receipts stay."""
         self.salt, self.records, self.labels, self.report = b"", [], [], None
 
-    def opening(self, encoded: Encoded) -> Opening:
-        """Its salt depends on the raw cells, so even a change too small for the features is refused.
+    def opening(self, schema: Schema, encoded: Encoded | None = None) -> Opening:
+        """The encoded records with their salt, as consent commits to them and an erasure sends them.
 
-        A kit with a report opens to that alone.
+        The salt depends on the raw cells, so even a change too small for the features is refused. A kit
+        with a report gives that in place of its records. Pass `encoded` if the records already are.
         """
+        encoded = schema.encode(self.records) if encoded is None else encoded
         if self.report:
             cells: object = [self.records, self.labels]
             records = Records(steps=self.report.steps, labels=[self.report.label])

@@ -28,7 +28,11 @@ class SubjectClient(Connection):
         """
         kit.enrolments = later_than(kit.enrolments) if kit.enrolments else 1
         request = pb.EnrolRequest(enrollees=[enrollee(kit, opening, consents)])
-        kit.receipts.append(self.ask(lambda s: s.Enrol, request).receipts[0].SerializeToString())
+        kit.receipts.append(self.enrol(request).receipts[0].SerializeToString())
+
+    def enrol(self, request: pb.EnrolRequest) -> pb.Receipts:
+        """Send many subjects' signed enrolments at once, each made by `enrollee`."""
+        return self.ask(lambda s: s.Enrol, request)
 
     def request_erasure(
         self,

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from expunge.client import SubjectClient
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
 from expunge.v1 import controller_pb2 as pb
@@ -13,7 +14,6 @@ from expunge_operator import actions
 from expunge_operator.inputs.models import populate
 from expunge_operator.plan import ModelPlan
 from expunge_processor.lead import Lead
-from expunge_sim.client import Client
 from simulations import bundled, scenario, started, trained, verdicts
 
 COLUMNS = [{"type": "number", "name": "worst radius", "low": 10, "high": 25}]
@@ -140,9 +140,9 @@ def test_reports_cannot_be_divided_by_the_values_that_they_hide(split):
 
 
 def test_a_report_names_no_site_and_only_its_own_kind_learns_from_it(tmp_path, monkeypatch):
-    sent, enrol = [], Client._enrol
+    sent, enrol = [], SubjectClient.enrol
     monkeypatch.setattr(
-        Client, "_enrol", lambda self, asked: sent.extend(asked.enrollees) or enrol(self, asked)
+        SubjectClient, "enrol", lambda self, asked: sent.extend(asked.enrollees) or enrol(self, asked)
     )
     with started(tmp_path, processors=("a", "b"), schema=SCHEMA, models=[TREE], keep_records=True) as stage:
         actions.set_up(stage)

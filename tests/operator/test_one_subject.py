@@ -106,7 +106,7 @@ def test_several_at_once(run):
 
         def set_up(_):
             with Client(run, stage.client.population) as client:
-                actions.set_up(type(stage)(client, type(stage.results)(client), stage.out))
+                actions.set_up(type(stage)(client, stage.out))
 
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(set_up, range(3)))

@@ -1,22 +1,22 @@
 import numpy as np
 import pytest
 
+from expunge.client import SubjectClient
 from expunge.errors import InputError
 from expunge.privacy.reports import SILENT, Columns
 from expunge.protocol import wire
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_sim.cheats.subject import submit_falsely
-from expunge_sim.client import Client
 from simulations import started
 
 TREE = {"name": "tree", "kind": "local-tree", "settings": {"epsilon": 1}}
 
 
 def test_only_reports_leave_a_device(tmp_path, monkeypatch):
-    sent, enrol = [], Client._enrol
+    sent, enrol = [], SubjectClient.enrol
     monkeypatch.setattr(
-        Client, "_enrol", lambda self, asked: sent.extend(asked.enrollees) or enrol(self, asked)
+        SubjectClient, "enrol", lambda self, asked: sent.extend(asked.enrollees) or enrol(self, asked)
     )
     with started(tmp_path, models=[TREE], data={"limit": 60, "holdout": 0.3}) as stage:
         actions.set_up(stage)

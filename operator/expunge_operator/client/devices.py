@@ -42,7 +42,7 @@ class Devices:
                 f"the kit of subject {kit.subject!r} has lost its report, and its records are never sent"
             )
         try:
-            return kit.opening(self._folder.schema.encode(kit.records))
+            return kit.opening(self._folder.schema)
         except (InputError, KeyError) as error:
             raise InputError(
                 f"the records in the kit of subject {kit.subject!r} cannot be used: {error}"
@@ -137,7 +137,7 @@ class Devices:
         encoded = population.encoded[rows]
         if self._epsilon is not None:
             kit.randomise(self._folder.schema, encoded, self._epsilon)
-        return kit.opening(encoded)
+        return kit.opening(self._folder.schema, encoded)
 
     @cached_property
     def _public(self) -> set[str]:

@@ -158,7 +158,7 @@ class EnrolmentCalls(RightsCalls):
         request = pb.EnrolRequest(enrollees=[signed for _, signed in message])
         files.begin(kits)
         try:
-            receipts = self.as_subject.ask(lambda s: s.Enrol, request).receipts
+            receipts = self.as_subject.enrol(request).receipts
         except ExpungeError as error:
             if not error.transient:
                 files.cancel()

@@ -1,0 +1,54 @@
+"""Each client works with the directory and its own role's credential, and can do only what that role may."""
+
+import numpy as np
+import pytest
+
+from expunge.client import CustomerClient, Kit, OperatorClient, SubjectClient
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence import certificates
+from expunge.runtime.identity import Credential
+from expunge.v1.statements_pb2 import Consent
+from expunge.vocabulary import Right
+from simulations import trained
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    with trained(tmp_path_factory.mktemp("run")) as client:
+        yield client
+
+
+def test_a_stranger_to_the_folder_consents_joins_and_is_erased(run):
+    path, schema, table = run.folder.path, run.folder.schema, run.population.table
+    kit, probes = Kit.create("ann", table.records[:2], table.labels[:2]), run.population.encoded[:20]
+    with (
+        SubjectClient.from_keys(path) as subject,
+        OperatorClient.from_keys(path) as operator,
+        CustomerClient.from_keys(path) as customer,
+    ):
+        _, before = customer.predict("a", "model", probes)
+        for _ in range(2):
+            subject.consent(kit, kit.opening(schema), [Consent(purpose="training", notice_version="1")])
+        operator.change_model("model", "join")
+        operator.settle()
+        assert [model.present for model in subject.exercise(kit, Right.ACCESS).models] == [True]
+        assert len(kit.receipts) == 2 and not np.allclose(customer.predict("a", "model", probes)[1], before)
+
+        asked = subject.request_erasure(kit, kit.opening(schema))
+        operator.settle()
+        text = subject.request(asked.request_id).certificate
+        erasure = certificates.verify(text.encode(), run.folder.directory.auditor.signing_keys).erasure
+        assert [finding.verdict for finding in erasure.findings] == ["verified"]
+        np.testing.assert_allclose(customer.predict("a", "model", probes)[1], before, atol=1e-9)
+
+
+def test_a_customers_credential_gives_no_orders(run):
+    credential = Credential.load(run.folder.harness / "customer")
+    with OperatorClient(run.folder.directory, credential) as posing, pytest.raises(ExpungeError) as refusal:
+        posing.register()
+    assert refusal.value.reason is Reason.WRONG_ROLE
+
+
+def test_a_folder_without_keys_is_named(tmp_path):
+    with pytest.raises(InputError, match="has no credential"):
+        SubjectClient.from_keys(tmp_path)
