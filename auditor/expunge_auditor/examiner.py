@@ -9,6 +9,7 @@ import numpy as np
 
 from expunge.arrays import Encoded, Floats
 from expunge.features.layout import Layout
+from expunge.models.capabilities import Forgets, require
 from expunge.models.head import Head
 from expunge.models.kind import Kind, Rows, State
 from expunge.vocabulary import Verdict
@@ -78,7 +79,7 @@ class StepExaminer(Examiner):
 
     def expect(self, before: Snapshot, head: Head, subjects: list[Rows], *, joining: bool) -> Snapshot:
         scores = self.kind.scores(head.frozen, head.weights, Rows.stack(subjects).features)
-        change = self.kind.expect(before.state, subjects, scores, joining=joining)
+        change = require(self.kind, Forgets).expect(before.state, subjects, scores, joining=joining)
         updates = self._values_of(before, change.updates)
         values = before.values @ change.carry + updates.sum(axis=0)
         return Snapshot(change.state, values, before.probes, np.array([size(step) for step in updates]))

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from expunge.errors import ExpungeError, Reason
+from expunge.models.capabilities import Drifts, Q2Auditable, require
 from expunge.models.head import Head, distil
-from expunge.models.kind import Guarantee, State
+from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.config import CUSTOMER
 from expunge.runtime.party import Party
@@ -48,8 +49,9 @@ class Inspection:
     def examiner(self, record: AuditedModel) -> Examiner:
         examiner: type[Examiner] = SumsExaminer
         if record.spec.audit == Audit.Q2:
+            require(record.kind, Q2Auditable)
             examiner = LossExaminer
-        elif record.kind.guarantee is Guarantee.APPROXIMATE:
+        elif isinstance(record.kind, Drifts):
             examiner = ParameterExaminer
         return examiner(record.kind, record.layout, self.api(record), record.resolution)
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
-from expunge.models.kind import Guarantee, Kind, State
+from expunge.models.capabilities import Drifts, Penalised
+from expunge.models.kind import Kind, State
 from expunge.vocabulary import Verdict
 
 # The error allowed, as a share of a subject's own step.
@@ -42,7 +43,8 @@ def size(array: Floats) -> float:
 
 def resolution_for(kind: Kind, subjects: int, width: int) -> float:
     """Rounding grows with the Hessian's condition number, which is at most about subjects × width / λ."""
-    return RESOLUTION * float(np.clip(subjects * width / kind.l2 / 1e7, 1, 100))
+    curvature = kind.least_curvature if isinstance(kind, Penalised) else 1.0
+    return RESOLUTION * float(np.clip(subjects * width / curvature / 1e7, 1, 100))
 
 
 def noise_in(values: Floats, resolution: float) -> float:
@@ -91,14 +93,14 @@ def check_state(kind: Kind, before: State, expected: State, shown: State) -> boo
     """
     resolved = True
     for name, array in sorted(expected.arrays.items()):
-        if kind.guarantee is not Guarantee.APPROXIMATE or name == "counts":
+        if not isinstance(kind, Drifts) or name in kind.exact_arrays:
             if not np.array_equal(array, shown.arrays[name]):
                 raise Discrepancy(f"the stored sums ({name}) are not those of the remaining subjects")
         elif name not in kind.parameters:
             old = before.arrays[name]
             change = size(array - old) if old.shape == array.shape else size(array)
             noise = CURVATURE_RESOLUTION * size(array)
-            if name == "displacement":
+            if name == kind.displacement:
                 allowed = TOLERANCE * change + RESOLUTION
             else:
                 allowed = CURVATURE_TOLERANCE * change + noise

@@ -1,6 +1,7 @@
 """The Q1 audit, in which the auditor keeps a model's whole state."""
 
 from expunge.arrays import Floats
+from expunge.models.capabilities import changed
 from expunge.models.head import Head
 from expunge.models.kind import Rows, State
 from expunge.runtime.background import begin
@@ -53,7 +54,7 @@ class SumsExaminer(_KnowsWeights):
 
     def expect(self, before: Snapshot, head: Head, subjects: list[Rows], *, joining: bool) -> Snapshot:
         """The weights are solved for while the holder does its own work."""
-        state = (self.kind.join if joining else self.kind.forget)(before.state, Rows.stack(subjects))
+        state = changed(self.kind, before.state, Rows.stack(subjects), joining=joining)
         return Snapshot(state, head=begin(lambda: Head.of(self.kind, state)))
 
     def judge(

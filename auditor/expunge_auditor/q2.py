@@ -10,6 +10,7 @@ from scipy.linalg import cho_factor, cho_solve
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.features.layout import design
+from expunge.models.capabilities import Q2Auditable
 from expunge.models.head import Head
 from expunge.models.kind import State
 from expunge_auditor.examiner import NOT_SERVED, StepExaminer, synthetic
@@ -36,6 +37,10 @@ class Unspanned(ExpungeError):
 
 
 class LossExaminer(StepExaminer):
+    """Works out the weights from served scores, and keeps only their scores on the probes."""
+
+    kind: Q2Auditable
+
     def observe(self, state: State, needed: Floats | None = None) -> Head:
         frozen = self.kind.frozen(state)
         width = self.kind.lift(frozen, design(synthetic(self.layout, 1))).shape[1]

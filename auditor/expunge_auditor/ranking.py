@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates, envelopes
 from expunge.evidence.commitments import commit_records
-from expunge.models.harm import loss_change, rankable
+from expunge.models.capabilities import Rankable, require
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import RankRequest
@@ -31,7 +31,7 @@ def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, req
     ]
     with registry.lock:
         record = registry.get(order.model)
-        kind, examples = rankable(record.kind), wire.unpack_rows(order.examples, record.layout)
+        kind, examples = require(record.kind, Rankable), wire.unpack_rows(order.examples, record.layout)
         if not record.trained:
             raise ExpungeError(Reason.NOT_ALLOWED, f"{record.name} is derived; rank its source's subjects")
         if not order.count or not len(examples.labels):
@@ -39,7 +39,7 @@ def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, req
         kept = registry.load(record.snapshot)
         with holder_answers():
             weights = inspection.examiner(record).confirm(kept, examples.features).weights
-        change_without = loss_change(kind, kept.state, weights, examples)
+        change_without = kind.loss_change(kept.state, weights, examples)
         with party.store.transaction() as tx:
             query = sa.select(members.c.pseudonym, members.c.commitment).filter_by(model=order.model)
             leaves = {row.pseudonym: row.commitment for row in tx.all(query)}

@@ -7,8 +7,8 @@ import numpy as np
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state, manifest_root
 from expunge.evidence.signing import digest
-from expunge.models.convex import ANCHOR_NOISE
-from expunge.models.kind import Guarantee, Kind, State
+from expunge.models.capabilities import Drifts, TakenOnTrust, guarantee_of, shows_adoption
+from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
@@ -93,16 +93,19 @@ class Sealing:
                 raise Discrepancy("the holder did not commit to this manifest")
             if kind.declared and state.classes != kind.declared:
                 raise Discrepancy("the model does not have the declared classes")
-            attested = kind.attested(state)
+            attested = kind.attested(state) if isinstance(kind, TakenOnTrust) else {}
             head = examiner.observe(state)
-            served, anchored = head.scores(probes), _anchored(kind, state)
+            served, anchored = (
+                head.scores(probes),
+                not isinstance(kind, Drifts) or kind.starts_with_noise(state),
+            )
         challenge = SealChallenge(
             model=record.name, probes=wire.pack_encoded(probes), attested=wire.pack_arrays(attested)
         )
         directions = {}
-        if kind.guarantee is Guarantee.APPROXIMATE:
+        if isinstance(kind, Drifts):
             rng = np.random.default_rng()
-            for name in state.arrays.keys() - {"displacement", *kind.parameters}:
+            for name in state.arrays.keys() - {kind.displacement, *kind.parameters}:
                 directions[name] = rng.standard_normal(
                     (np.atleast_2d(state.arrays[name]).shape[-1], DIRECTIONS)
                 )
@@ -131,18 +134,10 @@ class Sealing:
         if not anchored:
             raise Discrepancy("the anchor that drift is measured from does not have the agreed noise")
         record.standing.version.CopyFrom(shown.signed)
-        adopted = record.spec.adopted or kind.shows_adoption(state, record.layout.width + 1)
+        adopted = record.spec.adopted or shows_adoption(kind, state, record.layout.width + 1)
         record.standing.attested = bool(attested) or adopted
-        record.standing.guarantee = kind.guarantee_for(adopted=adopted)
+        record.standing.guarantee = guarantee_of(kind, adopted=adopted)
         return examiner.snapshot(state, head)
-
-
-def _anchored(kind: Kind, state: State) -> bool:
-    """Whether the displacement starts as noise of the agreed size. Less would hide drift."""
-    if "displacement" not in state.arrays or len(state.classes) < 2:
-        return True
-    stretched = State(state.classes, state.arrays | {"displacement": state.arrays["displacement"] * 2**0.5})
-    return abs(kind.drift(stretched) - ANCHOR_NOISE) < 1e-4
 
 
 def _check_form(state: State, answer: SealAnswer) -> None:

@@ -1,11 +1,10 @@
 """The word for what an audit showed. No I/O."""
 
-from expunge.models.catalogue import kind_class
-from expunge.models.kind import Guarantee
+from expunge.models.capabilities import TakenOnTrust, TrustedWeights, adoptable_of
+from expunge.protocol.wire import unpack_kind
 from expunge.v1.statements_pb2 import Finding, ModelSpec
 from expunge.vocabulary import Verdict
 
-NETWORK = "network"
 _MATCHED = (Verdict.VERIFIED, Verdict.ATTESTED, Verdict.STEP_APPLIED)
 
 
@@ -16,15 +15,14 @@ def claimed(verdict: str, spec: ModelSpec, standing: Finding) -> str:
     """
     if verdict not in _MATCHED:
         return verdict
-    if spec.kind == NETWORK:
+    if isinstance(unpack_kind(spec), TrustedWeights):
         return Verdict.STEP_APPLIED
     return Verdict.ATTESTED if on_trust(spec, standing) else Verdict.VERIFIED
 
 
 def on_trust(spec: ModelSpec, standing: Finding) -> bool:
     """Whether part of the model was learnt with noise, or given, so that the seal could not rebuild it."""
-    private = kind_class(spec.kind).guarantee is Guarantee.PRIVATE
-    return standing.attested or private or spec.adopted or spec.kind == NETWORK
+    return standing.attested or spec.adopted or isinstance(unpack_kind(spec), TakenOnTrust)
 
 
 def adopted(spec: ModelSpec, standing: Finding) -> bool:
@@ -34,6 +32,6 @@ def adopted(spec: ModelSpec, standing: Finding) -> bool:
     network counts as adopted unless the controller has signed that it is not. A PATE model is always
     attested, and always rests on the public records that it was given.
     """
-    if spec.kind == NETWORK:
+    if isinstance(unpack_kind(spec), TrustedWeights):
         return spec.adopted or not spec.HasField("adopted")
-    return bool(kind_class(spec.kind).adoptable) and (spec.adopted or standing.attested)
+    return bool(adoptable_of(unpack_kind(spec))) and (spec.adopted or standing.attested)

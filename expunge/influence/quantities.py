@@ -14,31 +14,30 @@ from numpy.typing import ArrayLike
 
 from expunge.arrays import Floats
 from expunge.errors import InputError
-from expunge.models.convex import Convex
-from expunge.models.summation.exact import Exact
+from expunge.models.capabilities import Rankable
 
 if TYPE_CHECKING:
     from expunge.models.estimators.base import KindClassifier, KindRegressor
 
-Model: TypeAlias = "KindClassifier | KindRegressor"
+Estimator: TypeAlias = "KindClassifier | KindRegressor"
 
 
-def q1(model: Model, X: ArrayLike, y: ArrayLike) -> Floats:
+def q1(model: Estimator, X: ArrayLike, y: ArrayLike) -> Floats:
     """The paper's change in the weights when these training records leave together: H⁻¹g_S."""
     features, slopes = _gradients(model, X, y)
     return model.outputs(_smooth(model).solve(model.state_, (features.T @ slopes)[None])[0]).T
 
 
-def corrected_q1(model: Model, X: ArrayLike, y: ArrayLike) -> Floats:
+def corrected_q1(model: Estimator, X: ArrayLike, y: ArrayLike) -> Floats:
     """The change that `forget` makes, (H − H_S)⁻¹g_S. Under squared loss it equals retraining."""
     kind, rows, state = _smooth(model), model.rows(X, y), model.state_
-    expected = kind.expect(state, [rows], _as_trained(kind, rows.features) @ model.model_.weights)
+    expected = kind.expect(state, [rows], kind.as_trained(rows.features) @ model.model_.weights)
     if expected.state.classes != state.classes:
         raise InputError("without these records the model loses a class or is retired, so there is no step")
     return model.outputs(expected.updates[0]).T
 
 
-def q2(model: Model, X: ArrayLike, y: ArrayLike, X_test: ArrayLike, y_test: ArrayLike) -> Floats:
+def q2(model: Estimator, X: ArrayLike, y: ArrayLike, X_test: ArrayLike, y_test: ArrayLike) -> Floats:
     """The paper's change in each test record's loss when one training record leaves: ∇ℓ(x′)ᵀH⁻¹g.
 
     The result has a row a test record and a column a training record. Columns add up for a group.
@@ -52,19 +51,15 @@ def q2(model: Model, X: ArrayLike, y: ArrayLike, X_test: ArrayLike, y_test: Arra
     return changes.T if flipped else changes
 
 
-def _smooth(model: Model) -> Exact | Convex:
+def _smooth(model: Estimator) -> Rankable:
     kind = model.model_.kind
-    if not isinstance(kind, Exact | Convex):
+    if not isinstance(kind, Rankable):
         raise InputError(f"a {kind.name} model has no Hessian of a risk, so it has no Q1 or Q2")
     return kind
 
 
-def _as_trained(kind: Exact | Convex, features: Floats) -> Floats:
-    return kind.encode(features) * kind.grid if isinstance(kind, Exact) else features
-
-
-def _gradients(model: Model, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
+def _gradients(model: Estimator, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
     """Each record's φ and ∂ℓ/∂scores, whose outer product is its gradient."""
     kind, rows = _smooth(model), model.rows(X, y)
-    features = _as_trained(kind, rows.features)
+    features = kind.as_trained(rows.features)
     return features, kind.slopes(features @ model.model_.weights, kind.targets(rows, model.model_.classes))

@@ -1,19 +1,36 @@
-"""The kinds of model that the services can train, by name. A kind's module loads when it is first used."""
+"""The kinds of model by name: the built-in ones, and those that other packages add through entry points.
+
+A kind's module is imported only when the kind is used, so a broken package harms no other kind.
+"""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import MISSING, fields
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
+from inspect import isabstract
 from pkgutil import resolve_name
 
 from expunge.errors import InputError
-from expunge.models.kind import Kind
+from expunge.models.capabilities import (
+    Drifts,
+    Forgets,
+    LearnsWithNoise,
+    Q2Auditable,
+    SpendsPrivacy,
+    TakenOnTrust,
+    TakesGiven,
+)
+from expunge.models.kind import Guarantee, Kind
+from expunge.models.settings import PYTHON_ONLY
 
+ENTRY_POINTS = "expunge.kinds"
 KINDS = {
     "exact": "expunge.models.summation.exact:Exact",
     "logistic": "expunge.models.convex.logistic:Logistic",
     "newton-logistic": "expunge.models.summation.newton:NewtonStep",
     "naive-bayes": "expunge.models.summation.bayes:Multinomial",
     "categorical-bayes": "expunge.models.summation.bayes:Categorical",
-    "gaussian-bayes": "expunge.models.summation.bayes:Gaussian",
+    "gaussian-bayes": "expunge.models.summation.bayes:GaussianBayes",
     "ridge": "expunge.models.summation.least_squares:Ridge",
     "ls-svm": "expunge.models.summation.least_squares:LeastSquaresSvm",
     "svm": "expunge.models.convex.hinge:Hinge",
@@ -30,18 +47,70 @@ KINDS = {
 }
 
 
+class KindUnavailable(InputError):
+    """The packages that are installed here do not give exactly one usable kind of this name."""
+
+
 def kind_class(name: str) -> type[Kind]:
-    if name not in KINDS:
-        raise InputError(f"there is no model kind {name!r}; choose from {', '.join(KINDS)}")
-    found: type[Kind] = resolve_name(KINDS[name])
+    """The class of the kind with this name. Raises `KindUnavailable`."""
+    added = _added().select(name=name)
+    owners = ["Expunge itself"] * (name in KINDS) + sorted(e.dist.name for e in added if e.dist)
+    if not owners:
+        known = ", ".join(KINDS | dict.fromkeys(sorted(_added().names)))
+        raise KindUnavailable(
+            f"there is no model kind {name[:80]!r}; choose from {known}, or install its package"
+        )
+    if len(owners) > 1:
+        raise KindUnavailable(
+            f"the model kind {name!r} is defined by {' and by '.join(owners)}; uninstall one"
+        )
+    try:
+        found: type[Kind] = resolve_name(KINDS[name]) if name in KINDS else added[name].load()
+        check_declarations(found, name)
+    except Exception as error:
+        raise KindUnavailable(f"the model kind {name!r} of {owners[0]} cannot be loaded: {error}") from error
     return found
 
 
-def kind_named(name: str, settings: Mapping[str, float], classes: Iterable[str] = ()) -> Kind:
-    """The kind with these settings and, if any are given, this public list of classes."""
+def kind_named(name: str, settings: Mapping[str, object], classes: Iterable[str] = ()) -> Kind:
+    """The kind with these settings, which may be text, and public list of classes. Raises `InputError`."""
     kind = kind_class(name)
-    # Records reach the services already on the protocol's grid.
-    known = [field.name for field in fields(kind) if field.init and field.name not in ("grid", "declared")]
-    if unknown := sorted(set(settings) - set(known)):
-        raise InputError(f"a {name} model has no setting {unknown[0]!r}; it has {', '.join(known)}")
+    if unknown := sorted(set(settings) - set(known := setting_names(kind))):
+        raise InputError(f"a {name} model has no setting {unknown[0]!r}; it has {', '.join(known) or 'none'}")
     return kind(declared=tuple(classes), **settings)
+
+
+def setting_names(kind: type[Kind]) -> list[str]:
+    """The settings that a scenario, an option or a message may choose."""
+    return [field.name for field in fields(kind) if field.init and field.metadata != PYTHON_ONLY]
+
+
+def check_declarations(kind: type[Kind], name: str) -> None:
+    """Raises `TypeError` if the services could not use this class, or would claim too much for it."""
+    if not (isinstance(kind, type) and issubclass(kind, Kind)) or isabstract(kind):
+        raise TypeError("it must be a subclass of Kind that defines every abstract method")
+    if kind.name != name:
+        raise TypeError(f"its name is {kind.name!r}, and must be that of its entry point")
+    if any(each.default is each.default_factory is MISSING for each in fields(kind)):
+        raise TypeError("each of its settings must have a default")
+    for capability, needed in (
+        (Forgets, True),
+        (Drifts, kind.guarantee == Guarantee.APPROXIMATE),
+        (LearnsWithNoise, kind.guarantee == Guarantee.PRIVATE or hasattr(kind, "learnt")),
+        (Q2Auditable, "q2" in kind.audits),
+        (SpendsPrivacy, hasattr(kind, "privacy")),
+        (TakenOnTrust, hasattr(kind, "attested")),
+        (TakesGiven, hasattr(kind, "adoptable") or hasattr(kind, "given_for")),
+    ):
+        if needed and not issubclass(kind, capability):
+            raise TypeError(f"it must inherit expunge.models.capabilities.{capability.__name__}")
+    for capability in (Drifts, LearnsWithNoise):
+        if issubclass(kind, capability) and kind.guarantee is not capability.guarantee:
+            raise TypeError(
+                f"it inherits {capability.__name__}, so its guarantee must be {capability.guarantee}"
+            )
+
+
+@cache
+def _added() -> EntryPoints:
+    return entry_points(group=ENTRY_POINTS)

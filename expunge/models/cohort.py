@@ -10,6 +10,7 @@ from expunge import limits
 from expunge.arrays import Arrays, Encoded, Labels
 from expunge.errors import InputError, Reason
 from expunge.features.layout import design
+from expunge.models.capabilities import LearnsWithNoise
 from expunge.models.kind import Kind, Rows
 from expunge.models.training import add_up
 
@@ -41,6 +42,8 @@ class Part:
 
 
 class Cohort:
+    """The records that one party trains on. `width` is the number of features, without the constant."""
+
     def __init__(self, width: int) -> None:
         self._empty = Part(np.zeros((0, width), np.int16), np.zeros(0, np.str_), np.zeros(0, np.int64))
         self.parts: list[Part] = []
@@ -49,7 +52,10 @@ class Cohort:
         self._rounds = 0
 
     def summarise(self, kind: Kind, classes: Sequence[str], broadcast: Arrays) -> Arrays:
-        batches: Iterable[Rows] = self._kept or self._batches(whole=kind.whole_site)
+        """The answer of all these records to one round of training."""
+        batches: Iterable[Rows] = self._kept or self._batches(
+            whole=isinstance(kind, LearnsWithNoise) and kind.whole_site
+        )
         self._rounds += 1
         if self._rounds == 2 and sum(part.encoded.size for part in self.parts) <= KEPT_FEATURES:
             batches = self._kept = list(batches)

@@ -1,6 +1,7 @@
 """A model held in memory, ready to predict."""
 
 from expunge.arrays import Floats
+from expunge.models.capabilities import changed
 from expunge.models.kind import Kind, Rows, State
 
 
@@ -22,9 +23,9 @@ class Fitted:
         return self.kind.scores(self.frozen, self.weights, features)
 
     def forget(self, rows: Rows) -> "Fitted | None":
-        """None means that the model is spent."""
-        after = self.kind.forget(self.state, rows)
+        """The model without these records, or None if it must be retired."""
+        after = changed(self.kind, self.state, rows)
         return None if self.kind.spent(after) else type(self)(self.kind, after)
 
     def join(self, rows: Rows) -> "Fitted":
-        return type(self)(self.kind, self.kind.join(self.state, rows))
+        return type(self)(self.kind, changed(self.kind, self.state, rows, joining=True))

@@ -1,24 +1,24 @@
-"""The one interface through which the services know a kind of model.
+"""The core of every kind of model: its settings, its training, its state and its scores.
 
-A kind that minimises a risk uses the sum R(θ) = Σ ℓ(θ, φᵢ, yᵢ) + (λ/2)‖θ‖², with the bias regularised
-too. Unless it says otherwise, a kind scores a record as φᵀW, with one column of W a class.
+Whatever else a kind can do is a class of `expunge.models.capabilities`. The matrix of features is called φ.
+Its last column is the constant 1, and a `width` counts that column.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum, auto
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
-from expunge.features.layout import Layout
+from expunge.models.settings import PYTHON_ONLY, check_settings
 
-# Marks the arrays of a broadcast that only the lead reads. They are never sent to the sites.
+# Marks the arrays of a broadcast that only the leading processor reads. They are never sent to the sites.
 LEAD_ONLY = "lead."
 
 
@@ -55,7 +55,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class State:
-    """All that a model remembers. `arrays["counts"]` is the number of records of each class."""
+    """All that a model remembers: the names of its score columns, and float64 arrays by name."""
 
     classes: tuple[str, ...]
     arrays: Arrays
@@ -74,101 +74,83 @@ class Expectation:
 
 @dataclass(frozen=True, kw_only=True)
 class Kind(ABC):
-    """A way to fit a model from sums and to take records out of it. Its fields are its settings."""
+    """A way to train a model in rounds of sums over sites, and to score records with it.
+
+    Its dataclass fields are its settings. Creating it converts them to their annotated types, and raises
+    `InputError` for a bad one. A subclass gives `name`, `guarantee` and the three abstract methods.
+    """
 
     name: ClassVar[str]
     guarantee: ClassVar[Guarantee]
-    parameters: ClassVar[frozenset[str]]
-    """The arrays that give the weights away, which a holder never shows under Q2."""
-    audits: ClassVar[tuple[str, ...]] = ("q1", "q2")
+    audits: ClassVar[tuple[str, ...]] = ("q1",)
+    parameters: ClassVar[frozenset[str]] = frozenset()
+    """The arrays of the state that give the weights away."""
     max_rounds: ClassVar[int] = 100
-    learnt: ClassVar[tuple[str, ...]] = ()
-    """The arrays that training learns with noise. Only the seal may pass them as `given`."""
-    adoptable: ClassVar[tuple[str, ...]] = ()
-    """The arrays that may be given ready-made. Nobody can tell whose records those come from."""
-    whole_site: ClassVar[bool] = False
-    """Whether `summarise` must see all of a site's rows at once."""
     metric: ClassVar[str] = "accuracy"
     """What `quality` measures. Higher is better, and 1 is perfect."""
 
-    l2: float = 1.0
-    declared: tuple[str, ...] = field(default=(), repr=False)
+    declared: tuple[str, ...] = field(default=(), repr=False, metadata=PYTHON_ONLY)
     """A public list of classes. A class then has its column whether or not it has a member."""
 
     def __post_init__(self) -> None:
-        if not 0 < self.l2 < math.inf:
-            raise InputError(f"λ (l2) must be above 0, not {self.l2}: without it the Hessian can be singular")
+        settings = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+        vars(self).update(check_settings(type(self), settings))
 
-    def curvature_size(self, width: int, classes: int) -> int:
-        """The side of the largest matrix in the state."""
-        return width
+    def __getattr__(self, name: str) -> Any:  # TEMPORARY
+        from importlib import import_module
 
-    @property
-    def privacy(self) -> tuple[float, float] | None:
-        """The (ε, δ) that training spends of each subject's budget."""
-        return None
+        c = import_module("expunge.models.capabilities")
+        old: dict[str, Any] = {
+            "privacy": None,
+            "l2": 1.0,
+            "learnt": (),
+            "adoptable": (),
+            "given_for": lambda layout: {},
+            "attested": lambda state: {},
+            "shows_adoption": lambda state, width: False,
+            "guarantee_for": lambda adopted: c.guarantee_of(self, adopted=adopted),
+            "without_parameters": lambda state: c.Q2Auditable.without_parameters(self, state),
+            "join": lambda state, rows: c.require(self, c.Joins),
+        }
+        if name in old:
+            return old[name]
+        raise AttributeError(name)
 
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         """The names of the score columns of a model trained on these labels."""
         return self.declared or tuple(sorted(set(labels)))
 
-    def classes_left(self, classes: Sequence[str], counts: Floats) -> tuple[str, ...]:
-        """The classes that keep their column, given how many records each has. With no record, none does."""
-        occupied = remaining_classes(classes, counts)
-        return tuple(classes) if self.declared and occupied else occupied
-
-    def guarantee_for(self, *, adopted: bool) -> Guarantee:
-        """The guarantee of one model, given whether it is built on given `adoptable` arrays."""
-        return Guarantee.PARTIAL if adopted and self.guarantee is Guarantee.EXACT else self.guarantee
-
-    def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
-        """The labels as `loss` takes them, a column a class."""
-        return rows.targets(classes)
-
-    def given_for(self, layout: Layout) -> Arrays:
-        """The part of `given` that follows from the shape of the records."""
-        return {}
+    def curvature_size(self, width: int, classes: int) -> int:
+        """The side of the largest square matrix in the state, which the services limit."""
+        return width
 
     def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
-        """What the lead sends to the sites in the first round. `given` is public or adopted input."""
+        """The first broadcast: the arrays that the leading processor sends to every site."""
         return {}
-
-    def frozen(self, state: State) -> Arrays:
-        """The arrays that were given or learnt with noise, which no erasure changes.
-
-        The seal takes them on trust. Training again with them as `given` must rebuild the state.
-        """
-        return {}
-
-    def attested(self, state: State) -> Arrays:
-        """What the seal cannot rebuild, and so takes from the holder as `given`."""
-        return self.frozen(state) if self.guarantee is Guarantee.PRIVATE else {}
-
-    def shows_adoption(self, state: State, width: int) -> bool:
-        """Whether a frozen array is other than the one that `start` makes when nothing is given."""
-        frozen = {name: array for name, array in self.frozen(state).items() if name in self.adoptable}
-        own = self.start(width, state.classes, {}) if frozen else {}
-        return any(not np.array_equal(array, own[name]) for name, array in frozen.items())
 
     @abstractmethod
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
-        """A site's answer to one round. Answers add up, however the rows are divided."""
+        """A site's answer to a broadcast. Answers must add up, however the subjects are divided."""
 
     @abstractmethod
     def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
-        """The finished model, or what to send in the next round."""
+        """From the sum of the sites' answers, the finished state or the next broadcast."""
+
+    def frozen(self, state: State) -> Arrays:
+        """The arrays that no erasure changes. Training with them as `given` must rebuild the state."""
+        return {}
 
     @abstractmethod
     def weights(self, state: State) -> Floats:
-        """W, with a row a feature and a column a class."""
+        """The matrix W that `scores` takes, with a column a class."""
 
-    def lift(self, frozen: Arrays, features: Floats) -> Floats:
-        """The features in which the scores are linear."""
-        return features
+    def spent(self, state: State) -> bool:
+        """Whether the model must be retired."""
+        return not state.classes
 
     def scores(self, frozen: Arrays, weights: Floats, features: Floats) -> Floats:
-        """A score a row and class. A kind with non-linear scores overrides this and is Q1 only."""
-        return self.lift(frozen, features) @ weights
+        """A score for each row and class: φᵀW by default."""
+        return features @ weights
 
     def predictions(self, classes: Sequence[str], scores: Floats) -> list[str]:
         """The model's answer for each row."""
@@ -178,46 +160,18 @@ class Kind(ABC):
         """The `metric` of these scores against the true labels."""
         return float(np.mean(np.array(self.predictions(classes, scores)) == labels))
 
-    @abstractmethod
+    def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
+        """The labels as `loss` takes them, a column a class. Raises `InputError` for an unusable one."""
+        return rows.targets(classes)
+
     def loss(self, scores: Floats, targets: Floats) -> Floats:
-        """ℓ for each row."""
-
-    @abstractmethod
-    def forget(self, state: State, rows: Rows) -> State:
-        """The state without these records. The given state is left as it was."""
-
-    def join(self, state: State, rows: Rows) -> State:
-        """The state with these records added."""
-        raise InputError(f"nobody can join a {self.name} model; train a new one", Reason.NOT_ALLOWED)
-
-    @abstractmethod
-    def expect(
-        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
-    ) -> Expectation:
-        """The change that these subjects cause, from the model's present scores on their records.
-
-        The state may lack its `parameters`, and then so does the expected one.
-        """
-
-    def drift(self, state: State) -> float:
-        """An estimate of the share of erased records' effect that is left."""
-        return 0.0
-
-    def published_drift(self, state: State) -> float:
-        """Rounded to 0.02, so that it says little of any one erasure."""
-        return round(round(self.drift(state) * 50) / 50, 2)
-
-    def spent(self, state: State) -> bool:
-        """Whether the model must be retired."""
-        return not state.classes
-
-    def without_parameters(self, state: State) -> State:
-        return State(state.classes, {k: v for k, v in state.arrays.items() if k not in self.parameters})
+        """The loss ℓ of each row: by default, −log of the softmax of its true class."""
+        return np.asarray(logsumexp(scores - (scores * targets).sum(axis=1, keepdims=True), axis=1))
 
 
-def require_positive(setting: str, value: float) -> None:
-    if not 0 < value < math.inf:
-        raise InputError(f"{setting} must be above 0, not {value}")
+def squared_loss(scores: Floats, targets: Floats) -> Floats:
+    """½‖scores − targets‖² for each row."""
+    return np.asarray(0.5 * np.square(scores - targets).sum(axis=1))
 
 
 def carry_classes(before: Sequence[str], after: Sequence[str]) -> Floats:

@@ -15,6 +15,7 @@ from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
 from expunge.models.estimators.base import RetiredError
 from expunge.models.kind import Rows, State
+from expunge.models.settings import PYTHON_ONLY
 from expunge.models.training import add_up, train
 from expunge.networks.curvature import apply_power
 from expunge.networks.function import Function
@@ -27,7 +28,7 @@ ROWS_AT_ONCE = 4_096
 class _OwnModule(Network):
     """The network kind for a module that runs in the caller's process, and so needs no description."""
 
-    own: Function = field(repr=False)
+    own: Function = field(repr=False, metadata=PYTHON_ONLY)
 
     def function(self, arrays: Arrays) -> Function:
         return self.own

@@ -9,16 +9,18 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from pydantic import Field
+from scipy.special import softmax
 
 from expunge import limits
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
-from expunge.models.convex import ANCHOR_NOISE
-from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State, remaining_classes
+from expunge.models.capabilities import ANCHOR_NOISE, Drifts, Joins, Penalised, TrustedWeights, require
+from expunge.models.kind import Expectation, Rows, State, remaining_classes
+from expunge.models.settings import Whole
 from expunge.networks.curvature import apply_power
 from expunge.networks.descent import descend
 
@@ -29,7 +31,7 @@ ARCHITECTURE = ("architecture", "input_shape")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Network(Kind):
+class Network(Drifts, TrustedWeights, Penalised):
     """State: the architecture, `theta`, the curvature (without λ), `counts`, `mass` and `displacement`.
 
     The curvature is `hessian` or the arrays of `kronecker_factors`. The rest are as for `Logistic`.
@@ -37,34 +39,17 @@ class Network(Kind):
     """
 
     name = "network"
-    guarantee = Guarantee.APPROXIMATE
     parameters = frozenset({"theta"})
     adoptable = ("theta",)
-    audits = ("q1",)
     max_rounds = 2_001
 
-    drift_budget: float = 0.1
-    move_budget: float = 1.0
+    move_budget: Annotated[float, Field(gt=0)] = 1.0
     """The most that one step may change an erased record's log-odds between any two classes."""
-    full_hessian_up_to: float = 1_024
+    full_hessian_up_to: Annotated[Whole, Field(ge=0, le=limits.CURVATURE)] = 1_024
     """A network with more weights than this gets Kronecker factors."""
-    hidden: float = 16
-    rounds: float = 150
-    seed: float = 0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("drift_budget", "move_budget"):
-            if not (value := getattr(self, name)) > 0:
-                raise InputError(f"{name} must be above 0, not {value}")
-        for name, least, most in (
-            ("full_hessian_up_to", 0, limits.CURVATURE),
-            ("hidden", 1, limits.FEATURES),
-            ("rounds", 1, self.max_rounds - 1),
-            ("seed", 0, 2**32),
-        ):
-            if not least <= (value := getattr(self, name)) <= most or value % 1:
-                raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value}")
+    hidden: Annotated[Whole, Field(ge=1, le=limits.FEATURES)] = 16
+    rounds: Annotated[Whole, Field(ge=1, lt=max_rounds)] = 150
+    seed: Annotated[Whole, Field(ge=0, le=2**32)] = 0
 
     def function(self, arrays: Arrays) -> "Function":
         _require_torch()
@@ -74,8 +59,8 @@ class Network(Kind):
 
     def curvature_size(self, width: int, classes: int) -> int:
         """For the built-in architecture. `start` holds a given one to the same limit."""
-        weights = int(width * self.hidden + (self.hidden + 1) * classes)
-        return weights if weights <= self.full_hessian_up_to else max(width, int(self.hidden) + 1, classes)
+        weights = width * self.hidden + (self.hidden + 1) * classes
+        return weights if weights <= self.full_hessian_up_to else max(width, self.hidden + 1, classes)
 
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         """The network's outputs are taken to be in this order: by value if all are whole numbers."""
@@ -86,7 +71,7 @@ class Network(Kind):
         _require_torch()
         from expunge.networks.layers import perceptron
 
-        given = given or perceptron(width - 1, int(self.hidden), len(classes))
+        given = given or perceptron(width - 1, self.hidden, len(classes))
         function, frozen = self.function(given), _architecture(given)
         if (math.prod(function.input_shape), function.output_shape) != (width - 1, (len(classes),)):
             raise InputError(
@@ -105,10 +90,6 @@ class Network(Kind):
 
     def frozen(self, state: State) -> Arrays:
         return _architecture(state.arrays)
-
-    def attested(self, state: State) -> Arrays:
-        """What the seal takes on trust. With these as `given`, one round rebuilds the curvature."""
-        return self.frozen(state) | {"theta": state.arrays["theta"]}
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         function, inputs, targets = self.function(broadcast), rows.features[:, :-1], rows.targets(classes)
@@ -151,9 +132,6 @@ class Network(Kind):
     def scores(self, frozen: Arrays, weights: Floats, features: Floats) -> Floats:
         return self.function(frozen).scores(weights[:, 0], features[:, :-1])
 
-    def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return np.asarray(logsumexp(scores - (scores * targets).sum(axis=1, keepdims=True), axis=1))
-
     def forget(self, state: State, rows: Rows) -> State:
         return self.expect(state, [rows], np.zeros(0)).state
 
@@ -163,7 +141,7 @@ class Network(Kind):
         """Scores do not determine a network's gradients, so this reads θ from the state."""
         rows, before = Rows.stack(subjects), state.arrays
         if joining:
-            self.join(state, rows)
+            require(self, Joins)
         share = self.summarise(rows, state.classes, before)
         left = {name: np.asarray(before[name] - array) for name, array in share.items()}
         if remaining_classes(state.classes, left["counts"]) != state.classes:
@@ -189,9 +167,6 @@ class Network(Kind):
         scaled = apply_power(state.arrays, self.l2, 0.5, state.arrays["displacement"][None])
         return math.sqrt(max(0.0, float(np.square(scaled).sum() / state.arrays["mass"]) - ANCHOR_NOISE**2))
 
-    def spent(self, state: State) -> bool:
-        return not state.classes or self.drift(state) > self.drift_budget
-
     def _nothing_left(self, state: State, subjects: int) -> Expectation:
         """A spent state of zeros, which says neither who was erased nor how far their scores moved."""
         blank = {name: np.zeros_like(array) for name, array in state.arrays.items()} | {"counts": np.zeros(0)}
@@ -200,7 +175,7 @@ class Network(Kind):
 
     def _initial(self, function: "Function") -> Floats:
         """Matrices drawn with variance 1 / inputs. Of the other weights, biases are 0 and scales are 1."""
-        rng = np.random.default_rng(int(self.seed))
+        rng = np.random.default_rng(self.seed)
         shapes = [function.matrix_shape(layer) for layer in function.layers]
         parts = [rng.standard_normal(rows * columns) / math.sqrt(columns) for rows, columns in shapes]
         for name in function.loose:

@@ -3,40 +3,33 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Annotated
 
+from pydantic import Field
 from scipy.special import log_ndtr
 
-from expunge.errors import InputError
+from expunge.models.settings import check_settings
 
-EPSILONS = (1e-3, 1e7)
+Epsilon = Annotated[float, Field(ge=1e-3, le=1e7, title="ε (epsilon)")]
+Delta = Annotated[
+    float, Field(ge=1e-12, le=0.01, title="δ (delta)", description="keep it below 1 / subjects")
+]
 # Rényi orders. The highest ones serve small ε and the lowest ones large ε.
-ORDERS = (
-    1.01,
-    1.1,
-    1.25,
-    1.5,
-    1.75,
-    *(n / 2 for n in range(4, 24)),
-    *range(12, 33),
-    40,
-    48,
-    64,
-    96,
-    128,
-    256,
-    512,
-)
+_FRACTIONAL = (1.01, 1.1, 1.25, 1.5, 1.75, *(n / 2 for n in range(4, 24)))
+ORDERS = (*_FRACTIONAL, *range(12, 33), 40, 48, 64, 96, 128, 256, 512)
 
 
-def check_epsilon(epsilon: float) -> None:
-    if not EPSILONS[0] <= epsilon <= EPSILONS[1]:
-        raise InputError(f"ε (epsilon) must be from {EPSILONS[0]:g} to {EPSILONS[1]:g}, not {epsilon}")
+@dataclass
+class _Budget:
+    epsilon: Epsilon
+    delta: Delta
 
 
-def check_delta(delta: float) -> None:
-    if not 1e-12 <= delta <= 0.01:
-        raise InputError(f"δ (delta) must be from 1e-12 to 0.01, well below 1 / subjects, not {delta}")
+def check_privacy(**values: float) -> None:
+    """Raises `InputError` if `epsilon` or `delta` is out of range."""
+    check_settings(_Budget, values)
 
 
 def gaussian_epsilon(sigma: float, delta: float) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from expunge.arrays import Encoded, Labels
 from expunge.errors import InputError
 from expunge.features.layout import Layout
-from expunge.privacy.accounting import check_epsilon
+from expunge.privacy.accounting import check_privacy
 from expunge.privacy.reports import SILENT, Columns, truth_chance
 
 # The label's place among the columns. Its values number the classes.
@@ -24,7 +24,7 @@ Itemset = frozenset[tuple[int, int]]
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Frequency:
     """A share of subjects. It is unbiased, so it can fall outside [0, 1]."""
 
     frequency: float
@@ -38,7 +38,7 @@ class Survey:
     def __init__(
         self, layout: Layout, reports: Encoded, labels: Labels, classes: Sequence[str], epsilon: float
     ) -> None:
-        check_epsilon(epsilon)
+        check_privacy(epsilon=epsilon)
         layout.check(reports)
         known = np.asarray(labels)[:, None] == np.array(classes, dtype=np.str_)
         if len(known) != len(reports) or (known.sum(axis=1) != 1).any():
@@ -48,7 +48,7 @@ class Survey:
         self._values = np.column_stack([table.read(reports), known.argmax(axis=1)])
         self._truth = truth_chance(epsilon, (self._values != SILENT) @ np.log(self._sizes))
 
-    def frequency(self, items: Mapping[int, int]) -> Estimate:
+    def frequency(self, items: Mapping[int, int]) -> Frequency:
         """The share of subjects who have all these values, each given by its column or LABEL."""
         for column, value in items.items():
             if not (LABEL <= column < len(self._sizes) - 1 and 0 <= value < self._sizes[column]):
@@ -58,7 +58,7 @@ class Survey:
             raise InputError("no report covers all these columns: randomise with more `columns`")
         return estimate
 
-    def frequent_itemsets(self, support: float, *, margin: float = 2.0) -> dict[Itemset, Estimate]:
+    def frequent_itemsets(self, support: float, *, margin: float = 2.0) -> dict[Itemset, Frequency]:
         """The sets of (column, value) whose estimate is `margin` standard errors or more above `support`.
 
         Apriori: a set is tried only if all its subsets were found. The margin keeps noise from passing.
@@ -67,7 +67,7 @@ class Survey:
             raise InputError("support must be above 0 and at most 1, and margin must not be negative")
         columns = range(LABEL, len(self._sizes) - 1)
         level = {frozenset({(c, value)}) for c in columns for value in range(self._sizes[c])}
-        found: dict[Itemset, Estimate] = {}
+        found: dict[Itemset, Frequency] = {}
         while level:
             kept = []
             for items in level:
@@ -79,7 +79,7 @@ class Survey:
             level = {items for items in unions if all(items - {item} in found for item in items)}
         return dict(sorted(found.items(), key=lambda entry: (-entry[1].frequency, sorted(entry[0]))))
 
-    def _estimate(self, items: Mapping[int, int]) -> Estimate | None:
+    def _estimate(self, items: Mapping[int, int]) -> Frequency | None:
         said = self._values[:, list(items)]
         covering = (said != SILENT).all(axis=1)
         truth = self._truth[covering]
@@ -89,4 +89,4 @@ class Survey:
         matches = (said == list(items.values())).all(axis=1).sum()
         frequency = float((matches - by_chance.sum()) / truth.sum())
         q = truth * np.clip(frequency, 0, 1) + by_chance
-        return Estimate(frequency, float((q * (1 - q)).sum() / truth.sum() ** 2))
+        return Frequency(frequency, float((q * (1 - q)).sum() / truth.sum() ** 2))

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from expunge.arrays import Arrays, Floats
-from expunge.errors import InputError
-from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State
-from expunge.privacy.accounting import check_delta, check_epsilon
+from expunge.models.capabilities import Forgets, Joins, LearnsWithNoise, LiftsFeatures, require
+from expunge.models.kind import Expectation, Rows, State
+from expunge.models.summation import AddsUp
+from expunge.privacy.accounting import Delta, Epsilon
 
 # The width of φ. It is in every broadcast of the noisy phase, and in no other.
 WIDTH = "noisy_width"
@@ -30,16 +31,10 @@ class Learnt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Private(Kind):
-    """A subclass gives the three steps of its noisy phase and the exact kind that follows it."""
+class CentrallyPrivate(LearnsWithNoise, LiftsFeatures, Forgets):
+    """A subclass gives the three parts of its noisy phase and the exact kind that follows it."""
 
-    guarantee = Guarantee.PRIVATE
-
-    epsilon: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_epsilon(self.epsilon)
+    epsilon: Epsilon = 1.0
 
     @property
     def privacy(self) -> tuple[float, float]:
@@ -47,7 +42,7 @@ class Private(Kind):
 
     @property
     @abstractmethod
-    def exact(self) -> Kind:
+    def exact(self) -> AddsUp:
         """The kind that is trained with the learnt arrays given."""
 
     @abstractmethod
@@ -97,39 +92,26 @@ class Private(Kind):
         after = self.exact.forget(state, rows)
         return after if after.classes == state.classes else State((), {})
 
-    def join(self, state: State, rows: Rows) -> State:
-        return self.exact.join(state, rows)
-
     def expect(
         self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
     ) -> Expectation:
-        change = self.exact.expect(state, subjects, scores, joining=joining)
-        if joining or change.state.classes == state.classes:
+        if joining:
+            require(self, Joins)
+        change = self.exact.expect(state, subjects, scores)
+        if change.state.classes == state.classes:
             return change
         return Expectation(State((), {}), change.carry[:, :0], change.updates[:, :, :0])
 
-    def spent(self, state: State) -> bool:
-        return self.exact.spent(state)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Gaussian(Private):
+class GaussianPrivate(CentrallyPrivate):
     """A private kind whose noise is Gaussian, and which therefore has a δ."""
 
-    delta: float = 1e-5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_delta(self.delta)
+    delta: Delta = 1e-5
 
     @property
     def privacy(self) -> tuple[float, float]:
         return self.epsilon, self.delta
-
-
-def check_whole(name: str, value: float, least: int, most: int) -> None:
-    if not (least <= value <= most and value == int(value)):
-        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value}")
 
 
 def unit_rows(features: Floats) -> Floats:

@@ -10,18 +10,18 @@ from numpy.typing import ArrayLike
 from expunge import limits
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.kind import Rows
-from expunge.models.summation.exact import Exact
+from expunge.models.capabilities import Penalised
+from expunge.models.kind import Rows, squared_loss
 from expunge.privacy import noise
-from expunge.privacy.accounting import check_delta, check_epsilon, gaussian_sigma
+from expunge.privacy.accounting import check_privacy, gaussian_sigma
 from expunge.privacy.bounds import Bounds, edges, scaled
 from expunge.privacy.central.fixed import WhollyPrivate
-from expunge.privacy.kind import Gaussian, Learnt, check_whole, unit_rows
+from expunge.privacy.kind import GaussianPrivate, Learnt, unit_rows
 from expunge.privacy.subjects import shares, subject_numbers
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateMoments(Gaussian, WhollyPrivate):
+class PrivateMoments(GaussianPrivate, WhollyPrivate, Penalised):
     """Ridge regression on one-hot labels, in one round, from noisy Σφφᵀ and Σφyᵀ over rows of length 1."""
 
     name = "private-moments"
@@ -35,7 +35,7 @@ class PrivateMoments(Gaussian, WhollyPrivate):
         return unit_rows(features)
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return Exact().loss(scores, targets)
+        return squared_loss(scores, targets)
 
     def open(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         return {}
@@ -68,12 +68,12 @@ def second_moments(
     values: ArrayLike, *, bounds: Bounds, epsilon: float, delta: float, subjects: ArrayLike | None = None
 ) -> Moments:
     """Unbiased, (ε, δ)-private moments of the values, after they are clipped to the public bounds."""
-    check_epsilon(epsilon)
-    check_delta(delta)
+    check_privacy(epsilon=epsilon, delta=delta)
     table = np.asarray(values)
     if table.ndim != 2 or table.dtype.kind not in "biuf" or not np.isfinite(table).all():
         raise InputError("the values must be a table of finite numbers, with a row a record")
-    check_whole("the number of columns", table.shape[1], 1, limits.FEATURES)
+    if not 1 <= table.shape[1] <= limits.FEATURES:
+        raise InputError(f"the number of columns must be from 1 to {limits.FEATURES:,}, not {table.shape[1]}")
     low, high = edges(bounds, table.shape[1])
     numbers = None if subjects is None else subject_numbers(subjects, len(table))
     # Each column now lies in [−1, 1] and the last is 1, so a corner has the longest zzᵀ: the width.

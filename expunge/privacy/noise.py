@@ -16,8 +16,6 @@ from scipy.special import gammaincinv, ndtri
 
 from expunge.arrays import Floats
 
-Shape = int | tuple[int, ...]
-
 
 class Noise:
     """Secure randomness."""
@@ -27,7 +25,7 @@ class Noise:
     def random_bytes(self, count: int) -> bytes:
         return os.urandom(count)
 
-    def uniform(self, shape: Shape) -> Floats:
+    def uniform(self, shape: int | tuple[int, ...]) -> Floats:
         """Strictly between 0 and 1."""
         words = np.frombuffer(self.random_bytes(8 * int(np.prod(shape))), dtype="<u8")
         return np.asarray(((words >> 12) + 0.5) * 2.0**-52).reshape(shape)

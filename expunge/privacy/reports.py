@@ -17,8 +17,7 @@ from expunge.arrays import UNIT, Encoded, Floats, Labels
 from expunge.errors import InputError
 from expunge.features.layout import Layout, Shape
 from expunge.privacy import noise
-from expunge.privacy.accounting import check_epsilon
-from expunge.privacy.kind import check_whole
+from expunge.privacy.accounting import check_privacy
 from expunge.privacy.subjects import Indices, subject_numbers
 
 SILENT = -1
@@ -61,7 +60,7 @@ class Columns:
         return slice(self.starts[column], self.starts[column] + self.sizes[column])
 
     def membership(self, encoded: Encoded) -> Encoded:
-        """Each record's weight on each value, in grid steps."""
+        """Each record's weight on each value, in grid units."""
         weights = np.empty((len(encoded), len(self.stored)), dtype=np.int16)
         weights[:, self.stored] = encoded
         implied = np.flatnonzero(~self.stored)
@@ -108,10 +107,11 @@ def randomise(
     `classes` is the public list of labels. With `subjects`, it gives a report for each subject, in the
     order of their first rows, as their own devices would.
     """
-    check_epsilon(epsilon)
+    check_privacy(epsilon=epsilon)
     layout.check(encoded)
     table, source, names = Columns.of(layout), noise.source(), np.array(classes, dtype=np.str_)
-    check_whole("columns", columns, 1, int((table.sizes > 1).sum()))
+    if columns not in range(1, (most := (table.sizes > 1).sum()) + 1):
+        raise InputError(f"columns must be a whole number from 1 to {most:,}, not {columns}")
     known = np.asarray(labels)[:, None] == names
     if len(known) != len(encoded) or not len(encoded) or (known.sum(axis=1) != 1).any():
         raise InputError("there must be at least one record, each with one label among distinct classes")

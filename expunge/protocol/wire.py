@@ -1,8 +1,9 @@
 """Between protocol messages and arrays. Whatever is unpacked came from someone else, and is checked."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
@@ -10,10 +11,11 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from expunge import limits
 from expunge.arrays import Arrays, Encoded, Floats
-from expunge.errors import InputError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.layout import Block, Layout, Shape, design
-from expunge.models.catalogue import kind_named
+from expunge.models.catalogue import KINDS, KindUnavailable, kind_named
 from expunge.models.kind import Kind, Rows, State
+from expunge.models.settings import Setting
 from expunge.protocol.parts import check_parts
 from expunge.v1 import data_pb2, statements_pb2
 from expunge.vocabulary import parse
@@ -101,10 +103,38 @@ def unpack_rows(records: data_pb2.Records, layout: Layout) -> Rows:
     return Rows(design(encoded), np.array(records.labels, dtype=np.str_))
 
 
-def unpack_kind(spec: statements_pb2.ModelSpec) -> Kind:
+def pack_settings(settings: Mapping[str, Setting]) -> dict[str, Any]:
+    """A kind's settings as the fields of a `ModelSpec`. Raises `InputError` for a number that would round."""
+    numbers = {name: value for name, value in settings.items() if not isinstance(value, bool | str)}
+    for name, value in numbers.items():
+        if abs(value) > sys.float_info.max or float(value) != value:
+            raise InputError(f"{name} must be a finite number that a double holds exactly")
+    texts = {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in settings.items()}
+    return {"settings": numbers, "text_settings": {name: texts[name] for name in texts.keys() - numbers}}
+
+
+def requested_kind(spec: statements_pb2.ModelSpec) -> Kind:
+    """The kind of a model that is being asked for. Raises `InputError` for a bad name or setting."""
     if not all(map(math.isfinite, spec.settings.values())):
         raise InputError("a model's setting is NaN or an infinity")
-    return kind_named(spec.kind, dict(spec.settings), spec.classes)
+    if twice := sorted(set(spec.settings) & set(spec.text_settings)):
+        raise InputError(f"the setting {twice[0]!r} is given both as a number and as text")
+    return kind_named(spec.kind, {**spec.settings, **spec.text_settings}, spec.classes)
+
+
+def unpack_kind(spec: statements_pb2.ModelSpec) -> Kind:
+    """The kind of a model that the controller has accepted.
+
+    A missing or different package is no fault of the holder's or a subject's. It raises `UNAVAILABLE`,
+    so that callers wait, and no audit passes or fails.
+    """
+    try:
+        return requested_kind(spec)
+    except InputError as error:
+        if spec.kind in KINDS and not isinstance(error, KindUnavailable):
+            raise
+        message = f"a party needs the package of {spec.name}'s kind installed, and a restart: {error}"
+        raise ExpungeError(Reason.UNAVAILABLE, message) from None
 
 
 def pack_time(seconds: int | None) -> Timestamp | None:

@@ -373,6 +373,26 @@ class ModelSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class TextSettingsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     PURPOSE_FIELD_NUMBER: _builtins.int
     HOLDER_FIELD_NUMBER: _builtins.int
@@ -386,6 +406,7 @@ class ModelSpec(_message.Message):
     SOURCE_HOLDER_FIELD_NUMBER: _builtins.int
     ADOPTED_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
+    TEXT_SETTINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     purpose: _builtins.str
     holder: _builtins.str
@@ -400,7 +421,9 @@ class ModelSpec(_message.Message):
     adopted: _builtins.bool
     """Whether the trained model is built on given weights, centres or a start. Unset means not known."""
     @_builtins.property
-    def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The settings that are numbers, whole or not."""
+
     @_builtins.property
     def layout(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Block]: ...
     @_builtins.property
@@ -410,6 +433,10 @@ class ModelSpec(_message.Message):
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Private models: the public list of classes, which no training or erasure changes."""
+
+    @_builtins.property
+    def text_settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The other settings: text, a choice's name, "true" or "false". No name is in both maps."""
 
     def __init__(
         self,
@@ -427,10 +454,11 @@ class ModelSpec(_message.Message):
         source_holder: _builtins.str = ...,
         adopted: _builtins.bool | None = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
+        text_settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "holder", b"holder", "kind", b"kind", "layout", b"layout", "name", b"name", "purpose", b"purpose", "relation", b"relation", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "holder", b"holder", "kind", b"kind", "layout", b"layout", "name", b"name", "purpose", b"purpose", "relation", b"relation", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder", "text_settings", b"text_settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adopted: _TypeAlias = _typing.Literal["adopted"]  # noqa: Y015
     _WhichOneofArgType__adopted: _TypeAlias = _typing.Literal["_adopted", b"_adopted"]  # noqa: Y015

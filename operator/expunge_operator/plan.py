@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic_core import to_jsonable_python
 
 from expunge.data.options import ReadOptions
 from expunge.features.pretrained import ModuleColumn
 from expunge.features.schema import Schema
 from expunge.models.catalogue import kind_named
+from expunge.models.settings import Setting
 from expunge.runtime.config import Name, Settings
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_controller.config import Budget, Purpose
@@ -106,7 +108,7 @@ class GrantPlan(Settings):
 class ModelPlan(Settings):
     name: Name
     kind: str = "exact"
-    settings: dict[str, float] = Field(default_factory=dict)
+    settings: dict[str, Setting] = Field(default_factory=dict)
     given: Path | None = None
     """A safetensors file of public or adopted input."""
     audit: Audit = Audit.Q1
@@ -123,8 +125,14 @@ class ModelPlan(Settings):
             raise ValueError("a derived model needs a source and a relation: replica, distilled or other")
         if self.source and not self.holder:
             raise ValueError("a derived model needs a holder")
-        if self.source is None and self.audit not in (offered := kind_named(self.kind, self.settings).audits):
-            raise ValueError(f"a {self.kind} model cannot be audited by {self.audit}; use {offered[0]}")
+        if self.source is None:
+            kind = kind_named(self.kind, self.settings)
+            if self.audit not in kind.audits:
+                raise ValueError(
+                    f"a {self.kind} model cannot be audited by {self.audit}; use {kind.audits[0]}"
+                )
+            # Text from the command line is stored as the type that the kind gives it.
+            self.settings.update(to_jsonable_python({name: getattr(kind, name) for name in self.settings}))
         return self
 
 

@@ -11,7 +11,7 @@ from expunge.arrays import Encoded, Labels
 from expunge.data.labels import respell
 from expunge.data.tables import read_table
 from expunge.errors import InputError
-from expunge.models.harm import rankable
+from expunge.models.capabilities import Rankable, require
 from expunge.models.head import Head
 from expunge.models.training import fit
 from expunge.protocol import wire
@@ -65,7 +65,7 @@ class TrustedExamples:
 
 def rank_subjects(client: FolderClient, model: str, examples: Labelled, count: int) -> list[str]:
     """Up to `count` subjects, the most harmful first. The auditor opens every member's escrow for it."""
-    kind = rankable(wire.unpack_kind(client.model(model).spec))
+    kind = require(wire.unpack_kind(client.model(model).spec), Rankable)
     classes = client.predict(model, examples.encoded[:1])[0]
     labels = examples.spelled(classes)
     usable = np.flatnonzero([set(kind.classes_of([label])) <= set(classes) for label in labels.tolist()])

@@ -5,9 +5,9 @@ from typing import Any
 
 from expunge.errors import InputError
 from expunge.features.schema import Schema
+from expunge.models.capabilities import LearnsFromReports
 from expunge.models.catalogue import kind_named
 from expunge.models.kind import Kind
-from expunge.privacy.local.kind import LocalTree
 from expunge.runtime.config import PartyConfig
 from expunge.vocabulary import Role
 from expunge_auditor.config import AuditorConfig
@@ -42,7 +42,9 @@ def trained_kinds(scenario: Plan) -> list[Kind]:
 
 def local_epsilon(scenario: Plan) -> float | None:
     """The ε with which devices randomise, if the scenario has a model that learns from reports."""
-    return next((kind.epsilon for kind in trained_kinds(scenario) if isinstance(kind, LocalTree)), None)
+    return next(
+        (kind.privacy[0] for kind in trained_kinds(scenario) if isinstance(kind, LearnsFromReports)), None
+    )
 
 
 def controller_terms(scenario: Plan, schema: Schema) -> dict[str, Any]:
@@ -56,7 +58,7 @@ def controller_terms(scenario: Plan, schema: Schema) -> dict[str, Any]:
     }
 
 
-def declared_kind(name: str, settings: Mapping[str, float], scenario: Plan, schema: Schema) -> Kind:
+def declared_kind(name: str, settings: Mapping[str, object], scenario: Plan, schema: Schema) -> Kind:
     """The kind as this scenario's controller will order it. What that would refuse is refused here."""
     own = {"name": scenario.controller.name, "purposes": scenario.purposes}
     config = ControllerConfig.parse(own | controller_terms(scenario, schema), "the scenario")

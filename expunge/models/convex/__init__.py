@@ -13,44 +13,18 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve, cholesky, solve_tri
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.kind import (
-    Expectation,
-    Guarantee,
-    Kind,
-    Rows,
-    State,
-    carry_classes,
-    remaining_classes,
-    spans,
-)
+from expunge.models.capabilities import ANCHOR_NOISE, Drifts, Joins, Penalised, Q2Auditable, Rankable, require
+from expunge.models.kind import Expectation, Rows, State, carry_classes, remaining_classes, spans
 
-# The size of the noise that hides the sealed weights, in the norm that drift is measured in.
-ANCHOR_NOISE = 0.05
 # Newton's method stops when gᵀH⁻¹g is below this share of the risk, and takes that last step.
 CONVERGED = 1e-18
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convex(Kind):
-    """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw) and `displacement`.
+class Convex(Drifts, Q2Auditable, Rankable, Penalised):
+    """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw) and `displacement`."""
 
-    The displacement is θ less a noised copy of the sealed θ. The true copy would give away
-    everyone who was erased since.
-    """
-
-    guarantee = Guarantee.APPROXIMATE
     parameters = frozenset({"theta"})
-
-    drift_budget: float = 0.1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.drift_budget > 0:
-            raise InputError(f"drift_budget must be above 0, not {self.drift_budget}")
-
-    @abstractmethod
-    def slopes(self, scores: Floats, targets: Floats) -> Floats:
-        """The derivative of ℓ in each score."""
 
     @abstractmethod
     def _curvature(
@@ -111,7 +85,6 @@ class Convex(Kind):
         return theta @ _coding(theta.shape[1], len(state.classes))
 
     def solve(self, state: State, gradients: Floats) -> Floats:
-        """H⁻¹g, for a stack of gradients shaped like W."""
         coding = _coding(state.arrays["displacement"].shape[1], len(state.classes))
         return _solve(state.arrays["hessian"], gradients @ coding.T) @ coding
 
@@ -123,7 +96,7 @@ class Convex(Kind):
     ) -> Expectation:
         rows, before = Rows.stack(subjects), state.arrays
         if joining:
-            self.join(state, rows)
+            require(self, Joins)
         targets = rows.targets(state.classes)
         counts = before["counts"] - targets.sum(axis=0)
         classes = remaining_classes(state.classes, counts)
@@ -152,7 +125,7 @@ class Convex(Kind):
         )
 
     def drift(self, state: State) -> float:
-        """√(ΔθᵀHΔθ / Σw) since sealing, with the anchor's noise subtracted in quadrature."""
+        """√(ΔθᵀHΔθ / Σw) since sealing, with `ANCHOR_NOISE` subtracted in quadrature."""
         if len(state.classes) < 2:
             return 0.0
         if not state.arrays["mass"] > 0:
@@ -160,9 +133,6 @@ class Convex(Kind):
         moved = state.arrays["displacement"].T.ravel() / self._reach()
         squared = moved @ state.arrays["hessian"] @ moved / state.arrays["mass"]
         return float(np.sqrt(np.maximum(0.0, squared - ANCHOR_NOISE**2)))
-
-    def spent(self, state: State) -> bool:
-        return not state.classes or not self.drift(state) <= self.drift_budget
 
     def _carry_hessian(self, hessian: Floats, carry: Floats) -> Floats:
         old, new = carry.shape

@@ -12,7 +12,8 @@ from scipy.special import expit
 
 from expunge.arrays import Arrays, Floats
 from expunge.models.convex import Convex
-from expunge.models.kind import Rows, State, require_positive
+from expunge.models.kind import Rows, State
+from expunge.models.settings import Positive
 
 # Newton's method crawls on a sharp hinge, so training solves a soft one first and sharpens it in stages.
 SOFT, SHARPENING = 0.5, 3.0
@@ -25,11 +26,7 @@ class Hinge(Convex):
     name = "svm"
     max_rounds = 300
 
-    smoothing: float = SOFT
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive("smoothing", self.smoothing)
+    smoothing: Positive = SOFT
 
     def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         return super().start(width, classes, given) | {"stage": np.asarray(max(SOFT, self.smoothing))}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from expunge.arrays import Floats
 from expunge.models.convex import Convex
@@ -12,9 +12,6 @@ from expunge.models.convex import Convex
 @dataclass(frozen=True, kw_only=True)
 class Logistic(Convex):
     name = "logistic"
-
-    def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return cross_entropy(scores, targets)
 
     def slopes(self, scores: Floats, targets: Floats) -> Floats:
         # For the true class, p − 1 is minus the other classes' probabilities, which keeps small values.
@@ -39,8 +36,3 @@ class Logistic(Convex):
     def _mixing(self, classes: int) -> Floats:
         """The columns add up to zero, so unless the rest are centred, their sum is the one that has gone."""
         return np.eye(classes) - 1 / classes
-
-
-def cross_entropy(scores: Floats, targets: Floats) -> Floats:
-    """−log of the softmax of the true class, for each row."""
-    return np.asarray(logsumexp(scores - (scores * targets).sum(axis=1, keepdims=True), axis=1))

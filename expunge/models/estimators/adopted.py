@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
+from expunge.models.capabilities import Forgets, Penalised, changed
 from expunge.models.convex.logistic import Logistic
 from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier
 from expunge.models.estimators.linear import LogisticClassifier
@@ -28,6 +29,7 @@ from expunge.models.kind import (
     carry_classes,
     remaining_classes,
     spans,
+    squared_loss,
 )
 
 # A fit that had converged on the same records moves by less than this share of its predictions' spread.
@@ -60,7 +62,7 @@ class PolishedLogistic(Logistic):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CentredRidge(Kind):
+class CentredRidge(Forgets, Penalised):
     """State: `counts`, and the `mean` and `scatter` of the features and targets side by side.
 
     A step equals retraining up to rounding. Nothing is put on a grid, so it is not bit for bit.
@@ -69,7 +71,6 @@ class CentredRidge(Kind):
     name = "centred-ridge"
     guarantee = Guarantee.APPROXIMATE
     parameters = frozenset({"mean", "scatter"})
-    audits = ("q1",)
 
     intercept: bool = True
     classifies: bool = False
@@ -99,7 +100,7 @@ class CentredRidge(Kind):
         return np.vstack([slopes, mean[split:] - mean[:split] @ slopes]) if self.intercept else slopes
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return np.asarray(0.5 * np.square(scores - targets).sum(axis=1))
+        return squared_loss(scores, targets)
 
     def forget(self, state: State, rows: Rows) -> State:
         share = self.summarise(rows, state.classes, state.arrays)
@@ -112,7 +113,7 @@ class CentredRidge(Kind):
         self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
     ) -> Expectation:
         rows = Rows.stack(subjects)
-        after = self.join(state, rows) if joining else self.forget(state, rows)
+        after = changed(self, state, rows, joining=joining)
         carry = carry_classes(state.classes, after.classes)
         residuals = (scores - self.targets(rows, state.classes)) @ carry
         inputs = self._inputs(rows)

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.models.capabilities import Drifts, guarantee_of, privacy_of, shows_adoption
 from expunge.models.fitted import Fitted
 from expunge.models.kind import Guarantee, Kind, Rows, State
 from expunge.models.training import add_up, train
@@ -64,7 +65,7 @@ class KindEstimator(BaseEstimator, ABC):
 
             def collect(sent: Arrays) -> Arrays:
                 # A private kind bounds each subject's share of one answer, so it takes all rows at once.
-                spans = [slice(None)] if kind.privacy else _batches(table)
+                spans = [slice(None)] if privacy_of(kind) else _batches(table)
                 return add_up(
                     kind.summarise(Rows(self._design(table[s]), labels[s]), classes, sent) for s in spans
                 )
@@ -104,12 +105,13 @@ class KindEstimator(BaseEstimator, ABC):
     def guarantee_(self) -> Guarantee:
         """What is true after `forget`. Given centres or a given start make an exact model `partial`."""
         kind, width = self.model_.kind, len(self.model_.weights)
-        return kind.guarantee_for(adopted=bool(kind.adoptable) and kind.shows_adoption(self.state_, width))
+        return guarantee_of(kind, adopted=shows_adoption(kind, self.state_, width))
 
     @property
     def drift_(self) -> float:
         """The estimated share of erased records' effect that is left, to the nearest 0.02."""
-        return self.model_.kind.published_drift(self.state_)
+        kind = self.model_.kind
+        return kind.published_drift(self.state_) if isinstance(kind, Drifts) else 0.0
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)

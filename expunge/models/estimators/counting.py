@@ -12,7 +12,7 @@ from expunge.errors import InputError
 from expunge.models.estimators.base import KindClassifier, dense
 from expunge.models.estimators.summed import SummedEstimator
 from expunge.models.kind import Kind
-from expunge.models.summation.bayes import Categorical, Gaussian, Multinomial
+from expunge.models.summation.bayes import Categorical, GaussianBayes, Multinomial
 from expunge.models.summation.clusters import KMeans
 
 
@@ -84,7 +84,7 @@ class GaussianNaiveBayes(BayesEstimator):
         self.grid = grid
 
     def _kind(self) -> Kind:
-        return Gaussian(var_smoothing=self.var_smoothing, grid=self.grid)
+        return GaussianBayes(var_smoothing=self.var_smoothing, grid=self.grid)
 
     def _unnoticed(self, kind: Kind, variances: Floats, count: int) -> float:
         return float(self.var_smoothing * variances.max())

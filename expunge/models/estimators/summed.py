@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from expunge.arrays import Floats
 from expunge.errors import InputError
+from expunge.models.capabilities import Penalised
 from expunge.models.estimators.base import KindEstimator, dense
 from expunge.models.kind import Kind, Rows
-from expunge.models.summation import Summed
+from expunge.models.summation import AddsUp
 
 # A fit is refused if, in a sample of rows, rounding to the grid takes this share of a feature's variance.
 GRID_SAMPLE, GRID_LOSS = 1_000, 0.05
@@ -29,7 +30,7 @@ class SummedEstimator(KindEstimator):
         return self
 
     def _admit(self, kind: Kind, table: Any) -> None:
-        if not isinstance(kind, Summed):
+        if not isinstance(kind, AddsUp):
             return
         sample = dense(table[:: max(1, table.shape[0] // GRID_SAMPLE)]).astype(np.float64)
         variances, lost = sample.var(axis=0), (sample - kind.encode(sample) * kind.grid).var(axis=0)
@@ -42,4 +43,4 @@ class SummedEstimator(KindEstimator):
 
     def _unnoticed(self, kind: Kind, variances: Floats, count: int) -> float:
         """The variance below which a feature has little say in this model, rounded or not."""
-        return kind.l2 / count
+        return (kind.l2 if isinstance(kind, Penalised) else 1.0) / count

@@ -1,26 +1,38 @@
 """Models that are a function of sums of whole numbers (Cao and Yang's summation form).
 
-Features are rounded to a grid and summed in grid steps. Such sums are exact in float64, so they do not
+Features are rounded to a grid and summed in grid units. Such sums are exact in float64, so they do not
 depend on the order of the records, and subtraction undoes addition bit for bit.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar
 
 import numpy as np
+from pydantic import AfterValidator
 
 from expunge.arrays import GRID, Arrays, Floats
 from expunge.errors import InputError, Reason
-from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State, carry_classes
+from expunge.models.capabilities import Forgets, Joins, LiftsFeatures, Penalised, TakesGiven
+from expunge.models.kind import Guarantee, Rows, State, carry_classes, remaining_classes
+from expunge.models.settings import PYTHON_ONLY
 
 LARGEST_EXACT = 2.0**53
 
 
+def _power_of_two(grid: float) -> float:
+    if not 0 < grid <= 1 or math.frexp(grid)[0] != 0.5:
+        raise ValueError("must be 1, 1/2, 1/4 or a smaller power of two")
+    return grid
+
+
 @dataclass(frozen=True, kw_only=True)
-class Summed(Kind):
-    """A subclass says what to add up and how the weights follow. Erasing and joining come from here."""
+class AddsUp(LiftsFeatures, Forgets, Joins, TakesGiven):
+    """The capability to add up exactly, from which forgetting and joining follow.
+
+    A subclass gives `summarise`, whose sums include `counts` (the records of each class), and `weights`.
+    """
 
     guarantee = Guarantee.EXACT
     per_class: ClassVar[frozenset[str]]
@@ -28,12 +40,8 @@ class Summed(Kind):
     public: ClassVar[tuple[str, ...]] = ()
     """The arrays that `start` fixes, which are not sums."""
 
-    grid: float = GRID
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not 0 < self.grid <= 1 or math.frexp(self.grid)[0] != 0.5:
-            raise InputError(f"grid must be 1, 1/2, 1/4 or a smaller power of two, not {self.grid}")
+    # Records reach the services already on the protocol's grid.
+    grid: Annotated[float, AfterValidator(_power_of_two)] = field(default=GRID, metadata=PYTHON_ONLY)
 
     def frozen(self, state: State) -> Arrays:
         return {name: state.arrays[name] for name in self.public}
@@ -45,27 +53,20 @@ class Summed(Kind):
         state = State(tuple(classes), arrays | {name: broadcast[name] for name in self.public})
         return self._with_classes(state, self.classes_left(classes, total["counts"]))
 
+    def classes_left(self, classes: Sequence[str], counts: Floats) -> tuple[str, ...]:
+        """The classes that keep their column, given how many records each has. With no record, none does."""
+        occupied = remaining_classes(classes, counts)
+        return tuple(classes) if self.declared and occupied else occupied
+
     def forget(self, state: State, rows: Rows) -> State:
         left = self._changed(state, rows, -1)
         if not self.possible(left):
-            raise strangers()
+            raise InputError("these records were not all in the model", Reason.RECORDS_MISMATCH)
         return self.advance(state.classes, state.arrays, left)
 
     def join(self, state: State, rows: Rows) -> State:
         state = self._with_classes(state, self.classes_of([*state.classes, *rows.labels.tolist()]))
         return self.advance(state.classes, state.arrays, self._changed(state, rows, 1))
-
-    def expect(
-        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
-    ) -> Expectation:
-        """Makes the change one subject at a time, so it needs the parameters."""
-        change = self.join if joining else self.forget
-        after = change(state, Rows.stack(subjects))
-        path, now = [], state
-        for rows in [*subjects, None]:
-            path.append(self.weights(now) @ carry_classes(now.classes, after.classes))
-            now = now if rows is None else change(now, rows)
-        return Expectation(after, carry_classes(state.classes, after.classes), np.diff(path, axis=0))
 
     def possible(self, sums: Arrays) -> bool:
         """Whether some records could have these sums. It catches some wrong erasures, and not all."""
@@ -77,7 +78,7 @@ class Summed(Kind):
         return not any(sums[name][..., gone].any() for name in self.per_class & sums.keys())
 
     def encode(self, features: Floats) -> Floats:
-        """The features as whole numbers of grid steps."""
+        """The features as whole numbers of grid units."""
         encoded = features * (1 / self.grid)
         return np.rint(encoded, out=encoded)
 
@@ -93,12 +94,13 @@ class Summed(Kind):
         return State(tuple(classes), arrays)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Summed(AddsUp, Penalised):
+    """Exact sums, whose weights minimise a risk with the setting `l2`."""
+
+
 def refuse_overflow(*sums: Floats) -> None:
-    """Each kind passes sums of terms that are never negative, which bound its other sums."""
+    """Raises `InputError` if an entry is too large for float64 to hold exactly. Pass upper bounds."""
     if not all(array.max(initial=0) < LARGEST_EXACT for array in sums):
         message = "the sums are too large to be exact: scale the features toward [0, 1] or use a coarser grid"
         raise InputError(message, Reason.TOO_LARGE)
-
-
-def strangers() -> InputError:
-    return InputError("these records were not all in the model", Reason.RECORDS_MISMATCH)

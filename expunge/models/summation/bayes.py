@@ -5,27 +5,27 @@ The weights are logarithms of the sums, so scores alone do not tell how they cha
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
 from expunge.features.layout import Layout, Shape
-from expunge.models.convex.logistic import cross_entropy
-from expunge.models.kind import Rows, State, require_positive
-from expunge.models.summation import Summed
+from expunge.features.schema import Schema
+from expunge.features.text import TextColumn
+from expunge.models.capabilities import ReadsSchema
+from expunge.models.kind import Rows, State
+from expunge.models.settings import Positive, Setting
+from expunge.models.summation import AddsUp
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bayes(Summed):
+class Bayes(AddsUp):
     """State: `sums` (each feature's total in each class, in grid steps) and `counts`."""
 
-    audits = ("q1",)
     parameters = frozenset({"sums"})
     per_class = frozenset({"sums", "counts"})
-
-    l2: float = field(default=1.0, init=False, repr=False)
 
     def curvature_size(self, width: int, classes: int) -> int:
         return 1
@@ -36,9 +36,6 @@ class Bayes(Summed):
             "sums": self._terms(self.encode(rows.features[:, :-1])).T @ targets,
             "counts": targets.sum(axis=0),
         }
-
-    def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return cross_entropy(scores, targets)
 
     def _terms(self, encoded: Floats) -> Floats:
         if (encoded < 0).any():
@@ -54,27 +51,25 @@ class Bayes(Summed):
 class Counting(Bayes):
     """Naive Bayes with `alpha` added to every count."""
 
-    alpha: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive("alpha", self.alpha)
+    alpha: Positive = 1.0
 
     def possible(self, sums: Arrays) -> bool:
         return super().possible(sums) and not (sums["sums"] < 0).any()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Multinomial(Counting):
+class Multinomial(Counting, ReadsSchema):
     """Features are word counts, divided by `scale` (the text column's cap) to fit in [0, 1]."""
 
     name = "naive-bayes"
 
-    scale: float = 1.0
+    scale: Positive = 1.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive("scale", self.scale)
+    def settings_for(self, schema: Schema) -> dict[str, Setting]:
+        caps = {column.cap for column in schema.columns if isinstance(column, TextColumn)}
+        if len(caps) > 1:
+            raise InputError("a naive-bayes model needs the same cap on every text column")
+        return {"scale": caps.pop()} if caps else {}
 
     def weights(self, state: State) -> Floats:
         smoothed = state.arrays["sums"] * (self.grid * self.scale) + self.alpha
@@ -119,17 +114,13 @@ class Categorical(Counting):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gaussian(Bayes):
+class GaussianBayes(Bayes):
     """`sums` holds Σx² above Σx. Every variance gains `var_smoothing` times the largest feature's."""
 
     name = "gaussian-bayes"
 
     # Encoded tables have features that are constant within a class, which would otherwise decide alone.
-    var_smoothing: float = 0.1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive("var_smoothing", self.var_smoothing)
+    var_smoothing: Positive = 0.1
 
     def lift(self, frozen: Arrays, features: Floats) -> Floats:
         return np.hstack([np.square(features[:, :-1]), features])

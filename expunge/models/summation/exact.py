@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats
+from expunge.models.capabilities import Q2Auditable, Rankable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.summation import Summed, refuse_overflow, triangles
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exact(Summed):
+class Exact(Summed, Q2Auditable, Rankable):
     """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid steps, and `counts`."""
 
     name = "exact"
@@ -21,14 +22,14 @@ class Exact(Summed):
     per_class = frozenset({"moments", "counts"})
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
-        encoded = self.encode(rows.features)
+        encoded = self.encode(self.lift(broadcast, rows.features))
         gram = triangles.pack(encoded.T @ encoded)
         # By Cauchy-Schwarz, no entry and no partial sum is larger than the largest on the diagonal.
         refuse_overflow(triangles.diagonal(gram))
         return {"gram": gram} | self.label_sums(encoded, rows, classes)
 
     def label_sums(self, encoded: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
-        """All the sums but the Gram matrix, given the rows' `steps`."""
+        """All the sums but the Gram matrix, given the encoded rows."""
         targets = rows.targets(classes)
         return {"moments": encoded.T @ targets, "counts": targets.sum(axis=0)}
 
@@ -43,12 +44,14 @@ class Exact(Summed):
         return np.asarray(0.5 * np.square(self.slopes(scores, targets)).sum(axis=1))
 
     def slopes(self, scores: Floats, targets: Floats) -> Floats:
-        """The derivative of ℓ in each score."""
         return scores - targets
 
     def solve(self, state: State, gradients: Floats) -> Floats:
         """H⁻¹g, for one gradient shaped like W or a stack of them."""
         return triangles.solve(state.arrays["gram"], self.grid**2, self.l2, gradients)
+
+    def as_trained(self, features: Floats) -> Floats:
+        return self.encode(features) * self.grid
 
     def possible(self, sums: Arrays) -> bool:
         return super().possible(sums) and not (
@@ -60,23 +63,23 @@ class Exact(Summed):
     ) -> Expectation:
         """Q1 with the new Hessian, ΔW = ±H⁻¹φ(scores − y), which for this loss equals retraining."""
         rows = Rows.stack(subjects)
-        after = self.join(state, rows) if joining else self.forget(state, rows)
+        after = changed(self, state, rows, joining=joining)
         carry = carry_classes(state.classes, after.classes)
-        features = self.encode(rows.features) * self.grid
+        features = self.as_trained(self.lift(state.arrays, rows.features))
         arrivals = self._arrivals(state, carry.sum(axis=0) == 0)
         everyone = after.classes if joining else state.classes
         targets = self.targets(rows, everyone) @ carry_classes(everyone, after.classes)
         slopes = self.slopes(scores @ carry + features @ arrivals, targets)
         pulls = self.solve(after, -features.T if joining else features.T)
-        encoded = np.stack([pulls[:, s] @ slopes[s] for s in spans(subjects)])
-        encoded[0] += arrivals
-        return Expectation(after, carry, encoded)
+        updates = np.stack([pulls[:, s] @ slopes[s] for s in spans(subjects)])
+        updates[0] += arrivals
+        return Expectation(after, carry, updates)
 
     def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:
         """One record goes straight into a copy of the Gram matrix, which is far quicker."""
         if len(rows.labels) != 1:
             return super()._changed(state, rows, sign)
-        encoded, old = self.encode(rows.features), state.arrays
+        encoded, old = self.encode(self.lift(state.arrays, rows.features)), state.arrays
         refuse_overflow(np.square(encoded))
         gram = blas.dspr(encoded.size, sign, encoded[0], old["gram"])
         sums = self.label_sums(encoded, rows, state.classes)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
+from expunge.models.capabilities import Regresses
 from expunge.models.kind import Rows, State
 from expunge.models.summation import refuse_overflow, triangles
 from expunge.models.summation.exact import Exact
@@ -19,7 +20,7 @@ LARGEST_DIGIT = 2.0**15
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ridge(Exact):
+class Ridge(Exact, Regresses):
     """Regression on labels that are numbers. Its one score column is the prediction."""
 
     name = "ridge"

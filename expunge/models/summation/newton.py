@@ -14,18 +14,19 @@ from scipy.special import expit
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
+from expunge.models.capabilities import Q2Auditable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.summation import Summed, refuse_overflow, triangles
 
-START_STEP = 2.0**-20
-WEIGHT_STEP = 2.0**-12
-RESPONSE_STEP = 2.0**-14
+START_GRID = 2.0**-20
+WEIGHT_GRID = 2.0**-12
+RESPONSE_GRID = 2.0**-14
 # The w and z of a record that is not in a class whose start is zero.
 BLANK_WEIGHT, BLANK_RESPONSE = 0.25, -0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class NewtonStep(Summed):
+class NewtonStep(Summed, Q2Auditable):
     """State: `start`, `curvatures` (Σwφφᵀ), `moments` (Σzφ) and `counts`, with an entry a class.
 
     `gram` (Σφφᵀ) and `totals` (Σφ) give the sums of a class that joins later, from a start of zero.
@@ -48,14 +49,14 @@ class NewtonStep(Summed):
             start = np.hstack([-start, start])
         if start.shape != (width, len(classes)) or not np.isfinite(start).all():
             raise InputError(f"the start must have {width} finite weights for each of {len(classes)} classes")
-        return {"start": np.rint(start / START_STEP) * START_STEP + 0.0}
+        return {"start": np.rint(start / START_GRID) * START_GRID + 0.0}
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         encoded, targets = self.encode(rows.features), rows.targets(classes)
         weights, responses = self._working(encoded, targets, broadcast["start"])
         gram = triangles.pack(encoded.T @ encoded)
         # This bounds every class's curvature, and that of a class yet to join.
-        refuse_overflow(triangles.diagonal(gram) * (BLANK_WEIGHT / WEIGHT_STEP))
+        refuse_overflow(triangles.diagonal(gram) * (BLANK_WEIGHT / WEIGHT_GRID))
         return {
             "curvatures": np.stack(
                 [triangles.pack(encoded.T @ (encoded * w[:, None])) for w in weights.T], axis=-1
@@ -69,12 +70,12 @@ class NewtonStep(Summed):
     def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State:
         squares = triangles.diagonal(total["gram"])
         # |z| is under 2, and a feature's Σ|φ| is at most √(n·Σφ²).
-        moments = np.sqrt(squares * total["counts"].sum()) * 2 / RESPONSE_STEP
-        refuse_overflow(squares * (BLANK_WEIGHT / WEIGHT_STEP), moments)
+        moments = np.sqrt(squares * total["counts"].sum()) * 2 / RESPONSE_GRID
+        refuse_overflow(squares * (BLANK_WEIGHT / WEIGHT_GRID), moments)
         return super().advance(classes, broadcast, total)
 
     def weights(self, state: State) -> Floats:
-        weights = state.arrays["moments"] * (self.grid * RESPONSE_STEP)
+        weights = state.arrays["moments"] * (self.grid * RESPONSE_GRID)
         for k in range(len(state.classes)):
             weights[:, [k]] = self._solve(state, k, weights[:, [k]])
         return weights
@@ -92,41 +93,41 @@ class NewtonStep(Summed):
     ) -> Expectation:
         """For each class, ΔW = ±H⁻¹φ(w·score − z) with the new H, which equals a rebuild."""
         rows = Rows.stack(subjects)
-        after = self.join(state, rows) if joining else self.forget(state, rows)
-        carry, grid_steps = carry_classes(state.classes, after.classes), self.encode(rows.features)
-        features = grid_steps * self.grid
+        after = changed(self, state, rows, joining=joining)
+        carry, encoded = carry_classes(state.classes, after.classes), self.encode(rows.features)
+        features = encoded * self.grid
         targets = (rows.labels[:, None] == np.array(after.classes, dtype=np.str_)).astype(np.float64)
-        weights, responses = self._working(grid_steps, targets, after.arrays["start"])
-        encoded = np.zeros((len(subjects), features.shape[1], len(after.classes)))
+        weights, responses = self._working(encoded, targets, after.arrays["start"])
+        updates = np.zeros((len(subjects), features.shape[1], len(after.classes)))
         if (new := carry.sum(axis=0) == 0).any():
             right = state.arrays["totals"][:, None] * (self.grid * BLANK_RESPONSE)
-            encoded[0][:, new] = triangles.solve(
+            updates[0][:, new] = triangles.solve(
                 state.arrays["gram"], self.grid**2 * BLANK_WEIGHT, self.l2, right
             )
-        slopes = weights * WEIGHT_STEP * (scores @ carry + features @ encoded[0]) - responses * RESPONSE_STEP
+        slopes = weights * WEIGHT_GRID * (scores @ carry + features @ updates[0]) - responses * RESPONSE_GRID
         for k in range(len(after.classes)):
             pulls = self._solve(after, k, -features.T if joining else features.T)
-            encoded[:, :, k] += [pulls[:, s] @ slopes[s, k] for s in spans(subjects)]
-        return Expectation(after, carry, encoded)
+            updates[:, :, k] += [pulls[:, s] @ slopes[s, k] for s in spans(subjects)]
+        return Expectation(after, carry, updates)
 
     def _working(self, encoded: Floats, targets: Floats, start: Floats) -> tuple[Floats, Floats]:
-        """Each record's w and z, in their steps. The score is exact, so a batch gives what one row does."""
-        refuse_overflow(np.abs(encoded) @ np.abs(start) / START_STEP)
+        """Each record's w and z, in their grids' units. The score is exact, so batches change nothing."""
+        refuse_overflow(np.abs(encoded) @ np.abs(start) / START_GRID)
         scores, signs = encoded @ start * self.grid, 2 * targets - 1
-        weights = np.rint(expit(scores) * expit(-scores) / WEIGHT_STEP)
-        responses = weights * WEIGHT_STEP * scores + signs * expit(-signs * scores)
-        return weights, np.rint(responses / RESPONSE_STEP)
+        weights = np.rint(expit(scores) * expit(-scores) / WEIGHT_GRID)
+        responses = weights * WEIGHT_GRID * scores + signs * expit(-signs * scores)
+        return weights, np.rint(responses / RESPONSE_GRID)
 
     def _solve(self, state: State, column: int, right: Floats) -> Floats:
         return triangles.solve(
-            state.arrays["curvatures"][..., column], self.grid**2 * WEIGHT_STEP, self.l2, right
+            state.arrays["curvatures"][..., column], self.grid**2 * WEIGHT_GRID, self.l2, right
         )
 
     def _with_classes(self, state: State, classes: Sequence[str]) -> State:
         moved = super()._with_classes(state, classes)
         if new := [k for k, name in enumerate(classes) if name not in state.classes]:
             arrays = moved.arrays
-            arrays["curvatures"][..., new] = arrays["gram"][..., None] * (BLANK_WEIGHT / WEIGHT_STEP)
+            arrays["curvatures"][..., new] = arrays["gram"][..., None] * (BLANK_WEIGHT / WEIGHT_GRID)
             if "moments" in arrays:
-                arrays["moments"][:, new] = arrays["totals"][:, None] * (BLANK_RESPONSE / RESPONSE_STEP)
+                arrays["moments"][:, new] = arrays["totals"][:, None] * (BLANK_RESPONSE / RESPONSE_GRID)
         return moved

@@ -14,11 +14,11 @@ from expunge.arrays import UNIT, Floats
 from expunge.privacy import noise
 from expunge.privacy.central.backbone_sizes import FILTERS, HIDDEN, pooled_shapes
 
-_WEIGHT_STEPS = 1 << 16
+_WEIGHT_UNIT = 1 << 16
 _BATCH = 128
 
 
-class Network(nn.Module):
+class Backbone(nn.Module):
     """From φ to scores: two convolutions for images (rows, columns, channels), or one dense layer."""
 
     def __init__(self, width: int, height: int, channels: int, classes: int = 1) -> None:
@@ -49,7 +49,7 @@ class Network(nn.Module):
 
     def backbone(self, theta: Floats) -> Floats:
         """The parameters before the last layer, on their grid."""
-        return np.rint(theta[: self.backbone_size] * _WEIGHT_STEPS) / _WEIGHT_STEPS
+        return np.rint(theta[: self.backbone_size] * _WEIGHT_UNIT) / _WEIGHT_UNIT
 
     @torch.no_grad()
     def lift(self, backbone: Floats, features: Floats) -> Floats:

@@ -19,13 +19,13 @@ _ENTRIES = 1 << 21
 _MARGIN = 1 + 1e-4
 
 
-Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-softmax_loss: Loss = partial(nn.functional.cross_entropy, reduction="sum")
-rest_loss: Loss = partial(nn.functional.binary_cross_entropy_with_logits, reduction="sum")
+BatchLoss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+softmax_loss: BatchLoss = partial(nn.functional.cross_entropy, reduction="sum")
+rest_loss: BatchLoss = partial(nn.functional.binary_cross_entropy_with_logits, reduction="sum")
 
 
 def clipped_sum(
-    network: nn.Module, loss: Loss, theta: Floats, rows: Rows, classes: Sequence[str], clip: float
+    network: nn.Module, loss: BatchLoss, theta: Floats, rows: Rows, classes: Sequence[str], clip: float
 ) -> Floats:
     """Σ over subjects of their gradient at θ, each cut to length `clip`. Takes over `network`."""
     nn.utils.vector_to_parameters(torch.tensor(theta, dtype=torch.float32), network.parameters())
@@ -48,7 +48,7 @@ def clipped_sum(
 
 
 def _row_gradients(
-    sampler: GradSampleModule, loss: Loss, features: torch.Tensor, targets: torch.Tensor
+    sampler: GradSampleModule, loss: BatchLoss, features: torch.Tensor, targets: torch.Tensor
 ) -> torch.Tensor:
     sampler.zero_grad(set_to_none=True)
     # torch remarks on Opacus's hook on the first layer, whose input needs no gradient.

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.linalg import solve
 
 from expunge.arrays import Arrays, Floats
+from expunge.models.capabilities import Penalised
 from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import LEAD_ONLY, Rows
 from expunge.models.training import add_up
@@ -32,7 +33,7 @@ _TILT, _ACCEPTED, _RISK = (LEAD_ONLY + name for name in ("tilt", "accepted", "ri
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateLogistic(WhollyPrivate):
+class PrivateLogistic(WhollyPrivate, Penalised):
     """(ε, 0)-private. Λ is `l2`, raised where ε needs it."""
 
     name = "private-logistic"

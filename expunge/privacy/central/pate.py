@@ -8,50 +8,47 @@ paper's data-dependent bound, which would itself reveal how well the teachers ag
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from expunge.arrays import Arrays, Floats
+from expunge.arrays import Arrays, Encoded, Floats
 from expunge.errors import InputError
-from expunge.models.kind import Rows, carry_classes
+from expunge.features.layout import design
+from expunge.models.capabilities import LearnsFromPublic, Penalised
+from expunge.models.kind import Rows, carry_classes, squared_loss
+from expunge.models.settings import Whole
 from expunge.models.summation.exact import Exact
 from expunge.models.training import fit
 from expunge.privacy import noise
-from expunge.privacy.accounting import gaussian_sigma
+from expunge.privacy.accounting import Epsilon, gaussian_sigma
 from expunge.privacy.central.fixed import WhollyPrivate
-from expunge.privacy.kind import Gaussian, Learnt, check_whole
+from expunge.privacy.kind import GaussianPrivate, Learnt
 from expunge.privacy.subjects import owners, take
 
 # How the budget, as 1/σ², is shared between counting the teachers, checking confidence and answering.
 SHARES = (0.02, 0.28, 0.7)
+_Count = Annotated[Whole, Field(ge=1, le=10_000)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pate(Gaussian, WhollyPrivate):
+class Pate(GaussianPrivate, WhollyPrivate, LearnsFromPublic, Penalised):
     """Teachers and student are least-squares models. `given["public"]` is φ of the public records."""
 
     name = "pate"
     adoptable = ("public",)
-    whole_site: ClassVar[bool] = True
+    whole_site = True
 
-    epsilon: float = 3.0
-    teachers: float = 100
+    epsilon: Epsilon = 3.0
+    teachers: _Count = 100
     """At each site. Votes outweigh the noise only when there are hundreds of teachers in all."""
-    queries: float = 200
+    queries: _Count = 200
     """How many public records, from the first, are put to the teachers."""
-    answers: float = 150
+    answers: _Count = 150
     """The most that are labelled."""
-    threshold: float = 0.5
+    threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The share of the teachers that must seem to agree."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_whole("teachers", self.teachers, 1, 10_000)
-        check_whole("queries", self.queries, 1, 10_000)
-        check_whole("answers", self.answers, 1, 10_000)
-        if not 0 <= self.threshold <= 1:
-            raise InputError(f"threshold must be from 0 to 1, not {self.threshold}")
 
     def sigmas(self, queries: int) -> tuple[float, ...]:
         """The noise on the number of teachers, on each top tally, and on the tallies of each answer."""
@@ -60,18 +57,21 @@ class Pate(Gaussian, WhollyPrivate):
         return tuple(sigma * math.sqrt(s / share) for s, share in zip(squared, SHARES, strict=True))
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return Exact().loss(scores, targets)
+        return squared_loss(scores, targets)
+
+    def given_from(self, public: Encoded) -> Arrays:
+        return {"public": design(public[: self.queries])}
 
     def open(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         public = given.get("public", np.empty(0))
         if public.shape[1:] != (width,) or not len(public):
             raise InputError("PATE needs public records, with the same features, for its student to learn on")
-        return {"public": public[: int(self.queries)]}
+        return {"public": public[: self.queries]}
 
     def measure(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         # Each subject draws a teacher alone. Equal parts would let one subject shift all the others.
         numbers, count = owners(rows)
-        teacher = noise.source().below(np.full(count, int(self.teachers)))[numbers]
+        teacher = noise.source().below(np.full(count, self.teachers))[numbers]
         public = broadcast["public"]
         votes = np.zeros((len(public), len(classes)))
         for number in np.unique(teacher):
@@ -83,7 +83,7 @@ class Pate(Gaussian, WhollyPrivate):
         counting, checking, answering = self.sigmas(len(public))
         teachers = source.release(votes[:1].sum(axis=1), counting)
         confident = source.release(votes.max(axis=1), checking) >= self.threshold * teachers
-        answered = np.flatnonzero(confident)[: int(self.answers)]
+        answered = np.flatnonzero(confident)[: self.answers]
         if not len(answered):
             return Learnt({"weights": np.zeros((public.shape[1], len(classes)))})
         labels = np.array(classes)[source.release(votes[answered], answering).argmax(axis=1)]

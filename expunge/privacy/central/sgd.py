@@ -7,19 +7,21 @@ divided by the number of subjects, which stays unknown.
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.kind import LEAD_ONLY, Rows, require_positive
+from expunge.models.kind import LEAD_ONLY, Rows
+from expunge.models.settings import Positive, Whole
 from expunge.privacy import noise
 from expunge.privacy.accounting import sgd_sigma
 from expunge.privacy.central.fixed import WhollyPrivate
-from expunge.privacy.kind import WIDTH, Gaussian, Learnt, check_whole
+from expunge.privacy.kind import WIDTH, GaussianPrivate, Learnt
 from expunge.privacy.subjects import owners
 
 if TYPE_CHECKING:
@@ -30,32 +32,24 @@ _MEAN, _SQUARE = LEAD_ONLY + "mean", LEAD_ONLY + "square"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Descent(Gaussian):
+class Descent(GaussianPrivate):
     """A subclass names the network and what is kept of it."""
 
     max_rounds = MOST_STEPS + 1
     against_rest: ClassVar[bool] = False
     """Whether each class has a logistic loss of its own, in place of the softmax."""
 
-    rate: float = 0.02
+    rate: Annotated[float, Field(gt=0, le=1)] = 0.02
     """The chance that a subject takes part in one step."""
-    steps: float = 300
-    clip: float = 1.0
-    learning_rate: float = 0.1
+    steps: Annotated[Whole, Field(ge=1, le=MOST_STEPS)] = 300
+    clip: Positive = 1.0
+    learning_rate: Positive = 0.1
     """Adam's first step size, which falls evenly to zero."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not 0 < self.rate <= 1:
-            raise InputError(f"rate must be above 0 and at most 1, not {self.rate}")
-        check_whole("steps", self.steps, 1, MOST_STEPS)
-        require_positive("clip", self.clip)
-        require_positive("learning_rate", self.learning_rate)
 
     @property
     def sigma(self) -> float:
         """The noise multiplier."""
-        return sgd_sigma(self.epsilon, self.delta, self.rate, int(self.steps))
+        return sgd_sigma(self.epsilon, self.delta, self.rate, self.steps)
 
     @abstractmethod
     def network(self, width: int, classes: int) -> "nn.Module":
@@ -118,5 +112,3 @@ class PrivateSGD(LinearDescent, WhollyPrivate):
     """Softmax regression by DP-SGD, which has no penalty on the weights."""
 
     name = "private-sgd"
-
-    l2: float = field(default=1.0, init=False, repr=False)

@@ -1,19 +1,23 @@
 """Private starting points for the kinds that take one exact step: k-means and calibrated logistic."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from expunge.arrays import Arrays, Floats, Labels
-from expunge.models.kind import Kind, Rows, require_positive
-from expunge.models.summation.clusters import KMeans
+from expunge.arrays import Arrays, Floats
+from expunge.models.capabilities import Penalised, Q2Auditable
+from expunge.models.kind import Kind, Rows
+from expunge.models.settings import Positive, Whole
+from expunge.models.summation.clusters import Clustering, KMeans
 from expunge.models.summation.newton import NewtonStep
 from expunge.privacy import noise
 from expunge.privacy.accounting import gaussian_sigma, sgd_sigma
 from expunge.privacy.central.sgd import LinearDescent
-from expunge.privacy.kind import Gaussian, Learnt, check_whole
+from expunge.privacy.kind import GaussianPrivate, Learnt
 from expunge.privacy.subjects import shares
 
 # A count is released at this weight beside its cluster's offsets, which need the precision more.
@@ -23,7 +27,7 @@ SCALING_SHARE, SAFE_SCORE, LARGEST_SCORE = 0.1, 2.0, 16.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateNewton(LinearDescent):
+class PrivateNewton(LinearDescent, Q2Auditable, Penalised):
     """DP-SGD on each class against the rest, then one exact Newton step.
 
     Clipping makes DP-SGD overconfident, and Newton's method diverges from such a start. So one more
@@ -37,13 +41,13 @@ class PrivateNewton(LinearDescent):
     max_rounds = LinearDescent.max_rounds + 1
 
     @property
-    def exact(self) -> Kind:
+    def exact(self) -> NewtonStep:
         return NewtonStep(l2=self.l2, declared=self.declared)
 
     @property
     def sigma(self) -> float:
         epsilon, delta = ((1 - SCALING_SHARE) * part for part in self.privacy)
-        return sgd_sigma(epsilon, delta, self.rate, int(self.steps))
+        return sgd_sigma(epsilon, delta, self.rate, self.steps)
 
     @property
     def scaling_sigma(self) -> float:
@@ -69,43 +73,24 @@ class PrivateNewton(LinearDescent):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateKMeans(Gaussian):
+class PrivateKMeans(Clustering, GaussianPrivate):
     """Lloyd's algorithm on noisy sums of clipped offsets from the centres, then one exact step."""
 
     name = "private-k-means"
     learnt = ("centres",)
-    metric = KMeans.metric
-    audits = KMeans.audits
     parameters = KMeans.parameters
 
-    l2: float = field(default=1.0, init=False, repr=False)
-    clusters: float = KMeans.clusters
-    iterations: float = 10
-    spread: float = 0.25
+    iterations: Annotated[Whole, Field(ge=1, lt=Kind.max_rounds)] = 10
+    spread: Positive = 0.25
     """A record's offset from its centre is clipped to this root mean square a feature."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        KMeans(clusters=self.clusters)
-        check_whole("iterations", self.iterations, 1, self.max_rounds - 1)
-        require_positive("spread", self.spread)
-
     @property
-    def exact(self) -> Kind:
+    def exact(self) -> KMeans:
         return KMeans(clusters=self.clusters)
 
     @property
     def sigma(self) -> float:
         return gaussian_sigma(self.epsilon, self.delta) * math.sqrt(self.iterations * (1 + COUNT_WEIGHT**2))
-
-    def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
-        return self.exact.classes_of(labels)
-
-    def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
-        return self.exact.targets(rows, classes)
-
-    def quality(self, classes: Sequence[str], scores: Floats, labels: Labels) -> float:
-        return self.exact.quality(classes, scores, labels)
 
     def open(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         return self.exact.start(width, classes, {}) | {"step": np.zeros(())}

@@ -16,7 +16,6 @@ from scipy.special import log_expit, softmax
 from expunge.arrays import Arrays, Floats
 from expunge.features.layout import Layout
 from expunge.models.estimators.base import KindClassifier
-from expunge.models.kind import Kind
 from expunge.privacy.central.backbone import PrivateBackbone
 from expunge.privacy.central.objective import PrivateLogistic
 from expunge.privacy.central.pate import Pate
@@ -31,7 +30,7 @@ from expunge.privacy.moments import PrivateMoments
 class _DescentClassifier(PrivateClassifier):
     delta: float = Descent.delta
     rate: float = Descent.rate
-    steps: float = Descent.steps
+    steps: int = Descent.steps
     clip: float = Descent.clip
     learning_rate: float = Descent.learning_rate
 
@@ -76,9 +75,9 @@ class PateClassifier(WhollyPrivateClassifier):
     public: ArrayLike
     epsilon: float = Pate.epsilon
     delta: float = Pate.delta
-    teachers: float = Pate.teachers
-    queries: float = Pate.queries
-    answers: float = Pate.answers
+    teachers: int = Pate.teachers
+    queries: int = Pate.queries
+    answers: int = Pate.answers
     threshold: float = Pate.threshold
     l2: float = Pate.l2
 
@@ -94,8 +93,8 @@ class PrivateBackboneClassifier(_DescentClassifier):
 
     epsilon: float = PrivateBackbone.epsilon
     learning_rate: float = PrivateBackbone.learning_rate
-    height: float = PrivateBackbone.height
-    channels: float = PrivateBackbone.channels
+    height: int = PrivateBackbone.height
+    channels: int = PrivateBackbone.channels
     l2: float = PrivateBackbone.l2
 
 
@@ -117,9 +116,9 @@ class PrivateOneStepKMeans(PrivateEstimator):
 
     kind = PrivateKMeans
 
-    clusters: float = PrivateKMeans.clusters
+    clusters: int = PrivateKMeans.clusters
     delta: float = PrivateKMeans.delta
-    iterations: float = PrivateKMeans.iterations
+    iterations: int = PrivateKMeans.iterations
     spread: float = PrivateKMeans.spread
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, subjects: ArrayLike | None = None) -> Self:
@@ -143,10 +142,10 @@ class PrivateOneStepKMeans(PrivateEstimator):
 
 
 class LocalTreeClassifier(KindClassifier):
-    """Fits and forgets the reports of `randomise`, and predicts for records. X is steps times GRID."""
+    """Fits and forgets the reports of `randomise`, and predicts for records. X is encoded rows × GRID."""
 
     def __init__(
-        self, *, layout: Layout, classes: Sequence[str], epsilon: float, depth: float = LocalTree.depth
+        self, *, layout: Layout, classes: Sequence[str], epsilon: float, depth: int = LocalTree.depth
     ) -> None:
         self.layout = layout
         self.classes = classes
@@ -156,7 +155,7 @@ class LocalTreeClassifier(KindClassifier):
     def predict_proba(self, X: ArrayLike) -> Floats:
         return self._ordered(self._scores(X))
 
-    def _kind(self) -> Kind:
+    def _kind(self) -> LocalTree:
         return LocalTree(epsilon=self.epsilon, depth=self.depth)
 
     def _given(self) -> Arrays:

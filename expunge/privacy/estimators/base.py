@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from expunge.arrays import Floats
 from expunge.errors import InputError
+from expunge.models.capabilities import privacy_of
 from expunge.models.estimators.base import KindClassifier, KindEstimator
 from expunge.models.fitted import Fitted
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.training import train
 from expunge.privacy import noise
 from expunge.privacy.bounds import Bounds, edges, scaled
-from expunge.privacy.kind import Private
+from expunge.privacy.kind import CentrallyPrivate
 from expunge.privacy.subjects import subject_numbers
 
 
@@ -22,10 +23,10 @@ from expunge.privacy.subjects import subject_numbers
 class PrivateEstimator(KindEstimator):
     """Values outside the bounds are clipped to them, in training, erasure and prediction alike."""
 
-    kind: ClassVar[type[Private]]
+    kind: ClassVar[type[CentrallyPrivate]]
 
     bounds: Bounds
-    epsilon: float = Private.epsilon
+    epsilon: float = CentrallyPrivate.epsilon
     random_state: int | None = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, subjects: ArrayLike | None = None) -> Self:
@@ -48,8 +49,7 @@ class PrivateEstimator(KindEstimator):
     @property
     def privacy_(self) -> tuple[float, float] | None:
         """The (ε, δ) that fitting spent, or None if the noise was seeded and so protects nobody."""
-        privacy = self.model_.kind.privacy
-        return privacy if self._secure else None
+        return privacy_of(self.model_.kind) if self._secure else None
 
     def _public_labels(self) -> list[str]:
         return []

@@ -13,24 +13,28 @@ from expunge.data.grids import check_size
 from expunge.data.tables import Table
 from expunge.errors import InputError
 from expunge.features.cells import number
-from expunge.features.images import ImageColumn
-from expunge.features.layout import design
 from expunge.features.schema import Schema
-from expunge.features.text import TextColumn
+from expunge.models.capabilities import (
+    LearnsFromPublic,
+    LearnsFromReports,
+    ReadsSchema,
+    Regresses,
+    adopts_weights,
+    check_given,
+    given_for,
+)
 from expunge.models.cohort import trainable_classes
-from expunge.models.kind import Kind, Rows
-from expunge.models.summation.bayes import Multinomial
-from expunge.models.summation.least_squares import Ridge
-from expunge.privacy.central.backbone import PrivateBackbone
-from expunge.privacy.central.pate import Pate
-from expunge.privacy.local.kind import LocalTree
+from expunge.models.kind import Rows
+from expunge.models.settings import Setting
 from expunge_operator.inputs.population import Population, read_population
 from expunge_operator.plan import ModelPlan, Plan
 from expunge_operator.terms import declared_kind
 
 
 class ModelInput(NamedTuple):
-    settings: dict[str, float]
+    """The settings and given arrays that a model is ordered with."""
+
+    settings: dict[str, Setting]
     given: Arrays
 
 
@@ -41,36 +45,24 @@ def provide(
     if plan.source:
         return ModelInput({}, {})
     kind, given = declared_kind(plan.kind, plan.settings, scenario, schema), _read(plan.given)
-    if noisy := sorted(given.keys() & set(kind.learnt)):
-        raise InputError(f"a {kind.name} model learns {noisy[0]} with noise, so it cannot be given")
-    if isinstance(kind, LocalTree):
-        given["labels"] = np.array(float(len(schema.classes or ())))
-    elif isinstance(kind, Pate) and "public" not in given:
+    check_given(kind, given)
+    settings = plan.settings
+    if isinstance(kind, ReadsSchema):
+        settings, given = kind.settings_for(schema) | settings, given | kind.given_by(schema)
+    if isinstance(kind, LearnsFromPublic) and not given.keys() >= set(kind.adoptable):
         if (public := population().public) is None:
             raise InputError(
-                "a pate model needs public records for its student: write a scenario with `expunge init`, "
+                f"a {kind.name} model needs public records: write a scenario with `expunge init`, "
                 "and under [data] set public to a file, or public_share to the share that is public"
             )
-        given["public"] = design(public.encode(schema)[: int(kind.queries)])
-    elif "theta" in given and (outside := len(population().rows) - len(population().members)):
+        given |= kind.given_from(public.encode(schema))
+    if adopts_weights(kind, given) and (outside := len(population().rows) - len(population().members)):
         # Nothing could take them out of weights that were learnt from them.
         raise InputError(
             f"adopted weights need all their training subjects enrolled, and {outside:,} are not: "
             "under [data] set holdout = 0 or a test file, and no limit, late or public_share"
         )
-    return ModelInput(_settings_from(schema, kind) | plan.settings, given)
-
-
-def _settings_from(schema: Schema, kind: Kind) -> dict[str, float]:
-    match kind, schema.columns:
-        case PrivateBackbone(), (ImageColumn(filters=None) as image,):
-            return {"height": image.shrunk[0]}
-        case Multinomial(), columns:
-            caps = {column.cap for column in columns if isinstance(column, TextColumn)}
-            if len(caps) > 1:
-                raise InputError("a naive-bayes model needs the same cap on every text column")
-            return {"scale": caps.pop()} if caps else {}
-    return {}
+    return ModelInput(settings, given)
 
 
 def _read(path: Path | None) -> Arrays:
@@ -109,21 +101,21 @@ def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> No
     table, layout = population.table, population.schema.layout
     settings, given = provide(model, scenario, population.schema, lambda: population)
     kind = declared_kind(model.kind, settings, scenario, population.schema)
-    if isinstance(kind, LocalTree):
+    if isinstance(kind, LearnsFromReports):
         if (split := scenario.data.split) != "even":
             raise InputError(
-                f'a local-tree model cannot have split = "{split}": '
+                f'a {kind.name} model cannot have split = "{split}": '
                 "the site would tell the controller the value that the report hides"
             )
         _check_classes(table, population.schema.classes or (), {*population.sites, *population.held_out})
     elif kind.declared:
         _check_classes(table, kind.declared, population.sites)
     labels = {table.labels[row] for subject in population.members for row in population.rows[subject]}
-    if isinstance(kind, Ridge):
+    if isinstance(kind, Regresses):
         for label, row in zip(table.labels, table.lines, strict=True):
             if number(label) is None:
-                raise InputError(f"{table.name}, row {row}: a ridge model's labels must be numbers")
+                raise InputError(f"{table.name}, row {row}: a {kind.name} model's labels must be numbers")
     if labels:
         classes = trainable_classes(kind, layout.width, labels)
         kind.targets(Rows(np.zeros((len(labels), 0)), np.array(sorted(labels))), classes)
-        kind.start(layout.width + 1, classes, kind.given_for(layout) | given)
+        kind.start(layout.width + 1, classes, given_for(kind, layout) | given)

@@ -20,6 +20,7 @@ from expunge.features.cells import Record, fold, number
 from expunge.features.drafting import Draft
 from expunge.features.layout import design
 from expunge.features.schema import Schema
+from expunge.models.capabilities import privacy_of
 from expunge.models.kind import Rows
 from expunge_operator.inputs.poison import poison
 from expunge_operator.plan import DataPlan, Plan
@@ -170,7 +171,7 @@ def _require(subject: str, table: Table, known: Collection[str]) -> None:
 
 def _schema(scenario: Plan, table: Table, outsiders: list[str]) -> Draft:
     """A draft is no private release, so for a private model it is made from people who are not in it."""
-    plan, private = scenario.data, any(kind.privacy for kind in trained_kinds(scenario))
+    plan, private = scenario.data, any(privacy_of(kind) for kind in trained_kinds(scenario))
     outside = None
     if scenario.features:
         draft = Draft(scenario.features, {})
@@ -198,7 +199,7 @@ def _public_classes(scenario: Plan, table: Table, outsiders: list[str]) -> tuple
     plan = scenario.data
     if plan.bundled:
         classes = set(bundled_table(plan.bundled).labels)
-    elif not any(kind.privacy and not kind.classes_of(()) for kind in trained_kinds(scenario)):
+    elif not any(privacy_of(kind) and not kind.classes_of(()) for kind in trained_kinds(scenario)):
         return None
     elif outsiders:
         classes = _shared_labels(table.of_subjects(outsiders))

@@ -8,8 +8,10 @@ from expunge.v1.statements_pb2 import Finding
 from expunge.vocabulary import AUDITED, Ground, Relation, Verdict, article
 from expunge_operator.results.summary import MEANINGS
 
-_NETWORK = "network"
-_MAY_BE_GIVEN = ("k-means", "newton-logistic")
+# Format 1 recorded a model's kind, and not what its seal took on trust. These lists are part of that format.
+_FORMAT_1_TRUSTED_WEIGHTS = ("network",)
+_FORMAT_1_GIVEN_START = ("k-means", "newton-logistic")
+_FORMAT_1_UNKNOWN_SOURCE = ("network", "pate")
 
 
 def shown(certificate: Verified, standing: Standing, *, owner_checked: bool) -> list[str]:
@@ -47,13 +49,14 @@ def not_shown(certificate: Verified, standing: Standing, *, owner_checked: bool)
             finding.HasField("epsilon") for finding in held
         ),
         "That a network's weights had converged, or that one step removed the subject's effect on them.": any(
-            finding.kind == _NETWORK for finding in held
+            finding.guarantee == "approximate" and finding.attested for finding in held
         ),
         "That nothing of the subject is left in given centres or a given start.": any(
             finding.guarantee == "partial" for finding in held
         ),
         "Whether a model was built on given centres or a given start, which format 1 did not record.": (
-            certificate.format == 1 and any(finding.kind in _MAY_BE_GIVEN for finding in erasure.findings)
+            certificate.format == 1
+            and any(finding.kind in _FORMAT_1_GIVEN_START for finding in erasure.findings)
         ),
         "That it has not been revoked since that date.": standing.as_of is not None,
         "That it has not been revoked. That takes a recent, signed copy of the log.": standing.as_of is None,
@@ -78,12 +81,12 @@ def verdict_today(finding: Finding, certificate_format: int) -> str:
     """The word that the same audit earns now. Format 1 had fewer, and some of them claimed too much."""
     if certificate_format > 1:
         return finding.verdict
-    if finding.verdict == Verdict.VERIFIED and finding.kind == _NETWORK:
+    if finding.verdict == Verdict.VERIFIED and finding.kind in _FORMAT_1_TRUSTED_WEIGHTS:
         return Verdict.STEP_APPLIED
     if finding.verdict == Verdict.VERIFIED and (finding.attested or finding.guarantee == "private"):
         return Verdict.ATTESTED
     # Format 1 does not say whether a network's weights were adopted, or whose PATE's public records were.
-    if finding.verdict == Verdict.NOT_IN_MODEL and finding.kind in (_NETWORK, "pate"):
+    if finding.verdict == Verdict.NOT_IN_MODEL and finding.kind in _FORMAT_1_UNKNOWN_SOURCE:
         return Verdict.NOT_COVERED
     return finding.verdict
 

@@ -1,0 +1,287 @@
+"""What a kind of model can do beyond the core of `Kind`. A kind declares a capability by inheriting it.
+
+A service asks with `isinstance`, or with `require` where it cannot go on without. `AddsUp`, which builds
+several of these from exact sums, is in `expunge.models.summation`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, cast
+
+import numpy as np
+from pydantic import Field
+
+from expunge.arrays import Arrays, Encoded, Floats
+from expunge.errors import InputError, Reason
+from expunge.features.layout import Layout
+from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State, carry_classes
+from expunge.models.settings import Positive, Setting
+
+if TYPE_CHECKING:
+    from expunge.features.schema import Schema
+
+K = TypeVar("K", bound=Kind)
+
+# Drift is measured from the sealed weights plus noise of this size. The true sealed weights, beside the
+# present ones, would give away everyone who was erased since.
+ANCHOR_NOISE = 0.05
+
+
+class Forgets(Kind):
+    """Records can be taken out of a trained state. Defining `forget` is enough to declare this."""
+
+    ability = "forget records"
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        return (cls is Forgets and issubclass(other, Kind) and hasattr(other, "forget")) or NotImplemented
+
+    @abstractmethod
+    def forget(self, state: State, rows: Rows) -> State:
+        """The state without these records. The given state is left as it was."""
+
+    def expect(
+        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
+    ) -> Expectation:
+        """The change that these subjects cause, given the model's present scores on their records."""
+        after = changed(self, state, Rows.stack(subjects), joining=joining)
+        path = [state]
+        for rows in subjects:
+            path.append(changed(self, path[-1], rows, joining=joining))
+        weights = [self.weights(each) @ carry_classes(each.classes, after.classes) for each in path]
+        return Expectation(after, carry_classes(state.classes, after.classes), np.diff(weights, axis=0))
+
+
+class Joins(Kind):
+    """Records can be added to a trained state. Defining `join` is enough to declare this."""
+
+    ability = "be joined after training; train a new one"
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        return (cls is Joins and issubclass(other, Kind) and hasattr(other, "join")) or NotImplemented
+
+    @abstractmethod
+    def join(self, state: State, rows: Rows) -> State:
+        """The state with these records added. The given state is left as it was."""
+
+
+class LiftsFeatures(Kind):
+    """The scores are the weights times a fixed function of the features."""
+
+    def lift(self, frozen: Arrays, features: Floats) -> Floats:
+        """The features in which the scores are linear."""
+        return features
+
+    def scores(self, frozen: Arrays, weights: Floats, features: Floats) -> Floats:
+        return self.lift(frozen, features) @ weights
+
+
+class Q2Auditable(LiftsFeatures, Forgets):
+    """The auditor can check a change from served scores. `expect` must work without the `parameters`."""
+
+    ability = "be audited by q2"
+    audits = ("q1", "q2")
+
+    def without_parameters(self, state: State) -> State:
+        """What a holder shows of its state under Q2."""
+        return State(state.classes, {k: v for k, v in state.arrays.items() if k not in self.parameters})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalised(Kind):
+    """Minimises the sum R(θ) = Σ ℓ(θ, φᵢ, yᵢ) + (λ/2)‖θ‖², with the bias regularised too."""
+
+    l2: Annotated[Positive, Field(title="λ (l2)", description="without it the Hessian can be singular")] = 1.0
+
+    @property
+    def least_curvature(self) -> float:
+        """A lower bound on the Hessian's eigenvalues, which limits how far rounding errors grow."""
+        return self.l2
+
+
+class Rankable(Forgets):
+    """The scores are φᵀW and the risk has a Hessian H, so each subject's influence can be worked out."""
+
+    ability = "rank its subjects; exact, ridge, ls-svm, logistic and svm can"
+
+    @abstractmethod
+    def slopes(self, scores: Floats, targets: Floats) -> Floats:
+        """The derivative of the loss in each score."""
+
+    @abstractmethod
+    def solve(self, state: State, gradients: Floats) -> Floats:
+        """H⁻¹g, for a stack of gradients that are each shaped like W."""
+
+    def as_trained(self, features: Floats) -> Floats:
+        """The features after any rounding that training applies."""
+        return features
+
+    def loss_change(self, state: State, weights: Floats, examples: Rows) -> Callable[[Rows], float]:
+        """A function from a subject's records to what erasing them adds to the examples' summed loss."""
+
+        def slopes(rows: Rows) -> Floats:
+            return self.slopes(rows.features @ weights, self.targets(rows, state.classes))
+
+        pull = self.solve(state, (examples.features.T @ slopes(examples))[None])[0]
+        return lambda rows: float(np.vdot(rows.features @ pull, slopes(rows)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drifts(Forgets):
+    """Forgets approximately, tracks the error that builds up, and is retired when that passes a budget."""
+
+    guarantee = Guarantee.APPROXIMATE
+    exact_arrays: ClassVar[frozenset[str]] = frozenset({"counts"})
+    """The arrays that the auditor compares bit for bit. It allows the others their rounding."""
+    displacement: ClassVar[str] = "displacement"
+    """The array that starts as noise of size `ANCHOR_NOISE`, and then moves with the weights."""
+
+    drift_budget: Annotated[float, Field(gt=0)] = 0.1
+
+    @abstractmethod
+    def drift(self, state: State) -> float:
+        """An estimate of the share of erased records' effect that is left, less the noise in quadrature."""
+
+    def published_drift(self, state: State) -> float:
+        """The drift to the nearest 0.02, so that it says little of any one erasure."""
+        return round(round(self.drift(state) * 50) / 50, 2)
+
+    def spent(self, state: State) -> bool:
+        return not state.classes or not self.drift(state) <= self.drift_budget
+
+    def starts_with_noise(self, state: State) -> bool:
+        """Whether a new model's displacement has the agreed size. A smaller one would hide drift."""
+        stretched = state.arrays | {self.displacement: state.arrays[self.displacement] * 2**0.5}
+        return (
+            len(state.classes) < 2 or abs(self.drift(State(state.classes, stretched)) - ANCHOR_NOISE) < 1e-4
+        )
+
+
+class TakesGiven(Kind):
+    """Training can start from arrays that it did not learn, which `start` receives as `given`."""
+
+    adoptable: ClassVar[tuple[str, ...]] = ()
+    """The arrays that an operator may give ready-made. Nobody can tell whose records those come from."""
+
+    def given_for(self, layout: Layout) -> Arrays:
+        """The given arrays that follow from the layout of the records."""
+        return {}
+
+    def shows_adoption(self, state: State, width: int) -> bool:
+        """Whether a frozen array is other than the one that `start` makes when nothing is given."""
+        frozen = {name: array for name, array in self.frozen(state).items() if name in self.adoptable}
+        own = self.start(width, state.classes, {}) if frozen else {}
+        return any(not np.array_equal(array, own[name]) for name, array in frozen.items())
+
+
+class LearnsFromPublic(TakesGiven):
+    """Training needs unlabelled records that are nobody's secret."""
+
+    @abstractmethod
+    def given_from(self, public: Encoded) -> Arrays:
+        """The `adoptable` arrays, made from the public records."""
+
+
+class ReadsSchema(Kind):
+    """Some input follows from the schema, which the operator has and the services do not."""
+
+    def settings_for(self, schema: "Schema") -> dict[str, Setting]:
+        """Settings for those that the operator has not chosen."""
+        return {}
+
+    def given_by(self, schema: "Schema") -> Arrays:
+        """Arrays for `start`."""
+        return {}
+
+
+class Regresses(Kind):
+    """The labels must be numbers."""
+
+
+class TakenOnTrust(Kind):
+    """The seal cannot rebuild part of the state, so the best verdict is `attested`."""
+
+    def attested(self, state: State) -> Arrays:
+        """What the seal takes from the holder. With these as `given`, training rebuilds the rest."""
+        return self.frozen(state)
+
+
+class TrustedWeights(TakenOnTrust, TakesGiven):
+    """The seal takes even the weights on trust, so the best verdict is `step-applied`."""
+
+    def attested(self, state: State) -> Arrays:
+        return self.frozen(state) | {name: state.arrays[name] for name in self.parameters}
+
+
+class SpendsPrivacy(Kind):
+    """The model is differentially private, and needs a public schema and list of classes."""
+
+    @property
+    @abstractmethod
+    def privacy(self) -> tuple[float, float]:
+        """The (ε, δ) that training spends of each subject's budget."""
+
+
+class LearnsWithNoise(SpendsPrivacy, TakenOnTrust):
+    """Training adds noise to what it learns from true records."""
+
+    guarantee = Guarantee.PRIVATE
+    learnt: ClassVar[tuple[str, ...]]
+    """The frozen arrays that are learnt with noise. Only the seal may pass them as `given`."""
+    whole_site: ClassVar[bool] = False
+    """Whether `summarise` must see all of a site's rows at once."""
+
+
+class LearnsFromReports(SpendsPrivacy):
+    """Each subject's device sends one report, randomised with the ε of `privacy`, in place of records."""
+
+
+def require(kind: Kind, capability: Callable[..., K]) -> K:
+    """The kind, if it has the capability. Otherwise raises `InputError` with the reason `NOT_ALLOWED`."""
+    wanted: Any = capability
+    if not isinstance(kind, wanted):
+        raise InputError(f"a {kind.name} model cannot {wanted.ability}", Reason.NOT_ALLOWED)
+    return cast(K, kind)
+
+
+def changed(kind: Kind, state: State, rows: Rows, *, joining: bool = False) -> State:
+    """The state after these records are forgotten, or have joined. Raises as `require` does."""
+    return require(kind, Joins).join(state, rows) if joining else require(kind, Forgets).forget(state, rows)
+
+
+def privacy_of(kind: Kind) -> tuple[float, float] | None:
+    """The (ε, δ) that training spends, or None if the kind is not private."""
+    return kind.privacy if isinstance(kind, SpendsPrivacy) else None
+
+
+def guarantee_of(kind: Kind, *, adopted: bool) -> Guarantee:
+    """The guarantee of one model, given whether it is built on adopted arrays."""
+    return Guarantee.PARTIAL if adopted and kind.guarantee is Guarantee.EXACT else kind.guarantee
+
+
+def adoptable_of(kind: Kind) -> frozenset[str]:
+    """The names of the arrays that an operator may give ready-made."""
+    return frozenset(kind.adoptable if isinstance(kind, TakesGiven) else ())
+
+
+def adopts_weights(kind: Kind, given: Collection[str]) -> bool:
+    """Whether these given arrays include weights, from which only enrolled subjects can be erased."""
+    return bool(kind.parameters.intersection(adoptable_of(kind), given))
+
+
+def shows_adoption(kind: Kind, state: State, width: int) -> bool:
+    """Whether the state itself shows that it is built on adopted arrays."""
+    return isinstance(kind, TakesGiven) and kind.shows_adoption(state, width)
+
+
+def given_for(kind: Kind, layout: Layout) -> Arrays:
+    """The given arrays that follow from the layout, if the kind takes any."""
+    return kind.given_for(layout) if isinstance(kind, TakesGiven) else {}
+
+
+def check_given(kind: Kind, given: Collection[str]) -> None:
+    """Raises `InputError` if an operator gives an array that the kind must learn with noise."""
+    if isinstance(kind, LearnsWithNoise) and (noisy := sorted(set(given) & set(kind.learnt))):
+        raise InputError(f"a {kind.name} model learns {noisy[0]} with noise, so it cannot be given")
