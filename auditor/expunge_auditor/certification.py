@@ -9,6 +9,7 @@ from expunge.evidence import certificates as evidence
 from expunge.evidence import dsse
 from expunge.evidence.commitments import subject_tag, verify_request
 from expunge.evidence.signing import peek
+from expunge.models.capabilities import adoptable_of, guarantee_of, privacy_of, shows_adoption
 from expunge.protocol.wire import pack_time, unpack_time
 from expunge.runtime.party import Party
 from expunge.runtime.storage.store import Transaction
@@ -49,17 +50,17 @@ class Certification:
         """Give a model, for these certificates, all that limits the claims about its trained model."""
         root.standing.attested = on_trust(root.spec, root.standing) or self._shows_adoption(root)
         record.standing.attested = root.standing.attested
-        record.standing.guarantee = root.kind.guarantee_for(adopted=adopted(root.spec, root.standing))
-        if root.kind.privacy:
+        record.standing.guarantee = guarantee_of(root.kind, adopted=adopted(root.spec, root.standing))
+        if privacy := privacy_of(root.kind):
             fits = max(peek(Signed.FromString(root.seal), Seal).fits, 1) if root.seal else 1
-            record.standing.epsilon, record.standing.delta = (fits * part for part in root.kind.privacy)
+            record.standing.epsilon, record.standing.delta = (fits * part for part in privacy)
 
     def _shows_adoption(self, root: AuditedModel) -> bool:
         """Where neither the spec nor the seal says whether arrays were given, the snapshot tells."""
-        if root.spec.HasField("adopted") or not root.kind.adoptable:
+        if root.spec.HasField("adopted") or not adoptable_of(root.kind):
             return False
         try:
-            return root.kind.shows_adoption(self._registry.load(root.snapshot).state, root.layout.width + 1)
+            return shows_adoption(root.kind, self._registry.load(root.snapshot).state, root.layout.width + 1)
         except ExpungeError:
             # A snapshot that is damaged, or destroyed with its model, rules nothing out.
             return True

@@ -7,7 +7,8 @@ from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import MISMATCH, commit_records, leaf_of
-from expunge.models.kind import Guarantee, Rows
+from expunge.models.capabilities import Drifts
+from expunge.models.kind import Rows
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Outcome
@@ -191,7 +192,7 @@ class Changes:
         judgements: list[Judgement],
     ) -> Outcome:
         """Keep the new version and destroy every earlier one."""
-        if after and record.kind.guarantee is Guarantee.APPROXIMATE:
+        if after and isinstance(record.kind, Drifts):
             record.standing.drift = record.kind.published_drift(after.state)
         commitments = self._registry.commitments(order)
         audit = Audited(

@@ -9,6 +9,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence.grants import path_of, verify_chain
 from expunge.evidence.signing import peek
 from expunge.features.layout import Layout
+from expunge.models.capabilities import SpendsPrivacy
 from expunge.models.kind import Kind
 from expunge.protocol import wire
 from expunge.protocol.pieces import state_pieces
@@ -241,7 +242,7 @@ class Registry:
             guarantee=kind.guarantee,
             audit=spec.audit,
         )
-        if kind.privacy:
+        if isinstance(kind, SpendsPrivacy):
             standing.epsilon, standing.delta = kind.privacy
         if spec.relation == Relation.TRAINED:
             return AuditedModel(spec, standing)

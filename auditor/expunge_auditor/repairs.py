@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import digest, peek
+from expunge.models.capabilities import attested_of
 from expunge.models.head import Head
 from expunge.protocol import wire
 from expunge.runtime.party import Party
@@ -114,7 +115,7 @@ class Repairs:
         if digest(shown.signed) != (digest(record.standing.version) if record.version else sealed):
             raise self.cannot(record, "it has lost track of the model's versions")
         record.standing.version.CopyFrom(shown.signed)
-        record.standing.attested |= bool(record.kind.attested(shown.state))
+        record.standing.attested |= bool(attested_of(record.kind, shown.state))
         if record.spec.audit == Audit.Q2:
             return self._stray_of(record, shown)
         return self._inspection.examiner(record).snapshot(shown.state, Head.of(record.kind, shown.state))

@@ -7,7 +7,7 @@ import numpy as np
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state, manifest_root
 from expunge.evidence.signing import digest
-from expunge.models.capabilities import Drifts, TakenOnTrust, guarantee_of, shows_adoption
+from expunge.models.capabilities import Drifts, attested_of, guarantee_of, shows_adoption
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.party import Party
@@ -93,7 +93,7 @@ class Sealing:
                 raise Discrepancy("the holder did not commit to this manifest")
             if kind.declared and state.classes != kind.declared:
                 raise Discrepancy("the model does not have the declared classes")
-            attested = kind.attested(state) if isinstance(kind, TakenOnTrust) else {}
+            attested = attested_of(kind, state)
             head = examiner.observe(state)
             served, anchored = (
                 head.scores(probes),

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
-from expunge.models.kind import Guarantee
+from expunge.models.capabilities import LearnsWithNoise, privacy_of
 from expunge.protocol import wire
 from expunge_controller.consent import Controller
 from expunge_controller.lineage import Model
@@ -15,12 +15,12 @@ from expunge_controller.tables import members
 
 def cost_of(model: Model) -> tuple[float, float]:
     """The (ε, δ) of one fit. Derived models are post-processing, which is free."""
-    return (model.trained and wire.unpack_kind(model.spec).privacy) or (0.0, 0.0)
+    return (model.trained and privacy_of(wire.unpack_kind(model.spec))) or (0.0, 0.0)
 
 
 def draws_noise(model: Model) -> bool:
     """Whether each fit draws new noise. A fit of randomised reports does not, and is charged once."""
-    return model.trained and wire.unpack_kind(model.spec).guarantee is Guarantee.PRIVATE
+    return model.trained and isinstance(wire.unpack_kind(model.spec), LearnsWithNoise)
 
 
 def spent_by(party: Controller, known: Mapping[str, Model], pseudonym: str) -> tuple[float, float]:

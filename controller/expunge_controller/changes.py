@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from expunge import limits
 from expunge.errors import ExpungeError, Reason
-from expunge.models.kind import Guarantee
+from expunge.models.capabilities import Drifts
 from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.v1.auditor_pb2 import Outcome
@@ -168,7 +168,7 @@ class Changes:
 
     def _plan_erasure(self, model: Model, cases: Sequence[Case]) -> Order | None:
         pseudonyms = self._present(model, [case for case in cases if case.row.envelope])
-        approximate = wire.unpack_kind(model.spec).guarantee is Guarantee.APPROXIMATE
+        approximate = isinstance(wire.unpack_kind(model.spec), Drifts)
         pseudonyms = pseudonyms[: APPROXIMATE_SUBJECTS if approximate else limits.CHANGE_SUBJECTS]
         if not pseudonyms:
             return None

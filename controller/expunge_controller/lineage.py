@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
+from expunge.models.capabilities import adoptable_of, check_given, guarantee_of
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
@@ -120,8 +121,7 @@ class Lineage:
         with self._party.store.transaction() as tx:
             trained = parse(Relation, new.spec.relation) is Relation.TRAINED
             spec, known = self._trained(new) if trained else self._derived(new.spec), self.all()
-            if noisy := sorted(set(new.given) & set(wire.unpack_kind(spec).learnt)):
-                raise InputError(f"a {spec.kind} model learns {noisy[0]} with noise, so it cannot be given")
+            check_given(wire.unpack_kind(spec), new.given)
             if spec.name in known:
                 if not _same(known[spec.name].spec, spec):
                     raise ExpungeError(Reason.ALREADY_EXISTS, f"{spec.name} is the name of a different model")
@@ -152,7 +152,7 @@ class Lineage:
             state=model.state,
             reason=row.retirement or row.obstacle or row.refusal,
             failure=model.fault,
-            guarantee=wire.unpack_kind(model.spec).guarantee_for(adopted=self._may_be_adopted(model)),
+            guarantee=guarantee_of(wire.unpack_kind(model.spec), adopted=self._may_be_adopted(model)),
             version=row.version,
             subjects=0 if model.state is ModelState.RETIRED else subjects,
             drift=row.drift,
@@ -162,7 +162,7 @@ class Lineage:
     def _may_be_adopted(self, model: Model) -> bool:
         """Where the spec of an exact model does not say, it may be, until the auditor certifies otherwise."""
         kind = wire.unpack_kind(model.spec)
-        if model.spec.HasField("adopted") or not kind.adoptable or kind.guarantee is not Guarantee.EXACT:
+        if model.spec.HasField("adopted") or not adoptable_of(kind) or kind.guarantee is not Guarantee.EXACT:
             return model.spec.adopted
         if model.root not in self._certified and (found := self._certified_adoption(model.root)) is not None:
             self._certified[model.root] = found
@@ -188,7 +188,7 @@ class Lineage:
         asked = new.spec
         if asked.classes:
             raise InputError("a model's classes are declared in the controller's settings, not in its order")
-        if parse(Audit, asked.audit) not in (kind := wire.unpack_kind(asked)).audits:
+        if parse(Audit, asked.audit) not in (kind := wire.requested_kind(asked)).audits:
             raise InputError(f"a {asked.kind} model cannot be audited by {asked.audit}")
         if not 0 < len(set(asked.sites)) == len(asked.sites):
             raise InputError("a trained model needs at least one site, and each only once")
@@ -199,10 +199,11 @@ class Lineage:
             relation=Relation.TRAINED,
             kind=asked.kind,
             settings=asked.settings,
+            text_settings=asked.text_settings,
             audit=asked.audit,
             layout=wire.pack_layout(self._party.config.layout),
             sites=asked.sites,
-            adopted=any(name in new.given for name in kind.adoptable) if kind.adoptable else None,
+            adopted=not adoptable.isdisjoint(new.given) if (adoptable := adoptable_of(kind)) else None,
             classes=public_classes(self._party.config, kind),
         )
 

@@ -1,8 +1,8 @@
 """What must be true, besides the noise, for a model's ε to hold. No I/O."""
 
 from expunge.errors import InputError, Reason
-from expunge.models.kind import Guarantee, Kind
-from expunge.privacy.local.kind import LocalTree
+from expunge.models.capabilities import LearnsFromReports, LearnsWithNoise, SpendsPrivacy
+from expunge.models.kind import Kind
 from expunge.privacy.reports import SILENT, Columns
 from expunge.protocol import wire
 from expunge.v1.controller_pb2 import Enrollee
@@ -13,13 +13,13 @@ _WHERE = "under a scenario's [schema] or, for a controller that is already set u
 
 def public_classes(config: ControllerConfig, kind: Kind) -> tuple[str, ...]:
     """The classes to declare for a new model: none, unless it learns from the labels with noise."""
-    reads_labels = kind.guarantee is Guarantee.PRIVATE and not kind.classes_of(())
+    reads_labels = isinstance(kind, LearnsWithNoise) and not kind.classes_of(())
     return kind.classes_of(config.classes or ()) if reads_labels else ()
 
 
 def check_kind(config: ControllerConfig, kind: Kind) -> None:
     """Refuse a model whose ε would be untrue under these settings, or that cannot learn from reports."""
-    local = kind.epsilon if isinstance(kind, LocalTree) else None
+    local = kind.privacy[0] if isinstance(kind, LearnsFromReports) else None
     if config.local_epsilon not in (None, local):
         raise InputError(
             f"the subjects send only reports, randomised with ε = {config.local_epsilon:g}, "
@@ -27,16 +27,16 @@ def check_kind(config: ControllerConfig, kind: Kind) -> None:
         )
     if local and config.local_epsilon is None:
         raise InputError(
-            "a local-tree model must be in the scenario, as devices randomise at enrolment: "
+            f"a {kind.name} model must be in the scenario, as devices randomise at enrolment: "
             "the controller's settings have no local_epsilon"
         )
-    if kind.privacy and config.drafted_from_subjects:
+    if isinstance(kind, SpendsPrivacy) and config.drafted_from_subjects:
         raise InputError(
             f"the schema is drafted from the subjects' own records, which the ε of a {kind.name} model "
             "would not cover. Hold some out, and it is drafted from those; or check it against public "
             f"knowledge, and set drafted_from_subjects = false {_WHERE}"
         )
-    if kind.privacy and not (config.classes if local else kind.classes_of(())):
+    if isinstance(kind, SpendsPrivacy) and not (config.classes if local else kind.classes_of(())):
         raise InputError(
             f"a {kind.name} model needs a public list of classes, since one read from the records would "
             "show that a class's only member is there. Hold some subjects out, and it is drafted from "

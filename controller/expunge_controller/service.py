@@ -6,6 +6,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.models.capabilities import Joins
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
@@ -147,7 +148,8 @@ class Controller(Servicer):
         if request.change == "retire":
             lineage.retire(model.name, "the operator retired it")
         elif request.change == "join":
-            if not model.trained or wire.unpack_kind(model.spec).guarantee is not Guarantee.EXACT:
+            kind = wire.unpack_kind(model.spec)
+            if not (model.trained and isinstance(kind, Joins) and kind.guarantee is Guarantee.EXACT):
                 raise ExpungeError(Reason.NOT_ALLOWED, "subjects can join only a trained, exact model")
             if model.state in (ModelState.RETIRING, ModelState.RETIRED):
                 raise ExpungeError(Reason.MODEL_RETIRED, f"{model.name} is retired")

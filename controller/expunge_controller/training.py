@@ -9,6 +9,7 @@ import numpy as np
 from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import commit_state
+from expunge.models.capabilities import adopts_weights, given_for, shown_under
 from expunge.models.cohort import Cohort, Part, trainable_classes
 from expunge.models.head import Head
 from expunge.models.training import train
@@ -20,7 +21,7 @@ from expunge.v1.auditor_pb2 import Envelopes, OpenRequest, SealRequest
 from expunge.v1.data_pb2 import Empty, Opening
 from expunge.v1.processor_pb2 import Delivery, Instruction, ModelName, TrainRequest
 from expunge.v1.statements_pb2 import Destruction, Order, Signed
-from expunge.vocabulary import Action, Audit, ModelState, Role
+from expunge.vocabulary import Action, ModelState, Role
 from expunge_controller.budget import charge, most_fits
 from expunge_controller.cohorts import Cohorts, pooled
 from expunge_controller.consent import Controller
@@ -46,8 +47,7 @@ class Training:
         self.release(model)
         # The auditor hears of it first, so that no restore of the controller leaves it held and unknown.
         party.peers.auditor.bulk(lambda stub: stub.OpenChange, OpenRequest(order=signed), Envelopes)
-        given_weights = kind.parameters.intersection(kind.adoptable, given)
-        sites = self._cohorts.choose(model, everyone=bool(given_weights))
+        sites = self._cohorts.choose(model, everyone=adopts_weights(kind, given))
         request = TrainRequest(
             order=signed, classes=self._classes(model, sites), given=wire.pack_arrays(given)
         )
@@ -122,7 +122,7 @@ class Training:
             kind, layout.width + 1, classes, given, lambda sent: cohort.summarise(kind, classes, sent)
         )
         scores = Head.of(kind, state).scores(wire.unpack_encoded(challenge.probes, layout))
-        shown = state if model.spec.audit == Audit.Q1 else kind.without_parameters(state)
+        shown = shown_under(model.spec.audit, kind, state)
         answer = pb.SealAnswer(
             classes=state.classes,
             scores=wire.pack_array(scores),
@@ -169,6 +169,6 @@ class Training:
     def _given(self, model: Model) -> Arrays:
         with self._party.store.transaction() as tx:
             given = data_pb2.State.FromString(tx.get_blob(model.row.given) if model.row.given else b"")
-        return wire.unpack_kind(model.spec).given_for(self._party.config.layout) | wire.unpack_arrays(
+        return given_for(wire.unpack_kind(model.spec), self._party.config.layout) | wire.unpack_arrays(
             given.arrays
         )

@@ -84,10 +84,6 @@ class Q2Auditable(LiftsFeatures, Forgets):
     ability = "be audited by q2"
     audits = ("q1", "q2")
 
-    def without_parameters(self, state: State) -> State:
-        """What a holder shows of its state under Q2."""
-        return State(state.classes, {k: v for k, v in state.arrays.items() if k not in self.parameters})
-
 
 @dataclass(frozen=True, kw_only=True)
 class Penalised(Kind):
@@ -249,6 +245,17 @@ def require(kind: Kind, capability: Callable[..., K]) -> K:
 def changed(kind: Kind, state: State, rows: Rows, *, joining: bool = False) -> State:
     """The state after these records are forgotten, or have joined. Raises as `require` does."""
     return require(kind, Joins).join(state, rows) if joining else require(kind, Forgets).forget(state, rows)
+
+
+def shown_under(audit: str, kind: Kind, state: State) -> State:
+    """What a holder shows the auditor: under "q1" the whole state, and under "q2" all but the parameters."""
+    hidden = () if audit == "q1" else require(kind, Q2Auditable).parameters
+    return State(state.classes, {name: array for name, array in state.arrays.items() if name not in hidden})
+
+
+def attested_of(kind: Kind, state: State) -> Arrays:
+    """The arrays that the seal takes on trust."""
+    return kind.attested(state) if isinstance(kind, TakenOnTrust) else {}
 
 
 def privacy_of(kind: Kind) -> tuple[float, float] | None:

@@ -109,7 +109,9 @@ class Kind(ABC):
             "attested": lambda state: {},
             "shows_adoption": lambda state, width: False,
             "guarantee_for": lambda adopted: c.guarantee_of(self, adopted=adopted),
-            "without_parameters": lambda state: c.Q2Auditable.without_parameters(self, state),
+            "without_parameters": lambda state: State(
+                state.classes, {k: v for k, v in state.arrays.items() if k not in self.parameters}
+            ),
             "join": lambda state, rows: c.require(self, c.Joins),
         }
         if name in old:

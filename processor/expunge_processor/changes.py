@@ -6,6 +6,7 @@ from dataclasses import replace
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records, extend_manifest, leaf_of
+from expunge.models.capabilities import Forgets, Joins, require
 from expunge.models.head import Head, distil
 from expunge.models.kind import Rows, State
 from expunge.protocol import wire
@@ -51,7 +52,7 @@ class Changes:
             return after.signed
 
     def forget(self, before: Holding, rows: Rows) -> State:
-        return before.kind.forget(before.live_state(), rows)
+        return require(before.kind, Forgets).forget(before.live_state(), rows)
 
     def _erase_or_join(
         self, order: Order, before: Holding, sealed: Sequence[Envelope]
@@ -67,7 +68,7 @@ class Changes:
             if any(known.values()):
                 raise ExpungeError(Reason.ALREADY_EXISTS, "a subject is in the model already")
             self.party.check_grant(order)
-            state = before.kind.join(before.live_state(), rows)
+            state = require(before.kind, Joins).join(before.live_state(), rows)
             manifest = extend_manifest(manifest, map(leaf_of, openings))
             changed = {opening.pseudonym: commit_records(opening) for opening in openings}
         else:

@@ -12,6 +12,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state
 from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
+from expunge.models.capabilities import shown_under
 from expunge.models.head import Head
 from expunge.models.kind import Kind, State
 from expunge.protocol import wire
@@ -20,7 +21,7 @@ from expunge.runtime.background import begin
 from expunge.runtime.party import Party
 from expunge.v1.processor_pb2 import Shown
 from expunge.v1.statements_pb2 import ModelSpec, Order, Signed, Version
-from expunge.vocabulary import Audit, Relation
+from expunge.vocabulary import Relation
 from expunge_processor.tables import applied, holdings, leaves
 
 # A derived model's state is its head: the frozen arrays, and the weights under this name.
@@ -98,7 +99,7 @@ def unpack_blob(data: bytes) -> tuple[State, bytes]:
 
 def shown_part(spec: ModelSpec, state: State) -> State:
     """The part of a state that the auditor sees, and that a version commits to."""
-    return state if spec.audit == Audit.Q1 else wire.unpack_kind(spec).without_parameters(state)
+    return shown_under(spec.audit, wire.unpack_kind(spec), state)
 
 
 class Holdings:

@@ -55,10 +55,10 @@ class ModelCalls(FolderConnection):
             holder=plan.holder or sites[0],
             relation=plan.relation,
             kind=plan.kind,
-            settings=settings,
             audit=plan.audit,
             sites=sites,
             source=plan.source or "",
+            **wire.pack_settings(settings),
         )
         new = pb.NewModel(spec=spec, given=wire.pack_arrays(given))
         return self.retry(lambda: self.peers.controller.bulk(lambda s: s.CreateModel, new, pb.Model))

@@ -49,7 +49,7 @@ def provide(
     settings = plan.settings
     if isinstance(kind, ReadsSchema):
         settings, given = kind.settings_for(schema) | settings, given | kind.given_by(schema)
-    if isinstance(kind, LearnsFromPublic) and not given.keys() >= set(kind.adoptable):
+    if isinstance(kind, LearnsFromPublic) and given.keys().isdisjoint(kind.adoptable):
         if (public := population().public) is None:
             raise InputError(
                 f"a {kind.name} model needs public records: write a scenario with `expunge init`, "
