@@ -45,6 +45,11 @@ class Rows:
     def stack(cls, parts: Sequence["Rows"]) -> "Rows":
         return cls(np.vstack([p.features for p in parts]), np.concatenate([p.labels for p in parts]))
 
+    def take(self, chosen: NDArray[np.bool_] | NDArray[np.int64]) -> "Rows":
+        """The rows with these positions, or where this mask is true."""
+        subjects = None if self.subjects is None else self.subjects[chosen]
+        return Rows(self.features[chosen], self.labels[chosen], subjects)
+
     def targets(self, classes: Sequence[str]) -> Floats:
         """The labels, one-hot."""
         targets: Floats = (self.labels[:, None] == np.array(classes, dtype=np.str_)).astype(np.float64)

@@ -31,6 +31,3 @@ def shares(rows: Rows) -> Floats:
     return np.asarray(1 / np.bincount(numbers)[numbers])
 
 
-def take(rows: Rows, chosen: NDArray[np.bool_] | Indices) -> Rows:
-    subjects = None if rows.subjects is None else rows.subjects[chosen]
-    return Rows(rows.features[chosen], rows.labels[chosen], subjects)

@@ -25,7 +25,7 @@ from expunge.privacy import noise
 from expunge.privacy.accounting import Epsilon, gaussian_sigma
 from expunge.privacy.central.fixed import WhollyPrivate
 from expunge.privacy.kind import GaussianPrivate, Learnt
-from expunge.privacy.subjects import owners, take
+from expunge.privacy.subjects import owners
 
 # How the budget, as 1/σ², is shared between counting the teachers, checking confidence and answering.
 SHARES = (0.02, 0.28, 0.7)
@@ -75,7 +75,7 @@ class Pate(GaussianPrivate, WhollyPrivate, LearnsFromPublic, Penalised):
         public = broadcast["public"]
         votes = np.zeros((len(public), len(classes)))
         for number in np.unique(teacher):
-            votes += self._votes(take(rows, teacher == number), classes, public)
+            votes += self._votes(rows.take(teacher == number), classes, public)
         return {"votes": votes}
 
     def perturb(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> Learnt:

@@ -74,7 +74,7 @@ class Descent(GaussianPrivate):
 
         numbers, count = owners(rows)
         chosen = np.flatnonzero((noise.source().uniform(count) < self.rate)[numbers])
-        batch = Rows(rows.features[chosen], rows.labels[chosen], numbers[chosen])
+        batch = rows.take(chosen)
         network = self.network(rows.features.shape[1], len(classes))
         loss = rest_loss if self.against_rest else softmax_loss
         return {"gradient": clipped_sum(network, loss, broadcast["theta"], batch, classes, self.clip)}

@@ -1,39 +1,141 @@
+"""Finding a kind by name, among the built-in ones and other packages', and checking its settings."""
+
 import subprocess
 import sys
+from dataclasses import dataclass
+from typing import Literal
 
+import numpy as np
 import pytest
 
-from expunge.errors import InputError
+from expunge.errors import ExpungeError, InputError
+from expunge.models import ExactClassifier, OneStepKMeans, catalogue
 from expunge.models.catalogue import KINDS, kind_class, kind_named
+from expunge.models.summation.exact import Exact
+from expunge.protocol import wire
+from expunge.v1.statements_pb2 import ModelSpec
+from expunge_operator.plan import ModelPlan
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_a_kind_has_the_name_it_is_listed_under(name):
-    assert kind_class(name).name == name
+@dataclass(frozen=True, kw_only=True)
+class Typed(Exact):
+    name = "typed"
+
+    count: int = 1
+    flag: bool = False
+    word: str = ""
+    choice: Literal["left", "right"] = "left"
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Writes the metadata of a package with these entry points."""
+
+    def install(package, *entries):
+        (info := tmp_path / f"{package}-1.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
+        (info / "entry_points.txt").write_text("\n".join(["[expunge.kinds]", *entries]))
+        monkeypatch.syspath_prepend(tmp_path)
+        catalogue._added.cache_clear()
+
+    monkeypatch.setitem(sys.modules, "plugin", sys.modules[__name__])
+    yield install
+    catalogue._added.cache_clear()
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "cause"),
     [
-        ("forest", {}, "choose from exact"),
+        ("forest", {}, "choose from exact, .*, typed, or install"),
         ("exact", {"grid": 0.5}, "no setting 'grid'"),
-        ("exact", {"l2": float("nan")}, "λ"),
+        ("exact", {"declared": "ab"}, "no setting 'declared'"),
+        ("exact", {"l2": float("nan")}, r"λ \(l2\) must be a finite number, not nan"),
+        ("exact", {"l2": "much"}, r"λ \(l2\) must be a valid number, not 'much'"),
         ("naive-bayes", {"l2": 2.0}, "it has alpha, scale"),
-        ("naive-bayes", {"alpha": 0.0}, "alpha"),
-        ("k-means", {"clusters": 2.5}, "whole number"),
+        ("naive-bayes", {"alpha": 0.0}, "alpha must be greater than 0, not 0.0"),
+        ("k-means", {"clusters": 2.5}, "clusters must be a whole number, not 2.5"),
         ("svm", {"smoothing": -1.0}, "smoothing"),
-        ("logistic", {"drift_budget": 0.0}, "drift_budget"),
+        ("logistic", {"drift_budget": float("nan")}, "drift_budget"),
+        ("typed", {"flag": "perhaps"}, "flag must be a valid boolean, not 'perhaps'"),
+        ("typed", {"word": 3}, "word must be a valid string, not 3"),
+        ("typed", {"choice": "up"}, "choice must be 'left' or 'right', not 'up'"),
     ],
 )
-def test_bad_settings_are_named(name, settings, cause):
+def test_a_bad_setting_is_named_with_its_cause(install, name, settings, cause):
+    install("one", "typed = plugin:Typed")
     with pytest.raises(InputError, match=cause):
         kind_named(name, settings)
 
 
-def test_a_service_loads_these_kinds_without_heavy_libraries():
+@pytest.mark.parametrize("steps", [300, 300.0, "300", "300.0", "3e2", np.int64(300), np.float32(300)])
+def test_a_whole_number_is_an_int_however_it_is_written(steps):
+    assert repr(kind_named("private-sgd", {"steps": steps}).steps) == "300"
+
+
+def test_estimators_go_through_the_same_check():
+    X, y = np.eye(4), [0, 1, 0, 1]
+    assert len(OneStepKMeans(np.int64(2)).fit(X).cluster_centers_) == 2
+    with pytest.raises(InputError, match=r"grid must be 1, 1/2, .*, not 0\.3"):
+        ExactClassifier(grid=0.3).fit(X, y)
+
+
+def test_settings_keep_their_types_from_text_through_a_plan_and_a_spec(install):
+    install("one", "typed = plugin:Typed")
+    text = {"l2": "2", "count": "7", "flag": "yes", "word": "12", "choice": "right"}
+    plan = ModelPlan(name="m", kind="typed", settings=text)
+    spec = ModelSpec(kind="typed", **wire.pack_settings(plan.settings))
+    assert spec.settings == {"l2": 2, "count": 7}
+    assert spec.text_settings == {"flag": "true", "word": "12", "choice": "right"}
+    assert repr(wire.unpack_kind(spec)) == repr(Typed(l2=2, count=7, flag=True, word="12", choice="right"))
+
+
+def test_a_spec_cannot_round_a_setting_or_give_it_twice():
+    with pytest.raises(InputError, match="seed"):
+        wire.pack_settings({"seed": 2**53 + 1})
+    with pytest.raises(InputError, match="both as a number and as text"):
+        wire.requested_kind(ModelSpec(kind="exact", settings={"l2": 1}, text_settings={"l2": "2"}))
+
+
+def test_a_name_that_is_taken_is_an_error(install):
+    install("one", "ridge = plugin:Typed", "typed = plugin:Typed")
+    install("two", "typed = plugin:Typed")
+    with pytest.raises(InputError, match="'ridge' is defined by Expunge itself and by one"):
+        kind_class("ridge")
+    with pytest.raises(InputError, match="'typed' is defined by one and by two"):
+        kind_class("typed")
+    assert kind_class("exact") is Exact
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        ("absent:Kind", "No module named 'absent'"),
+        ("plugin:np", "subclass of Kind"),
+        ("expunge.models.summation:Summed", "every abstract method"),
+        ("plugin:Typed", "its name is 'typed'"),
+    ],
+)
+def test_a_broken_package_fails_only_when_it_is_used(install, target, cause):
+    install("one", f"odd = {target}")
+    assert kind_class("exact") is Exact
+    with pytest.raises(InputError, match=f"'odd' of one cannot be loaded: .*{cause}"):
+        kind_class("odd")
+
+
+@pytest.mark.parametrize("spec", [ModelSpec(kind="absent"), ModelSpec(kind="typed", settings={"newer": 1})])
+def test_a_party_without_the_right_package_waits_for_it(install, spec):
+    install("one", "typed = plugin:Typed")
+    with pytest.raises(ExpungeError, match="package") as refusal:
+        wire.unpack_kind(spec)
+    assert refusal.value.transient
+    with pytest.raises(InputError):
+        wire.requested_kind(spec)
+
+
+def test_a_service_loads_every_kind_without_heavy_libraries():
     program = (
-        "import sys; from expunge.models.catalogue import KINDS, kind_class;"
-        "[kind_class(name) for name in KINDS if '.models.' in KINDS[name]];"
+        f"import sys; from expunge.models.catalogue import kind_named; names = {list(KINDS)};"
+        "[kind_named(name, {}).curvature_size(785, 10) for name in names];"
         "print({'sklearn', 'torch', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

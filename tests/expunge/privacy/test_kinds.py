@@ -20,7 +20,6 @@ from expunge.privacy.central.sgd import PrivateSGD
 from expunge.privacy.central.starts import PrivateKMeans, PrivateNewton
 from expunge.privacy.moments import PrivateMoments
 from expunge.privacy.noise import Seeded, drawing_from
-from expunge.privacy.subjects import take
 
 BRIEF = {"epsilon": 30, "rate": 1, "steps": 10}
 KINDS = [
@@ -48,7 +47,7 @@ ROWS, PUBLIC = records(300), {"public": records(30, 1).features}
 @cache
 def federated(kind):
     """Sites of 6, 0 and 294 rows, which are sent nothing that is the lead's alone."""
-    sites = [take(ROWS, np.arange(*span)) for span in ((0, 6), (6, 6), (6, 300))]
+    sites = [ROWS.take(np.arange(*span)) for span in ((0, 6), (6, 6), (6, 300))]
     classes = kind.classes_of("abc")
 
     def collect(broadcast):
@@ -94,18 +93,18 @@ def test_training_twice_gives_different_noise(kind, seeded):
 @every_kind
 def test_one_record_and_the_least_epsilon_still_give_a_model(kind, seeded):
     kind = replace(kind, epsilon=1e-3)
-    assert np.isfinite(scores(kind, fit(kind, take(ROWS, np.arange(1)), PUBLIC), ROWS)).all()
+    assert np.isfinite(scores(kind, fit(kind, ROWS.take(np.arange(1)), PUBLIC), ROWS)).all()
 
 
 @every_kind
 def test_erasure_equals_a_rebuild_and_the_auditor_expects_it(kind):
     state, gone = federated(kind), ROWS.subjects < 2
-    before, subjects = contents(state), [take(ROWS, ROWS.subjects == s) for s in (0, 1)]
-    after = kind.forget(state, take(ROWS, gone))
-    assert contents(after) == contents(fit(kind, take(ROWS, ~gone), kind.frozen(state))) != before
+    before, subjects = contents(state), [ROWS.take(ROWS.subjects == s) for s in (0, 1)]
+    after = kind.forget(state, ROWS.take(gone))
+    assert contents(after) == contents(fit(kind, ROWS.take(~gone), kind.frozen(state))) != before
     assert contents(state) == before
     shown = kind.without_parameters(state) if "q2" in kind.audits else state
-    change = kind.expect(shown, subjects, scores(kind, state, take(ROWS, gone)))
+    change = kind.expect(shown, subjects, scores(kind, state, ROWS.take(gone)))
     assert contents(kind.without_parameters(change.state)) == contents(kind.without_parameters(after))
     moved = kind.weights(state) @ change.carry + change.updates.sum(axis=0)
     np.testing.assert_allclose(moved, kind.weights(after), atol=1e-9)
@@ -114,13 +113,13 @@ def test_erasure_equals_a_rebuild_and_the_auditor_expects_it(kind):
 @pytest.mark.parametrize("kind", KINDS[:-1], ids=lambda kind: kind.name)
 def test_a_declared_class_outlasts_its_last_member_and_any_other_takes_the_model_with_it(kind):
     state, gone = federated(kind), ROWS.labels == "b"
-    leaving = take(ROWS, gone)
+    leaving = ROWS.take(gone)
     assert kind.spent(kind.forget(state, leaving))
     assert not kind.expect(state, [leaving], scores(kind, state, leaving)).state.classes
 
     declared = replace(kind, declared=("a", "b", "c"))
     after = declared.forget(state, leaving)
-    never = fit(declared, take(ROWS, ~gone), kind.frozen(state))
+    never = fit(declared, ROWS.take(~gone), kind.frozen(state))
     assert after.classes == ("a", "b", "c") and contents(after) == contents(never)
     assert scores(declared, after, ROWS).shape == (300, 3)
     with pytest.raises(InputError):

@@ -12,7 +12,6 @@ from expunge.privacy.estimators import LocalTreeClassifier
 from expunge.privacy.frequencies import LABEL, Survey
 from expunge.privacy.local.kind import LocalTree
 from expunge.privacy.reports import randomise
-from expunge.privacy.subjects import take
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -113,8 +112,8 @@ def test_the_tree_recovers_a_rule_from_noisy_reports():
 def test_erasure_equals_a_rebuild_and_joining_undoes_it(whole_class):
     kind, (reports, labels) = LocalTree(), reported(*people(200), 4)
     rows, gone = Rows(design(reports), labels), labels == "no" if whole_class else np.arange(200) < 5
-    state, leaving = fit(kind, rows, kind.given_for(LAYOUT)), take(rows, gone)
-    after, rebuilt = kind.forget(state, leaving), fit(kind, take(rows, ~gone), kind.frozen(state))
+    state, leaving = fit(kind, rows, kind.given_for(LAYOUT)), rows.take(gone)
+    after, rebuilt = kind.forget(state, leaving), fit(kind, rows.take(~gone), kind.frozen(state))
     assert after.classes == rebuilt.classes == CLASSES[whole_class:]
     assert {k: a.tobytes() for k, a in after.arrays.items()} == {
         k: a.tobytes() for k, a in rebuilt.arrays.items()

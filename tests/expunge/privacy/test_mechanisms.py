@@ -18,7 +18,6 @@ from expunge.privacy.central.starts import COUNT_WEIGHT, PrivateKMeans
 from expunge.privacy.kind import unit_rows
 from expunge.privacy.moments import PrivateMoments, second_moments
 from expunge.privacy.noise import Seeded, drawing_from
-from expunge.privacy.subjects import take
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -36,7 +35,7 @@ def test_gradients_are_clipped_for_each_subject_as_plain_autograd_would(height, 
     torch.nn.utils.vector_to_parameters(torch.tensor(theta), network.parameters())
     gradients = []
     for subject in np.unique(rows.subjects):
-        own = take(rows, rows.subjects == subject)
+        own = rows.take(rows.subjects == subject)
         loss = clipping.softmax_loss(
             network(torch.tensor(own.features)), torch.tensor(own.targets(("a", "b")))
         )
@@ -95,7 +94,7 @@ def test_a_subject_changes_one_teacher_only():
     sent, votes = kind.start(5, ("a", "b"), {"public": rows.features}), []
     for count in (40, 200):
         with drawing_from(Seeded(0)):
-            votes.append(kind.summarise(take(rows, np.arange(count)), ("a", "b"), sent)["votes"])
+            votes.append(kind.summarise(rows.take(np.arange(count)), ("a", "b"), sent)["votes"])
     assert np.abs(votes[0] - votes[1]).max() == 1
 
 
