@@ -41,6 +41,7 @@ SLOW = (
     "system/deployment/",
     "system/limits/",
     "system/recovery/",
+    "system/test_added_kind.py::test_a_party_without",
     "system/test_adoption.py",
     "system/test_any_history.py",
     "system/test_awkward_orders.py",

@@ -82,7 +82,7 @@ class _Checks:
         return self.kind.scores(self.kind.frozen(state), self.kind.weights(state), self.rows.features[:count])
 
     def same(self, one: State, other: State) -> bool:
-        """Bit for bit. For a kind that drifts it is up to rounding, and leaves out the random displacement."""
+        """Bit for bit. For a kind that drifts: up to rounding, and without the random displacement."""
         if one.classes != other.classes or one.arrays.keys() != other.arrays.keys():
             return False
         pairs = {name: (array, other.arrays[name]) for name, array in one.arrays.items()}
@@ -162,8 +162,12 @@ class _Checks:
         def loss(state: State) -> float:
             return float(kind.loss(self.scores(state), kind.targets(self.rows, state.classes))[20:].sum())
 
-        estimate = kind.loss_change(self.state, kind.weights(self.state), self.part(range(20, len(self.rows.labels))))
-        pairs = np.array([(estimate(self.part([i])), loss(self.retrained([i])) - loss(self.state)) for i in range(5, 15)])
+        estimate = kind.loss_change(
+            self.state, kind.weights(self.state), self.part(range(20, len(self.rows.labels)))
+        )
+        pairs = np.array(
+            [(estimate(self.part([i])), loss(self.retrained([i])) - loss(self.state)) for i in range(5, 15)]
+        )
         _require(np.corrcoef(pairs.T)[0, 1] > 0.8, "loss_change must follow the change that retraining makes")
 
 

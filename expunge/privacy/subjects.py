@@ -29,5 +29,3 @@ def shares(rows: Rows) -> Floats:
     """A weight a row, such that each subject's weights add up to 1."""
     numbers, _ = owners(rows)
     return np.asarray(1 / np.bincount(numbers)[numbers])
-
-

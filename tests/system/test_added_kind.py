@@ -11,9 +11,9 @@ from sklearn.datasets import load_wine
 
 from checkout import ROOT
 from expunge.errors import ExpungeError
-from mishaps import assert_certified, assert_nobody_is_blamed, eventually
 from expunge.models import catalogue
 from expunge.models.contract import check_kind
+from mishaps import assert_certified, assert_nobody_is_blamed, eventually
 from simulations import expunge, result_in, trained, verdicts
 
 EXAMPLE = ROOT / "examples" / "nearest_median"
@@ -25,7 +25,9 @@ def site(tmp_path_factory):
     home = tmp_path_factory.mktemp("added")
     offline = "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--quiet"
     source = shutil.copytree(EXAMPLE, home / "source")
-    subprocess.run([sys.executable, "-m", "pip", "install", *offline, "--target", home / "site", source], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *offline, "--target", home / "site", source], check=True
+    )
     return home / "site"
 
 
@@ -51,14 +53,18 @@ def test_an_erasure_from_it_is_certified_across_processes(site, tmp_path):
     expunge(*arguments, env=with_package)
     result = result_in(run)
     (model,), (request,) = result["models"], result["requests"]
-    assert (model["kind"], model["guarantee"]) == ("nearest-median", "exact") and model["accuracy_after"] > 0.8
+    assert (model["kind"], model["guarantee"]) == ("nearest-median", "exact") and model[
+        "accuracy_after"
+    ] > 0.8
     assert len({party["pid"] for party in result["parties"]}) == 5
     # Whoever checks a certificate needs no package.
     said = expunge("verify", run / request["certificate"], "--trust", run / "auditor.pub").stdout
     assert "(nearest-median) at site-1, verified" in " ".join(said.split())
 
 
-def test_a_party_without_the_package_holds_up_erasure_and_blames_nobody(site, installed, tmp_path, monkeypatch):
+def test_a_party_without_the_package_holds_up_erasure_and_blames_nobody(
+    site, installed, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PYTHONPATH", str(site))
     model = {"name": "model", "kind": "nearest-median", "settings": {"distance": "euclidean"}}
     with trained(tmp_path, processes=True, models=[model]) as client:
@@ -76,7 +82,9 @@ def test_a_party_without_the_package_holds_up_erasure_and_blames_nobody(site, in
             assert "no model kind 'nearest-median'" in waiting.reason
             client.fleet.stop(party)
             client.fleet.start(party)
-            requests.append(eventually(lambda r=waiting: (now := client.request(r.request_id)).certificate and now))
+            requests.append(
+                eventually(lambda r=waiting: (now := client.request(r.request_id)).certificate and now)
+            )
             assert verdicts(requests[-1]) == {"model": "verified"}
         assert_nobody_is_blamed(client)
         assert_certified(client, requests)

@@ -101,7 +101,10 @@ BROKEN = [
     ("a column a class", broken(Means, scores=lambda scores, *_: scores[:, :1])),
     ("its batch", broken(Means, scores=lambda scores, *_: scores - scores.mean())),
     ("an entry a row", broken(Means, loss=lambda losses, *_: losses.sum())),
-    ("new noise", broken(PrivateMoments, perturb=lambda _, c, b, total: Learnt({"weights": total["moments"]}))),
+    (
+        "new noise",
+        broken(PrivateMoments, perturb=lambda _, c, b, total: Learnt({"weights": total["moments"]})),
+    ),
     ("centres can be given", broken(KMeans, adoptable=())),
     ("as it was", broken(Means, forget=in_place)),
     ("must not retire", broken(Means, spent=lambda *_: True)),
@@ -109,7 +112,10 @@ BROKEN = [
     ("forget must give", broken(Means, forget=changing("sums", lambda a: np.nextafter(a, 0)))),
     ("one at a time", broken(Means, forget=lambda after, old, rows: after if len(rows.labels) > 1 else old)),
     ("join must give", broken(Multinomial, join=lambda after, before, rows: before)),
-    ("most of the way", broken(Logistic, LOOSE, forget=lambda after, old, _: old if after.classes else after)),
+    (
+        "most of the way",
+        broken(Logistic, LOOSE, forget=lambda after, old, _: old if after.classes else after),
+    ),
     ("expect must give", broken(Exact, expect=lambda c, *_: replace(c, updates=c.updates * 0.999))),
     ("lift", broken(Exact, scores=lambda scores, *_: np.vstack([scores[:9], 2 * scores[9:]]))),
     ("hide the weights", broken(Exact, parameters=frozenset())),

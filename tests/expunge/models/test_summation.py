@@ -1,4 +1,6 @@
-"""One contract for every summation kind: a change gives what training again gives."""
+"""What summation kinds promise beyond the contract: any order, classes that come and go, and refusals."""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,10 +8,11 @@ import pytest
 from expunge.arrays import UNIT
 from expunge.errors import InputError, Reason
 from expunge.features.layout import Block, Layout, Shape, design
+from expunge.models.capabilities import shown_under
 from expunge.models.catalogue import KINDS, kind_class, kind_named
 from expunge.models.kind import Rows
-from expunge.models.summation import Summed
-from expunge.models.training import add_up, fit, train
+from expunge.models.summation import AddsUp
+from expunge.models.training import fit
 
 LAYOUT = Layout((Block(Shape.CHOICE, 3), Block(Shape.SCALE, 4), Block(Shape.DENSE, 5)))
 RNG = np.random.default_rng(0)
@@ -20,7 +23,7 @@ START = RNG.normal(size=(LAYOUT.width + 1, 4))
 CHANGES = {"one": [[5]], "batch": [[5, 6, 7], [8], [9, 10]], "whole class": [[0, 20], [1]]}
 
 
-@pytest.fixture(params=[n for n in KINDS if ".models." in KINDS[n] and issubclass(kind_class(n), Summed)])
+@pytest.fixture(params=[n for n in KINDS if ".models." in KINDS[n] and issubclass(kind_class(n), AddsUp)])
 def kind(request):
     return kind_named(request.param, {"l2": 0.3} if request.param in ("exact", "ridge") else {})
 
@@ -39,16 +42,6 @@ def bits(state):
     return state.classes, {name: (a.shape, a.dtype, a.tobytes()) for name, a in state.arrays.items()}
 
 
-@pytest.mark.parametrize("sites", [[], [3], [0, 1, 2, 50]], ids=["one", "3 and 97", "five, one empty"])
-def test_sites_give_the_pooled_sums(kind, sites):
-    pooled, parts = trained(kind), [take(part) for part in np.split(np.arange(100), sites)]
-
-    def collect(sent):
-        return add_up(kind.summarise(part, pooled.classes, sent) for part in parts)
-
-    assert bits(train(kind, FEATURES.shape[1], pooled.classes, kind.frozen(pooled), collect)) == bits(pooled)
-
-
 def test_erasures_in_any_order_give_the_rebuild(kind):
     full = trained(kind)
     untouched, rebuilt = bits(full), bits(trained(kind, range(40)))
@@ -60,13 +53,6 @@ def test_erasures_in_any_order_give_the_rebuild(kind):
     assert bits(full) == untouched
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_joining_gives_the_rebuild(kind, change):
-    everyone = np.concatenate(CHANGES[change])
-    joined = kind.join(trained(kind, everyone), take(everyone))
-    assert bits(joined) == bits(trained(kind, given=kind.frozen(joined)))
-
-
 @pytest.mark.parametrize("joining", [False, True])
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_expected_change_is_the_real_one(kind, change, joining):
@@ -74,8 +60,7 @@ def test_the_expected_change_is_the_real_one(kind, change, joining):
     before = trained(kind, everyone if joining else ())
     after = (kind.join if joining else kind.forget)(before, take(everyone))
     scores = kind.scores(kind.frozen(before), kind.weights(before), FEATURES[everyone])
-    views = [lambda state: state] + [kind.without_parameters] * ("q2" in kind.audits)
-    for view in views:
+    for view in (partial(shown_under, audit, kind) for audit in kind.audits):
         expected = kind.expect(view(before), subjects, scores, joining=joining)
         assert bits(expected.state) == bits(view(after))
         assert len(expected.updates) == len(subjects)

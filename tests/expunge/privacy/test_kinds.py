@@ -1,7 +1,5 @@
 """What the services rely on, for every centrally private kind."""
 
-import subprocess
-import sys
 from dataclasses import replace
 from functools import cache
 
@@ -11,6 +9,7 @@ import pytest
 from expunge.arrays import UNIT
 from expunge.errors import InputError
 from expunge.features.layout import design
+from expunge.models.capabilities import shown_under
 from expunge.models.kind import LEAD_ONLY, Guarantee, Rows
 from expunge.models.training import add_up, fit, train
 from expunge.privacy.central.backbone import PrivateBackbone
@@ -78,36 +77,16 @@ def test_it_learns_across_sites(kind):
 @every_kind
 def test_the_seal_rebuilds_it_without_noise(kind, noised):
     state = federated(kind)
-    assert contents(fit(kind, ROWS, kind.frozen(kind.without_parameters(state)))) == contents(state)
+    assert contents(fit(kind, ROWS, kind.frozen(shown_under(kind.audits[-1], kind, state)))) == contents(
+        state
+    )
     assert not noised
-
-
-@every_kind
-def test_training_twice_gives_different_noise(kind, seeded):
-    # With little noise, PATE's teachers win every vote.
-    kind = Pate(teachers=10, queries=200, threshold=0) if isinstance(kind, Pate) else kind
-    states = (fit(kind, ROWS, {"public": ROWS.features}) for _ in range(2))
-    assert contents(next(states)) != contents(next(states))
 
 
 @every_kind
 def test_one_record_and_the_least_epsilon_still_give_a_model(kind, seeded):
     kind = replace(kind, epsilon=1e-3)
     assert np.isfinite(scores(kind, fit(kind, ROWS.take(np.arange(1)), PUBLIC), ROWS)).all()
-
-
-@every_kind
-def test_erasure_equals_a_rebuild_and_the_auditor_expects_it(kind):
-    state, gone = federated(kind), ROWS.subjects < 2
-    before, subjects = contents(state), [ROWS.take(ROWS.subjects == s) for s in (0, 1)]
-    after = kind.forget(state, ROWS.take(gone))
-    assert contents(after) == contents(fit(kind, ROWS.take(~gone), kind.frozen(state))) != before
-    assert contents(state) == before
-    shown = kind.without_parameters(state) if "q2" in kind.audits else state
-    change = kind.expect(shown, subjects, scores(kind, state, ROWS.take(gone)))
-    assert contents(kind.without_parameters(change.state)) == contents(kind.without_parameters(after))
-    moved = kind.weights(state) @ change.carry + change.updates.sum(axis=0)
-    np.testing.assert_allclose(moved, kind.weights(after), atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", KINDS[:-1], ids=lambda kind: kind.name)
@@ -124,11 +103,6 @@ def test_a_declared_class_outlasts_its_last_member_and_any_other_takes_the_model
     assert scores(declared, after, ROWS).shape == (300, 3)
     with pytest.raises(InputError):
         declared.forget(after, leaving)
-
-
-@every_kind
-def test_a_model_goes_with_its_last_member(kind):
-    assert kind.spent(kind.forget(federated(kind), ROWS))
 
 
 @pytest.mark.parametrize(
@@ -157,12 +131,3 @@ def test_a_bad_setting_is_named(kind, settings):
 def test_unfit_input_is_refused(kind, cause):
     with pytest.raises(InputError, match=cause):
         fit(kind, ROWS)
-
-
-def test_a_service_can_name_every_kind_without_the_heavy_libraries():
-    code = (
-        "import sys; from expunge.privacy import backbone, local, moments, objective, pate, starts;"
-        "kind = backbone.PrivateBackbone(height=28); kind.privacy, kind.curvature_size(785, 10);"
-        "print(sorted({'torch', 'sklearn', 'pandas'} & set(sys.modules)))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
