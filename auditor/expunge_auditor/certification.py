@@ -1,59 +1,62 @@
-"""Certificates. The auditor signs one only when its own records show that no model holds the subject."""
+"""Certificates. The auditor signs one only when its own audits show that no model holds the subject."""
 
 import secrets
 from collections.abc import Sequence
-from typing import Any
+
+import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence import certificates as evidence
-from expunge.evidence import dsse
+from expunge.evidence import certificates, dsse
 from expunge.evidence.commitments import subject_tag, verify_request
-from expunge.evidence.signing import peek
 from expunge.models.capabilities import adoptable_of, guarantee_of, privacy_of, shows_adoption
 from expunge.protocol.wire import pack_time, unpack_time
 from expunge.runtime.party import Party
 from expunge.runtime.storage.store import Transaction
 from expunge.v1.auditor_pb2 import Certificate, Claim
-from expunge.v1.statements_pb2 import Destruction, Erasure, Finding, Seal, Signed
+from expunge.v1.statements_pb2 import Destruction, Erasure, Finding
 from expunge.vocabulary import UNAUDITED, Relation, Role, Verdict
 from expunge_auditor.log import Log
 from expunge_auditor.registry import AuditedModel, Registry
-from expunge_auditor.tables import certificates, members, reliances
+from expunge_auditor.repairs import Repairs
+from expunge_auditor.tables import AuditedMemberRow, CertificateRow
 from expunge_auditor.verdicts import adopted, claimed, on_trust
+
+_LAST = sa.select(CertificateRow).filter_by(tag=sa.bindparam("tag")).order_by(CertificateRow.position.desc())
 
 
 class Certification:
-    def __init__(self, party: Party, registry: Registry, log: Log) -> None:
-        self._party, self._registry, self._log = party, registry, log
+    def __init__(self, party: Party, registry: Registry, log: Log, repairs: Repairs) -> None:
+        self._party, self._registry, self._log, self._repairs = party, registry, log, repairs
 
     def certify(self, claims: Sequence[Claim]) -> list[Certificate]:
+        """For each claim that a request is carried out, a certificate or the reason why there is none."""
         replies = [Certificate() for _ in claims]
         issued: list[tuple[Certificate, int, dsse.Envelope]] = []
+        self._repairs.destroy_unlisted()
         with self._registry.lock:
-            known = self._registry.all()
-            for record in known.values():
-                self._qualify(record, self._registry.lineage(record, known)[0])
+            known, lost = self._registry.all(), self._registry.lost()
+            for model in known.values():
+                self._qualify(model, self._registry.lineage(model, known)[0])
             with self._party.store.transaction() as tx:
                 for claim, reply in zip(claims, replies, strict=True):
                     try:
-                        issued.append((reply, *self._issue(tx, claim, known)))
+                        issued.append((reply, *self._issue(tx, claim, known, lost)))
                     except ExpungeError as error:
                         reply.refusal = error.message
             proofs = self._log.inclusions([position for _, position, _ in issued])
         for (reply, _, envelope), proof in zip(issued, proofs, strict=True):
-            reply.json = evidence.CertificateFile(**envelope.model_dump(), log=proof).model_dump_json(
-                indent=1
-            )
+            file = certificates.CertificateFile(**envelope.model_dump(), log=proof)
+            reply.json = file.model_dump_json(indent=1)
         return replies
 
-    def _qualify(self, record: AuditedModel, root: AuditedModel) -> None:
-        """Give a model, for these certificates, all that limits the claims about its trained model."""
+    def _qualify(self, model: AuditedModel, root: AuditedModel) -> None:
+        """Copy into a model's findings whatever weakens the claims about `root`, its trained model."""
         root.standing.attested = on_trust(root.spec, root.standing) or self._shows_adoption(root)
-        record.standing.attested = root.standing.attested
-        record.standing.guarantee = guarantee_of(root.kind, adopted=adopted(root.spec, root.standing))
+        model.standing.attested = root.standing.attested
+        model.standing.guarantee = guarantee_of(root.kind, adopted=adopted(root.spec, root.standing))
         if privacy := privacy_of(root.kind):
-            fits = max(peek(Signed.FromString(root.seal), Seal).fits, 1) if root.seal else 1
-            record.standing.epsilon, record.standing.delta = (fits * part for part in privacy)
+            fits = max(root.sealed.fits, 1)
+            model.standing.epsilon, model.standing.delta = (fits * part for part in privacy)
 
     def _shows_adoption(self, root: AuditedModel) -> bool:
         """Where neither the spec nor the seal says whether arrays were given, the snapshot tells."""
@@ -66,7 +69,7 @@ class Certification:
             return True
 
     def _issue(
-        self, tx: Transaction, claim: Claim, known: dict[str, AuditedModel]
+        self, tx: Transaction, claim: Claim, known: dict[str, AuditedModel], lost: set[str]
     ) -> tuple[int, dsse.Envelope]:
         party = self._party
         request = verify_request(claim.request, party.keyring)
@@ -74,27 +77,40 @@ class Certification:
             raise ExpungeError(Reason.BAD_SIGNATURE, "the controller's statement is about another request")
         # A request id belongs to one subject, so nobody can collect another's certificate with it.
         tag = subject_tag(request.request_id, request.pseudonym)
-        last = max(tx.rows(certificates, tag=tag), key=lambda row: row.position, default=None)
+        last = tx.scalar(_LAST, {"tag": tag})
         if last and last.revoked is None:
             return last.position, dsse.Envelope.model_validate_json(last.envelope)
+        if unknown := lost - known.keys():
+            raise self._repairs.lost_track(min(unknown))
         retained = {retention.purpose for retention in claim.retained}
-        memberships = {row.model: row for row in tx.rows(members, pseudonym=request.pseudonym)}
+        rows = self._registry.memberships(request.pseudonym)
+        roots = {name: self._registry.lineage(model, known)[0].name for name, model in known.items()}
+
+        def current(model: AuditedModel) -> Finding:
+            if roots[model.name] not in lost:
+                return self._finding(model, rows.get(roots[model.name]))
+            # Anyone may have been in it, so only its destruction is proof.
+            if not model.retired:
+                raise self._repairs.lost_track(roots[model.name])
+            _refuse_lapsed(model)
+            return model.finding(Verdict.RETIRED)
+
         if last:
-            earlier = evidence.erasure_in(dsse.Envelope.model_validate_json(last.envelope))
-            findings = [self._renewed(finding, known, memberships) for finding in earlier.findings]
+            earlier = certificates.erasure_in(dsse.Envelope.model_validate_json(last.envelope)).findings
+            findings = [
+                _renewed(f, known[f.model], rows.get(roots[f.model])) or current(known[f.model])
+                for f in earlier
+            ]
         else:
             # Of a model that is still being trained, the auditor knows too little to say anything.
             findings = [
-                self._finding(record, known, memberships)
-                for record in known.values()
-                if record.spec.purpose in (request.purposes or [record.spec.purpose])
-                and record.spec.purpose not in retained
-                and (record.version or record.seal or not record.trained or record.name in memberships)
+                current(model)
+                for name, model in known.items()
+                if model.spec.purpose in (request.purposes or [model.spec.purpose])
+                and model.spec.purpose not in retained
+                and (model.version or model.seal or not model.trained or name in rows or name in lost)
             ]
-        named = {
-            party.directory.controller.name,
-            *(name for finding in findings for name in _signers(finding)),
-        }
+        named = {party.directory.controller.name, *(name for f in findings for name in _signers(f))}
         erasure = Erasure(
             request_id=request.request_id,
             ground=request.ground,
@@ -108,71 +124,59 @@ class Certification:
             parties=[key for name, key in party.keyring.parties.items() if name in named],
             nonce=secrets.token_bytes(16),
         )
-        envelope = evidence.sign(erasure, tag, party.signer)
-        position = self._log.append(tx, evidence.log_entry("certificate", evidence.digest_of(envelope)))
-        issued = {"request_id": request.request_id, "tag": tag, "envelope": envelope.model_dump_json()}
-        tx.insert(certificates, {"position": position} | issued)
-        held = [finding.model for finding in findings if finding.verdict not in UNAUDITED]
-        tx.insert(reliances, *({"model": model, "position": position} for model in held))
-        return position, envelope
+        envelope = certificates.sign(erasure, tag, party.signer)
+        return self._log.add_certificate(tx, envelope, erasure), envelope
 
-    def _finding(
-        self, record: AuditedModel, known: dict[str, AuditedModel], memberships: dict[str, Any]
-    ) -> Finding:
-        membership = memberships.get(self._registry.lineage(record, known)[0].name)
-        if membership is None and not adopted(record.spec, record.standing):
-            return _unaudited(record, Verdict.NOT_IN_MODEL)
-        if membership is None:
-            destroyed = record.retired and not record.lapse
-            return record.finding(Verdict.RETIRED) if destroyed else _unaudited(record, Verdict.NOT_COVERED)
-        _refuse_lapsed(record)
-        if record.retired:
-            return record.finding(Verdict.RETIRED)
+    def _finding(self, model: AuditedModel, member: AuditedMemberRow | None) -> Finding:
+        """What can be said of one subject and one model. Raises if the model may still hold them."""
+        if member is None and not adopted(model.spec, model.standing):
+            return _unaudited(model, Verdict.NOT_IN_MODEL)
+        if member is None:
+            destroyed = model.retired and not model.lapse
+            return model.finding(Verdict.RETIRED) if destroyed else _unaudited(model, Verdict.NOT_COVERED)
+        _refuse_lapsed(model)
+        if model.retired:
+            return model.finding(Verdict.RETIRED)
         if (
-            membership.commitment is not None
-            or record.version is None
-            or record.version.number < membership.version
+            member.commitment is not None
+            or not member.verdict
+            or not member.version
+            or model.number < member.version
         ):
             raise ExpungeError(
-                Reason.WRONG_STATE, f"{record.name} at {record.spec.holder} still holds the subject"
+                Reason.WRONG_STATE, f"{model.name} at {model.spec.holder} still holds the subject"
             )
-        if record.spec.relation == Relation.OTHER:
+        if model.spec.relation == Relation.OTHER:
             # It began as a verified copy of a version without the subject, and is not audited after that.
             # What was taken on trust is in the copy too.
-            return _unaudited(
-                record, Verdict.NOT_COVERED if record.standing.attested else Verdict.NOT_IN_MODEL
-            )
-        return record.finding(membership.verdict, membership.relative_error if record.trained else None)
-
-    def _renewed(
-        self, earlier: Finding, known: dict[str, AuditedModel], memberships: dict[str, Any]
-    ) -> Finding:
-        """A revoked certificate is renewed for the models that it covered. Its subject may be back."""
-        record = known[earlier.model]
-        if earlier.verdict in UNAUDITED:
-            return (
-                _unaudited(record, Verdict.NOT_COVERED) if adopted(record.spec, record.standing) else earlier
-            )
-        if record.retired or memberships[self._registry.lineage(record, known)[0].name].commitment is None:
-            return self._finding(record, known, memberships)
-        _refuse_lapsed(record)
-        earlier.verdict = claimed(earlier.verdict, record.spec, record.standing)
-        earlier.attested, earlier.guarantee = record.standing.attested, record.standing.guarantee
-        earlier.reason = "the subject has since consented again, and joined"
-        return earlier
+            return _unaudited(model, Verdict.NOT_COVERED if model.standing.attested else Verdict.NOT_IN_MODEL)
+        return model.finding(member.verdict, member.relative_error if model.trained else None)
 
 
-def _unaudited(record: AuditedModel, verdict: Verdict) -> Finding:
-    finding = record.finding(verdict)
+def _renewed(earlier: Finding, model: AuditedModel, member: AuditedMemberRow | None) -> Finding | None:
+    """What a revoked certificate's finding becomes in the next one. None if it must be made afresh."""
+    if earlier.verdict in UNAUDITED:
+        return _unaudited(model, Verdict.NOT_COVERED) if adopted(model.spec, model.standing) else earlier
+    if model.retired or member is None or member.commitment is None or member.verdict is None:
+        return None
+    _refuse_lapsed(model)
+    earlier.verdict = claimed(earlier.verdict, model.spec, model.standing)
+    earlier.attested, earlier.guarantee = model.standing.attested, model.standing.guarantee
+    earlier.reason = "the subject has since consented again, and joined"
+    return earlier
+
+
+def _unaudited(model: AuditedModel, verdict: Verdict) -> Finding:
+    finding = model.finding(verdict)
     for evidence_field in ("chains", "version", "drift"):
         finding.ClearField(evidence_field)
     return finding
 
 
-def _refuse_lapsed(record: AuditedModel) -> None:
-    if record.lapse:
+def _refuse_lapsed(model: AuditedModel) -> None:
+    if model.lapse:
         raise ExpungeError(
-            Reason.AUDIT_FAILED, f"{record.name} at {record.spec.holder} failed a re-check: {record.lapse}"
+            Reason.AUDIT_FAILED, f"{model.name} at {model.spec.holder} failed a re-check: {model.lapse}"
         )
 
 

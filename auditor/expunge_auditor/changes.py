@@ -1,4 +1,8 @@
-"""Auditing one order: the "before" is fixed first, and only then can the holder get the records."""
+"""Auditing a change to a model, such as an erasure, in the order in which the controller asks.
+
+`check_records` says whether a subject's records are those enrolled. `open` works out what the model must
+become, and only then lets its holder have the records. `audit` compares what the holder has made with that.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,12 +10,12 @@ from contextlib import suppress
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
-from expunge.evidence.commitments import MISMATCH, commit_records, leaf_of
+from expunge.evidence.commitments import MISMATCH, check_member, commit_records, leaf_of
 from expunge.models.capabilities import Drifts
 from expunge.models.kind import Rows
 from expunge.protocol import wire
 from expunge.runtime.party import Party
-from expunge.v1.auditor_pb2 import Outcome
+from expunge.v1.auditor_pb2 import Outcome, RecordChecks
 from expunge.v1.data_pb2 import Envelope, Leaf, Opening
 from expunge.v1.recovery_pb2 import Audited
 from expunge.v1.statements_pb2 import Finding, Order, Signed
@@ -20,15 +24,14 @@ from expunge_auditor.change_checks import ChangeChecks, follows
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy, Judgement
 from expunge_auditor.rechecks import Rechecks
-from expunge_auditor.records import unseal
-from expunge_auditor.registry import AuditedModel, Registry
-from expunge_auditor.repairs import Repairs
+from expunge_auditor.registry import AuditedModel, Registry, relative_error_in
+from expunge_auditor.repairs import LOST_CHANGE, Repairs
 from expunge_auditor.snapshots import Snapshot
 
 _AUDITED = (Action.ERASE, Action.JOIN, Action.FOLLOW, Action.RESTORE, Action.RETIRE)
 
 
-class Changes:
+class ChangeAuditor:
     def __init__(
         self, party: Party, registry: Registry, inspection: Inspection, rechecks: Rechecks, repairs: Repairs
     ) -> None:
@@ -36,39 +39,62 @@ class Changes:
         self._rechecks, self._repairs = rechecks, repairs
         self._checks = ChangeChecks(registry, inspection)
 
-    def open(self, signed: Signed, sealed: Sequence[Envelope]) -> list[Envelope]:
-        """Work out what an erase or join must lead to, and seal its records to the holder."""
+    def check_records(self, encrypted: Sequence[Envelope]) -> RecordChecks:
+        """Whether each envelope can be used to erase its subject from every model that holds them."""
+        checks, live = (
+            RecordChecks(),
+            {name for name, model in self._registry.all().items() if not model.retired},
+        )
+        for envelope in encrypted:
+            try:
+                commitment = commit_records(self._party.decrypt(envelope, envelopes.ANY_MODEL))
+            except ExpungeError as error:
+                commitment, refusal = b"", error.message
+            else:
+                rows = self._registry.memberships(envelope.pseudonym)
+                wrong = any(rows[name].commitment not in (None, commitment) for name in live & rows.keys())
+                refusal = MISMATCH if wrong else ""
+            checks.refusals.append(refusal)
+            checks.commitments.append(commitment)
+        return checks
+
+    def open(self, signed: Signed, encrypted: Sequence[Envelope]) -> list[Envelope]:
+        """Open an erase or join, and return its records encrypted for the holder.
+
+        An order to train or follow only makes its model known. Raises `Discrepancy` if the holder does not
+        serve the last verified version, and `WRONG_STATE` while another change is open.
+        """
         order = self._party.read_order(signed, Action.ERASE, Action.JOIN, Action.FOLLOW, Action.TRAIN)
-        if order.action == Action.TRAIN:
+        if order.action in (Action.TRAIN, Action.FOLLOW):
             with self._registry.lock:
-                if (record := self._registry.for_order(order)).trained and record.version is None:
-                    self._registry.save(record)
-            return []
-        if order.action == Action.FOLLOW:
-            with self._registry.lock:
-                if not self._outcome(order):
+                if order.action == Action.TRAIN:
+                    if (model := self._registry.for_order(order)).trained and model.version is None:
+                        self._registry.save(model)
+                elif not self._outcome(order):
                     self._register_follower(self._registry.for_order(order), order)
             return []
         # A join's envelopes are made for it. A request's, or escrow, must never put a subject back in.
-        envelopes.check_order(order, sealed, context=order.change_id if order.action == Action.JOIN else None)
-        openings = [unseal(self._party, envelope) for envelope in sealed]
+        envelopes.check_order(
+            order, encrypted, context=order.change_id if order.action == Action.JOIN else None
+        )
+        openings = [self._party.decrypt(envelope, envelopes.ANY_MODEL) for envelope in encrypted]
         with self._registry.lock:
-            record = self._registry.for_order(order)
+            model = self._registry.for_order(order)
             if self._outcome(order):
                 return []
-            self._repairs.ensure(record)
-            if record.change_id not in (None, order.change_id):
-                raise ExpungeError(Reason.WRONG_STATE, f"another change to {record.name} is open")
-            self._check_members(order, openings, repeat=record.change_id is not None)
-            if record.change_id is None:
-                self._fix(record, order, openings)
-                self._repairs.found_change(record.name)
-        holder = self._party.directory.named(record.spec.holder, Role.PROCESSOR)
+            self._repairs.ensure(model)
+            if model.change_id not in (None, order.change_id):
+                raise ExpungeError(Reason.WRONG_STATE, f"another change to {model.name} is open")
+            self._check_members(order, openings, repeat=model.change_id is not None)
+            if model.change_id is None:
+                self._expect(model, order, openings)
+                self._repairs.lost_changes.pop(model.name, None)
+        holder = self._party.directory.named(model.spec.holder, Role.PROCESSOR)
         return [
             envelopes.encrypt(
                 opening,
                 context=order.change_id,
-                model=record.name,
+                model=model.name,
                 recipient=holder.name,
                 public_key=holder.envelope_key,
             )
@@ -76,31 +102,32 @@ class Changes:
         ]
 
     def audit(self, signed: Signed) -> Outcome:
+        """Judge what the holder did with an order. A repeat of an audit that passed gets the same outcome."""
         order = self._party.read_order(signed, *_AUDITED)
         with self._registry.lock:
             if outcome := self._outcome(order):
                 return outcome
-            record = self._registry.for_order(order)
+            model = self._registry.for_order(order)
             if order.action != Action.RETIRE:
-                self._repairs.ensure(record)
-            if order.action in (Action.ERASE, Action.JOIN) and record.change_id != order.change_id:
-                if self._repairs.made_lost_change(record):
+                self._repairs.ensure(model)
+            if order.action in (Action.ERASE, Action.JOIN) and model.change_id != order.change_id:
+                if self._repairs.made_lost_change(model):
                     raise ExpungeError(Reason.UNAVAILABLE, "this change must be opened again")
                 raise ExpungeError(Reason.WRONG_STATE, "this change was not opened")
             if follows(order):
-                self._register_follower(record, order)
+                self._register_follower(model, order)
             count = max(len(order.pseudonyms), 1)
             try:
                 with holder_answers():
-                    version, after, judgements = self._checks.examine(record, order, count)
+                    version, after, judgements = self._checks.examine(model, order, count)
             except Discrepancy as found:
-                failed = record.finding(Verdict.FAILED, found.relative_error, found.message)
-                outcome = self._recorded(order, Outcome(findings=[_brief(failed)] * count))
+                failed = model.finding(Verdict.FAILED, found.relative_error, found.message)
+                outcome = self._journalled(order, Outcome(findings=[_brief(failed)] * count))
                 if follows(order):
                     # Its earlier version is destroyed here, so nothing that it serves can be checked now.
-                    self._rechecks.lapse(record, found.message)
+                    self._rechecks.lapse(model, found.message)
                 return outcome
-            return self._recorded(order, self._accept(record, order, version, after, judgements))
+            return self._journalled(order, self._accept(model, order, version, after, judgements))
 
     def cancel(self, signed: Signed) -> Outcome:
         """End a change whose records the controller has lost. It is audited if the holder has moved on."""
@@ -108,16 +135,16 @@ class Changes:
         with self._registry.lock:
             if outcome := self._outcome(order):
                 return outcome
-            record = self._registry.for_order(order)
-            self._repairs.ensure(record)
-            if record.change_id != order.change_id:
-                if self._repairs.made_lost_change(record):
-                    raise self._repairs.cannot(record, "it has lost its record of the last change")
+            model = self._registry.for_order(order)
+            self._repairs.ensure(model)
+            if model.change_id != order.change_id:
+                if self._repairs.made_lost_change(model):
+                    raise self._repairs.cannot(model.name, LOST_CHANGE)
                 return Outcome()
             with suppress(Discrepancy), holder_answers():
-                if self._inspection.show(record, brief=True).signed == record.standing.version:
-                    record.change = _summary(order)
-                    self._registry.close_change(record)
+                if self._inspection.show(model, brief=True).signed == model.standing.version:
+                    model.change = _summary(order)
+                    self._registry.close_change(model)
                     return Outcome()
             return self.audit(signed)
 
@@ -126,96 +153,84 @@ class Changes:
 
     def _check_members(self, order: Order, openings: Sequence[Opening], *, repeat: bool) -> None:
         known = self._registry.commitments(order)
-        for opening in openings:
-            commitment = known.get(opening.pseudonym)
-            if order.action == Action.JOIN and not repeat:
-                if commitment:
-                    raise ExpungeError(Reason.ALREADY_EXISTS, "a subject is in the model already")
-            elif opening.pseudonym not in known:
-                raise ExpungeError(Reason.NOT_FOUND, "a subject is not in the manifest")
-            elif commitment is None:
-                raise ExpungeError(Reason.ALREADY_ERASED, "a subject was erased already")
-            elif commitment != commit_records(opening):
-                raise ExpungeError(Reason.RECORDS_MISMATCH, MISMATCH)
+        if order.action != Action.JOIN or repeat:
+            for opening in openings:
+                check_member(opening, known)
+        elif any(known.values()):
+            raise ExpungeError(Reason.ALREADY_EXISTS, "a subject is in the model already")
 
-    def _fix(self, record: AuditedModel, order: Order, openings: Sequence[Opening]) -> None:
-        before, joining = self._registry.load(record.snapshot), order.action == Action.JOIN
-        subjects = [wire.unpack_rows(opening.records, record.layout) for opening in openings]
-        if record.lapse:
-            raise Discrepancy(record.lapse)
-        examiner = self._inspection.examiner(record)
+    def _expect(self, model: AuditedModel, order: Order, openings: Sequence[Opening]) -> None:
+        """Check what the holder serves now, and store the snapshot that the change must lead to."""
+        before, joining = self._registry.load(model.snapshot), order.action == Action.JOIN
+        subjects = [wire.unpack_rows(opening.records, model.layout) for opening in openings]
+        if model.lapse:
+            raise Discrepancy(model.lapse)
+        examiner = self._inspection.examiner(model)
         try:
             with holder_answers():
                 head = examiner.confirm(before, Rows.stack(subjects).features)
         except Discrepancy as found:
-            if not self._repairs.made_lost_change(record):
-                self._rechecks.lapse(record, found.message)
+            if not self._repairs.made_lost_change(model):
+                self._rechecks.lapse(model, found.message)
                 raise
-            if record.spec.audit == Audit.Q2:
-                raise self._repairs.cannot(record, "it has lost its record of the last change") from None
+            if model.spec.audit == Audit.Q2:
+                raise self._repairs.cannot(model.name, LOST_CHANGE) from None
             head = examiner.verified_head(before)
         expected = examiner.expect(before, head, subjects, joining=joining)
         if len(expected.state.classes) > limits.CLASSES:
             raise InputError(f"the model would have more than {limits.CLASSES} classes", Reason.TOO_LARGE)
         with self._party.store.transaction():
-            record.change_id, record.expected = order.change_id, self._registry.keep(record, expected)
-            record.change = _summary(order)
-            self._registry.save(record)
+            model.change_id, model.expected = order.change_id, self._registry.keep(model, expected)
+            model.change = _summary(order)
+            self._registry.save(model)
             if joining:
                 # They count as members from now, since the expected snapshot holds them.
-                self._registry.add_members(record.name, [leaf_of(opening) for opening in openings])
+                self._registry.add_members(model.name, [leaf_of(opening) for opening in openings])
 
-    def _register_follower(self, record: AuditedModel, order: Order) -> None:
-        """A derived model is on record before it is made, so that no outage or failure hides it."""
-        self._repairs.ensure(root := self._registry.lineage(record)[0])
-        if (
-            record.trained
-            or not order.chains
-            or root.change_id
-            or not root.version
-            or root.version.number != order.version
-        ):
-            raise ExpungeError(Reason.WRONG_STATE, f"{record.name} has no such verified version to follow")
-        if record.version is None:
-            self._registry.save(record)
-        elif record.spec.relation == Relation.OTHER:
+    def _register_follower(self, model: AuditedModel, order: Order) -> None:
+        """A derived model is stored before it is made, so that no outage or failure hides it."""
+        self._repairs.ensure(root := self._registry.lineage(model)[0])
+        verified = root.version and root.number == order.version and not root.change_id
+        if model.trained or not order.chains or not verified:
+            raise ExpungeError(Reason.WRONG_STATE, f"{model.name} has no such verified version to follow")
+        if model.version is None:
+            self._registry.save(model)
+        elif model.spec.relation == Relation.OTHER:
             raise ExpungeError(
-                Reason.NOT_ALLOWED, f"{record.name} cannot be made again, so it must be retired"
+                Reason.NOT_ALLOWED, f"{model.name} cannot be made again, so it must be retired"
             )
 
     def _accept(
         self,
-        record: AuditedModel,
+        model: AuditedModel,
         order: Order,
         version: Signed,
         after: Snapshot | None,
         judgements: list[Judgement],
     ) -> Outcome:
         """Keep the new version and destroy every earlier one."""
-        if after and isinstance(record.kind, Drifts):
-            record.standing.drift = record.kind.published_drift(after.state)
+        if after and isinstance(model.kind, Drifts):
+            model.standing.drift = model.kind.published_drift(after.state)
         commitments = self._registry.commitments(order)
         audit = Audited(
-            model=record.name,
+            model=model.name,
             change_id=order.change_id,
             action=order.action,
             version=version,
             leaves=[Leaf(pseudonym=p, commitment=commitments.get(p) or b"") for p in order.pseudonyms],
-            findings=[_brief(record.finding(j.verdict, j.relative_error)) for j in judgements],
+            findings=[_brief(model.finding(j.verdict, j.relative_error)) for j in judgements],
         )
         with self._party.store.transaction():
             if after:
-                record.snapshot = self._registry.keep(record, after)
-            outcome = self._registry.accept(record, self._party.signer.sign(audit))
-        if record.trained:
-            event = "destroyed" if record.retired else "holds"
-            self._party.journal.record(event, what="snapshot", model=record.name, version=outcome.version)
+                model.snapshot = self._registry.keep(model, after)
+            outcome = self._registry.accept(model, self._party.signer.sign(audit))
+        if model.trained:
+            event = "destroyed" if model.retired else "holds"
+            self._party.journal.record(event, what="snapshot", model=model.name, version=outcome.version)
         return outcome
 
-    def _recorded(self, order: Order, outcome: Outcome) -> Outcome:
-        verdicts = [
-            (f.verdict, f.relative_error if f.HasField("relative_error") else None) for f in outcome.findings
-        ]
+    def _journalled(self, order: Order, outcome: Outcome) -> Outcome:
+        verdicts = [(finding.verdict, relative_error_in(finding)) for finding in outcome.findings]
         facts = {"model": order.model.name, "change": order.change_id, "action": order.action}
         self._party.journal.record("audit", **facts, verdicts=verdicts, reason=outcome.findings[0].reason)
         return outcome

@@ -7,3 +7,4 @@ from expunge.runtime.config import PartyConfig
 
 class AuditorConfig(PartyConfig):
     recheck_seconds: float = Field(default=60, gt=0)
+    """How often every model is checked again."""

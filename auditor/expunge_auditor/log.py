@@ -1,52 +1,139 @@
-"""The append-only log. An entry is a certificate's hash, which says nothing of whose it is."""
+"""The append-only log, and the certificates that it lists. An entry is a hash, and names nobody."""
 
 import time
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from expunge.evidence import merkle
-from expunge.evidence.certificates import Inclusion
+from expunge.errors import ExpungeError, Reason
+from expunge.evidence import certificates, dsse, merkle
 from expunge.evidence.checkpoints import Checkpoint, log_origin
 from expunge.runtime.party import Party
+from expunge.runtime.storage.rows import clamp_position
 from expunge.runtime.storage.store import Transaction
 from expunge.v1 import auditor_pb2 as pb
-from expunge_auditor.tables import entries, log_size
+from expunge.v1.recovery_pb2 import History
+from expunge.v1.statements_pb2 import Erasure
+from expunge.vocabulary import UNAUDITED
+from expunge_auditor.tables import CertificateRow, EntryRow, RelianceRow
 
 PAGE = 1_000
+# The fact that lists the hashes of certificates which are in the log, and which a restore did not bring back.
+# Nothing says which models they rely on, so the first failed re-check of any model revokes them.
+_UNSEEN = "unseen-certificates"
+_SIZE = sa.select(sa.func.coalesce(sa.func.max(EntryRow.position) + 1, 0))
+_FROM = sa.select(EntryRow.entry).where(EntryRow.position >= sa.bindparam("start")).order_by("position")
+_STANDING = sa.select(CertificateRow).filter_by(revoked=None)
 
 
 class Log:
-    """The tree is read from the database, so call its methods outside any transaction that appends."""
+    """Proofs come from a tree in memory, so ask for none inside a transaction that appends."""
 
     def __init__(self, party: Party) -> None:
         self._party = party
         self.origin = log_origin(party.credential.authority_key, party.name)
         self._tree = merkle.Tree()
 
+    def size(self) -> int:
+        with self._party.store.transaction() as tx:
+            return tx.scalars(_SIZE).one()
+
     def append(self, tx: Transaction, entry: str) -> int:
-        position = log_size(tx)
-        tx.insert(entries, {"position": position, "entry": entry})
+        """Returns the entry's position."""
+        tx.add(EntryRow(position=(position := self.size()), entry=entry))
         return position
 
+    def add_certificate(self, tx: Transaction, envelope: dsse.Envelope, erasure: Erasure) -> int:
+        """Log and store a new certificate, which says `erasure`. Returns its position."""
+        position = self.append(tx, certificates.log_entry("certificate", certificates.digest_of(envelope)))
+        _store_certificate(tx, position, envelope, erasure)
+        return position
+
+    def revoke_relying_on(self, tx: Transaction, model: str) -> int:
+        """Log a revocation of every certificate that relies on a model. Returns how many were stored."""
+        relying = sa.select(RelianceRow.position).filter_by(model=model)
+        rows = tx.scalars(_STANDING.where(CertificateRow.position.in_(relying))).all()
+        for row in rows:
+            row.revoked = self.append(tx, _revocation(_digest(row)))
+        for digest in tx.fact(_UNSEEN).split():
+            self.append(tx, _revocation(digest))
+        tx.set_fact(_UNSEEN, "")
+        return len(rows)
+
     def page(self, start: int) -> list[str]:
+        """Up to `PAGE` entries, from this position on."""
         with self._party.store.transaction() as tx:
-            return list(tx.values(self._from(min(start, 2**31 - 1)).limit(PAGE)))
+            return list(tx.scalars(_FROM.limit(PAGE), {"start": clamp_position(start)}))
 
     def checkpoint(self, known_size: int) -> pb.Checkpoint:
+        """A newly signed checkpoint, with the proof that it extends the log of `known_size` entries."""
         with self._party.store.transaction() as tx:
             return pb.Checkpoint(note=self._sign_latest(tx), consistency=self._tree.consistency(known_size))
 
-    def inclusions(self, positions: list[int]) -> list[Inclusion]:
+    def inclusions(self, positions: Sequence[int]) -> list[certificates.Inclusion]:
+        """The proof that each of these entries is in the log, under one checkpoint."""
         with self._party.store.transaction() as tx:
-            note = self._sign_latest(tx)
-            return [Inclusion(index=p, checkpoint=note, proof=self._tree.inclusion(p)) for p in positions]
+            note, tree = self._sign_latest(tx), self._tree
+            return [
+                certificates.Inclusion(index=p, checkpoint=note, proof=tree.inclusion(p)) for p in positions
+            ]
 
-    def _from(self, start: int) -> sa.Select[str]:
-        return sa.select(entries.c.entry).where(entries.c.position >= start).order_by(entries.c.position)
+    def catch_up(self, tx: Transaction, history: History) -> bool:
+        """Add the entries and certificates that a restore lost. Returns whether there were any.
+
+        Raises `DAMAGED` unless they give the checkpoint that was signed, so no second log is ever begun.
+        """
+        size = self.size()
+        if not history.checkpoint or Checkpoint.peek(history.checkpoint).size <= size:
+            return False
+        signed = Checkpoint.verify(history.checkpoint, self._party.directory.auditor.signing_keys)
+        entries = (*tx.scalars(_FROM, {"start": 0}), *history.entries)
+        if merkle.root(merkle.leaf_hash(entry.encode()) for entry in entries) != signed.root:
+            raise ExpungeError(
+                Reason.DAMAGED,
+                f"its log has {size:,} of the {signed.size:,} entries that it signed, "
+                "and the controller cannot supply the rest; restore a later backup",
+            )
+        added = {entry: self.append(tx, entry) for entry in history.entries}
+        # A certificate's hash in the log is as good as its signature, and outlasts a stolen key.
+        for file in map(certificates.CertificateFile.model_validate_json, history.certificates):
+            if (
+                added.get(certificates.log_entry("certificate", certificates.digest_of(file)))
+                != file.log.index
+            ):
+                raise ExpungeError(
+                    Reason.BAD_PROOF, "the controller gave a certificate that is not in the log"
+                )
+            _store_certificate(tx, file.log.index, file, certificates.erasure_in(file))
+        unseen = {entry.split()[1] for entry in added if entry.startswith("certificate ")}
+        unseen |= set(tx.fact(_UNSEEN).split())
+        for row in tx.scalars(_STANDING).all():
+            unseen.discard(digest := _digest(row))
+            row.revoked = added.get(_revocation(digest))
+        tx.set_fact(
+            _UNSEEN, " ".join(digest for digest in sorted(unseen) if _revocation(digest) not in added)
+        )
+        return True
 
     def _sign_latest(self, tx: Transaction) -> str:
-        for entry in tx.values(self._from(len(self._tree))):
+        for entry in tx.scalars(_FROM, {"start": len(self._tree)}):
             self._tree.append(merkle.leaf_hash(entry.encode()))
         # The real time, because whoever checks a copy's age has only their own clock.
         latest = Checkpoint(self.origin, len(self._tree), self._tree.root(), int(time.time()))
         return latest.sign(self._party.signer.key)
+
+
+def _store_certificate(tx: Transaction, position: int, envelope: dsse.Envelope, erasure: Erasure) -> None:
+    tag, text = certificates.tag_of(envelope), envelope.model_dump_json(exclude={"log"})
+    tx.add(CertificateRow(position=position, request_id=erasure.request_id, tag=tag, envelope=text))
+    tx.add_all(
+        RelianceRow(model=f.model, position=position) for f in erasure.findings if f.verdict not in UNAUDITED
+    )
+
+
+def _digest(row: CertificateRow) -> str:
+    return certificates.digest_of(dsse.Envelope.model_validate_json(row.envelope))
+
+
+def _revocation(digest: str) -> str:
+    return certificates.log_entry("revocation", digest)

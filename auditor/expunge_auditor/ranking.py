@@ -2,8 +2,6 @@
 
 import hashlib
 
-import sqlalchemy as sa
-
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates, envelopes
 from expunge.evidence.commitments import commit_records
@@ -17,18 +15,12 @@ from expunge.vocabulary import Role
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.log import Log
 from expunge_auditor.registry import Registry
-from expunge_auditor.tables import members
 
 
 def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, request: RankRequest) -> Ranking:
     """The subjects whose erasure would most lower the examples' loss, by Q2. Only their order is told."""
     order = party.keyring.verify(request.order, RankOrder, Role.CONTROLLER)
-    openings = [
-        envelopes.decrypt(
-            envelope, model=envelopes.ANY_MODEL, recipient=party.name, private_key=party.envelope_key
-        )
-        for envelope in request.escrow
-    ]
+    openings = [party.decrypt(envelope, envelopes.ANY_MODEL) for envelope in request.escrow]
     with registry.lock:
         record = registry.get(order.model)
         kind, examples = require(record.kind, Rankable), wire.unpack_rows(order.examples, record.layout)
@@ -41,8 +33,7 @@ def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, req
             weights = inspection.examiner(record).confirm(kept, examples.features).weights
         change_without = kind.loss_change(kept.state, weights, examples)
         with party.store.transaction() as tx:
-            query = sa.select(members.c.pseudonym, members.c.commitment).filter_by(model=order.model)
-            leaves = {row.pseudonym: row.commitment for row in tx.all(query)}
+            leaves = {member.pseudonym: member.commitment for member in registry.members_of(order.model)}
             # The log is for ever, so it takes no hash of the examples, which are people's records.
             log.append(
                 tx, certificates.log_entry("ranking", hashlib.sha256(order.model.encode()).hexdigest())

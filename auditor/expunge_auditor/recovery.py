@@ -1,178 +1,162 @@
-"""Catching up after a restore. The controller supplies what is missing, as the auditor itself signed it."""
+"""Catching up after a restore from a backup.
+
+The controller supplies the seals, audits and certificates that are missing, and the auditor believes only its
+own signature on them. If they have a gap, the auditor has *lost track* of that model's members. It then signs
+no certificate for the model's purpose until the gap is filled, or the model is retired.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-import sqlalchemy as sa
-
-from expunge.errors import ExpungeError, Reason
-from expunge.evidence import certificates as evidence
-from expunge.evidence import dsse, merkle
-from expunge.evidence.checkpoints import Checkpoint, split_note
+from expunge.errors import ExpungeError
+from expunge.evidence import certificates
 from expunge.evidence.commitments import manifest_root
 from expunge.evidence.signing import digest, peek
 from expunge.runtime.catching_up import recall
 from expunge.runtime.party import Party
-from expunge.runtime.storage.store import Transaction
 from expunge.v1.data_pb2 import Leaf
 from expunge.v1.recovery_pb2 import Audited, History, ModelHistory
 from expunge.v1.statements_pb2 import Order, Seal, Signed, Version
-from expunge.vocabulary import UNAUDITED, Action, Role
+from expunge.vocabulary import AUDITED, Action, Relation, Role
 from expunge_auditor.judgement import resolution_for
 from expunge_auditor.log import Log
-from expunge_auditor.rechecks import UNSEEN
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.registry import SEAL, AuditedModel, Registry
 from expunge_auditor.repairs import Repairs
-from expunge_auditor.tables import certificates, entries, log_size, members, reliances
 
 
-class Recovery:
+class AuditorRecovery:
     def __init__(self, party: Party, registry: Registry, log: Log, repairs: Repairs) -> None:
         self._party, self._registry, self._log, self._repairs = party, registry, log, repairs
 
     def catch_up(self) -> None:
         """Take up, in one transaction, all that the controller shows to have happened since the backup."""
-        party, registry = self._party, self._registry
-        with party.store.transaction() as tx:
-            size = log_size(tx)
-        history, known = recall(party, Role.CONTROLLER, size), registry.all()
-        if wanted := [m.spec.name for m in history.models if self._behind(known.get(m.spec.name), m)]:
-            history = recall(party, Role.CONTROLLER, size, wanted)
-        with registry.lock, party.store.transaction() as tx:
-            log_grew = self._extend_log(tx, size, history)
-            for model in history.models:
-                self._close_other_change(model)
-                if model.spec.name in wanted:
-                    self._replay(tx, model)
-                if log_grew and (record := registry.all().get(model.spec.name)):
-                    record.lapse = model.lapse
-                    registry.save(record)
+        registry, history = self._registry, self._recall([])
+        incomplete = {name for name, _ in registry.missing()}
+        wanted = [m.spec.name for m in history.models if m.spec.name in incomplete or self._behind(m)]
+        if wanted:
+            history = self._recall(wanted)
+        with registry.lock, self._party.store.transaction() as tx:
+            log_grew = self._log.catch_up(tx, history)
+            for told in history.models:
+                self._close_other_change(told)
+                if told.spec.name in wanted:
+                    self._replay(told)
+                if log_grew and (model := registry.find(told.spec.name)):
+                    model.lapse = told.lapse
+                    registry.save(model)
+            registry.expect(())
         if wanted or log_grew:
-            text = "it was restored from an earlier backup, and has caught up from the controller"
-            self._repairs.note("", text, blocking=False)
-
-    def _behind(self, record: AuditedModel | None, model: ModelHistory) -> bool:
-        if model.last_audit:
-            return self._registry.outcome(model.spec.name, model.last_audit) is None
-        if record is None or record.version is None:
-            return model.HasField("number") and not (record and record.seal)
-        return (model.retired, model.number) > (record.retired, record.version.number)
-
-    def _close_other_change(self, model: ModelHistory) -> None:
-        """The controller has one change open at a time, so any other was finished or cancelled."""
-        record = self._registry.all(name=model.spec.name).get(model.spec.name)
-        if model.change.change_id and model.change.change_id != (record and record.change_id):
-            self._repairs.lose_change(model.spec.name, model.change.change_id)
-        if record and record.change_id not in (None, model.change.change_id):
-            self._registry.close_change(record)
-
-    def _extend_log(self, tx: Transaction, size: int, history: History) -> bool:
-        """An auditor that cannot rebuild a log which it has signed must never begin another."""
-        if not history.checkpoint or Checkpoint.parse(split_note(history.checkpoint)[0]).size <= size:
-            return False
-        keys = self._party.directory.auditor.signing_keys
-        signed = Checkpoint.verify(history.checkpoint, keys)
-        own = tx.values(sa.select(entries.c.entry).order_by(entries.c.position))
-        if merkle.root(merkle.leaf_hash(entry.encode()) for entry in (*own, *history.entries)) != signed.root:
-            raise ExpungeError(
-                Reason.DAMAGED,
-                f"its log has {size:,} of the {signed.size:,} entries that it signed, "
-                "and the controller cannot supply the rest; restore a later backup",
+            self._repairs.note(
+                "", "it was restored from an earlier backup, and has caught up from the controller"
             )
-        for entry in history.entries:
-            self._log.append(tx, entry)
+        for name in registry.lost():
+            self._repairs.note(name, f"it has lost track of {name}")
+
+    def _recall(self, models: list[str]) -> History:
+        """What an answer shows to exist is stored at once, so that no later answer can take it back."""
+        history = recall(self._party, Role.CONTROLLER, self._log.size(), models)
+        self._registry.expect(self._seals_and_audits(history))
+        return history
+
+    def _seals_and_audits(self, history: History) -> Iterator[tuple[str, str]]:
+        """The model and change id of each one that the history mentions. A retirement hides nobody."""
+        keyring = self._party.keyring
+        for told in history.models:
+            if told.HasField("number") and not told.retired:
+                if told.spec.relation == Relation.TRAINED:
+                    yield told.spec.name, SEAL
+                if told.last_audit:
+                    yield told.spec.name, told.last_audit
+            with suppress(ExpungeError):
+                yield keyring.verify(told.seal, Seal, Role.AUDITOR).model, SEAL
+            yield from ((a.model, a.change_id) for _, a in self._own_audits(told) if not _place(a)[0])
         for text in history.certificates:
-            self._keep_certificate(tx, text, size, history.entries)
-        revoked = {entry: size + place for place, entry in enumerate(history.entries)}
-        unseen = {entry.split()[1] for entry in history.entries if entry.startswith("certificate ")}
-        unseen |= set(tx.fact(UNSEEN).split())
-        for row in tx.rows(certificates, revoked=None):
-            unseen.discard(found := evidence.digest_of(dsse.Envelope.model_validate_json(row.envelope)))
-            if position := revoked.get(evidence.log_entry("revocation", found)):
-                tx.update(certificates, {"revoked": position}, position=row.position)
-        tx.set_fact(
-            UNSEEN, " ".join(d for d in sorted(unseen) if evidence.log_entry("revocation", d) not in revoked)
-        )
-        return True
+            with suppress(ExpungeError):
+                findings = certificates.verify(
+                    text, self._party.directory.auditor.signing_keys
+                ).erasure.findings
+                yield from (
+                    (f.model, peek(f.version, Version).change_id) for f in findings if f.verdict in AUDITED
+                )
 
-    def _keep_certificate(self, tx: Transaction, text: str, size: int, added: Sequence[str]) -> None:
-        """The log holds its hash, which is as good as a signature and outlasts a stolen key."""
-        file = evidence.CertificateFile.model_validate_json(text)
-        position = file.log.index
-        entry = evidence.log_entry("certificate", evidence.digest_of(file))
-        if not 0 <= position - size < len(added) or added[position - size] != entry:
-            raise ExpungeError(Reason.BAD_PROOF, "the controller gave a certificate that is not in the log")
-        erasure, envelope = evidence.erasure_in(file), file.model_dump_json(exclude={"log"})
-        tag = evidence.tag_of(file)
-        row = {"position": position, "request_id": erasure.request_id, "tag": tag, "envelope": envelope}
-        tx.insert(certificates, row)
-        held = [finding.model for finding in erasure.findings if finding.verdict not in UNAUDITED]
-        tx.insert(reliances, *({"model": model, "position": position} for model in held))
+    def _own_audits(self, told: ModelHistory) -> Iterator[tuple[Signed, Audited]]:
+        for signed in told.audits:
+            with suppress(ExpungeError):
+                yield signed, self._party.keyring.verify(signed, Audited, Role.AUDITOR)
 
-    def _replay(self, tx: Transaction, model: ModelHistory) -> None:
+    def _behind(self, told: ModelHistory) -> bool:
+        if told.last_audit:
+            return self._registry.outcome(told.spec.name, told.last_audit) is None
+        model = self._registry.find(told.spec.name)
+        if model is None or model.version is None:
+            return told.HasField("number") and not (model and model.seal)
+        return (told.retired, told.number) > (model.retired, model.version.number)
+
+    def _close_other_change(self, told: ModelHistory) -> None:
+        """The controller has one change open at a time, so any other was finished or cancelled."""
+        model, change_id = self._registry.find(told.spec.name), told.change.change_id
+        if change_id and change_id != (model and model.change_id):
+            self._repairs.lost_changes[told.spec.name] = change_id
+        if model and model.change_id not in (None, change_id):
+            self._registry.close_change(model)
+
+    def _replay(self, told: ModelHistory) -> None:
         registry = self._registry
-        record = registry.for_order(Order(model=model.spec, chains=model.chains))
-        audits = [signed for signed in model.audits if self._is_new(record, signed)]
-        if record.trained and not record.seal and model.HasField("seal"):
-            self._take_seal(tx, record, model, audits)
-        if record.version and record.version.number < model.number:
+        model = registry.for_order(Order(model=told.spec, chains=told.chains))
+        audits = [
+            (signed, audit)
+            for signed, audit in sorted(self._own_audits(told), key=lambda pair: _place(pair[1]))
+            if audit.model == model.name and not registry.outcome(model.name, audit.change_id)
+        ]
+        if model.trained and not model.seal and told.HasField("seal"):
+            self._take_seal(model, told, [audit for _, audit in audits])
+        if model.version and model.version.number < told.number:
             # A snapshot of an earlier version holds people who have left. `Repairs` makes the next.
-            record.snapshot = None
-        registry.save(record)
-        for signed in _in_order(record, audits):
-            registry.accept(record, signed)
+            model.snapshot = None
+        registry.save(model)
+        root = registry.lineage(model)[0]
+        for signed, audit in _chained(model, audits) if model.trained else audits:
+            if model.trained or _may_follow(model, root, audit):
+                registry.accept(model, signed)
 
-    def _is_new(self, record: AuditedModel, signed: Signed) -> bool:
-        with suppress(ExpungeError):
-            audit = self._party.keyring.verify(signed, Audited, Role.AUDITOR)
-            return audit.model == record.name and not self._registry.outcome(record.name, audit.change_id)
-        return False
-
-    def _take_seal(
-        self, tx: Transaction, record: AuditedModel, model: ModelHistory, audits: list[Signed]
-    ) -> None:
-        """Work back from today's members to those that were sealed, whose root the auditor signed."""
-        seal = self._party.keyring.verify(model.seal, Seal, Role.AUDITOR)
-        leaves = {member.pseudonym: member.commitment for member in model.members}
-        for audit in sorted((peek(signed, Audited) for signed in audits), key=_place, reverse=True):
+    def _take_seal(self, model: AuditedModel, told: ModelHistory, audits: Sequence[Audited]) -> None:
+        """Work back from today's members to those that were sealed. They must give the signed root."""
+        seal = self._party.keyring.verify(told.seal, Seal, Role.AUDITOR)
+        commitments = {member.pseudonym: member.commitment for member in told.members}
+        for audit in reversed(audits):
             for leaf in audit.leaves:
-                leaves[leaf.pseudonym] = leaf.commitment
+                commitments[leaf.pseudonym] = leaf.commitment
                 if audit.action == Action.JOIN:
-                    del leaves[leaf.pseudonym]
-        manifest = (Leaf(pseudonym=p, commitment=commitment) for p, commitment in sorted(leaves.items()))
-        record.seal = model.seal.SerializeToString()
-        if (seal.model, seal.manifest) != (record.name, manifest_root(manifest)):
-            # Its members are not proved, so no version of it may count as verified. It can still be retired.
-            record.seal = None
-            audits[:] = [signed for signed in audits if _place(peek(signed, Audited))[0]]
-            self._repairs.note(record.name, f"it has lost track of {record.name}", blocking=not model.retired)
-        record.standing.attested = seal.attested
-        record.resolution = resolution_for(record.kind, seal.subjects, record.layout.width)
-        tx.delete(members, model=record.name)
-        tx.insert_all(
-            members, ({"model": record.name, "pseudonym": p, "commitment": c} for p, c in leaves.items())
-        )
+                    del commitments[leaf.pseudonym]
+        manifest = [Leaf(pseudonym=p, commitment=commitment) for p, commitment in sorted(commitments.items())]
+        model.standing.attested = seal.attested
+        model.resolution = resolution_for(model.kind, seal.subjects, model.layout.width)
+        if (seal.model, seal.manifest) == (model.name, manifest_root(manifest)):
+            model.seal = told.seal.SerializeToString()
+            self._registry.set_members(model.name, manifest)
 
 
 def _place(audit: Audited) -> tuple[bool, int]:
+    """Whether the audited version is a retirement, and its number."""
     version = peek(audit.version, Version)
     return version.retired, version.number
 
 
-def _in_order(record: AuditedModel, audits: Sequence[Signed]) -> Iterator[Signed]:
-    """Those that can be accepted, one after another. A trained model's versions must leave no gap."""
-    ordered = sorted(audits, key=lambda signed: _place(peek(signed, Audited)))
-    versions = [peek(signed, Audited).version for signed in ordered]
-    if not record.trained:
-        own = (record.retired, record.version.number) if record.version else (False, 0)
-        yield from (signed for signed in ordered if _place(peek(signed, Audited)) >= own)
-        return
-    following = {peek(version, Version).previous: place for place, version in enumerate(versions)}
-    last = digest(record.standing.version) if record.version else b""
-    if record.seal and not last:
-        last = peek(Signed.FromString(record.seal), Seal).version
-    while last in following and not record.retired:
-        yield ordered[place := following.pop(last)]
-        last = digest(versions[place])
-    if ordered and peek(versions[-1], Version).retired and not record.retired:
-        yield ordered[-1]
+def _may_follow(model: AuditedModel, root: AuditedModel, audit: Audited) -> bool:
+    """A derived model never goes back, and never gets ahead of what is known of its trained model."""
+    retired, number = _place(audit)
+    known = root.seal is not None and number <= root.number
+    return (retired, number) >= (model.retired, model.number) and (retired or known)
+
+
+def _chained(
+    model: AuditedModel, audits: Sequence[tuple[Signed, Audited]]
+) -> Iterator[tuple[Signed, Audited]]:
+    """A trained model's audits as far as their versions leave no gap, and then any retirement."""
+    following = {peek(audit.version, Version).previous: (signed, audit) for signed, audit in audits}
+    last = model.last_digest
+    while last and last in following and not model.retired:
+        yield (pair := following.pop(last))
+        last = digest(pair[1].version)
+    if audits and _place(audits[-1][1])[0] and not model.retired:
+        yield audits[-1]

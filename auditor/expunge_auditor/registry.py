@@ -1,13 +1,16 @@
-"""The auditor's own record of every model, which does not depend on the controller's lineage."""
+"""The auditor's own account of every model and its members, which does not depend on the controller's."""
 
+import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import sqlalchemy as sa
+
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.grants import path_of, verify_chain
-from expunge.evidence.signing import peek
+from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
 from expunge.models.capabilities import SpendsPrivacy
 from expunge.models.kind import Kind
@@ -17,25 +20,41 @@ from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.data_pb2 import Leaf
 from expunge.v1.recovery_pb2 import Audited, Member
-from expunge.v1.statements_pb2 import Finding, ModelSpec, Order, Signed, Version
+from expunge.v1.statements_pb2 import Finding, ModelSpec, Order, Seal, Signed, Version
 from expunge.vocabulary import Action, Relation
 from expunge_auditor.judgement import RESOLUTION
 from expunge_auditor.snapshots import Snapshot
-from expunge_auditor.tables import members, models, outcomes
+from expunge_auditor.tables import AuditedMemberRow, AuditedModelRow, OutcomeRow
 from expunge_auditor.verdicts import claimed
+
+# Where seals and audits are listed by change id, this stands for the seal.
+SEAL = ""
+_EXPECTED = "expected-statements"
+_PLAIN = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse", "change")
+_MODELS = sa.select(AuditedModelRow)
+_MEMBERSHIPS = sa.select(AuditedMemberRow).filter_by(pseudonym=sa.bindparam("whose"))
+_MEMBERS = sa.select(AuditedMemberRow).where(
+    AuditedMemberRow.model == sa.bindparam("name"), AuditedMemberRow.pseudonym.in_(sa.bindparam("among"))
+)
 
 
 @dataclass
 class AuditedModel:
+    """What the auditor knows of one model. A change to it lasts only after `Registry.save`."""
+
     spec: ModelSpec
     standing: Finding
+    """What a finding says whoever its subject is: the last verified version, the chains and the drift."""
     resolution: float = RESOLUTION
     seal: bytes | None = None
+    # The blobs of the last verified state, and of the state that the open change must lead to.
     snapshot: str | None = None
-    change_id: str | None = None
     expected: str | None = None
-    lapse: str = ""
+    # The open erase or join, and its Order with only its change id, action and pseudonyms.
+    change_id: str | None = None
     change: bytes | None = None
+    lapse: str = ""
+    """Why the model failed a re-check, if it did."""
 
     @property
     def name(self) -> str:
@@ -49,6 +68,20 @@ class AuditedModel:
     def version(self) -> Version | None:
         """The last verified version. A model has none until its seal or first audit passes."""
         return peek(self.standing.version, Version) if self.standing.HasField("version") else None
+
+    @property
+    def number(self) -> int:
+        return version.number if (version := self.version) else 0
+
+    @property
+    def sealed(self) -> Seal:
+        """Empty if the model has no seal."""
+        return peek(Signed.FromString(self.seal), Seal) if self.seal else Seal()
+
+    @property
+    def last_digest(self) -> bytes:
+        """Of the last verified version. After a restore, only the seal may name that."""
+        return digest(self.standing.version) if self.version else self.sealed.version
 
     @property
     def retired(self) -> bool:
@@ -68,10 +101,20 @@ class AuditedModel:
         return wire.unpack_layout(self.spec.layout)
 
     def finding(self, verdict: str, relative_error: float | None = None, reason: str = "") -> Finding:
+        """A finding on this model, with the verdict weakened to what may be claimed of its kind."""
         verdict = claimed(verdict, self.spec, self.standing)
         finding = Finding(verdict=verdict, relative_error=relative_error, reason=reason)
         finding.MergeFrom(self.standing)
         return finding
+
+
+def relative_error_in(finding: Finding) -> float | None:
+    return finding.relative_error if finding.HasField("relative_error") else None
+
+
+def _from_row(row: AuditedModelRow) -> AuditedModel:
+    plain = {column: getattr(row, column) for column in _PLAIN}
+    return AuditedModel(ModelSpec.FromString(row.spec), Finding.FromString(row.standing), **plain)
 
 
 class Registry:
@@ -82,147 +125,185 @@ class Registry:
         self._snapshots: dict[str, Snapshot] = {}
         self._latest: dict[str, str] = {}
 
-    def all(self, **matching: str) -> dict[str, AuditedModel]:
+    def all(self) -> dict[str, AuditedModel]:
         with self._party.store.transaction() as tx:
-            rows = sorted(tx.rows(models, **matching), key=lambda row: row.name)
-        return {
-            row.name: AuditedModel(
-                ModelSpec.FromString(row.spec),
-                Finding.FromString(row.standing),
-                *(row.resolution, row.seal, row.snapshot, row.change_id, row.expected, row.lapse, row.change),
-            )
-            for row in rows
-        }
+            rows = sorted(tx.scalars(_MODELS), key=lambda row: row.name)
+            return {row.name: _from_row(row) for row in rows}
+
+    def find(self, name: str) -> AuditedModel | None:
+        with self._party.store.transaction() as tx:
+            return _from_row(row) if (row := tx.get(AuditedModelRow, name)) else None
 
     def get(self, name: str) -> AuditedModel:
-        if record := self.all(name=name).get(name):
-            return record
+        if model := self.find(name):
+            return model
         raise ExpungeError(Reason.NOT_FOUND, f"the auditor knows no model called {name[:64]!r}")
 
     def for_order(self, order: Order) -> AuditedModel:
-        """The order's model, known or new, with the order's chains if they are in force."""
+        """The order's model, known or new, with the order's chains. Raises if a chain is not in force."""
         spec = order.model
-        record = self.all(name=spec.name).get(spec.name) or self._new(spec)
-        if record.spec != spec:
+        model = self.find(spec.name) or self._new(spec)
+        if model.spec != spec:
             raise ExpungeError(Reason.ALREADY_EXISTS, f"{spec.name} is the name of a different model")
         now = self._party.clock.now()
         for chain in order.chains:
             verify_chain(chain, self._party.keyring, now=now, holder=spec.holder, purpose=spec.purpose)
         if order.chains:
-            record.standing.ClearField("chains")
-            record.standing.chains.extend(order.chains)
-            record.standing.chains_checked.seconds = now
-            record.standing.answerable = path_of(order.chains[0])[0]
-        return record
+            model.standing.ClearField("chains")
+            model.standing.chains.extend(order.chains)
+            model.standing.chains_checked.seconds = now
+            model.standing.answerable = path_of(order.chains[0])[0]
+        return model
 
     def lineage(
-        self, record: AuditedModel, known: dict[str, AuditedModel] | None = None
+        self, model: AuditedModel, known: dict[str, AuditedModel] | None = None
     ) -> list[AuditedModel]:
         """From the trained model down to this one."""
-        if record.trained:
-            return [record]
-        source = known[record.spec.source] if known else self.get(record.spec.source)
-        return [*self.lineage(source, known), record]
+        if model.trained:
+            return [model]
+        source = known[model.spec.source] if known else self.get(model.spec.source)
+        return [*self.lineage(source, known), model]
 
-    def save(self, record: AuditedModel) -> None:
-        """Store a record, and destroy each blob that it no longer refers to."""
+    def expect(self, more: Iterable[tuple[str, str]]) -> None:
+        """Remember that these seals and audits exist, by model and change id, until they are stored."""
         with self._party.store.transaction() as tx:
-            old = tx.row(models, name=record.name)
-            stale = {old.snapshot, old.expected} - {record.snapshot, record.expected} if old else set()
+            if (missing := self.missing(more)) or tx.fact(_EXPECTED):
+                tx.set_fact(_EXPECTED, json.dumps(missing))
+
+    def missing(self, more: Iterable[tuple[str, str]] = ()) -> list[tuple[str, str]]:
+        """The expected seals and audits, and those among `more`, that are not stored."""
+        with self._party.store.transaction() as tx:
+            expected = {(name, change) for name, change in (*json.loads(tx.fact(_EXPECTED) or "[]"), *more)}
+            return [(name, change) for name, change in sorted(expected) if not self._has(name, change)]
+
+    def lost(self) -> set[str]:
+        """The trained models whose members are unknown for want of a seal or audit, and unknown models."""
+        found = ((name, self.find(name)) for name, _ in self.missing())
+        return {self.lineage(model)[0].name if model else name for name, model in found}
+
+    def _has(self, name: str, change_id: str) -> bool:
+        return bool(
+            (model := self.find(name)) and model.seal if change_id == SEAL else self.outcome(name, change_id)
+        )
+
+    def save(self, model: AuditedModel) -> None:
+        """Store a model, and destroy each snapshot that it no longer refers to."""
+        with self._party.store.transaction() as tx:
+            old = tx.get(AuditedModelRow, model.name)
+            stale = {old.snapshot, old.expected} - {model.snapshot, model.expected} if old else set()
             tx.drop_blobs(*stale)
-            for blob_id in stale:
+            for blob_id in filter(None, stale):
                 self._snapshots.pop(blob_id, None)
-            tx.delete(models, name=record.name)
-            plain = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse", "change")
-            messages = {
-                "spec": record.spec.SerializeToString(),
-                "standing": record.standing.SerializeToString(),
-            }
-            tx.insert(models, {"name": record.name} | messages | {key: getattr(record, key) for key in plain})
+            spec, standing = model.spec.SerializeToString(), model.standing.SerializeToString()
+            plain = {column: getattr(model, column) for column in _PLAIN}
+            tx.merge(AuditedModelRow(name=model.name, spec=spec, standing=standing, **plain))
 
-    def close_change(self, record: AuditedModel) -> None:
+    def close_change(self, model: AuditedModel) -> None:
         """Give up the open change. Those who were to join the model are not its members."""
-        order = record.open_order
+        order = model.open_order
         with self._party.store.transaction() as tx:
-            if order.action == Action.JOIN:
-                joining = {"model": record.name, "pseudonym": list(order.pseudonyms)}
-                tx.delete(members, verdict=None, **joining)
-                tx.update(members, {"commitment": None}, **joining)
-            record.change_id = record.expected = record.change = None
-            self.save(record)
+            for row in self.members(
+                model.name, order.pseudonyms if order.action == Action.JOIN else ()
+            ).values():
+                row.commitment = None
+                if row.verdict is None:
+                    tx.delete(row)
+            model.change_id = model.expected = model.change = None
+            self.save(model)
 
-    def add_members(self, model: str, leaves: Sequence[Leaf]) -> None:
+    def set_members(self, name: str, manifest: Iterable[Leaf]) -> None:
+        """Store a trained model's first members, in place of any others."""
+        rows = (
+            {"model": name, "pseudonym": leaf.pseudonym, "commitment": leaf.commitment} for leaf in manifest
+        )
+        with self._party.store.transaction() as tx:
+            tx.execute(sa.delete(AuditedMemberRow).filter_by(model=name))
+            tx.insert_all(AuditedMemberRow, rows)
+
+    def add_members(self, name: str, leaves: Sequence[Leaf]) -> None:
         """Someone who was erased before keeps that verdict until the next."""
         with self._party.store.transaction() as tx:
-            rows = tx.rows(members, model=model, pseudonym=[leaf.pseudonym for leaf in leaves])
-            returning = {row.pseudonym for row in rows}
+            returning = self.members(name, [leaf.pseudonym for leaf in leaves])
             for leaf in leaves:
-                whose = {"model": model, "pseudonym": leaf.pseudonym}
-                if leaf.pseudonym in returning:
-                    tx.update(members, {"commitment": leaf.commitment}, **whose)
+                if row := returning.get(leaf.pseudonym):
+                    row.commitment = leaf.commitment
                 else:
-                    tx.insert(members, whose | {"commitment": leaf.commitment})
+                    tx.add(AuditedMemberRow(model=name, pseudonym=leaf.pseudonym, commitment=leaf.commitment))
+
+    def members(self, name: str, pseudonyms: Sequence[str]) -> dict[str, AuditedMemberRow]:
+        """Those of these subjects who are or were in a model, by pseudonym."""
+        with self._party.store.transaction() as tx:
+            return {
+                row.pseudonym: row for row in tx.scalars(_MEMBERS, {"name": name, "among": list(pseudonyms)})
+            }
+
+    def memberships(self, pseudonym: str) -> dict[str, AuditedMemberRow]:
+        """A subject's row in each trained model that they are or were in, by the model's name."""
+        with self._party.store.transaction() as tx:
+            return {row.model: row for row in tx.scalars(_MEMBERSHIPS, {"whose": pseudonym})}
 
     def commitments(self, order: Order) -> dict[str, bytes | None]:
-        """The leaves of an order's subjects. None for someone erased, and nothing for a stranger."""
-        with self._party.store.transaction() as tx:
-            rows = tx.rows(members, model=order.model.name, pseudonym=list(order.pseudonyms))
-        return {row.pseudonym: row.commitment for row in rows}
+        """Of the order's subjects: None for someone erased, and no entry for someone never in the model."""
+        return {p: row.commitment for p, row in self.members(order.model.name, order.pseudonyms).items()}
 
-    def members_of(self, model: str) -> Iterator[Member]:
+    def members_of(self, name: str) -> list[Member]:
+        row = AuditedMemberRow
+        query = sa.select(row.pseudonym, row.commitment, row.verdict, row.version).filter_by(model=name)
         with self._party.store.transaction() as tx:
-            rows = tx.rows(members, model=model)
-        for row in rows:
-            yield Member(
-                pseudonym=row.pseudonym, commitment=row.commitment, verdict=row.verdict, version=row.version
-            )
+            return [
+                Member(
+                    pseudonym=pseudonym,
+                    commitment=commitment or b"",
+                    verdict=verdict or "",
+                    version=number or 0,
+                )
+                for pseudonym, commitment, verdict, number in tx.execute(query)
+            ]
 
-    def outcome(self, model: str, change_id: str) -> Outcome | None:
-        """What the audit of this change found, if it passed."""
+    def outcome(self, name: str, change_id: str) -> Outcome | None:
+        """What the audit of this change to a model found, if it passed."""
         with self._party.store.transaction() as tx:
-            row = tx.row(outcomes, model=model, change_id=change_id)
-        return Outcome.FromString(row.outcome) if row else None
+            return Outcome.FromString(row.outcome) if (row := tx.get(OutcomeRow, (name, change_id))) else None
 
-    def accept(self, record: AuditedModel, signed: Signed) -> Outcome:
-        """AuditedModel an audit that passed, from the auditor's own signed statement of it."""
+    def accept(self, model: AuditedModel, signed: Signed) -> Outcome:
+        """Store an audit that passed, given as the auditor's signed `Audited`, and end the open change."""
         audit = peek(signed, Audited)
-        record.standing.version.CopyFrom(audit.version)
-        number = peek(audit.version, Version).number
+        model.standing.version.CopyFrom(audit.version)
         if audit.findings[0].HasField("drift"):
-            record.standing.drift = audit.findings[0].drift
-        outcome = Outcome(findings=audit.findings, version=number, audit=signed)
+            model.standing.drift = audit.findings[0].drift
+        outcome = Outcome(findings=audit.findings, version=(number := model.number), audit=signed)
         with self._party.store.transaction() as tx:
-            if record.retired or audit.action != Action.RESTORE:
-                record.change_id = record.expected = record.change = None
-            if record.retired or not record.trained:
-                record.lapse, record.snapshot = "", None
+            if model.retired or audit.action != Action.RESTORE:
+                model.change_id = model.expected = model.change = None
+            if model.retired or not model.trained:
+                model.lapse, model.snapshot = "", None
             elif audit.action == Action.JOIN:
-                self.add_members(record.name, audit.leaves)
+                self.add_members(model.name, audit.leaves)
             elif audit.action == Action.ERASE:
-                for leaf, finding in zip(audit.leaves, audit.findings, strict=True):
-                    error = finding.relative_error if finding.HasField("relative_error") else None
-                    erased = {"verdict": finding.verdict, "relative_error": error, "version": number}
-                    tx.update(
-                        members, {"commitment": None, **erased}, model=record.name, pseudonym=leaf.pseudonym
-                    )
-            self.save(record)
-            row = {"model": record.name, "change_id": audit.change_id, "outcome": outcome.SerializeToString()}
-            tx.insert(outcomes, row)
+                findings = dict(zip((leaf.pseudonym for leaf in audit.leaves), audit.findings, strict=True))
+                for pseudonym, row in self.members(model.name, list(findings)).items():
+                    row.commitment, row.verdict, row.version = None, findings[pseudonym].verdict, number
+                    row.relative_error = relative_error_in(findings[pseudonym])
+            self.save(model)
+            tx.add(
+                OutcomeRow(model=model.name, change_id=audit.change_id, outcome=outcome.SerializeToString())
+            )
         return outcome
 
-    def keep(self, record: AuditedModel, snapshot: Snapshot) -> str:
-        """A snapshot's blob. Call this in the transaction that saves the record referring to it."""
+    def keep(self, model: AuditedModel, snapshot: Snapshot) -> str:
+        """Returns a snapshot's blob id. Save the model that refers to it in the same transaction."""
         with self._party.store.transaction() as tx:
-            if record.expected and self._snapshots.get(record.expected) is snapshot:
-                return record.expected
+            if model.expected and self._snapshots.get(model.expected) is snapshot:
+                return model.expected
             blob_id = tx.put_blob(*state_pieces(snapshot.flatten()))
             # What an earlier attempt left here, if its transaction failed, must not stay in memory.
-            if (earlier := self._latest.get(record.name)) not in (record.snapshot, record.expected):
+            if (earlier := self._latest.get(model.name)) not in (model.snapshot, model.expected):
                 self._snapshots.pop(earlier or "", None)
-            self._latest[record.name], self._snapshots[blob_id] = blob_id, snapshot
+            self._latest[model.name], self._snapshots[blob_id] = blob_id, snapshot
             return blob_id
 
     def load(self, blob_id: str | None) -> Snapshot:
+        """The snapshot in a blob. Raises `DAMAGED` if it cannot be read, and `WRONG_STATE` for None."""
         if blob_id is None:
             raise ExpungeError(Reason.WRONG_STATE, "the model is not sealed, or is retired")
         with self._party.store.transaction() as tx:

@@ -3,99 +3,103 @@
 from contextlib import suppress
 
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence.signing import digest, peek
+from expunge.evidence.signing import digest
 from expunge.models.capabilities import attested_of
 from expunge.models.head import Head
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.recovery_pb2 import Trouble
-from expunge.v1.statements_pb2 import Seal, Signed
 from expunge.vocabulary import Audit
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy
 from expunge_auditor.registry import AuditedModel, Registry
-from expunge_auditor.snapshots import Showing, Snapshot
+from expunge_auditor.snapshots import Snapshot
+
+LOST_CHANGE = "it has lost its account of the last change"
 
 
 class Repairs:
     def __init__(self, party: Party, registry: Registry, inspection: Inspection) -> None:
         self._party, self._registry, self._inspection = party, registry, inspection
-        self.troubles: dict[str, Trouble] = {}
-        """Those that block a model are under its name."""
-        self._lost_changes: dict[str, str] = {}
+        self.lost_changes: dict[str, str] = {}
+        """By model, the id of a change that its holder may have made, and that the auditor has forgotten."""
+        self._without_snapshot: set[str] = set()
+        self._notes: dict[str, Trouble] = {}
 
-    def note(self, key: str, text: str, *, blocking: bool) -> None:
-        if key not in self.troubles or blocking > self.troubles[key].blocking:
+    def note(self, key: str, text: str) -> None:
+        """Report damage to the operator. The key of a note that may hold a model up is the model's name."""
+        if key not in self._notes:
             self._party.journal.record("damaged", model=key, reason=text)
         noticed = wire.pack_time(self._party.clock.now())
-        self.troubles[key] = Trouble(party=self._party.name, text=text, blocking=blocking, noticed=noticed)
+        self._notes[key] = Trouble(party=self._party.name, text=text, noticed=noticed)
 
-    def ensure(self, record: AuditedModel) -> None:
-        """Make sure that a sealed model's snapshots can be read. Call it with the registry's lock held.
+    def troubles(self) -> list[Trouble]:
+        """Every note, marked as `blocking` while its model still waits."""
+        waiting = self._without_snapshot | self._registry.lost()
+        blocked = {name for name in waiting if not ((model := self._registry.find(name)) and model.retired)}
+        return [
+            Trouble(party=note.party, text=note.text, noticed=note.noticed, blocking=key in blocked)
+            for key, note in list(self._notes.items())
+        ]
 
-        Raises `DAMAGED` if a lost one cannot be made again, and `UNAVAILABLE` while its holder is down.
+    def ensure(self, model: AuditedModel) -> None:
+        """Make sure that a sealed model can be audited. Call it with the registry's lock held.
+
+        Raises `DAMAGED` if what is lost cannot be made again, and `UNAVAILABLE` while its holder is down.
         """
-        trouble = self.troubles.get(record.name)
-        if trouble and record.retired:
-            trouble.blocking = False
-        elif trouble and not record.seal:
-            raise self.cannot(record, "it has lost track of the model's members")
-        if record.retired or not record.seal:
-            return
-        if record.change_id and not self._readable(record.expected):
-            self.lose_change(record.name, record.change_id)
-            self._registry.close_change(record)
-        if self._readable(record.snapshot):
-            return
-        text = f"its snapshot of {record.name} was found damaged, or from an earlier backup"
-        self.note(record.name, text, blocking=True)
-        snapshot = self._rebuild(record)
-        with self._party.store.transaction():
-            record.snapshot = self._registry.keep(record, snapshot)
-            self._registry.save(record)
-        self.troubles[record.name].blocking = False
+        if not model.retired and model.name in self._registry.lost():
+            raise self.lost_track(model.name)
+        if not model.retired and model.seal:
+            if model.change_id and not self._readable(model.expected):
+                self.lost_changes[model.name] = model.change_id
+                self._registry.close_change(model)
+            if not self._readable(model.snapshot):
+                self._replace_snapshot(model)
+        self._without_snapshot.discard(model.name)
 
-    def lose_change(self, model: str, change_id: str) -> None:
-        """Remember that the holder may have carried out a change of which the auditor has no record."""
-        self._lost_changes[model] = change_id
-
-    def made_lost_change(self, record: AuditedModel) -> bool:
-        """Whether that explains why the holder does not serve the last verified version."""
-        lost = self._lost_changes.get(record.name)
-        if lost is None or lost == record.change_id or self._registry.outcome(record.name, lost):
+    def made_lost_change(self, model: AuditedModel) -> bool:
+        """Whether the holder's version is the result of a change that the auditor has forgotten."""
+        lost = self.lost_changes.get(model.name)
+        if lost is None or lost == model.change_id or self._registry.outcome(model.name, lost):
             return False
         with holder_answers():
-            made = self._inspection.show(record, brief=True).version.change_id == lost
+            made = self._inspection.show(model, brief=True).version.change_id == lost
         if made:
-            self.note(
-                f"{record.name}/{lost}",
-                f"it had lost its record of a change to {record.name}",
-                blocking=False,
-            )
+            self.note(f"{model.name}/{lost}", f"it had lost its account of a change to {model.name}")
         return made
-
-    def found_change(self, model: str) -> None:
-        """The lost change is open again, so from now on it excuses nothing."""
-        self._lost_changes.pop(model, None)
 
     def retry(self) -> None:
         """Try again to make each lost snapshot, whose holder may have been down."""
-        for name in [name for name, trouble in self.troubles.items() if trouble.blocking]:
+        for name in sorted(self._without_snapshot):
             with self._registry.lock, suppress(ExpungeError):
                 self.ensure(self._registry.get(name))
         self.destroy_unlisted()
 
     def destroy_unlisted(self) -> None:
-        """Raises `DAMAGED` while one of them may be the only good snapshot of a model."""
+        """Destroy blobs from before a restore. Raises `DAMAGED` while one may be a model's only snapshot."""
         if self._party.store.unlisted:
             with self._registry.lock:
-                for record in self._registry.all().values():
-                    self.ensure(record)
+                for model in self._registry.all().values():
+                    self.ensure(model)
                 self._party.store.destroy_unlisted()
 
-    def cannot(self, record: AuditedModel, why: str) -> ExpungeError:
-        message = f"{self._party.name} cannot audit {record.name}, through no fault of its holder: {why}"
+    def cannot(self, name: str, why: str) -> ExpungeError:
+        """The error for a model that cannot be audited because of the auditor's own damage."""
+        message = f"{self._party.name} cannot audit {name}, through no fault of its holder: {why}"
         return ExpungeError(Reason.DAMAGED, f"{message}. Put its latest files back, or retire the model")
+
+    def lost_track(self, name: str) -> ExpungeError:
+        return self.cannot(name, "it has lost track of the model's members")
+
+    def _replace_snapshot(self, model: AuditedModel) -> None:
+        if model.name not in self._without_snapshot:
+            self._without_snapshot.add(model.name)
+            self._notes.pop(model.name, None)
+        self.note(model.name, f"its snapshot of {model.name} was found damaged, or from an earlier backup")
+        snapshot = self._rebuild(model)
+        with self._party.store.transaction():
+            model.snapshot = self._registry.keep(model, snapshot)
+            self._registry.save(model)
 
     def _readable(self, blob_id: str | None) -> bool:
         try:
@@ -104,25 +108,21 @@ class Repairs:
             return False
         return True
 
-    def _rebuild(self, record: AuditedModel) -> Snapshot:
+    def _rebuild(self, model: AuditedModel) -> Snapshot:
         """From the holder's state, which is believed only if the verified version commits to it."""
         try:
             with holder_answers():
-                shown = self._inspection.show(record)
+                shown = self._inspection.show(model)
         except Discrepancy as found:
-            raise self.cannot(record, f"its snapshot is lost, and {found}") from None
-        sealed = peek(Signed.FromString(record.seal or b""), Seal).version
-        if digest(shown.signed) != (digest(record.standing.version) if record.version else sealed):
-            raise self.cannot(record, "it has lost track of the model's versions")
-        record.standing.version.CopyFrom(shown.signed)
-        record.standing.attested |= bool(attested_of(record.kind, shown.state))
-        if record.spec.audit == Audit.Q2:
-            return self._stray_of(record, shown)
-        return self._inspection.examiner(record).snapshot(shown.state, Head.of(record.kind, shown.state))
-
-    def _stray_of(self, record: AuditedModel, shown: Showing) -> Snapshot:
-        """Under Q2 no version commits to the parameters, so what a holder serves now proves nothing."""
+            raise self.cannot(model.name, f"its snapshot is lost, and {found}") from None
+        if digest(shown.signed) != model.last_digest:
+            raise self.cannot(model.name, "it has lost track of the model's versions")
+        model.standing.version.CopyFrom(shown.signed)
+        model.standing.attested |= bool(attested_of(model.kind, shown.state))
+        if model.spec.audit != Audit.Q2:
+            return self._inspection.examiner(model).snapshot(shown.state, Head.of(model.kind, shown.state))
+        # Under Q2 no version commits to the parameters, so what a holder serves now proves nothing.
         for snapshot in map(Snapshot.parse, self._party.store.read_unlisted()):
             if shown.commits_to(snapshot.state):
                 return snapshot
-        raise self.cannot(record, "its snapshot is lost, and under Q2 nobody else has the probes' scores")
+        raise self.cannot(model.name, "its snapshot is lost, and under Q2 nobody else has the probes' scores")

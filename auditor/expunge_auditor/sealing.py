@@ -22,7 +22,6 @@ from expunge_auditor.judgement import Discrepancy, agree, resolution_for, size
 from expunge_auditor.q2 import Unspanned
 from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.snapshots import Snapshot
-from expunge_auditor.tables import members
 
 DIRECTIONS = 4
 # Two converged fits stop at slightly different places, and their curvatures differ by this much.
@@ -72,16 +71,9 @@ class Sealing:
             return signed
 
     def _store(self, record: AuditedModel, request: SealRequest) -> None:
-        with self._party.store.transaction() as tx:
-            known = self._registry.all(name=record.name)
+        with self._party.store.transaction():
             self._registry.save(record)
-            if known:
-                tx.delete(members, model=record.name)
-            rows = (
-                {"model": record.name, "pseudonym": x.pseudonym, "commitment": x.commitment}
-                for x in request.manifest
-            )
-            tx.insert_all(members, rows)
+            self._registry.set_members(record.name, request.manifest)
 
     def _examine(self, record: AuditedModel, root: bytes) -> Snapshot:
         """The challenge is chosen after the holder has committed, and it and its answer are never stored."""

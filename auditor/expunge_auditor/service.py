@@ -1,6 +1,9 @@
-"""The auditor's gRPC methods."""
+"""The auditor's gRPC methods. Each hands its call to the module that does the work.
 
-import time
+An erasure calls `CheckRecords`, `OpenChange` and `AuditChange` (changes.py), then `Certify`
+(certification.py).
+"""
+
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,15 +20,14 @@ from expunge.v1.statements_pb2 import Signed
 from expunge.vocabulary import Role
 from expunge_auditor import tables
 from expunge_auditor.certification import Certification
-from expunge_auditor.changes import Changes
+from expunge_auditor.changes import ChangeAuditor
 from expunge_auditor.config import AuditorConfig
 from expunge_auditor.history import history_for_controller, history_for_holder, keep_requests, verified_model
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.log import Log
 from expunge_auditor.ranking import rank
 from expunge_auditor.rechecks import Rechecks
-from expunge_auditor.records import check_records
-from expunge_auditor.recovery import Recovery
+from expunge_auditor.recovery import AuditorRecovery
 from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.sealing import Sealing
@@ -34,6 +36,7 @@ TICK_SECONDS = 0.5
 
 
 def open_party(config: Path) -> Party[AuditorConfig]:
+    """Open the auditor's folder, given the path of its settings."""
     return Party(config.parent, AuditorConfig.load(config), tables.metadata)
 
 
@@ -48,18 +51,15 @@ class Auditor(Servicer):
         self.sealing = Sealing(party, registry, inspection)
         self.repairs = repairs = Repairs(party, registry, inspection)
         self.rechecks = Rechecks(party, registry, inspection, self.log, repairs)
-        self.changes = Changes(party, registry, inspection, self.rechecks, repairs)
-        self.certification = Certification(party, registry, self.log)
-        self.catch_up = CatchUp(party.name, Recovery(party, registry, self.log, repairs).catch_up)
-        self._worker = Worker(self._step, min(TICK_SECONDS, party.config.recheck_seconds), party.journal)
-        self._recheck_due = 0.0
+        self.changes = ChangeAuditor(party, registry, inspection, self.rechecks, repairs)
+        self.certification = Certification(party, registry, self.log, repairs)
+        self.catch_up = CatchUp(party.name, AuditorRecovery(party, registry, self.log, repairs).catch_up)
+        self._worker = Worker(self._tick, min(TICK_SECONDS, party.config.recheck_seconds), party.journal)
 
-    def _step(self) -> None:
+    def _tick(self) -> None:
         with suppress(ExpungeError):
             self.catch_up.ensure()
-            if time.monotonic() >= self._recheck_due:
-                self.rechecks.check_all()
-                self._recheck_due = time.monotonic() + self.party.config.recheck_seconds
+            self.rechecks.check_if_due()
             self.repairs.retry()
 
     def admit(self, method: str) -> None:
@@ -78,7 +78,7 @@ class Auditor(Servicer):
 
     @rpc(Role.CONTROLLER)
     def CheckRecords(self, request: pb.Envelopes, caller: Caller) -> pb.RecordChecks:
-        return check_records(self.party, self.registry, request.envelopes)
+        return self.changes.check_records(request.envelopes)
 
     @rpc(Role.CONTROLLER)
     def OpenChange(self, request: pb.OpenRequest, caller: Caller) -> pb.Envelopes:
@@ -94,7 +94,6 @@ class Auditor(Servicer):
 
     @rpc(Role.CONTROLLER)
     def Certify(self, request: pb.CertifyRequest, caller: Caller) -> pb.Certificates:
-        self.repairs.destroy_unlisted()
         return pb.Certificates(certificates=self.certification.certify(request.claims))
 
     @rpc(Role.CONTROLLER)

@@ -74,6 +74,11 @@ class Checkpoint:
         return cls(match[1], int(match[2]), base64.b64decode(match[3]), int(dated[1]) if dated else None)
 
     @classmethod
+    def peek(cls, note: str) -> "Checkpoint":
+        """The checkpoint in a signed note, with its signature unchecked."""
+        return cls.parse(split_note(note)[0])
+
+    @classmethod
     def verify(cls, note: str, public_keys: Iterable[bytes]) -> "Checkpoint":
         """The checkpoint in a note that one of these keys signed, with the origin as the key's name.
 

@@ -1,7 +1,7 @@
 """Salted hashes that fix a subject's records, a model's members and a model's state."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -39,6 +39,16 @@ def commit_records(opening: Opening) -> bytes:
 
 def leaf_of(opening: Opening) -> Leaf:
     return Leaf(pseudonym=opening.pseudonym, commitment=commit_records(opening))
+
+
+def check_member(opening: Opening, commitments: Mapping[str, bytes | None]) -> None:
+    """Raises unless these are the records of a subject who is in a model. None marks someone erased."""
+    if opening.pseudonym not in commitments:
+        raise ExpungeError(Reason.NOT_FOUND, "a subject is not in the manifest")
+    if commitments[opening.pseudonym] is None:
+        raise ExpungeError(Reason.ALREADY_ERASED, "a subject was erased already")
+    if commitments[opening.pseudonym] != commit_records(opening):
+        raise ExpungeError(Reason.RECORDS_MISMATCH, MISMATCH)
 
 
 def manifest_root(leaves: Iterable[Leaf]) -> bytes:

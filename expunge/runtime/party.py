@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from typing_extensions import TypeVar
 
 from expunge.errors import InputError
+from expunge.evidence import envelopes
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Signer
 from expunge.runtime.clock import Clock
@@ -23,7 +24,7 @@ from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, Credential, load_envelope_key, load_signing_key, save_key
 from expunge.runtime.peers import Peers
 from expunge.runtime.storage.store import Store
-from expunge.v1.data_pb2 import Empty
+from expunge.v1.data_pb2 import Empty, Envelope, Opening
 from expunge.v1.statements_pb2 import Chain, Order, Signed
 from expunge.vocabulary import Action, Role, check_name
 
@@ -164,6 +165,10 @@ class Party(Generic[Config]):
             raise InputError(f"this call takes an order to {' or '.join(actions)}")
         check_name(order.model.name)
         return order
+
+    def decrypt(self, envelope: Envelope, model: str) -> Opening:
+        """The records in an envelope that was encrypted for this party and model."""
+        return envelopes.decrypt(envelope, model=model, recipient=self.name, private_key=self.envelope_key)
 
     def check_chain(self, chain: Chain, holder: str, purpose: str | None = None) -> None:
         """Refuse a chain that is not in force now, asking the controller what it has revoked."""

@@ -1,10 +1,10 @@
 """Auditors with one fault each."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 from unittest.mock import ANY
 
 import numpy as np
+import sqlalchemy as sa
 
 from broken_parties.breaking import breaks
 from broken_parties.processors import SUCCEEDED, checks_no_signature
@@ -22,7 +22,6 @@ from expunge_auditor import (
     q2,
     registry,
     sealing,
-    service,
     snapshots,
     tables,
 )
@@ -59,7 +58,7 @@ def ignores_the_controllers_answer(p):
 
 @breaks("auditor.seal.manifest", SEALED)
 def takes_any_manifest(p):
-    p.around(p.servicer.sealing, "_examine", lambda examine, record, root: examine(record, ANY))
+    p.around(p.servicer.sealing, "_examine", lambda examine, model, root: examine(model, ANY))
 
 
 @breaks("auditor.seal.logistic", "the cheat false-hessian")
@@ -75,16 +74,12 @@ def checks_no_chain(p):
 
 @breaks("auditor.records.check", "found [False, False, True]")
 def only_opens_the_envelope(p):
-    p.around(
-        service,
-        "check_records",
-        lambda check, party, _, sealed: check(party, SimpleNamespace(all=dict), sealed),
-    )
+    p.returns(p.servicer.registry, "memberships", {})
 
 
 @breaks("auditor.open.members", f"expected RECORDS_MISMATCH, {SUCCEEDED}")
 def passes_on_false_records(p):
-    for check in ("_check_members", "_fix"):
+    for check in ("_check_members", "_expect"):
         p.overlooks(p.servicer.changes, check, Reason.RECORDS_MISMATCH)
 
 
@@ -94,8 +89,8 @@ breaks("auditor.open.before", "for a model that has moved")(trusts_what_is_serve
 @breaks("auditor.open.one-at-a-time", "while another is open")
 def forgets_the_open_change(p):
     def for_order(honestly, order):
-        (record := honestly(order)).change_id = None
-        return record
+        (model := honestly(order)).change_id = None
+        return model
 
     p.around(p.servicer.registry, "for_order", for_order)
 
@@ -103,7 +98,9 @@ def forgets_the_open_change(p):
 @breaks("auditor.audit.honest", "expected ['verified', 'verified'], found ['failed', 'failed']")
 def expects_only_the_first_of_a_batch(p):
     p.around(
-        p.servicer.changes, "_fix", lambda fix, record, order, openings: fix(record, order, openings[:1])
+        p.servicer.changes,
+        "_expect",
+        lambda expect, model, order, openings: expect(model, order, openings[:1]),
     )
 
 
@@ -125,9 +122,9 @@ breaks("auditor.audit.served", f"serves-old under q1: {VERIFIED}")(trusts_what_i
 
 @breaks("auditor.audit.logistic", "past its drift budget: expected ['failed'")
 def has_no_drift_budget(p):
-    def judge(honestly, record, *arguments):
-        vars(record)["kind"] = replace(record.kind, drift_budget=1e9)
-        return honestly(record, *arguments)
+    def judge(honestly, model, *arguments):
+        vars(model)["kind"] = replace(model.kind, drift_budget=1e9)
+        return honestly(model, *arguments)
 
     p.around(p.servicer.changes._checks, "_judge", judge)
 
@@ -173,8 +170,8 @@ def takes_a_retirement_on_trust(p):
 
 
 def overlooks_derived_models(p):
-    def issue(honestly, tx, claim, known):
-        return honestly(tx, claim, {name: record for name, record in known.items() if record.trained})
+    def issue(honestly, tx, claim, known, lost):
+        return honestly(tx, claim, {name: model for name, model in known.items() if model.trained}, lost)
 
     p.around(p.servicer.certification, "_issue", issue)
 
@@ -203,8 +200,8 @@ def checks_no_request(p):
 @breaks("auditor.certify.repeat", "another certificate")
 def forgets_its_certificates_when_it_starts(p):
     with p.party.store.transaction() as tx:
-        tx.run(tables.reliances.delete())
-        tx.run(tables.certificates.delete())
+        tx.execute(sa.delete(tables.RelianceRow))
+        tx.execute(sa.delete(tables.CertificateRow))
 
 
 @breaks("auditor.log.append-only", "does not extend")
@@ -224,8 +221,8 @@ def leaves_out_the_nonce(p):
 
 @breaks("auditor.recheck.revokes", "found (True, False, False)")
 def revokes_nothing(p):
-    def lapse(record, reason):
-        record.lapse = reason
-        p.servicer.registry.save(record)
+    def lapse(model, reason):
+        model.lapse = reason
+        p.servicer.registry.save(model)
 
     p.servicer.rechecks.lapse = lapse

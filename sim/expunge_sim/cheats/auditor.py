@@ -8,7 +8,7 @@ from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Certificates, CertifyRequest
 from expunge_auditor.config import AuditorConfig
 from expunge_auditor.service import Auditor
-from expunge_auditor.tables import entries
+from expunge_auditor.tables import EntryRow
 
 
 class RewritesLog(Auditor):
@@ -22,6 +22,6 @@ class RewritesLog(Auditor):
         with self.party.store.transaction() as tx:
             if self.log.page(self._honest_first - 1):
                 entry = certificates.log_entry("certificate", secrets.token_hex(32))
-                tx.run(entries.update().filter_by(position=0).values(entry=entry))
+                tx.get_one(EntryRow, 0).entry = entry
                 self.log._tree = merkle.Tree()
         return super().Certify(request, caller)

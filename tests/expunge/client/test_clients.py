@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from expunge.runtime.identity import Credential
 
 from expunge.client import CustomerClient, Kit, OperatorClient, SubjectClient
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
-from expunge.runtime.identity import Credential
 from expunge.v1.statements_pb2 import Consent
 from expunge.vocabulary import Right
 from simulations import trained
