@@ -17,6 +17,8 @@ QUERY_ROWS = 256
 
 @dataclass(frozen=True)
 class Recognition:
+    """How well inverted pictures resemble their classes."""
+
     identified: Estimate
     """The share of pictures that were matched to their own class."""
     chance: float

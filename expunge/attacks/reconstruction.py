@@ -20,6 +20,8 @@ from expunge.models.summation.exact import Exact
 
 @dataclass(frozen=True)
 class Likeness:
+    """How near a rebuilt record is to the true one."""
+
     cosine: float
     """Between the rebuilt record and the true one."""
     chance: float

@@ -24,6 +24,8 @@ ROC_POINTS = 50
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value and its confidence interval."""
+
     value: float
     low: float
     high: float
@@ -45,6 +47,8 @@ class Exposure:
 
 @dataclass(frozen=True)
 class Separation:
+    """How well one attack tells a model's members from other people."""
+
     attack: str
     members: int
     others: int

@@ -63,6 +63,7 @@ class Sample:
 
 
 def query(model: Model, features: Floats) -> Floats:
+    """The model's scores. Raises `InputError` unless each record gets a finite row."""
     scores = np.asarray(model(features), dtype=np.float64)
     if scores.ndim != 2 or len(scores) != len(features) or not np.isfinite(scores).all():
         raise InputError("a model must answer with a row of finite scores for each record")
@@ -86,6 +87,8 @@ def model_of(kind: Kind, state: State, classes: Sequence[str]) -> Model:
 
 
 def trainer(kind: Kind, classes: Sequence[str], given: Arrays | None = None) -> Train:
+    """A function that trains this kind on features and labels, for shadow models."""
+
     def train(features: Floats, labels: Positions) -> Model:
         rows = Rows(with_constant(features), np.array(classes, dtype=np.str_)[labels])
         return model_of(kind, fit(kind, rows, given), classes)

@@ -1,7 +1,7 @@
-"""Drafting a schema from records, so that the draft remembers no one.
+"""Drafting a schema from records, so that the draft holds no one person's values.
 
 A schema outlives every erasure. It may hold only what many subjects share: categories of at least
-`CROWD` subjects, and round bounds found after setting the most extreme subjects aside.
+`LEAST_SUBJECTS` subjects, and round bounds found after setting the most extreme subjects aside.
 """
 
 import math
@@ -21,9 +21,9 @@ from expunge.features.columns import CategoryColumn, NumberColumn, numbers
 from expunge.features.schema import AnyColumn, Schema, cells_of
 from expunge.features.text import TextColumn, count_words
 
-CROWD = 10
+LEAST_SUBJECTS = 10
 MOST_BINS = 16
-# Up to this many different numbers may be the steps of a scale.
+# Up to this many different numbers may be the levels of a scale.
 FEW = 20
 # A column is one of numbers, and any word in it a mistake, when this share of its cells are numbers.
 MOSTLY = 0.8
@@ -88,7 +88,7 @@ def _draft_column(name: str, cells: list[str], owners: Owners) -> AnyColumn | st
         return "it holds dates; to use it, turn them into a number such as an age"
     held = set(zip((folded[cell] for cell in cells), owners.tolist(), strict=True))
     holders = Counter(value for value, _ in held)
-    shared = {value for value, count in holders.items() if value and count >= CROWD}
+    shared = {value for value, count in holders.items() if value and count >= LEAST_SUBJECTS}
     # 0, 1, 2, 3+ are categories. A rare word among numbers, or "unknown" among many, is a mistake.
     graded = len(numeric) <= FEW and all(folded[word] in shared for word in words)
     mostly = as_numbers >= MOSTLY * (as_numbers + as_words) or (len(numeric) > FEW and len(words) <= 3)
@@ -98,7 +98,7 @@ def _draft_column(name: str, cells: list[str], owners: Owners) -> AnyColumn | st
     if sum(counts[cell] for cell in rare) > as_words / 2 and _is_prose(rare):
         return TextColumn(name=name, buckets=min(2048, max(256, 1 << (len(holders) - 1).bit_length())))
     if not shared:
-        return f"no value is shared by {CROWD} subjects"
+        return f"no value is shared by {LEAST_SUBJECTS} subjects"
     return CategoryColumn(name=name, values=tuple(sorted(shared)))
 
 
@@ -121,12 +121,12 @@ def _draft_number(name: str, values: Floats, owners: Owners) -> AnyColumn | str:
     np.minimum.at(least, owners, values)
     np.maximum.at(most, owners, values)
     holders = int(np.isfinite(least).sum())
-    if holders < CROWD:
-        return f"fewer than {CROWD} subjects have a value"
+    if holders < LEAST_SUBJECTS:
+        return f"fewer than {LEAST_SUBJECTS} subjects have a value"
     whole = bool((values == np.rint(values)).all())
     if whole and _identifies(name, values, owners):
         return "it looks like an id or a row number"
-    aside = min(CROWD, max(3, holders // 50)) - 1
+    aside = min(LEAST_SUBJECTS, max(3, holders // 50)) - 1
     low, high = float(np.sort(least)[aside]), float(np.sort(most)[-1 - aside])
     if not 0 < high - low < 1e300:
         return "all but a few subjects have the same value" if high <= low else "its values are too large"
@@ -144,7 +144,9 @@ def _identifies(name: str, values: Floats, owners: Owners) -> bool:
     if distinct < len(set(zip(values.tolist(), owners.tolist(), strict=True))):
         return False
     words = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    return bool(_ID_NAME.search(words)) or (distinct >= 2 * CROWD and float(np.ptp(values)) < 1.1 * distinct)
+    return bool(_ID_NAME.search(words)) or (
+        distinct >= 2 * LEAST_SUBJECTS and float(np.ptp(values)) < 1.1 * distinct
+    )
 
 
 def _round_outward(low: float, high: float) -> tuple[float, float]:

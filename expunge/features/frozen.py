@@ -32,8 +32,8 @@ class FrozenModule:
         rows: list[Encoded] = []
         with torch.no_grad():
             for item in inputs:
-                row = self._steps(item)
-                if not rows and not np.array_equal(row, self._steps(item)):
+                row = self._features(item)
+                if not rows and not np.array_equal(row, self._features(item)):
                     raise InputError("the encoder gives different outputs for one input, even in eval mode")
                 if rows and len(row) != len(rows[0]):
                     raise InputError("the encoder's outputs differ in size; pool them to one vector")
@@ -42,7 +42,7 @@ class FrozenModule:
             raise InputError("there is nothing to encode")
         return np.stack(rows)
 
-    def _steps(self, item: Any) -> Encoded:
+    def _features(self, item: Any) -> Encoded:
         output = self._module([str(item)] if isinstance(item, str) else _batch_of_one(item))
         if not isinstance(output, torch.Tensor):
             raise InputError(f"the encoder must return one tensor, not {type(output).__name__}")

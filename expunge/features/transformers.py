@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from expunge.arrays import GRID, Floats
@@ -18,17 +19,8 @@ from expunge.features.text import TextColumn
 if TYPE_CHECKING:
     import torch
 
-    # scikit-learn ships no types.
-    class BaseEstimator:
-        def get_params(self) -> dict[str, Any]: ...
 
-    class TransformerMixin: ...
-
-else:
-    from sklearn.base import BaseEstimator, TransformerMixin
-
-
-class TableEncoder(TransformerMixin, BaseEstimator):
+class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """A data frame, array or list of dicts, by the given schema or else by one drafted in `fit`."""
 
     def __init__(self, schema: Schema | None = None) -> None:
@@ -50,7 +42,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return np.asarray(self.schema_.encode(_records(X)) * GRID)
 
 
-class _Fixed(TransformerMixin, BaseEstimator):
+class _Fixed(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """An encoder that learns nothing."""
 
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -1,4 +1,4 @@
-"""L-BFGS with backtracking, turned inside out: each call takes one round's sums and names the next point."""
+"""L-BFGS with backtracking, a round at a time: each call takes one round's sums and names the next point."""
 
 import numpy as np
 

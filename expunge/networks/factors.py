@@ -17,6 +17,7 @@ from expunge.networks.function import Function, as_array
 
 
 def kronecker_factors(function: Function, theta: Floats, inputs: Floats) -> Arrays:
+    """The arrays `inputs_i`, `outputs_i` and `diagonal`, summed over these records."""
     sums = {"diagonal": np.zeros(sum(function.shapes[name].numel() for name in function.loose))}
     for i, layer in enumerate(function.layers):
         rows, columns = function.matrix_shape(layer)

@@ -80,6 +80,7 @@ def as_given(module: nn.Module, input_shape: Sequence[int]) -> Arrays:
 
 
 def describe(stack: nn.Sequential, input_shape: Sequence[int]) -> Arrays:
+    """The `architecture` and `input_shape` arrays of a stack of layers."""
     table = np.zeros((len(stack), ROW))
     for row, layer in zip(table, stack, strict=True):
         try:
@@ -91,6 +92,7 @@ def describe(stack: nn.Sequential, input_shape: Sequence[int]) -> Arrays:
 
 
 def perceptron(inputs: int, hidden: int, classes: int) -> Arrays:
+    """The description of a network with one hidden layer of tanh units."""
     with torch.device("meta"):
         stack = nn.Sequential(nn.Linear(inputs, hidden), nn.Tanh(), nn.Linear(hidden, classes))
     return describe(stack, [inputs])

@@ -1,4 +1,4 @@
-"""The shape of every centrally private kind: a noisy phase, then an exact kind built on its result.
+"""The base of every centrally private kind: rounds with noise, then an exact kind built on their result.
 
 What the noisy phase learns is frozen. An erasure takes the subject out of the exact kind's sums, and
 at most (ε, δ) of them remains in the frozen arrays.

@@ -95,6 +95,7 @@ _SOURCE: ContextVar[Noise] = ContextVar("noise")
 
 
 def source() -> Noise:
+    """The randomness to use now: that of `drawing_from`, or else the operating system's."""
     return _SOURCE.get(Noise())
 
 

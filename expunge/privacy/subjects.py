@@ -11,6 +11,7 @@ Indices = NDArray[np.int64]
 
 
 def subject_numbers(subjects: ArrayLike, rows: int) -> Indices:
+    """A number a row, equal where the names are. Raises `InputError` unless each row has a name."""
     names = np.asarray(subjects)
     if names.shape != (rows,):
         raise InputError(f"subjects must name one subject for each of the {rows:,} rows")

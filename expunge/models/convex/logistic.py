@@ -11,6 +11,8 @@ from expunge.models.convex import Convex
 
 @dataclass(frozen=True, kw_only=True)
 class Logistic(Convex):
+    """Logistic regression, which forgets approximately."""
+
     name = "logistic"
 
     def slopes(self, scores: Floats, targets: Floats) -> Floats:

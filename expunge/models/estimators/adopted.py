@@ -6,7 +6,7 @@ not be the optimum of the risk that it was fitted to.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,16 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
-from expunge.models.capabilities import Forgets, Penalised, changed
+from expunge.models.capabilities import Forgets, Penalised
 from expunge.models.convex.logistic import Logistic
 from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier
 from expunge.models.estimators.linear import LogisticClassifier
 from expunge.models.kind import (
-    Expectation,
     Guarantee,
     Kind,
     Rows,
     State,
-    carry_classes,
     remaining_classes,
-    spans,
     squared_loss,
 )
 
@@ -109,20 +106,6 @@ class CentredRidge(Forgets, Penalised):
         assert isinstance(after, State)
         return after
 
-    def expect(
-        self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
-    ) -> Expectation:
-        rows = Rows.stack(subjects)
-        after = changed(self, state, rows, joining=joining)
-        carry = carry_classes(state.classes, after.classes)
-        residuals = (scores - self.targets(rows, state.classes)) @ carry
-        inputs = self._inputs(rows)
-        centre = after.arrays["mean"][: inputs.shape[1]] * self.intercept
-        pulls = self._solve(after, (inputs - centre).T)
-        if self.intercept:
-            pulls = np.vstack([pulls, 1 / max(1.0, after.arrays["counts"].sum()) - centre @ pulls])
-        return Expectation(after, carry, np.stack([pulls[:, s] @ residuals[s] for s in spans(subjects)]))
-
     def _inputs(self, rows: Rows) -> Floats:
         return rows.features[:, :-1] if self.intercept else rows.features
 
@@ -142,19 +125,12 @@ class CentredRidge(Forgets, Penalised):
             raise InputError(message, Reason.RECORDS_MISMATCH) from None
 
 
+@dataclass(repr=False, eq=False)
 class AdoptedLogistic(LogisticClassifier):
     """scikit-learn's L2 logistic regression, with λ = 1 / C."""
 
-    def __init__(
-        self,
-        l2: float = 1.0,
-        fit_intercept: bool = True,
-        *,
-        drift_budget: float = 0.1,
-        intercept_share: float = 0.0,
-    ) -> None:
-        super().__init__(l2, fit_intercept, drift_budget=drift_budget)
-        self.intercept_share = intercept_share
+    _: KW_ONLY
+    intercept_share: float = 0.0
 
     def _kind(self) -> Kind:
         share = self.intercept_share if self.fit_intercept else 1.0
@@ -169,25 +145,25 @@ class AdoptedLogistic(LogisticClassifier):
         return {"theta": start[:, order] if len(order) > 2 else start * (1 if order[0] == 0 else -1)}
 
 
+@dataclass(repr=False, eq=False)
 class AdoptedRidge(KindRegressor):
     """scikit-learn's ridge regression, with λ = alpha."""
 
-    def __init__(self, l2: float = 1.0, fit_intercept: bool = True) -> None:
-        self.l2 = l2
-        self.fit_intercept = fit_intercept
+    l2: float = 1.0
+    fit_intercept: bool = True
 
     def _kind(self) -> Kind:
         return CentredRidge(l2=self.l2, intercept=self.fit_intercept)
 
 
+@dataclass(repr=False, eq=False)
 class AdoptedRidgeClassifier(LinearClassifier):
     """scikit-learn's ridge classifier, with λ = alpha."""
 
     _contrast = 0.5
 
-    def __init__(self, l2: float = 1.0, fit_intercept: bool = True) -> None:
-        self.l2 = l2
-        self.fit_intercept = fit_intercept
+    l2: float = 1.0
+    fit_intercept: bool = True
 
     def _kind(self) -> Kind:
         return CentredRidge(l2=self.l2, intercept=self.fit_intercept, classifies=True)

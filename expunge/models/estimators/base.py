@@ -1,13 +1,13 @@
 """The base classes that make a scikit-learn estimator of a kind.
 
-A subclass names its settings in `__init__` and builds its kind in `_kind`.
+A subclass names its `kind`, and has that kind's settings as attributes. Or it builds the kind in `_kind`.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,16 +37,18 @@ else:
 BATCH_CELLS = 1 << 23
 
 
-class KindEstimator(BaseEstimator, ABC):
+class KindEstimator(BaseEstimator):
     """Fits a kind, keeps none of the rows, and forgets in place."""
 
+    kind: ClassVar[type[Kind]]
     fit_intercept: bool = True
     n_features_in_: int
     _model: Fitted | None
 
-    @abstractmethod
     def _kind(self) -> Kind:
         """The kind with this estimator's settings."""
+        names = [field.name for field in fields(self.kind) if hasattr(self, field.name)]
+        return self.kind(**{name: getattr(self, name) for name in names})
 
     def _given(self) -> Arrays:
         """The public arrays that training starts from."""
@@ -56,6 +58,7 @@ class KindEstimator(BaseEstimator, ABC):
         return Fitted(kind, state)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train on these records. Raises `InputError` for bad input, and then nothing has changed."""
         with self._all_or_nothing():
             kind = self._kind()
             table, column = self._validate(X, y, reset=True)
@@ -260,6 +263,20 @@ class KindRegressor(RegressorMixin, KindEstimator):
             return column.astype(np.float64).astype(np.str_)
 
 
+class KindClusterer(KindEstimator):
+    """An estimator that takes no labels. `y` is ignored."""
+
+    def forget(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        return super().forget(X, ())
+
+    def predict(self, X: ArrayLike) -> NDArray[np.intp]:
+        return np.asarray(self._scores(X).argmax(axis=1))
+
+    def _validate(self, X: ArrayLike, y: ArrayLike, *, reset: bool) -> tuple[Any, NDArray[Any]]:
+        table = self._table(X, reset=reset)
+        return table, np.zeros(table.shape[0], dtype=np.bool_)
+
+
 class RetiredError(ExpungeError, AttributeError):
     """The model was destroyed. It is an AttributeError so that `hasattr(model, "coef_")` is false."""
 
@@ -269,6 +286,7 @@ class RetiredError(ExpungeError, AttributeError):
 
 
 def dense(table: Any) -> NDArray[Any]:
+    """An array or a sparse matrix, as an array."""
     return np.asarray(table if isinstance(table, np.ndarray) else table.toarray())
 
 

@@ -1,15 +1,16 @@
 """scikit-learn estimators for the kinds that only count and average: naive Bayes and k-means."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
 from expunge.arrays import GRID, Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.estimators.base import KindClassifier, dense
+from expunge.models.estimators.base import KindClassifier, KindClusterer, dense
 from expunge.models.estimators.summed import SummedEstimator
 from expunge.models.kind import Kind
 from expunge.models.summation.bayes import Categorical, GaussianBayes, Multinomial
@@ -26,15 +27,15 @@ class BayesEstimator(KindClassifier, SummedEstimator):
         return np.exp(self.predict_log_proba(X))
 
 
+@dataclass(repr=False, eq=False)
 class NaiveBayes(BayesEstimator):
     """Multinomial naive Bayes that forgets exactly. Nothing is squared, so its grid can be fine."""
 
-    def __init__(self, alpha: float = 1.0, *, grid: float = 2.0**-20) -> None:
-        self.alpha = alpha
-        self.grid = grid
+    kind = Multinomial
 
-    def _kind(self) -> Kind:
-        return Multinomial(alpha=self.alpha, grid=self.grid)
+    alpha: float = 1.0
+    _: KW_ONLY
+    grid: float = 2.0**-20
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -42,6 +43,7 @@ class NaiveBayes(BayesEstimator):
         return tags
 
 
+@dataclass(repr=False, eq=False)
 class CategoricalNaiveBayes(BayesEstimator):
     """Naive Bayes on codes from 0 to `categories` − 1, which forgets exactly.
 
@@ -49,9 +51,8 @@ class CategoricalNaiveBayes(BayesEstimator):
     person's.
     """
 
-    def __init__(self, categories: int | Sequence[int] = 2, alpha: float = 1.0) -> None:
-        self.categories = categories
-        self.alpha = alpha
+    categories: int | Sequence[int] = 2
+    alpha: float = 1.0
 
     def _kind(self) -> Kind:
         return Categorical(alpha=self.alpha, grid=1.0)
@@ -76,46 +77,39 @@ class CategoricalNaiveBayes(BayesEstimator):
         return features
 
 
+@dataclass(repr=False, eq=False)
 class GaussianNaiveBayes(BayesEstimator):
     """Gaussian naive Bayes that forgets exactly."""
 
-    def __init__(self, *, var_smoothing: float = 1e-9, grid: float = GRID) -> None:
-        self.var_smoothing = var_smoothing
-        self.grid = grid
+    kind = GaussianBayes
 
-    def _kind(self) -> Kind:
-        return GaussianBayes(var_smoothing=self.var_smoothing, grid=self.grid)
+    _: KW_ONLY
+    var_smoothing: float = 1e-9
+    grid: float = GRID
 
     def _unnoticed(self, kind: Kind, variances: Floats, count: int) -> float:
         return float(self.var_smoothing * variances.max())
 
 
-class OneStepKMeans(SummedEstimator):
+@dataclass(repr=False, eq=False)
+class OneStepKMeans(KindClusterer, SummedEstimator):
     """One step of k-means from `centres`, which forgets exactly. `y` is ignored.
 
     No erasure changes the centres, so with given ones `guarantee_` is `partial`. By default
     they are drawn from `seed`, for features in [0, 1].
     """
 
-    def __init__(
-        self, n_clusters: int = 8, *, centres: ArrayLike | None = None, seed: int = 0, grid: float = GRID
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.centres = centres
-        self.seed = seed
-        self.grid = grid
+    n_clusters: int = 8
+    _: KW_ONLY
+    centres: ArrayLike | None = None
+    seed: int = 0
+    grid: float = GRID
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         return super().fit(X, ())
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike | None = None, classes: ArrayLike | None = None) -> Self:
         return super().partial_fit(X, ())
-
-    def forget(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
-        return super().forget(X, ())
-
-    def predict(self, X: ArrayLike) -> NDArray[np.intp]:
-        return np.asarray(self._scores(X).argmax(axis=1))
 
     @property
     def cluster_centers_(self) -> Floats:
@@ -126,10 +120,6 @@ class OneStepKMeans(SummedEstimator):
 
     def _given(self) -> Arrays:
         return {} if self.centres is None else {"centres": np.asarray(self.centres, dtype=np.float64)}
-
-    def _validate(self, X: ArrayLike, y: ArrayLike, *, reset: bool) -> tuple[Any, NDArray[Any]]:
-        table = self._table(X, reset=reset)
-        return table, np.zeros(table.shape[0], dtype=np.bool_)
 
     def _unnoticed(self, kind: Kind, variances: Floats, count: int) -> float:
         return float(variances.max())

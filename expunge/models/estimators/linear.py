@@ -1,5 +1,7 @@
 """scikit-learn estimators for the kinds that minimise a risk."""
 
+from dataclasses import KW_ONLY, dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_expit, softmax
@@ -18,13 +20,14 @@ from expunge.models.summation.least_squares import LeastSquaresSvm, Ridge
 from expunge.models.summation.newton import NewtonStep
 
 
+@dataclass(repr=False, eq=False)
 class SquaredLossEstimator(SummedEstimator):
     """An estimator of a kind that is built on the Gram matrix, which it keeps ready for quick erasures."""
 
-    def __init__(self, l2: float = 1.0, fit_intercept: bool = True, *, grid: float = GRID) -> None:
-        self.l2 = l2
-        self.fit_intercept = fit_intercept
-        self.grid = grid
+    l2: float = 1.0
+    fit_intercept: bool = True
+    _: KW_ONLY
+    grid: float = GRID
 
     def _hold(self, kind: Kind, state: State) -> Fitted:
         return Downdated(kind, state) if isinstance(kind, Exact) else Fitted(kind, state)
@@ -36,26 +39,23 @@ class ExactClassifier(LinearClassifier, SquaredLossEstimator):
     Features are rounded to multiples of `grid`, and the intercept is regularised like any other weight.
     """
 
-    def _kind(self) -> Kind:
-        return Exact(l2=self.l2, grid=self.grid)
+    kind = Exact
 
 
 class LeastSquaresSVC(LinearClassifier, SquaredLossEstimator):
     """A linear least-squares SVM, each class against the rest. It forgets exactly."""
 
+    kind = LeastSquaresSvm
     _contrast = 0.5
-
-    def _kind(self) -> Kind:
-        return LeastSquaresSvm(l2=self.l2, grid=self.grid)
 
 
 class RidgeRegressor(KindRegressor, SquaredLossEstimator):
     """Ridge regression that forgets exactly."""
 
-    def _kind(self) -> Kind:
-        return Ridge(l2=self.l2, grid=self.grid)
+    kind = Ridge
 
 
+@dataclass(repr=False, eq=False)
 class NewtonLogisticClassifier(LinearClassifier, SummedEstimator):
     """Logistic regression by one Newton step from `start`, which forgets exactly.
 
@@ -63,26 +63,17 @@ class NewtonLogisticClassifier(LinearClassifier, SummedEstimator):
     No erasure changes it, so with a given one `guarantee_` is `partial`.
     """
 
+    kind = NewtonStep
     _contrast = 0.5
 
-    def __init__(
-        self,
-        l2: float = 1.0,
-        fit_intercept: bool = True,
-        *,
-        start: ArrayLike | None = None,
-        grid: float = GRID,
-    ) -> None:
-        self.l2 = l2
-        self.fit_intercept = fit_intercept
-        self.start = start
-        self.grid = grid
+    l2: float = 1.0
+    fit_intercept: bool = True
+    _: KW_ONLY
+    start: ArrayLike | None = None
+    grid: float = GRID
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         return np.asarray(softmax(log_expit(self._ordered(self._scores(X))), axis=1))
-
-    def _kind(self) -> Kind:
-        return NewtonStep(l2=self.l2, grid=self.grid)
 
     def _given(self) -> Arrays:
         if self.start is None:
@@ -95,38 +86,30 @@ class NewtonLogisticClassifier(LinearClassifier, SummedEstimator):
         return {"start": start[:, np.argsort(self._name(self.classes_, learn=False))]}
 
 
+@dataclass(repr=False, eq=False)
 class LogisticClassifier(LinearClassifier):
     """Logistic regression that forgets approximately, and is retired when its drift passes the budget."""
 
-    def __init__(self, l2: float = 1.0, fit_intercept: bool = True, *, drift_budget: float = 0.1) -> None:
-        self.l2 = l2
-        self.fit_intercept = fit_intercept
-        self.drift_budget = drift_budget
+    kind = Logistic
+
+    l2: float = 1.0
+    fit_intercept: bool = True
+    _: KW_ONLY
+    drift_budget: float = 0.1
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         return np.asarray(softmax(self._ordered(self._scores(X)), axis=1))
 
-    def _kind(self) -> Kind:
-        return Logistic(l2=self.l2, drift_budget=self.drift_budget)
 
-
+@dataclass(repr=False, eq=False)
 class SmoothHingeSVC(LinearClassifier):
     """A linear SVM that forgets approximately, and is retired when its drift passes the budget."""
 
+    kind = Hinge
     _contrast = 0.5
 
-    def __init__(
-        self,
-        l2: float = 1.0,
-        fit_intercept: bool = True,
-        *,
-        smoothing: float = 0.5,
-        drift_budget: float = 0.1,
-    ) -> None:
-        self.l2 = l2
-        self.fit_intercept = fit_intercept
-        self.smoothing = smoothing
-        self.drift_budget = drift_budget
-
-    def _kind(self) -> Kind:
-        return Hinge(l2=self.l2, smoothing=self.smoothing, drift_budget=self.drift_budget)
+    l2: float = 1.0
+    fit_intercept: bool = True
+    _: KW_ONLY
+    smoothing: float = 0.5
+    drift_budget: float = 0.1

@@ -22,7 +22,7 @@ from expunge.models.summation import AddsUp
 
 @dataclass(frozen=True, kw_only=True)
 class Bayes(AddsUp):
-    """State: `sums` (each feature's total in each class, in grid steps) and `counts`."""
+    """State: `sums` (each feature's total in each class, in grid units) and `counts`."""
 
     parameters = frozenset({"sums"})
     per_class = frozenset({"sums", "counts"})

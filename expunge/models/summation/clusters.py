@@ -45,7 +45,7 @@ class Clustering(Kind):
 
 @dataclass(frozen=True, kw_only=True)
 class KMeans(Clustering, AddsUp):
-    """State: the given `centres`, a row each, and each cluster's `sums` in grid steps and `counts`."""
+    """State: the given `centres`, a row each, and each cluster's `sums` in grid units and `counts`."""
 
     name = "k-means"
     parameters = frozenset({"sums"})
@@ -68,7 +68,7 @@ class KMeans(Clustering, AddsUp):
         return {"centres": self.encode(centres) * self.grid + 0.0}
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
-        # Distances in whole steps are exact, so a record has the same cluster alone as in a batch.
+        # Distances in grid units are exact, so a record has the same cluster alone as in a batch.
         encoded, centres = self.encode(rows.features[:, :-1]), self.encode(broadcast["centres"])
         lengths = np.square(centres).sum(axis=1)
         refuse_overflow(4 * lengths, 4 * np.square(encoded).sum(axis=1))

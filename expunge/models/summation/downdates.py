@@ -16,7 +16,7 @@ from expunge.models.summation.exact import Exact
 LARGEST_BATCH = 1 / 32
 # A record of leverage h can multiply the inverse's rounding error by 1/(1 − h)². When these add up to
 # the limit, the inverse and the weights are worked out again from the sums.
-WEAR_LIMIT = 2_000.0
+GROWTH_LIMIT = 2_000.0
 
 
 class Downdated(Fitted):
@@ -30,7 +30,7 @@ class Downdated(Fitted):
         self._gram = state.arrays["gram"].copy()
         factor = triangles.factorise(self._gram, kind.grid**2, kind.l2)
         self._inverse = triangles.pack(lapack.dpotri(factor.T)[0].T)
-        self._wear = 0.0
+        self._growth = 0.0
 
     def __reduce__(self) -> tuple[type["Downdated"], tuple[Exact, State]]:
         """A copy is made from the sums alone."""
@@ -63,8 +63,8 @@ class Downdated(Fitted):
             root = cholesky(np.eye(len(encoded)) - pulls @ features.T, lower=True, check_finite=False)
         except LinAlgError:
             return False
-        wear = self._wear + float((root.diagonal() ** -4).sum())
-        if not wear < WEAR_LIMIT:
+        growth = self._growth + float((root.diagonal() ** -4).sum())
+        if not growth < GROWTH_LIMIT:
             return False
         slopes = kind.slopes(features @ self.weights, kind.targets(rows, self.classes))
         scaled = solve_triangular(root, np.hstack([pulls, slopes]), lower=True, check_finite=False)
@@ -73,5 +73,5 @@ class Downdated(Fitted):
         for row in encoded:
             self._gram = blas.dspr(width, -1.0, row, self._gram, overwrite_ap=1)
         self.weights = self.weights + scaled[:, :width].T @ scaled[:, width:]
-        self._state, self._wear = State(self.classes, left), wear
+        self._state, self._growth = State(self.classes, left), growth
         return True

@@ -15,7 +15,7 @@ from expunge.models.summation import Summed, refuse_overflow, triangles
 
 @dataclass(frozen=True, kw_only=True)
 class Exact(Summed, Q2Auditable, Rankable):
-    """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid steps, and `counts`."""
+    """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid units, and `counts`."""
 
     name = "exact"
     parameters = frozenset({"moments"})

@@ -12,10 +12,12 @@ _BLOCK = 64
 
 
 def pack(matrix: Floats) -> Floats:
+    """The lower triangle of a square matrix, as a vector."""
     return np.asarray(lapack.dtrttp(matrix.T)[0], dtype=np.float64)
 
 
 def side(triangle: Floats) -> int:
+    """The side of the packed matrix. Raises `InputError` if no matrix packs to this shape."""
     width = math.isqrt(2 * triangle.size)
     if not width or triangle.shape != (width * (width + 1) // 2,):
         raise InputError("an array that should be the lower triangle of a matrix has another shape")

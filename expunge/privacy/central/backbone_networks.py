@@ -53,7 +53,7 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def lift(self, backbone: Floats, features: Floats) -> Floats:
-        """Each layer's positive and negative parts, pooled, then a constant 1. Takes over this network."""
+        """Each layer's positive and negative parts, pooled, then a constant 1. Overwrites the weights."""
         nn.utils.vector_to_parameters(torch.tensor(backbone), self.layers.double().parameters())
         return np.vstack(
             [self._lift(_on_grid(part)).numpy() for part in torch.split(torch.tensor(features), _BATCH)]

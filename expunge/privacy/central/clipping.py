@@ -27,7 +27,7 @@ rest_loss: BatchLoss = partial(nn.functional.binary_cross_entropy_with_logits, r
 def clipped_sum(
     network: nn.Module, loss: BatchLoss, theta: Floats, rows: Rows, classes: Sequence[str], clip: float
 ) -> Floats:
-    """Σ over subjects of their gradient at θ, each cut to length `clip`. Takes over `network`."""
+    """Σ over subjects of their gradient at θ, each cut to length `clip`. Overwrites `network`'s weights."""
     nn.utils.vector_to_parameters(torch.tensor(theta, dtype=torch.float32), network.parameters())
     sampler = GradSampleModule(network, loss_reduction="sum")
     features = torch.tensor(rows.features, dtype=torch.float32)
@@ -52,7 +52,7 @@ def _row_gradients(
 ) -> torch.Tensor:
     sampler.zero_grad(set_to_none=True)
     # torch remarks on Opacus's hook on the first layer, whose input needs no gradient.
-    # The filter stays, since `catch_warnings` would undo it under another thread's feet.
+    # The filter stays, since `catch_warnings` would undo it while another thread relies on it.
     warnings.filterwarnings("ignore", "Full backward hook")
     torch.autograd.backward(loss(sampler(features), targets))
     return torch.cat([p.grad_sample.flatten(1) for p in sampler.parameters()], dim=1).detach()

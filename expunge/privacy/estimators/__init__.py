@@ -7,15 +7,15 @@ Each draws secure noise, unless `random_state` asks for a repeatable experiment 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import log_expit, softmax
 
 from expunge.arrays import Arrays, Floats
 from expunge.features.layout import Layout
-from expunge.models.estimators.base import KindClassifier
+from expunge.models.estimators.base import KindClassifier, KindClusterer
 from expunge.privacy.central.backbone import PrivateBackbone
 from expunge.privacy.central.objective import PrivateLogistic
 from expunge.privacy.central.pate import Pate
@@ -111,7 +111,7 @@ class PrivateNewtonClassifier(_DescentClassifier):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class PrivateOneStepKMeans(PrivateEstimator):
+class PrivateOneStepKMeans(KindClusterer, PrivateEstimator):
     """One exact step of k-means from private centres. `y` is ignored."""
 
     kind = PrivateKMeans
@@ -124,39 +124,26 @@ class PrivateOneStepKMeans(PrivateEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, subjects: ArrayLike | None = None) -> Self:
         return super().fit(X, (), subjects)
 
-    def forget(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
-        return super().forget(X, ())
-
-    def predict(self, X: ArrayLike) -> NDArray[np.intp]:
-        return np.asarray(self._scores(X).argmax(axis=1))
-
     @property
     def cluster_centers_(self) -> Floats:
         """In the data's own units."""
         low, high = self._edges
         return low + self.model_.weights[:-1].T * (high - low)
 
-    def _validate(self, X: ArrayLike, y: ArrayLike, *, reset: bool) -> tuple[Any, NDArray[Any]]:
-        table = self._table(X, reset=reset)
-        return table, np.zeros(table.shape[0], dtype=np.bool_)
 
-
+@dataclass(kw_only=True, repr=False, eq=False)
 class LocalTreeClassifier(KindClassifier):
     """Fits and forgets the reports of `randomise`, and predicts for records. X is encoded rows × GRID."""
 
-    def __init__(
-        self, *, layout: Layout, classes: Sequence[str], epsilon: float, depth: int = LocalTree.depth
-    ) -> None:
-        self.layout = layout
-        self.classes = classes
-        self.epsilon = epsilon
-        self.depth = depth
+    kind = LocalTree
+
+    layout: Layout
+    classes: Sequence[str]
+    epsilon: float
+    depth: int = LocalTree.depth
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         return self._ordered(self._scores(X))
 
-    def _kind(self) -> LocalTree:
-        return LocalTree(epsilon=self.epsilon, depth=self.depth)
-
     def _given(self) -> Arrays:
-        return self._kind().given_for(self.layout) | {"labels": np.array(float(len(self.classes)))}
+        return LocalTree().given_for(self.layout) | {"labels": np.array(float(len(self.classes)))}

@@ -1,7 +1,7 @@
 """What the private estimators share: public classes and bounds, subjects, and the source of noise."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,8 +22,6 @@ from expunge.privacy.subjects import subject_numbers
 @dataclass(kw_only=True, repr=False, eq=False)
 class PrivateEstimator(KindEstimator):
     """Values outside the bounds are clipped to them, in training, erasure and prediction alike."""
-
-    kind: ClassVar[type[CentrallyPrivate]]
 
     bounds: Bounds
     epsilon: float = CentrallyPrivate.epsilon
@@ -54,11 +52,6 @@ class PrivateEstimator(KindEstimator):
     def _public_labels(self) -> list[str]:
         return []
 
-    def _kind(self) -> Kind:
-        return self.kind(
-            **{f.name: getattr(self, f.name) for f in fields(self.kind) if hasattr(self, f.name)}
-        )
-
     def _design(self, table: Any) -> Floats:
         features = super()._design(table)
         features[:, :-1] = scaled(features[:, :-1], *self._edges)
@@ -67,6 +60,8 @@ class PrivateEstimator(KindEstimator):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class PrivateClassifier(PrivateEstimator, KindClassifier):
+    """`classes` is the public list of labels."""
+
     classes: ArrayLike
 
     def _public_labels(self) -> list[str]:

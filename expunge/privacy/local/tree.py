@@ -23,6 +23,8 @@ LEAST_GAIN = 3e-4
 
 @dataclass(frozen=True)
 class Leaf:
+    """A node of the tree that is not split."""
+
     allowed: Mask
     """Which values of each column lead here."""
     mass: Floats
