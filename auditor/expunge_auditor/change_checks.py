@@ -8,7 +8,7 @@ from expunge.vocabulary import Action, Relation, Verdict
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.judgement import Discrepancy, Judgement
 from expunge_auditor.registry import AuditedModel, Registry
-from expunge_auditor.snapshots import Showing, Snapshot
+from expunge_auditor.snapshots import ShownVersion, Snapshot
 
 
 def follows(order: Order) -> bool:
@@ -18,17 +18,19 @@ def follows(order: Order) -> bool:
 
 
 class ChangeChecks:
+    """Compares a holder's new version with the order and the expected snapshot. It stores nothing."""
+
     def __init__(self, registry: Registry, inspection: Inspection) -> None:
         self._registry, self._inspection = registry, inspection
 
     def examine(
-        self, record: AuditedModel, order: Order, count: int
+        self, model: AuditedModel, order: Order, count: int
     ) -> tuple[Signed, Snapshot | None, list[Judgement]]:
         """The holder's new version, any new snapshot, and `count` verdicts. Raises `Discrepancy`."""
-        shown = self._inspection.show(record, brief=self._inspection.examiner(record).knows_state)
+        shown = self._inspection.show(model, brief=self._inspection.examiner(model).knows_state)
         version = shown.version
         if version.retired:
-            self._inspection.check_silent(record)
+            self._inspection.check_silent(model)
             return shown.signed, None, [Judgement(Verdict.RETIRED, None)] * count
         if order.action == Action.RETIRE:
             raise Discrepancy("the holder has not retired the model")
@@ -37,44 +39,46 @@ class ChangeChecks:
         if follows(order):
             if version.number != order.version:
                 raise Discrepancy("the holder has not followed the source to its latest version")
-            self._inspection.check_follows(record)
+            self._inspection.check_follows(model)
             return shown.signed, None, [Judgement(Verdict.VERIFIED, None)]
         if order.action == Action.RESTORE:
-            self._check_restored(record, shown)
+            self._check_restored(model, shown)
             return shown.signed, None, [Judgement(Verdict.VERIFIED, None)]
-        return shown.signed, *self._judge(record, order, shown)
+        return shown.signed, *self._judge(model, order, shown)
 
-    def _check_restored(self, record: AuditedModel, shown: Showing) -> None:
-        last, kept = record.version or Version(), self._registry.load(record.snapshot)
-        _check_succession(record, shown.version, last.number, last.manifest)
+    def _check_restored(self, model: AuditedModel, shown: ShownVersion) -> None:
+        last, kept = model.version or Version(), self._registry.load(model.snapshot)
+        _check_succession(model, shown.version, last.number, last.manifest)
         if not shown.commits_to(kept.state):
             raise Discrepancy("the restored state is not the one that was verified")
-        self._inspection.examiner(record).confirm(kept)
+        self._inspection.examiner(model).confirm(kept)
 
-    def _judge(self, record: AuditedModel, order: Order, shown: Showing) -> tuple[Snapshot, list[Judgement]]:
-        version, last = shown.version, record.version or Version()
+    def _judge(
+        self, model: AuditedModel, order: Order, shown: ShownVersion
+    ) -> tuple[Snapshot, list[Judgement]]:
+        version, last = shown.version, model.version or Version()
         manifest = last.manifest
         if order.action == Action.JOIN:
             known = self._registry.commitments(order)
             manifest = extend_manifest(
                 manifest, [Leaf(pseudonym=p, commitment=known[p] or b"") for p in order.pseudonyms]
             )
-        _check_succession(record, version, last.number + 1, manifest)
-        before, expected = self._registry.load(record.snapshot), self._registry.load(record.expected)
+        _check_succession(model, version, last.number + 1, manifest)
+        before, expected = self._registry.load(model.snapshot), self._registry.load(model.expected)
         if not expected.state.classes:
             raise Discrepancy("nothing is left of the model, and the holder has not retired it")
-        after, judgements = self._inspection.examiner(record).judge(
+        after, judgements = self._inspection.examiner(model).judge(
             before, expected, shown, len(order.pseudonyms)
         )
-        if record.kind.spent(after.state):
+        if model.kind.spent(after.state):
             raise Discrepancy("the model is past its drift budget, and the holder has not retired it")
         return after, judgements
 
 
-def _check_succession(record: AuditedModel, version: Version, number: int, manifest: bytes) -> None:
+def _check_succession(model: AuditedModel, version: Version, number: int, manifest: bytes) -> None:
     if (version.number, version.previous, version.manifest) != (
         number,
-        digest(record.standing.version),
+        digest(model.standing.version),
         manifest,
     ):
         raise Discrepancy("the holder's version does not follow the last verified one")

@@ -168,15 +168,15 @@ class ChangeAuditor:
         examiner = self._inspection.examiner(model)
         try:
             with holder_answers():
-                head = examiner.confirm(before, Rows.stack(subjects).features)
+                predictor = examiner.confirm(before, Rows.stack(subjects).features)
         except Discrepancy as found:
             if not self._repairs.made_lost_change(model):
                 self._rechecks.lapse(model, found.message)
                 raise
             if model.spec.audit == Audit.Q2:
                 raise self._repairs.cannot(model.name, LOST_CHANGE) from None
-            head = examiner.verified_head(before)
-        expected = examiner.expect(before, head, subjects, joining=joining)
+            predictor = examiner.verified_predictor(before)
+        expected = examiner.expect(before, predictor, subjects, joining=joining)
         if len(expected.state.classes) > limits.CLASSES:
             raise InputError(f"the model would have more than {limits.CLASSES} classes", Reason.TOO_LARGE)
         with self._party.store.transaction():

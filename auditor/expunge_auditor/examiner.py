@@ -1,4 +1,4 @@
-"""What the two audits share: telling what is served, and judging a change by its size."""
+"""What the Q1 and Q2 audits share: finding out what a holder serves, and judging a change to it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,11 +10,11 @@ import numpy as np
 from expunge.arrays import Encoded, Floats
 from expunge.features.layout import Layout
 from expunge.models.capabilities import Forgets, require
-from expunge.models.head import Head
 from expunge.models.kind import Kind, Rows, State
+from expunge.models.predictor import Predictor
 from expunge.vocabulary import Verdict
 from expunge_auditor.judgement import Discrepancy, Judgement, agree, check_form, check_state, size
-from expunge_auditor.snapshots import Showing, Snapshot
+from expunge_auditor.snapshots import ShownVersion, Snapshot
 
 # A model's prediction API: records in, classes and scores out.
 Api = Callable[[Encoded], tuple[tuple[str, ...], Floats]]
@@ -23,21 +23,23 @@ NOT_SERVED = "the prediction API does not serve the model that was verified"
 
 
 def synthetic(layout: Layout, count: int | None = None) -> Encoded:
+    """Fresh random records of nobody. By default there are enough to use every feature."""
     return layout.synthesise(count or layout.covering_count, np.random.default_rng())
 
 
 def check_serves(
-    api: Api, layout: Layout, head: Head, resolution: float, complaint: str = NOT_SERVED
+    api: Api, layout: Layout, predictor: Predictor, resolution: float, complaint: str = NOT_SERVED
 ) -> None:
+    """Raises `Discrepancy`, with the complaint, unless the API and the predictor agree on new queries."""
     queries = synthetic(layout)
     classes, scores = api(queries)
-    if classes != head.classes or not agree(head.scores(queries), scores, resolution):
+    if classes != predictor.classes or not agree(predictor.scores(queries), scores, resolution):
         raise Discrepancy(complaint)
 
 
 @dataclass(frozen=True)
 class Examiner(ABC):
-    """One of the two audits, of one model."""
+    """One way to audit one model. A method raises `Discrepancy` when the holder's evidence is wrong."""
 
     knows_state: ClassVar[bool] = False
     """Whether it can tell every bit of the next state, so that the holder's hash of it is enough."""
@@ -48,44 +50,48 @@ class Examiner(ABC):
     resolution: float
 
     @abstractmethod
-    def observe(self, state: State, needed: Floats | None = None) -> Head:
-        """The head that is being served, good at least for the `needed` φ. It is never stored."""
+    def observe(self, state: State, needed: Floats | None = None) -> Predictor:
+        """What the holder serves, valid at least for the `needed` rows of features. It is never stored."""
 
     @abstractmethod
-    def snapshot(self, state: State, head: Head) -> Snapshot:
-        """What to keep of a state and its head."""
+    def snapshot(self, state: State, predictor: Predictor) -> Snapshot:
+        """What to keep of a state and its predictor."""
 
     @abstractmethod
-    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Head:
-        """The head that is being served, if it is the one of this snapshot."""
+    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Predictor:
+        """The predictor that is being served, if it is the one of this snapshot."""
 
-    def verified_head(self, kept: Snapshot) -> Head:
-        """The head of a snapshot. Without the weights, it can only be had from the holder."""
+    def verified_predictor(self, kept: Snapshot) -> Predictor:
+        """The predictor of a snapshot. Without the weights, it can only be had from the holder."""
         return self.confirm(kept)
 
     @abstractmethod
-    def expect(self, before: Snapshot, head: Head, subjects: list[Rows], *, joining: bool) -> Snapshot:
-        """The "after" that these subjects must lead to, from the confirmed head of the "before"."""
+    def expect(
+        self, before: Snapshot, predictor: Predictor, subjects: list[Rows], *, joining: bool
+    ) -> Snapshot:
+        """The snapshot that erasing or adding these subjects must lead to. `confirm` gives the predictor."""
 
     @abstractmethod
     def judge(
-        self, before: Snapshot, expected: Snapshot, shown: Showing, subjects: int
+        self, before: Snapshot, expected: Snapshot, shown: ShownVersion, subjects: int
     ) -> tuple[Snapshot, list[Judgement]]:
-        """The verified "after", and a verdict for each subject. Raises `Discrepancy`."""
+        """The verified snapshot after a change, and a verdict for each subject."""
 
 
-class StepExaminer(Examiner):
-    """It keeps values that are linear in the weights, and compares their change with each subject's step."""
+class UpdateExaminer(Examiner):
+    """Keeps values that are linear in the weights, and compares their change with each subject's update."""
 
-    def expect(self, before: Snapshot, head: Head, subjects: list[Rows], *, joining: bool) -> Snapshot:
-        scores = self.kind.scores(head.frozen, head.weights, Rows.stack(subjects).features)
+    def expect(
+        self, before: Snapshot, predictor: Predictor, subjects: list[Rows], *, joining: bool
+    ) -> Snapshot:
+        scores = self.kind.scores(predictor.frozen, predictor.weights, Rows.stack(subjects).features)
         change = require(self.kind, Forgets).expect(before.state, subjects, scores, joining=joining)
         updates = self._values_of(before, change.updates)
         values = before.values @ change.carry + updates.sum(axis=0)
-        return Snapshot(change.state, values, before.probes, np.array([size(step) for step in updates]))
+        return Snapshot(change.state, values, before.probes, np.array([size(each) for each in updates]))
 
     def judge(
-        self, before: Snapshot, expected: Snapshot, shown: Showing, subjects: int
+        self, before: Snapshot, expected: Snapshot, shown: ShownVersion, subjects: int
     ) -> tuple[Snapshot, list[Judgement]]:
         check_form(expected.state, shown.state)
         weights = self.observe(shown.state, before.probes).weights

@@ -6,8 +6,8 @@ from functools import partial
 
 from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import Drifts, Q2Auditable, require
-from expunge.models.head import Head, distil
 from expunge.models.kind import State
+from expunge.models.predictor import Predictor, distil
 from expunge.protocol import wire
 from expunge.runtime.config import CUSTOMER
 from expunge.runtime.party import Party
@@ -19,7 +19,7 @@ from expunge_auditor.judgement import Discrepancy
 from expunge_auditor.q1 import ParameterExaminer, SumsExaminer
 from expunge_auditor.q2 import LossExaminer
 from expunge_auditor.registry import AuditedModel, Registry
-from expunge_auditor.snapshots import Showing
+from expunge_auditor.snapshots import ShownVersion
 
 
 @contextmanager
@@ -39,59 +39,66 @@ def holder_answers() -> Iterator[None]:
 
 
 class Inspection:
+    """The auditor's calls to holders. It sends queries with a customer's credential, not its own."""
+
     def __init__(self, party: Party, registry: Registry) -> None:
         self._party, self._registry = party, registry
         self._as_customer = party.peers_as(CUSTOMER)
 
-    def api(self, record: AuditedModel) -> Api:
-        return partial(self._as_customer.predict, record.spec.holder, record.name)
+    def api(self, model: AuditedModel) -> Api:
+        return partial(self._as_customer.predict, model.spec.holder, model.name)
 
-    def examiner(self, record: AuditedModel) -> Examiner:
+    def examiner(self, model: AuditedModel) -> Examiner:
         examiner: type[Examiner] = SumsExaminer
-        if record.spec.audit == Audit.Q2:
-            require(record.kind, Q2Auditable)
+        if model.spec.audit == Audit.Q2:
+            require(model.kind, Q2Auditable)
             examiner = LossExaminer
-        elif isinstance(record.kind, Drifts):
+        elif isinstance(model.kind, Drifts):
             examiner = ParameterExaminer
-        return examiner(record.kind, record.layout, self.api(record), record.resolution)
+        return examiner(model.kind, model.layout, self.api(model), model.resolution)
 
-    def show(self, record: AuditedModel, *, brief: bool = False) -> Showing:
+    def show(self, model: AuditedModel, *, brief: bool = False) -> ShownVersion:
         """The holder's signed version and, unless `brief`, the state that it commits to."""
-        holder = self._party.peers.processor(record.spec.holder)
-        reply = holder.bulk(lambda stub: stub.Show, ModelName(model=record.name, brief=brief), Shown)
+        holder = self._party.peers.processor(model.spec.holder)
+        reply = holder.bulk(lambda stub: stub.Show, ModelName(model=model.name, brief=brief), Shown)
         version = self._party.keyring.verify(reply.version, Version, Role.PROCESSOR, holder.name)
-        if version.model != record.name:
+        if version.model != model.name:
             raise Discrepancy("the holder signed a version of another model")
         state = State((), {}) if brief else wire.unpack_state(reply.state)
-        shown = Showing(reply.version, version, reply.salt, state)
-        if record.trained and not (brief or version.retired or shown.commits_to(state)):
+        shown = ShownVersion(reply.version, version, reply.salt, state)
+        if model.trained and not (brief or version.retired or shown.commits_to(state)):
             raise Discrepancy("the state shown is not the one that the holder signed")
         return shown
 
-    def check_silent(self, record: AuditedModel) -> None:
+    def check_silent(self, model: AuditedModel) -> None:
+        """Raises `Discrepancy` if a retired model still answers."""
         try:
-            self.api(record)(synthetic(record.layout, 1))
+            self.api(model)(synthetic(model.layout, 1))
         except ExpungeError as error:
             if error.reason is Reason.MODEL_RETIRED:
                 return
             raise
         raise Discrepancy("the model is said to be retired, and still answers")
 
-    def derived_head(self, record: AuditedModel) -> Head:
-        """What a derived model must serve, made again from its trained model's verified head."""
-        root, *derived = self._registry.lineage(record)
+    def derived_predictor(self, model: AuditedModel) -> Predictor:
+        """What a derived model must serve, made again from its trained model's verified predictor."""
+        root, *derived = self._registry.lineage(model)
         try:
             with holder_answers():
-                head = self.examiner(root).verified_head(self._registry.load(root.snapshot))
+                predictor = self.examiner(root).verified_predictor(self._registry.load(root.snapshot))
         except Discrepancy:
             raise ExpungeError(
                 Reason.UNAVAILABLE, f"{root.name} does not serve its verified version"
             ) from None
         for step in derived:
             if step.spec.relation == Relation.DISTILLED:
-                head = distil(step.layout, head.answer)
-        return head
+                predictor = distil(step.layout, predictor.answer)
+        return predictor
 
-    def check_follows(self, record: AuditedModel) -> None:
-        head, complaint = self.derived_head(record), f"it does not serve what {record.spec.source} now gives"
-        check_serves(self.api(record), record.layout, head, record.resolution, complaint)
+    def check_follows(self, model: AuditedModel) -> None:
+        """Raises `Discrepancy` unless a derived model serves what its source now gives."""
+        predictor, complaint = (
+            self.derived_predictor(model),
+            f"it does not serve what {model.spec.source} now gives",
+        )
+        check_serves(self.api(model), model.layout, predictor, model.resolution, complaint)

@@ -10,7 +10,7 @@ from expunge.models.capabilities import Drifts, Penalised
 from expunge.models.kind import Kind, State
 from expunge.vocabulary import Verdict
 
-# The error allowed, as a share of a subject's own step.
+# The error allowed, as a share of a subject's own update.
 TOLERANCE = 1e-3
 # The same for curvature, which is only ever added and subtracted.
 CURVATURE_TOLERANCE = 1e-6
@@ -18,7 +18,7 @@ CURVATURE_TOLERANCE = 1e-6
 CURVATURE_RESOLUTION = 1e-13
 # Rounding in weights and scores, as a share of their size, for a well-conditioned model.
 RESOLUTION = 1e-10
-# A step must be this many times the resolution before it can be told from doing nothing.
+# An update must be this many times the resolution before it can be told from doing nothing.
 MARGIN = 10.0
 
 
@@ -32,6 +32,8 @@ class Discrepancy(ExpungeError):
 
 @dataclass(frozen=True)
 class Judgement:
+    """One subject's verdict, and the error as a share of their update."""
+
     verdict: Verdict
     relative_error: float | None
 
@@ -48,10 +50,12 @@ def resolution_for(kind: Kind, subjects: int, width: int) -> float:
 
 
 def noise_in(values: Floats, resolution: float) -> float:
+    """The largest error in these values that rounding explains."""
     return resolution * max(1.0, size(values))
 
 
 def agree(expected: Floats, observed: Floats, resolution: float) -> bool:
+    """Whether the arrays are equal up to rounding."""
     return expected.shape == observed.shape and size(observed - expected) <= noise_in(expected, resolution)
 
 
@@ -62,16 +66,16 @@ def two_digits(value: float) -> float:
 def judge_updates(
     expected: Floats, observed: Floats, updates: Floats, noise: float, what: str
 ) -> list[Judgement]:
-    """A verdict for each subject of a change, from the size of their own step.
+    """A verdict for each subject of a change, from the size of their own update.
 
-    Measuring against the whole change would let a small step hide beside a large one.
+    Measuring against the whole change would let a small one hide beside a large one.
     """
     if expected.shape != observed.shape:
         raise Discrepancy(f"the {what} have the wrong shape")
     error, judgements = size(observed - expected), []
-    for step in map(float, updates):
-        relative = two_digits(error / step) if step else None
-        if step >= MARGIN * noise and error <= TOLERANCE * step:
+    for update in map(float, updates):
+        relative = two_digits(error / update) if update else None
+        if update >= MARGIN * noise and error <= TOLERANCE * update:
             judgements.append(Judgement(Verdict.VERIFIED, relative))
         elif error <= noise:
             judgements.append(Judgement(Verdict.INCONCLUSIVE, None))
@@ -81,6 +85,7 @@ def judge_updates(
 
 
 def check_form(expected: State, shown: State) -> None:
+    """Raises `Discrepancy` unless the states have the same classes, arrays and shapes."""
     shapes = [{name: array.shape for name, array in state.arrays.items()} for state in (expected, shown)]
     if shown.classes != expected.classes or shapes[0] != shapes[1]:
         raise Discrepancy("the state does not have the classes and arrays that it should")

@@ -11,9 +11,9 @@ from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.features.layout import design
 from expunge.models.capabilities import Q2Auditable
-from expunge.models.head import Head
 from expunge.models.kind import State
-from expunge_auditor.examiner import NOT_SERVED, StepExaminer, synthetic
+from expunge.models.predictor import Predictor
+from expunge_auditor.examiner import NOT_SERVED, UpdateExaminer, synthetic
 from expunge_auditor.judgement import (
     MARGIN,
     TOLERANCE,
@@ -36,12 +36,12 @@ class Unspanned(ExpungeError):
         )
 
 
-class LossExaminer(StepExaminer):
+class LossExaminer(UpdateExaminer):
     """Works out the weights from served scores, and keeps only their scores on the probes."""
 
     kind: Q2Auditable
 
-    def observe(self, state: State, needed: Floats | None = None) -> Head:
+    def observe(self, state: State, needed: Floats | None = None) -> Predictor:
         frozen = self.kind.frozen(state)
         width = self.kind.lift(frozen, design(synthetic(self.layout, 1))).shape[1]
         wanted = design(synthetic(self.layout))
@@ -56,18 +56,20 @@ class LossExaminer(StepExaminer):
                 continue
             if not agree(lifted @ weights, scores, self.resolution):
                 raise Discrepancy("the prediction API's answers do not come from one model")
-            return Head(self.kind, classes, frozen, weights)
+            return Predictor(self.kind, classes, frozen, weights)
         raise Unspanned
 
-    def snapshot(self, state: State, head: Head) -> Snapshot:
+    def snapshot(self, state: State, predictor: Predictor) -> Snapshot:
         probes = design(synthetic(self.layout))
-        return Snapshot(state, self.kind.scores(head.frozen, head.weights, probes), probes)
+        return Snapshot(state, self.kind.scores(predictor.frozen, predictor.weights, probes), probes)
 
-    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Head:
-        head = self.observe(kept.state, kept.probes if needed is None else np.vstack([kept.probes, needed]))
-        if not agree(kept.values, self._values_of(kept, head.weights), self.resolution):
+    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Predictor:
+        predictor = self.observe(
+            kept.state, kept.probes if needed is None else np.vstack([kept.probes, needed])
+        )
+        if not agree(kept.values, self._values_of(kept, predictor.weights), self.resolution):
             raise Discrepancy(NOT_SERVED)
-        return head
+        return predictor
 
     def _values_of(self, kept: Snapshot, weights: Floats) -> Floats:
         return self.kind.lift(self.kind.frozen(kept.state), kept.probes) @ weights

@@ -22,15 +22,15 @@ def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, req
     order = party.keyring.verify(request.order, RankOrder, Role.CONTROLLER)
     openings = [party.decrypt(envelope, envelopes.ANY_MODEL) for envelope in request.escrow]
     with registry.lock:
-        record = registry.get(order.model)
-        kind, examples = require(record.kind, Rankable), wire.unpack_rows(order.examples, record.layout)
-        if not record.trained:
-            raise ExpungeError(Reason.NOT_ALLOWED, f"{record.name} is derived; rank its source's subjects")
+        model = registry.get(order.model)
+        kind, examples = require(model.kind, Rankable), wire.unpack_rows(order.examples, model.layout)
+        if not model.trained:
+            raise ExpungeError(Reason.NOT_ALLOWED, f"{model.name} is derived; rank its source's subjects")
         if not order.count or not len(examples.labels):
             raise InputError("a ranking needs a count, and at least one example of the model's classes")
-        kept = registry.load(record.snapshot)
+        kept = registry.load(model.snapshot)
         with holder_answers():
-            weights = inspection.examiner(record).confirm(kept, examples.features).weights
+            weights = inspection.examiner(model).confirm(kept, examples.features).weights
         change_without = kind.loss_change(kept.state, weights, examples)
         with party.store.transaction() as tx:
             leaves = {member.pseudonym: member.commitment for member in registry.members_of(order.model)}
@@ -42,6 +42,6 @@ def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, req
     changes = {}
     for opening in openings:
         if leaves.get(opening.pseudonym) == commit_records(opening):
-            changes[opening.pseudonym] = change_without(wire.unpack_rows(opening.records, record.layout))
+            changes[opening.pseudonym] = change_without(wire.unpack_rows(opening.records, model.layout))
     harmful = sorted((change, pseudonym) for pseudonym, change in changes.items() if change < 0)
     return Ranking(pseudonyms=[pseudonym for _, pseudonym in harmful[: order.count]])

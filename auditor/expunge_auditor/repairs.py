@@ -5,7 +5,7 @@ from contextlib import suppress
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import digest
 from expunge.models.capabilities import attested_of
-from expunge.models.head import Head
+from expunge.models.predictor import Predictor
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.recovery_pb2 import Trouble
@@ -120,7 +120,9 @@ class Repairs:
         model.standing.version.CopyFrom(shown.signed)
         model.standing.attested |= bool(attested_of(model.kind, shown.state))
         if model.spec.audit != Audit.Q2:
-            return self._inspection.examiner(model).snapshot(shown.state, Head.of(model.kind, shown.state))
+            return self._inspection.examiner(model).snapshot(
+                shown.state, Predictor.of(model.kind, shown.state)
+            )
         # Under Q2 no version commits to the parameters, so what a holder serves now proves nothing.
         for snapshot in map(Snapshot.parse, self._party.store.read_unlisted()):
             if shown.commits_to(snapshot.state):

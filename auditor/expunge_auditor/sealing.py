@@ -1,4 +1,4 @@
-"""The seal: before the raw data goes, the controller's copy of it vouches for a holder's model."""
+"""The seal: before the raw records are deleted, a new model is compared with the controller's retraining."""
 
 import secrets
 
@@ -29,70 +29,71 @@ PRODUCT_TOLERANCE = 1e-8
 
 
 class Sealing:
+    """Checks each newly trained model, and keeps its first snapshot."""
+
     def __init__(self, party: Party, registry: Registry, inspection: Inspection) -> None:
         self._party, self._registry, self._inspection = party, registry, inspection
 
     def seal(self, request: SealRequest) -> Signed:
+        """The signed seal, which a repeated call gets again. Raises `SEAL_REFUSED` for a wrong model."""
         order = self._party.read_order(request.order, Action.TRAIN)
         with self._registry.lock:
-            record = self._registry.for_order(order)
-            if record.seal:
-                return Signed.FromString(record.seal)
-            if record.retired or not record.trained or not order.chains:
+            model = self._registry.for_order(order)
+            if model.seal:
+                return Signed.FromString(model.seal)
+            if model.retired or not model.trained or not order.chains:
                 raise ExpungeError(
-                    Reason.WRONG_STATE, f"{record.name} is not a granted model awaiting its seal"
+                    Reason.WRONG_STATE, f"{model.name} is not a granted model awaiting its seal"
                 )
             root, subjects = manifest_root(request.manifest), len(request.manifest)
-            record.resolution = resolution_for(record.kind, subjects, record.layout.width)
+            model.resolution = resolution_for(model.kind, subjects, model.layout.width)
             try:
-                snapshot = self._examine(record, root)
+                snapshot = self._examine(model, root)
             except (Discrepancy, Unspanned) as discrepancy:
                 # Its members are recorded all the same: none gets a certificate until it is destroyed.
-                self._store(record, request)
-                self._party.journal.record(
-                    "seal", model=record.name, passed=False, reason=discrepancy.message
-                )
+                self._store(model, request)
+                self._party.journal.record("seal", model=model.name, passed=False, reason=discrepancy.message)
                 raise ExpungeError(Reason.SEAL_REFUSED, f"the seal is refused: {discrepancy}") from None
             seal = Seal(
-                model=record.name,
+                model=model.name,
                 manifest=root,
                 subjects=subjects,
-                version=digest(record.standing.version),
+                version=digest(model.standing.version),
                 fits=order.fits,
-                attested=record.standing.attested,
+                attested=model.standing.attested,
             )
             signed = self._party.signer.sign(seal)
-            record.seal = signed.SerializeToString()
+            model.seal = signed.SerializeToString()
             with self._party.store.transaction():
-                record.snapshot = self._registry.keep(record, snapshot)
-                self._store(record, request)
-            self._party.journal.record("seal", model=record.name, passed=True, subjects=subjects)
-            self._party.journal.record("holds", what="snapshot", model=record.name, version=0)
+                model.snapshot = self._registry.keep(model, snapshot)
+                self._store(model, request)
+            self._party.journal.record("seal", model=model.name, passed=True, subjects=subjects)
+            self._party.journal.record("holds", what="snapshot", model=model.name, version=0)
             return signed
 
-    def _store(self, record: AuditedModel, request: SealRequest) -> None:
+    def _store(self, model: AuditedModel, request: SealRequest) -> None:
         with self._party.store.transaction():
-            self._registry.save(record)
-            self._registry.set_members(record.name, request.manifest)
+            self._registry.save(model)
+            self._registry.set_members(model.name, request.manifest)
 
-    def _examine(self, record: AuditedModel, root: bytes) -> Snapshot:
+    def _examine(self, model: AuditedModel, root: bytes) -> Snapshot:
         """The challenge is chosen after the holder has committed, and it and its answer are never stored."""
-        kind, examiner, probes = record.kind, self._inspection.examiner(record), synthetic(record.layout)
+        kind, examiner, probes = model.kind, self._inspection.examiner(model), synthetic(model.layout)
         with holder_answers():
-            shown = self._inspection.show(record)
+            shown = self._inspection.show(model)
             version, state = shown.version, shown.state
             if version.retired or version.number or version.manifest != root:
                 raise Discrepancy("the holder did not commit to this manifest")
             if kind.declared and state.classes != kind.declared:
                 raise Discrepancy("the model does not have the declared classes")
             attested = attested_of(kind, state)
-            head = examiner.observe(state)
+            predictor = examiner.observe(state)
             served, anchored = (
-                head.scores(probes),
+                predictor.scores(probes),
                 not isinstance(kind, Drifts) or kind.starts_with_noise(state),
             )
         challenge = SealChallenge(
-            model=record.name, probes=wire.pack_encoded(probes), attested=wire.pack_arrays(attested)
+            model=model.name, probes=wire.pack_encoded(probes), attested=wire.pack_arrays(attested)
         )
         directions = {}
         if isinstance(kind, Drifts):
@@ -108,7 +109,7 @@ class Sealing:
             lambda stub: stub.AnswerSeal, challenge, SealAnswer, LONG_TIMEOUT
         )
         _check_form(state, answer)
-        if not agree(wire.unpack_array(answer.scores), served, record.resolution):
+        if not agree(wire.unpack_array(answer.scores), served, model.resolution):
             raise Discrepancy(
                 "the model served is not what the consenting subjects' records give: "
                 "training has not converged, or used other records"
@@ -125,11 +126,11 @@ class Sealing:
                 raise Discrepancy(f"the {name} shown is not that of the consenting subjects' records")
         if not anchored:
             raise Discrepancy("the anchor that drift is measured from does not have the agreed noise")
-        record.standing.version.CopyFrom(shown.signed)
-        adopted = record.spec.adopted or shows_adoption(kind, state, record.layout.width + 1)
-        record.standing.attested = bool(attested) or adopted
-        record.standing.guarantee = guarantee_of(kind, adopted=adopted)
-        return examiner.snapshot(state, head)
+        model.standing.version.CopyFrom(shown.signed)
+        adopted = model.spec.adopted or shows_adoption(kind, state, model.layout.width + 1)
+        model.standing.attested = bool(attested) or adopted
+        model.standing.guarantee = guarantee_of(kind, adopted=adopted)
+        return examiner.snapshot(state, predictor)
 
 
 def _check_form(state: State, answer: SealAnswer) -> None:

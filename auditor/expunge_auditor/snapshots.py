@@ -7,8 +7,8 @@ import numpy as np
 
 from expunge.arrays import Floats
 from expunge.evidence.commitments import commit_state
-from expunge.models.head import Head
 from expunge.models.kind import State
+from expunge.models.predictor import Predictor
 from expunge.protocol import wire
 from expunge.v1 import data_pb2
 from expunge.v1.statements_pb2 import Signed, Version
@@ -23,6 +23,8 @@ def _nothing() -> Floats:
 
 @dataclass
 class Snapshot:
+    """A model as the auditor last verified it, or as a change must leave it."""
+
     state: State
     values: Floats = field(default_factory=_nothing)
     """Under Q1 an approximate model's weights, and under Q2 the probes' scores."""
@@ -30,10 +32,11 @@ class Snapshot:
     """Under Q2, φ of each probe."""
     updates: Floats = field(default_factory=_nothing)
     """In the snapshot that a change must lead to, the size of each subject's share of the values' change."""
-    head: Future[Head] | None = None
-    """Under Q1, the head that follows from exact sums. It is never stored."""
+    predictor: Future[Predictor] | None = None
+    """Under Q1, the predictor that follows from exact sums. It is never stored."""
 
     def flatten(self) -> State:
+        """Everything that is stored, as one state."""
         own = dict(zip(_STORED, (self.values, self.probes, self.updates), strict=True))
         return State(self.state.classes, self.state.arrays | own)
 
@@ -47,7 +50,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Showing:
+class ShownVersion:
     """A holder's answer to `Show`, whose signature has been checked."""
 
     signed: Signed

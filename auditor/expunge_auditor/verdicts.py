@@ -1,4 +1,4 @@
-"""The word for what an audit showed. No I/O."""
+"""Which verdict an audit earns, given what the model's seal took on trust. No I/O."""
 
 from expunge.models.capabilities import TakenOnTrust, TrustedWeights, adoptable_of
 from expunge.protocol.wire import unpack_kind

@@ -53,14 +53,14 @@ class Forgets(Kind):
         return Expectation(after, carry_classes(state.classes, after.classes), np.diff(weights, axis=0))
 
 
-class Joins(Kind):
+class Joinable(Kind):
     """Records can be added to a trained state. Defining `join` is enough to declare this."""
 
     ability = "be joined after training; train a new one"
 
     @classmethod
     def __subclasshook__(cls, other: type) -> Any:
-        return (cls is Joins and issubclass(other, Kind) and hasattr(other, "join")) or NotImplemented
+        return (cls is Joinable and issubclass(other, Kind) and hasattr(other, "join")) or NotImplemented
 
     @abstractmethod
     def join(self, state: State, rows: Rows) -> State:
@@ -244,7 +244,9 @@ def require(kind: Kind, capability: Callable[..., K]) -> K:
 
 def changed(kind: Kind, state: State, rows: Rows, *, joining: bool = False) -> State:
     """The state after these records are forgotten, or have joined. Raises as `require` does."""
-    return require(kind, Joins).join(state, rows) if joining else require(kind, Forgets).forget(state, rows)
+    return (
+        require(kind, Joinable).join(state, rows) if joining else require(kind, Forgets).forget(state, rows)
+    )
 
 
 def shown_under(audit: str, kind: Kind, state: State) -> State:
@@ -292,3 +294,6 @@ def check_given(kind: Kind, given: Collection[str]) -> None:
     """Raises `InputError` if an operator gives an array that the kind must learn with noise."""
     if isinstance(kind, LearnsWithNoise) and (noisy := sorted(set(given) & set(kind.learnt))):
         raise InputError(f"a {kind.name} model learns {noisy[0]} with noise, so it cannot be given")
+
+
+Joins = Joinable  # TEMPORARY

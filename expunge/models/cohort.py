@@ -33,7 +33,7 @@ def trainable_classes(kind: Kind, width: int, labels: Iterable[str]) -> tuple[st
 
 
 @dataclass(frozen=True)
-class Part:
+class SubjectRecords:
     """Whole subjects' records. `owned` is how many rows each has, in order."""
 
     encoded: Encoded
@@ -45,8 +45,10 @@ class Cohort:
     """The records that one party trains on. `width` is the number of features, without the constant."""
 
     def __init__(self, width: int) -> None:
-        self._empty = Part(np.zeros((0, width), np.int16), np.zeros(0, np.str_), np.zeros(0, np.int64))
-        self.parts: list[Part] = []
+        self._empty = SubjectRecords(
+            np.zeros((0, width), np.int16), np.zeros(0, np.str_), np.zeros(0, np.int64)
+        )
+        self.parts: list[SubjectRecords] = []
         """Add them all before the first round."""
         self._kept: list[Rows] = []
         self._rounds = 0
@@ -72,10 +74,13 @@ class Cohort:
         yield _rows(batch)
 
 
-def _rows(parts: Sequence[Part]) -> Rows:
+def _rows(parts: Sequence[SubjectRecords]) -> Rows:
     owned = np.concatenate([part.owned for part in parts])
     return Rows(
         design(np.vstack([part.encoded for part in parts])),
         np.concatenate([part.labels for part in parts]),
         np.repeat(np.arange(len(owned)), owned),
     )
+
+
+Part = SubjectRecords  # TEMPORARY

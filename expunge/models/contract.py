@@ -42,7 +42,7 @@ def check_kind(kind: Kind, rows: Rows | None = None, given: Arrays | None = None
     checks.training()
     checks.given_arrays()
     checks.forgetting()
-    for joining in (False, True) if isinstance(kind, can.Joins) else (False,):
+    for joining in (False, True) if isinstance(kind, can.Joinable) else (False,):
         checks.expectation(joining=joining)
     if isinstance(kind, can.Drifts):
         checks.drift(kind)
@@ -132,7 +132,7 @@ class _Checks:
             if not kind.spent(after):
                 retrained = self.retrained(leaving)
                 _require(self.same(after, retrained), "forgetting one at a time must equal retraining")
-                if isinstance(kind, can.Joins):
+                if isinstance(kind, can.Joinable):
                     joined = kind.join(retrained, self.part(leaving))
                     _require(self.same(joined, state), "join must give what retraining gives")
 
@@ -142,7 +142,7 @@ class _Checks:
         after, scores = can.changed(kind, before, rows, joining=joining), self.scores(before)
         for audit in kind.audits if isinstance(kind, can.Drifts | can.Q2Auditable) else ():
             shown = can.shown_under(audit, kind, before)
-            change = kind.expect(shown, subjects, scores[5:8], joining=joining)
+            change = can.require(kind, can.Forgets).expect(shown, subjects, scores[5:8], joining=joining)
             moved = change.updates.sum(axis=0), kind.weights(after) - kind.weights(before) @ change.carry
             right = self.same(change.state, can.shown_under(audit, kind, after)) and _close(*moved)
             _require(right and len(change.updates) == 2, f"expect must give the real change under {audit}")

@@ -117,7 +117,7 @@ class Kind(ABC):
             "without_parameters": lambda state: State(
                 state.classes, {k: v for k, v in state.arrays.items() if k not in self.parameters}
             ),
-            "join": lambda state, rows: c.require(self, c.Joins),
+            "join": lambda state, rows: c.require(self, c.Joinable),
         }
         if name in old:
             return old[name]

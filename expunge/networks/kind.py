@@ -18,7 +18,7 @@ from scipy.special import softmax
 from expunge import limits
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
-from expunge.models.capabilities import ANCHOR_NOISE, Drifts, Joins, Penalised, TrustedWeights, require
+from expunge.models.capabilities import ANCHOR_NOISE, Drifts, Joinable, Penalised, TrustedWeights, require
 from expunge.models.kind import Expectation, Rows, State, remaining_classes
 from expunge.models.settings import Whole
 from expunge.networks.curvature import apply_power
@@ -141,7 +141,7 @@ class Network(Drifts, TrustedWeights, Penalised):
         """Scores do not determine a network's gradients, so this reads θ from the state."""
         rows, before = Rows.stack(subjects), state.arrays
         if joining:
-            require(self, Joins)
+            require(self, Joinable)
         share = self.summarise(rows, state.classes, before)
         left = {name: np.asarray(before[name] - array) for name, array in share.items()}
         if remaining_classes(state.classes, left["counts"]) != state.classes:

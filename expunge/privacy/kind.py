@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from expunge.arrays import Arrays, Floats
-from expunge.models.capabilities import Forgets, Joins, LearnsWithNoise, LiftsFeatures, require
+from expunge.models.capabilities import Forgets, Joinable, LearnsWithNoise, LiftsFeatures, require
 from expunge.models.kind import Expectation, Rows, State
 from expunge.models.summation import AddsUp
 from expunge.privacy.accounting import Delta, Epsilon
@@ -96,7 +96,7 @@ class CentrallyPrivate(LearnsWithNoise, LiftsFeatures, Forgets):
         self, state: State, subjects: Sequence[Rows], scores: Floats, *, joining: bool = False
     ) -> Expectation:
         if joining:
-            require(self, Joins)
+            require(self, Joinable)
         change = self.exact.expect(state, subjects, scores)
         if change.state.classes == state.classes:
             return change

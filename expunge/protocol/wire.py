@@ -117,9 +117,11 @@ def requested_kind(spec: statements_pb2.ModelSpec) -> Kind:
     """The kind of a model that is being asked for. Raises `InputError` for a bad name or setting."""
     if not all(map(math.isfinite, spec.settings.values())):
         raise InputError("a model's setting is NaN or an infinity")
-    if twice := sorted(set(spec.settings) & set(spec.text_settings)):
-        raise InputError(f"the setting {twice[0]!r} is given both as a number and as text")
-    return kind_named(spec.kind, {**spec.settings, **spec.text_settings}, spec.classes)
+    kind = kind_named(spec.kind, {**spec.settings, **spec.text_settings}, spec.classes)
+    for name in sorted(spec.text_settings):
+        if name in spec.settings or type(getattr(kind, name)) in (int, float):
+            raise InputError(f"the setting {name} must be given once, and as text only if it is no number")
+    return kind
 
 
 def unpack_kind(spec: statements_pb2.ModelSpec) -> Kind:

@@ -13,6 +13,7 @@ from expunge.features.pretrained import ModuleColumn
 from expunge.features.schema import Schema
 from expunge.models.catalogue import kind_named
 from expunge.models.settings import Setting
+from expunge.protocol.wire import pack_settings
 from expunge.runtime.config import Name, Settings
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_controller.config import Budget, Purpose
@@ -133,6 +134,7 @@ class ModelPlan(Settings):
                 )
             # Text from the command line is stored as the type that the kind gives it.
             self.settings.update(to_jsonable_python({name: getattr(kind, name) for name in self.settings}))
+            pack_settings(self.settings)  # Refuses now what the protocol could not carry later.
         return self
 
 

@@ -13,7 +13,15 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve, cholesky, solve_tri
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.capabilities import ANCHOR_NOISE, Drifts, Joins, Penalised, Q2Auditable, Rankable, require
+from expunge.models.capabilities import (
+    ANCHOR_NOISE,
+    Drifts,
+    Joinable,
+    Penalised,
+    Q2Auditable,
+    Rankable,
+    require,
+)
 from expunge.models.kind import Expectation, Rows, State, carry_classes, remaining_classes, spans
 
 # Newton's method stops when gᵀH⁻¹g is below this share of the risk, and takes that last step.
@@ -96,7 +104,7 @@ class Convex(Drifts, Q2Auditable, Rankable, Penalised):
     ) -> Expectation:
         rows, before = Rows.stack(subjects), state.arrays
         if joining:
-            require(self, Joins)
+            require(self, Joinable)
         targets = rows.targets(state.classes)
         counts = before["counts"] - targets.sum(axis=0)
         classes = remaining_classes(state.classes, counts)

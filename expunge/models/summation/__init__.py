@@ -14,7 +14,7 @@ from pydantic import AfterValidator
 
 from expunge.arrays import GRID, Arrays, Floats
 from expunge.errors import InputError, Reason
-from expunge.models.capabilities import Forgets, Joins, LiftsFeatures, Penalised, TakesGiven
+from expunge.models.capabilities import Forgets, Joinable, LiftsFeatures, Penalised, TakesGiven
 from expunge.models.kind import Guarantee, Rows, State, carry_classes, remaining_classes
 from expunge.models.settings import PYTHON_ONLY
 
@@ -28,7 +28,7 @@ def _power_of_two(grid: float) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AddsUp(LiftsFeatures, Forgets, Joins, TakesGiven):
+class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven):
     """The capability to add up exactly, from which forgetting and joining follow.
 
     A subclass gives `summarise`, whose sums include `counts` (the records of each class), and `weights`.

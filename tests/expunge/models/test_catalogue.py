@@ -89,11 +89,19 @@ def test_settings_keep_their_types_from_text_through_a_plan_and_a_spec(install):
     assert repr(wire.unpack_kind(spec)) == repr(Typed(l2=2, count=7, flag=True, word="12", choice="right"))
 
 
-def test_a_spec_cannot_round_a_setting_or_give_it_twice():
-    with pytest.raises(InputError, match="seed"):
-        wire.pack_settings({"seed": 2**53 + 1})
-    with pytest.raises(InputError, match="both as a number and as text"):
-        wire.requested_kind(ModelSpec(kind="exact", settings={"l2": 1}, text_settings={"l2": "2"}))
+@pytest.mark.parametrize("settings", [{"seed": 2**53 + 1}, {"drift_budget": "inf"}])
+def test_a_plan_refuses_a_number_that_a_spec_cannot_carry(settings):
+    with pytest.raises(InputError, match="a finite number that a double holds"):
+        ModelPlan.parse(
+            {"name": "m", "kind": "k-means" if "seed" in settings else "svm", "settings": settings}, ""
+        )
+
+
+@pytest.mark.parametrize(("numbers", "texts"), [({}, {"l2": "2"}), ({"flag": 1}, {"flag": "false"})])
+def test_a_spec_gives_a_setting_once_and_a_number_as_a_number(install, numbers, texts):
+    install("one", "typed = plugin:Typed")
+    with pytest.raises(InputError, match="must be given once"):
+        wire.requested_kind(ModelSpec(kind="typed", settings=numbers, text_settings=texts))
 
 
 def test_a_name_that_is_taken_is_an_error(install):

@@ -1,6 +1,6 @@
 """Every built-in kind keeps the contract, and each of its rules catches a kind that breaks it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -9,8 +9,10 @@ from expunge.features.layout import design
 from expunge.models.capabilities import given_for
 from expunge.models.catalogue import KINDS, kind_named
 from expunge.models.contract import LAYOUT, ContractError, check_kind
+from expunge.models.convex import Convex
 from expunge.models.convex.logistic import Logistic
-from expunge.models.kind import Guarantee, Kind, Rows, State
+from expunge.models.kind import Guarantee, Kind, Rows, State, squared_loss
+from expunge.models.summation import Summed
 from expunge.models.summation.bayes import Multinomial
 from expunge.models.summation.clusters import KMeans
 from expunge.models.summation.exact import Exact
@@ -64,8 +66,33 @@ class Means(Kind):
         return self.advance(state.classes, {}, {k: state.arrays[k] - a for k, a in gone.items()})
 
 
-def test_a_direct_subclass_that_defines_forget_keeps_it():
-    check_kind(Means())
+@dataclass(frozen=True, kw_only=True)
+class ShrunkMeans(Summed):
+    name = "shrunk-means"
+    per_class = frozenset({"sums", "counts"})
+    summarise = Means.summarise
+
+    def weights(self, state):
+        return state.arrays["sums"] / (state.arrays["counts"] + self.l2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Squared(Convex):
+    name = "squared"
+
+    def loss(self, scores, targets):
+        return squared_loss(scores, targets)
+
+    def slopes(self, scores, targets):
+        return scores - targets
+
+    def _curvature(self, features, scores, targets, columns):
+        return np.kron(np.eye(columns), features.T @ features), np.asarray(float(scores.size))
+
+
+@pytest.mark.parametrize("kind", [Means(), ShrunkMeans(l2=2), Squared(l2=2)], ids=lambda kind: kind.name)
+def test_a_subclass_that_names_no_capability_keeps_it(kind):
+    check_kind(kind)
 
 
 def broken(base, settings=None, **changes):

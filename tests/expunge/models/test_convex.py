@@ -7,6 +7,7 @@ from sklearn.datasets import load_digits
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.models import ExactClassifier, LogisticClassifier
+from expunge.models.capabilities import shown_under
 from expunge.models.convex.hinge import Hinge
 from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Rows
@@ -86,7 +87,7 @@ def test_a_batch_is_close_to_retraining_with_or_without_parameters(kind, classes
     subjects, scores = [take(rows, [0, 1]), take(rows, [2])], rows.features[:3] @ kind.weights(before)
     after, effect = kind.forget(before, take(rows, slice(3))), kind.weights(retrained) - kind.weights(before)
     assert np.linalg.norm(kind.weights(after) - kind.weights(retrained)) < 0.01 * np.linalg.norm(effect)
-    blind = kind.expect(kind.without_parameters(before), subjects, scores)
+    blind = kind.expect(shown_under("q2", kind, before), subjects, scores)
     assert set(blind.state.arrays) == set(after.arrays) - {"theta"}
     np.testing.assert_allclose(
         kind.weights(before) @ blind.carry + blind.updates.sum(axis=0), kind.weights(after)

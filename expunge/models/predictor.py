@@ -1,0 +1,75 @@
+"""A model as it is served, and the models that can be derived from one."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve
+
+from expunge.arrays import UNIT, Arrays, Encoded, Floats
+from expunge.features.layout import Layout, Shape, design
+from expunge.models.kind import Kind, State
+from expunge.models.summation.exact import Exact
+
+STUDENT_L2 = 0.1
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """The part of a model that answers queries: its weights, without the sums that an erasure needs."""
+
+    kind: Kind
+    classes: tuple[str, ...]
+    frozen: Arrays
+    weights: Floats
+    is_student: bool = False
+
+    @classmethod
+    def of(cls, kind: Kind, state: State) -> "Predictor":
+        return cls(kind, state.classes, kind.frozen(state), kind.weights(state))
+
+    @classmethod
+    def student(cls, classes: tuple[str, ...], weights: Floats) -> "Predictor":
+        """A distilled model, which is linear in the plain features whatever its teacher was."""
+        return cls(Exact(), classes, {}, weights, is_student=True)
+
+    def scores(self, encoded: Encoded) -> Floats:
+        return self.kind.scores(self.frozen, self.weights, design(encoded))
+
+    def answer(self, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
+        """What the prediction API gives."""
+        return self.classes, self.scores(encoded)
+
+
+def transfer_set(layout: Layout) -> Encoded:
+    """The public, synthetic records that a student learns from. Anyone can make them, from a hash."""
+    count = 4 * layout.width + 64
+    stream = hashlib.shake_256(b"expunge/v1/transfer").digest(4 * count * layout.width)
+    numbers = np.frombuffer(stream, "<u4").reshape(count, layout.width)
+    rows, start = np.arange(count), 0
+    encoded = np.zeros(numbers.shape, dtype=np.int16)
+    for block in layout.blocks:
+        drawn, own = numbers[:, start : start + block.size], encoded[:, start : start + block.size]
+        start += block.size
+        if block.shape is Shape.DENSE:
+            own[:] = drawn % (UNIT + 1)
+            continue
+        slots = drawn[:, 0] % block.size
+        own[rows, slots] = UNIT
+        if block.shape is Shape.SCALE:
+            between = rows[slots < block.size - 2]
+            own[between, slots[between] + 1] = drawn[between, 1] % UNIT
+            own[between, slots[between]] -= own[between, slots[between] + 1]
+    return encoded
+
+
+def distil(layout: Layout, teacher: Callable[[Encoded], tuple[tuple[str, ...], Floats]]) -> Predictor:
+    """A ridge student of a teacher that gives its classes and scores. The soft labels are not kept."""
+    transfer = transfer_set(layout)
+    classes, soft_labels = teacher(transfer)
+    features = design(transfer)
+    gram = features.T @ features + STUDENT_L2 * np.eye(features.shape[1])
+    return Predictor.student(
+        classes, np.asarray(solve(gram, features.T @ soft_labels, assume_a="pos"), np.float64)
+    )
