@@ -20,11 +20,15 @@ class Role(StrEnum):
 
 
 class Audit(StrEnum):
+    """Q1 shows the auditor a model's parameters. Q2 shows it only the model's predictions."""
+
     Q1 = "q1"
     Q2 = "q2"
 
 
 class Relation(StrEnum):
+    """Whether a model was trained on records, or how it was derived from another."""
+
     TRAINED = "trained"
     REPLICA = "replica"
     DISTILLED = "distilled"
@@ -32,6 +36,8 @@ class Relation(StrEnum):
 
 
 class Action(StrEnum):
+    """What an order tells a processor to do with a model."""
+
     TRAIN = "train"
     SERVE = "serve"
     ERASE = "erase"
@@ -50,6 +56,8 @@ class ModelState(StrEnum):
 
 
 class Verdict(StrEnum):
+    """What the auditor says of one subject and one model."""
+
     VERIFIED = "verified"
     ATTESTED = "attested"
     STEP_APPLIED = "step-applied"
@@ -117,6 +125,7 @@ def article(word: Ground | Exemption) -> str:
 
 
 def parse(words: type[Word], text: str) -> Word:
+    """The member of `words` that is spelt so. Raises `InputError`, which lists the choices."""
     if text not in list(words):
         raise InputError(f"{text[:64]!r} is no {words.__name__.lower()}; choose from {', '.join(words)}")
     return words(text)

@@ -15,7 +15,7 @@ from expunge.features.layout import Layout
 from expunge.models.capabilities import SpendsPrivacy
 from expunge.models.kind import Kind
 from expunge.protocol import wire
-from expunge.protocol.pieces import state_pieces
+from expunge.protocol.raw import state_pieces
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.data_pb2 import Leaf

@@ -7,7 +7,7 @@ import typer
 
 from expunge.runtime.keys.bundles import KeyRequest, fingerprint
 from expunge.runtime.keys.identity import certificate_pem
-from expunge.runtime.keys.issuing import PUBLIC_BUNDLE, create_authority, open_ledger
+from expunge.runtime.keys.issuing import PUBLIC_BUNDLE, create_authority, open_authority
 from expunge_operator.output import console, line, table
 
 app = typer.Typer(help="Issue, rotate and revoke a deployment's certificates.", no_args_is_help=True)
@@ -37,11 +37,11 @@ def rotate(home: Home, requests: Requests, days: Days = 365) -> None:
 
 
 def _certify(home: Path, paths: list[Path], days: int, *, rotation: bool) -> None:
-    with open_ledger(home) as ledger:
-        issues = [ledger.issue(KeyRequest.load(path), rotation=rotation, days=days) for path in paths]
+    with open_authority(home) as issuer:
+        issues = [issuer.issue(KeyRequest.load(path), rotation=rotation, days=days) for path in paths]
     out = console()
     for path, made in zip(paths, issues, strict=True):
-        (answer := path.with_suffix(".bundle.toml")).write_text(ledger.bundle(made).toml(), encoding="utf-8")
+        (answer := path.with_suffix(".bundle.toml")).write_text(issuer.bundle(made).toml(), encoding="utf-8")
         request = made.request
         where = f" at {request.address}" if request.address else ""
         line(out, f"Certified the {request.role} {request.name}{where}, {request.fingerprint}: {answer}")
@@ -57,8 +57,8 @@ def revoke(
     stolen: Annotated[bool, typer.Option("--stolen", help="Also disown all that the keys signed.")] = False,
 ) -> None:
     """Revoke a host's TLS certificates. What it signed still verifies, unless its keys were stolen."""
-    with open_ledger(home) as ledger:
-        count = ledger.revoke(name, superseded=superseded, stolen=stolen)
+    with open_authority(home) as issuer:
+        count = issuer.revoke(name, superseded=superseded, stolen=stolen)
     done = f"Revoked {count} generation{'s' * (count != 1)} of the keys of {name}."
     line(console(), f"{done} It takes effect on each host that installs {home / PUBLIC_BUNDLE}.")
 
@@ -66,7 +66,7 @@ def revoke(
 @app.command("list")
 def show(home: Home) -> None:
     """Show every generation of every host's keys."""
-    with open_ledger(home) as ledger:
+    with open_authority(home) as issuer:
         rows = [
             (
                 name,
@@ -75,7 +75,7 @@ def show(home: Home) -> None:
                 min(c.not_valid_after_utc for c in made.parsed()).date(),
                 made.state,
             )
-            for name in dict.fromkeys(made.request.name for made in ledger.issues)
-            for number, made in enumerate(ledger.generations(name))
+            for name in dict.fromkeys(made.request.name for made in issuer.issues)
+            for number, made in enumerate(issuer.generations(name))
         ]
     table(console(), ("Name", "Role", "Generation", "Expires", "State"), rows)

@@ -24,7 +24,9 @@ PREDICATE_TYPE: Final = "urn:expunge:erasure:v2"
 _SETTLED = (*AUDITED, Verdict.RETIRED)
 
 
-class Subject(BaseModel):
+class ResourceDescriptor(BaseModel):
+    """in-toto's name for what a statement is about. Here its digest is a subject's tag."""
+
     name: str
     digest: dict[str, str]
 
@@ -33,12 +35,14 @@ class Statement(BaseModel):
     model_config = ConfigDict(serialize_by_alias=True)
 
     type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
-    subject: tuple[Subject]
+    subject: tuple[ResourceDescriptor]
     predicate_type: Literal["urn:expunge:erasure:v1", "urn:expunge:erasure:v2"] = Field(alias="predicateType")
     predicate: dict[str, Any]
 
 
 class Inclusion(BaseModel):
+    """The proof that a certificate's entry is at `index` in the log that the checkpoint describes."""
+
     index: int = Field(strict=True)
     checkpoint: str
     proof: list[dsse.Base64]
@@ -62,9 +66,10 @@ class Verified:
 
 
 def sign(erasure: Erasure, tag: str, signer: Signer) -> dsse.Envelope:
+    """A certificate about the subject with this tag, as yet with no place in the log."""
     statement = Statement(
         _type=STATEMENT_TYPE,
-        subject=(Subject(name="data-subject", digest={"sha256": tag}),),
+        subject=(ResourceDescriptor(name="data-subject", digest={"sha256": tag}),),
         predicateType=PREDICATE_TYPE,
         predicate=MessageToDict(erasure),
     )
@@ -93,7 +98,7 @@ def log_entry(event: Literal["certificate", "revocation", "ranking"], digest: st
 
 
 def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
-    """Check a certificate offline: signatures, grant chains and its place in the log."""
+    """Check a certificate's signatures, grant chains and place in the log. Raises `ExpungeError`."""
     try:
         file = CertificateFile.model_validate_json(text)
     except ValidationError as error:
@@ -118,8 +123,7 @@ def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
         raise ExpungeError(Reason.BAD_PROOF, "the controller's statement is about another request")
     for finding in erasure.findings:
         _verify_finding(finding, keyring)
-    tag = statement.subject[0].digest.get("sha256", "")
-    version = int(statement.predicate_type.rpartition("v")[2])
+    tag, version = tag_of(file), int(statement.predicate_type.rpartition("v")[2])
     return Verified(erasure, tag, digest_of(file), file.log.index, checkpoint, file.log.checkpoint, version)
 
 

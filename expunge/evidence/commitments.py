@@ -33,6 +33,7 @@ def pseudonym_of(public_key: bytes) -> str:
 
 
 def commit_records(opening: Opening) -> bytes:
+    """The salted hash of a subject's records, which stands for them in a manifest."""
     labels = (label.encode() for label in opening.records.labels)
     return tagged_hash("records", opening.salt, opening.pseudonym.encode(), opening.records.steps, *labels)
 
@@ -52,15 +53,17 @@ def check_member(opening: Opening, commitments: Mapping[str, bytes | None]) -> N
 
 
 def manifest_root(leaves: Iterable[Leaf]) -> bytes:
+    """The Merkle root of a manifest, which is the list of a model's members."""
     return merkle.root(merkle.leaf_hash(leaf.pseudonym.encode() + leaf.commitment) for leaf in leaves)
 
 
 def extend_manifest(root: bytes, joined: Iterable[Leaf]) -> bytes:
+    """The manifest's root once these subjects have joined."""
     return tagged_hash("manifest", root, manifest_root(joined))
 
 
 def commit_state(salt: bytes, state: State) -> bytes:
-    """Salted, because the bare hash of an old state would confirm a guess at who was erased."""
+    """A state's hash. It is salted, since a bare one would confirm a guess at who was erased."""
     fields: list[bytes | memoryview] = [salt, tagged_hash("classes", *(c.encode() for c in state.classes))]
     for name, array in sorted(state.arrays.items()):
         shape = b"".join(size.to_bytes(8) for size in array.shape)

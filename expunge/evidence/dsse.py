@@ -18,8 +18,8 @@ Base64 = Annotated[
 
 def pae(payload_type: str, payload: bytes) -> bytes:
     """The pre-authentication encoding: the bytes that a signature covers."""
-    kind = payload_type.encode()
-    return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
+    label = payload_type.encode()
+    return b"DSSEv1 %d %b %d %b" % (len(label), label, len(payload), payload)
 
 
 class Signature(BaseModel):

@@ -1,4 +1,4 @@
-"""A subject's records under HPKE, bound to one request, one model and one recipient."""
+"""A subject's records, encrypted with HPKE for one request, one model and one recipient."""
 
 from collections.abc import Sequence
 
@@ -32,21 +32,24 @@ def encrypt(opening: Opening, *, context: str, model: str, recipient: str, publi
 
 
 def decrypt(envelope: Envelope, *, model: str, recipient: str, private_key: X25519PrivateKey) -> Opening:
+    """Raises `BAD_ENVELOPE` if it was changed, or is for another model or recipient."""
     info = _info(envelope.context, model, recipient, envelope.pseudonym)
     try:
         opening = decode(Opening, _SUITE.decrypt(envelope.ciphertext, private_key, info=info))
     except (InvalidTag, ValueError):
-        message = "the envelope is damaged, or was sealed for another request, subject, model or recipient"
+        message = "the envelope is damaged, or is for another request, subject, model or recipient"
         raise ExpungeError(Reason.BAD_ENVELOPE, message) from None
     if opening.pseudonym != envelope.pseudonym:
         raise ExpungeError(Reason.RECORDS_MISMATCH, "the envelope holds another subject's records")
     return opening
 
 
-def check_order(order: Order, sealed: Sequence[Envelope], *, context: str | None = None) -> None:
+def check_order(order: Order, encrypted: Sequence[Envelope], *, context: str | None = None) -> None:
     """Refuse an order unless it comes with one envelope for each of its subjects, in their order."""
     pseudonyms = list(order.pseudonyms)
     if not 0 < len(set(pseudonyms)) == len(pseudonyms) <= limits.CHANGE_SUBJECTS:
         raise InputError(f"an order names 1 to {limits.CHANGE_SUBJECTS} subjects, each once")
-    if [e.pseudonym for e in sealed] != pseudonyms or any(context not in (None, e.context) for e in sealed):
+    if [e.pseudonym for e in encrypted] != pseudonyms or any(
+        context not in (None, e.context) for e in encrypted
+    ):
         raise ExpungeError(Reason.BAD_ENVELOPE, "the envelopes are not those of this order")

@@ -1,4 +1,4 @@
-"""Chains of grants (GDPR Art. 28). Every receiver checks a whole chain with `verify_chain`."""
+"""Chains of grants (GDPR Art. 28): from the controller to a processor, and on to sub-processors."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -35,7 +35,11 @@ def verify_chain(
     purpose: str | None = None,
     proposed: bool = False,
 ) -> list[Grant]:
-    """The grants of a chain that is in force. The last of a `proposed` chain needs no authorisation yet."""
+    """The grants of a chain that is in force at `now`. Raises `ExpungeError` otherwise.
+
+    If given, `holder` and `purpose` must be the last grant's. In a `proposed` chain it needs no
+    authorisation.
+    """
     if not chain.links:
         raise ExpungeError(Reason.GRANT_BROKEN, "the chain has no grant")
     if len(chain.links) > limits.CHAIN_DEPTH:
@@ -69,7 +73,7 @@ def verify_chain(
 
 
 def check_hop(above: Sequence[Grant], grant: Grant) -> None:
-    """A hop may only narrow, and may not lead back up."""
+    """Raises unless a grant is no wider than the last of those `above` it, and goes to a new processor."""
     parent = above[-1]
     if grant.holder in [above[0].issuer, *(earlier.holder for earlier in above)]:
         raise ExpungeError(Reason.GRANT_CYCLE, f"{grant.holder} is already in the chain: that is a cycle")

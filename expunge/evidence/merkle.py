@@ -89,6 +89,7 @@ def _frontier(old_size: int, size: int) -> tuple[tuple[int, int], list[tuple[int
 
 
 def verify_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], tree_root: bytes) -> None:
+    """Raises `BAD_PROOF` unless the leaf's hash is at `index` in the tree of this size and root."""
     spans = _siblings(index, size)[::-1]
     if not 0 <= index < size or len(proof) != len(spans) or any(len(h) != 32 for h in (leaf, *proof)):
         raise ExpungeError(Reason.BAD_PROOF, "the inclusion proof does not fit the log's size")
@@ -101,6 +102,7 @@ def verify_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes],
 def verify_consistency(
     old_size: int, size: int, proof: Sequence[bytes], old_root: bytes, new_root: bytes
 ) -> None:
+    """Raises `BAD_PROOF` unless the tree with `new_root` begins with all the leaves of the old one."""
     refusal = ExpungeError(Reason.BAD_PROOF, "the log does not extend the earlier one")
     if not 0 < old_size <= size or any(len(node) != 32 for node in proof):
         raise refusal

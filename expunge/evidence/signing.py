@@ -44,9 +44,9 @@ class Signer:
         return self.key.public_key().public_bytes_raw()
 
     def sign(self, statement: Message) -> Signed:
-        kind, payload = payload_type(type(statement)), statement.SerializeToString(deterministic=True)
-        signature = self.key.sign(pae(kind, payload))
-        return Signed(payload_type=kind, payload=payload, signer=self.name, signature=signature)
+        label, payload = payload_type(type(statement)), statement.SerializeToString(deterministic=True)
+        signature = self.key.sign(pae(label, payload))
+        return Signed(payload_type=label, payload=payload, signer=self.name, signature=signature)
 
 
 def peek(signed: Signed, message_type: type[M]) -> M:
@@ -57,6 +57,7 @@ def peek(signed: Signed, message_type: type[M]) -> M:
 
 
 def verify(signed: Signed, message_type: type[M], public_keys: Iterable[bytes]) -> M:
+    """The statement, if one of these keys signed it. Raises `BAD_SIGNATURE` otherwise."""
     statement, data = peek(signed, message_type), pae(signed.payload_type, signed.payload)
     if not any(is_valid(key, signed.signature, data) for key in public_keys):
         raise ExpungeError(Reason.BAD_SIGNATURE, f"the signature on a {message_type.__name__} is not valid")

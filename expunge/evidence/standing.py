@@ -27,7 +27,7 @@ class Validity(StrEnum):
 
 @dataclass(frozen=True)
 class Standing:
-    """An outcome, with the reason for any but `valid`."""
+    """A certificate's validity, with the reason for any but `valid`."""
 
     outcome: Validity
     reason: str = ""

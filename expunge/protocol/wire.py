@@ -16,7 +16,7 @@ from expunge.features.layout import Block, Layout, Shape, design
 from expunge.models.catalogue import KINDS, KindUnavailable, kind_named
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.settings import Setting
-from expunge.protocol.parts import check_parts
+from expunge.protocol.raw import check_parts
 from expunge.v1 import data_pb2, statements_pb2
 from expunge.vocabulary import parse
 

@@ -1,1 +1,1 @@
-"""What every service stands on: mutual TLS, servers, channels, storage and the clock."""
+"""What all three services share: mutual TLS, serving and calling, storage, keys and the clock."""

@@ -1,4 +1,4 @@
-"""Who is calling a server, and whether their credential still stands."""
+"""Who is calling a server, and whether their credential has been revoked."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +8,11 @@ from typing import Any
 
 import grpc
 from cryptography import x509
+from grpc_health.v1.health import HealthServicer
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime import transport
+from expunge.runtime.background import begin
 from expunge.runtime.keys.identity import Caller, serial_of
 from expunge.runtime.party import Party
 
@@ -18,7 +20,7 @@ REFLECTION_STREAMS = 16
 
 
 class Revoked(ExpungeError):
-    """It is `UNAVAILABLE`, as a failed handshake is, so that a party's work waits for its new credential."""
+    """A revoked caller. Its reason is `UNAVAILABLE`, so that a party's work waits for a new credential."""
 
 
 def server_credentials(party: Party) -> grpc.ServerCredentials:
@@ -40,6 +42,7 @@ def server_credentials(party: Party) -> grpc.ServerCredentials:
 
 
 def caller_of(context: grpc.ServicerContext) -> Caller:
+    """The role and name in the caller's certificate. Raises `WRONG_ROLE` if it has none."""
     for name in context.peer_identities() or ():
         if caller := Caller.from_uri(name.decode()):
             return caller
@@ -47,7 +50,7 @@ def caller_of(context: grpc.ServicerContext) -> Caller:
 
 
 def refuse_revoked(context: grpc.ServicerContext, party: Party) -> None:
-    """At each call, since a connection may be older than the revocation."""
+    """Raises `Revoked`. Call it at each call, since a connection may be older than the revocation."""
     if (revoked := party.directory.revoked) and _serial(*context.auth_context()["x509_pem_cert"]) in revoked:
         raise Revoked(Reason.UNAVAILABLE, f"{party.name} refuses the caller's credential, which is revoked")
 
@@ -55,6 +58,17 @@ def refuse_revoked(context: grpc.ServicerContext, party: Party) -> None:
 @lru_cache(1_024)
 def _serial(pem: bytes) -> str:
     return serial_of(x509.load_pem_x509_certificate(pem))
+
+
+class Health(HealthServicer):
+    """A watcher that leaves is dropped in another thread.
+
+    The library sends to watchers under a lock. If gRPC's polling thread waited for it, no send would end.
+    """
+
+    def _on_close_callback(self, *watch: object) -> Callable[[], object]:
+        forget = super()._on_close_callback(*watch)  # type: ignore[misc]
+        return lambda: begin(forget)
 
 
 class GuardStandardServices(grpc.ServerInterceptor):
@@ -83,7 +97,7 @@ class GuardStandardServices(grpc.ServerInterceptor):
             try:
                 refuse_revoked(context, self._party)
             except Revoked as error:
-                transport.abort(context, error)
+                context.abort_with_status(transport.status_of(error))
             return answer(request, context, *send)
 
         # gRPC reads these two. A health watcher is non-blocking, and so needs no thread.

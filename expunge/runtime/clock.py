@@ -1,4 +1,4 @@
-"""The time that the law runs on. TLS and time-outs always use the real one."""
+"""The time for deadlines and grants, which a simulation can move on. TLS and time-outs use the real time."""
 
 import time
 from datetime import UTC, datetime
@@ -18,7 +18,7 @@ class Clock:
         self.now()
 
     def now(self) -> int:
-        """A file that is damaged after it was first read leaves the offset as it was."""
+        """Seconds since 1970. A file that is damaged after it was first read leaves the offset as it was."""
         if self._offset_file:
             try:
                 self._offset = int(self._offset_file.read_bytes())

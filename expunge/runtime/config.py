@@ -49,6 +49,7 @@ class Settings(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Raises `InputError`, which names the file and the setting at fault."""
         try:
             values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (ValueError, RecursionError) as error:
@@ -73,6 +74,8 @@ def _explain(problem: Any) -> str:
 
 
 class Entry(Settings):
+    """One party's address and public keys."""
+
     name: Name
     role: Role
     address: Address
@@ -84,6 +87,8 @@ class Entry(Settings):
 
 
 class Directory(Settings):
+    """Every party of a deployment, as the certificate authority last signed the list."""
+
     format: Literal[1] = 1
     serial: int = 0
     """It grows with every change that the authority makes."""

@@ -1,4 +1,4 @@
-"""A party's log: one JSON object a line. It never holds records, pseudonyms, steps or predictions."""
+"""A party's journal: one JSON object a line. It never holds records, pseudonyms, updates or predictions."""
 
 import json
 import time
@@ -31,9 +31,9 @@ class Journal:
         self.listener: Callable[[str, dict[str, object]], None] = lambda event, facts: None
 
     def record(self, event: str, **facts: object) -> None:
+        """Append an event, with the time and these facts. It never raises for a full disk."""
         line = {"time": round(time.time(), 4), "clock": self._clock.now(), "event": event} | facts
         self.listener(event, facts)
-        # A full disk must not stop the work that would report it.
         with suppress(OSError, ValueError):
             fields = json.dumps(line).encode().removesuffix(b"}")
             self._file.write(b"%b%b%d}\n" % (fields, _CHECKSUM, zlib.crc32(fields)))

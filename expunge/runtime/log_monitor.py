@@ -4,7 +4,7 @@ import threading
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import merkle
-from expunge.evidence.checkpoints import Checkpoint, split_note
+from expunge.evidence.checkpoints import Checkpoint
 from expunge.runtime.party import Party
 from expunge.v1.auditor_pb2 import CheckpointRequest
 from expunge.v1.processor_pb2 import LogState
@@ -12,7 +12,7 @@ from expunge.v1.processor_pb2 import LogState
 
 def _tree_of(note: str) -> tuple[int, bytes]:
     """The size and root, which are all that two checkpoints of one log must share."""
-    checkpoint = Checkpoint.parse(split_note(note)[0])
+    checkpoint = Checkpoint.peek(note)
     return checkpoint.size, checkpoint.root
 
 
@@ -22,6 +22,7 @@ class LogMonitor:
         self._lock = threading.Lock()
 
     def alarm(self) -> str:
+        """Why this party no longer believes the log. Empty if it does."""
         with self._party.store.transaction() as tx:
             return tx.fact("log-alarm")
 
@@ -31,7 +32,7 @@ class LogMonitor:
             return tx.fact("checkpoint")
 
     def follow(self) -> LogState:
-        """Move to the latest checkpoint, if the log only grew. Otherwise refuse, now and for good."""
+        """Move to the latest checkpoint if the log only grew. Otherwise raise `LOG_REWRITTEN`, for good."""
         with self._lock:
             if alarm := self.alarm():
                 raise ExpungeError(Reason.LOG_REWRITTEN, alarm)
@@ -58,7 +59,7 @@ class LogMonitor:
         party = self._party
         keys = party.directory.auditor.signing_keys
         # It was verified when it came. The log must extend it even if its key has been revoked since.
-        known = Checkpoint.parse(split_note(note)[0]) if note else None
+        known = Checkpoint.peek(note) if note else None
         request = CheckpointRequest(known_size=known.size if known else 0)
         reply = party.peers.auditor.call(lambda stub: stub.GetCheckpoint, request)
         latest = Checkpoint.verify(reply.note, keys)

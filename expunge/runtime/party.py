@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import time
+from collections.abc import Collection
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Generic, TextIO
@@ -64,7 +65,7 @@ def running_pid(folder: Path) -> int | None:
     return None
 
 
-def _claim(folder: Path) -> TextIO:
+def _lock_folder(folder: Path) -> TextIO:
     """Lock a folder for this process. `running_pid` holds the lock for an instant, hence the retries."""
     file = (folder / LOCK).open("a")
     for _ in range(10):
@@ -81,11 +82,13 @@ def _claim(folder: Path) -> TextIO:
 
 
 class Party(Generic[Config]):
+    """A party's folder, locked for this process until `close`. Raises `InputError` if a file is damaged."""
+
     def __init__(self, folder: Path, config: Config, tables: sa.MetaData) -> None:
         self.folder, self.config, self.name = folder, config, config.name
         self._callers: dict[str, Peers] = {}
         with ExitStack() as opened:
-            opened.enter_context(_claim(folder))
+            opened.enter_context(_lock_folder(folder))
             self._stamp = self._directory_stamp()
             self._read_keys()
             self._check_keys()
@@ -105,7 +108,7 @@ class Party(Generic[Config]):
     def dial(self) -> closing[Peers]:
         """The other parties on new channels, for a call to one that may not be up yet.
 
-        After a failed connection a channel refuses calls for a moment, which would strike other work too.
+        After a failed connection a channel refuses calls for a moment, which would fail other work too.
         """
         return closing(Peers(self.directory, self.credential))
 
@@ -159,7 +162,7 @@ class Party(Generic[Config]):
                 )
 
     def read_order(self, signed: Signed, *actions: Action) -> Order:
-        """An order that the controller signed, for one of these actions."""
+        """The order, if the controller signed it and it is for one of these actions. Raises otherwise."""
         order = self.keyring.verify(signed, Order, Role.CONTROLLER)
         if order.action not in actions:
             raise InputError(f"this call takes an order to {' or '.join(actions)}")
@@ -170,12 +173,13 @@ class Party(Generic[Config]):
         """The records in an envelope that was encrypted for this party and model."""
         return envelopes.decrypt(envelope, model=model, recipient=self.name, private_key=self.envelope_key)
 
+    def revoked_grants(self) -> Collection[str]:
+        return self.peers.controller.call(lambda stub: stub.ListRevokedGrants, Empty()).grant_ids
+
     def check_chain(self, chain: Chain, holder: str, purpose: str | None = None) -> None:
         """Refuse a chain that is not in force now, asking the controller what it has revoked."""
-        revoked = self.peers.controller.call(lambda stub: stub.ListRevokedGrants, Empty()).grant_ids
-        verify_chain(
-            chain, self.keyring, now=self.clock.now(), revoked=revoked, holder=holder, purpose=purpose
-        )
+        now, revoked = self.clock.now(), self.revoked_grants()
+        verify_chain(chain, self.keyring, now=now, revoked=revoked, holder=holder, purpose=purpose)
 
     def check_grant(self, order: Order) -> None:
         """Refuse to let data move to an order's holder without a grant for the model's purpose."""

@@ -66,6 +66,7 @@ class Peer(Generic[Stub]):
         request: Sent,
         timeout: float = TIMEOUT,
     ) -> wire.M:
+        """Make a call whose request and reply are one message each. `method` picks it from the stub."""
         try:
             return method(self.stub)(request, timeout=timeout)
         except grpc.RpcError as error:
@@ -78,6 +79,7 @@ class Peer(Generic[Stub]):
         reply_type: type[wire.M],
         timeout: float = TIMEOUT,
     ) -> wire.M:
+        """Make a call whose request and reply travel as streams of chunks, and so may be large."""
         replies = method(self.stub)(transport.split(request), timeout=timeout)
         try:
             return wire.decode(reply_type, transport.gather(replies))

@@ -20,6 +20,7 @@ from expunge.protocol import wire
 from expunge.runtime import transport
 from expunge.runtime.access import (
     GuardStandardServices,
+    Health,
     Revoked,
     caller_of,
     refuse_revoked,
@@ -64,7 +65,7 @@ class Servicer:
         """Begin any work that the role does by itself."""
 
     def stop(self) -> None:
-        """Finish the step under way, and begin no other."""
+        """Finish the work under way, and begin no more."""
 
 
 def rpc(
@@ -101,6 +102,8 @@ class RateLimit:
 
 
 class Server:
+    """Serves a role's methods at the party's address, with gRPC's health and reflection services."""
+
     def __init__(self, party: Party, servicer: Servicer) -> None:
         self.party, self.servicer = party, servicer
         self._large_message = threading.Lock()
@@ -116,7 +119,7 @@ class Server:
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]
         )
-        self._health = health.HealthServicer()
+        self._health = Health()
         self._health.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = [service.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
@@ -181,7 +184,7 @@ class Server:
                 # Its frames hold the request, and would outlive the call until a garbage collection.
                 error.__traceback__ = error.__context__ = None
                 outcome = "REVOKED" if isinstance(error, Revoked) else refusal.reason.name
-                transport.abort(context, refusal)
+                context.abort_with_status(transport.status_of(refusal))
             finally:
                 seconds, who = round(time.monotonic() - began, 4), caller and caller.name
                 if self._metrics:

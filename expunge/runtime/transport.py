@@ -2,19 +2,20 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from typing import Any, NoReturn
+from contextlib import ExitStack, suppress
+from typing import cast
 
 import grpc
 from google.protobuf.message import DecodeError, Message
 from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
 
 from expunge import limits
 from expunge.errors import ExpungeError, Reason
 from expunge.v1.data_pb2 import Chunk
 
 DOMAIN = "expunge"
-STATUS_KEY = "grpc-status-details-bin"
+STATUS_KEY = "grpc-status-details-bin"  # TEMPORARY
 CHUNK_BYTES = limits.MIB
 
 _CODES = {
@@ -38,25 +39,26 @@ def code_of(reason: Reason) -> grpc.StatusCode:
     return next((code for code, rs in _CODES.items() if reason in rs), grpc.StatusCode.FAILED_PRECONDITION)
 
 
-def pack_error(error: ExpungeError) -> bytes:
+def status_of(error: ExpungeError) -> grpc.Status:
+    """An error as gRPC sends it: a status code, a message, and a `google.rpc.ErrorInfo` with the reason."""
     status = status_pb2.Status(code=code_of(error.reason).value[0], message=error.message[:500])
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason.name, domain=DOMAIN))
-    return bytes(status.SerializeToString())
+    return rpc_status.to_status(status)
 
 
-def abort(context: grpc.ServicerContext, error: ExpungeError) -> NoReturn:
-    context.set_trailing_metadata(((STATUS_KEY, pack_error(error)),))
-    context.abort(code_of(error.reason), error.message[:500])
-
-
-def typed_reason(error: grpc.RpcError) -> Reason | None:
-    """Why the party refused. None if the error is gRPC's own."""
-    trailers: Any = error.trailing_metadata() or ()
-    return next((_reason_in(value) for key, value in trailers if key == STATUS_KEY), None)
+def reason_name(error: grpc.RpcError) -> str | None:
+    """The reason in a failed call's details. None if they are absent, malformed, or not of our domain."""
+    info = error_details_pb2.ErrorInfo()
+    with suppress(DecodeError, ValueError):
+        status = rpc_status.from_call(cast(grpc.Call, error))
+        if status and any(detail.Unpack(info) for detail in status.details) and info.domain == DOMAIN:
+            return str(info.reason)
+    return None
 
 
 def unpack_error(error: grpc.RpcError, party: str) -> ExpungeError:
-    if reason := typed_reason(error):
+    """A failed call to `party` as an error. Without a known reason, it goes by gRPC's status code."""
+    if reason := Reason.__members__.get(reason_name(error) or ""):
         return ExpungeError(reason, (error.details() or "")[:500])
     if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
         return ExpungeError(Reason.TOO_LARGE, f"a message to or from {party} is over the size limit")
@@ -65,22 +67,14 @@ def unpack_error(error: grpc.RpcError, party: str) -> ExpungeError:
     return ExpungeError(Reason.UNAVAILABLE, f"{party} cannot be reached")
 
 
-def _reason_in(data: str | bytes) -> Reason | None:
-    info = error_details_pb2.ErrorInfo()
-    try:
-        found = any(detail.Unpack(info) for detail in status_pb2.Status.FromString(data).details)
-    except DecodeError:
-        return None
-    return Reason.__members__.get(info.reason) if found else None
-
-
 def split(message: Message) -> Iterator[Chunk]:
+    """A message of any size, as a stream of chunks."""
     data = message.SerializeToString()
     return (Chunk(data=data[start : start + CHUNK_BYTES]) for start in range(0, len(data), CHUNK_BYTES))
 
 
 def gather(chunks: Iterable[Chunk], turn: "threading.Lock | None" = None) -> bytes:
-    """Calls that share a `turn` go past one message's size one at a time, which bounds their memory."""
+    """Join a stream's chunks. Calls that share a `turn` go past `MESSAGE_BYTES` one at a time."""
     pieces: list[bytes] = []
     size = 0
     with ExitStack() as stack:

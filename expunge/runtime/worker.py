@@ -8,15 +8,15 @@ from expunge.runtime.journal import Journal
 
 
 class Worker:
-    """Runs `step` when woken and every `interval` seconds, and again at once while it reports progress."""
+    """Runs `work` when woken and every `interval` seconds, and again at once while it reports progress."""
 
-    def __init__(self, step: Callable[[], bool | None], interval: float, journal: Journal) -> None:
-        self._step, self._interval, self._journal = step, interval, journal
+    def __init__(self, work: Callable[[], bool | None], interval: float, journal: Journal) -> None:
+        self._work, self._interval, self._journal = work, interval, journal
         self._changed = threading.Condition()
         self._wanted = self._settled = 0
         self._stopping = False
         self.failing = False
-        """Whether the last step ended in an error."""
+        """Whether the last run ended in an error."""
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
@@ -35,16 +35,16 @@ class Worker:
             return self._wanted
 
     def settle(self, timeout: float) -> bool:
-        """Wait until a step that began after this call has found nothing to do."""
-        ticket = self.wake()
+        """Wait until a run that began after this call has found nothing to do."""
+        asked = self.wake()
         with self._changed:
-            return self._changed.wait_for(lambda: self._settled >= ticket, timeout)
+            return self._changed.wait_for(lambda: self._settled >= asked, timeout)
 
     def _run(self) -> None:
         while not self._stopping:
-            ticket = self._wanted
+            asked = self._wanted
             try:
-                progress, self.failing = self._step(), False
+                progress, self.failing = self._work(), False
                 if progress:
                     continue
             except ExpungeError as error:
@@ -54,6 +54,6 @@ class Worker:
                 self.failing = True
                 self._journal.fault(error)
             with self._changed:
-                self._settled = ticket
+                self._settled = asked
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._stopping or self._wanted > self._settled, self._interval)

@@ -1,11 +1,11 @@
-"""Carrying out the controller's orders, each once."""
+"""Carrying out the controller's orders to erase, join, serve, follow and retire, each exactly once."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
-from expunge.evidence.commitments import commit_records, extend_manifest, leaf_of
+from expunge.evidence.commitments import check_member, commit_records, extend_manifest, leaf_of
 from expunge.models.capabilities import Forgets, Joins, require
 from expunge.models.head import Head, distil
 from expunge.models.kind import Rows, State
@@ -18,11 +18,11 @@ from expunge.vocabulary import Action, Relation
 from expunge_processor.holdings import STUDENT, WEIGHTS, Holding, Holdings, LeafChanges, head_state
 
 
-class Changes:
+class OrderExecutor:
     def __init__(self, party: Party, holdings: Holdings) -> None:
         self.party, self.holdings = party, holdings
 
-    def apply(self, signed: Signed, order: Order, sealed: Sequence[Envelope]) -> Signed:
+    def apply(self, signed: Signed, order: Order, encrypted: Sequence[Envelope]) -> Signed:
         """The signed version that the order leads to. A repeated order gets its first answer."""
         name = order.model.name
         with self.holdings.lock(name):
@@ -33,13 +33,10 @@ class Changes:
                 return before.signed
             changed: LeafChanges = {}
             if order.action == Action.RETIRE:
-                after = self.holdings.successor(
-                    order, before, None, number=before.version.number + 1 if before else 0
-                )
+                after = self.holdings.retirement(order, before)
             elif order.action == Action.FOLLOW:
-                if order.model.relation == Relation.TRAINED or (
-                    before and before.version.number >= order.version
-                ):
+                reached = before is not None and before.version.number >= order.version
+                if reached or order.model.relation == Relation.TRAINED:
                     raise ExpungeError(
                         Reason.WRONG_STATE, f"{name} has no later version of a source to follow"
                     )
@@ -47,19 +44,20 @@ class Changes:
             elif order.action == Action.SERVE:
                 after = replace(self.holdings.get(name), serving=True)
             else:
-                after, changed = self._erase_or_join(order, self.holdings.get(name), sealed)
+                after, changed = self._erase_or_join(order, self.holdings.get(name), encrypted)
             self.holdings.commit(after, changed, change_id=order.change_id)
             return after.signed
 
     def forget(self, before: Holding, rows: Rows) -> State:
+        """The model's state without these rows."""
         return require(before.kind, Forgets).forget(before.live_state(), rows)
 
     def _erase_or_join(
-        self, order: Order, before: Holding, sealed: Sequence[Envelope]
+        self, order: Order, before: Holding, encrypted: Sequence[Envelope]
     ) -> tuple[Holding, LeafChanges]:
         if before.spec.relation != Relation.TRAINED or not before.serving:
             raise ExpungeError(Reason.WRONG_STATE, f"{before.spec.name} is not a trained model in service")
-        openings = self._open(order, sealed)
+        openings = self._open(order, encrypted)
         known = self.holdings.commitments(before.spec.name, list(order.pseudonyms))
         rows = Rows.stack([wire.unpack_rows(opening.records, before.layout) for opening in openings])
         manifest = before.version.manifest
@@ -73,23 +71,15 @@ class Changes:
             changed = {opening.pseudonym: commit_records(opening) for opening in openings}
         else:
             for opening in openings:
-                _check_member(opening, known)
+                check_member(opening, known)
             state, changed = self.forget(before, rows), dict.fromkeys(order.pseudonyms)
         kept = None if before.kind.spent(state) else state
-        after = self.holdings.successor(
-            order, before, kept, number=before.version.number + 1, manifest=manifest
-        )
-        return after, changed
+        number = before.version.number + 1
+        return self.holdings.successor(order, before, kept, number=number, manifest=manifest), changed
 
-    def _open(self, order: Order, sealed: Sequence[Envelope]) -> list[Opening]:
-        party = self.party
-        envelopes.check_order(order, sealed, context=order.change_id)
-        return [
-            envelopes.decrypt(
-                envelope, model=order.model.name, recipient=party.name, private_key=party.envelope_key
-            )
-            for envelope in sealed
-        ]
+    def _open(self, order: Order, encrypted: Sequence[Envelope]) -> list[Opening]:
+        envelopes.check_order(order, encrypted, context=order.change_id)
+        return [self.party.decrypt(envelope, order.model.name) for envelope in encrypted]
 
     def derive(self, signed: Signed, order: Order, before: Holding | None) -> Holding:
         """A derived model, made from what its source has now. Nothing is stored yet."""
@@ -116,12 +106,3 @@ class Changes:
         if source.version.number != order.version:
             raise ExpungeError(Reason.WRONG_STATE, f"{source.spec.name} is not at version {order.version}")
         return source.head
-
-
-def _check_member(opening: Opening, known: LeafChanges) -> None:
-    if opening.pseudonym not in known:
-        raise ExpungeError(Reason.NOT_FOUND, "the subject is not in the manifest")
-    if known[opening.pseudonym] is None:
-        raise ExpungeError(Reason.ALREADY_ERASED, "the subject was erased already")
-    if known[opening.pseudonym] != commit_records(opening):
-        raise ExpungeError(Reason.RECORDS_MISMATCH, "the records do not match the manifest")

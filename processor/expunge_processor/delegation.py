@@ -1,15 +1,14 @@
-"""Taking grants from above, and passing narrower ones down."""
+"""Taking grants, and passing narrower grants and the controller's orders on to sub-processors."""
 
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence.grants import grants_of, verify_chain
+from expunge.evidence.grants import grants_of, path_of, verify_chain
 from expunge.evidence.signing import digest
 from expunge.runtime.party import Party
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.processor_pb2 import DelegateRequest
-from expunge.v1.statements_pb2 import Chain, Grant, Link
-from expunge_processor.tables import chains
+from expunge.v1.processor_pb2 import DelegateRequest, Instruction
+from expunge.v1.statements_pb2 import Chain, Grant, Link, Order, Signed
+from expunge_processor.tables import ChainRow
 
 
 class Delegation:
@@ -17,6 +16,7 @@ class Delegation:
         self._party = party
 
     def accept(self, chain: Chain) -> None:
+        """Store a chain that ends at this processor. Raises if it is not in force."""
         self._party.check_chain(chain, self._party.name)
         self._keep(chain)
 
@@ -29,13 +29,27 @@ class Delegation:
         self._keep(chain)
         return chain
 
+    def pass_down(self, instruction: Instruction, order: Order) -> Signed:
+        """Send another holder's order to the next processor on its chain, and return the answer."""
+        name, routed = (
+            self._party.name,
+            instruction.HasField("route") and instruction.route < len(order.chains),
+        )
+        path = path_of(order.chains[instruction.route]) if routed else []
+        if name not in path[:-1]:
+            raise ExpungeError(Reason.NOT_AUTHORISED, f"{name} is not on this order's route")
+        below = self._party.peers.processor(path[path.index(name) + 1])
+        return below.bulk(lambda stub: stub.Apply, instruction, Signed)
+
     def _propose(self, request: DelegateRequest) -> Chain:
         """Signatures are deterministic, so a repeated request proposes the very same grant."""
         party = self._party
-        revoked = party.peers.controller.call(lambda stub: stub.ListRevokedGrants, Empty()).grant_ids
-        query = sa.select(chains.c.chain).filter_by(holder=party.name).order_by(chains.c.grant_id)
+        revoked = party.revoked_grants()
+        query = sa.select(ChainRow.chain).filter_by(holder=party.name).order_by(ChainRow.grant_id)
         with party.store.transaction() as tx:
-            held = tx.values(query.filter_by(grant_id=request.parent_id) if request.parent_id else query)
+            held = tx.scalars(
+                query.filter_by(grant_id=request.parent_id) if request.parent_id else query
+            ).all()
         refusal = ExpungeError(Reason.NOT_AUTHORISED, f"{party.name} has no grant to delegate from")
         for data in held:
             chain = self._extend(Chain.FromString(data), request)
@@ -64,8 +78,4 @@ class Delegation:
     def _keep(self, chain: Chain) -> None:
         grant = grants_of(chain)[-1]
         with self._party.store.transaction() as tx:
-            tx.delete(chains, grant_id=grant.grant_id)
-            tx.insert(
-                chains,
-                {"grant_id": grant.grant_id, "holder": grant.holder, "chain": chain.SerializeToString()},
-            )
+            tx.merge(ChainRow(grant_id=grant.grant_id, holder=grant.holder, chain=chain.SerializeToString()))

@@ -8,7 +8,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 
-from expunge.errors import ExpungeError, Reason
+import sqlalchemy as sa
+
+from expunge import limits
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state
 from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
@@ -16,13 +19,13 @@ from expunge.models.capabilities import shown_under
 from expunge.models.head import Head
 from expunge.models.kind import Kind, State
 from expunge.protocol import wire
-from expunge.protocol.pieces import embed, state_pieces
+from expunge.protocol.raw import embed, state_pieces
 from expunge.runtime.background import begin
 from expunge.runtime.party import Party
-from expunge.v1.processor_pb2 import Shown
+from expunge.v1.processor_pb2 import Prediction, Shown
 from expunge.v1.statements_pb2 import ModelSpec, Order, Signed, Version
 from expunge.vocabulary import Relation
-from expunge_processor.tables import applied, holdings, leaves
+from expunge_processor.tables import AppliedRow, HoldingRow, LeafRow
 
 # A derived model's state is its head: the frozen arrays, and the weights under this name.
 WEIGHTS = "head.weights"
@@ -32,6 +35,10 @@ STUDENT = "head.student"
 # New commitments by pseudonym. None takes a subject out.
 LeafChanges = Mapping[str, bytes | None]
 
+_LEAVES = sa.select(LeafRow).where(
+    LeafRow.model == sa.bindparam("name"), LeafRow.pseudonym.in_(sa.bindparam("among"))
+)
+
 
 def head_state(head: Head) -> State:
     return State(head.classes, head.frozen | {STUDENT if head.is_student else WEIGHTS: head.weights})
@@ -39,6 +46,8 @@ def head_state(head: Head) -> State:
 
 @dataclass(frozen=True)
 class Holding:
+    """One version of a model, as its holder has it."""
+
     spec: ModelSpec
     signed: Signed
     state: State | None
@@ -82,7 +91,15 @@ class Holding:
         frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}
         return Head(self.kind, state.classes, frozen, state.arrays[WEIGHTS])
 
+    def predict(self, data: bytes) -> Prediction:
+        """The scores of these encoded rows."""
+        head, encoded = self.head, wire.unpack_encoded(data, self.layout)
+        if len(encoded) > limits.PREDICTION_ROWS:
+            raise InputError(f"one call predicts at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
+        return Prediction(classes=head.classes, scores=wire.pack_array(head.scores(encoded)))
+
     def show(self, *, brief: bool = False) -> Shown:
+        """For the auditor: the signed version, its salt and, unless `brief`, the state that it commits to."""
         shown = Shown(version=self.signed)
         if self.state is not None and self.spec.relation == Relation.TRAINED:
             shown.salt = self.salt
@@ -122,7 +139,7 @@ class Holdings:
                     if holding := self.stored(model):
                         self._loaded[model] = holding
                 except ExpungeError as error:
-                    self.set_aside(model, error.message)
+                    self.mark_damaged(model, error.message)
             if why := self.damaged.get(model):
                 raise ExpungeError(
                     Reason.DAMAGED, f"{self._party.name} cannot use its copy of {model}: {why}"
@@ -132,7 +149,7 @@ class Holdings:
     def stored(self, model: str, *, with_state: bool = True) -> Holding | None:
         """What the store has of a model, even if that is out of date."""
         with self._party.store.transaction() as tx:
-            if not (row := tx.row(holdings, model=model)):
+            if not (row := tx.get(HoldingRow, model)):
                 return None
             state, salt = unpack_blob(tx.get_blob(row.blob)) if row.blob and with_state else (None, b"")
         return Holding(
@@ -142,17 +159,18 @@ class Holdings:
     def live(self) -> list[str]:
         """The names of the stored models that are not retired."""
         with self._party.store.transaction() as tx:
-            return sorted(row.model for row in tx.rows(holdings) if row.blob)
+            return sorted(tx.scalars(sa.select(HoldingRow.model).where(HoldingRow.blob.is_not(None))))
 
-    def set_aside(self, model: str, why: str) -> None:
+    def mark_damaged(self, model: str, why: str) -> None:
         """Stop using a model until its next version is committed."""
         self.damaged[model] = why
         self._party.journal.record("damaged", model=model, reason=why)
 
     def has_signed(self, model: str, signed: Signed) -> bool:
         """Whether this version is the answer to an order that the store knows of."""
+        version = signed.SerializeToString()
         with self._party.store.transaction() as tx:
-            return tx.row(applied, model=model, version=signed.SerializeToString()) is not None
+            return tx.scalar(sa.select(AppliedRow).filter_by(model=model, version=version)) is not None
 
     def get(self, model: str) -> Holding:
         if holding := self.find(model):
@@ -162,19 +180,21 @@ class Holdings:
     def answer_to(self, order: Order) -> Signed | None:
         """The version that this order gave, if it was carried out before."""
         with self._party.store.transaction() as tx:
-            row = tx.row(applied, model=order.model.name, change_id=order.change_id)
+            row = tx.get(AppliedRow, (order.model.name, order.change_id))
         return Signed.FromString(row.version) if row else None
 
     def commitments(self, model: str, pseudonyms: list[str]) -> LeafChanges:
+        """Of these subjects: None for someone erased, and no entry for someone never in the model."""
         with self._party.store.transaction() as tx:
             return {
-                row.pseudonym: row.commitment for row in tx.rows(leaves, model=model, pseudonym=pseudonyms)
+                row.pseudonym: row.commitment
+                for row in tx.scalars(_LEAVES, {"name": model, "among": pseudonyms})
             }
 
     def successor(
         self, order: Order, before: Holding | None, state: State | None, *, number: int, manifest: bytes = b""
     ) -> Holding:
-        """The signed version that follows. Nothing is stored yet."""
+        """Sign the version that an order makes of `before`, retired if `state` is None. Nothing is stored."""
         spec, salt = before.spec if before else order.model, secrets.token_bytes(SALT_BYTES)
         version = Version(
             model=spec.name,
@@ -188,21 +208,22 @@ class Holdings:
             version.commitment = commit_state(salt, shown_part(spec, state))
         return Holding(spec, self._party.signer.sign(version), state, salt, serving=state is not None)
 
+    def retirement(self, order: Order, before: Holding | None) -> Holding:
+        return self.successor(order, before, None, number=before.version.number + 1 if before else 0)
+
     def commit_restored(self, holding: Holding, members: LeafChanges, change_id: str) -> None:
         """Store a version in place of all that is kept of its model, and of any later version's answer."""
         model = holding.spec.name
         try:
             with self._party.store.transaction() as tx:
-                later = [
-                    row.change_id
-                    for row in tx.rows(applied, model=model)
-                    if peek(Signed.FromString(row.version), Version).number > holding.version.number
-                ]
-                tx.delete(applied, model=model, change_id=[*later, change_id])
-                tx.delete(leaves, model=model)
+                for row in tx.scalars(sa.select(AppliedRow).filter_by(model=model)).all():
+                    later = peek(Signed.FromString(row.version), Version).number > holding.version.number
+                    if later or row.change_id == change_id:
+                        tx.delete(row)
+                tx.execute(sa.delete(LeafRow).filter_by(model=model))
                 self.commit(holding, members, change_id=change_id)
         except Exception:
-            self.set_aside(model, "it could not be stored")
+            self.mark_damaged(model, "it could not be stored")
             raise
 
     def commit(self, holding: Holding, changed: LeafChanges, *, change_id: str | None) -> None:
@@ -213,23 +234,21 @@ class Holdings:
             _ = holding.solving
         with self._party.store.transaction() as tx:
             self._loaded.pop(model, None)
-            tx.drop_blobs(*(old.blob for old in tx.rows(holdings, model=model)))
-            tx.delete(holdings, model=model)
-            if holding.state is None or change_id is None:
-                tx.delete(leaves, model=model)
-            else:
-                tx.delete(leaves, model=model, pseudonym=list(changed))
-            blob = None
+            if old := tx.get(HoldingRow, model):
+                tx.drop_blobs(old.blob)
+            leaves, blob = sa.delete(LeafRow).filter_by(model=model), None
+            whole = holding.state is None or change_id is None
+            tx.execute(leaves if whole else leaves.where(LeafRow.pseudonym.in_(list(changed))))
             if holding.state is not None:
                 kept = embed(Shown.STATE_FIELD_NUMBER, state_pieces(holding.state))
                 blob = tx.put_blob(Shown(salt=holding.salt).SerializeToString(), *kept)
                 tx.insert_all(
-                    leaves, ({"model": model, "pseudonym": p, "commitment": c} for p, c in changed.items())
+                    LeafRow, ({"model": model, "pseudonym": p, "commitment": c} for p, c in changed.items())
                 )
-            row = {"spec": holding.spec.SerializeToString(), "serving": holding.serving, "blob": blob}
-            tx.insert(holdings, {"model": model, "version": version} | row)
+            spec = holding.spec.SerializeToString()
+            tx.merge(HoldingRow(model=model, spec=spec, version=version, serving=holding.serving, blob=blob))
             if change_id:
-                tx.insert(applied, {"model": model, "change_id": change_id, "version": version})
+                tx.add(AppliedRow(model=model, change_id=change_id, version=version))
         self._loaded[model] = holding
         self.damaged.pop(model, None)
         event = "holds" if holding.state else "destroyed"

@@ -1,4 +1,4 @@
-"""The lead of a training run, who ends up holding the model."""
+"""The lead of a training: the processor that adds up what the sites compute, and then holds the model."""
 
 from dataclasses import replace
 from functools import partial
@@ -49,6 +49,7 @@ class Lead:
             return first.signed
 
     def fit(self, order: Order, job: apps.Job) -> State:
+        """Run the rounds, over the transport in this processor's settings."""
         results: list[State] = []
         sites = [partial(self._exchange, order, site) for site in order.model.sites]
         app, config = apps.server_app(job, results.append), self.party.config
@@ -62,8 +63,5 @@ class Lead:
 
     def _exchange(self, order: Order, site: str, message: bytes) -> bytes:
         sent = Round(model=order.model.name, change_id=order.change_id, message=message)
-        return (
-            self.party.peers.processor(site)
-            .bulk(lambda stub: stub.Exchange, sent, Round, LONG_TIMEOUT)
-            .message
-        )
+        peer = self.party.peers.processor(site)
+        return peer.bulk(lambda stub: stub.Exchange, sent, Round, LONG_TIMEOUT).message

@@ -16,7 +16,7 @@ from expunge.v1.controller_pb2 import HoldingsReport
 from expunge.v1.recovery_pb2 import ModelHistory, VerifiedModel
 from expunge.v1.statements_pb2 import ModelSpec, Order, Signed, Version
 from expunge.vocabulary import Action, Relation, Role
-from expunge_processor.changes import Changes
+from expunge_processor.changes import OrderExecutor
 from expunge_processor.holdings import Holding, Holdings, LeafChanges, shown_part, unpack_blob
 
 # How often a processor with nothing amiss tells the controller what it holds.
@@ -24,7 +24,7 @@ REPORT_SECONDS = 10
 _BEHIND = "it is from an earlier backup, and is not the version that was last verified"
 
 
-class Recovery:
+class ProcessorRecovery:
     def __init__(self, party: Party, holdings: Holdings) -> None:
         self._party, self._holdings = party, holdings
         self.catch_up = CatchUp(party.name, self._compare_with_auditor)
@@ -33,7 +33,7 @@ class Recovery:
         self._report_due = 0.0
 
     def allow_predictions(self) -> None:
-        """While the auditor is down, the controller's word is enough to go on serving."""
+        """Raises `UNAVAILABLE` until the auditor, or else the controller, has named the latest versions."""
         if not self._may_predict:
             try:
                 self.catch_up.ensure()
@@ -44,7 +44,7 @@ class Recovery:
                     raise error from None
             self._may_predict = True
 
-    def step(self) -> None:
+    def tick(self) -> None:
         """Tell the controller what is held and what is damaged, and destroy what it says has ended."""
         with suppress(ExpungeError):
             self.catch_up.ensure()
@@ -52,7 +52,7 @@ class Recovery:
                 self._report()
             self._destroy_unlisted()
 
-    def apply(self, changes: Changes, signed: Signed, order: Order) -> Signed | None:
+    def apply(self, changes: OrderExecutor, signed: Signed, order: Order) -> Signed | None:
         """Carry out a `restore`, or retire a damaged model. None for any other order, which may go on."""
         name = order.model.name
         self.catch_up.ensure()
@@ -91,7 +91,7 @@ class Recovery:
         own = self._holdings.stored(known.spec.name, with_state=False)
         if known.HasField("number") and not up_to_date and not (own and own.version.retired):
             self._specs[known.spec.name] = known.spec
-            self._holdings.set_aside(known.spec.name, _BEHIND)
+            self._holdings.mark_damaged(known.spec.name, _BEHIND)
 
     def _report(self) -> None:
         report = HoldingsReport(models=self._holdings.live(), damaged=list(self._holdings.damaged))
@@ -123,11 +123,11 @@ class Recovery:
             if before and before.version.retired:
                 holdings.damaged.pop(name, None)
                 return before.signed
-            after = holdings.successor(order, before, None, number=before.version.number + 1 if before else 0)
+            after = holdings.retirement(order, before)
             holdings.commit_restored(after, {}, order.change_id)
             return after.signed
 
-    def _restore(self, changes: Changes, signed: Signed, order: Order) -> Signed:
+    def _restore(self, changes: OrderExecutor, signed: Signed, order: Order) -> Signed:
         holdings, name = self._holdings, order.model.name
         with holdings.lock(name):
             if name not in holdings.damaged and (answer := holdings.answer_to(order)):

@@ -1,11 +1,10 @@
-"""The processor's gRPC methods."""
+"""The processor's gRPC methods. Each hands its call to the module that does the work.
 
-from contextlib import suppress
+An erasure calls `Apply` (changes.py, which stores through holdings.py), then `Show` and `Predict`.
+"""
+
 from pathlib import Path
 
-from expunge import limits
-from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence.grants import path_of
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.log_monitor import LogMonitor
@@ -14,21 +13,23 @@ from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
 from expunge.v1 import processor_pb2 as pb
 from expunge.v1.data_pb2 import Empty, State
-from expunge.v1.statements_pb2 import Chain, Notice, Order, Signed
+from expunge.v1.statements_pb2 import Chain, Order, Signed
 from expunge.vocabulary import Action, Role
 from expunge_processor import tables
-from expunge_processor.changes import Changes
+from expunge_processor.changes import OrderExecutor
 from expunge_processor.config import ProcessorConfig
 from expunge_processor.delegation import Delegation
 from expunge_processor.holdings import Holdings, head_state
 from expunge_processor.lead import Lead
-from expunge_processor.recovery import Recovery
+from expunge_processor.notices import take_notices
+from expunge_processor.recovery import ProcessorRecovery
 from expunge_processor.site import Site
 
 TICK_SECONDS = 0.5
 
 
 def open_party(config: Path) -> Party[ProcessorConfig]:
+    """Open a processor's folder, given the path of its settings."""
     return Party(config.parent, ProcessorConfig.load(config), tables.metadata)
 
 
@@ -41,10 +42,10 @@ class Processor(Servicer):
         self.delegation = Delegation(party)
         self.site = Site(party)
         self.lead = Lead(party, self.holdings)
-        self.changes = Changes(party, self.holdings)
-        self.witness = LogMonitor(party)
-        self.recovery = Recovery(party, self.holdings)
-        self._worker = Worker(self.recovery.step, TICK_SECONDS, party.journal)
+        self.changes = OrderExecutor(party, self.holdings)
+        self.log_monitor = LogMonitor(party)
+        self.recovery = ProcessorRecovery(party, self.holdings)
+        self._worker = Worker(self.recovery.tick, TICK_SECONDS, party.journal)
 
     def admit(self, method: str) -> None:
         if method == "Predict":
@@ -93,13 +94,8 @@ class Processor(Servicer):
             return mended or self.changes.apply(request.order, order, request.envelopes)
         return self.pass_down(request, order)
 
-    def pass_down(self, instruction: pb.Instruction, order: Order) -> Signed:
-        routed = instruction.HasField("route") and instruction.route < len(order.chains)
-        path = path_of(order.chains[instruction.route]) if routed else []
-        if self.party.name not in path[:-1]:
-            raise ExpungeError(Reason.NOT_AUTHORISED, f"{self.party.name} is not on this order's route")
-        below = self.party.peers.processor(path[path.index(self.party.name) + 1])
-        return below.bulk(lambda stub: stub.Apply, instruction, Signed)
+    def pass_down(self, instruction: pb.Instruction, order: Order) -> Signed:  # TEMPORARY
+        return self.delegation.pass_down(instruction, order)
 
     @rpc(Role.AUDITOR)
     def Show(self, request: pb.ModelName, caller: Caller) -> pb.Shown:
@@ -112,27 +108,13 @@ class Processor(Servicer):
 
     @rpc(Role.CUSTOMER, Role.PROCESSOR, logged=False)
     def Predict(self, request: pb.PredictRequest, caller: Caller) -> pb.Prediction:
-        holding = self.holdings.get(request.model)
-        head, encoded = holding.head, wire.unpack_encoded(request.steps, holding.layout)
-        if len(encoded) > limits.PREDICTION_ROWS:
-            raise InputError(f"one call predicts at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
-        return pb.Prediction(classes=head.classes, scores=wire.pack_array(head.scores(encoded)))
+        return self.holdings.get(request.model).predict(request.steps)
 
     @rpc(Role.CONTROLLER)
     def Notify(self, request: pb.Notices, caller: Caller) -> Empty:
-        verified = [self.party.keyring.verify(signed, Notice, Role.CONTROLLER) for signed in request.notices]
-        rows = {
-            n.notice_id: {"notice_id": n.notice_id, "pseudonym": n.pseudonym, "event": n.event}
-            for n in verified
-        }
-        with self.party.store.transaction() as tx:
-            tx.delete(tables.notices, notice_id=list(rows))
-            tx.insert(tables.notices, *rows.values())
-        # A notice follows each certificate, so the log has grown. An alarm is kept for CheckLog to report.
-        with suppress(ExpungeError):
-            self.witness.follow()
+        take_notices(self.party, self.log_monitor, request.notices)
         return Empty()
 
     @rpc(Role.OPERATOR)
     def CheckLog(self, request: Empty, caller: Caller) -> pb.LogState:
-        return self.witness.follow()
+        return self.log_monitor.follow()

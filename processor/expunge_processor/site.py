@@ -19,6 +19,8 @@ from expunge_processor.flower.linking import Linking
 
 @dataclass
 class Assignment:
+    """The records that a site holds for one training."""
+
     order: Order
     cohort: Cohort
     linking: Linking
@@ -33,6 +35,7 @@ class Site:
         self._lock = threading.Lock()
 
     def receive(self, delivery: Delivery) -> None:
+        """Take one numbered part of the records for a training. A repeated part changes nothing."""
         order = self._party.read_order(delivery.order, Action.TRAIN)
         spec, layout = order.model, wire.unpack_layout(order.model.layout)
         if self._party.name not in spec.sites:
@@ -64,6 +67,7 @@ class Site:
             self._party.journal.record("holds", what="records", model=spec.name, rows=rows)
 
     def answer(self, sent: Round, lead: str) -> Round:
+        """Compute this site's sums for one round, for the training's lead only."""
         assignment = self._assignment(sent.model, sent.change_id)
         if assignment.order.model.holder != lead:
             raise ExpungeError(Reason.NOT_AUTHORISED, f"only its lead may train {sent.model}")
@@ -74,6 +78,7 @@ class Site:
         return Round(model=sent.model, change_id=sent.change_id, message=grid.answer(app, sent.message))
 
     def release(self, model: str) -> Signed:
+        """Drop a model's records, and sign a statement that they are destroyed."""
         with self._lock:
             if self._drop(model):
                 self._party.journal.record("destroyed", what="records", model=model)

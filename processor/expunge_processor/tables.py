@@ -1,52 +1,61 @@
 """The processor's database."""
 
-import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column
 
 from expunge.runtime.storage.migrations import versioned
+from expunge.runtime.storage.rows import Row
 
 metadata = versioned("processor_1", __file__)
 
-# Chains that end here, and chains that this processor has extended by a hop.
-chains = sa.Table(
-    "chains",
-    metadata,
-    sa.Column("grant_id", sa.String, primary_key=True),
-    sa.Column("holder", sa.String, nullable=False),
-    sa.Column("chain", sa.LargeBinary, nullable=False),
-)
 
-holdings = sa.Table(
-    "holdings",
-    metadata,
-    sa.Column("model", sa.String, primary_key=True),
-    sa.Column("spec", sa.LargeBinary, nullable=False),
-    sa.Column("version", sa.LargeBinary, nullable=False),
-    sa.Column("serving", sa.Boolean, nullable=False),
-    sa.Column("blob", sa.String),
-)
+class _Row(Row):
+    __abstract__ = True
+    metadata = metadata
 
-# The commitment is null once the subject is erased.
-leaves = sa.Table(
-    "leaves",
-    metadata,
-    sa.Column("model", sa.String, primary_key=True),
-    sa.Column("pseudonym", sa.String, primary_key=True),
-    sa.Column("commitment", sa.LargeBinary),
-)
 
-# The answer to every order carried out, so that a repeat gets the same one.
-applied = sa.Table(
-    "applied",
-    metadata,
-    sa.Column("model", sa.String, primary_key=True),
-    sa.Column("change_id", sa.String, primary_key=True),
-    sa.Column("version", sa.LargeBinary, nullable=False),
-)
+class ChainRow(_Row):
+    """A chain that ends here, or that this processor has extended by a grant."""
 
-notices = sa.Table(
-    "notices",
-    metadata,
-    sa.Column("notice_id", sa.String, primary_key=True),
-    sa.Column("pseudonym", sa.String, nullable=False),
-    sa.Column("event", sa.String, nullable=False),
-)
+    __tablename__ = "chains"
+    grant_id: Mapped[str] = mapped_column(primary_key=True)
+    holder: Mapped[str]
+    chain: Mapped[bytes]
+
+
+class HoldingRow(_Row):
+    """A model's latest signed version. Its state is in the blob, until it is retired."""
+
+    __tablename__ = "holdings"
+    model: Mapped[str] = mapped_column(primary_key=True)
+    spec: Mapped[bytes]
+    version: Mapped[bytes]
+    serving: Mapped[bool]
+    blob: Mapped[str | None]
+
+
+class LeafRow(_Row):
+    """A subject in a model's manifest. The commitment is null once they are erased."""
+
+    __tablename__ = "leaves"
+    model: Mapped[str] = mapped_column(primary_key=True)
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
+    commitment: Mapped[bytes | None]
+
+
+class AppliedRow(_Row):
+    """The signed version that an order led to, so that a repeat gets the same answer."""
+
+    __tablename__ = "applied"
+    model: Mapped[str] = mapped_column(primary_key=True)
+    change_id: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[bytes]
+
+
+class ReceivedNoticeRow(_Row):
+    __tablename__ = "notices"
+    notice_id: Mapped[str] = mapped_column(primary_key=True)
+    pseudonym: Mapped[str]
+    event: Mapped[str]
+
+
+applied, leaves = AppliedRow, LeafRow  # TEMPORARY

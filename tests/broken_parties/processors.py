@@ -9,7 +9,6 @@ import numpy as np
 from broken_parties.breaking import breaks
 from expunge import limits
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence import envelopes
 from expunge.evidence.signing import peek
 from expunge.models.kind import Rows, State
 from expunge.protocol import wire
@@ -181,9 +180,9 @@ def does_not_compare_with_the_leaf(p):
 
 @breaks("processor.erase.envelopes", "for another change")
 def takes_the_context_from_the_envelope(p):
-    def trusting(honestly, order, sealed):
+    def trusting(honestly, order, encrypted):
         return honestly(
-            Order(model=order.model, pseudonyms=order.pseudonyms, change_id=sealed[0].context), sealed
+            Order(model=order.model, pseudonyms=order.pseudonyms, change_id=encrypted[0].context), encrypted
         )
 
     p.around(p.servicer.changes, "_open", trusting)
@@ -191,10 +190,7 @@ def takes_the_context_from_the_envelope(p):
 
 @breaks("processor.erase.names", "names someone twice")
 def opens_whatever_comes(p):
-    keys = {"recipient": p.party.name, "private_key": p.party.envelope_key}
-    p.servicer.changes._open = lambda o, sealed: [
-        envelopes.decrypt(e, model=o.model.name, **keys) for e in sealed
-    ]
+    p.servicer.changes._open = lambda order, given: [p.party.decrypt(e, order.model.name) for e in given]
 
 
 def checks_no_signature(p):
@@ -290,4 +286,4 @@ def checks_only_the_first_notice(p):
 
 @breaks("processor.log.witness", "once it was put back")
 def forgives_a_rewritten_log(p):
-    p.returns(p.servicer.witness, "alarm", "")
+    p.returns(p.servicer.log_monitor, "alarm", "")

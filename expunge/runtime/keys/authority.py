@@ -26,6 +26,8 @@ from expunge.vocabulary import Role
 
 @dataclass(frozen=True)
 class Authority:
+    """The key that signs a deployment's TLS certificates and directories, and its own certificate."""
+
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
 
@@ -68,7 +70,7 @@ class Authority:
             names += [x509.DNSName(host_name(owner.name, earlier)) for earlier in range(generation + 1)]
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         if owner.role is Role.CUSTOMER:
-            # Exact dates would tie the auditor's customer certificate to its own.
+            # Exact dates would link the auditor's customer certificate to its own.
             expires = datetime(expires.year + 1, 1, 1, tzinfo=UTC)
         builder = x509.CertificateBuilder(
             issuer_name=self.certificate.subject,

@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -15,6 +14,7 @@ from expunge.runtime.keys.bundles import Bundle, KeyRequest, credentials_of, tls
 from expunge.runtime.keys.identity import (
     PARTY_ROLES,
     Caller,
+    PrivateKey,
     certificate_pem,
     load_certificate,
     load_envelope_key,
@@ -32,7 +32,7 @@ PENDING = "pending"
 
 def make_keys(home: Path, role: Role, name: str, address: str | None, *, new_envelope: bool) -> KeyRequest:
     """Write new keys and the request for them. The keys in use are left as they are."""
-    keys: dict[Path, ec.EllipticCurvePrivateKey | Ed25519PrivateKey | X25519PrivateKey] = {}
+    keys: dict[Path, PrivateKey] = {}
     tls = {folder: new_tls_key() for folder in credentials_of(role, name)}
     points = {
         folder: key.public_key().public_bytes(Encoding.X962, PublicFormat.CompressedPoint)

@@ -1,9 +1,11 @@
-"""The certificate authority, and the keys that it issues to each party and client."""
+"""Who a TLS certificate names, and reading and writing keys and certificates as PEM files."""
 
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -19,7 +21,8 @@ from expunge.errors import InputError
 from expunge.runtime.storage.files import write_secret
 from expunge.vocabulary import Role
 
-Private = TypeVar("Private", bound=Ed25519PrivateKey | X25519PrivateKey | ec.EllipticCurvePrivateKey)
+PrivateKey = Ed25519PrivateKey | X25519PrivateKey | ec.EllipticCurvePrivateKey
+Key = TypeVar("Key", bound=PrivateKey)
 
 PARTY_ROLES = (Role.CONTROLLER, Role.PROCESSOR, Role.AUDITOR)
 _SCHEME = "expunge://"
@@ -66,21 +69,26 @@ def new_tls_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP256R1())
 
 
-def save_key(path: Path, key: Private) -> Private:
+def save_key(path: Path, key: Key) -> Key:
     write_secret(path, _key_pem(key))
     return key
 
 
-def _key_pem(key: Ed25519PrivateKey | X25519PrivateKey | ec.EllipticCurvePrivateKey) -> bytes:
+def _key_pem(key: PrivateKey) -> bytes:
     encoding, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     return key.private_bytes(encoding, form, serialization.NoEncryption())
 
 
-def _load_key(path: Path, kind: type) -> Any:
+def _load_key(key_type: type, path: Path) -> Any:
     with suppress(*UNREADABLE):
-        if isinstance(key := serialization.load_pem_private_key(path.read_bytes(), None), kind):
+        if isinstance(key := serialization.load_pem_private_key(path.read_bytes(), None), key_type):
             return key
-    raise InputError(f"{path} does not hold an {kind.__name__} in PEM form")
+    raise InputError(f"{path} does not hold an {key_type.__name__} in PEM form")
+
+
+load_tls_key: Callable[[Path], ec.EllipticCurvePrivateKey] = partial(_load_key, ec.EllipticCurvePrivateKey)
+load_signing_key: Callable[[Path], Ed25519PrivateKey] = partial(_load_key, Ed25519PrivateKey)
+load_envelope_key: Callable[[Path], X25519PrivateKey] = partial(_load_key, X25519PrivateKey)
 
 
 def load_certificate(path: Path, issuer: x509.Certificate | None = None) -> x509.Certificate:
@@ -95,26 +103,12 @@ def load_certificate(path: Path, issuer: x509.Certificate | None = None) -> x509
     raise InputError(f"{path} is damaged: it does not hold {expected}")
 
 
-def load_tls_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    key: ec.EllipticCurvePrivateKey = _load_key(path, ec.EllipticCurvePrivateKey)
-    return key
-
-
 def load_key_of(
     certificate: x509.Certificate, path: Path, certificate_path: Path
 ) -> ec.EllipticCurvePrivateKey:
+    """The TLS key in a file. Raises `InputError` unless it is the one that the certificate is for."""
     if (key := load_tls_key(path)).public_key() != certificate.public_key():
         raise InputError(f"{path} is not the key that {certificate_path} certifies")
-    return key
-
-
-def load_signing_key(path: Path) -> Ed25519PrivateKey:
-    key: Ed25519PrivateKey = _load_key(path, Ed25519PrivateKey)
-    return key
-
-
-def load_envelope_key(path: Path) -> X25519PrivateKey:
-    key: X25519PrivateKey = _load_key(path, X25519PrivateKey)
     return key
 
 

@@ -18,12 +18,12 @@ from expunge.vocabulary import Role
 
 KEY = "ca.key"
 CERTIFICATE = "ca.pem"
-BOOK = "ledger.toml"
+ISSUED = "ledger.toml"
 PUBLIC_BUNDLE = "directory.bundle.toml"
 TRUST = "auditor.pub"
 
 
-class Issue(Settings):
+class Generation(Settings):
     """One generation of a host's keys."""
 
     request: KeyRequest
@@ -35,10 +35,10 @@ class Issue(Settings):
         return [x509.load_pem_x509_certificate(pem.encode()) for pem in self.certificates.values()]
 
 
-class Book(Settings):
+class IssuedKeys(Settings):
     format: Literal[1] = 1
     serial: int = 0
-    issues: tuple[Issue, ...] = ()
+    issues: tuple[Generation, ...] = ()
 
 
 def trust_file(directory: Directory) -> bytes:
@@ -52,65 +52,68 @@ def _keys_in(directory: Directory) -> object:
 
 
 def create_authority(folder: Path) -> Authority:
+    """Write a new authority's files. Raises `ALREADY_EXISTS` unless the folder is new or empty."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use; an authority needs a new folder", Reason.ALREADY_EXISTS)
     authority = Authority.create()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     save_key(folder / KEY, authority.key)
     (folder / CERTIFICATE).write_bytes(certificate_pem(authority.certificate))
-    replace_secret(folder / BOOK, Book().toml().encode())
+    replace_secret(folder / ISSUED, IssuedKeys().toml().encode())
     return authority
 
 
 @contextmanager
-def open_ledger(folder: Path) -> Iterator["Ledger"]:
-    """Its changes are kept only if the block ends without an error."""
-    if not (folder / BOOK).is_file():
+def open_authority(folder: Path) -> Iterator["Issuer"]:
+    """Lock and open an authority's folder. Changes are kept only if the block ends without an error."""
+    if not (folder / ISSUED).is_file():
         raise InputError(
             f"{folder} is not an authority's folder; `expunge ca init` makes one", Reason.NOT_FOUND
         )
     with (folder / KEY).open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        ledger = Ledger(Authority.load(folder / KEY, folder / CERTIFICATE), Book.load(folder / BOOK))
-        ledger.check(folder)
-        yield ledger
-        replace_secret(folder / BOOK, ledger.book().toml().encode())
-        (folder / PUBLIC_BUNDLE).write_text(ledger.bundle().toml(), encoding="utf-8")
-        (folder / TRUST).write_bytes(trust_file(ledger.directory()))
+        issuer = Issuer(Authority.load(folder / KEY, folder / CERTIFICATE), IssuedKeys.load(folder / ISSUED))
+        issuer.check(folder)
+        yield issuer
+        replace_secret(folder / ISSUED, issuer.issued().toml().encode())
+        (folder / PUBLIC_BUNDLE).write_text(issuer.bundle().toml(), encoding="utf-8")
+        (folder / TRUST).write_bytes(trust_file(issuer.directory()))
 
 
-class Ledger:
-    def __init__(self, authority: Authority, book: Book) -> None:
-        self._authority, self._opened = authority, book
-        self.issues = list(book.issues)
+class Issuer:
+    """Certifies and revokes hosts' keys, and makes the directory that follows from them."""
+
+    def __init__(self, authority: Authority, issued: IssuedKeys) -> None:
+        self._authority, self._opened = authority, issued
+        self.issues = list(issued.issues)
 
     def check(self, folder: Path) -> None:
-        """Refuse a book that is damaged, or that lacks what the authority last published from it."""
+        """Raises `InputError` if the issued keys are damaged, or behind the last directory published."""
         try:
             for made in (made for issue in self.issues for made in issue.parsed()):
                 made.verify_directly_issued_by(self._authority.certificate)
         except UNREADABLE:
             raise InputError(
-                f"{folder / BOOK} is damaged: a certificate in it is not the authority's"
+                f"{folder / ISSUED} is damaged: a certificate in it is not the authority's"
             ) from None
         own = published = self.directory()
         with suppress(InputError, FileNotFoundError):
             published = Bundle.load(folder / PUBLIC_BUNDLE).verify()
-        # After a crash between the two writes, the book is ahead.
+        # After a crash between the two writes, that file is ahead.
         if published.serial >= own.serial and _keys_in(published) != _keys_in(own):
             raise InputError(
-                f"{folder / BOOK} is damaged or out of date: it does not give directory {published.serial}, "
-                f"which is in {folder / PUBLIC_BUNDLE}"
+                f"{folder / ISSUED} is damaged or out of date: it does not give directory "
+                f"{published.serial}, which is in {folder / PUBLIC_BUNDLE}"
             )
 
-    def book(self) -> Book:
+    def issued(self) -> IssuedKeys:
         issues = tuple(self.issues)
-        return Book(serial=self._opened.serial + (issues != self._opened.issues), issues=issues)
+        return IssuedKeys(serial=self._opened.serial + (issues != self._opened.issues), issues=issues)
 
-    def generations(self, name: str) -> list[Issue]:
+    def generations(self, name: str) -> list[Generation]:
         return [issue for issue in self.issues if issue.request.name == name]
 
-    def issue(self, request: KeyRequest, *, rotation: bool, days: int) -> Issue:
+    def issue(self, request: KeyRequest, *, rotation: bool, days: int) -> Generation:
         """Certify a new host, or a known host's new keys. A repeat gets the first answer."""
         earlier = self.generations(request.name)
         if earlier and earlier[-1].request == request and earlier[-1].state == "valid":
@@ -123,7 +126,7 @@ class Ledger:
             for folder, owner in credentials_of(request.role, request.name).items()
         }
         pems = {folder: certificate_pem(made).decode() for folder, made in certificates.items()}
-        self.issues.append(Issue(request=request, certificates=pems))
+        self.issues.append(Generation(request=request, certificates=pems))
         return self.issues[-1]
 
     def revoke(self, name: str, *, superseded: bool, stolen: bool) -> int:
@@ -145,10 +148,12 @@ class Ledger:
             serial_of(made) for issue in self.issues if issue.state != "valid" for made in issue.parsed()
         ]
         return Directory(
-            serial=self.book().serial, revoked=tuple(sorted(revoked)), parties=tuple(map(self._entry, names))
+            serial=self.issued().serial,
+            revoked=tuple(sorted(revoked)),
+            parties=tuple(map(self._entry, names)),
         )
 
-    def bundle(self, answering: Issue | None = None) -> Bundle:
+    def bundle(self, answering: Generation | None = None) -> Bundle:
         return Bundle.sign(self._authority, self.directory(), answering.certificates if answering else {})
 
     def _entry(self, name: str) -> Entry:
@@ -160,15 +165,13 @@ class Ledger:
         }
         return Entry.model_validate(values)
 
-    def _check(self, request: KeyRequest, earlier: list[Issue], *, rotation: bool) -> None:
+    def _check(self, request: KeyRequest, earlier: list[Generation], *, rotation: bool) -> None:
         name, role = request.name, request.role
+        offered = {*request.tls_keys.values(), request.signing_key} - {None}
         if rotation and not (earlier and earlier[-1].request.role is role):
             raise InputError(f"there is no {role} called {name!r} yet; `expunge ca issue` adds one")
         for known in (issue.request for issue in self.issues):
-            if {*request.tls_keys.values(), request.signing_key} & {
-                *known.tls_keys.values(),
-                known.signing_key,
-            } - {None}:
+            if offered & {*known.tls_keys.values(), known.signing_key}:
                 raise InputError(
                     f"the keys of {name} were certified before; `expunge keys rotate` makes new ones"
                 )

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from expunge.errors import ExpungeError, Reason
-from expunge.protocol.pieces import Pieces
+from expunge.protocol.raw import Pieces
 from expunge.runtime.storage.files import sync, write_secret
 
 # Each key encrypts once, so one nonce serves.
@@ -39,6 +39,8 @@ def _encrypted(key: bytes, pieces: Pieces, name: bytes) -> Iterator[bytes]:
 
 
 class Blobs:
+    """The `blobs/` and `keys/` folders of a party. Each blob has a file in both, named by its id."""
+
     def __init__(self, folder: Path) -> None:
         self._keys, self._blobs = folder / "keys", folder / "blobs"
         for path in (self._keys, self._blobs):

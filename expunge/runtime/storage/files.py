@@ -54,6 +54,7 @@ def sync(path: Path) -> None:
 
 
 def write_secret(path: Path, data: bytes | Iterable[bytes]) -> None:
+    """Create a file that only its owner can read, and sync it. Raises `FileExistsError`."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.writelines([data] if isinstance(data, bytes) else data)
         file.flush()

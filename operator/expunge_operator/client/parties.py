@@ -32,7 +32,7 @@ class Parties:
                 self._check_health(name, ANSWER_SECONDS)
                 self._answered[name] = True
             except grpc.RpcError as error:
-                if transport.typed_reason(error):
+                if transport.reason_name(error):
                     raise transport.unpack_error(error, name) from None
                 self._answered[name] = False
         return self._answered[name]

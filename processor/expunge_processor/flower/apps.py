@@ -24,6 +24,7 @@ class Job:
 
 
 def server_app(job: Job, finish: Callable[[State], None]) -> ServerApp:
+    """The lead's app, which hands the trained state to `finish`."""
     app = ServerApp()
 
     @app.main()
@@ -33,7 +34,7 @@ def server_app(job: Job, finish: Callable[[State], None]) -> ServerApp:
 
         def collect(broadcast: Arrays) -> Arrays:
             content = RecordDict(
-                {"arrays": _record(broadcast), "job": ConfigRecord({"classes": list(job.classes)})}
+                {"arrays": _to_flower(broadcast), "job": ConfigRecord({"classes": list(job.classes)})}
             )
             replies = list(
                 grid.send_and_receive([Message(content, node, MessageType.TRAIN) for node in nodes])
@@ -49,6 +50,7 @@ def server_app(job: Job, finish: Callable[[State], None]) -> ServerApp:
 
 
 def client_app(kind: Kind, cohort: Cohort) -> ClientApp:
+    """A site's app, which answers each round with sums over its records."""
     app = ClientApp()
 
     @app.train()
@@ -57,18 +59,18 @@ def client_app(kind: Kind, cohort: Cohort) -> ClientApp:
         if not isinstance(classes, list):
             raise InputError("a round of training names no classes")
         sums = cohort.summarise(kind, [str(name) for name in classes], _arrays(message))
-        return Message(RecordDict({"arrays": _record(sums)}), reply_to=message)
+        return Message(RecordDict({"arrays": _to_flower(sums)}), reply_to=message)
 
     return app
 
 
-def _record(arrays: Arrays) -> ArrayRecord:
+def _to_flower(arrays: Arrays) -> ArrayRecord:
     return ArrayRecord({name: Array(np.asarray(array)) for name, array in arrays.items()})
 
 
 def _arrays(message: Message) -> Arrays:
-    record = message.content.array_records["arrays"]
-    arrays = {name: np.asarray(array.numpy(), dtype=np.float64) for name, array in record.items()}
+    received = message.content.array_records["arrays"]
+    arrays = {name: np.asarray(array.numpy(), dtype=np.float64) for name, array in received.items()}
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise InputError("a round of training holds NaN or an infinity")
     return arrays

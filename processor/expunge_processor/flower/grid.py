@@ -1,4 +1,4 @@
-"""Flower's `Grid` over our own channels."""
+"""Flower's `Grid`, by which a lead reaches its sites, over our own gRPC calls."""
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
@@ -23,7 +23,7 @@ RUN_ID = LEAD_NODE = 1
 FIRST_SITE_NODE = 2
 TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN_ID, LEAD_NODE, RUN_ID
 
-# The queries by which a lead brings a site to its SuperLink, and the record that they fill.
+# The queries by which a lead brings a site to its SuperLink, and the key of their values.
 NODE_KEY, CONNECT, LINK = "node_key", "connect", "link"
 
 
@@ -80,16 +80,15 @@ def run(app: ServerApp, sites: Sequence[Send]) -> None:
 
 
 def query(send: Send, action: str, values: dict[str, int | bytes]) -> ConfigRecord:
+    """Send a site one of the queries that set up a SuperNode, and return the values in its answer."""
     message = Message(RecordDict({LINK: ConfigRecord({**values})}), FIRST_SITE_NODE, f"query.{action}")
     answered = _exchange(send, message_to_proto(message))
-    return (
-        answered.content.config_records.get(LINK, ConfigRecord())
-        if answered.has_content()
-        else ConfigRecord()
-    )
+    content = answered.content if answered.has_content() else RecordDict()
+    return content.config_records.get(LINK, ConfigRecord())
 
 
 def reply(app: ClientApp, message: Message) -> Message:
+    """Run a site's app on a message. Raises `InputError` if it is no round of the training."""
     try:
         return app(
             message, Context(message.metadata.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})

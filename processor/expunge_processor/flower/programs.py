@@ -38,9 +38,9 @@ from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.storage.files import write_secret
 from expunge.vocabulary import Role
-from expunge_processor.flower import tether
+from expunge_processor.flower import launcher
 
-Client = TypeVar("Client", bound=ProtobufClient)
+HttpClient = TypeVar("HttpClient", bound=ProtobufClient)
 
 POLL_SECONDS = 0.1
 HEARTBEAT_SECONDS = 10
@@ -51,7 +51,7 @@ os.environ["no_proxy"] = "*"
 
 
 class Program:
-    """Its state is in memory. Its folder holds only keys, made for it and gone with it."""
+    """One SuperLink or SuperNode process. Its folder holds only keys, which are deleted with it."""
 
     def __init__(self, party: Party, name: str, host: str, port: int | None, known_as: str) -> None:
         self.title, self._name, self._host = f"{name} at {party.name}", name, host
@@ -59,7 +59,7 @@ class Program:
         local = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
         self._address, self._secret = join_address(local, self.port), secrets.token_hex(32)
         self.home = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=party.folder)).resolve()
-        write_secret(self.home / tether.SECRET, self._secret.encode())
+        write_secret(self.home / launcher.SECRET, self._secret.encode())
         # Nothing else has a certificate from this authority, so to trust it is to trust this one program.
         owner, names = Caller(Role.PROCESSOR, party.name), map(_alternative_name, {local, known_as})
         Authority.create().issue(owner, self.home, also=names)
@@ -74,9 +74,9 @@ class Program:
             "--ssl-ca-certfile": "ca.pem",
             "--ssl-certfile": "tls.pem",
             "--ssl-keyfile": "tls.key",
-            "--superexec-auth-secret-file": tether.SECRET,
+            "--superexec-auth-secret-file": launcher.SECRET,
         }
-        command = [sys.executable, "-P", "-m", tether.__name__, self._name, *arguments]
+        command = [sys.executable, "-P", "-m", launcher.__name__, self._name, *arguments]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("FLWR_")}
         # Its log is dropped, because Flower names a message by a hash of its payload.
         self._process = subprocess.Popen(
@@ -99,12 +99,12 @@ class Program:
             self._process.communicate()
         shutil.rmtree(self.home, ignore_errors=True)
 
-    def client(self, kind: type[Client], *interceptors: ProtobufClientInterceptor) -> Client:
+    def client(self, client_type: type[HttpClient], *interceptors: ProtobufClientInterceptor) -> HttpClient:
         """It has none of Flower's retries, which answer a refusal by ending the process."""
-        return kind.from_server_address(self._address, False, self.authority, [self, *interceptors])
+        return client_type.from_server_address(self._address, False, self.authority, [self, *interceptors])
 
     def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        context.request.headers[tether.SECRET_HEADER] = self._secret
+        context.request.headers[launcher.SECRET_HEADER] = self._secret
         return call_next(context)
 
     def executor(self) -> RuntimeHttpClient:
@@ -125,18 +125,18 @@ class Program:
         """A client for an acquired task, which is kept alive meanwhile."""
         done = threading.Event()
 
-        def beat() -> None:
+        def send_heartbeats() -> None:
             while not done.wait(HEARTBEAT_SECONDS):
                 with suppress(httpx.HTTPError):
                     client.SendTaskHeartbeat(SendTaskHeartbeatRequest())
 
         with self.client(RuntimeHttpClient, RuntimeTokenHttpInterceptor(token)) as client:
-            (heart := threading.Thread(target=beat, daemon=True)).start()
+            (sender := threading.Thread(target=send_heartbeats, daemon=True)).start()
             try:
                 yield client
             finally:
                 done.set()
-                heart.join()
+                sender.join()
 
     def _free_port(self, port: int) -> int:
         family = socket.AF_INET6 if ":" in self._host else socket.AF_INET

@@ -85,6 +85,7 @@ class LinkGrid(HttpGrid):
 
 
 def run(app: ServerApp, sites: Sequence[Send], party: Party, port: int | None) -> None:
+    """Run the app on a new SuperLink, once every site has connected. Raises `UNAVAILABLE` if one fails."""
     host, _ = split_address(party.config.listen)
     known_as, _ = split_address(party.directory.named(party.name, Role.PROCESSOR).address)
     with closing(Program(party, "flower-superlink", host, port, known_as)) as link:

@@ -19,11 +19,13 @@ from expunge.vocabulary import Role
 from expunge_processor.flower import grid
 from expunge_processor.flower.programs import LOOPBACK, POLL_SECONDS, Program
 
-# For how long a SuperNode outlives its SuperLink.
-PATIENCE_SECONDS = 20
+# For how long a SuperNode tries to reach its SuperLink.
+RECONNECT_SECONDS = 20
 
 
 class Node:
+    """A SuperNode with a key of its own, and the thread that runs `app` on its messages."""
+
     def __init__(self, party: Party, lead: str, app: ClientApp) -> None:
         self._party, self._lead, self._app = party, lead, app
         self._key, public_key = generate_key_pairs()
@@ -58,7 +60,7 @@ class Node:
                     f"--superlink={address}",
                     "--root-certificates=link.pem",
                     "--auth-supernode-private-key=node.key",
-                    f"--max-wait-time={PATIENCE_SECONDS}",
+                    f"--max-wait-time={RECONNECT_SECONDS}",
                 )
                 self._execute(node)
         except ExpungeError as error:

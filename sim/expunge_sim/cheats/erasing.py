@@ -9,7 +9,7 @@ from expunge.errors import ExpungeError
 from expunge.models.kind import Rows, State
 from expunge.runtime.party import Party
 from expunge_processor.holdings import Holding
-from expunge_sim.cheats.processor import Dishonest, ForgedChanges, Forgery
+from expunge_sim.cheats.processor import Dishonest, Forgery, ForgingExecutor
 
 
 class DoesNothing(Dishonest):
@@ -78,7 +78,7 @@ class IgnoresDrift(Dishonest):
         self.changes = _Unbudgeted(self)
 
 
-class _Unbudgeted(ForgedChanges):
+class _Unbudgeted(ForgingExecutor):
     def forget(self, before: Holding, rows: Rows) -> State:
         budgets = [name for name in ("drift_budget", "move_budget") if hasattr(before.kind, name)]
         unlimited: dict[str, Any] = dict.fromkeys(budgets, 1e9)

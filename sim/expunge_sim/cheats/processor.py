@@ -18,7 +18,7 @@ from expunge.runtime.party import Party
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import Delivery
 from expunge.v1.statements_pb2 import Order, Signed
-from expunge_processor.changes import Changes
+from expunge_processor.changes import OrderExecutor
 from expunge_processor.holdings import Holding, Holdings, LeafChanges
 from expunge_processor.service import Processor
 
@@ -59,7 +59,7 @@ class Overlay(Holdings):
             vars(holding)["head"] = replace(holding.head, weights=weights)
 
 
-class ForgedChanges(Changes):
+class ForgingExecutor(OrderExecutor):
     def __init__(self, cheat: "Dishonest") -> None:
         super().__init__(cheat.party, cheat.holdings)
         self._cheat = cheat
@@ -79,7 +79,7 @@ class Dishonest(Processor):
     def __init__(self, party: Party, honest_first: int) -> None:
         self.overlay = Overlay(party)
         super().__init__(party, self.overlay)
-        self.changes = ForgedChanges(self)
+        self.changes = ForgingExecutor(self)
         self.honest_first, self.chances = honest_first, 0
         self.kept: dict[str, Rows] = {}
         self.rng = np.random.default_rng()

@@ -14,11 +14,12 @@ from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.storage import databases
 from expunge.runtime.storage.blobs import Blobs
+from expunge.runtime.storage.rows import Row
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.processor_pb2 import Shown
 from expunge.vocabulary import Relation
 from expunge_operator.inputs.population import Population
-from expunge_processor.tables import holdings
+from expunge_processor.tables import HoldingRow
 from expunge_sim.client import Client
 
 PROBES = 200
@@ -59,19 +60,19 @@ def rebuild(population: Population, subjects: Sequence[str]) -> State:
     return State(classes, {name: array.astype(np.float64) for name, array in sums.items()})
 
 
-def holder_rows(client: Client, model: pb.Model, table: sa.Table) -> Sequence[Any]:
+def holder_rows(client: Client, model: pb.Model, table: type[Row]) -> Sequence[Any]:
     """What one table of its holder's database says of a model."""
     engine = databases.connect(client.folder.party(model.spec.holder), None)
     try:
         with engine.connect() as connection:
-            return connection.execute(table.select().filter_by(model=model.spec.name)).all()
+            return connection.execute(sa.select(table).filter_by(model=model.spec.name)).all()
     finally:
         engine.dispose()
 
 
 def _held(client: Client, model: pb.Model) -> State | None:
     blobs = Blobs(client.folder.party(model.spec.holder))
-    for row in holder_rows(client, model, holdings):
+    for row in holder_rows(client, model, HoldingRow):
         with suppress(ExpungeError, OSError, InvalidTag, ValueError):
             return wire.unpack_state(Shown.FromString(blobs.get(row.blob)).state) if row.blob else None
     return None

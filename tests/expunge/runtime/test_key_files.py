@@ -12,7 +12,7 @@ from expunge.errors import InputError
 from expunge.runtime.keys import host as host_keys
 from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, Credential
-from expunge.runtime.keys.issuing import create_authority, open_ledger
+from expunge.runtime.keys.issuing import create_authority, open_authority
 from expunge.vocabulary import Role
 
 CUSTOMER = Caller(Role.CUSTOMER, "customer")
@@ -45,9 +45,9 @@ def test_an_authority_with_no_key_identifier_issues_customers_that_look_like_its
 
 def certify(root, *, rotation):
     request = host_keys.make_keys(root / "host", Role.AUDITOR, "a", "127.0.0.1:1", new_envelope=False)
-    with open_ledger(root / "ca") as ledger:
-        made = ledger.issue(request, rotation=rotation, days=1)
-    return ledger.bundle(made)
+    with open_authority(root / "ca") as issuer:
+        made = issuer.issue(request, rotation=rotation, days=1)
+    return issuer.bundle(made)
 
 
 @pytest.fixture
@@ -68,8 +68,8 @@ def damaged(data):
     return b"", data[: len(data) // 2], b"\xff" * 300, changed
 
 
-def open_authority(root):
-    with open_ledger(root / "ca"):
+def reopen_authority(root):
+    with open_authority(root / "ca"):
         pass
 
 
@@ -84,9 +84,9 @@ def open_authority(root):
             lambda root: host_keys.check_folder(root / "host/party.toml", Role.AUDITOR),
         ),
         ("host/customer/ca.pem", lambda root: host_keys.install(root / "host", certify(root, rotation=True))),
-        ("ca/ca.pem", open_authority),
-        ("ca/ca.key", open_authority),
-        ("ca/ledger.toml", open_authority),
+        ("ca/ca.pem", reopen_authority),
+        ("ca/ca.key", reopen_authority),
+        ("ca/ledger.toml", reopen_authority),
     ],
 )
 def test_a_damaged_file_is_named(root, name, use):

@@ -51,7 +51,7 @@ def test_the_migrations_build_the_tables_that_the_code_declares(tmp_path, url, r
 
 def test_an_earlier_format_is_upgraded_whole_and_a_later_one_refused(tmp_path, url):
     with closing(Store(tmp_path, processor.metadata, url)) as store, store.transaction() as tx:
-        tx.insert(processor.notices, {"notice_id": "n", "pseudonym": "p", "event": "erased"})
+        tx.add(processor.ReceivedNoticeRow(notice_id="n", pseudonym="p", event="erased"))
     with pytest.raises(ZeroDivisionError):
         Store(tmp_path, later_tables(tmp_path / "broken", "1 / 0"), url)
     with (

@@ -2,6 +2,7 @@ import json
 import socket
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import grpc
 import httpx
@@ -11,6 +12,7 @@ from cryptography import x509
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from expunge import limits
@@ -199,3 +201,47 @@ def test_health_watchers_and_open_reflection_streams_take_no_worker(network):
         never.set()
         for call in (*watchers, *streams):
             call.cancel()
+
+
+def test_a_watcher_that_leaves_while_another_is_being_answered_stops_no_call(network):
+    server = network.serve()
+    channel = network.peers(network.credential(Role.CUSTOMER)).channel(network.directory.parties[-1])
+    next(watcher := HealthStub(channel).Watch(HealthCheckRequest(service=SERVICE), timeout=60))
+    with server._health._lock:
+        watcher.cancel()
+        for _ in range(3):
+            stub = ServerReflectionStub(channel)
+            assert next(
+                stub.ServerReflectionInfo(iter([ServerReflectionRequest(list_services="")]), timeout=20)
+            )
+
+
+@pytest.mark.parametrize(
+    ("details", "code", "reason"),
+    [
+        (lambda good: good, grpc.StatusCode.INVALID_ARGUMENT, Reason.BAD_INPUT),
+        (lambda good: good[:-1], grpc.StatusCode.INVALID_ARGUMENT, Reason.UNAVAILABLE),
+        (
+            lambda good: good.replace(b"BAD_INPUT", b"NO_REASON"),
+            grpc.StatusCode.INVALID_ARGUMENT,
+            Reason.UNAVAILABLE,
+        ),
+        (lambda good: good, grpc.StatusCode.UNIMPLEMENTED, Reason.NOT_ALLOWED),
+    ],
+)
+def test_details_that_are_malformed_or_contradict_the_status_are_passed_over(details, code, reason):
+    [(key, good)] = transport.status_of(InputError("no")).trailing_metadata
+    call = SimpleNamespace(
+        trailing_metadata=lambda: [(key, details(good))], code=lambda: code, details=lambda: "no"
+    )
+    assert transport.unpack_error(call, "a peer").reason is reason
+
+
+@pytest.mark.parametrize("text", ["", " spaced ", "100%41 é\n\0 😀", "long " * 200], ids=range(4))
+def test_a_refusal_keeps_its_reason_whatever_its_message(network, text):
+    def refuse(request, caller):
+        raise InputError(text)
+
+    network.serve().servicer.Exchange = refuse
+    error = refusal(echo, network.called_by(Role.PROCESSOR))
+    assert (error.reason, error.message) == (Reason.BAD_INPUT, text[:500])

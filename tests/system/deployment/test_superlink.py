@@ -19,7 +19,7 @@ from expunge.protocol import wire
 from expunge.v1.processor_pb2 import ModelName
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
-from expunge_processor.flower import grid, tether
+from expunge_processor.flower import grid, launcher
 from simulations import started, trained, verdicts
 
 
@@ -105,7 +105,7 @@ def test_a_superlink_admits_no_stranger_and_no_program_outlives_a_killed_process
             ):
                 with pytest.raises(httpx.HTTPStatusError):
                     call(request)
-            control._client.headers[tether.SECRET_HEADER] = next(
+            control._client.headers[launcher.SECRET_HEADER] = next(
                 home.glob("flower-superlink-*/secret")
             ).read_text()
             assert len(control.ListNodes(ListNodesRequest()).nodes_info) == 1

@@ -118,7 +118,7 @@ def use_every_call(stage):
     )
     cancelled = Order(change_id="never opened", action="erase", pseudonyms=[client.pseudonym(people[3])])
     engine.changes._orders.cancel(engine.lineage.get("model"), cancelled)
-    lab.holdings.set_aside("model", "it is to be restored")
+    lab.holdings.mark_damaged("model", "it is to be restored")
     lab.recovery.step()
     client.settle()
     client.requests()

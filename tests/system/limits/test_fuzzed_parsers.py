@@ -272,10 +272,8 @@ def test_deep_nesting_and_endless_numbers(run, text):
 @fuzz
 @given(st.data(), st.sampled_from(grpc.StatusCode))
 def test_a_peers_error(data, code):
-    status = data.draw(edited(transport.pack_error(InputError("no"))))
-    error = SimpleNamespace(
-        trailing_metadata=lambda: [(transport.STATUS_KEY, status)],
-        code=lambda: code,
-        details=lambda: "x" * 999,
-    )
+    [(key, details)] = transport.status_of(InputError("no")).trailing_metadata
+    trailers = [(key, data.draw(edited(details)))]
+    message = data.draw(st.sampled_from(["no", "x" * 999]))
+    error = SimpleNamespace(trailing_metadata=lambda: trailers, code=lambda: code, details=lambda: message)
     assert len(transport.unpack_error(error, "a peer").message) <= 500

@@ -143,7 +143,7 @@ def test_a_holder_does_not_believe_an_auditor_that_has_not_caught_up(tmp_path):
         client.fleet.stop("a", "controller")
         restore(client, "auditor", auditors, leaving=LIVE)
         client.fleet.start("a")
-        client.fleet.servers["a"].servicer.recovery.step()
+        client.fleet.servers["a"].servicer.recovery.tick()
         client.fleet.start("controller")
         erased(client, client.request_erasure(people[2]))
         assert_serves(client, people[3:], ["model"])

@@ -1,4 +1,4 @@
-"""`python -m expunge_processor.flower.tether PROGRAM ...`: a Flower program that ends with its processor."""
+"""`python -m expunge_processor.flower.launcher PROGRAM ...`: run Flower until its processor ends."""
 
 import hmac
 import os
@@ -32,7 +32,7 @@ def _admit_only_nodes(secret: bytes) -> None:
     from starlette.responses import Response
     from starlette.types import ASGIApp, Receive, Scope, Send
 
-    def gate(app: ASGIApp) -> ASGIApp:
+    def require_secret(app: ASGIApp) -> ASGIApp:
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             shown = dict(scope.get("headers", ())).get(SECRET_HEADER.encode(), b"")
             open_to_all = scope["type"] == "lifespan" or scope["path"].startswith("/v1/fleet/")
@@ -43,7 +43,7 @@ def _admit_only_nodes(secret: bytes) -> None:
 
         return guarded
 
-    extensions.get_middleware = lambda: (Middleware(gate),)
+    extensions.get_middleware = lambda: (Middleware(require_secret),)
 
 
 def main() -> None:

@@ -2,7 +2,7 @@ import numpy as np
 
 from expunge.models.kind import State
 from expunge.protocol import wire
-from expunge.protocol.pieces import state_pieces
+from expunge.protocol.raw import state_pieces
 from expunge.v1 import data_pb2
 
 
