@@ -118,6 +118,7 @@ def _options(
 
 
 def main() -> None:
+    """Run the command line, and turn an error into a message and an exit code."""
     try:
         app()
     except ExpungeError as error:

@@ -27,7 +27,7 @@ def _current_result(session: Session) -> Json:
     """If it cannot be brought up to date, the last one, with the reason."""
     client, to = session.client, session.out
     folder, why = client.folder, "The controller is not running"
-    folder.subjects.patience = WAIT_SECONDS
+    folder.subjects.wait_seconds = WAIT_SECONDS
     try:
         inspect(folder)
         if client.parties.running(folder.directory.controller.name):

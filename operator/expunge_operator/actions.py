@@ -15,10 +15,12 @@ _ORDERS = {
 
 
 def condition(model: Model) -> str:
+    """The model's state, or `failed` while an audit's failure stands."""
     return "failed" if model.failure else model.state
 
 
 def tell_of(session: Session, name: str, expect: str | None) -> None:
+    """Say how a model stands, and note it if that is not the `expect`ed condition."""
     model = session.client.model(name)
     session.expect(f"the model {name}", expect, condition(model))
     if condition(model) == ModelState.SERVING and model.reason:
@@ -34,6 +36,7 @@ def tell_of(session: Session, name: str, expect: str | None) -> None:
 
 
 def make_model(session: Session, plan: ModelPlan) -> None:
+    """Order a model to be trained or derived, wait for it, and measure it."""
     if plan.source:
         text = f"Deriving {plan.name} from {plan.source} ({plan.relation})"
     else:

@@ -18,6 +18,7 @@ def printable(text: str) -> str:
 
 
 def listed(subjects: Sequence[str]) -> str:
+    """A few subjects by their ids, or many by their number."""
     if len(subjects) > 4:
         return f"{len(subjects):,} subjects"
     return f"subject{'s' * (len(subjects) > 1)} {', '.join(subjects)}"

@@ -3,13 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from expunge.arrays import Encoded, Labels
-from expunge.data.labels import respell
-from expunge.data.tables import read_table
 from expunge.errors import InputError
 from expunge.models.capabilities import Rankable, require
 from expunge.models.head import Head
@@ -20,50 +17,37 @@ from expunge.v1.data_pb2 import Ranking, Records
 from expunge.v1.statements_pb2 import RankOrder
 from expunge.vocabulary import Ground, ModelState, RequestState
 from expunge_operator.client import FolderClient
+from expunge_operator.inputs.examples import Examples
 from expunge_operator.output import listed
 from expunge_operator.session import Session
-
-
-class Labelled(NamedTuple):
-    encoded: Encoded
-    labels: Labels
-
-    def spelled(self, classes: tuple[str, ...]) -> Labels:
-        return np.array(respell(self.labels.tolist(), classes), dtype=np.str_)
 
 
 @dataclass(frozen=True)
 class TrustedExamples:
     """Records with trusted labels, in two halves, so that a purge is not measured on what chose it."""
 
-    ranking: Labelled
-    measuring: Labelled
+    ranking: Examples
+    measuring: Examples
 
     @classmethod
     def of(cls, client: FolderClient, path: Path | None = None) -> Self:
         """From this file, the scenario's test file, or the kits of the held-out subjects."""
-        folder, plan = client.folder, client.folder.scenario.data
-        if path := path or plan.test:
-            table = read_table(path, label=plan.label, options=plan.read)
-            encoded, labels, owners = table.encode(folder.schema), table.labels, table.subjects
-        else:
-            kits = [kit for subject in folder.recall("held-out", []) if (kit := folder.kit(subject))]
-            encoded = folder.schema.encode([record for kit in kits for record in kit.records])
-            labels = [label for kit in kits for label in kit.labels]
-            owners = [kit.subject for kit in kits for _ in kit.labels]
-        distinct, numbers = np.unique(owners, return_inverse=True)
+        examples = Examples.read(client.folder, path)
+        distinct, numbers = np.unique(examples.subjects, return_inverse=True)
         if len(distinct) < 2:
             raise InputError("a purge needs examples with trusted labels: held-out subjects, or a file")
-        first = np.random.default_rng(folder.scenario.seed).permutation(len(distinct))[numbers] % 2 == 0
-        return cls(*(Labelled(encoded[half], np.array(labels, np.str_)[half]) for half in (first, ~first)))
+        first = (
+            np.random.default_rng(client.folder.scenario.seed).permutation(len(distinct))[numbers] % 2 == 0
+        )
+        return cls(*(Examples(*(array[half] for array in examples)) for half in (first, ~first)))
 
     def quality(self, client: FolderClient, model: str) -> float:
-        classes, scores = client.predict(model, self.measuring.encoded)
+        """What a served model scores on the half that the ranking did not see."""
         kind = wire.unpack_kind(client.model(model).spec)
-        return kind.quality(classes, scores, self.measuring.spelled(classes))
+        return self.measuring.quality(kind, *client.predict(model, self.measuring.encoded))
 
 
-def rank_subjects(client: FolderClient, model: str, examples: Labelled, count: int) -> list[str]:
+def rank_subjects(client: FolderClient, model: str, examples: Examples, count: int) -> list[str]:
     """Up to `count` subjects, the most harmful first. The auditor opens every member's escrow for it."""
     kind = require(wire.unpack_kind(client.model(model).spec), Rankable)
     classes = client.predict(model, examples.encoded[:1])[0]
@@ -83,7 +67,7 @@ def unpoisoned_quality(client: FolderClient, model: str, trusted: TrustedExample
     population, kind = client.population, wire.unpack_kind(client.model(model).spec)
     honest = sorted(set(population.members) - set(population.poisoners))
     head = Head.of(kind, fit(kind, population.records_of(honest)))
-    return kind.quality(*head.answer(trusted.measuring.encoded), trusted.measuring.spelled(head.classes))
+    return trusted.measuring.quality(kind, *head.answer(trusted.measuring.encoded))
 
 
 @dataclass(frozen=True)

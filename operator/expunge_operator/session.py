@@ -35,10 +35,12 @@ class Session:
         return Journal(folder.harness / JOURNAL, Clock(None if folder.deployed else folder.harness / CLOCK))
 
     def say(self, text: str) -> None:
+        """Tell the user, and keep the text in the journal for the report."""
         self.out.print(printable(text), soft_wrap=True)
         self.journal.record("told", text=text.strip())
 
     def expect(self, what: str, expected: object, found: object) -> None:
+        """Add to `unmet` if something is expected, and what was found differs."""
         if expected is not None and expected != found:
             self.unmet.append(f"{what}: expected {expected}, found {found}")
 

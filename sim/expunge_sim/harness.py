@@ -8,12 +8,12 @@ from rich.console import Console
 
 from expunge.data.tables import Table, read_table
 from expunge_operator import actions
+from expunge_operator.inputs.examples import Examples
 from expunge_operator.inputs.models import populate
 from expunge_operator.inputs.population import Population
 from expunge_operator.inputs.rereading import note_draw
 from expunge_operator.output import console, printable
 from expunge_operator.results import Json
-from expunge_operator.results.writing import Examples
 from expunge_sim.attacks.fitness import check_attack
 from expunge_sim.client import Client
 from expunge_sim.events.attacks import Attack
@@ -42,8 +42,11 @@ def running(
                 erased = len(event.named_subjects()) + event.random
                 check_attack(event, erased, scenario.all_models(), population)
         plan = scenario.data
-        test = plan.test and read_table(plan.test, label=plan.label, options=plan.read)
-        examples = Examples.of(test, population.schema) if test else Examples.held_out(population)
+        if plan.test:
+            test = read_table(plan.test, label=plan.label, options=plan.read)
+        else:
+            test = population.table.of_subjects(population.held_out)
+        examples = Examples.of(test, population.schema)
     folder = RunFolder.create(out, scenario.model_copy(update={"features": population.schema}))
     note_draw(folder, population)
     with Client(folder, population, fleet) as client:

@@ -26,13 +26,13 @@ class RunResults(Results):
             "privacy_budget": scenario.privacy_budget.model_dump(),
             "tolerance": TOLERANCE,
         }
-        self._folder.note("setting", setting)
+        self._folder.write_note("setting", setting)
 
     def live_view(self) -> str | None:
         return live.address(self._folder.path)
 
     def _write_report(self, result: Json) -> None:
-        if not self._folder.recall("setting", {}):
+        if not self._folder.read_note("setting", {}):
             self.note_setting()
         drop_stale_pictures(self._folder.path, len(result["requests"]))
         write_report(self._folder.path)

@@ -44,9 +44,9 @@ def test_false_records_end_consent_and_subtract_nothing(client, how):
 
 def test_a_change_too_small_to_alter_the_features(client):
     kit = client.folder.kit(subject := without(client, *client.erased)[-1])
-    honest = client.devices.opening(kit)
+    honest = client.kits.opening(kit)
     kit.records[0]["mean area"] = str(float(kit.records[0]["mean area"]) + 1e-9)
-    changed = client.devices.opening(kit)
+    changed = client.kits.opening(kit)
     assert changed.records == honest.records
     request = client.submit(submission(client.folder.directory, kit.signer, kit.pseudonym, changed))
     assert_waits_for_the_true_kit(client, subject, outcome(client, request), "not those")

@@ -132,7 +132,7 @@ def test_someone_who_consents_again_joins_without_retraining(client):
 def test_consent_to_an_old_notice_or_an_old_consent_replayed_is_refused(client, version, sequence, cause):
     kit = client.folder.kit(client.unused[0])
     kit.enrolments = sequence
-    entry = enrollee(kit, client.devices.opening(kit), [Consent(purpose="research", notice_version=version)])
+    entry = enrollee(kit, client.kits.opening(kit), [Consent(purpose="research", notice_version=version)])
     with pytest.raises(ExpungeError, match=cause):
         client.subject.controller.call(lambda s: s.Enrol, EnrolRequest(enrollees=[entry]))
 
@@ -228,7 +228,7 @@ def test_every_signed_consent_and_its_receipt_are_kept(client):
 
 def test_other_terms_under_an_enrolments_number_are_refused(client):
     kit = client.folder.kit(client.unused[0])
-    other = enrollee(kit, client.devices.opening(kit), [Consent(purpose="care", notice_version="1")])
+    other = enrollee(kit, client.kits.opening(kit), [Consent(purpose="care", notice_version="1")])
     with pytest.raises(ExpungeError, match="other terms"):
         client.subject.controller.call(lambda stub: stub.Enrol, EnrolRequest(enrollees=[other]))
 

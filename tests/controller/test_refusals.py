@@ -37,7 +37,7 @@ def subject(client):
 
 def made_by(client, kit, pseudonym=None):
     return submission(
-        client.folder.directory, kit.signer, pseudonym or kit.pseudonym, client.devices.opening(kit)
+        client.folder.directory, kit.signer, pseudonym or kit.pseudonym, client.kits.opening(kit)
     )
 
 

@@ -90,7 +90,7 @@ def test_each_file_in_turn(tmp_path, how):
 def test_a_torn_note_does_not_stop_an_erasure(tmp_path, name):
     run = tmp_path / "run"
     with trained(run, people(tmp_path)) as client:
-        client.folder.note("pids", {})
+        client.folder.write_note("pids", {})
         (run / "harness" / name).write_text('["')
         command("consent", run, PEOPLE[0])
         assert command("erase", run, PEOPLE[0], "--json").json["requests"][0]["subject"] == PEOPLE[0]

@@ -176,7 +176,7 @@ def enrol_again(client, subject, spelling):
         update={"subject": spelling, "key": b"k" * 32, "salt": b"s" * 32}
     )
     kit = Kit.model_validate_json(kit.model_dump_json())
-    entry = enrollee(kit, client.devices.opening(kit), [Consent(purpose="training", notice_version="1")])
+    entry = enrollee(kit, client.kits.opening(kit), [Consent(purpose="training", notice_version="1")])
     client.subject.controller.call(lambda stub: stub.Enrol, pb.EnrolRequest(enrollees=[entry]))
     client.folder.kit_path(spelling).write_text(json.dumps(json.loads(kit.model_dump_json()) | {"format": 1}))
     with (client.folder.harness / "register.jsonl").open("a") as register:

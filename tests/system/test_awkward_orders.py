@@ -32,7 +32,7 @@ def held(client, party, model):
 
 def test_a_copy_that_was_made_and_never_audited_keeps_the_certificate_back(tmp_path):
     with trained(tmp_path, data=IRIS, processors="ab") as client:
-        client.patience, holder = 0.5, client.fleet.servers["b"].servicer
+        client.wait_seconds, holder = 0.5, client.fleet.servers["b"].servicer
         apply = holder.Apply
 
         def copy_and_go_quiet(*call):
@@ -158,7 +158,7 @@ def test_holds_restrictions_and_extensions_keep_what_they_are_meant_to(tmp_path)
 
 def test_a_holder_is_not_blamed_when_the_auditors_queries_fall_short(tmp_path, monkeypatch):
     with trained(tmp_path, data=IRIS, models=[{"name": "model", "audit": "q2"}]) as client:
-        client.patience, (first, second) = 0.5, client.population.members[:2]
+        client.wait_seconds, (first, second) = 0.5, client.population.members[:2]
         earlier = client.erase(first)
         with monkeypatch.context() as patch:
             patch.setattr("expunge_auditor.q2._interpolate", lambda *_: None)

@@ -57,7 +57,7 @@ def test_nothing_of_an_erased_subject_can_be_found_or_opened(tmp_path, escrow):
         client, scenario = stage.client, stage.client.folder.scenario
         actions.enrol(stage)
         kit = client.folder.kit(MARKED)
-        opening = client.devices.opening(kit)
+        opening = client.kits.opening(kit)
         row, _ = rows_of(client, [MARKED])
         record = [opening.records.steps, opening.salt, (row[0, :-1] / 1024).tobytes()]
         names = [b"MARKER-ID", b"MARKER-NOTE", b"MARKER-TOWN", kit.records[0]["u"].encode() + b","]

@@ -65,7 +65,7 @@ def down(folder: Folder, parties: Parties = None, as_json: AsJson = False) -> No
     homes = [home for home in map(run.party, parties) if home.is_dir()] if parties else run.homes()
     running = [name for home, name in names.items() if home in homes and pid_in(home) is not None]
     try:
-        run.subjects.patience = WAIT_SECONDS
+        run.subjects.wait_seconds = WAIT_SECONDS
         with Client(run) as client:
             if run.directory.controller.name in running:
                 RunResults(client).write()

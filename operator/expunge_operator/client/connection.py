@@ -8,11 +8,11 @@ from expunge.data.subject_ids import near_match
 from expunge.errors import InputError, Reason
 from expunge.runtime.clock import DAY
 from expunge.runtime.keys.identity import Credential
-from expunge_operator.client.devices import Devices
+from expunge_operator.client.kits import FolderKits
 from expunge_operator.client.parties import Parties
 from expunge_operator.folder.damage import mend
 from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
-from expunge_operator.folder.register import Identity
+from expunge_operator.folder.pseudonyms import Identity
 from expunge_operator.inputs.population import Population
 from expunge_operator.inputs.rereading import read_again
 
@@ -23,11 +23,11 @@ class FolderConnection(OperatorClient):
         self.folder, self.parties = folder, Parties(folder)
         self.accepted: list[str] = []
         """The ids of the erasure requests that the controller acknowledged to this client."""
-        self.patience = 15.0
+        self.wait_seconds = 15.0
         """For how many seconds to try again when a party that is running does not answer."""
         if population:
             self.population = population
-        self.devices = Devices(folder, lambda: self.population, self.access)
+        self.kits = FolderKits(folder, lambda: self.population, self.access)
         operator, subject, customer = (Credential.load(folder.harness / role) for role in CLIENT_ROLES)
         super().__init__(folder.directory, operator, self._waiting_time)
         self.as_subject = SubjectClient(folder.directory, subject, self._waiting_time)
@@ -39,7 +39,7 @@ class FolderConnection(OperatorClient):
 
     def _waiting_time(self) -> float:
         """With a party down, only long enough for the others' connections to come back."""
-        return self.patience if self.parties.all_running() else 0.5
+        return self.wait_seconds if self.parties.all_running() else 0.5
 
     @cached_property
     def population(self) -> Population:
@@ -58,7 +58,7 @@ class FolderConnection(OperatorClient):
         """
         files = self.folder.subjects
         with files.locked():
-            known = files.register.identities(subject)
+            known = files.enrolled.identities(subject)
             kit = files.usable_kit(subject) or (None if known else files.new_kit(subject))
             if (
                 kit
@@ -66,10 +66,10 @@ class FolderConnection(OperatorClient):
                 and self.access(found.pseudonym)
             ):
                 files.add([found])
-            if subject not in files.register.pseudonyms:
-                hint = near_match(subject, files.register.pseudonyms)
+            if subject not in files.enrolled.pseudonyms:
+                hint = near_match(subject, files.enrolled.pseudonyms)
                 raise InputError(f"no subject {subject!r} is enrolled in this run{hint}", Reason.NOT_FOUND)
-            return files.register.identities(subject)
+            return files.enrolled.identities(subject)
 
     def now(self) -> int:
         """The parties' time, in seconds since 1970."""

@@ -1,4 +1,4 @@
-"""Enrolling subjects so that each person is one subject, however often it is interrupted or repeated."""
+"""Enrolling subjects. However often it is interrupted or repeated, each person is enrolled once."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,7 +13,7 @@ from expunge.runtime.background import ahead
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Consent, Enrolment
 from expunge_operator.client.rights import RightsCalls
-from expunge_operator.folder.register import Identity
+from expunge_operator.folder.pseudonyms import Identity
 
 BATCH_SUBJECTS = 1_000
 
@@ -39,10 +39,10 @@ class EnrolmentCalls(RightsCalls):
         files, subjects = self.folder.subjects, self._spelt_once(subjects)
         self._strip_erased(subjects)
         for subject in subjects:
-            if files.is_new(subject) or not self.devices.opening(kit := self._returning(subject)):
-                self.devices.rows_of(subject)
+            if files.is_new(subject) or not self.kits.opening(kit := self._returning(subject)):
+                self.kits.rows_of(subject)
             elif compare:
-                self.devices.refuse_changed(kit)
+                self.kits.refuse_changed(kit)
         self._enrol_all(subjects, self._consents(purposes, expires_days), progress, first=False)
 
     def enrol(
@@ -65,10 +65,10 @@ class EnrolmentCalls(RightsCalls):
 
     def _spelt_once(self, subjects: Sequence[str]) -> list[str]:
         """The subjects without repeats. Refuses an id that is another spelling of one here or enrolled."""
-        register, spellings = self.folder.subjects.register, dict[str, str]()
+        enrolled, spellings = self.folder.subjects.enrolled, dict[str, str]()
         for subject in subjects:
             other = spellings.setdefault(person_of(subject), subject)
-            if subject not in register.pseudonyms and (known := register.identities(subject)):
+            if subject not in enrolled.pseudonyms and (known := enrolled.identities(subject)):
                 other = known[0].subject
             if other != subject:
                 raise InputError(
@@ -82,7 +82,7 @@ class EnrolmentCalls(RightsCalls):
     ) -> None:
         """In the order of pseudonyms, which hides the order of the data and lets indexes just grow."""
         files = self.folder.subjects
-        known = dict(files.register.pseudonyms)
+        known = dict(files.enrolled.pseudonyms)
         order = sorted(
             set(subjects), key=lambda subject: known.get(subject) or files.new_kit(subject).pseudonym
         )
@@ -114,7 +114,7 @@ class EnrolmentCalls(RightsCalls):
 
     def _sign(self, kit: Kit, sequence: int, consents: list[Consent]) -> Signing:
         highest, kit.enrolments, kit.unanswered = max(kit.enrolments, sequence), sequence, True
-        signed = self.devices.enrolment(kit, consents)
+        signed = self.kits.enrolment(kit, consents)
         kit.enrolments = highest
         return kit, signed
 
@@ -131,14 +131,14 @@ class EnrolmentCalls(RightsCalls):
 
     def _strip_erased(self, subjects: Sequence[str]) -> None:
         """An erasure may have ended since the last command, and its records and salt are not used again."""
-        register = self.folder.subjects.register
+        enrolled = self.folder.subjects.enrolled
         known = {
-            each.pseudonym: each.subject for subject in subjects for each in register.identities(subject)
+            each.pseudonym: each.subject for subject in subjects for each in enrolled.identities(subject)
         }
         complete = [r for r in (self.requests() if known else ()) if r.complete and r.pseudonym in known]
         for request in complete:
-            self.devices.strip(known[request.pseudonym], request)
-        self.devices.destroy_strays(complete)
+            self.kits.strip(known[request.pseudonym], request)
+        self.kits.destroy_strays(complete)
 
     def _returning(self, subject: str) -> Kit:
         if (kit := self.folder.kit(subject) or self._unused_kit(subject)) is None:
@@ -148,7 +148,7 @@ class EnrolmentCalls(RightsCalls):
     def _unused_kit(self, subject: str) -> Kit | None:
         """A new kit, unless the subject has enrolled with one that is lost."""
         files = self.folder.subjects
-        kit, known = files.new_kit(subject), files.register.identities(subject)
+        kit, known = files.new_kit(subject), files.enrolled.identities(subject)
         own = Identity(subject, kit.pseudonym)
         return kit if not known or (known == [own] and self.access(kit.pseudonym) is None) else None
 

@@ -1,6 +1,7 @@
 """The calls that concern one subject: erasure, the other rights, and holds.
 
-Each reaches every identity of a person whom the folder enrolled more than once.
+A person normally has one *identity*: an id and a pseudonym. If the folder enrolled them more than once,
+each call reaches all of their identities.
 """
 
 import secrets
@@ -14,7 +15,7 @@ from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import Empty
 from expunge.vocabulary import Exemption, Ground, RequestState, Right
 from expunge_operator.client.connection import FolderConnection
-from expunge_operator.folder.register import Identity
+from expunge_operator.folder.pseudonyms import Identity
 
 # In the id of a hold on a person's second identity.
 _COPY = "-copy-"
@@ -60,9 +61,9 @@ class RightsCalls(FolderConnection):
         for each in self.identities(subject):
             own = request if each.pseudonym == request.pseudonym else self._latest(each)
             if own and own.complete:
-                self.devices.strip(each.subject, own)
+                self.kits.strip(each.subject, own)
                 complete.append(own)
-        self.devices.destroy_strays(complete)
+        self.kits.destroy_strays(complete)
         return request
 
     def request(self, request_id: str, *, wait: bool = False) -> pb.Request:
@@ -75,6 +76,7 @@ class RightsCalls(FolderConnection):
         return self._latest_requests(subject)[-1]
 
     def extend(self, subject: str, cause: str = "complexity") -> pb.Request:
+        """Art. 12(3): add two months to the deadline of the subject's latest request."""
         latest = self._latest_requests(subject)
         unanswered = [
             request for request in latest if not OperatorClient.request(self, request.request_id).certificate
@@ -102,6 +104,7 @@ class RightsCalls(FolderConnection):
         days: int | None = None,
         hold_id: str | None = None,
     ) -> pb.Hold:
+        """Art. 17(3): have the controller refuse this subject's erasure, for `days` or until it is lifted."""
         hold_id, until, placed = hold_id or secrets.token_hex(4), wire.pack_time(self._in_days(days)), []
         for place, identity in enumerate(self.identities(subject)):
             hold = pb.Hold(
@@ -116,8 +119,9 @@ class RightsCalls(FolderConnection):
         return placed[0]
 
     def lift(self, hold_id: str) -> pb.Hold:
+        """End a hold. An erasure that it refused then resumes."""
         lifted = self.ask(lambda s: s.LiftHold, pb.HoldId(hold_id=hold_id))
-        if lifted.pseudonym in self.folder.subjects.register.copies:
+        if lifted.pseudonym in self.folder.subjects.enrolled.copies:
             for hold in self.ask(lambda s: s.GetRegister, Empty()).holds:
                 if hold.hold_id.startswith(hold_id + _COPY):
                     self.ask(lambda s: s.LiftHold, pb.HoldId(hold_id=hold.hold_id))
@@ -128,7 +132,7 @@ class RightsCalls(FolderConnection):
         files = self.folder.subjects
         if (kit := files.usable_kit(identity.subject)) is None or kit.pseudonym == identity.pseudonym:
             return kit
-        if Identity(kit.subject, kit.pseudonym) not in files.register.identities(kit.subject):
+        if Identity(kit.subject, kit.pseudonym) not in files.enrolled.identities(kit.subject):
             files.note_damage(kit.subject, InputError("holds a key that was never enrolled"))
         return None
 
@@ -139,7 +143,7 @@ class RightsCalls(FolderConnection):
             request = self.order_erasure(identity.pseudonym, ground, purposes)
         else:
             try:
-                opening = self.devices.opening(kit)
+                opening = self.kits.opening(kit)
             except InputError as error:
                 self.folder.subjects.note_damage(kit.subject, error)
                 opening = None
@@ -178,7 +182,7 @@ class RightsCalls(FolderConnection):
 
     def _of_person(self, request: pb.Request) -> pb.Request:
         """The controller answers for a pseudonym. A person is erased only once all of theirs are."""
-        copies = self.folder.subjects.register.copies.get(request.pseudonym, [])
+        copies = self.folder.subjects.enrolled.copies.get(request.pseudonym, [])
         for copy in copies if request.state == RequestState.ERASED else ():
             if copy.pseudonym != request.pseudonym and self._not_erased(copy, request.purposes, ever=True):
                 request.state, request.certificate, request.complete = RequestState.WAITING, "", False

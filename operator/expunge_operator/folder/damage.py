@@ -129,7 +129,7 @@ def make_again(folder: OperatorFolder, path: Path, content: bytes) -> None:
 
 def _inspect_kits(folder: OperatorFolder) -> None:
     """Among a million kits, only those that changed since they were last all sound are read again."""
-    files, began, since = folder.subjects, time.time_ns(), folder.recall("inspected", 0)
+    files, began, since = folder.subjects, time.time_ns(), folder.read_note("inspected", 0)
     suspects = []
     for subject in list(folder.pseudonyms):
         path = files.path(subject)
@@ -150,7 +150,7 @@ def _inspect_kits(folder: OperatorFolder) -> None:
 
 
 def _flaw(folder: OperatorFolder, subject: str, kit: Kit) -> str | None:
-    if kit.subject != subject or (subject, kit.pseudonym) not in folder.subjects.register.identities(subject):
+    if kit.subject != subject or (subject, kit.pseudonym) not in folder.subjects.enrolled.identities(subject):
         return "holds a key that was never enrolled"
     return None if kit.fits(folder.schema) else "has lost part of its records"
 

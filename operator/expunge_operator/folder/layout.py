@@ -46,6 +46,7 @@ class OperatorFolder:
 
     @staticmethod
     def check_free(path: Path) -> None:
+        """Raise `InputError` unless the path is new, or an empty folder."""
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise InputError(
                 f"{path} is in use, and a run never overwrites; choose another --out", Reason.ALREADY_EXISTS
@@ -93,7 +94,7 @@ class OperatorFolder:
     @property
     def pseudonyms(self) -> dict[str, str]:
         """By subject."""
-        return self.subjects.register.pseudonyms
+        return self.subjects.enrolled.pseudonyms
 
     def homes(self) -> list[Path]:
         """The folders of a simulation's parties."""
@@ -107,8 +108,8 @@ class OperatorFolder:
             / "-".join(path.relative_to(self.path).parts).removeprefix("harness-")
         )
 
-    def recall(self, name: str, default: Any) -> Any:
-        """Something that the harness noted for a later command, from its spare if need be."""
+    def read_note(self, name: str, default: Any) -> Any:
+        """What `write_note` kept, from its second copy if need be. Failing both, the default."""
         path = self.harness / f"{name}.json"
         for read in (path.read_bytes, lambda: spares.read_spare(self.spare(path)) or b""):
             with suppress(OSError, ValueError, RecursionError):
@@ -116,12 +117,13 @@ class OperatorFolder:
                     return value
         return default
 
-    def note(self, name: str, value: object) -> None:
+    def write_note(self, name: str, value: object) -> None:
+        """Keep a JSON value for later commands, with a second copy."""
         replace_file(path := self.harness / f"{name}.json", text := json.dumps(value))
         spares.write_spare(self.spare(path), text.encode())
 
     def add_to_note(self, name: str, more: dict[str, Any] | list[Any]) -> None:
         """Extend a note, whatever another command adds to it meanwhile."""
         with self.subjects.locked():
-            known = self.recall(name, type(more)())
-            self.note(name, known | more if isinstance(more, dict) else known + more)
+            known = self.read_note(name, type(more)())
+            self.write_note(name, known | more if isinstance(more, dict) else known + more)

@@ -24,12 +24,12 @@ class Lock:
         self._directory, self._queue = os.path.realpath(directory), os.path.realpath(queue)
 
     @contextmanager
-    def held(self, patience: float) -> Iterator[bool]:
-        """Yields whether this thread did not hold it yet. Raises `UNAVAILABLE` after `patience` seconds."""
+    def held(self, wait_seconds: float) -> Iterator[bool]:
+        """Yields whether this thread did not hold it yet. Raises `UNAVAILABLE` after `wait_seconds`."""
         if (holder := (threading.get_ident(), self._directory)) in _held:
             yield False
             return
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + wait_seconds
         queue = self._take(self._queue, deadline)
         try:
             lock = self._take(self._directory, deadline)

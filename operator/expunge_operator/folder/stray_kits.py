@@ -11,14 +11,14 @@ from expunge.client.kits import Kit
 from expunge.errors import ExpungeError
 from expunge.runtime.storage.files import replace_file
 from expunge_operator.folder.layout import OperatorFolder
-from expunge_operator.folder.register import Register
+from expunge_operator.folder.pseudonyms import PseudonymList
 
 _FIELD = re.compile(rb'"(subject|key)"\s*:\s*("(?:[^"\\]|\\.)*")')
 
 
 def stray_kits(folder: OperatorFolder) -> list[Path]:
     """Among a million files, only the strays and those that changed since the last look are read."""
-    began, last = time.time_ns(), folder.recall("strays", {})
+    began, last = time.time_ns(), folder.read_note("strays", {})
     since, known, found = last.get("since", 0), set(last.get("names", ())), []
     with os.scandir(folder.subjects.kits) as entries:
         for entry in entries:
@@ -42,7 +42,7 @@ def is_stray(folder: OperatorFolder, path: Path) -> bool:
     return kit.filled and folder.subjects.path(kit.subject) != path
 
 
-def owners(register: Register, path: Path) -> set[str]:
+def owners(enrolled: PseudonymList, path: Path) -> set[str]:
     """The pseudonyms of the person whose kit a file was: by its key if that was enrolled, or else its id."""
     fields: dict[bytes, str] = {}
     with suppress(OSError):
@@ -51,6 +51,6 @@ def owners(register: Register, path: Path) -> set[str]:
                 fields.setdefault(name, json.loads(text))
     with suppress(KeyError, ValueError):
         pseudonym = Kit.model_validate_json(json.dumps({"subject": "", "key": fields[b"key"]})).pseudonym
-        if pseudonym in register.copies or pseudonym in register.pseudonyms.values():
+        if pseudonym in enrolled.copies or pseudonym in enrolled.pseudonyms.values():
             return {pseudonym}
-    return {each.pseudonym for each in register.identities(fields.get(b"subject", ""))}
+    return {each.pseudonym for each in enrolled.identities(fields.get(b"subject", ""))}

@@ -1,6 +1,6 @@
-"""What a folder keeps of its subjects: their kits, the register, and the seed of their keys.
+"""What a folder keeps of its subjects: their kits, the list of pseudonyms, and the seed of their keys.
 
-A person's key is derived from the seed and their id, so no accident to a kit or the register gives them a
+A person's key is derived from the seed and their id, so losing a kit or the list never gives them a
 second pseudonym. Their salt is random, so nothing here opens their commitment once their kit is stripped.
 """
 
@@ -18,9 +18,9 @@ from expunge.evidence.commitments import tagged_hash
 from expunge.runtime.keys.identity import Credential
 from expunge.runtime.storage.files import file_name, leftovers, replace_file, sync, write_file
 from expunge.vocabulary import Role
-from expunge_operator.folder import register, spares
+from expunge_operator.folder import pseudonyms, spares
 from expunge_operator.folder.locks import Lock
-from expunge_operator.folder.register import Identity, Register
+from expunge_operator.folder.pseudonyms import Identity, PseudonymList
 
 SEED = "seed"
 ENROLLING = "enrolling.jsonl"
@@ -31,11 +31,11 @@ MANY_FILES = 32
 class SubjectFiles:
     def __init__(self, folder: Path, damage: dict[Path, str]) -> None:
         self.kits, self._harness, self._damage = folder / "subjects", folder / "harness", damage
-        self.patience = 120.0
+        self.wait_seconds = 120.0
         """For how many seconds to wait for another command."""
         self._lock = Lock(self.kits, self._harness)
         self._enrolling, spare = self._harness / ENROLLING, self._harness / spares.FOLDER
-        self._register = Register(self._harness / register.NAME, spare / register.NAME)
+        self._enrolled = PseudonymList(self._harness / pseudonyms.NAME, spare / pseudonyms.NAME)
         self._seeds = (self._harness / SEED, spare / SEED)
         self._swept = False
 
@@ -43,23 +43,23 @@ class SubjectFiles:
         """Lay out the files of a new folder."""
         self.kits.mkdir(mode=0o700)
         self._write_seed(secrets.token_bytes(32))
-        self._register.rewrite()
+        self._enrolled.rewrite()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other commands away from these files, after finishing what an interrupted one left."""
-        with self._lock.held(self.patience) as outermost:
+        with self._lock.held(self.wait_seconds) as outermost:
             if outermost:
                 self._recover()
             yield
 
     @property
-    def register(self) -> Register:
+    def enrolled(self) -> PseudonymList:
         """As the files are now."""
-        if self._register.changed():
+        if self._enrolled.changed():
             with self.locked():
-                self._read_register()
-        return self._register
+                self._read_enrolled()
+        return self._enrolled
 
     def path(self, subject: str) -> Path:
         return self.kits / f"{file_name(subject or ' ')}.json"
@@ -92,12 +92,12 @@ class SubjectFiles:
 
     def is_new(self, subject: str) -> bool:
         """Whether the folder has no trace of this person."""
-        return not self._register.identities(subject) and not self.path(subject).exists()
+        return not self._enrolled.identities(subject) and not self.path(subject).exists()
 
     def add(self, identities: Iterable[Identity]) -> None:
-        """Register identities that the controller turns out to know."""
+        """PseudonymList identities that the controller turns out to know."""
         with self.locked():
-            self.register.add(identities)
+            self.enrolled.add(identities)
 
     def begin(self, kits: Sequence[Kit]) -> None:
         """Make kits durable before the controller hears of them. The caller holds the lock until it ends.
@@ -107,7 +107,7 @@ class SubjectFiles:
         replace_file(self._enrolling, "".join(f"{kit.model_dump_json()}\n" for kit in kits), 0o600)
 
     def finish(self, kits: Sequence[Kit]) -> None:
-        """Give each kit its own file, and its line in the register."""
+        """Give each kit its own file, and its line in the list of pseudonyms."""
         paths = [self.path(kit.subject) for kit in kits]
         for kit, path in zip(kits, paths, strict=True):
             write_file(path, kit.model_dump_json(), 0o600)
@@ -116,7 +116,7 @@ class SubjectFiles:
         else:
             for path in (*paths, self.kits):
                 sync(path)
-        self._register.add(Identity(kit.subject, kit.pseudonym) for kit in kits)
+        self._enrolled.add(Identity(kit.subject, kit.pseudonym) for kit in kits)
         self.cancel()
 
     def cancel(self) -> None:
@@ -157,7 +157,7 @@ class SubjectFiles:
         for path in partial + ([] if self._swept else leftovers(self.kits)):
             path.unlink(missing_ok=True)
         self._swept = True
-        self._read_register()
+        self._read_enrolled()
         if self._enrolling.exists():
             kits = []
             for line in self._enrolling.read_bytes().splitlines():
@@ -167,18 +167,18 @@ class SubjectFiles:
                     self._damage[self._enrolling] = "was damaged; run the interrupted enrolment again"
             self.finish(kits)
 
-    def _read_register(self) -> None:
+    def _read_enrolled(self) -> None:
         """A kit that has no line, as after a crash, is registered whenever the files are mended."""
-        first = not self._register.paths[1].exists()
-        if not self._register.changed() and not first:
+        first = not self._enrolled.paths[1].exists()
+        if not self._enrolled.changed() and not first:
             return
-        if (damaged := self._register.read()) or first:
+        if (damaged := self._enrolled.read()) or first:
             if not self._enrolling.exists():
-                expected = self._register.paths[1:] * (first and not self._seeds[0].exists())
+                expected = self._enrolled.paths[1:] * (first and not self._seeds[0].exists())
                 self._damage |= {path: spares.MADE_AGAIN for path in damaged if path not in expected}
-            listed = {self.path(subject) for subject in self._register.pseudonyms}
+            listed = {self.path(subject) for subject in self._enrolled.pseudonyms}
             for path in set(self.kits.glob("*.json")) - listed:
                 with suppress(ExpungeError, OSError):
                     kit = Kit.read(path)
-                    self._register.remember([Identity(kit.subject, kit.pseudonym)])
-            self._register.rewrite()
+                    self._enrolled.remember([Identity(kit.subject, kit.pseudonym)])
+            self._enrolled.rewrite()

@@ -14,8 +14,8 @@ from expunge_operator.inputs.population import Draw, Population, read_data, read
 def note_draw(folder: OperatorFolder, population: Population) -> None:
     """Tie a folder to the table that it is made from."""
     noted = dict(vars(population.draw))
-    folder.note("held-out", noted.pop("held_out"))
-    folder.note("draw", noted)
+    folder.write_note("held-out", noted.pop("held_out"))
+    folder.write_note("draw", noted)
 
 
 def read_again(folder: OperatorFolder) -> Population:
@@ -42,9 +42,9 @@ def public_people(folder: OperatorFolder) -> set[str]:
 
 
 def _noted_draw(folder: OperatorFolder) -> Draw | None:
-    match folder.recall("draw", {}):
+    match folder.read_note("draw", {}):
         case {"rows": int(rows), "published": list(published), "trained": list() | None as trained}:
-            return Draw(rows, folder.recall("held-out", []), published, trained)
+            return Draw(rows, folder.read_note("held-out", []), published, trained)
     return None
 
 
@@ -59,8 +59,8 @@ def _compare_with_kits(folder: OperatorFolder, population: Population) -> None:
 
 def _as_enrolled(folder: OperatorFolder, table: Table, population: Population) -> Population:
     """In a folder that noted no draw, a new one must fit those who are already held out and enrolled."""
-    draw, held_out = population.draw, folder.recall("held-out", []) or population.held_out
-    if held_out == draw.held_out and not any(map(folder.subjects.register.identities, draw.published)):
+    draw, held_out = population.draw, folder.read_note("held-out", []) or population.held_out
+    if held_out == draw.held_out and not any(map(folder.subjects.enrolled.identities, draw.published)):
         return population
     if draw.published:
         raise InputError(

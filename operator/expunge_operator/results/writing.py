@@ -4,20 +4,13 @@ import json
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
-from expunge.arrays import Encoded, Labels
-from expunge.data.labels import respell
-from expunge.data.tables import Table, read_table
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
 from expunge.evidence.log_file import LogFile
 from expunge.evidence.signing import payload_type, peek
-from expunge.features.schema import Schema
 from expunge.protocol import wire
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.files import replace_file
@@ -29,28 +22,9 @@ from expunge_operator.folder import spares
 from expunge_operator.folder.damage import remove_leftovers
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.locks import Lock
-from expunge_operator.inputs.population import Population
+from expunge_operator.inputs.examples import Examples
 from expunge_operator.results import Json, read_result
 from expunge_operator.results.log_copy import LOG, copy_log
-
-
-@dataclass(frozen=True)
-class Examples:
-    encoded: Encoded
-    labels: Labels
-
-    @classmethod
-    def of(cls, table: Table, schema: Schema) -> "Examples":
-        return cls(table.encode(schema), np.array(table.labels, dtype=np.str_))
-
-    @classmethod
-    def held_out(cls, population: Population) -> "Examples | None":
-        rows = [row for subject in population.held_out for row in population.rows[subject]]
-        return (
-            cls(population.encoded[rows], np.array(population.table.labels, dtype=np.str_)[rows])
-            if rows
-            else None
-        )
 
 
 def damage_in(folder: OperatorFolder) -> list[Json]:
@@ -68,37 +42,24 @@ class Results:
     @cached_property
     def examples(self) -> Examples | None:
         """The test file if it is still there, or else the records in the held-out subjects' kits."""
-        folder, plan = self._folder, self._folder.scenario.data
-        if plan.test:
-            if not plan.test.exists():
-                return None
-            return Examples.of(read_table(plan.test, label=plan.label, options=plan.read), folder.schema)
-        records, labels = [], []
-        with folder.subjects.locked():
-            kits = [
-                kit
-                for subject in folder.recall("held-out", [])
-                if (kit := folder.subjects.usable_kit(subject))
-            ]
-        for kit in kits:
-            if kit.fits(folder.schema):
-                records += kit.records
-                labels += kit.labels
-        return Examples(folder.schema.encode(records), np.array(labels, dtype=np.str_)) if records else None
+        test = self._folder.scenario.data.test
+        return None if test and not test.exists() else Examples.read(self._folder)
 
     def quality(self, model: pb.Model) -> float | None:
         """The model's accuracy, or its kind's own measure, from its prediction API."""
         try:
-            if not self._client.parties.running(model.spec.holder) or self.examples is None:
+            if not self._client.parties.running(model.spec.holder) or not (
+                self.examples and len(self.examples.labels)
+            ):
                 return None
             classes, scores = self._client.predict(model.spec.name, self.examples.encoded)
         except ExpungeError:
             return None
-        labels = np.array(respell(self.examples.labels.tolist(), set(classes)), dtype=np.str_)
-        return round(wire.unpack_kind(model.spec).quality(classes, scores, labels), 4)
+        return round(self.examples.quality(wire.unpack_kind(model.spec), classes, scores), 4)
 
     def measure_first(self, name: str) -> None:
-        if name not in self._folder.recall("accuracy", {}):
+        """Note a model's accuracy before any erasure, unless it is noted already."""
+        if name not in self._folder.read_note("accuracy", {}):
             self._folder.add_to_note("accuracy", {name: self.quality(self._client.model(name))})
 
     def write(self, unmet: list[str] | None = None, *, inspect: bool = False) -> Json:
@@ -107,9 +68,9 @@ class Results:
         With `inspect`, certificates are verified, and the files that are about to be replaced are checked.
         """
         folder = self._folder
-        with Lock(folder.path / "certificates", folder.path).held(folder.subjects.patience):
+        with Lock(folder.path / "certificates", folder.path).held(folder.subjects.wait_seconds):
             if unmet is not None:
-                folder.note("unmet", unmet)
+                folder.write_note("unmet", unmet)
             if inspect:
                 self._inspect()
             remove_leftovers(folder)
@@ -150,12 +111,13 @@ class Results:
 
     def _gather(self) -> Json:
         folder, client, written = self._folder, self._client, time.time()
-        register, before, pids = client.register(), folder.recall("accuracy", {}), folder.recall("pids", {})
+        before, pids = folder.read_note("accuracy", {}), folder.read_note("pids", {})
+        register = client.register()
         log, requests = copy_log(client), client.requests()
         with folder.subjects.locked():
-            subjects = {each.pseudonym: each.subject for each in folder.subjects.register.everyone()}
+            subjects = {each.pseudonym: each.subject for each in folder.subjects.enrolled.everyone()}
         with suppress(ExpungeError):
-            client.devices.destroy_strays(requests)
+            client.kits.destroy_strays(requests)
         fits = _fits(register.models)
         return {
             "format": 1,
@@ -170,10 +132,10 @@ class Results:
             "requests": [
                 self._request(r, subjects.get(r.pseudonym, r.pseudonym), log.revocations) for r in requests
             ],
-            "attacks": folder.recall("attacks", []),
+            "attacks": folder.read_note("attacks", []),
             "raw_records_held": register.raw_records_held,
             "log_alarm": register.log_alarm or log.alarm or None,
-            "unmet_expectations": folder.recall("unmet", []),
+            "unmet_expectations": folder.read_note("unmet", []),
             "troubles": [
                 {
                     "party": t.party,
@@ -214,7 +176,7 @@ class Results:
     def _request(self, request: pb.Request, subject: str, revoked: set[str]) -> Json:
         if request.complete:
             with suppress(ExpungeError):
-                self._client.devices.strip(subject, request)
+                self._client.kits.strip(subject, request)
         return {
             "subject": subject,
             "state": request.state,
@@ -246,7 +208,7 @@ class Results:
                 path.rename(path.with_suffix(f".revoked-{digest[:8]}.json"))
         if request.state != RequestState.ERASED:
             # It would verify, though the person is still in the models under another pseudonym.
-            if request.pseudonym in self._folder.subjects.register.copies and path.exists():
+            if request.pseudonym in self._folder.subjects.enrolled.copies and path.exists():
                 path.replace(withheld)
             return None
         if not path.exists():

@@ -46,7 +46,7 @@ def stage_attack(
     with noise.drawing_from(noise.Seeded(stage.client.folder.scenario.seed)):
         trials = _run(stage, plan, subjects, erase)
     findings = [_record(stage, method, trial, len(subjects)) for method, trial in trials]
-    stage.client.folder.note("attacks", [*stage.client.folder.recall("attacks", []), *findings])
+    stage.client.folder.write_note("attacks", [*stage.client.folder.read_note("attacks", []), *findings])
     _judge(stage, plan, findings)
 
 

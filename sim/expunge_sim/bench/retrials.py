@@ -23,7 +23,7 @@ def verdict_on_erasing(client: Client, name: str, subject: str) -> str:
     servicers = {party: server.servicer for party, server in cast(ThreadFleet, client.fleet).servers.items()}
     controller, auditor = cast(Controller, servicers["controller"]), cast(Auditor, servicers["auditor"])
     model, kit = controller.engine.lineage.get(name), client.folder.kit(subject)
-    if not (opening := kit and client.devices.opening(kit)):
+    if not (opening := kit and client.kits.opening(kit)):
         raise InputError(f"subject {subject} has no records")
     holder, sealed = servicers[model.spec.holder], auditor.registry.get(name)
     order = Order(change_id=secrets.token_hex(16), action=Action.ERASE, pseudonyms=[opening.pseudonym])

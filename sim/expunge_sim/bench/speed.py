@@ -183,7 +183,7 @@ def _run(table: Table, plan: dict[str, Any] | None = None) -> Iterator[Stage]:
 def _submission(client: Client, subject: str) -> Submission:
     if (kit := client.folder.kit(subject)) is None:
         raise InputError(f"subject {subject} has no kit")
-    return submission(client.folder.directory, kit.signer, kit.pseudonym, client.devices.opening(kit))
+    return submission(client.folder.directory, kit.signer, kit.pseudonym, client.kits.opening(kit))
 
 
 def _erase_one(client: Client, subject: str) -> float:

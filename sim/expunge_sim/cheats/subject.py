@@ -30,7 +30,7 @@ def submit_falsely(client: FolderClient, subject: str, how: FalseKit) -> Request
             k for s in client.population.members if s != subject and (k := folder.kit(s)) and k.records
         )
         kit.salt, kit.records, kit.labels = other.salt, other.records, other.labels
-    made = submission(folder.directory, kit.signer, kit.pseudonym, client.devices.opening(kit))
+    made = submission(folder.directory, kit.signer, kit.pseudonym, client.kits.opening(kit))
     if how == "replayed":
         made.request.CopyFrom(submission(folder.directory, kit.signer, kit.pseudonym, None).request)
     return client.submit(made)

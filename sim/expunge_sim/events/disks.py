@@ -98,7 +98,7 @@ class Damage(Event):
 
 def _catch_up(stage: Stage) -> None:
     """Wait until the auditor can check every model again. If it never can, `recover` says what is lost."""
-    client, deadline = stage.client, time.monotonic() + stage.client.patience
+    client, deadline = stage.client, time.monotonic() + stage.client.wait_seconds
     client.settle()
     while client.recheck() and time.monotonic() < deadline:
         time.sleep(0.2)

@@ -44,7 +44,7 @@ class Faults(Event):
         if not isinstance(schedule := fleet.fate, Schedule):
             fleet.fate = schedule = Schedule(partial(_tell, stage))
         planned = draw(stage.rng, self.count, self.kinds, self.during, self.seconds, self.party)
-        stage.client.patience += sum(one.fault.seconds + 2 for one in planned)
+        stage.client.wait_seconds += sum(one.fault.seconds + 2 for one in planned)
         stage.say(f"Faults to come: {'; '.join(map(str, planned))}.")
         schedule.add(planned)
 

@@ -35,7 +35,7 @@ class AboutRequests(AboutSubjects):
                     f"the verdict on {model} for subject {subject}", verdict, found.get(model, "none")
                 )
             if request.complete:
-                stage.client.devices.strip(subject, request)
+                stage.client.kits.strip(subject, request)
             if len(subjects) <= 4:
                 verdicts = ", ".join(f"{model} {verdict}" for model, verdict in found.items())
                 told = (request.reason or verdicts or "in no model").rstrip(".")

@@ -92,7 +92,7 @@ class Fleet(Parties):
     def cheat(self, name: str) -> tuple[str | None, int]:
         """A party's cheat and its `cheat_after`. Raises `InputError` if the scenario names an unknown one."""
         role, plan = next(party for party in self.folder.scenario.parties() if party[1].name == name)
-        if plan.cheat is None or name in self.folder.recall("repaired", []):
+        if plan.cheat is None or name in self.folder.read_note("repaired", []):
             return None, 0
         try:
             locate(role, plan.cheat)
@@ -164,7 +164,7 @@ class Fleet(Parties):
             self._children[name] = child = self._spawn(name, log)
         # A restart must not wait for the folder's lock, whose holder may be waiting for this party.
         with suppress(OSError):
-            self.folder.note("pids", self.folder.recall("pids", {}) | {name: child.pid})
+            self.folder.write_note("pids", self.folder.read_note("pids", {}) | {name: child.pid})
 
     def _spawn(self, name: str, log: IO[bytes]) -> Child:
         return subprocess.Popen(

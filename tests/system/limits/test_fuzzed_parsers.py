@@ -101,7 +101,7 @@ def run(tmp_path_factory):
     return SimpleNamespace(
         folder=folder,
         kit=second,
-        devices=client.devices,
+        devices=client.kits,
         text=text,
         keys=keys,
         verified=certificates.verify(text, keys),
@@ -242,7 +242,7 @@ def test_kits(run, data):
     for text in (data.draw(edited(good)), json.dumps(data.draw(grafted(json.loads(good)))).encode()):
         path.write_bytes(text)
         with suppress(ExpungeError):
-            run.devices.opening(Kit.read(path))
+            run.kits.opening(Kit.read(path))
 
 
 @fuzz

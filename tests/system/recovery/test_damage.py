@@ -70,7 +70,7 @@ def test_a_model_that_cannot_be_mended_holds_up_only_its_own_purpose_and_can_be_
         first, second, third = client.population.members[:3]
         earlier = client.erase(first)
         damage(client, party, sql, folder="keys")
-        client.patience = 1
+        client.wait_seconds = 1
         assert eventually(client.recheck) == ["lost"]
         assert eventually(lambda: troubles(client).get(party)).blocking
         waiting = client.erase(second)
@@ -91,7 +91,7 @@ def test_one_bad_snapshot_does_not_end_the_checks_of_other_models(tmp_path):
     with trained(tmp_path, models=models, **SMALL | {"processors": processors}) as client:
         client.erase(client.population.members[0])
         damage(client, "auditor", "select snapshot from models where name = 'first'")
-        client.patience = 2
+        client.wait_seconds = 2
         assert eventually(client.recheck) == ["first"]
         client.settle()
         assert [bool(model.failure) for model in client.register().models] == [False, True]

@@ -98,15 +98,15 @@ def test_a_restore_does_not_improve_what_is_claimed_of_a_private_model(tmp_path,
 def test_a_restored_controller_does_not_train_on_the_erased(tmp_path):
     with trained(tmp_path / "run", keep_records=True, escrow=True, **SMALL) as client:
         subject, backup = client.population.members[0], back_up(client, "controller", tmp_path / "backup")
-        opening = client.devices.opening(client.folder.kit(subject))
+        opening = client.kits.opening(client.folder.kit(subject))
         request = client.erase(subject)
         client.fleet.stop("auditor")
         restore(client, "controller", backup)
-        client.patience = 0
+        client.wait_seconds = 0
         with pytest.raises(ExpungeError, match="cannot catch up"):
             client.create_model(ModelPlan(name="later"))
         client.fleet.start("auditor")
-        client.patience = 15
+        client.wait_seconds = 15
         client.create_model(ModelPlan(name="later"))
         client.settle()
         assert_trained_on(client, "later", without(client, subject))
@@ -184,14 +184,14 @@ def test_the_only_live_key_outlasts_a_restore_that_lacks_its_blob(tmp_path, part
         [(key, secret)] = [(path, path.read_bytes()) for path in (home / "keys").iterdir()]
         ciphertext = (home / "blobs" / key.name).read_bytes()
         restore(client, party, backup, leaving=["keys"])
-        client.patience = 1
+        client.wait_seconds = 1
         waiting = client.erase(second)
         assert (waiting.state, party in waiting.reason) == ("waiting", True)
         assert key.read_bytes() == secret
         assert eventually(lambda: troubles(client).get(party)).blocking
 
         (home / "blobs" / key.name).write_bytes(ciphertext)
-        client.patience = 15
+        client.wait_seconds = 15
         eventually(lambda: client.request(waiting.request_id).state == "erased")
         assert_goes_on(client, [request], [first, second])
 
@@ -231,7 +231,7 @@ def test_an_auditor_that_cannot_rebuild_its_log_refuses_to_begin_another(tmp_pat
         with closing(sqlite3.connect(client.folder.party("controller") / "store.sqlite")) as store, store:
             store.execute("UPDATE log SET entry = 'ranking ' || substr(entry, -64)")
         restore(client, "auditor", backup)
-        client.patience = 2
+        client.wait_seconds = 2
         with pytest.raises(ExpungeError, match="0 of the 1 entries that it signed"):
             client.log()
         assert client.erase(client.population.members[1]).state == "waiting"

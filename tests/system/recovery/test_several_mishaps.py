@@ -117,7 +117,7 @@ def test_a_crash_before_records_are_destroyed_leaves_none_though_another_blob_is
         client.enrol(people[:12])
         [own] = (home / "blobs").iterdir()
         actions.set_up(stage)
-        salt = client.devices.opening(client.folder.kit(people[0])).salt
+        salt = client.kits.opening(client.folder.kit(people[0])).salt
         spoil(next(path for path in (home / "blobs").iterdir() if path != own))
         server = client.fleet.servers["controller"]
         server.party.store.blobs.destroy = lambda blob: None

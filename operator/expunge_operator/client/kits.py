@@ -1,4 +1,4 @@
-"""What subjects do from their own devices: enrol, ask for erasure, and use their other rights."""
+"""Filling the folder's kits from the data file, and emptying them after an erasure."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -22,8 +22,8 @@ from expunge_operator.inputs.rereading import public_people
 from expunge_operator.terms import local_epsilon
 
 
-class Devices:
-    """The kits in a run's folder."""
+class FolderKits:
+    """`population` reads the data file, and `access` asks the controller about a pseudonym."""
 
     def __init__(
         self,
@@ -35,6 +35,7 @@ class Devices:
         self._population, self._access = population, access
 
     def opening(self, kit: Kit) -> Opening | None:
+        """`None` for a kit with no records. Raises `InputError` if they cannot be encoded."""
         if not kit.records:
             return None
         if self._epsilon is not None and kit.report is None:
@@ -84,7 +85,7 @@ class Devices:
         A kit that cannot be read may still show records, so it is destroyed, unless it is another person's.
         """
         with self._files.locked():
-            identities = self._files.register.identities(subject)
+            identities = self._files.enrolled.identities(subject)
             subject = next(
                 (each.subject for each in identities if each.pseudonym == request.pseudonym), subject
             )
@@ -92,7 +93,7 @@ class Devices:
             try:
                 kit = self._files.kit(subject)
             except ExpungeError:
-                whose = owners(self._files.register, path)
+                whose = owners(self._files.enrolled, path)
                 if whose <= {each.pseudonym for each in identities} and self._stays_erased(request):
                     self._destroy(path)
                 return
@@ -114,7 +115,7 @@ class Devices:
         complete = {request.pseudonym: request for request in requests if request.complete}
         for path in stray_kits(self._folder) if complete else ():
             with self._files.locked():
-                whose = owners(self._files.register, path) if is_stray(self._folder, path) else set()
+                whose = owners(self._files.enrolled, path) if is_stray(self._folder, path) else set()
                 if any(self._stays_erased(complete[pseudonym]) for pseudonym in whose & complete.keys()):
                     self._destroy(path)
 

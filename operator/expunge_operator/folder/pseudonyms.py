@@ -1,4 +1,4 @@
-"""Which subject has which pseudonym. It stands for the customer list by which an operator knows a caller."""
+"""Which subject has which pseudonym. The services know only the pseudonyms."""
 
 import json
 import re
@@ -21,7 +21,7 @@ class Identity(NamedTuple):
     pseudonym: str
 
 
-class Register:
+class PseudonymList:
     """Lines of `[subject, pseudonym]` in two files, so that either can be made again from the other.
 
     Its caller holds the folder's lock for `read`, `add` and `rewrite`.

@@ -1,0 +1,48 @@
+"""Labelled records that no model is trained on, for measuring models and ranking their subjects."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from expunge.arrays import Encoded, Floats, Labels
+from expunge.data.labels import respell
+from expunge.data.tables import Table, read_table
+from expunge.features.schema import Schema
+from expunge.models.kind import Kind
+from expunge_operator.folder.layout import OperatorFolder
+
+
+class Examples(NamedTuple):
+    """Each array has one row for each record."""
+
+    encoded: Encoded
+    labels: Labels
+    subjects: Labels
+
+    @classmethod
+    def of(cls, table: Table, schema: Schema) -> Self:
+        return cls(table.encode(schema), np.array(table.labels, np.str_), np.array(table.subjects, np.str_))
+
+    @classmethod
+    def read(cls, folder: OperatorFolder, path: Path | None = None) -> Self:
+        """From this file, or else the scenario's test file, or else the kits of the held-out subjects."""
+        plan, files = folder.scenario.data, folder.subjects
+        if path := path or plan.test:
+            return cls.of(read_table(path, label=plan.label, options=plan.read), folder.schema)
+        with files.locked():
+            found = map(files.usable_kit, folder.read_note("held-out", []))
+            kits = [kit for kit in found if kit and kit.fits(folder.schema)]
+        return cls(
+            folder.schema.encode([record for kit in kits for record in kit.records]),
+            np.array([label for kit in kits for label in kit.labels], np.str_),
+            np.array([kit.subject for kit in kits for _ in kit.labels], np.str_),
+        )
+
+    def spelled(self, classes: tuple[str, ...]) -> Labels:
+        """The labels, written as the model's classes are."""
+        return np.array(respell(self.labels.tolist(), set(classes)), dtype=np.str_)
+
+    def quality(self, kind: Kind, classes: tuple[str, ...], scores: Floats) -> float:
+        """The kind's own measure, usually accuracy, of a model's scores for these records."""
+        return kind.quality(classes, scores, self.spelled(classes))
