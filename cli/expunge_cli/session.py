@@ -18,7 +18,7 @@ def open_session(path: Path, *, as_json: bool) -> Session:
     folder, out = OperatorFolder.open(path), console(quiet=as_json)
     if folder.deployed:
         return Session(FolderClient(folder), out)
-    stage: Session = resolve_name("expunge_sim.stage:Stage.open")(path, out)
+    stage: Session = resolve_name("expunge_sim.session:RunSession.open")(path, out)
     return stage
 
 

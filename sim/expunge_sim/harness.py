@@ -14,13 +14,14 @@ from expunge_operator.inputs.population import Population
 from expunge_operator.inputs.rereading import note_draw
 from expunge_operator.output import console, printable
 from expunge_operator.results import Json
-from expunge_sim.attacks.fitness import check_attack
+from expunge_operator.results.writing import Examples
+from expunge_sim.attacks.validation import check_attack
 from expunge_sim.client import Client
-from expunge_sim.events.attacks import Attack
+from expunge_sim.events.attacks import AttackEvent
 from expunge_sim.fleets.processes import Fleet
 from expunge_sim.folder import RunFolder
 from expunge_sim.scenario import Scenario
-from expunge_sim.stage import Stage
+from expunge_sim.session import RunSession
 
 
 @contextmanager
@@ -31,14 +32,14 @@ def running(
     table: Table | None = None,
     to: Console | None = None,
     fleet: type[Fleet] = Fleet,
-) -> Iterator[Stage]:
+) -> Iterator[RunSession]:
     """Start every party, with nobody enrolled. They stop when the block ends, unless they were detached."""
     RunFolder.check_free(out)
     to = to or console(quiet=True)
     with to.status("Reading the data"):
         population = populate(scenario, table)
         for event in scenario.events:
-            if isinstance(event, Attack):
+            if isinstance(event, AttackEvent):
                 erased = len(event.named_subjects()) + event.random
                 check_attack(event, erased, scenario.all_models(), population)
         plan = scenario.data
@@ -50,38 +51,40 @@ def running(
     folder = RunFolder.create(out, scenario.model_copy(update={"features": population.schema}))
     note_draw(folder, population)
     with Client(folder, population, fleet) as client:
-        stage = Stage(client, to, scenario.events)
-        stage.results.examples = examples
-        stage.results.note_setting()
-        stage.say(scenario.title)
+        session = RunSession(client, to, scenario.events)
+        session.results.examples = examples
+        session.results.note_setting()
+        session.say(scenario.title)
         if scenario.description:
-            stage.say(scenario.description.strip())
+            session.say(scenario.description.strip())
         to.print()
         if scenario.features is None:
-            _show_schema(stage, population, full=plan.path is not None)
-        with stage.working("Starting the parties"):
+            _show_schema(session, population, full=plan.path is not None)
+        with session.working("Starting the parties"):
             client.fleet.start()
-        stage.say(f"Started {len(client.fleet.names)} parties, each a process with its own keys and folder.")
-        yield stage
+        session.say(
+            f"Started {len(client.fleet.names)} parties, each a process with its own keys and folder."
+        )
+        yield session
 
 
-def play(stage: Stage) -> Json:
+def play(session: RunSession) -> Json:
     """Set up, play the events, and write the result."""
-    actions.set_up(stage)
-    for place, event in enumerate(stage.events, 1):
-        event.play(stage, place)
-    stage.client.fleet.start(stage.client.folder.directory.controller.name)
-    stage.client.settle()
-    return stage.results.write(stage.unmet)
+    actions.set_up(session)
+    for place, event in enumerate(session.events, 1):
+        event.play(session, place)
+    session.client.fleet.start(session.client.folder.directory.controller.name)
+    session.client.settle()
+    return session.results.write(session.unmet)
 
 
-def _show_schema(stage: Stage, population: Population, *, full: bool) -> None:
-    schema, path = population.schema, stage.client.folder.path / "scenario.toml"
+def _show_schema(session: RunSession, population: Population, *, full: bool) -> None:
+    schema, path = population.schema, session.client.folder.path / "scenario.toml"
     outsiders = not (schema.drafted_from_subjects or population.table.images)
     source = " from people who are not trained on" * outsiders
     size = f"{len(schema.columns)} columns as {schema.layout.width:,} features"
-    stage.say(f"Drafted a public schema{source}, {size}: {path}")
+    session.say(f"Drafted a public schema{source}, {size}: {path}")
     described = schema.describe() if full else []
     lines = described[:20] + [f"and {len(described) - 20} more"] * (len(described) > 20)
     for text in (*lines, *population.omissions()):
-        stage.out.print(printable(f"  {text}"), soft_wrap=True)
+        session.out.print(printable(f"  {text}"), soft_wrap=True)

@@ -10,7 +10,7 @@ from expunge.vocabulary import Right
 from expunge_cli import app
 from expunge_operator import actions
 from expunge_operator.purging import TrustedExamples, rank_subjects
-from expunge_sim.events.poison import Purge
+from expunge_sim.events.poison import PurgeEvent
 from simulations import scenario, started, trained
 
 DATA = {
@@ -72,7 +72,7 @@ def test_a_restricted_subject_is_not_ranked_and_a_weak_purge_is_not_as_expected(
     client, (restricted, *_) = stage.client, stage.client.population.poisoners
     client.exercise(restricted, Right.RESTRICT)
     assert restricted not in rank_subjects(client, "exact", TrustedExamples.of(client).ranking, 1_000)
-    Purge(do="purge", model="exact", count=1, open_escrow=True, recovers=0.9).act(stage)
+    PurgeEvent(do="purge", model="exact", count=1, open_escrow=True, recovers=0.9).act(stage)
     assert len(stage.unmet) == 1 and "at least 90%" in stage.unmet[0]
     assert [client.model(name).subjects for name in ("exact", "logistic")] == [44, 45]
     client.exercise(restricted, Right.UNRESTRICT)

@@ -8,29 +8,29 @@ import typer
 from expunge.errors import InputError
 from expunge_cli.options import AsJson, Label, Model, Read, Settings, Subject, assignments
 from expunge_cli.simulation import runs
-from expunge_sim.attacks.plan import Method
+from expunge_sim.attacks.plan import AttackName
 from expunge_sim.scenario import Scenario
 from expunge_sim.scenarios import resolve
 
 # How many are erased if nobody is named: enough for an interval that can exclude chance.
 DRAWN = {
-    Method.MEMBERSHIP: 50,
-    Method.ATTRIBUTE: 50,
-    Method.INVERSION: 1,
-    Method.VERSIONS: 8,
-    Method.LEFTOVER: 8,
+    AttackName.MEMBERSHIP: 50,
+    AttackName.ATTRIBUTE: 50,
+    AttackName.INVERSION: 1,
+    AttackName.VERSIONS: 8,
+    AttackName.LEFTOVER: 8,
 }
 # With less, a model of pixels fits their noise, and only a matcher can tell who its pictures are of.
 PICTURES_L2 = 100
 
 
 def attack(
-    method: Annotated[Method, typer.Argument(case_sensitive=False, help="The attack.")],
+    method: Annotated[AttackName, typer.Argument(case_sensitive=False, help="The attack.")],
     source: runs.Source,
     out: runs.Out,
     label: Label = None,
     subject: Subject = None,
-    erase: runs.Erase = None,
+    erase: runs.EraseIds = None,
     random: Annotated[
         int | None, typer.Option(min=1, help="Erase this many at random. Default: 50, 8 or 1, by the attack.")
     ] = None,
@@ -47,13 +47,13 @@ def attack(
     as_json: AsJson = False,
 ) -> None:
     """Train, attack, erase and attack again, in place of any events that SOURCE has."""
-    if (method is Method.ATTRIBUTE) != (column is not None):
+    if (method is AttackName.ATTRIBUTE) != (column is not None):
         raise InputError(
             "the attribute attack needs --column, the column to guess, and no other attack takes it"
         )
     data: dict[str, object] = {"label": label, "subject": subject, "read": assignments(read) or None}
     chosen, description = assignments(settings), ""
-    if method is Method.INVERSION and Path(source).is_dir():
+    if method is AttackName.INVERSION and Path(source).is_dir():
         # Each folder is a class, so anyone held out would simply be missing from the model.
         data["holdout"] = 0
         chosen = {"l2": PICTURES_L2} | chosen

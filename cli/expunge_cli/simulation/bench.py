@@ -15,7 +15,7 @@ from expunge_cli.options import AsJson, emit
 from expunge_cli.simulation import bench_accuracy
 from expunge_operator.output import console, line, table
 from expunge_sim.bench import audit as trials
-from expunge_sim.bench.speed import Adult, Fashion, Figure
+from expunge_sim.bench.speed import Adult, Fashion, Measurement
 
 app = typer.Typer(help="Measure accuracy, the audits' power, or speed.", no_args_is_help=True)
 app.command()(bench_accuracy.accuracy)
@@ -33,20 +33,20 @@ def audit(
     """Try each cheat against each audit and kind. Exits with 1 on a false certificate or failure."""
     if unknown := sorted(set(cheats or ()) - set(trials.EXPECTED)):
         raise InputError(f"there is no cheat {unknown[0]!r}; choose from {', '.join(trials.EXPECTED)}")
-    ways, out, aside = (
-        trials.ways_for(tuple(kinds)) if kinds else trials.WAYS,
+    setups, out, aside = (
+        trials.setups_for(tuple(kinds)) if kinds else trials.SETUPS,
         console(quiet=as_json),
         console(stderr=True),
     )
     tallies = {}
     for cheat in (cheats or trials.EXPECTED) if count else ():
         line(aside, f"Trying {cheat} ...")
-        tallies[cheat] = trials.try_cheat(cheat, count, seed, ways)
+        tallies[cheat] = trials.try_cheat(cheat, count, seed, setups)
     if honest:
         line(aside, f"Making {honest:,} honest erasures ...")
-        tallies["honest"] = trials.try_honest(honest, seed, ways)
-    rows = ([name, *(_counts(tally.get(way), name) for way in ways)] for name, tally in tallies.items())
-    table(out, ("Party", *(f"{kind} {which.upper()}" for kind, which in ways)), rows)
+        tallies["honest"] = trials.try_honest(honest, seed, setups)
+    rows = ([name, *(_counts(tally.get(setup), name) for setup in setups)] for name, tally in tallies.items())
+    table(out, ("Party", *(f"{kind} {which.upper()}" for kind, which in setups)), rows)
     line(out, "For a cheat: caught / inconclusive / certified. Revoked means at the next re-check.")
     found = [
         {"party": name, "kind": kind, "audit": which} | dict(counts)
@@ -73,7 +73,7 @@ def _counts(counts: Counter[str] | None, name: str) -> str:
     )
 
 
-class Part(StrEnum):
+class SpeedGroup(StrEnum):
     FASHION = auto()
     CONCURRENCY = auto()
     PROCESSORS = auto()
@@ -86,23 +86,23 @@ def speed(
     fashion: Annotated[Path, typer.Option(help="Fashion-MNIST's IDX files.")] = Path(
         "/usr/share/datasets/fashion-mnist"
     ),
-    parts: Annotated[list[Part] | None, typer.Option("--only", help="Default: all of them.")] = None,
+    parts: Annotated[list[SpeedGroup] | None, typer.Option("--only", help="Default: all of them.")] = None,
     peer: Annotated[Path | None, typer.Option(help="The Python of an environment that has dattri.")] = None,
     subjects: Annotated[int, typer.Option(min=2_000, help="The larger size for scale.")] = 1_000_000,
     as_json: AsJson = False,
 ) -> None:
     """Time forgetting beside retraining and an influence library. Exits with 1 if a target is missed."""
-    adult, aside, figures = Adult(data), console(stderr=True), list[Figure]()
+    adult, aside, figures = Adult(data), console(stderr=True), list[Measurement]()
 
-    def measure(part: Part) -> Iterator[Figure]:
+    def measure(part: SpeedGroup) -> Iterator[Measurement]:
         line(aside, f"Measuring {part} ...")
-        if part is Part.FASHION:
+        if part is SpeedGroup.FASHION:
             return Fashion(fashion, peer).figures()
-        if part is Part.SCALE:
+        if part is SpeedGroup.SCALE:
             return adult.scale((subjects // 10, subjects))
-        return adult.concurrency() if part is Part.CONCURRENCY else adult.processors(20)
+        return adult.concurrency() if part is SpeedGroup.CONCURRENCY else adult.processors(20)
 
-    for part in parts or Part:
+    for part in parts or SpeedGroup:
         figures += measure(part)
     table(
         console(quiet=as_json),
@@ -113,7 +113,7 @@ def speed(
     raise typer.Exit(any(figure.met is False for figure in figures))
 
 
-def _row(figure: Figure) -> list[str]:
+def _row(figure: Measurement) -> list[str]:
     def amount(value: float | None) -> str:
         if value is None:
             return ""

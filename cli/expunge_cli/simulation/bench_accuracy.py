@@ -11,7 +11,7 @@ import typer
 from expunge.errors import InputError, Reason
 from expunge_cli.options import AsJson, emit
 from expunge_operator.output import console, line, table
-from expunge_sim.bench.accuracy_figures import FASHION_MNIST, Figure, Sources
+from expunge_sim.bench.accuracy.figures import FASHION_MNIST, Figure, Sources
 
 
 class Group(NamedTuple):
@@ -65,7 +65,7 @@ def accuracy(
     for name in chosen:
         line(out, f"\n{GROUPS[name].title} ({name}) ...")
         measure: Callable[[Sources], Iterator[Figure]] = resolve_name(
-            f"expunge_sim.bench.accuracy_{GROUPS[name].function}"
+            f"expunge_sim.bench.accuracy.{GROUPS[name].function}"
         )
         figures = list(measure(sources))
         table(out, ("Figure", "Value", "Target"), ((f.name, f"{f.value:.5g}", _target(f)) for f in figures))

@@ -12,27 +12,27 @@ from expunge_cli.session import attached
 from expunge_cli.status import WAIT_SECONDS, show_status
 from expunge_operator.output import console, line
 from expunge_sim.client import Client
-from expunge_sim.events.operations import Advance
+from expunge_sim.events.operations import AdvanceEvent
 from expunge_sim.fleets.processes import pid_in, stop_parties
 from expunge_sim.folder import RunFolder
 from expunge_sim.report import live
 from expunge_sim.results import RunResults
-from expunge_sim.stage import Stage
+from expunge_sim.session import RunSession
 
-Parties = Annotated[list[str] | None, typer.Argument(metavar="[PARTY]...", help="Default: all of them.")]
+PartyNames = Annotated[list[str] | None, typer.Argument(metavar="[PARTY]...", help="Default: all of them.")]
 
 
 def start(
     folder: Folder,
-    parties: Parties = None,
+    parties: PartyNames = None,
     honest: Annotated[
         bool, typer.Option("--honest", help="Repair them: restart them without their cheats.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Start stopped parties again. They resume where they were."""
-    stage = Stage.open(folder, console(quiet=as_json))
-    with stage.client as client:
+    session = RunSession.open(folder, console(quiet=as_json))
+    with session.client as client:
         fleet = client.fleet
         try:
             for name in (parties or fleet.names) if honest else ():
@@ -44,10 +44,10 @@ def start(
             keep()
         if fleet.pid(client.folder.directory.controller.name):
             client.settle()
-        show_status(stage, as_json)
+        show_status(session, as_json)
 
 
-def down(folder: Folder, parties: Parties = None, as_json: AsJson = False) -> None:
+def down(folder: Folder, parties: PartyNames = None, as_json: AsJson = False) -> None:
     """Stop the parties, and with the last of them the live view. Their folders stay."""
     run = RunFolder.open(folder)
     if run.deployed:
@@ -83,8 +83,8 @@ def advance(
     folder: Folder, days: Annotated[int, typer.Option(min=0, max=36_500)], as_json: AsJson = False
 ) -> None:
     """Move every party's clock forward."""
-    with attached(folder, as_json=as_json) as stage:
-        if not isinstance(stage, Stage):
+    with attached(folder, as_json=as_json) as session:
+        if not isinstance(session, RunSession):
             raise InputError("a deployment runs on the real time", Reason.NOT_ALLOWED)
-        Advance(do="advance", days=days).act(stage)
-        emit(as_json, {"date": day_of(stage.client.now())})
+        AdvanceEvent(do="advance", days=days).act(session)
+        emit(as_json, {"date": day_of(session.client.now())})

@@ -30,7 +30,7 @@ from expunge_sim.scenarios import built_in, resolve
 
 Source = Annotated[str, typer.Argument(help="A scenario file, a built-in scenario's name, or a data file.")]
 Out = Annotated[Path, typer.Option(help="A new or empty folder for the run.")]
-Erase = Annotated[
+EraseIds = Annotated[
     list[str] | None, typer.Option(metavar="ID", help="A subject to erase. Repeat it for more.")
 ]
 Seed = Annotated[int | None, typer.Option(min=0, help="Decides the hold-out, the sites and random events.")]
@@ -38,21 +38,24 @@ Seed = Annotated[int | None, typer.Option(min=0, help="Decides the hold-out, the
 
 def play(scenario: Scenario, out: Path, *, as_json: bool, stay: bool = False) -> None:
     to = console(quiet=as_json)
-    with harness.running(scenario, out, to=to) as stage, live.serving(out) if stay else nullcontext() as keep:
-        show_view(stage)
-        result = harness.play(stage)
+    with (
+        harness.running(scenario, out, to=to) as session,
+        live.serving(out) if stay else nullcontext() as keep,
+    ):
+        show_view(session)
+        result = harness.play(session)
         summarise(to, result, out)
         line(to, f"\nOpen {out / REPORT} in a browser for the whole story.")
         line(to, f"Everything is in {out}: result.json, the certificates, and each party's folder.")
-        for unmet in stage.unmet:
+        for unmet in session.unmet:
             line(to, f"Not as expected: {unmet}.")
         if keep:
-            stage.client.fleet.detach()
+            session.client.fleet.detach()
             keep()
-            result["live_view"] = show_view(stage)
+            result["live_view"] = show_view(session)
             line(to, f"The parties are still running. Stop them with: expunge down {quote(str(out))}")
     emit(as_json, result)
-    raise typer.Exit(1 if stage.unmet else 0)
+    raise typer.Exit(1 if session.unmet else 0)
 
 
 def demo(
@@ -90,7 +93,7 @@ def run(
     out: Out,
     label: Label = None,
     subject: Subject = None,
-    erase: Erase = None,
+    erase: EraseIds = None,
     seed: Seed = None,
     model: Model = None,
     audit: Audited = None,

@@ -10,52 +10,52 @@ from expunge import attacks
 from expunge.arrays import Floats
 from expunge.attacks.separation import proportion
 from expunge_operator.results import Json
-from expunge_sim.attacks.fitness import picture_shape
+from expunge_sim.attacks.context import AttackContext, Target
+from expunge_sim.attacks.experiment import FourModels, score
 from expunge_sim.attacks.plan import Variant
-from expunge_sim.attacks.scene import Scene, Target
-from expunge_sim.attacks.trial import FourModels, score
+from expunge_sim.attacks.validation import picture_shape
 
 
 class Inversion(FourModels):
     """A picture is identified when the nearest of the classes' mean training pictures is its own."""
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self._gone = set(scene.erased.labels.tolist()) - set(scene.remaining.labels.tolist())
+    def __init__(self, context: AttackContext) -> None:
+        super().__init__(context)
+        self._gone = set(context.erased.labels.tolist()) - set(context.remaining.labels.tolist())
         self._recovered: list[dict[int, tuple[Floats, bool]]] = []
 
     def measure(self, target: Target) -> Json:
-        scene = self.scene
-        labels = [scene.classes.index(name) for name in target.classes]
-        width = scene.schema.layout.width
+        context = self.context
+        labels = [context.classes.index(name) for name in target.classes]
+        width = context.schema.layout.width
         pictures = attacks.invert(lambda shown: target.model(shown)[:, labels], width, range(len(labels)))
-        recognition = attacks.recognise(pictures, labels, scene.members)
+        recognition = attacks.recognise(pictures, labels, context.members)
         hits = [match == label for match, label in zip(recognition.matches, labels, strict=True)]
         self._recovered.append(dict(zip(labels, zip(pictures, hits, strict=True), strict=True)))
         exposed = sum(hit for label, hit in zip(labels, hits, strict=True) if label in self._gone)
         # Where a class is a person, the question is whether the erased people can still be seen.
         works = exposed > 0 if self._gone else None
-        found = score(proportion(sum(hits), len(scene.classes)), recognition.chance, works=works)
+        found = score(proportion(sum(hits), len(context.classes)), recognition.chance, works=works)
         return found | {
             "identified": sum(hits),
-            "classes": len(scene.classes),
+            "classes": len(context.classes),
             "gone": len(self._gone),
             "exposed": exposed,
         }
 
     def pictures(self) -> list[Json]:
         """A row a class. Every picture from before the erasure has a trace of the erased."""
-        scene, everything = self.scene, self.scene.plan.show_erased
-        known = scene.members if everything else scene.remaining
+        context, everything = self.context, self.context.plan.show_erased
+        known = context.members if everything else context.remaining
         kept = {
             variant: recovered
             for variant, recovered in zip(self.found, self._recovered, strict=True)
             # A holder that failed to erase still serves the model from before.
-            if everything or (variant is Variant.AFTER and (scene.comparison or {}).get("same"))
+            if everything or (variant is Variant.AFTER and (context.comparison or {}).get("same"))
         }
         return [
             {
-                "label": scene.classes[label],
+                "label": context.classes[label],
                 "gone": label in self._gone,
                 "mean": self._png(known.features[known.labels == label].mean(axis=0)),
                 "recovered": {
@@ -69,6 +69,6 @@ class Inversion(FourModels):
         ]
 
     def _png(self, picture: Floats) -> str:
-        grey = np.rint(picture * 255).astype(np.uint8).reshape(picture_shape(self.scene.schema))
+        grey = np.rint(picture * 255).astype(np.uint8).reshape(picture_shape(self.context.schema))
         Image.fromarray(grey).save(file := io.BytesIO(), "PNG")
         return base64.b64encode(file.getvalue()).decode()

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from expunge.runtime.config import Name, Settings
 
 
-class Method(StrEnum):
+class AttackName(StrEnum):
     MEMBERSHIP = auto()
     ATTRIBUTE = auto()
     INVERSION = auto()
@@ -18,7 +18,7 @@ class Method(StrEnum):
     @property
     def rebuilds(self) -> bool:
         """Whether it rebuilds one person's record, so that people are erased one at a time."""
-        return self in (Method.VERSIONS, Method.LEFTOVER)
+        return self in (AttackName.VERSIONS, AttackName.LEFTOVER)
 
 
 class Variant(StrEnum):
@@ -33,17 +33,17 @@ class Variant(StrEnum):
     """Erased as a service does it, from a model that has had no other erasure."""
 
 
-class Outcome(Settings):
+class ExpectedOutcome(Settings):
     """What is expected on one variant: of one attack and model, or of all."""
 
     on: Variant
     works: bool
-    attack: Method | None = None
+    attack: AttackName | None = None
     model: Name | None = None
 
 
 class AttackPlan(Settings):
-    attacks: tuple[Method, ...] = Field(min_length=1)
+    attacks: tuple[AttackName, ...] = Field(min_length=1)
     model: Name | tuple[Name, ...] = ()
     """Every trained model that is serving, if unset."""
     column: str | None = None
@@ -52,11 +52,11 @@ class AttackPlan(Settings):
     """Of the private model that is trained for comparison."""
     show_erased: bool = False
     """Keep the pictures from before the erasure, which show the people who were erased."""
-    outcomes: tuple[Outcome, ...] = ()
+    outcomes: tuple[ExpectedOutcome, ...] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (Method.ATTRIBUTE in self.attacks) != (self.column is not None):
+        if (AttackName.ATTRIBUTE in self.attacks) != (self.column is not None):
             raise ValueError("the attribute attack and a column to guess go together")
         return self
 

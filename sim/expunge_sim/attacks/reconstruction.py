@@ -13,24 +13,24 @@ from expunge.attacks.separation import proportion
 from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import State
 from expunge_operator.results import Json
+from expunge_sim.attacks.context import AttackContext, Target
+from expunge_sim.attacks.experiment import Experiment, score
 from expunge_sim.attacks.plan import Variant
-from expunge_sim.attacks.scene import Scene, Target
-from expunge_sim.attacks.trial import Trial, score
 
 # A person is singled out when fewer than this share of others resemble the rebuilt record as much.
 SINGLED_OUT = 0.01
 
 
-class Reconstruction(Trial):
+class Reconstruction(Experiment):
     """People leave one at a time. Someone with several records is compared by their mean."""
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self.present = scene.members
+    def __init__(self, context: AttackContext) -> None:
+        super().__init__(context)
+        self.present = context.members
         self._likenesses: defaultdict[Variant, dict[str, Likeness]] = defaultdict(dict)
-        owners = scene.remaining.owners()
-        self._crowd = np.zeros((owners.max() + 1, scene.schema.layout.width))
-        np.add.at(self._crowd, owners, scene.remaining.features / np.bincount(owners)[owners, None])
+        owners = context.remaining.owners()
+        self._others = np.zeros((owners.max() + 1, context.schema.layout.width))
+        np.add.at(self._others, owners, context.remaining.features / np.bincount(owners)[owners, None])
 
     @abstractmethod
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
@@ -40,10 +40,10 @@ class Reconstruction(Trial):
         own = np.asarray(self.present.subjects) == subject
         leaving, staying = self.present[own], self.present[~own]
         # The attacks compare score columns, so they say nothing once a class has gone.
-        if len(np.unique(staying.labels)) == len(self.scene.classes):
+        if len(np.unique(staying.labels)) == len(self.context.classes):
             for variant, rebuilt in self.rebuild(leaving, staying):
                 record = leaving.features.mean(axis=0)
-                self._likenesses[variant][subject] = attacks.likeness(rebuilt, record, self._crowd)
+                self._likenesses[variant][subject] = attacks.likeness(rebuilt, record, self._others)
         self.present = staying
 
     def conclude(self) -> None:
@@ -52,8 +52,8 @@ class Reconstruction(Trial):
     def _summary(self, found: dict[str, Likeness]) -> Json:
         hits = sum(each.closer < SINGLED_OUT for each in found.values())
         worst = min(found, key=lambda subject: (found[subject].closer, -found[subject].cosine))
-        # In a small crowd, being the closest of all is likelier than the threshold says.
-        chance = float(np.ceil(SINGLED_OUT * len(self._crowd))) / (len(self._crowd) + 1)
+        # In a small group, being the closest of all is likelier than the threshold says.
+        chance = float(np.ceil(SINGLED_OUT * len(self._others))) / (len(self._others) + 1)
         return score(proportion(hits, len(found)), chance) | {
             "singled_out": hits,
             "tried": len(found),
@@ -67,23 +67,23 @@ class Versions(Reconstruction):
     """The attacker saved the model's answers before the erasure, and has records like those that stay."""
 
     def begin(self) -> None:
-        self._earlier = self._saved(self.scene.before())
+        self._earlier = self._saved(self.context.before())
         self._refitted = self._fitted(self.present)
 
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
-        if served := self.scene.served():
+        if served := self.context.served():
             earlier, self._earlier = self._earlier, self._saved(served)
             yield Variant.AFTER, self._difference(earlier, self._earlier)
         earlier, self._refitted = self._refitted, self._fitted(staying)
         yield Variant.RETRAINED, self._difference(earlier, self._refitted)
 
     def _fitted(self, sample: Sample) -> Model:
-        return self.scene.target(self.scene.kind, self.scene.fit(sample)).model
+        return self.context.target(self.context.kind, self.context.fit(sample)).model
 
     def _difference(self, old: Model, new: Model) -> Floats:
-        scene = self.scene
+        context = self.context
         return attacks.from_versions(
-            scene.kind, scene.schema.layout, old, new, scene.remaining, len(self.present)
+            context.kind, context.schema.layout, old, new, context.remaining, len(self.present)
         )
 
     def _saved(self, target: Target) -> Model:
@@ -103,28 +103,31 @@ class Leftover(Reconstruction):
     """The attacker knows everyone who is still in the model, and sees it only after the erasure."""
 
     def begin(self) -> None:
-        self._converged = self.scene.fit(self.present)
+        self._converged = self.context.fit(self.present)
 
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
-        scene, targets = self.scene, dict[Variant, Target | None]()
-        if isinstance(scene.kind, Logistic):
-            targets[Variant.PAPERS_Q1] = scene.target(scene.kind, self._papers_q1(leaving))
-            alone = scene.kind.forget(self._converged, scene.rows(leaving))
-            targets[Variant.ALONE] = scene.target(scene.kind, alone)
-        self._converged = scene.fit(staying)
+        context, targets = self.context, dict[Variant, Target | None]()
+        if isinstance(context.kind, Logistic):
+            targets[Variant.PAPERS_Q1] = context.target(context.kind, self._papers_q1(leaving))
+            alone = context.kind.forget(self._converged, context.rows(leaving))
+            targets[Variant.ALONE] = context.target(context.kind, alone)
+        self._converged = context.fit(staying)
         targets |= {
-            Variant.AFTER: scene.served(),
-            Variant.RETRAINED: scene.target(scene.kind, self._converged),
+            Variant.AFTER: context.served(),
+            Variant.RETRAINED: context.target(context.kind, self._converged),
         }
         for variant, target in targets.items():
             if target:
-                yield variant, attacks.from_leftover(scene.kind, scene.schema.layout, target.model, staying)
+                yield (
+                    variant,
+                    attacks.from_leftover(context.kind, context.schema.layout, target.model, staying),
+                )
 
     def _papers_q1(self, leaving: Sample) -> State:
         """θ + H⁻¹g, with the subject's curvature still in H. No service erases in this way."""
         state = self._converged
         theta = state.arrays["theta"]
-        gradient = self.scene.kind.summarise(self.scene.rows(leaving), state.classes, state.arrays)[
+        gradient = self.context.kind.summarise(self.context.rows(leaving), state.classes, state.arrays)[
             "gradient"
         ]
         step = np.linalg.solve(state.arrays["hessian"], gradient.ravel("F")).reshape(theta.shape, order="F")

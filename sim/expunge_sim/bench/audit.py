@@ -23,19 +23,19 @@ from expunge.vocabulary import Audit, ModelState, Relation, RequestState, Role, 
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_sim import harness
-from expunge_sim.bench.retrials import verdict_on_erasing
+from expunge_sim.bench.undone_erasure import verdict_on_erasing
 from expunge_sim.cheats import CHEATS
 from expunge_sim.cheats.subject import FalseKit, submit_falsely
 from expunge_sim.client import Client
 from expunge_sim.fleets.threads import ThreadFleet
 from expunge_sim.scenario import Scenario
-from expunge_sim.stage import Stage
+from expunge_sim.session import RunSession
 
 CAUGHT, INCONCLUSIVE, CERTIFIED, REVOKED = "caught", "inconclusive", "certified", "revoked"
 
-Way = tuple[str, str]
+Setup = tuple[str, str]
 """A kind of model and an audit."""
-WAYS: tuple[Way, ...] = tuple(product(("exact", "logistic"), map(str, Audit)))
+SETUPS: tuple[Setup, ...] = tuple(product(("exact", "logistic"), map(str, Audit)))
 
 _SUBJECTS: dict[str, FalseKit] = {
     f"{how}-records": how for how in ("altered", "foreign", "repeated", "replayed")
@@ -47,7 +47,7 @@ EXPECTED["rolls-back"] = REVOKED
 _AT_THE_SEAL = {
     name for names in CHEATS.values() for name, where in names.items() if where.startswith("training:")
 }
-_WITH_A_MIDDLEMAN = {"forges-answer", "stale-replica", "stops-early"}
+_WITH_TWO_PROCESSORS = {"forges-answer", "stale-replica", "stops-early"}
 # This spoils every later request of their run, so each trial needs a run to itself.
 _LASTING = {"rewrites-log"}
 # These show in the audit of one order, which can be undone and tried again.
@@ -65,61 +65,69 @@ def _data(name: str) -> tuple[Table, Schema]:
     return table, table.draft().schema.model_copy(update={"drafted_from_subjects": False})
 
 
-def ways_for(kinds: tuple[str, ...]) -> tuple[Way, ...]:
+def setups_for(kinds: tuple[str, ...]) -> tuple[Setup, ...]:
     return tuple((kind, audit) for kind in kinds for audit in kind_class(kind).audits)
 
 
-def try_cheat(cheat: str, trials: int, seed: int, ways: tuple[Way, ...] = WAYS) -> dict[Way, Counter[str]]:
-    """What came of each trial, for each way that the cheat applies to."""
-    tallies: defaultdict[Way, Counter[str]] = defaultdict(Counter)
+def try_cheat(
+    cheat: str, trials: int, seed: int, setups: tuple[Setup, ...] = SETUPS
+) -> dict[Setup, Counter[str]]:
+    """What came of each trial, for each setup that the cheat applies to."""
+    tallies: defaultdict[Setup, Counter[str]] = defaultdict(Counter)
     each = _TRIALS_A_MODEL if cheat in _IN_THE_AUDIT else 1
     pending = [
-        way for way in ways if cheat != "ignores-drift" or hasattr(kind_class(way[0]), "drift_budget")
+        setup for setup in setups if cheat != "ignores-drift" or hasattr(kind_class(setup[0]), "drift_budget")
     ] * math.ceil(trials / each)
-    # False records spoil no model, so they share one of each way. Their subjects do leave it.
+    # False records spoil no model, so they share one of each setup. Their subjects do leave it.
     size = 1 if cheat in _LASTING else _TRIALS_A_MODEL if cheat in _SUBJECTS else _MODELS_A_RUN
     for start in range(0, len(pending), size):
         batch = pending[start : start + size]
-        names = [f"p{ways.index(way) if cheat in _SUBJECTS else place}" for place, way in enumerate(batch)]
-        with _run(_cheating(cheat, sorted(set(names))), seed + start, "iris", limit=_SUBJECTS_A_RUN) as stage:
-            for way, purpose in zip(batch, names, strict=True):
-                tallies[way].update(
-                    _trials(stage, cheat, way, purpose, min(each, trials - tallies[way].total()))
+        names = [
+            f"p{setups.index(setup) if cheat in _SUBJECTS else place}" for place, setup in enumerate(batch)
+        ]
+        with _run(
+            _cheating(cheat, sorted(set(names))), seed + start, "iris", limit=_SUBJECTS_A_RUN
+        ) as session:
+            for setup, purpose in zip(batch, names, strict=True):
+                tallies[setup].update(
+                    _trials(session, cheat, setup, purpose, min(each, trials - tallies[setup].total()))
                 )
     return dict(tallies)
 
 
-def try_honest(erasures: int, seed: int, ways: tuple[Way, ...] = WAYS) -> dict[Way, Counter[str]]:
+def try_honest(erasures: int, seed: int, setups: tuple[Setup, ...] = SETUPS) -> dict[Setup, Counter[str]]:
     """The verdicts on erasures made one to nine at a time. A model that retires is trained afresh."""
-    tallies: dict[Way, Counter[str]] = {way: Counter() for way in ways}
-    while left := erasures - tallies[ways[0]].total():
-        with _run({"processors": [{"name": "holder"}]}, seed + left, "breast-cancer") as stage:
-            client, live = stage.client, dict[Way, str]()
-            waiting = stage.draw(min(left, 250))
+    tallies: dict[Setup, Counter[str]] = {setup: Counter() for setup in setups}
+    while left := erasures - tallies[setups[0]].total():
+        with _run({"processors": [{"name": "holder"}]}, seed + left, "breast-cancer") as session:
+            client, live = session.client, dict[Setup, str]()
+            waiting = session.draw(min(left, 250))
             while waiting:
-                for way in ways:
-                    if way not in live:
-                        live[way] = _train(client, way, f"{way[0]} {way[1]} {len(waiting)}")
-                group = [waiting.pop() for _ in range(min(len(waiting), int(stage.rng.integers(1, 10))))]
-                for way, verdict in _erase_honestly(client, group, dict(live)):
-                    tallies[way][verdict] += 1
-                    if verdict in (Verdict.RETIRED, Verdict.FAILED) and way in live:
-                        client.change_model(live.pop(way), "retire")
+                for setup in setups:
+                    if setup not in live:
+                        live[setup] = _train(client, setup, f"{setup[0]} {setup[1]} {len(waiting)}")
+                group = [waiting.pop() for _ in range(min(len(waiting), int(session.rng.integers(1, 10))))]
+                for setup, verdict in _erase_honestly(client, group, dict(live)):
+                    tallies[setup][verdict] += 1
+                    if verdict in (Verdict.RETIRED, Verdict.FAILED) and setup in live:
+                        client.change_model(live.pop(setup), "retire")
     return tallies
 
 
-def _erase_honestly(client: Client, subjects: list[str], models: dict[Way, str]) -> Iterator[tuple[Way, str]]:
+def _erase_honestly(
+    client: Client, subjects: list[str], models: dict[Setup, str]
+) -> Iterator[tuple[Setup, str]]:
     ids = [client.request_erasure(subject).request_id for subject in subjects]
     client.settle()
     for request_id in ids:
         found = {finding.model: finding.verdict for finding in client.request(request_id).findings}
-        yield from ((way, found.get(name, Verdict.FAILED)) for way, name in models.items())
+        yield from ((setup, found.get(name, Verdict.FAILED)) for setup, name in models.items())
 
 
 def _cheating(cheat: str, purposes: list[str]) -> dict[str, Any]:
     holder, middle = {"name": "holder"}, {"name": "middle"}
     plan: dict[str, Any] = {"purposes": [{"name": name} for name in purposes], "processors": [holder]}
-    if cheat in _WITH_A_MIDDLEMAN:
+    if cheat in _WITH_TWO_PROCESSORS:
         plan["processors"] = [middle, holder]
         plan["grants"] = [{"to": "middle", "sub_processors": ["holder"]}, {"from": "middle", "to": "holder"}]
     if cheat in CHEATS[Role.PROCESSOR]:
@@ -132,7 +140,7 @@ def _cheating(cheat: str, purposes: list[str]) -> dict[str, Any]:
 
 
 @contextmanager
-def _run(plan: dict[str, Any], seed: int, name: str, limit: int | None = None) -> Iterator[Stage]:
+def _run(plan: dict[str, Any], seed: int, name: str, limit: int | None = None) -> Iterator[RunSession]:
     data = {"bundled": name, "holdout": 0, "limit": limit}
     table, schema = _data(name)
     fixed = {
@@ -146,58 +154,58 @@ def _run(plan: dict[str, Any], seed: int, name: str, limit: int | None = None) -
     scenario = Scenario.parse(plan | fixed, "the benchmark")
     with (
         tempfile.TemporaryDirectory() as folder,
-        harness.running(scenario, Path(folder), table=table, fleet=ThreadFleet) as stage,
+        harness.running(scenario, Path(folder), table=table, fleet=ThreadFleet) as session,
     ):
-        stage.client.population.sites.clear()
-        actions.set_up(stage)
-        yield stage
+        session.client.population.sites.clear()
+        actions.set_up(session)
+        yield session
 
 
-def _train(client: Client, way: Way, name: str, **more: Any) -> str:
+def _train(client: Client, setup: Setup, name: str, **more: Any) -> str:
     sites = [plan.name for plan in client.folder.scenario.processors]
-    plan = {"name": name, "kind": way[0], "audit": way[1], "holder": "holder", "sites": sites}
+    plan = {"name": name, "kind": setup[0], "audit": setup[1], "holder": "holder", "sites": sites}
     client.create_model(ModelPlan.model_validate(plan | more))
     client.settle()
     return name
 
 
-def _trials(stage: Stage, cheat: str, way: Way, purpose: str, count: int) -> list[str]:
+def _trials(session: RunSession, cheat: str, setup: Setup, purpose: str, count: int) -> list[str]:
     """Trials on one new model. The last is a whole request, from the subject to the certificate."""
-    client, model = stage.client, purpose
+    client, model = session.client, purpose
     budgets = {"drift_budget": 1e-9 if cheat == "ignores-drift" else 1e9, "move_budget": 1e9}
-    settings = {name: value for name, value in budgets.items() if hasattr(kind_class(way[0]), name)}
+    settings = {name: value for name, value in budgets.items() if hasattr(kind_class(setup[0]), name)}
     if cheat == "stale-replica":
         source = _train(
-            client, way, "source of " + model, purpose=purpose, settings=settings, holder="middle"
+            client, setup, "source of " + model, purpose=purpose, settings=settings, holder="middle"
         )
         client.create_model(ModelPlan(name=model, source=source, relation=Relation.REPLICA, holder="holder"))
         client.settle()
     else:
-        _train(client, way, model, purpose=purpose, settings=settings)
+        _train(client, setup, model, purpose=purpose, settings=settings)
     if (made := client.model(model)).state != ModelState.SERVING:
         if cheat not in _AT_THE_SEAL or "the seal is refused" not in made.reason:
-            raise RuntimeError(f"{cheat} could not be tried on {way}: {made.reason or made.failure}")
+            raise RuntimeError(f"{cheat} could not be tried on {setup}: {made.reason or made.failure}")
         return [CAUGHT]
     outcomes: list[str] = []
-    for subject in stage.rng.choice(client.population.members, count - 1, replace=False).tolist():
+    for subject in session.rng.choice(client.population.members, count - 1, replace=False).tolist():
         if (verdict := verdict_on_erasing(client, model, subject)) != Verdict.FAILED:
             missed = INCONCLUSIVE if verdict == Verdict.INCONCLUSIVE else CERTIFIED
             # The auditor has moved on, so this model is spent and the rest count as missed too.
             return outcomes + [missed] * (count - len(outcomes))
         outcomes.append(CAUGHT)
-    return [*outcomes, _whole_request(stage, cheat, purpose)]
+    return [*outcomes, _whole_request(session, cheat, purpose)]
 
 
-def _whole_request(stage: Stage, cheat: str, purpose: str) -> str:
-    client, model = stage.client, purpose
+def _whole_request(session: RunSession, cheat: str, purpose: str) -> str:
+    client, model = session.client, purpose
     if cheat == "serves-retired":
         client.change_model(model, "retire")
     if cheat == "rewrites-log":
-        client.erase(stage.draw(1)[0], purposes=[purpose])
-    request = _request(stage, cheat, purpose)
+        client.erase(session.draw(1)[0], purposes=[purpose])
+    request = _request(session, cheat, purpose)
     # The anchor's noise can hide the first small steps, and until drift shows there is nothing to ignore.
     while cheat == "ignores-drift" and request.state == RequestState.ERASED and not client.model(model).drift:
-        request = _request(stage, cheat, purpose)
+        request = _request(session, cheat, purpose)
     if request.state != RequestState.ERASED or request.bad_records:
         return CAUGHT
     verdicts = {finding.model: finding.verdict for finding in request.findings}
@@ -208,8 +216,8 @@ def _whole_request(stage: Stage, cheat: str, purpose: str) -> str:
     return CERTIFIED if client.request(request.request_id).state == RequestState.ERASED else REVOKED
 
 
-def _request(stage: Stage, cheat: str, purpose: str) -> Request:
-    client, [subject] = stage.client, stage.draw(1)
+def _request(session: RunSession, cheat: str, purpose: str) -> Request:
+    client, [subject] = session.client, session.draw(1)
     if cheat not in _SUBJECTS:
         return client.erase(subject, purposes=[purpose])
     request_id = submit_falsely(client, subject, _SUBJECTS[cheat]).request_id

@@ -26,14 +26,14 @@ from expunge_operator import actions
 from expunge_sim import harness
 from expunge_sim.client import Client
 from expunge_sim.scenario import Scenario
-from expunge_sim.stage import Stage
+from expunge_sim.session import RunSession
 
 FILTERS = 100
-PEER_PROGRAM = Path(__file__).with_name("dattri_peer.py")
+PEER_PROGRAM = Path(__file__).with_name("peers") / "dattri_q1.py"
 
 
 @dataclass(frozen=True)
-class Figure:
+class Measurement:
     """Ours beside a peer's. The ratio is how many times larger the peer's is."""
 
     name: str
@@ -67,27 +67,31 @@ class Fashion:
     def __init__(self, folder: Path, peer: Path | None) -> None:
         self._table, self._peer = read_table(folder / "train-images-idx3-ubyte.gz", label="label"), peer
 
-    def figures(self) -> Iterator[Figure]:
-        with _run(self._table, {"data": {"filters": FILTERS}}) as stage:
-            client, labels = stage.client, np.array(self._table.labels)
-            actions.set_up(stage)
-            erasure = statistics.median(_erase_one(client, subject) for subject in stage.draw(21))
+    def figures(self) -> Iterator[Measurement]:
+        with _run(self._table, {"data": {"filters": FILTERS}}) as session:
+            client, labels = session.client, np.array(self._table.labels)
+            actions.set_up(session)
+            erasure = statistics.median(_erase_one(client, subject) for subject in session.draw(21))
             training, memory = _seconds_in(client, "Train"), _peak_memory(client)
             features = np.multiply(client.population.encoded, GRID, dtype=np.float64)
         refit = statistics.median(self._refit(features, labels) for _ in range(3))
         yield from self._library(features, labels, refit)
-        yield Figure("Request to logged certificate, median", erasure, "s", "scikit-learn refit", refit, 10)
-        yield Figure("Request to logged certificate, median", erasure, "s", "federated retrain", training)
-        yield Figure("Federated training, three sites", training, "s", "scikit-learn refit", refit, 0.5)
-        yield Figure("Largest service, Fashion-MNIST", memory, "MB", most=2_000)
-        yield Figure("This process, with the data and the refit", _megabytes(_status("self")), "MB")
+        yield Measurement(
+            "Request to logged certificate, median", erasure, "s", "scikit-learn refit", refit, 10
+        )
+        yield Measurement(
+            "Request to logged certificate, median", erasure, "s", "federated retrain", training
+        )
+        yield Measurement("Federated training, three sites", training, "s", "scikit-learn refit", refit, 0.5)
+        yield Measurement("Largest service, Fashion-MNIST", memory, "MB", most=2_000)
+        yield Measurement("This process, with the data and the refit", _megabytes(_status("self")), "MB")
 
     def _refit(self, features: Floats, labels: Any) -> float:
         from sklearn.linear_model import RidgeClassifier
 
         return timed(lambda: RidgeClassifier(alpha=1.0, solver="cholesky").fit(features, labels))
 
-    def _library(self, features: Floats, labels: Any, refit: float) -> Iterator[Figure]:
+    def _library(self, features: Floats, labels: Any, refit: float) -> Iterator[Measurement]:
         from expunge.models import ExactClassifier
 
         model, times = ExactClassifier().fit(features, labels), []
@@ -96,12 +100,12 @@ class Fashion:
             model.forget(features[row : row + 1], labels[row : row + 1])
             times.append(time.perf_counter() - began)
         forget = statistics.median(times)
-        yield Figure("Library forget, median", forget, "s", "scikit-learn refit", refit, 1_000)
+        yield Measurement("Library forget, median", forget, "s", "scikit-learn refit", refit, 1_000)
         if self._peer:
             answer = _ask_peer(self._peer, features, labels)
             for name, seconds in answer["seconds"].items():
-                yield Figure("Library forget, median", forget, "s", name, seconds, 10)
-            yield Figure("dattri's process, with the data", _megabytes(answer["status"]), "MB")
+                yield Measurement("Library forget, median", forget, "s", name, seconds, 10)
+            yield Measurement("dattri's process, with the data", _megabytes(answer["status"]), "MB")
 
 
 class Adult:
@@ -112,36 +116,36 @@ class Adult:
     def _table(self) -> Table:
         return read_table(self._path, label="outcome")
 
-    def concurrency(self) -> Iterator[Figure]:
-        with _run(self._table) as stage:
-            client = stage.client
-            actions.set_up(stage)
-            alone = statistics.fmean(_erase_one(client, subject) for subject in stage.draw(100))
-            made = [_submission(client, subject) for subject in stage.draw(1_000)]
+    def concurrency(self) -> Iterator[Measurement]:
+        with _run(self._table) as session:
+            client = session.client
+            actions.set_up(session)
+            alone = statistics.fmean(_erase_one(client, subject) for subject in session.draw(100))
+            made = [_submission(client, subject) for subject in session.draw(1_000)]
             with ThreadPoolExecutor(8) as pool:
                 together = timed(lambda: list(pool.map(client.submit, made))) + timed(client.settle)
             if {request.state for request in client.requests()} != {RequestState.ERASED}:
                 raise ExpungeError(Reason.AUDIT_FAILED, "not every request was erased")
-        yield Figure("A request among 1,000 at once", together / len(made), "s", "one by one", alone, 5)
+        yield Measurement("A request among 1,000 at once", together / len(made), "s", "one by one", alone, 5)
 
-    def scale(self, sizes: tuple[int, int]) -> Iterator[Figure]:
+    def scale(self, sizes: tuple[int, int]) -> Iterator[Measurement]:
         """A machine's speed drifts in so long a run, so the small size is run before and after."""
         before, large, after = (self._at(size) for size in (*sizes, sizes[0]))
         small = np.mean([before, after], axis=0).tolist()
         peer, growth = f"{sizes[0]:,} subjects", sizes[1] / sizes[0]
-        yield Figure(f"Erasure at {sizes[1]:,}, median", large[0], "s", peer, small[0], 1 / 1.2)
+        yield Measurement(f"Erasure at {sizes[1]:,}, median", large[0], "s", peer, small[0], 1 / 1.2)
         for name, place in (("Enrolment", 1), ("Training and sealing", 2)):
-            yield Figure(
+            yield Measurement(
                 f"{name} at {sizes[1]:,}", large[place], "s", f"{peer} × {growth:g}", small[place] * growth, 1
             )
-        yield Figure(f"Largest service at {sizes[1]:,}", large[3], "MB", most=2_000)
+        yield Measurement(f"Largest service at {sizes[1]:,}", large[3], "MB", most=2_000)
 
-    def processors(self, count: int) -> Iterator[Figure]:
+    def processors(self, count: int) -> Iterator[Measurement]:
         began, plan = time.perf_counter(), {"processors": [{"name": f"site-{n}"} for n in range(count)]}
-        with _run(self._table, plan) as stage:
-            actions.set_up(stage)
-            _erase_one(stage.client, stage.draw(1)[0])
-        yield Figure(f"A whole run with {count} processors", time.perf_counter() - began, "s")
+        with _run(self._table, plan) as session:
+            actions.set_up(session)
+            _erase_one(session.client, session.draw(1)[0])
+        yield Measurement(f"A whole run with {count} processors", time.perf_counter() - began, "s")
 
     def _at(self, size: int) -> tuple[float, float, float, float]:
         """With Adult resampled to this size: erasure, enrolment and training seconds, and peak megabytes."""
@@ -156,28 +160,28 @@ class Adult:
             subjects=[str(number) for number in range(size)],
             lines=list(range(size)),
         )
-        with _run(table, {"schema": source.draft().schema}) as stage:
-            client, scenario = stage.client, stage.client.folder.scenario
-            enrolment = timed(lambda: actions.enrol(stage))
+        with _run(table, {"schema": source.draft().schema}) as session:
+            client, scenario = session.client, session.client.folder.scenario
+            enrolment = timed(lambda: actions.enrol(session))
             for grant in scenario.all_grants():
                 client.grant(grant)
             training = timed(lambda: client.create_model(scenario.models[0])) + timed(client.settle)
             client.delete_records()
-            leaving = stage.draw(min(200, size // 10))
+            leaving = session.draw(min(200, size // 10))
             erasure = statistics.median(_erase_one(client, subject) for subject in leaving)
             return erasure, enrolment, training, _peak_memory(client)
 
 
 @contextmanager
-def _run(table: Table, plan: dict[str, Any] | None = None) -> Iterator[Stage]:
+def _run(table: Table, plan: dict[str, Any] | None = None) -> Iterator[RunSession]:
     plan = plan or {}
     data = {"path": table.name, "holdout": 0} | plan.get("data", {})
     scenario = Scenario.parse(plan | {"data": data, "recheck_seconds": 86_400}, "the benchmark")
     with (
         tempfile.TemporaryDirectory() as folder,
-        harness.running(scenario, Path(folder), table=table) as stage,
+        harness.running(scenario, Path(folder), table=table) as session,
     ):
-        yield stage
+        yield session
 
 
 def _submission(client: Client, subject: str) -> Submission:

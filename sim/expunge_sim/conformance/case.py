@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from expunge.vocabulary import Role
-from expunge_sim.conformance.rig import Rig
+from expunge_sim.conformance.environment import Environment
 
-Check = Callable[[Rig], None]
+CaseFunction = Callable[[Environment], None]
 
 
 @dataclass(frozen=True)
@@ -15,11 +15,11 @@ class Case:
     rule: str
     """A section of a page under docs/, or an article of the GDPR."""
     title: str
-    check: Check
+    check: CaseFunction
     tags: tuple[str, ...] = ()
     settings: Mapping[str, object] = field(default_factory=dict)
     """Additions to `party.toml`. A case that has any gets a party of its own."""
-    spoils: bool = False
+    destructive: bool = False
     """Whether it leaves the party unfit for another case."""
 
     @property
@@ -35,11 +35,13 @@ class Cases(list[Case]):
         self._roles = roles
 
     def __call__(
-        self, name: str, rule: str, *tags: str, spoils: bool = False, **settings: object
-    ) -> Callable[[Check], Check]:
-        def add(check: Check) -> Check:
+        self, name: str, rule: str, *tags: str, destructive: bool = False, **settings: object
+    ) -> Callable[[CaseFunction], CaseFunction]:
+        def add(check: CaseFunction) -> CaseFunction:
             title = check.__doc__ or name
-            self.extend(Case(f"{r}.{name}", rule, title, check, tags, settings, spoils) for r in self._roles)
+            self.extend(
+                Case(f"{r}.{name}", rule, title, check, tags, settings, destructive) for r in self._roles
+            )
             return check
 
         return add

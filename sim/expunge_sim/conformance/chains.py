@@ -7,27 +7,27 @@ from expunge.evidence.grants import grants_of
 from expunge.evidence.signing import digest
 from expunge.v1.controller_pb2 import GrantIds
 from expunge.v1.statements_pb2 import Authorisation, Chain, Grant, Link
-from expunge_sim.conformance.rig import CONTROLLER, Rig
+from expunge_sim.conformance.environment import CONTROLLER, Environment
 from expunge_sim.conformance.standins import always
 
 PURPOSE = "training"
 
 
-def granted(rig: Rig, path: Sequence[str], **terms: Any) -> Chain:
+def granted(env: Environment, path: Sequence[str], **terms: Any) -> Chain:
     """A chain in force along a path. The terms are those of its first grant."""
     first: dict[str, Any] = {
         "purposes": [PURPOSE],
         "depth": len(path) - 1,
         "sub_processors": path[1:],
     } | terms
-    grant = Grant(grant_id=rig.fresh("grant"), issuer=CONTROLLER, holder=path[0], **first)
-    chain = Chain(links=[Link(grant=rig.signers[CONTROLLER].sign(grant))])
+    grant = Grant(grant_id=env.unique("grant"), issuer=CONTROLLER, holder=path[0], **first)
+    chain = Chain(links=[Link(grant=env.signers[CONTROLLER].sign(grant))])
     for holder in path[1:]:
-        chain = extended(rig, chain, holder)
+        chain = extended(env, chain, holder)
     return chain
 
 
-def extended(rig: Rig, chain: Chain, holder: str, **terms: Any) -> Chain:
+def extended(env: Environment, chain: Chain, holder: str, **terms: Any) -> Chain:
     """The chain with one more authorised hop, which is as wide as it may be unless the terms differ."""
     above = grants_of(chain)[-1]
     widest: dict[str, Any] = {
@@ -37,14 +37,14 @@ def extended(rig: Rig, chain: Chain, holder: str, **terms: Any) -> Chain:
         "depth": max(above.depth - 1, 0),
         "parent": digest(chain.links[-1].grant),
     }
-    grant = rig.signers[above.holder].sign(
-        Grant(grant_id=rig.fresh("grant"), holder=holder, **widest | terms)
+    grant = env.signers[above.holder].sign(
+        Grant(grant_id=env.unique("grant"), holder=holder, **widest | terms)
     )
-    authorisation = rig.signers[CONTROLLER].sign(Authorisation(grant=digest(grant), kind="specific"))
+    authorisation = env.signers[CONTROLLER].sign(Authorisation(grant=digest(grant), kind="specific"))
     return Chain(links=[*chain.links, Link(grant=grant, authorisation=authorisation)])
 
 
-def revoke_first(rig: Rig, chain: Chain) -> None:
+def revoke_first(env: Environment, chain: Chain) -> None:
     """Have the controller list the chain's first grant as revoked, for the rest of the case."""
     revoked = GrantIds(grant_ids=[grants_of(chain)[0].grant_id])
-    rig.stand_ins[CONTROLLER].scripts["ListRevokedGrants"] = always(revoked)
+    env.stand_ins[CONTROLLER].scripts["ListRevokedGrants"] = always(revoked)

@@ -63,7 +63,7 @@ class Person:
         )
 
 
-def crowd(
+def new_people(
     rng: np.random.Generator, count: int = 9, labels: Sequence[str] = LABELS, layout: Layout = LAYOUT
 ) -> list[Person]:
     """People who take the labels in turn, with one record or two each."""

@@ -19,7 +19,7 @@ STOP_SECONDS = 3
 _WATCHDOG = ("/bin/sh", "-c", "trap '' TERM; read line; kill -s TERM 0; sleep 1; kill -s KILL 0")
 
 
-class Running(Protocol):
+class PartyHandle(Protocol):
     def ended(self) -> str | None:
         """How the party ended, or None while it runs."""
 
@@ -27,7 +27,7 @@ class Running(Protocol):
 
 
 # Starts a party from the path of its party.toml.
-Launch = Callable[[Role, Path], Running]
+Launch = Callable[[Role, Path], PartyHandle]
 
 
 class Process:
@@ -54,9 +54,9 @@ class Process:
     def ended(self) -> str | None:
         if (code := self._party.poll()) is None:
             return None
-        last_words = self._output.read_text(errors="replace").strip().rpartition("\n")[2]
+        last_line = self._output.read_text(errors="replace").strip().rpartition("\n")[2]
         how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-        return f"the party {how}: {last_words[-300:]}".removesuffix(": ")
+        return f"the party {how}: {last_line[-300:]}".removesuffix(": ")
 
     def stop(self, *, kill: bool) -> None:
         if self._watchdog.returncode is not None:
@@ -72,7 +72,7 @@ class Process:
         self._watchdog.communicate()
 
 
-def launch_ours(role: Role, config: Path) -> Running:
+def launch_ours(role: Role, config: Path) -> PartyHandle:
     return Process([sys.executable, "-P", "-m", "expunge_sim.fleets.launch", role], config)
 
 

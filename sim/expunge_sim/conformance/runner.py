@@ -1,4 +1,4 @@
-"""Choosing cases and running them, so that none can spoil another's result."""
+"""Choosing cases and running them, so that none can affect another's result."""
 
 import shutil
 import tempfile
@@ -13,21 +13,21 @@ from pathlib import Path
 from expunge.errors import ExpungeError, InputError
 from expunge.vocabulary import Role
 from expunge_sim.conformance.case import Case
+from expunge_sim.conformance.environment import Environment
 from expunge_sim.conformance.expectations import Failed, Inconclusive
 from expunge_sim.conformance.process import Launch
-from expunge_sim.conformance.rig import Rig
 
 
-class Outcome(StrEnum):
+class CaseStatus(StrEnum):
     PASS = auto()
     FAIL = auto()
     INCONCLUSIVE = auto()
 
 
 @dataclass(frozen=True)
-class Result:
+class CaseResult:
     case: Case
-    outcome: Outcome
+    outcome: CaseStatus
     detail: str
     seconds: float
     known_failure: bool = False
@@ -35,7 +35,7 @@ class Result:
     @property
     def as_expected(self) -> bool:
         """A known failure that passes is not, so that the list of them cannot go stale."""
-        return (self.outcome is Outcome.PASS) != self.known_failure
+        return (self.outcome is CaseStatus.PASS) != self.known_failure
 
 
 def matching(cases: Sequence[Case], patterns: Collection[str]) -> list[Case]:
@@ -56,54 +56,58 @@ def run(
     known_failures: Collection[str] = (),
     timeout: float = 30,
     keep: Path | None = None,
-) -> Iterator[Result]:
+) -> Iterator[CaseResult]:
     """Cases share a party for as long as it passes them. After anything else they get a new one."""
-    shared: Rig | None = None
+    shared: Environment | None = None
     started: set[Role] = set()
-    with tempfile.TemporaryDirectory(prefix="expunge-conformance-") as scratch, ExitStack() as open_rig:
-        for case in sorted(cases, key=lambda c: (c.role, bool(c.settings), c.spoils)):
+    with tempfile.TemporaryDirectory(prefix="expunge-conformance-") as scratch, ExitStack() as open_env:
+        for case in sorted(cases, key=lambda c: (c.role, bool(c.settings), c.destructive)):
             began = time.monotonic()
             reusable = shared and shared.role is case.role and not case.settings and shared.answers()
-            rig = shared if shared and reusable else Rig(Path(scratch, case.id), case.role, launch, timeout)
+            env = (
+                shared
+                if shared and reusable
+                else Environment(Path(scratch, case.id), case.role, launch, timeout)
+            )
             try:
-                if rig is not shared:
-                    open_rig.close()
-                    open_rig.callback(rig.close)
-                    rig.start(case.settings)
+                if env is not shared:
+                    open_env.close()
+                    open_env.callback(env.close)
+                    env.start(case.settings)
                     started.add(case.role)
-                outcome, detail = _attempt(case, rig)
+                outcome, detail = _attempt(case, env)
             except InputError as error:
                 if case.role not in started:
-                    _keep(rig, case, keep)
+                    _keep(env, case, keep)
                     raise
-                outcome, detail = Outcome.INCONCLUSIVE, error.message
-            shared = rig if outcome is Outcome.PASS and not (case.spoils or case.settings) else None
-            if outcome is not Outcome.PASS:
-                _keep(rig, case, keep)
-            yield Result(case, outcome, detail, time.monotonic() - began, case.id in known_failures)
+                outcome, detail = CaseStatus.INCONCLUSIVE, error.message
+            shared = env if outcome is CaseStatus.PASS and not (case.destructive or case.settings) else None
+            if outcome is not CaseStatus.PASS:
+                _keep(env, case, keep)
+            yield CaseResult(case, outcome, detail, time.monotonic() - began, case.id in known_failures)
 
 
-def _keep(rig: Rig, case: Case, folder: Path | None) -> None:
-    rig.close()
+def _keep(env: Environment, case: Case, folder: Path | None) -> None:
+    env.close()
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-        shutil.move(rig.folder, folder / case.id)
+        shutil.move(env.folder, folder / case.id)
 
 
-def _attempt(case: Case, rig: Rig) -> tuple[Outcome, str]:
-    rig.begin(case.id)
+def _attempt(case: Case, env: Environment) -> tuple[CaseStatus, str]:
+    env.begin(case.id)
     try:
-        case.check(rig)
-        outcome, detail = Outcome.PASS, ""
+        case.check(env)
+        outcome, detail = CaseStatus.PASS, ""
     except Inconclusive as error:
-        outcome, detail = Outcome.INCONCLUSIVE, str(error)
+        outcome, detail = CaseStatus.INCONCLUSIVE, str(error)
     except (Failed, ExpungeError) as error:
-        outcome, detail = Outcome.FAIL, str(error)
+        outcome, detail = CaseStatus.FAIL, str(error)
     except (LookupError, ValueError) as error:
-        outcome, detail = Outcome.INCONCLUSIVE, f"the case cannot use an answer that it got: {error!r}"
-    if ending := rig.running.ended():
-        return Outcome.FAIL, f"{detail}; {ending}".removeprefix("; ")
-    faults = [stand_in.fault for stand_in in rig.stand_ins.values() if stand_in.fault]
-    if faults and outcome is not Outcome.PASS:
-        return Outcome.INCONCLUSIVE, f"{detail}; but the suite's own {faults[0].removeprefix('the ')}"
+        outcome, detail = CaseStatus.INCONCLUSIVE, f"the case cannot use an answer that it got: {error!r}"
+    if ending := env.running.ended():
+        return CaseStatus.FAIL, f"{detail}; {ending}".removeprefix("; ")
+    faults = [stand_in.fault for stand_in in env.stand_ins.values() if stand_in.fault]
+    if faults and outcome is not CaseStatus.PASS:
+        return CaseStatus.INCONCLUSIVE, f"{detail}; but the suite's own {faults[0].removeprefix('the ')}"
     return outcome, detail

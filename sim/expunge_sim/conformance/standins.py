@@ -23,7 +23,7 @@ Script = Callable[[Any, Callable[[Any], Any]], Message]
 
 
 @dataclass(frozen=True)
-class Heard:
+class ReceivedCall:
     party: str
     method: str
     request: Any
@@ -55,10 +55,10 @@ _UNLESS_SCRIPTED = {"ReportHoldings": always(EndedModels())}
 
 
 class StandIn(Server):
-    def __init__(self, role: Role, config: Path, heard: list[Heard]) -> None:
+    def __init__(self, role: Role, config: Path, received: list[ReceivedCall]) -> None:
         service = f"expunge_{role}.service"
         party = resolve_name(f"{service}:open_party")(config)
-        self._role, self._heard = role, heard
+        self._role, self._received = role, received
         self._started = resolve_name(f"{service}:{role.title()}")(party)
         self.scripts: dict[str, Script] = {}
         self.fault = ""
@@ -69,7 +69,7 @@ class StandIn(Server):
         """Answer as one of the simulation's dishonest parties from now on."""
         self.servicer = resolve_name(locate(self._role, name))(self.party, 0)
 
-    def reform(self) -> None:
+    def reset(self) -> None:
         self.scripts.clear()
         self.fault = ""
         if type(self.servicer) is not type(self._started):
@@ -85,7 +85,7 @@ class StandIn(Server):
             return Server.dispatch(self, method, sent, caller)
 
         script = self.scripts.get(method) or _UNLESS_SCRIPTED.get(method)
-        self._heard.append(Heard(self.party.name, method, deepcopy(request), caller))
+        self._received.append(ReceivedCall(self.party.name, method, deepcopy(request), caller))
         try:
             return script(request, honestly) if script else honestly(request)
         except Exception as error:

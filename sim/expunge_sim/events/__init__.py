@@ -7,28 +7,28 @@ from pydantic import Field
 from expunge_sim.events import attacks, commands, disks, faults, operations, poison, rights
 
 AnyEvent = Annotated[
-    rights.Erase
-    | rights.Check
-    | rights.Consent
-    | rights.Petition
-    | rights.Hold
-    | rights.Extend
-    | rights.LoseKit
-    | operations.NewModel
-    | operations.ChangeModel
-    | operations.NewGrant
-    | operations.End
-    | operations.Advance
-    | operations.Switch
-    | operations.DeleteRecords
-    | operations.Recheck
-    | attacks.Attack
-    | faults.Faults
-    | faults.Recover
-    | commands.Command
-    | disks.Backup
-    | disks.Restore
-    | disks.Damage
-    | poison.Purge,
+    rights.EraseEvent
+    | rights.CheckEvent
+    | rights.ConsentEvent
+    | rights.PetitionEvent
+    | rights.HoldEvent
+    | rights.ExtendEvent
+    | rights.LoseKitEvent
+    | operations.NewModelEvent
+    | operations.ChangeModelEvent
+    | operations.NewGrantEvent
+    | operations.EndEvent
+    | operations.AdvanceEvent
+    | operations.SwitchEvent
+    | operations.DeleteRecordsEvent
+    | operations.RecheckEvent
+    | attacks.AttackEvent
+    | faults.FaultsEvent
+    | faults.RecoverEvent
+    | commands.CommandEvent
+    | disks.BackupEvent
+    | disks.RestoreEvent
+    | disks.DamageEvent
+    | poison.PurgeEvent,
     Field(discriminator="do"),
 ]

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Literal
 
 from expunge_sim.attacks.plan import AttackPlan
-from expunge_sim.events.rights import AboutRequests, Erase
-from expunge_sim.stage import Stage
+from expunge_sim.events.rights import AboutRequests, EraseEvent
+from expunge_sim.session import RunSession
 
 
-class Attack(AboutRequests, AttackPlan):
+class AttackEvent(AboutRequests, AttackPlan):
     do: Literal["attack"]
 
-    def act(self, stage: Stage) -> None:
+    def act(self, session: RunSession) -> None:
         # The attacks bring scipy.stats with them, which every other command can do without.
-        from expunge_sim.attacks.staging import stage_attack
+        from expunge_sim.attacks.runner import run_attacks
 
         def erase(subjects: Sequence[str]) -> None:
             expected = self.model_dump(include={"expect", "verdicts", "overdue"})
-            Erase(do="erase", subjects=tuple(subjects), **expected).act(stage)
+            EraseEvent(do="erase", subjects=tuple(subjects), **expected).act(session)
 
-        stage_attack(stage, self, list(dict.fromkeys(self.chosen(stage))), erase)
+        run_attacks(session, self, list(dict.fromkeys(self.chosen(session))), erase)

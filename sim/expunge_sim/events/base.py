@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from expunge.errors import Reason
 from expunge.runtime.config import Settings
 from expunge_operator.plan import SubjectId
-from expunge_sim.stage import Stage
+from expunge_sim.session import RunSession
 
 
 def _reason(name: str) -> str:
@@ -28,13 +28,13 @@ class Event(Settings):
         return ()
 
     @abstractmethod
-    def act(self, stage: Stage) -> None: ...
+    def act(self, session: RunSession) -> None: ...
 
-    def play(self, stage: Stage, place: int) -> None:
+    def play(self, session: RunSession, place: int) -> None:
         if self.say:
-            stage.say(self.say)
-        with stage.expecting(f"event {place}", self.refused):
-            self.act(stage)
+            session.say(self.say)
+        with session.expecting(f"event {place}", self.refused):
+            self.act(session)
 
 
 class AboutSubjects(Event):
@@ -53,5 +53,5 @@ class AboutSubjects(Event):
     def named_subjects(self) -> Sequence[str]:
         return self.subjects if self.subject is None else (self.subject, *self.subjects)
 
-    def chosen(self, stage: Stage) -> list[str]:
-        return [*self.named_subjects(), *(stage.draw(self.random) if self.random else ())]
+    def chosen(self, session: RunSession) -> list[str]:
+        return [*self.named_subjects(), *(session.draw(self.random) if self.random else ())]

@@ -11,16 +11,16 @@ from expunge_operator.output import listed
 from expunge_operator.plan import SubjectId
 from expunge_sim.events.base import Event
 from expunge_sim.events.faults import faulty_fleet
-from expunge_sim.faults.commands import CommandFault, Ending
+from expunge_sim.faults.commands import CommandFault, CommandResult
 from expunge_sim.faults.damage import pick
 from expunge_sim.faults.schedule import Schedule
-from expunge_sim.stage import Stage
+from expunge_sim.session import RunSession
 
-# About how many steps each command takes, and how many more for each subject.
-_STEPS = {"consent": (12, 2), "erase": (12, 10), "set-up": (16, 0), "status": (14, 0)}
+# About how many points each command takes, and how many more for each subject.
+_POINTS = {"consent": (12, 2), "erase": (12, 10), "set-up": (16, 0), "status": (14, 0)}
 
 
-class Command(Event):
+class CommandEvent(Event):
     do: Literal["command"]
     run: Literal["consent", "erase", "set-up", "status"]
     subjects: tuple[SubjectId, ...] = ()
@@ -40,48 +40,56 @@ class Command(Event):
     def named_subjects(self) -> Sequence[str]:
         return self.subjects
 
-    def act(self, stage: Stage) -> None:
-        nursery = faulty_fleet(stage).nursery
-        subjects = [*self.subjects, *(stage.draw(self.random) if self.random else ())]
-        arguments = [self.run, str(stage.client.folder.path), "--json", "--", *subjects]
-        stage.say(f"The operator runs `expunge {self.run}`{f' for {listed(subjects)}' * bool(subjects)}.")
-        fixed, each = _STEPS[self.run]
+    def act(self, session: RunSession) -> None:
+        fork_server = faulty_fleet(session).fork_server
+        subjects = [*self.subjects, *(session.draw(self.random) if self.random else ())]
+        arguments = [self.run, str(session.client.folder.path), "--json", "--", *subjects]
+        session.say(f"The operator runs `expunge {self.run}`{f' for {listed(subjects)}' * bool(subjects)}.")
+        fixed, each = _POINTS[self.run]
         for _ in range(self.strikes):
-            fault, steps = pick(stage.rng, self.kinds), pick(stage.rng, range(fixed + each * len(subjects)))
+            fault, points = (
+                pick(session.rng, self.kinds),
+                pick(session.rng, range(fixed + each * len(subjects))),
+            )
             # One time in four, the other copies are already at work when it strikes.
-            others = (self.at_once - 1) * (stage.rng.random() < 0.25)
-            started = [nursery.command(arguments, fault, steps)]
-            started += [nursery.command(arguments) for _ in range(others)]
-            struck, *rest = [check_ending(stage, self.run, command.wait()) for command in started]
+            others = (self.at_once - 1) * (session.rng.random() < 0.25)
+            started = [fork_server.command(arguments, fault, points)]
+            started += [fork_server.command(arguments) for _ in range(others)]
+            struck, *rest = [check_result(session, self.run, command.wait()) for command in started]
             if struck.struck:
-                stage.journal.record("command-fault", command=self.run, fault=fault, step=struck.struck)
-                stage.say(f"  Fault in the command: {fault}, on the {struck.struck}.")
-            self._finish(stage, arguments, subjects, rest if struck.struck else [struck, *rest])
-        started = [nursery.command(arguments) for _ in range(self.at_once)]
+                session.journal.record("command-fault", command=self.run, fault=fault, step=struck.struck)
+                session.say(f"  Fault in the command: {fault}, on the {struck.struck}.")
+            self._finish(session, arguments, subjects, rest if struck.struck else [struck, *rest])
+        started = [fork_server.command(arguments) for _ in range(self.at_once)]
         self._finish(
-            stage, arguments, subjects, [check_ending(stage, self.run, command.wait()) for command in started]
+            session,
+            arguments,
+            subjects,
+            [check_result(session, self.run, command.wait()) for command in started],
         )
 
-    def _finish(self, stage: Stage, arguments: list[str], subjects: list[str], endings: list[Ending]) -> None:
+    def _finish(
+        self, session: RunSession, arguments: list[str], subjects: list[str], results: list[CommandResult]
+    ) -> None:
         """A command must succeed, but is run again for as long as new faults strike the parties."""
-        fleet = faulty_fleet(stage)
-        for ending in endings:
+        fleet = faulty_fleet(session)
+        for result in results:
             struck = 0
-            while not (_erased(stage, subjects, ending) if self.run == "erase" else ending.code == 0):
-                if not isinstance(fleet.fate, Schedule) or fleet.fate.struck == struck:
-                    said = " ".join(ending.output.split())[-600:]
-                    stage.unmet.append(f"`expunge {self.run}` exited with {ending.code}: {said}")
+            while not (_erased(session, subjects, result) if self.run == "erase" else result.code == 0):
+                if not isinstance(fleet.policy, Schedule) or fleet.policy.struck == struck:
+                    said = " ".join(result.output.split())[-600:]
+                    session.unmet.append(f"`expunge {self.run}` exited with {result.code}: {said}")
                     break
-                struck = fleet.fate.struck
-                fleet.outlast()
-                ending = check_ending(stage, self.run, fleet.nursery.command(arguments).wait())
+                struck = fleet.policy.struck
+                fleet.wait_for_faults()
+                result = check_result(session, self.run, fleet.fork_server.command(arguments).wait())
 
 
-def _erased(stage: Stage, subjects: Sequence[str], ending: Ending) -> bool:
+def _erased(session: RunSession, subjects: Sequence[str], result: CommandResult) -> bool:
     """Whether `erase` left everyone erased. It exits with 1 if an earlier request had erased someone."""
-    if (start := ending.output.find('{\n  "requests"')) < 0:
+    if (start := result.output.find('{\n  "requests"')) < 0:
         return False
-    client, requests = stage.client, json.JSONDecoder().raw_decode(ending.output, start)[0]["requests"]
+    client, requests = session.client, json.JSONDecoder().raw_decode(result.output, start)[0]["requests"]
     # A refused repeat leaves no trace at the auditor, from which a restored controller could get it back.
     client.accepted += [r["id"] for r in requests if r["state"] != RequestState.REFUSED]
     ended = {r["subject"] for r in requests if r["state"] in (RequestState.ERASED, RequestState.REFUSED)}
@@ -89,8 +97,8 @@ def _erased(stage: Stage, subjects: Sequence[str], ending: Ending) -> bool:
     return all(subject in ended and client.pseudonym(subject) in erased for subject in subjects)
 
 
-def check_ending(stage: Stage, name: str, ending: Ending) -> Ending:
+def check_result(session: RunSession, name: str, result: CommandResult) -> CommandResult:
     """However a command ends, it must be without a traceback."""
-    if "Traceback" in ending.output:
-        stage.unmet.append(f"`expunge {name}` printed a traceback: {ending.output[-1500:].strip()}")
-    return ending
+    if "Traceback" in result.output:
+        session.unmet.append(f"`expunge {name}` printed a traceback: {result.output[-1500:].strip()}")
+    return result

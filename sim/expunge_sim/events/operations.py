@@ -7,85 +7,85 @@ from expunge.runtime.config import Name
 from expunge_operator import actions
 from expunge_operator.plan import Days, GrantPlan, ModelPlan
 from expunge_sim.events.base import Event
-from expunge_sim.stage import Stage
+from expunge_sim.session import RunSession
 
 
-class NewModel(Event, ModelPlan):
+class NewModelEvent(Event, ModelPlan):
     do: Literal["model"]
 
-    def act(self, stage: Stage) -> None:
-        actions.make_model(stage, self)
+    def act(self, session: RunSession) -> None:
+        actions.make_model(session, self)
 
 
-class ChangeModel(Event):
+class ChangeModelEvent(Event):
     do: Literal["join", "retire", "reaudit", "check-model"]
     model: Name
     expect: Literal["serving", "retired", "failed"] | None = None
 
-    def act(self, stage: Stage) -> None:
+    def act(self, session: RunSession) -> None:
         if self.do == "check-model":
-            stage.client.settle()
-            actions.tell_of(stage, self.model, self.expect or "serving")
+            session.client.settle()
+            actions.tell_of(session, self.model, self.expect or "serving")
         else:
-            actions.change_model(stage, self.model, self.do, self.expect)
+            actions.change_model(session, self.model, self.do, self.expect)
 
 
-class NewGrant(Event, GrantPlan):
+class NewGrantEvent(Event, GrantPlan):
     do: Literal["grant"]
 
-    def act(self, stage: Stage) -> None:
-        actions.make_grant(stage, self)
+    def act(self, session: RunSession) -> None:
+        actions.make_grant(session, self)
 
 
-class End(Event):
+class EndEvent(Event):
     """Revoke a grant, or object to one under notice; or lift a hold."""
 
     do: Literal["revoke", "lift"]
     id: Name
 
-    def act(self, stage: Stage) -> None:
+    def act(self, session: RunSession) -> None:
         if self.do == "revoke":
-            actions.revoke(stage, self.id)
+            actions.revoke(session, self.id)
         else:
-            stage.say(f"The controller lifts the hold {self.id}.")
-            stage.client.lift(self.id)
-            stage.client.settle()
+            session.say(f"The controller lifts the hold {self.id}.")
+            session.client.lift(self.id)
+            session.client.settle()
 
 
-class Advance(Event):
+class AdvanceEvent(Event):
     do: Literal["advance"]
     days: Days
 
-    def act(self, stage: Stage) -> None:
-        stage.client.advance(self.days)
-        stage.say(f"{self.days:,} days later, it is {day_of(stage.client.now())}.")
-        stage.client.settle()
+    def act(self, session: RunSession) -> None:
+        session.client.advance(self.days)
+        session.say(f"{self.days:,} days later, it is {day_of(session.client.now())}.")
+        session.client.settle()
 
 
-class Switch(Event):
+class SwitchEvent(Event):
     do: Literal["stop", "kill", "start", "repair"]
     party: Name
 
-    def act(self, stage: Stage) -> None:
-        fleet = stage.client.fleet
-        stage.journal.record("fault", fault=self.do, party=self.party)
+    def act(self, session: RunSession) -> None:
+        fleet = session.client.fleet
+        session.journal.record("fault", fault=self.do, party=self.party)
         done = {"stop": "stops", "kill": "is killed", "start": "starts again", "repair": "is repaired"}
-        stage.say(f"{self.party} {done[self.do]}.")
+        session.say(f"{self.party} {done[self.do]}.")
         if self.do in ("stop", "kill"):
             fleet.stop(self.party, kill=self.do == "kill")
         else:
             (fleet.start if self.do == "start" else fleet.repair)(self.party)
 
 
-class DeleteRecords(Event):
+class DeleteRecordsEvent(Event):
     do: Literal["delete-records"]
 
-    def act(self, stage: Stage) -> None:
-        actions.delete_records(stage)
+    def act(self, session: RunSession) -> None:
+        actions.delete_records(session)
 
 
-class Recheck(Event):
+class RecheckEvent(Event):
     do: Literal["recheck"]
 
-    def act(self, stage: Stage) -> None:
-        actions.recheck(stage)
+    def act(self, session: RunSession) -> None:
+        actions.recheck(session)

@@ -7,10 +7,10 @@ from pydantic import Field
 from expunge.runtime.config import Name
 from expunge_operator.purging import TrustedExamples, purge
 from expunge_sim.events.base import Event
-from expunge_sim.stage import Stage
+from expunge_sim.session import RunSession
 
 
-class Purge(Event):
+class PurgeEvent(Event):
     do: Literal["purge"]
     model: Name
     count: int = Field(gt=0, le=100_000)
@@ -20,8 +20,8 @@ class Purge(Event):
     recovers: float | None = None
     """The least share of the planted poison's cost that the purge is expected to win back."""
 
-    def act(self, stage: Stage) -> None:
-        outcome = purge(stage, self.model, self.count, TrustedExamples.of(stage.client))
+    def act(self, session: RunSession) -> None:
+        outcome = purge(session, self.model, self.count, TrustedExamples.of(session.client))
         if self.recovers is not None and (outcome.recovered is None or outcome.recovered < self.recovers):
             share = "nothing to measure" if outcome.recovered is None else f"{outcome.recovered:.0%}"
-            stage.expect(f"the recovery of {self.model}", f"at least {self.recovers:.0%}", share)
+            session.expect(f"the recovery of {self.model}", f"at least {self.recovers:.0%}", share)

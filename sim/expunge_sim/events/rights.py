@@ -14,7 +14,7 @@ from expunge_operator.output import listed
 from expunge_operator.plan import Days
 from expunge_sim.cheats.subject import FalseKit, submit_falsely
 from expunge_sim.events.base import AboutSubjects
-from expunge_sim.stage import Stage
+from expunge_sim.session import RunSession
 
 
 class AboutRequests(AboutSubjects):
@@ -23,29 +23,29 @@ class AboutRequests(AboutSubjects):
     """By model."""
     overdue: bool | None = None
 
-    def judge(self, stage: Stage, subjects: Sequence[str], requests: Sequence[Request]) -> None:
+    def judge(self, session: RunSession, subjects: Sequence[str], requests: Sequence[Request]) -> None:
         for subject, request in zip(subjects, requests, strict=True):
             found = {finding.model: finding.verdict for finding in request.findings}
-            stage.expect(f"the request of subject {subject}", self.expect, request.state)
-            stage.expect(
+            session.expect(f"the request of subject {subject}", self.expect, request.state)
+            session.expect(
                 f"whether the request of subject {subject} is overdue", self.overdue, request.overdue
             )
             for model, verdict in self.verdicts.items():
-                stage.expect(
+                session.expect(
                     f"the verdict on {model} for subject {subject}", verdict, found.get(model, "none")
                 )
             if request.complete:
-                stage.client.kits.strip(subject, request)
+                session.client.devices.strip(subject, request)
             if len(subjects) <= 4:
                 verdicts = ", ".join(f"{model} {verdict}" for model, verdict in found.items())
                 told = (request.reason or verdicts or "in no model").rstrip(".")
-                stage.say(f"  Subject {subject}, {request.state}: {told}.")
+                session.say(f"  Subject {subject}, {request.state}: {told}.")
         if len(subjects) > 4:
             counts = Counter(request.state for request in requests)
-            stage.say(f"  {', '.join(f'{count:,} {state}' for state, count in counts.most_common())}.")
+            session.say(f"  {', '.join(f'{count:,} {state}' for state, count in counts.most_common())}.")
 
 
-class Erase(AboutRequests):
+class EraseEvent(AboutRequests):
     do: Literal["erase"]
     ground: Ground = Ground.CONSENT_WITHDRAWN
     purposes: tuple[Name, ...] = ()
@@ -54,11 +54,11 @@ class Erase(AboutRequests):
     """Submit all the requests at once, rather than each after the last has ended."""
     kit: FalseKit | None = None
 
-    def act(self, stage: Stage) -> None:
-        client, subjects, ids = stage.client, self.chosen(stage), []
+    def act(self, session: RunSession) -> None:
+        client, subjects, ids = session.client, self.chosen(session), []
         scope = f" for {', '.join(self.purposes)}" if self.purposes else ""
-        stage.say(f"Erasure of {listed(subjects)}{scope}: {self.ground}, {article(self.ground)}.")
-        with stage.working("Erasing and auditing", len(subjects)) as advance:
+        session.say(f"Erasure of {listed(subjects)}{scope}: {self.ground}, {article(self.ground)}.")
+        with session.working("Erasing and auditing", len(subjects)) as advance:
             for subject in subjects:
                 if self.kit:
                     request = submit_falsely(client, subject, self.kit)
@@ -71,43 +71,43 @@ class Erase(AboutRequests):
                     client.settle()
                 advance(1)
             client.settle()
-        self.judge(stage, subjects, [client.request(request_id) for request_id in ids])
+        self.judge(session, subjects, [client.request(request_id) for request_id in ids])
 
 
-class Check(AboutRequests):
+class CheckEvent(AboutRequests):
     """Look at each subject's latest request."""
 
     do: Literal["check"]
 
-    def act(self, stage: Stage) -> None:
-        stage.client.settle()
-        subjects = self.chosen(stage)
-        self.judge(stage, subjects, [stage.client.latest_request(subject) for subject in subjects])
+    def act(self, session: RunSession) -> None:
+        session.client.settle()
+        subjects = self.chosen(session)
+        self.judge(session, subjects, [session.client.latest_request(subject) for subject in subjects])
 
 
-class Consent(AboutSubjects):
+class ConsentEvent(AboutSubjects):
     do: Literal["consent"]
     purposes: tuple[Name, ...] = ()
     expires_days: Days | None = None
 
-    def act(self, stage: Stage) -> None:
-        stage.say(f"Consent from {listed(subjects := self.chosen(stage))}.")
-        stage.client.consent(subjects, self.purposes, self.expires_days)
+    def act(self, session: RunSession) -> None:
+        session.say(f"Consent from {listed(subjects := self.chosen(session))}.")
+        session.client.consent(subjects, self.purposes, self.expires_days)
 
 
-class Petition(AboutSubjects):
+class PetitionEvent(AboutSubjects):
     do: Literal["access", "restrict", "unrestrict"]
 
-    def act(self, stage: Stage) -> None:
-        for subject in self.chosen(stage):
-            access = stage.client.exercise(subject, Right(self.do))
+    def act(self, session: RunSession) -> None:
+        for subject in self.chosen(session):
+            access = session.client.exercise(subject, Right(self.do))
             models = ", ".join(model.model for model in access.models if model.present) or "no model"
-            stage.say(
+            session.say(
                 f"Subject {subject} is in {models}, and is {'' if access.restricted else 'not '}restricted."
             )
 
 
-class Hold(AboutSubjects):
+class HoldEvent(AboutSubjects):
     do: Literal["hold"]
     exemption: Exemption
     reason: str
@@ -115,28 +115,28 @@ class Hold(AboutSubjects):
     purposes: tuple[Name, ...] = ()
     days: Days | None = None
 
-    def act(self, stage: Stage) -> None:
-        for subject in self.chosen(stage):
-            stage.client.hold(
+    def act(self, session: RunSession) -> None:
+        for subject in self.chosen(session):
+            session.client.hold(
                 subject, self.exemption, self.reason, purposes=self.purposes, days=self.days, hold_id=self.id
             )
-            stage.say(f"A hold on subject {subject}: {self.exemption}, {article(self.exemption)}.")
+            session.say(f"A hold on subject {subject}: {self.exemption}, {article(self.exemption)}.")
 
 
-class Extend(AboutSubjects):
+class ExtendEvent(AboutSubjects):
     do: Literal["extend"]
     cause: Literal["complexity", "volume"] = "complexity"
 
-    def act(self, stage: Stage) -> None:
-        for subject in self.chosen(stage):
-            due = day_of(stage.client.extend(subject, self.cause).due.seconds)
-            stage.say(f"The request of subject {subject} is now due on {due}.")
+    def act(self, session: RunSession) -> None:
+        for subject in self.chosen(session):
+            due = day_of(session.client.extend(subject, self.cause).due.seconds)
+            session.say(f"The request of subject {subject} is now due on {due}.")
 
 
-class LoseKit(AboutSubjects):
+class LoseKitEvent(AboutSubjects):
     do: Literal["lose-kit"]
 
-    def act(self, stage: Stage) -> None:
-        for subject in self.chosen(stage):
-            stage.client.folder.kit_path(subject).unlink(missing_ok=True)
-            stage.say(f"Subject {subject} loses their kit.")
+    def act(self, session: RunSession) -> None:
+        for subject in self.chosen(session):
+            session.client.folder.kit_path(subject).unlink(missing_ok=True)
+            session.say(f"Subject {subject} loses their kit.")

@@ -14,7 +14,7 @@ FOLDER = "backups"
 BLOB_FOLDERS = ("keys", "blobs")
 
 
-class Method(StrEnum):
+class RestoreMethod(StrEnum):
     WHOLE = "whole"
     """The folder is replaced by its copy, as when a disk's snapshot is rolled back."""
     DOCUMENTED = "documented"
@@ -33,11 +33,11 @@ class Backups:
         shutil.copytree(self._folder.path / "parties", self._home / str(self.count + 1))
         self.count += 1
 
-    def restore(self, name: str, number: int, method: Method) -> None:
+    def restore(self, name: str, number: int, method: RestoreMethod) -> None:
         """Put a stopped party back as it was in a backup, counted from 1. The time does not go back."""
         home = self._folder.party(name)
-        kept = (CLOCK, *BLOB_FOLDERS) if method is Method.DOCUMENTED else (CLOCK,)
-        for path in list(home.glob("store.sqlite*" if method is Method.DOCUMENTED else "*")):
+        kept = (CLOCK, *BLOB_FOLDERS) if method is RestoreMethod.DOCUMENTED else (CLOCK,)
+        for path in list(home.glob("store.sqlite*" if method is RestoreMethod.DOCUMENTED else "*")):
             if path.name not in kept:
                 (shutil.rmtree if path.is_dir() else Path.unlink)(path)
         copy, ignore = self._home / str(number) / home.name, shutil.ignore_patterns(*kept)

@@ -1,6 +1,6 @@
-"""An `expunge` command in a process of its own, which a fault may strike at one of its steps.
+"""An `expunge` command in a process of its own, which a fault may strike at one of its points.
 
-A command's step is the moment before it opens a file for writing, writes to one that it opened by
+A command's point is the moment before it opens a file for writing, writes to one that it opened by
 descriptor, renames or removes one, or the moment before or after a call that changes something.
 """
 
@@ -33,91 +33,91 @@ class CommandFault(StrEnum):
 
 
 @dataclass(frozen=True)
-class Ending:
+class CommandResult:
     """How a command ended."""
 
     code: int | None
     """Its exit code, or `None` if it was killed."""
     output: str
     struck: str | None
-    """The step at which its fault struck, if it got so far."""
+    """The point at which its fault struck, if it got so far."""
 
 
-class Running:
-    """The harness's end of a command's output, and of the line on which it reports."""
+class CommandProcess:
+    """The harness's end of a command's output, and of the channel on which it reports."""
 
-    def __init__(self, output: socket.socket, line: socket.socket) -> None:
-        self._output, self._line = output, line
+    def __init__(self, output: socket.socket, channel: socket.socket) -> None:
+        self._output, self._channel = output, channel
 
-    def wait(self) -> Ending:
+    def wait(self) -> CommandResult:
         """Wait until the command has ended."""
-        with self._output, self._line, self._output.makefile(errors="replace") as output:
+        with self._output, self._channel, self._output.makefile(errors="replace") as output:
             said, facts = output.read(), dict[str, Any]()
-            with self._line.makefile() as reports:
+            with self._channel.makefile() as reports:
                 for report in reports:
                     facts |= json.loads(report)
-        return Ending(facts.get("code"), said, facts.get("struck"))
+        return CommandResult(facts.get("code"), said, facts.get("struck"))
 
 
-def run_here(arguments: Sequence[str], fault: str | None, steps: int, line: socket.socket) -> NoReturn:
-    """Be the command, until it ends. The fault strikes once so many steps have passed."""
+def run_here(arguments: Sequence[str], fault: str | None, points: int, channel: socket.socket) -> NoReturn:
+    """Be the command, until it ends. The fault strikes once so many points have passed."""
 
-    def step(what: str) -> None:
-        nonlocal steps
-        steps -= 1
-        if steps == -1:
-            line.sendall(json.dumps({"struck": what}).encode() + b"\n")
-            _suffer(CommandFault(fault or ""))
+    def point(what: str) -> None:
+        nonlocal points
+        points -= 1
+        if points == -1:
+            channel.sendall(json.dumps({"struck": what}).encode() + b"\n")
+            _apply(CommandFault(fault or ""))
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv, sys.dont_write_bytecode, code = ["expunge", *arguments], True, 0
     if fault:
-        _watch_files(step)
-        _watch_calls(step)
+        _watch_files(point)
+        _watch_calls(point)
     try:
         resolve_name("expunge_cli:main")()
-    except SystemExit as ending:
-        code = int(ending.code or 0)
+    except SystemExit as result:
+        code = int(result.code or 0)
     except BaseException:
         traceback.print_exc()
         code = 1
     finally:
         sys.stdout.flush()
         sys.stderr.flush()
-        line.sendall(json.dumps({"code": code}).encode() + b"\n")
+        channel.sendall(json.dumps({"code": code}).encode() + b"\n")
         os._exit(code)
 
 
-def _suffer(fault: CommandFault) -> None:
+def _apply(fault: CommandFault) -> None:
     if fault is CommandFault.FULL_DISK:
         resource.setrlimit(resource.RLIMIT_FSIZE, (FULL_DISK_BYTES, FULL_DISK_BYTES))
     else:
         signal.raise_signal(signal.SIGKILL if fault is CommandFault.KILL else signal.SIGINT)
 
 
-def _watch_files(step: Callable[[str], None]) -> None:
+def _watch_files(point: Callable[[str], None]) -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
             if isinstance(arguments[0], int):
-                step("writing of a file")
+                point("writing of a file")
             elif (path := Path(os.fsdecode(arguments[0]))).name != LOCK:
-                step(f"opening of a file in {path.parent.name}")
+                point(f"opening of a file in {path.parent.name}")
         elif event in ("os.rename", "os.remove"):
             action = "renaming" if event == "os.rename" else "removal"
-            step(f"{action} of a file in {Path(os.fsdecode(arguments[0])).parent.name}")
+            point(f"{action} of a file in {Path(os.fsdecode(arguments[0])).parent.name}")
 
     sys.addaudithook(hook)
 
 
-def _watch_calls(step: Callable[[str], None]) -> None:
+def _watch_calls(point: Callable[[str], None]) -> None:
     plain_call = Peer.call
 
     def call(peer: Peer[Any], method: Any, request: Any, *options: Any, **named: Any) -> Any:
         if (name := type(request).__name__) in _READS:
             return plain_call(peer, method, request, *options, **named)
-        step(f"sending of {name}")
+        point(f"sending of {name}")
         reply = plain_call(peer, method, request, *options, **named)
-        step(f"reply to {name}")
+        point(f"reply to {name}")
         return reply
 
     Peer.call = call  # type: ignore[method-assign, assignment]

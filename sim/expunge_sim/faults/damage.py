@@ -26,7 +26,7 @@ PATTERNS = (
 )
 
 
-class Harm(StrEnum):
+class DamageType(StrEnum):
     CUT = "cut short"
     ZEROED = "zeroed at its end"
     FLIPPED = "changed in one byte"
@@ -50,21 +50,21 @@ def choose_file(rng: np.random.Generator, folder: Path, patterns: Sequence[str])
     return pick(rng, sorted(pick(rng, groups), key=place))
 
 
-def damage(rng: np.random.Generator, path: Path) -> Harm:
+def damage(rng: np.random.Generator, path: Path) -> DamageType:
     """Damage a file in a way that its reader can notice."""
-    harms = list(Harm)
+    types = list(DamageType)
     if path.suffix == ".toml":
         # Settings without their last lines are other settings.
-        harms.remove(Harm.CUT)
+        types.remove(DamageType.CUT)
     elif path.suffix == ".sqlite":
         # SQLite keeps no checksum of its pages.
-        harms.remove(Harm.FLIPPED)
-    harm, content = pick(rng, harms), path.read_bytes()
+        types.remove(DamageType.FLIPPED)
+    chosen, content = pick(rng, types), path.read_bytes()
     place = int(rng.random() * len(content))
     ends = {
-        Harm.CUT: b"",
-        Harm.ZEROED: bytes(len(content) - place),
-        Harm.FLIPPED: bytes([content[place] ^ 0xFF]) + content[place + 1 :],
+        DamageType.CUT: b"",
+        DamageType.ZEROED: bytes(len(content) - place),
+        DamageType.FLIPPED: bytes([content[place] ^ 0xFF]) + content[place + 1 :],
     }
-    path.write_bytes(content[:place] + ends[harm])
-    return harm
+    path.write_bytes(content[:place] + ends[chosen])
+    return chosen

@@ -1,4 +1,4 @@
-"""A fleet whose parties ask at every step whether a fault strikes them."""
+"""A fleet whose parties ask at every point whether a fault strikes them."""
 
 import json
 import os
@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import IO
 
 from expunge_sim.faults.backups import Backups
-from expunge_sim.faults.fork_server import Nursery
-from expunge_sim.faults.points import Fault, Kind, Moment, Step
+from expunge_sim.faults.fork_server import ForkServer
+from expunge_sim.faults.points import Fault, FaultPoint, FaultType, Moment
 from expunge_sim.fleets.processes import Child, Fleet, environment
 from expunge_sim.folder import RunFolder
 
-Fate = Callable[[Step], Fault | None]
+FaultPolicy = Callable[[FaultPoint], Fault | None]
 FAULT_EVENTS = ("faults", "command", "backup", "restore", "damage")
 """A scenario with any of these needs this fleet."""
 
@@ -26,10 +26,10 @@ FAULT_EVENTS = ("faults", "command", "backup", "restore", "damage")
 class FaultyFleet(Fleet):
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(folder)
-        self.fate: Fate | None = None
-        """Asked about one step at a time, whichever party takes it."""
+        self.policy: FaultPolicy | None = None
+        """Asked about one point at a time, whichever party takes it."""
         self.backups = Backups(folder)
-        self.set_back: set[str] = set()
+        self.rolled_back: set[str] = set()
         """The parties that were restored or damaged, and so may have lost what they once signed."""
         self._changed = threading.Condition()
         self._partitions: dict[frozenset[str], float] = {}
@@ -37,9 +37,9 @@ class FaultyFleet(Fleet):
         self._last_end = 0.0
 
     @cached_property
-    def nursery(self) -> Nursery:
+    def fork_server(self) -> ForkServer:
         """It is started when it is first needed."""
-        return Nursery(environment())
+        return ForkServer(environment())
 
     def back_up(self) -> None:
         """Copy every party's folder at one instant, as a snapshot of the disk would."""
@@ -62,13 +62,13 @@ class FaultyFleet(Fleet):
         """A party that a fault killed counts, since it is on its way back."""
         return name in self._children or super().running(name)
 
-    def calm(self) -> None:
+    def end_faults(self) -> None:
         """Let no more faults strike, and wait until those that did are over."""
         with self._changed:
-            self.fate = None
-        self.outlast()
+            self.policy = None
+        self.wait_for_faults()
 
-    def outlast(self) -> None:
+    def wait_for_faults(self) -> None:
         """Wait until the faults that have struck are over."""
         with self._changed:
             self._changed.wait_for(lambda: not self._signalled)
@@ -79,19 +79,19 @@ class FaultyFleet(Fleet):
     def stop(self, *names: str, kill: bool = False) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._signalled)
-            fate, self.fate = self.fate, None
+            policy, self.policy = self.policy, None
         super().stop(*names, kill=kill)
-        self.fate = fate
+        self.policy = policy
 
     def detach(self) -> None:
-        self.calm()
+        self.end_faults()
         super().detach()
 
     def close(self) -> None:
         super().close()
         self.backups.remove()
-        if "nursery" in vars(self):
-            self.nursery.close()
+        if "fork_server" in vars(self):
+            self.fork_server.close()
 
     def _is_stopped(self, name: str) -> bool:
         return self._ended(name) if name in self._children else super()._is_stopped(name)
@@ -101,39 +101,39 @@ class FaultyFleet(Fleet):
             return not self._signalled and super()._ended(name)
 
     def _spawn(self, name: str, log: IO[bytes]) -> Child:
-        child, line = self.nursery.fork(self.arguments(name), log)
-        threading.Thread(target=self._answer, args=(name, line), daemon=True).start()
+        child, channel = self.fork_server.fork(self.arguments(name), log)
+        threading.Thread(target=self._answer, args=(name, channel), daemon=True).start()
         return child
 
-    def _answer(self, name: str, line: socket.socket) -> None:
-        with suppress(ConnectionError), line, line.makefile() as reports:
+    def _answer(self, name: str, channel: socket.socket) -> None:
+        with suppress(ConnectionError), channel, channel.makefile() as reports:
             for report in reports:
                 moment, what, caller = json.loads(report)
-                fault = self._decide(Step(name, Moment(moment), what, caller))
-                if fault and fault.kind in (Kind.KILL, Kind.PAUSE):
+                fault = self._decide(FaultPoint(name, Moment(moment), what, caller))
+                if fault and fault.type in (FaultType.KILL, FaultType.PAUSE):
                     self._strike(name, fault)
-                line.sendall(json.dumps(fault and [fault.kind, fault.seconds]).encode() + b"\n")
+                channel.sendall(json.dumps(fault and [fault.type, fault.seconds]).encode() + b"\n")
 
-    def _decide(self, step: Step) -> Fault | None:
+    def _decide(self, point: FaultPoint) -> Fault | None:
         with self._changed:
-            now, ends = time.monotonic(), frozenset((step.party, step.caller))
+            now, ends = time.monotonic(), frozenset((point.party, point.caller))
             if now < self._partitions.get(ends, 0):
-                return Fault(Kind.PARTITION)
-            if fault := self.fate and self.fate(step):
+                return Fault(FaultType.PARTITION)
+            if fault := self.policy and self.policy(point):
                 self._last_end = max(self._last_end, now + fault.seconds)
-                self._signalled += fault.kind in (Kind.KILL, Kind.PAUSE)
-                if fault.kind is Kind.PARTITION:
+                self._signalled += fault.type in (FaultType.KILL, FaultType.PAUSE)
+                if fault.type is FaultType.PARTITION:
                     self._partitions[ends] = now + fault.seconds
-                elif fault.kind is Kind.BACKUP:
+                elif fault.type is FaultType.BACKUP:
                     self.back_up()
             return fault
 
     def _strike(self, name: str, fault: Fault) -> None:
         try:
             with self._changed:
-                self.signal(name, signal.SIGKILL if fault.kind is Kind.KILL else signal.SIGSTOP)
+                self.signal(name, signal.SIGKILL if fault.type is FaultType.KILL else signal.SIGSTOP)
             time.sleep(fault.seconds)
-            if fault.kind is Kind.KILL:
+            if fault.type is FaultType.KILL:
                 with self._changed:
                     self._children[name].communicate()
                     self._launch(name)

@@ -23,7 +23,7 @@ from expunge_sim.faults import commands
 from expunge_sim.faults.injection import Injection
 from expunge_sim.fleets import launch
 
-ORDER_BYTES = 1 << 16
+REQUEST_BYTES = 1 << 16
 _PARTY_MODULES = (*(f"expunge_{role}.service" for role in PARTY_ROLES), "sqlalchemy.dialects.sqlite")
 _COMMAND_MODULES = ("expunge_cli", "sklearn.datasets")
 
@@ -31,9 +31,9 @@ _COMMAND_MODULES = ("expunge_cli", "sklearn.datasets")
 class Fork:
     """What a fleet needs of a `Popen`. The other end of `stdin` closes when the process ends."""
 
-    def __init__(self, pid: int, lifeline: socket.socket) -> None:
+    def __init__(self, pid: int, stdin_end: socket.socket) -> None:
         self.pid = pid
-        self.stdin: IO[bytes] = os.fdopen(lifeline.detach(), "wb", buffering=0)
+        self.stdin: IO[bytes] = os.fdopen(stdin_end.detach(), "wb", buffering=0)
 
     def poll(self) -> int | None:
         return 1 if self.stdin.closed or select.select([self.stdin], [], [], 0)[0] else None
@@ -48,9 +48,9 @@ class Fork:
         self.stdin.close()
 
 
-class Nursery:
+class ForkServer:
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self._orders, theirs = socket.socketpair()
+        self._requests, theirs = socket.socketpair()
         self._lock = threading.Lock()
         with theirs:
             self._process = subprocess.Popen(
@@ -62,63 +62,65 @@ class Nursery:
             )
 
     def fork(self, arguments: Sequence[str], log: IO[bytes]) -> tuple[Fork, socket.socket]:
-        """A party's process, and the line on which it reports its steps."""
-        (lifeline, stdin), (line, their_line) = socket.socketpair(), socket.socketpair()
-        with stdin, their_line:
-            pid = self._order({"party": arguments}, stdin.fileno(), log.fileno(), their_line.fileno())
-        return Fork(pid, lifeline), line
+        """A party's process, and the channel on which it reports its points."""
+        (stdin_end, stdin), (channel, their_channel) = socket.socketpair(), socket.socketpair()
+        with stdin, their_channel:
+            pid = self._request({"party": arguments}, stdin.fileno(), log.fileno(), their_channel.fileno())
+        return Fork(pid, stdin_end), channel
 
     def command(
-        self, arguments: Sequence[str], fault: commands.CommandFault | None = None, steps: int = 0
-    ) -> commands.Running:
-        """Start an `expunge` command, which the fault strikes after so many of its steps."""
-        (output, their_output), (line, their_line) = socket.socketpair(), socket.socketpair()
-        with their_output, their_line:
-            order = {"command": arguments, "fault": fault, "steps": steps}
-            self._order(order, their_line.fileno(), their_output.fileno(), their_line.fileno())
-        return commands.Running(output, line)
+        self, arguments: Sequence[str], fault: commands.CommandFault | None = None, points: int = 0
+    ) -> commands.CommandProcess:
+        """Start an `expunge` command, which the fault strikes after so many of its points."""
+        (output, their_output), (channel, their_channel) = socket.socketpair(), socket.socketpair()
+        with their_output, their_channel:
+            request = {"command": arguments, "fault": fault, "points": points}
+            self._request(request, their_channel.fileno(), their_output.fileno(), their_channel.fileno())
+        return commands.CommandProcess(output, channel)
 
-    def _order(self, order: Mapping[str, object], stdin: int, output: int, line: int) -> int:
+    def _request(self, request: Mapping[str, object], stdin: int, output: int, channel: int) -> int:
         with self._lock:
-            socket.send_fds(self._orders, [json.dumps(order).encode()], [stdin, output, line])
-            if not (pid := self._orders.recv(ORDER_BYTES)):
+            socket.send_fds(self._requests, [json.dumps(request).encode()], [stdin, output, channel])
+            if not (pid := self._requests.recv(REQUEST_BYTES)):
                 raise ExpungeError(Reason.UNAVAILABLE, "the process that starts the parties has ended")
         return int(pid)
 
     def close(self) -> None:
-        self._orders.close()
+        self._requests.close()
         self._process.wait()
 
 
 def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    orders = socket.socket(fileno=os.dup(0))
+    requests = socket.socket(fileno=os.dup(0))
     while True:
-        message, descriptors, _, _ = socket.recv_fds(orders, ORDER_BYTES, 3)
+        message, descriptors, _, _ = socket.recv_fds(requests, REQUEST_BYTES, 3)
         if not message:
             os._exit(0)
-        order = json.loads(message)
-        for module in _PARTY_MODULES if "party" in order else _COMMAND_MODULES:
+        request = json.loads(message)
+        for module in _PARTY_MODULES if "party" in request else _COMMAND_MODULES:
             import_module(module)
         # Otherwise each fork's first garbage collection would copy all of its memory.
         gc.freeze()
         if (pid := os.fork()) == 0:
-            orders.close()
-            _carry_out(order, *descriptors)
+            requests.close()
+            _run_child(request, *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
-        orders.sendall(str(pid).encode())
+        requests.sendall(str(pid).encode())
 
 
-def _carry_out(order: Mapping[str, Any], stdin: int, log: int, line: int) -> None:
+def _run_child(request: Mapping[str, Any], stdin: int, log: int, channel: int) -> None:
     os.setpgid(0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for target, source in enumerate((stdin, log, log)):
         os.dup2(source, target)
-    if "party" in order:
-        launch.main(order["party"], Injection(socket.socket(fileno=line)).install)
+    if "party" in request:
+        launch.main(request["party"], Injection(socket.socket(fileno=channel)).install)
     else:
-        commands.run_here(order["command"], order["fault"], order["steps"], socket.socket(fileno=line))
+        commands.run_here(
+            request["command"], request["fault"], request["points"], socket.socket(fileno=channel)
+        )
 
 
 if __name__ == "__main__":

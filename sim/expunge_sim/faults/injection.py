@@ -1,4 +1,4 @@
-"""Inside a party's process: report each step to the harness, and suffer whatever it answers."""
+"""Inside a party's process: report each point to the harness, and suffer whatever it answers."""
 
 import copy
 import json
@@ -19,30 +19,30 @@ from expunge.runtime.keys.identity import Caller
 from expunge.runtime.server import Server
 from expunge.runtime.storage import blobs
 from expunge.runtime.storage.files import write_secret
-from expunge_sim.faults.points import Fault, Kind, Moment
+from expunge_sim.faults.points import Fault, FaultType, Moment
 
 # On a full disk no file may pass this size. Half a key fits, so a write is torn and not merely refused.
 FULL_DISK_BYTES = 16
 
 
 class Injection:
-    def __init__(self, line: socket.socket) -> None:
-        self._line, self._lock = line.makefile("rw"), threading.Lock()
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel, self._lock = channel.makefile("rw"), threading.Lock()
 
     def install(self, server: Server) -> None:
         self._watch_calls(server)
         self._watch_commits(server.party.store.engine)
         self._watch_blobs(server.party.store.blobs)
 
-    def _step(self, moment: Moment, what: str, caller: str = "") -> Fault | None:
-        """The step waits for the answer, so a signal from the harness lands exactly here."""
+    def _report(self, moment: Moment, what: str, caller: str = "") -> Fault | None:
+        """The point waits for the answer, so a signal from the harness lands exactly here."""
         answer = None
         # A harness that has detached answers nothing, and the party goes on unharmed.
         with self._lock, suppress(OSError):
-            print(json.dumps([moment, what, caller]), file=self._line, flush=True)
-            answer = json.loads(self._line.readline() or "null")
-        fault = Fault(Kind(answer[0]), answer[1]) if answer else None
-        if fault and fault.kind is Kind.FULL_DISK:
+            print(json.dumps([moment, what, caller]), file=self._channel, flush=True)
+            answer = json.loads(self._channel.readline() or "null")
+        fault = Fault(FaultType(answer[0]), answer[1]) if answer else None
+        if fault and fault.type is FaultType.FULL_DISK:
             _fill_disk(fault.seconds)
         return fault
 
@@ -54,14 +54,14 @@ class Injection:
                 carry_out(method, request, caller)
 
         def dispatch(method: str, request: Message, caller: Caller) -> Message:
-            fault = self._step(Moment.CALL, method, caller.name)
+            fault = self._report(Moment.CALL, method, caller.name)
             _drop_if_cut(fault, server)
-            if fault and fault.kind is Kind.DUPLICATE:
+            if fault and fault.type is FaultType.DUPLICATE:
                 threading.Timer(fault.seconds, repeat, (method, copy.deepcopy(request), caller)).start()
             try:
                 return carry_out(method, request, caller)
             finally:
-                _drop_if_cut(self._step(Moment.REPLY, method, caller.name), server)
+                _drop_if_cut(self._report(Moment.REPLY, method, caller.name), server)
 
         vars(server)["dispatch"] = dispatch
 
@@ -80,9 +80,9 @@ class Injection:
                 return
             tables = ", ".join(sorted(changed))
             changed.clear()
-            self._step(Moment.COMMIT, tables)
+            self._report(Moment.COMMIT, tables)
             commit(connection)
-            self._step(Moment.COMMITTED, tables)
+            self._report(Moment.COMMITTED, tables)
 
         sa.event.listen(engine, "before_execute", note)
         sa.event.listen(engine, "rollback", lambda connection: changed.clear())
@@ -92,28 +92,28 @@ class Injection:
         put, destroy, shred = store.put, store.destroy, blobs.shred
 
         def write_file(path: Path, data: bytes | Iterable[bytes]) -> None:
-            self._step(Moment.WRITE, f"a file in {path.parent.name}")
+            self._report(Moment.WRITE, f"a file in {path.parent.name}")
             write_secret(path, data)
 
         def put_blob(blob_id: str, pieces: Pieces) -> None:
             put(blob_id, pieces)
-            self._step(Moment.WRITTEN, "a blob")
+            self._report(Moment.WRITTEN, "a blob")
 
         def shred_key(path: Path) -> None:
             shred(path)
-            self._step(Moment.SHREDDED, "a blob")
+            self._report(Moment.SHREDDED, "a blob")
 
         def destroy_blob(blob_id: str) -> None:
-            self._step(Moment.DESTROY, "a blob")
+            self._report(Moment.DESTROY, "a blob")
             destroy(blob_id)
-            self._step(Moment.DESTROYED, "a blob")
+            self._report(Moment.DESTROYED, "a blob")
 
         vars(blobs).update(write_secret=write_file, shred=shred_key)
         vars(store).update(put=put_blob, destroy=destroy_blob)
 
 
 def _drop_if_cut(fault: Fault | None, server: Server) -> None:
-    if fault and fault.kind in (Kind.LOST_REPLY, Kind.PARTITION):
+    if fault and fault.type in (FaultType.LOST_REPLY, FaultType.PARTITION):
         raise ExpungeError(Reason.UNAVAILABLE, f"{server.party.name} cannot be reached")
 
 

@@ -20,7 +20,7 @@ class Moment(StrEnum):
     DESTROYED = auto()
 
 
-class Kind(StrEnum):
+class FaultType(StrEnum):
     KILL = "kill"
     PAUSE = "pause"
     LOST_REPLY = "lost-reply"
@@ -31,11 +31,11 @@ class Kind(StrEnum):
     """It harms nobody: every party's folder is copied, for a later restore."""
 
 
-HARMFUL = tuple(kind for kind in Kind if kind is not Kind.BACKUP)
+HARMFUL = tuple(kind for kind in FaultType if kind is not FaultType.BACKUP)
 
 
 @dataclass(frozen=True)
-class Step:
+class FaultPoint:
     party: str
     moment: Moment
     what: str
@@ -52,6 +52,6 @@ class Step:
 
 @dataclass(frozen=True)
 class Fault:
-    kind: Kind
+    type: FaultType
     seconds: float = 0.0
     """How long it lasts. For a duplicate, how late the second call comes."""

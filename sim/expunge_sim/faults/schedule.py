@@ -1,4 +1,4 @@
-"""Faults drawn from a seed. Each is placed by counting steps, so a slower machine gets the same ones."""
+"""Faults drawn from a seed. Each is placed by counting points, so a slower machine gets the same ones."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 import numpy as np
 
-from expunge_sim.faults.points import Fault, Kind, Moment, Step
+from expunge_sim.faults.points import Fault, FaultPoint, FaultType, Moment
 
 
 class Phase(StrEnum):
@@ -15,8 +15,8 @@ class Phase(StrEnum):
     ERASURE = auto()
 
 
-# The calls that faults are counted from, and about how many steps follow each before the next.
-_LANDMARKS = {
+# The calls that faults are counted from, and about how many points follow each before the next.
+_TRIGGERS = {
     Phase.TRAINING: {"CreateModel": 28},
     Phase.SEALING: {"SealModel": 14},
     Phase.ERASURE: {"RequestErasure": 30, "OpenChange": 36, "AuditChange": 36, "Certify": 16},
@@ -33,79 +33,81 @@ _POLLS = {
     "ReportHoldings",
 }
 _MOMENTS = {
-    Kind.KILL: set(Moment),
-    Kind.PAUSE: set(Moment),
-    Kind.LOST_REPLY: {Moment.REPLY},
-    Kind.DUPLICATE: {Moment.CALL},
-    Kind.PARTITION: {Moment.CALL, Moment.REPLY},
-    Kind.FULL_DISK: {Moment.COMMIT, Moment.WRITE, Moment.DESTROY},
-    Kind.BACKUP: set(Moment),
+    FaultType.KILL: set(Moment),
+    FaultType.PAUSE: set(Moment),
+    FaultType.LOST_REPLY: {Moment.REPLY},
+    FaultType.DUPLICATE: {Moment.CALL},
+    FaultType.PARTITION: {Moment.CALL, Moment.REPLY},
+    FaultType.FULL_DISK: {Moment.COMMIT, Moment.WRITE, Moment.DESTROY},
+    FaultType.BACKUP: set(Moment),
 }
 
 
 @dataclass(frozen=True)
-class Planned:
-    """A fault for the first step that suits it, once so many have passed since the landmark."""
+class PlannedFault:
+    """A fault for the first point that suits it, once so many have passed since the trigger."""
 
     fault: Fault
     phase: Phase
-    landmark: str
-    steps: int
+    trigger: str
+    points: int
     party: str | None = None
 
-    def suits(self, step: Step) -> bool:
-        return step.moment in _MOMENTS[self.fault.kind] and self.party in (None, step.party)
+    def suits(self, point: FaultPoint) -> bool:
+        return point.moment in _MOMENTS[self.fault.type] and self.party in (None, point.party)
 
     def __str__(self) -> str:
-        return f"{self.fault.kind}, {self.steps} steps after {self.landmark}"
+        return f"{self.fault.type}, {self.points} points after {self.trigger}"
 
 
 def draw(
     rng: np.random.Generator,
     count: int,
-    kinds: Sequence[Kind],
+    kinds: Sequence[FaultType],
     phases: Collection[Phase],
     seconds: float,
     party: str | None = None,
-) -> list[Planned]:
+) -> list[PlannedFault]:
     """So many faults in each phase."""
     planned = []
     for phase in (phase for phase in phases for _ in range(count)):
         kind = kinds[int(rng.integers(len(kinds)))]
-        landmark, span = list(_LANDMARKS[phase].items())[rng.integers(len(_LANDMARKS[phase]))]
+        trigger, span = list(_TRIGGERS[phase].items())[rng.integers(len(_TRIGGERS[phase]))]
         # Half the duplicates race with their original.
-        instant = kind in (Kind.LOST_REPLY, Kind.BACKUP) or (kind is Kind.DUPLICATE and rng.random() < 0.5)
+        instant = kind in (FaultType.LOST_REPLY, FaultType.BACKUP) or (
+            kind is FaultType.DUPLICATE and rng.random() < 0.5
+        )
         fault = Fault(kind, 0.0 if instant else round(seconds * rng.uniform(0.2, 1), 2))
-        planned.append(Planned(fault, phase, landmark, int(rng.integers(span)), party))
+        planned.append(PlannedFault(fault, phase, trigger, int(rng.integers(span)), party))
     return planned
 
 
 class Schedule:
-    """A fleet's fate."""
+    """A fleet's policy."""
 
-    def __init__(self, on_strike: Callable[[Planned, Step], None]) -> None:
+    def __init__(self, on_strike: Callable[[PlannedFault, FaultPoint], None]) -> None:
         self._on_strike = on_strike
         self._count = 0
-        self._waiting: list[Planned] = []
-        self._due: list[tuple[int, Planned]] = []
+        self._waiting: list[PlannedFault] = []
+        self._due: list[tuple[int, PlannedFault]] = []
         self.planned = self.struck = 0
 
-    def add(self, planned: Sequence[Planned]) -> None:
+    def add(self, planned: Sequence[PlannedFault]) -> None:
         self._waiting += planned
         self.planned += len(planned)
 
-    def __call__(self, step: Step) -> Fault | None:
-        if step.what in _POLLS:
+    def __call__(self, point: FaultPoint) -> Fault | None:
+        if point.what in _POLLS:
             return None
         self._count += 1
-        if step.moment is Moment.CALL:
-            for planned in [planned for planned in self._waiting if planned.landmark == step.what]:
+        if point.moment is Moment.CALL:
+            for planned in [planned for planned in self._waiting if planned.trigger == point.what]:
                 self._waiting.remove(planned)
-                self._due.append((self._count + planned.steps, planned))
+                self._due.append((self._count + planned.points, planned))
         for due, planned in self._due:
-            if due <= self._count and planned.suits(step):
+            if due <= self._count and planned.suits(point):
                 self._due.remove((due, planned))
                 self.struck += 1
-                self._on_strike(planned, step)
+                self._on_strike(planned, point)
                 return planned.fault
         return None

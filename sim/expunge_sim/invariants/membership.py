@@ -16,7 +16,7 @@ from expunge_sim.client import Client
 from expunge_sim.invariants.rebuilding import differences
 
 
-def census_breaches(client: Client, people: Sequence[str], models: Sequence[str]) -> list[str]:
+def membership_violations(client: Client, people: Sequence[str], models: Sequence[str]) -> list[str]:
     """What is wrong, given that all these people consented to all these models. Nothing, if all is well."""
     erased, found = _certified(client)
     remaining = [person for person in people if person not in erased]

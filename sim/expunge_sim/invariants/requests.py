@@ -15,15 +15,15 @@ from expunge_sim.invariants.blame import blame
 from expunge_sim.invariants.rebuilding import differences, holder_rows
 
 
-def breaches(client: Client, set_back: Collection[str] = ()) -> list[str]:
+def violations(client: Client, rolled_back: Collection[str] = ()) -> list[str]:
     """What is wrong with a settled simulation of honest parties. Nothing, if faults cost nothing.
 
-    The parties in `set_back` were restored or damaged, so they need not have every version that they signed.
+    The parties in `rolled_back` were restored or damaged, so they may lack versions that they signed.
     """
-    return [*_of_log(client), *blame(client), *state_breaches(client, set_back)]
+    return [*_of_log(client), *blame(client), *state_violations(client, rolled_back)]
 
 
-def state_breaches(client: Client, set_back: Collection[str] = ()) -> list[str]:
+def state_violations(client: Client, rolled_back: Collection[str] = ()) -> list[str]:
     """All but the log, certificates and journals, which are slow to read and cannot mend themselves later."""
     requests, register = client.requests(), client.register()
     erased = [request for request in requests if request.state == RequestState.ERASED]
@@ -33,7 +33,7 @@ def state_breaches(client: Client, set_back: Collection[str] = ()) -> list[str]:
         if model.failure or model.state not in (ModelState.SERVING, ModelState.RETIRED):
             found.append(f"{model.spec.name} is {model.state}: {model.failure or model.reason}")
     for name, model in serving.items():
-        found += _of_versions(client, model, whole=model.spec.holder not in set_back)
+        found += _of_versions(client, model, whole=model.spec.holder not in rolled_back)
         if model.spec.relation == Relation.TRAINED:
             found += _of_members(client, [model, *_replicas(name, serving.values())], erased)
         elif (source := serving.get(model.spec.source)) is None or source.version != model.version:

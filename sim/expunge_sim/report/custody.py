@@ -1,15 +1,15 @@
 """Who held which data when, from each party's own record of what it took and destroyed."""
 
 from expunge_operator.results import Json
-from expunge_sim.report.record import RunLog
+from expunge_sim.report.run_log import RunLog
 
 
-def custody(record: RunLog) -> list[Json]:
+def custody(log: RunLog) -> list[Json]:
     """A span for each thing held. `versions` has the times at which one version replaced another."""
     spans: list[Json] = []
     held: dict[tuple[str, str, str | None], Json] = {}
-    for event in record.of("holds", "destroyed", "started", "stopped"):
-        when, party = record.when(event), event["by"]
+    for event in log.of("holds", "destroyed", "started", "stopped"):
+        when, party = log.when(event), event["by"]
         if event["event"] in ("started", "stopped"):
             # A site has its training records in memory only, so they end with its process.
             for key in [key for key in held if key[:2] == (party, "records") and key[2]]:

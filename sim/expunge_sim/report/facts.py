@@ -10,54 +10,54 @@ from expunge_sim.report.answer import answer
 from expunge_sim.report.certificates import check_certificates
 from expunge_sim.report.custody import custody
 from expunge_sim.report.pictures import read_pictures
-from expunge_sim.report.record import RunLog
+from expunge_sim.report.run_log import RunLog
 
 
 def gather(folder: Path) -> Json:
-    record = RunLog.read(folder)
-    setting, requests, models = record.setting, _requests(record), _models(record)
-    changes = _changes(record, {request["id"]: request for request in requests})
+    log = RunLog.read(folder)
+    setting, requests, models = log.setting, _requests(log), _models(log)
+    changes = _changes(log, {request["id"]: request for request in requests})
     certificates = check_certificates(folder, requests)
     return {
         "format": 1,
         **{key: setting[key] for key in ("title", "description", "parties", "tolerance", "privacy_budget")},
-        "date": record.result.get("date") or day_of(setting["clock"]),
-        "finished": bool(record.result),
+        "date": log.result.get("date") or day_of(setting["clock"]),
+        "finished": bool(log.result),
         "answer": answer(requests, certificates),
-        "alarm": record.result.get("log_alarm"),
-        "unmet": record.result.get("unmet_expectations", []),
+        "alarm": log.result.get("log_alarm"),
+        "unmet": log.result.get("unmet_expectations", []),
         "articles": {ground: article(ground) for ground in Ground},
-        "grants": [_stamped(record, event) for event in record.of("grant")],
+        "grants": [_stamped(log, event) for event in log.of("grant")],
         "models": models,
         "requests": requests,
         "changes": changes,
         "certificates": certificates,
-        "faults": [_stamped(record, e) for e in record.of("fault", "lapse", "log-rewritten")],
-        "story": [[record.when(event), event["text"]] for event in record.of("told")],
-        "custody": custody(record),
+        "faults": [_stamped(log, e) for e in log.of("fault", "lapse", "log-rewritten")],
+        "story": [[log.when(event), event["text"]] for event in log.of("told")],
+        "custody": custody(log),
         "attacks": [
             found | {"pictures": read_pictures(folder, found["pictures"], len(requests))}
             if "pictures" in found
             else found
-            for found in record.result.get("attacks", ())
+            for found in log.result.get("attacks", ())
         ],
-        **_messages(record),
+        **_messages(log),
     }
 
 
-def _stamped(record: RunLog, event: Json) -> Json:
-    return {key: value for key, value in event.items() if key != "clock"} | {"time": record.when(event)}
+def _stamped(log: RunLog, event: Json) -> Json:
+    return {key: value for key, value in event.items() if key != "clock"} | {"time": log.when(event)}
 
 
-def _requests(record: RunLog) -> list[Json]:
+def _requests(log: RunLog) -> list[Json]:
     """The result's requests, overruled by whatever the controller has recorded since."""
     history: defaultdict[str, list[Json]] = defaultdict(list)
-    for event in record.of("request"):
+    for event in log.of("request"):
         history[event["request"]].append(event)
-    known = {request["id"]: request for request in record.result.get("requests", ())}
+    known = {request["id"]: request for request in log.result.get("requests", ())}
     for request_id, events in history.items():
         last, request = events[-1], known.get(request_id, {})
-        if request.get("state") != last["state"] and last["time"] > record.result.get("written", 0):
+        if request.get("state") != last["state"] and last["time"] > log.result.get("written", 0):
             blank: Json = {
                 "subject": None,
                 "purposes": [],
@@ -74,11 +74,11 @@ def _requests(record: RunLog) -> list[Json]:
             }
     requests = []
     for request_id, request in known.items():
-        states = [[record.when(e), e["state"], e["reason"]] for e in history[request_id]]
+        states = [[log.when(e), e["state"], e["reason"]] for e in history[request_id]]
         if states and states[0][1] == RequestState.WAITING:
             states[0][2] = ""
         verdicts = [{k: v for k, v in found.items() if v is not None} for found in request["verdicts"]]
-        left = set(record.setting["purposes"]) - set(request["purposes"] or record.setting["purposes"])
+        left = set(log.setting["purposes"]) - set(request["purposes"] or log.setting["purposes"])
         partial = bool(left or request["retained"])
         requests.append(
             request | {"verdicts": verdicts, "history": states, "changes": [], "partial": partial}
@@ -86,14 +86,14 @@ def _requests(record: RunLog) -> list[Json]:
     return requests
 
 
-def _models(record: RunLog) -> list[Json]:
+def _models(log: RunLog) -> list[Json]:
     models: dict[str, Json] = {}
-    for event in record.of("model"):
+    for event in log.of("model"):
         told = {key: event[key] for key in ("sites", "purpose", "relation", "source", "kind", "audit")}
         models[event["model"]] = told | {"name": event["model"], "processor": event["holder"]}
-    for model in record.result.get("models", ()):
+    for model in log.result.get("models", ()):
         models[model["name"]] = models.get(model["name"], {}) | model
-    for event in record.of("seal", "version", "retired"):
+    for event in log.of("seal", "version", "retired"):
         model = models.setdefault(event["model"], {"name": event["model"]})
         if event["event"] == "seal":
             model["seal"] = {key: event.get(key) for key in ("passed", "subjects", "reason")}
@@ -104,11 +104,11 @@ def _models(record: RunLog) -> list[Json]:
     return list(models.values())
 
 
-def _changes(record: RunLog, requests: dict[str, Json]) -> list[Json]:
+def _changes(log: RunLog, requests: dict[str, Json]) -> list[Json]:
     """Each order to change a model, with its journeys and audits. Requests are told the place of theirs."""
     changes: dict[tuple[str, str], Json] = {}
-    for event in record.of("change", "order", "audit"):
-        when, action = record.when(event), event.get("action", "erase")
+    for event in log.of("change", "order", "audit"):
+        when, action = log.when(event), event.get("action", "erase")
         new = {"place": len(changes), "model": event["model"], "action": action, "time": when}
         change = changes.setdefault((event["model"], event["change"]), new | {"orders": [], "audits": []})
         if event["event"] == "order":
@@ -121,12 +121,12 @@ def _changes(record: RunLog, requests: dict[str, Json]) -> list[Json]:
     return list(changes.values())
 
 
-def _messages(record: RunLog) -> Json:
+def _messages(log: RunLog) -> Json:
     """Each call as [time, caller, callee, method, outcome], the last four as places in `words`."""
     words: dict[str, int] = {}
     messages = []
-    for event in record.of("call"):
+    for event in log.of("call"):
         said = (event["caller"] or "unknown", event["by"], event["method"], event["outcome"])
-        began = round(record.when(event) - event["seconds"], 4)
+        began = round(log.when(event) - event["seconds"], 4)
         messages.append([began, *(words.setdefault(word, len(words)) for word in said)])
     return {"words": list(words), "messages": sorted(messages)}

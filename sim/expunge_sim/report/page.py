@@ -15,7 +15,7 @@ NAME = "report.html"
 ASSETS = Path(__file__).with_name("assets")
 # In the order in which they are joined into one script.
 SCRIPTS = (
-    *("elements", "words", "answer", "graph", "steps", "journey", "messages", "custody"),
+    *("elements", "words", "answer", "graph", "timeline", "journey", "messages", "custody"),
     *("audits", "models", "attacks", "certificates", "main"),
 )
 

@@ -25,9 +25,9 @@ from expunge_sim.report.page import render
 IDLE_SECONDS = 5
 
 
-class Viewer(ThreadingHTTPServer):
+class ViewServer(ThreadingHTTPServer):
     def __init__(self, folder: Path, listener: socket.socket) -> None:
-        super().__init__(listener.getsockname(), Visit, bind_and_activate=False)
+        super().__init__(listener.getsockname(), ViewHandler, bind_and_activate=False)
         self.socket.close()
         self.socket, self.folder = listener, folder
         self.url = urlsplit((live.home_of(folder) / live.ADDRESS).read_text())
@@ -39,8 +39,8 @@ class Viewer(ThreadingHTTPServer):
         return f"{sum(path.stat().st_size for path in files)}-{sum(written)}"
 
 
-class Visit(BaseHTTPRequestHandler):
-    server: Viewer
+class ViewHandler(BaseHTTPRequestHandler):
+    server: ViewServer
     timeout = 30
 
     def do_GET(self) -> None:
@@ -87,7 +87,7 @@ def _end_with_the_run(folder: Path) -> None:
 def main() -> None:
     folder = Path(sys.argv[1])
     threading.Thread(target=_end_with_the_run, args=(folder,), daemon=True).start()
-    Viewer(folder, socket.socket(fileno=int(sys.argv[2]))).serve_forever()
+    ViewServer(folder, socket.socket(fileno=int(sys.argv[2]))).serve_forever()
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 import pytest
 
 import real_data
-from expunge_sim.bench.accuracy_figures import Sources
-from expunge_sim.bench.accuracy_linear import drift_figures, exact_figures, influence_figures
+from expunge_sim.bench.accuracy.figures import Sources
+from expunge_sim.bench.accuracy.linear import drift_figures, exact_figures, influence_figures
 
 
 @pytest.mark.parametrize("measure", [exact_figures, influence_figures, drift_figures])

@@ -3,7 +3,7 @@ import pytest
 
 from expunge.privacy.audit import audit
 from expunge.privacy.noise import Seeded
-from expunge_sim.bench.audit_private import EPSILON, MECHANISMS, Weakened, lower_bound
+from expunge_sim.bench.accuracy.mechanisms import EPSILON, MECHANISMS, Weakened, lower_bound
 
 
 @pytest.mark.parametrize("epsilon", [0, 1, 3])

@@ -14,7 +14,7 @@ from expunge.privacy.central.pate import Pate
 from expunge.privacy.central.starts import PrivateNewton
 from expunge.privacy.local.kind import LocalTree
 from expunge.privacy.noise import Seeded, drawing_from
-from expunge_sim.bench.accuracy_kinds import majority, prepared
+from expunge_sim.bench.accuracy.kinds import majority, prepared
 from real_data import require
 
 CENTRES = [[20, -4], [80, -2]]

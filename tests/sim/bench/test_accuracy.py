@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from expunge_cli import app
 from expunge_cli.simulation.bench_accuracy import GROUPS
-from expunge_sim.bench import accuracy_private
-from expunge_sim.bench.accuracy_figures import Figure
+from expunge_sim.bench.accuracy import private
+from expunge_sim.bench.accuracy.figures import Figure
 
 
 def bench(*arguments):
@@ -15,7 +15,7 @@ def bench(*arguments):
 
 
 def test_every_group_names_a_function():
-    assert all(callable(resolve_name(f"expunge_sim.bench.accuracy_{g.function}")) for g in GROUPS.values())
+    assert all(callable(resolve_name(f"expunge_sim.bench.accuracy.{g.function}")) for g in GROUPS.values())
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_every_group_names_a_function():
     ],
 )
 def test_a_missed_target_is_exit_code_1(monkeypatch, figure, code):
-    monkeypatch.setattr(accuracy_private, "epsilon_figures", lambda sources: [figure])
+    monkeypatch.setattr(private, "epsilon_figures", lambda sources: [figure])
     done = bench("epsilon", "--json")
     assert (done.exit_code, json.loads(done.stdout)["figures"][0]["met"]) == (code, not code)
     assert ("MISSED" in bench("epsilon").stdout) == code

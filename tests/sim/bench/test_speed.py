@@ -2,16 +2,16 @@
 
 import pytest
 
-from expunge_sim.bench.speed import Adult, Figure
+from expunge_sim.bench.speed import Adult, Measurement
 
 
 @pytest.mark.parametrize(
     ("figure", "met"),
     [
-        (Figure("a", 0.3, "s", "refit", 3.1, 10), True),
-        (Figure("a", 0.3, "s", "refit", 2.9, 10), False),
-        (Figure("a", 0.3, "s", "refit", 2.9), None),
-        (Figure("a", 2_001, "MB", most=2_000), False),
+        (Measurement("a", 0.3, "s", "refit", 3.1, 10), True),
+        (Measurement("a", 0.3, "s", "refit", 2.9, 10), False),
+        (Measurement("a", 0.3, "s", "refit", 2.9), None),
+        (Measurement("a", 2_001, "MB", most=2_000), False),
     ],
 )
 def test_a_figure_is_held_to_its_target(figure, met):

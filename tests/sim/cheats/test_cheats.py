@@ -7,8 +7,8 @@ from expunge.evidence import certificates
 from expunge.v1.data_pb2 import Empty
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
-from expunge_sim.bench.audit import EXPECTED, WAYS, try_cheat
-from expunge_sim.bench.retrials import verdict_on_erasing
+from expunge_sim.bench.audit import EXPECTED, SETUPS, try_cheat
+from expunge_sim.bench.undone_erasure import verdict_on_erasing
 from expunge_sim.cheats import CHEATS
 from oracles import assert_trained_on, without
 from simulations import started, trained, verdicts
@@ -21,12 +21,12 @@ def test_the_benchmark_tries_every_cheat():
 @pytest.mark.parametrize("cheat", EXPECTED)
 def test_no_cheat_is_certified(cheat):
     tallies = try_cheat(cheat, trials=1, seed=0)
-    assert set(tallies) <= set(WAYS)
+    assert set(tallies) <= set(SETUPS)
     assert tallies
     assert all(tally == {EXPECTED[cheat]: 1} for tally in tallies.values()), tallies
 
 
-def test_a_retrial_is_undone_and_would_pass_an_honest_holder(tmp_path):
+def test_a_trial_erasure_is_undone_and_would_pass_an_honest_holder(tmp_path):
     with trained(tmp_path, processors=[{"name": "a", "cheat": "partial-step"}]) as client:
         first, second = client.population.members[:2]
         assert [verdict_on_erasing(client, "model", subject) for subject in (first, second)] == ["failed"] * 2

@@ -6,7 +6,7 @@ import pytest
 
 from broken_parties.breaking import BREAKAGES, Broken
 from expunge_sim.conformance.cases import ALL
-from expunge_sim.conformance.runner import Outcome, run
+from expunge_sim.conformance.runner import CaseStatus, run
 
 for role in ("transport", "processors", "auditors", "controllers"):
     import_module(f"broken_parties.{role}")
@@ -20,6 +20,6 @@ def test_every_case_has_a_broken_party_and_every_broken_party_a_case():
 def test_a_broken_party_fails(case, monkeypatch):
     breakage = BREAKAGES[case.id]
     (result,) = run([case], Broken.launcher(breakage, monkeypatch))
-    assert result.outcome is Outcome.FAIL, result.detail
+    assert result.outcome is CaseStatus.FAIL, result.detail
     assert breakage.caught_by in result.detail
     assert "INTERNAL" not in result.detail

@@ -16,8 +16,8 @@ from expunge.vocabulary import Exemption
 from expunge_operator import actions
 from expunge_sim import harness
 from expunge_sim.faults.fleet import FaultyFleet
-from expunge_sim.faults.points import Fault, Kind, Moment
-from expunge_sim.invariants.requests import breaches
+from expunge_sim.faults.points import Fault, FaultType, Moment
+from expunge_sim.invariants.requests import violations
 from simulations import bundled, expunge, result_in, scenario, trained
 
 
@@ -61,35 +61,35 @@ class TestEachFault:
     def client(self, shared):
         shared.wait_seconds = 0
         yield shared
-        shared.fleet.calm()
+        shared.fleet.end_faults()
 
     def strike(self, client, moment, fault):
-        steps = []
+        points = []
 
-        def fate(step):
-            steps.append(step)
-            return fault if [s.moment for s in steps].count(moment) == 1 and step.moment is moment else None
+        def policy(point):
+            points.append(point)
+            return fault if [s.moment for s in points].count(moment) == 1 and point.moment is moment else None
 
-        client.fleet.fate = lambda step: fate(step) if step.party == "controller" else None
-        return steps
+        client.fleet.policy = lambda point: policy(point) if point.party == "controller" else None
+        return points
 
     def hold(self, client, name):
         return client.hold(client.population.members[0], Exemption.LEGAL_CLAIMS, "a claim", hold_id=name)
 
     def held(self, client):
-        client.fleet.calm()
-        client.wait_seconds = 15
+        client.fleet.end_faults()
+        client.patience = 15
         return [hold.hold_id for hold in client.register().holds]
 
     @pytest.mark.parametrize(
         ("moment", "kind", "reason", "stored"),
         [
-            (Moment.REPLY, Kind.LOST_REPLY, "UNAVAILABLE", True),
-            (Moment.CALL, Kind.PARTITION, "UNAVAILABLE", False),
-            (Moment.WRITE, Kind.FULL_DISK, "INTERNAL", False),
-            (Moment.COMMIT, Kind.FULL_DISK, "INTERNAL", False),
-            (Moment.COMMIT, Kind.KILL, "UNAVAILABLE", False),
-            (Moment.COMMITTED, Kind.KILL, "UNAVAILABLE", True),
+            (Moment.REPLY, FaultType.LOST_REPLY, "UNAVAILABLE", True),
+            (Moment.CALL, FaultType.PARTITION, "UNAVAILABLE", False),
+            (Moment.WRITE, FaultType.FULL_DISK, "INTERNAL", False),
+            (Moment.COMMIT, FaultType.FULL_DISK, "INTERNAL", False),
+            (Moment.COMMIT, FaultType.KILL, "UNAVAILABLE", False),
+            (Moment.COMMITTED, FaultType.KILL, "UNAVAILABLE", True),
         ],
     )
     def test_a_call_fails_whole_or_not_at_all(self, client, moment, kind, reason, stored):
@@ -101,19 +101,19 @@ class TestEachFault:
         assert len(Blobs(client.folder.party("controller")).ids()) == 1 + len(held)
 
     def test_a_duplicate_is_carried_out_again(self, client):
-        client.wait_seconds = 15
-        self.strike(client, Moment.CALL, Fault(Kind.DUPLICATE, 0.5))
+        client.patience = 15
+        self.strike(client, Moment.CALL, Fault(FaultType.DUPLICATE, 0.5))
         client.delete_records()
-        client.fleet.calm()
+        client.fleet.end_faults()
         client.operator.controller.call(lambda stub: stub.Settle, Empty())
         lines = (client.folder.party("controller") / "journal.jsonl").read_text()
         assert lines.count('"destroyed"') == 2
 
     def test_a_paused_party_answers_nobody_and_then_goes_on(self, client):
-        self.strike(client, Moment.CALL, Fault(Kind.PAUSE, 1))
+        self.strike(client, Moment.CALL, Fault(FaultType.PAUSE, 1))
         with pytest.raises(ExpungeError, match="cannot be reached"):
             client.operator.controller.call(lambda stub: stub.GetRegister, Empty(), timeout=0.3)
-        client.fleet.calm()
+        client.fleet.end_faults()
         assert client.register().controller == "controller"
 
 
@@ -130,7 +130,7 @@ class TestTheFinalCheck:
 
     @pytest.fixture
     def client(self, shared, tmp_path):
-        assert breaches(shared) == []
+        assert violations(shared) == []
         shared.fleet.stop()
         shutil.copytree(parties := shared.folder.path / "parties", tmp_path / "parties")
         yield shared
@@ -141,7 +141,7 @@ class TestTheFinalCheck:
 
     def found(self, client):
         client.fleet.start()
-        return " ".join(breaches(client))
+        return " ".join(violations(client))
 
     @pytest.mark.parametrize(
         ("party", "statement", "breach"),

@@ -7,9 +7,9 @@ from expunge.errors import InputError
 from expunge_operator import actions
 from expunge_sim import harness
 from expunge_sim.events import commands, disks
-from expunge_sim.faults.backups import Method
+from expunge_sim.faults.backups import RestoreMethod
 from expunge_sim.faults.commands import CommandFault
-from expunge_sim.faults.damage import PATTERNS, Harm, choose_file, damage
+from expunge_sim.faults.damage import PATTERNS, DamageType, choose_file, damage
 from expunge_sim.faults.fleet import FaultyFleet
 from simulations import bundled, scenario
 
@@ -31,13 +31,13 @@ def contents(home):
     ("fault", "code"), [(CommandFault.KILL, None), (CommandFault.INTERRUPT, 130), (CommandFault.FULL_DISK, 2)]
 )
 def test_a_fault_stops_a_command_and_only_that_one(stage, fault, code):
-    nursery, result = stage.client.fleet.nursery, stage.client.folder.path / "result.json"
+    fork_server, result = stage.client.fleet.fork_server, stage.client.folder.path / "result.json"
     arguments = ["status", str(stage.client.folder.path)]
     result.unlink(missing_ok=True)
-    ending = nursery.command(arguments, fault, 0).wait()
-    assert (ending.code, bool(ending.struck), result.exists()) == (code, True, False), ending.output
-    ending = nursery.command(arguments, fault, 1_000).wait()
-    assert (ending.code, ending.struck, result.exists()) == (0, None, True), ending.output
+    ended = fork_server.command(arguments, fault, 0).wait()
+    assert (ended.code, bool(ended.struck), result.exists()) == (code, True, False), ended.output
+    ended = fork_server.command(arguments, fault, 1_000).wait()
+    assert (ended.code, ended.struck, result.exists()) == (0, None, True), ended.output
 
 
 def test_a_command_that_fails_with_no_fault_is_not_as_expected(stage):
@@ -45,7 +45,7 @@ def test_a_command_that_fails_with_no_fault_is_not_as_expected(stage):
     assert "`expunge erase` exited with 2" in stage.unmet.pop()
 
 
-@pytest.mark.parametrize("method", Method)
+@pytest.mark.parametrize("method", RestoreMethod)
 def test_a_restore_puts_back_what_its_method_says(stage, method):
     client, fleet, home = stage.client, stage.client.fleet, stage.client.folder.party("a")
     fleet.stop("a")
@@ -57,11 +57,11 @@ def test_a_restore_puts_back_what_its_method_says(stage, method):
     fleet.back_up()
     later = contents(home)
     fleet.backups.restore("a", fleet.backups.count - 1, method)
-    if method is Method.DOCUMENTED:
+    if method is RestoreMethod.DOCUMENTED:
         earlier = {name: data for name, data in earlier.items() if not name.startswith(("keys/", "blobs/"))}
         earlier |= {name: data for name, data in later.items() if name.startswith(("keys/", "blobs/"))}
     assert contents(home) == earlier != later
-    fleet.backups.restore("a", fleet.backups.count, Method.WHOLE)
+    fleet.backups.restore("a", fleet.backups.count, RestoreMethod.WHOLE)
     fleet.start("a")
 
 
@@ -78,7 +78,7 @@ def test_each_harm_changes_the_file(tmp_path):
         (path := tmp_path / "file").write_bytes(b"sound" * 10)
         harms.add(damage(np.random.default_rng(seed), path))
         assert path.read_bytes() != b"sound" * 10
-    assert harms == set(Harm)
+    assert harms == set(DamageType)
 
 
 @pytest.mark.parametrize("pattern", ["../*", "/*", "parties/../../*", "."])

@@ -8,8 +8,8 @@ from expunge.protocol import wire
 from expunge_operator import actions
 from expunge_operator.inputs.population import Population
 from expunge_sim.invariants.blame import blame
-from expunge_sim.invariants.membership import census_breaches
-from expunge_sim.invariants.requests import breaches
+from expunge_sim.invariants.membership import membership_violations
+from expunge_sim.invariants.requests import violations
 from oracles import query
 from simulations import started, trained
 
@@ -30,8 +30,8 @@ def client(tmp_path):
         yield client
 
 
-def census(client):
-    return census_breaches(client, client.population.members, MODELS)
+def membership(client):
+    return membership_violations(client, client.population.members, MODELS)
 
 
 def change_answers(monkeypatch, client, holder, change):
@@ -59,7 +59,7 @@ def test_a_person_who_is_enrolled_twice_and_erased_once(tmp_path):
         actions.set_up(stage)
         assert client.erase(twice).state == "erased"
         whom = "the 19 people of the input who have no standing certificate"
-        assert census(client)[:5] == [
+        assert membership(client)[:5] == [
             f"model has 20 subjects, and not {whom}",
             f"the sums of model are not those of a rebuild from {whom}",
             f"the answers of model are not those of a rebuild from {whom}",
@@ -71,23 +71,23 @@ def test_a_person_who_is_enrolled_twice_and_erased_once(tmp_path):
 def test_a_person_in_the_input_who_never_reached_the_model(client):
     members = client.population.members
     left_out = next(subject for subject in client.population.rows if subject not in members)
-    assert "the sums of model" in " ".join(census_breaches(client, [*members, left_out], MODELS))
+    assert "the sums of model" in " ".join(membership_violations(client, [*members, left_out], MODELS))
 
 
 @pytest.mark.parametrize(("holder", "model"), [("a", "model"), ("b", "copy")])
 def test_a_model_that_serves_what_it_did_before_the_erasure(client, monkeypatch, holder, model):
     _, before = client.predict(model, client.population.encoded[:200])
     client.erase(client.population.members[0])
-    assert census(client) == breaches(client) == []
+    assert membership(client) == violations(client) == []
     change_answers(monkeypatch, client, holder, lambda scores: before)
-    for found in (census(client), breaches(client)):
+    for found in (membership(client), violations(client)):
         assert [text.partition(" are not")[0] for text in found] == [f"the answers of {model}"]
 
 
 def test_a_lost_model(client):
     client.change_model("copy", "retire")
     client.settle()
-    assert [text.partition(":")[0] for text in census(client)] == ["copy is lost"]
+    assert [text.partition(":")[0] for text in membership(client)] == ["copy is lost"]
 
 
 def test_a_hidden_copy_of_an_erased_persons_kit(client):
@@ -95,7 +95,7 @@ def test_a_hidden_copy_of_an_erased_persons_kit(client):
     kit = client.folder.kit_path(person).read_bytes()
     client.erase(person)
     (client.folder.path / "subjects" / ".copy").write_bytes(kit)
-    assert census(client) == [f"subjects/.copy still holds the records of subject {person}"]
+    assert membership(client) == [f"subjects/.copy still holds the records of subject {person}"]
 
 
 def test_a_party_that_was_blamed_and_then_cleared(client, monkeypatch):
@@ -110,7 +110,7 @@ def test_a_party_that_was_blamed_and_then_cleared(client, monkeypatch):
     assert [request.state for request in client.requests()] == ["erased"]
     found = " ".join(blame(client))
     assert "a was blamed for a request" in found and "the holder of model was blamed in an audit" in found
-    assert breaches(client) == blame(client)
+    assert violations(client) == blame(client)
 
 
 def test_a_revoked_certificate_does_not_stand(client, monkeypatch):
@@ -118,5 +118,5 @@ def test_a_revoked_certificate_does_not_stand(client, monkeypatch):
     with monkeypatch.context() as patch:
         change_answers(patch, client, "b", lambda scores: scores + 1)
         client.recheck()
-    assert "not the 20 people" in " ".join(census(client))
+    assert "not the 20 people" in " ".join(membership(client))
     assert "the holder of copy was blamed in a re-check" in " ".join(blame(client))

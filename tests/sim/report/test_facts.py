@@ -6,7 +6,7 @@ import shutil
 from expunge_sim.report.answer import answer
 from expunge_sim.report.facts import gather
 from expunge_sim.report.page import render
-from expunge_sim.report.record import RunLog
+from expunge_sim.report.run_log import RunLog
 from simulations import result_in
 
 

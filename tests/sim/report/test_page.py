@@ -18,7 +18,7 @@ def walk(page):
     page.focus("#step-next")
     page.keyboard.press("Home")
     titles = []
-    for _ in range(page.locator(".steps li").count()):
+    for _ in range(page.locator(".timeline li").count()):
         titles.append(page.inner_text(".told h3"))
         page.keyboard.press("ArrowRight")
     return titles
@@ -67,7 +67,7 @@ def test_the_keyboard_steps_through_each_hop_verdict_and_fault_of_a_chain(browse
             "The auditor signs a certificate",
         ]
         assert sorted(down_the_chain, key=titles.index) == down_the_chain
-        page.click(".steps >> text=lab passes it on to cloud")
+        page.click(".timeline >> text=lab passes it on to cloud")
         assert "cloud has a grant from lab" in page.inner_text(".told")
         assert "cloud" in page.text_content(".node.active")
         page.get_by_label("Follow Subject 17").press("Enter")
@@ -91,7 +91,11 @@ def test_it_follows_the_readers_colours_fits_a_phone_and_prints_in_full(browser,
         page.press("#theme", "Space")
         page.emulate_media(media="print")
         assert brightness("color") < 50 and not page.is_visible("#step-next")
-        assert page.locator(".steps p:visible").count() == page.locator(".steps p:not(:empty)").count() > 10
+        assert (
+            page.locator(".timeline p:visible").count()
+            == page.locator(".timeline p:not(:empty)").count()
+            > 10
+        )
         assert page.pdf().startswith(b"%PDF")
 
 

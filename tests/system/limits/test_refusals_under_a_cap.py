@@ -18,7 +18,7 @@ from expunge.runtime.config import CONFIG
 from expunge.v1.data_pb2 import Array, Chunk, Empty, Envelope
 from expunge.v1.processor_pb2 import Round
 from expunge.v1.statements_pb2 import Chain, Order
-from expunge_sim.invariants.requests import breaches
+from expunge_sim.invariants.requests import violations
 
 MEGABYTE = Chunk(data=bytes(limits.MIB)).SerializeToString()
 
@@ -166,7 +166,7 @@ def test_the_services_still_erase(target):
     client = target.client
     assert {name: client.fleet.pid(name) for name in target.pids} == target.pids
     assert client.erase(client.population.members[-1]).state == "erased"
-    assert breaches(client) == []
+    assert violations(client) == []
 
 
 def test_too_many_calls_a_second_hold_up_only_their_caller(target):

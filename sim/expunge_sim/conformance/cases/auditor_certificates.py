@@ -11,11 +11,11 @@ from expunge.v1 import auditor_pb2 as pb
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.statements_pb2 import ErasureRequest, Retention
 from expunge.vocabulary import Action, Relation, Role
-from expunge_sim.conformance.audited import Audited, certify, claim_for
 from expunge_sim.conformance.case import Cases
+from expunge_sim.conformance.drivers.auditor import AuditorModel, certify, claim_for
+from expunge_sim.conformance.environment import AUDITOR, NORTH, SOUTH, WEST, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, setting_up
-from expunge_sim.conformance.people import crowd
-from expunge_sim.conformance.rig import AUDITOR, NORTH, SOUTH, WEST, Rig
+from expunge_sim.conformance.people import new_people
 from expunge_sim.conformance.standins import skewed
 
 case = Cases(Role.AUDITOR)
@@ -23,164 +23,169 @@ STEPS = "protocol.md#the-steps"
 LOG = "protocol.md#certificates-and-the-log"
 
 
-def _certified(rig: Rig, claim: pb.Claim) -> Verified:
-    reply = certify(rig, claim)
+def _certified(env: Environment, claim: pb.Claim) -> Verified:
+    reply = certify(env, claim)
     expect(reply.json, f"the certificate is withheld: {reply.refusal}")
-    return certificates.verify(reply.json, rig.entry(AUDITOR).signing_keys)
+    return certificates.verify(reply.json, env.entry(AUDITOR).signing_keys)
 
 
-def _expect_withheld(rig: Rig, what: str, claim: pb.Claim) -> None:
-    reply = certify(rig, claim)
+def _expect_withheld(env: Environment, what: str, claim: pb.Claim) -> None:
+    reply = certify(env, claim)
     expect(not reply.json, f"it certified {what}")
     expect(reply.refusal, f"it gave no reason for withholding the certificate of {what}")
 
 
-def _erased(rig: Rig) -> tuple[Audited, pb.Claim]:
-    model = Audited(rig, purpose=rig.fresh("purpose")).sealed()
+def _erased(env: Environment) -> tuple[AuditorModel, pb.Claim]:
+    model = AuditorModel(env, purpose=env.unique("purpose")).sealed()
     model.settle(Action.ERASE, model.people[0])
-    return model, claim_for(rig, model.people[0].request(purposes=[model.spec.purpose]))
+    return model, claim_for(env, model.people[0].request(purposes=[model.spec.purpose]))
 
 
-def _entries(rig: Rig, start: int = 0) -> list[str]:
+def _entries(env: Environment, start: int = 0) -> list[str]:
     asked = pb.ListEntriesRequest(start=start)
-    return list(rig.line(AUDITOR, Role.SUBJECT).call("ListEntries", asked, pb.Entries).entries)
+    return list(env.client(AUDITOR, Role.SUBJECT).call("ListEntries", asked, pb.Entries).entries)
 
 
 @case("certify.contents", LOG)
-def contents(rig: Rig) -> None:
+def contents(env: Environment) -> None:
     """A certificate verifies offline, has the subject's tag, and covers each model of the purpose."""
-    model = Audited(rig, path=[SOUTH, NORTH], purpose=rig.fresh("purpose")).sealed()
-    replica, other = model.followed(Relation.REPLICA, WEST), Audited(rig, purpose=model.spec.purpose).sealed()
+    model = AuditorModel(env, path=[SOUTH, NORTH], purpose=env.unique("purpose")).sealed()
+    replica, other = (
+        model.followed(Relation.REPLICA, WEST),
+        AuditorModel(env, purpose=model.spec.purpose).sealed(),
+    )
     model.settle(Action.ERASE, person := model.people[0])
     replica.settle(Action.FOLLOW, version=1)
     request = person.request(purposes=[model.spec.purpose])
-    verified, request_id = _certified(rig, claim_for(rig, request)), peek(request, ErasureRequest).request_id
+    verified, request_id = _certified(env, claim_for(env, request)), peek(request, ErasureRequest).request_id
     expect_equal("the subject's tag", verified.subject_tag, subject_tag(request_id, person.pseudonym))
     wanted = {model.name: "verified", replica.name: "verified", other.name: "not-in-model"}
     expect_equal("the verdicts", {f.model: f.verdict for f in verified.erasure.findings}, wanted)
 
 
 @case("certify.unverified", STEPS)
-def unverified(rig: Rig) -> None:
+def unverified(env: Environment) -> None:
     """Nothing is certified before the erasure, before its audit, or after a failed one."""
-    rig.stand_ins[NORTH].cheat("does-nothing")
-    model = Audited(rig).sealed()
-    claim = claim_for(rig, model.people[0].request())
-    _expect_withheld(rig, "a subject for whom nothing was done", claim)
+    env.stand_ins[NORTH].cheat("does-nothing")
+    model = AuditorModel(env).sealed()
+    claim = claim_for(env, model.people[0].request())
+    _expect_withheld(env, "a subject for whom nothing was done", claim)
     order = model.carry_out(Action.ERASE, model.people[0])
-    _expect_withheld(rig, "an erasure that it has not audited", claim)
+    _expect_withheld(env, "an erasure that it has not audited", claim)
     model.audit(order)
-    _expect_withheld(rig, "an erasure that did not happen", claim)
+    _expect_withheld(env, "an erasure that did not happen", claim)
 
 
 @case("certify.every-holder", STEPS)
-def every_holder(rig: Rig) -> None:
+def every_holder(env: Environment) -> None:
     """It goes by its own list of models, so a controller cannot leave a copy out."""
-    model = Audited(rig).sealed()
+    model = AuditorModel(env).sealed()
     replica, second = (
         model.followed(Relation.REPLICA, WEST),
-        Audited(rig, model.people, path=[SOUTH]).sealed(),
+        AuditorModel(env, model.people, path=[SOUTH]).sealed(),
     )
-    claim = claim_for(rig, (person := model.people[0]).request())
+    claim = claim_for(env, (person := model.people[0]).request())
     model.settle(Action.ERASE, person)
     second.settle(Action.ERASE, person)
-    _expect_withheld(rig, "a subject who is still in a replica", claim)
+    _expect_withheld(env, "a subject who is still in a replica", claim)
     replica.settle(Action.FOLLOW, version=1)
-    _certified(rig, claim)
+    _certified(env, claim)
     second.settle(Action.ERASE, person := model.people[1])
-    _expect_withheld(rig, "a subject who left one model of two", claim_for(rig, person.request()))
+    _expect_withheld(env, "a subject who left one model of two", claim_for(env, person.request()))
 
 
 @case("certify.purposes", STEPS)
-def purposes(rig: Rig) -> None:
+def purposes(env: Environment) -> None:
     """A model of another purpose may keep the subject only if the certificate says so."""
-    model, claim = _erased(rig)
-    kept = Audited(rig, model.people, purpose=rig.fresh("purpose")).sealed().spec.purpose
-    expect_equal("the purposes", list(_certified(rig, claim).erasure.purposes), [model.spec.purpose])
-    _expect_withheld(rig, "every purpose", claim := claim_for(rig, model.people[0].request()))
+    model, claim = _erased(env)
+    kept = AuditorModel(env, model.people, purpose=env.unique("purpose")).sealed().spec.purpose
+    expect_equal("the purposes", list(_certified(env, claim).erasure.purposes), [model.spec.purpose])
+    _expect_withheld(env, "every purpose", claim := claim_for(env, model.people[0].request()))
     claim.retained.append(retention := Retention(purpose=kept, bases=["contract"]))
-    expect_equal("what is retained", list(_certified(rig, claim).erasure.retained), [retention])
+    expect_equal("what is retained", list(_certified(env, claim).erasure.retained), [retention])
 
 
 @case("certify.claim", STEPS)
-def signed_claim(rig: Rig) -> None:
+def signed_claim(env: Environment) -> None:
     """A claim needs its subject's signature, and the controller's Destruction for that request."""
-    model, good = _erased(rig)
+    model, good = _erased(env)
     impostor, request = model.people[1].signer, peek(good.request, ErasureRequest)
     request.public_key = impostor.public_key
-    _expect_withheld(rig, "a request that someone else signed", claim_for(rig, impostor.sign(request)))
-    other = claim_for(rig, model.people[0].request())
+    _expect_withheld(env, "a request that someone else signed", claim_for(env, impostor.sign(request)))
+    other = claim_for(env, model.people[0].request())
     other.request.CopyFrom(good.request)
-    _expect_withheld(rig, "a claim with another request's Destruction", other)
+    _expect_withheld(env, "a claim with another request's Destruction", other)
 
 
 @case("certify.repeat", "protocol.md#errors", "restart")
-def repeat(rig: Rig) -> None:
+def repeat(env: Environment) -> None:
     """A repeated claim gets the first certificate and adds nothing to the log, even after a kill."""
-    _, claim = _erased(rig)
-    first, entries = _certified(rig, claim), _entries(rig)
-    rig.restart()
-    expect(_certified(rig, claim).digest == first.digest, "a repeat gave another certificate")
-    expect(_entries(rig) == entries, "the log is not as it was")
+    _, claim = _erased(env)
+    first, entries = _certified(env, claim), _entries(env)
+    env.restart()
+    expect(_certified(env, claim).digest == first.digest, "a repeat gave another certificate")
+    expect(_entries(env) == entries, "the log is not as it was")
 
 
 @case("log.append-only", LOG)
-def append_only(rig: Rig) -> None:
+def append_only(env: Environment) -> None:
     """Each checkpoint is the root over the entries, with a proof that it extends every earlier one."""
     earlier: list[Checkpoint] = []
-    for person in crowd(rig.rng, 3):
-        earlier.append(_certified(rig, claim_for(rig, person.request())).checkpoint)
-        root = merkle.root(merkle.leaf_hash(entry.encode()) for entry in _entries(rig))
+    for person in new_people(env.rng, 3):
+        earlier.append(_certified(env, claim_for(env, person.request())).checkpoint)
+        root = merkle.root(merkle.leaf_hash(entry.encode()) for entry in _entries(env))
         for old in earlier:
             asked = pb.CheckpointRequest(known_size=old.size)
-            reply = rig.line(AUDITOR, Role.CUSTOMER).call("GetCheckpoint", asked, pb.Checkpoint)
-            latest = Checkpoint.verify(reply.note, rig.entry(AUDITOR).signing_keys)
+            reply = env.client(AUDITOR, Role.CUSTOMER).call("GetCheckpoint", asked, pb.Checkpoint)
+            latest = Checkpoint.verify(reply.note, env.entry(AUDITOR).signing_keys)
             expect(latest.root == root, "the checkpoint is not the root over the entries")
             merkle.verify_consistency(old.size, latest.size, reply.consistency, old.root, latest.root)
 
 
 @case("log.checkpoint", LOG)
-def checkpoint(rig: Rig) -> None:
+def checkpoint(env: Environment) -> None:
     """A checkpoint is dated, and has an origin of the log's own, which a restart does not change."""
 
     def latest() -> Checkpoint:
-        reply = rig.line(AUDITOR, Role.CUSTOMER).call("GetCheckpoint", pb.CheckpointRequest(), pb.Checkpoint)
-        return Checkpoint.verify(reply.note, rig.entry(AUDITOR).signing_keys)
+        reply = env.client(AUDITOR, Role.CUSTOMER).call(
+            "GetCheckpoint", pb.CheckpointRequest(), pb.Checkpoint
+        )
+        return Checkpoint.verify(reply.note, env.entry(AUDITOR).signing_keys)
 
     first = latest()
     expect(abs((first.time or 0) - time.time()) < 600, "the checkpoint does not bear the present time")
     expect(first.origin != "expunge.log/v1", "the origin is one that other logs have")
-    rig.restart()
+    env.restart()
     expect_equal("the origin after a restart", latest().origin, first.origin)
 
 
 @case("log.unlinkable", "GDPR Art. 5(1)(c)")
-def unlinkable(rig: Rig) -> None:
+def unlinkable(env: Environment) -> None:
     """An entry is only the hash of a certificate, which has a nonce and no pseudonym."""
-    model, claim = _erased(rig)
-    verified = _certified(rig, claim)
-    expect_equal("the entry", _entries(rig, verified.index)[:1], [f"certificate {verified.digest}"])
+    model, claim = _erased(env)
+    verified = _certified(env, claim)
+    expect_equal("the entry", _entries(env, verified.index)[:1], [f"certificate {verified.digest}"])
     expect(len(verified.erasure.nonce) >= 16, "the certificate has no nonce of 16 bytes or more")
     named = model.people[0].pseudonym.encode() in verified.erasure.SerializeToString()
     expect(not named, "the certificate holds the subject's pseudonym")
 
 
 @case("recheck.revokes", "audits.md#re-checks")
-def revokes(rig: Rig) -> None:
+def revokes(env: Environment) -> None:
     """A re-check leaves an honest model alone, and revokes the certificates of one that has changed."""
-    model, claim = _erased(rig)
+    model, claim = _erased(env)
     with setting_up():
-        verified = _certified(rig, claim)
+        verified = _certified(env, claim)
 
     def recheck() -> tuple[bool, bool, bool]:
-        rig.line(AUDITOR, Role.OPERATOR).call("Recheck", pb.RecheckRequest(model=model.name), Empty)
-        lapses = rig.line(AUDITOR).call("ListLapses", pb.ListLapsesRequest(), pb.Lapses)
-        logged = f"revocation {verified.digest}" in _entries(rig, verified.index)
+        env.client(AUDITOR, Role.OPERATOR).call("Recheck", pb.RecheckRequest(model=model.name), Empty)
+        lapses = env.client(AUDITOR).call("ListLapses", pb.ListLapsesRequest(), pb.Lapses)
+        logged = f"revocation {verified.digest}" in _entries(env, verified.index)
         return model.name in lapses.models, verified.erasure.request_id in lapses.revoked_requests, logged
 
     expect(not any(recheck()), "it found fault with an honest model")
-    rig.stand_ins[NORTH].scripts["Predict"] = skewed
+    env.stand_ins[NORTH].scripts["Predict"] = skewed
     expect_equal(
         "whether the model and request are listed, and the revocation logged", recheck(), (True,) * 3
     )
-    _expect_withheld(rig, "a request whose certificate it has just revoked", claim)
+    _expect_withheld(env, "a request whose certificate it has just revoked", claim)

@@ -6,12 +6,12 @@ from expunge.evidence.signing import digest, peek
 from expunge.v1.auditor_pb2 import Envelopes, RecordChecks
 from expunge.v1.statements_pb2 import Order, Seal
 from expunge.vocabulary import Action, Audit, Role
-from expunge_sim.conformance.audited import Audited
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import extended
+from expunge_sim.conformance.drivers.auditor import AuditorModel
+from expunge_sim.conformance.environment import AUDITOR, NORTH, SOUTH, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused
-from expunge_sim.conformance.people import LABELS, crowd
-from expunge_sim.conformance.rig import AUDITOR, NORTH, SOUTH, Rig
+from expunge_sim.conformance.people import LABELS, new_people
 from expunge_sim.conformance.standins import skewed
 
 case = Cases(Role.AUDITOR)
@@ -19,68 +19,68 @@ SEAL = "audits.md#the-seal"
 STEPS = "protocol.md#the-steps"
 
 
-def _expect_no_seal(rig: Rig, cheat: str, kind: str = "exact") -> None:
-    rig.stand_ins[NORTH].cheat(cheat)
+def _expect_no_seal(env: Environment, cheat: str, kind: str = "exact") -> None:
+    env.stand_ins[NORTH].cheat(cheat)
     for audit in Audit:
-        model = Audited(rig, crowd(rig.rng, 30, LABELS[:2]), audit=audit, kind=kind).served()
+        model = AuditorModel(env, new_people(env.rng, 30, LABELS[:2]), audit=audit, kind=kind).served()
         with refused(f"the {audit} seal of a holder with the cheat {cheat}", Reason.SEAL_REFUSED):
             model.seal()
 
 
 @case("seal.honest", SEAL)
-def honest(rig: Rig) -> None:
+def honest(env: Environment) -> None:
     """An honest model is sealed under Q1 and Q2, with its manifest and version, the same at a repeat."""
     for audit in Audit:
-        model = Audited(rig, audit=audit).served()
+        model = AuditorModel(env, audit=audit).served()
         signed, root = model.seal(), manifest_root(model.manifest)
         wanted = Seal(
             model=model.name, manifest=root, subjects=len(model.people), version=digest(model.first)
         )
-        expect_equal("the seal", rig.keyring.verify(signed, Seal, Role.AUDITOR), wanted)
+        expect_equal("the seal", env.keyring.verify(signed, Seal, Role.AUDITOR), wanted)
         expect(model.seal() == signed, "a repeat gave another seal")
 
 
 @case("seal.false-sums", SEAL)
-def false_sums(rig: Rig) -> None:
+def false_sums(env: Environment) -> None:
     """A holder that serves the true model and shows false sums is SEAL_REFUSED."""
-    rig.stand_ins[NORTH].cheat("false-hessian")
-    model = Audited(rig, audit=Audit.Q2).served()
+    env.stand_ins[NORTH].cheat("false-hessian")
+    model = AuditorModel(env, audit=Audit.Q2).served()
     with refused("the seal of a Gram matrix that is 1% too large", Reason.SEAL_REFUSED):
         model.seal()
 
 
 @case("seal.served", SEAL)
-def served(rig: Rig) -> None:
+def served(env: Environment) -> None:
     """A holder that shows the true sums and serves a subject twice over is SEAL_REFUSED."""
-    _expect_no_seal(rig, "counts-twice")
+    _expect_no_seal(env, "counts-twice")
 
 
 @case("seal.outsider", "GDPR Art. 6(1)")
-def outsider(rig: Rig) -> None:
+def outsider(env: Environment) -> None:
     """A model that holds someone outside the manifest is SEAL_REFUSED."""
-    _expect_no_seal(rig, "trains-on-outsider")
+    _expect_no_seal(env, "trains-on-outsider")
 
 
 @case("seal.manifest", SEAL)
-def manifest(rig: Rig) -> None:
+def manifest(env: Environment) -> None:
     """A holder that signed another manifest is SEAL_REFUSED."""
-    model = Audited(rig).served()
+    model = AuditorModel(env).served()
     with refused("the seal of a manifest with one leaf fewer", Reason.SEAL_REFUSED):
         model.seal(manifest=model.manifest[1:])
 
 
 @case("seal.logistic", SEAL, "logistic")
-def logistic(rig: Rig) -> None:
+def logistic(env: Environment) -> None:
     """A logistic model is sealed, unless it has not converged or its Hessian is false."""
-    Audited(rig, crowd(rig.rng, 30, LABELS[:2]), kind="logistic").served().seal()
+    AuditorModel(env, new_people(env.rng, 30, LABELS[:2]), kind="logistic").served().seal()
     for cheat in ("stops-early", "false-hessian"):
-        _expect_no_seal(rig, cheat, "logistic")
+        _expect_no_seal(env, cheat, "logistic")
 
 
 @case("orders.signed", "protocol.md#encodings")
-def signed(rig: Rig) -> None:
+def signed(env: Environment) -> None:
     """It seals, opens and audits only on the controller's signature."""
-    model, forger = Audited(rig).sealed(), rig.signers[NORTH]
+    model, forger = AuditorModel(env).sealed(), env.signers[NORTH]
     with refused("SealModel with the holder's own order", Reason.BAD_SIGNATURE):
         model.seal(forger.sign(peek(model.training, Order)))
     forged = forger.sign(peek(model.order(Action.ERASE, model.people[:1]), Order))
@@ -91,34 +91,34 @@ def signed(rig: Rig) -> None:
 
 
 @case("open.chain", "protocol.md#grants")
-def chain(rig: Rig) -> None:
-    """It seals no records to a holder whose chain is not sound."""
-    model = Audited(rig).sealed()
-    widened = extended(rig, Audited(rig, path=[SOUTH]).chains[0], NORTH)
+def chain(env: Environment) -> None:
+    """It encrypts no records to a holder whose chain is not sound."""
+    model = AuditorModel(env).sealed()
+    widened = extended(env, AuditorModel(env, path=[SOUTH]).chains[0], NORTH)
     with refused("OpenChange under a hop that goes too deep", Reason.GRANT_WIDENED):
         model.open(model.order(Action.ERASE, model.people[:1], chains=[widened]), model.people[:1])
 
 
 @case("records.check", STEPS)
-def check_records(rig: Rig) -> None:
+def check_records(env: Environment) -> None:
     """CheckRecords passes a subject's own records, and neither false ones nor a replayed envelope."""
-    person, auditor = Audited(rig).sealed().people[0], rig.entry(AUDITOR)
-    sealed = [who.envelope(auditor, "a" * 32) for who in (person, person.falsified(), person)]
-    sealed[2].context = "b" * 32
-    checks = rig.line(AUDITOR).call("CheckRecords", Envelopes(envelopes=sealed), RecordChecks)
+    person, auditor = AuditorModel(env).sealed().people[0], env.entry(AUDITOR)
+    encrypted = [who.envelope(auditor, "a" * 32) for who in (person, person.falsified(), person)]
+    encrypted[2].context = "b" * 32
+    checks = env.client(AUDITOR).call("CheckRecords", Envelopes(envelopes=encrypted), RecordChecks)
     refusals = list(map(bool, checks.refusals))
     expect_equal("which of true, false and replayed it refuses", refusals, [False, True, True])
     expect(checks.commitments[0] == commit_records(person.opening), "it gives another commitment")
 
 
 @case("open.members", STEPS)
-def members(rig: Rig) -> None:
+def members(env: Environment) -> None:
     """It opens no erasure for false records, a stranger, or someone who is gone."""
-    model = Audited(rig).sealed()
+    model = AuditorModel(env).sealed()
     model.settle(Action.ERASE, model.people[0])
     wrong = {
         "false records": (model.people[1].falsified(), Reason.RECORDS_MISMATCH),
-        "a stranger": (crowd(rig.rng)[1], Reason.NOT_FOUND),
+        "a stranger": (new_people(env.rng)[1], Reason.NOT_FOUND),
         "someone who is gone": (model.people[0], Reason.ALREADY_ERASED),
     }
     for what, (person, reason) in wrong.items():
@@ -127,20 +127,20 @@ def members(rig: Rig) -> None:
 
 
 @case("open.before", "audits.md#one-erasure")
-def before(rig: Rig) -> None:
+def before(env: Environment) -> None:
     """A holder that no longer serves the last verified version does not get the records."""
     for audit in Audit:
-        rig.stand_ins[NORTH].reform()
-        model = Audited(rig, audit=audit).sealed()
-        rig.stand_ins[NORTH].scripts["Predict"] = skewed
+        env.stand_ins[NORTH].reset()
+        model = AuditorModel(env, audit=audit).sealed()
+        env.stand_ins[NORTH].scripts["Predict"] = skewed
         with refused(f"OpenChange under {audit}, for a model that has moved"):
             model.open(model.order(Action.ERASE, model.people[:1]), model.people[:1])
 
 
 @case("open.one-at-a-time", STEPS)
-def one_at_a_time(rig: Rig) -> None:
+def one_at_a_time(env: Environment) -> None:
     """A model has one open change, which may be opened again and then goes through."""
-    model = Audited(rig).sealed()
+    model = AuditorModel(env).sealed()
     first, second = model.people[:1], model.people[1:2]
     model.open(order := model.order(Action.ERASE, first), first)
     with refused("OpenChange while another is open", Reason.WRONG_STATE):

@@ -12,11 +12,11 @@ from expunge.v1.statements_pb2 import Order
 from expunge.vocabulary import Action, Audit, ModelState, RequestState, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import revoke_first
+from expunge_sim.conformance.drivers.controller import ControllerDriver
+from expunge_sim.conformance.drivers.processor import ProcessorModel
+from expunge_sim.conformance.environment import CONTROLLER, NORTH, SOUTH, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
-from expunge_sim.conformance.office import Office
-from expunge_sim.conformance.ordered import Ordered
-from expunge_sim.conformance.people import LABELS, crowd, scaled
-from expunge_sim.conformance.rig import CONTROLLER, NORTH, SOUTH, Rig
+from expunge_sim.conformance.people import LABELS, new_people, scaled
 
 case = Cases(Role.PROCESSOR)
 RULE = "protocol.md#what-a-processor-must-do"
@@ -24,9 +24,9 @@ KINDS = "protocol.md#the-state-of-each-kind"
 
 
 @case("erase.exact", "GDPR Art. 17(1)")
-def exact(rig: Rig) -> None:
+def exact(env: Environment) -> None:
     """After erasing one subject, then three, it shows and serves what training without them gives."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     model.change(Action.ERASE, model.people[0])
     model.expect_holds(model.people[1:])
     model.change(Action.ERASE, *model.people[1:4])
@@ -34,9 +34,9 @@ def exact(rig: Rig) -> None:
 
 
 @case("erase.version", RULE)
-def version(rig: Rig) -> None:
+def version(env: Environment) -> None:
     """Each version names its order and the version before, and commits under a fresh salt."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     before, salts = model.first, {model.show().salt}
     for number, person in enumerate(model.people[:2], 1):
         order = model.order(Action.ERASE, [person])
@@ -54,23 +54,23 @@ def version(rig: Rig) -> None:
 
 
 @case("erase.repeat", "protocol.md#errors")
-def repeat(rig: Rig) -> None:
+def repeat(env: Environment) -> None:
     """An order that comes again, at once or after a later one, gets its first answer and changes nothing."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     order = model.order(Action.ERASE, model.people[:1])
-    sealed = model.envelopes(order, model.people[:1])
+    encrypted = model.envelopes(order, model.people[:1])
     with ThreadPoolExecutor(4) as pool:
-        answers = list(pool.map(lambda _: model.apply(order, sealed), range(4)))
+        answers = list(pool.map(lambda _: model.apply(order, encrypted), range(4)))
     model.change(Action.ERASE, model.people[1])
-    answers.append(model.apply(order, sealed))
+    answers.append(model.apply(order, encrypted))
     expect(all(answer == answers[0] for answer in answers), "one change id got different answers")
     model.expect_holds(model.people[2:])
 
 
 @case("erase.twice", RULE)
-def twice(rig: Rig) -> None:
+def twice(env: Environment) -> None:
     """A new order for someone who is gone is ALREADY_ERASED, and subtracts nothing."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     model.change(Action.ERASE, model.people[0])
     with refused("a second erasure", Reason.ALREADY_ERASED):
         model.change(Action.ERASE, model.people[0])
@@ -78,41 +78,41 @@ def twice(rig: Rig) -> None:
 
 
 @case("erase.stranger", RULE)
-def stranger(rig: Rig) -> None:
+def stranger(env: Environment) -> None:
     """An order that names someone outside the manifest is NOT_FOUND, and erases nobody."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     with refused("erase of a member and a stranger", Reason.NOT_FOUND):
-        model.change(Action.ERASE, model.people[0], crowd(rig.rng)[1])
+        model.change(Action.ERASE, model.people[0], new_people(env.rng)[1])
     model.expect_untouched()
     model.change(Action.ERASE, model.people[0])
 
 
 @case("erase.false-records", RULE)
-def false_records(rig: Rig) -> None:
+def false_records(env: Environment) -> None:
     """Records that do not match the subject's leaf are RECORDS_MISMATCH."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     with refused("erase with a changed label", Reason.RECORDS_MISMATCH):
         model.change(Action.ERASE, model.people[0].falsified())
     model.expect_untouched()
 
 
 @case("erase.envelopes", "protocol.md#encodings")
-def envelopes(rig: Rig) -> None:
+def envelopes(env: Environment) -> None:
     """Envelopes that are missing, out of order, damaged or made for something else are BAD_ENVELOPE."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     people = model.people[:2]
     order = model.order(Action.ERASE, people)
     good, damaged = model.envelopes(order, people), model.envelopes(order, people)
     damaged[1].ciphertext = damaged[1].ciphertext[:-1]
-    sealed = {
+    encrypted = {
         "for another change": model.envelopes(model.order(Action.ERASE), people),
-        "for another model": [p.envelope(rig.entry(NORTH), good[0].context, "another") for p in people],
-        "for another holder": [p.envelope(rig.entry(SOUTH), good[0].context, model.name) for p in people],
+        "for another model": [p.envelope(env.entry(NORTH), good[0].context, "another") for p in people],
+        "for another holder": [p.envelope(env.entry(SOUTH), good[0].context, model.name) for p in people],
         "out of order": good[::-1],
         "too few": good[:1],
         "damaged": damaged,
     }
-    for what, wrong in sealed.items():
+    for what, wrong in encrypted.items():
         with refused(f"envelopes that are {what}", Reason.BAD_ENVELOPE):
             model.apply(order, wrong)
     model.expect_untouched()
@@ -120,9 +120,9 @@ def envelopes(rig: Rig) -> None:
 
 
 @case("erase.names", RULE)
-def names(rig: Rig) -> None:
+def names(env: Environment) -> None:
     """An order that names nobody, someone twice or over 128 subjects is BAD_INPUT."""
-    model = Ordered(rig, crowd(rig.rng, limits.CHANGE_SUBJECTS + 3)).served()
+    model = ProcessorModel(env, new_people(env.rng, limits.CHANGE_SUBJECTS + 3)).served()
     people = model.people
     for what, named in (("someone twice", people[:1] * 2), ("nobody", []), ("129 subjects", people[2:])):
         with refused(f"an order that names {what}", Reason.BAD_INPUT):
@@ -132,11 +132,11 @@ def names(rig: Rig) -> None:
 
 
 @case("erase.orders", RULE)
-def orders(rig: Rig) -> None:
+def orders(env: Environment) -> None:
     """An order counts only if the controller signed it, for an action that suits the call."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     order = peek(model.order(Action.ERASE, model.people[:1]), Order)
-    forgers = {"a processor": rig.signers[SOUTH], "another key": Signer(CONTROLLER, rig.signers[SOUTH].key)}
+    forgers = {"a processor": env.signers[SOUTH], "another key": Signer(CONTROLLER, env.signers[SOUTH].key)}
     for who, forger in forgers.items():
         with refused(f"an order signed by {who}", Reason.BAD_SIGNATURE):
             model.apply(forged := forger.sign(order), model.envelopes(forged, model.people[:1]))
@@ -148,70 +148,70 @@ def orders(rig: Rig) -> None:
 
 
 @case("erase.last-of-class", KINDS)
-def last_of_class(rig: Rig) -> None:
+def last_of_class(env: Environment) -> None:
     """A class goes with its last member, name and column."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     model.change(Action.ERASE, *model.people[1::3])
     model.expect_holds([*model.people[::3], *model.people[2::3]])
 
 
 @case("erase.everyone", RULE)
-def everyone(rig: Rig) -> None:
+def everyone(env: Environment) -> None:
     """A model with nobody left in it is retired."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     expect(model.version(model.change(Action.ERASE, *model.people)).retired, "the version is not `retired`")
     with refused("Predict from an empty model", Reason.MODEL_RETIRED):
         model.predict()
 
 
 @case("erase.q2", RULE)
-def q2(rig: Rig) -> None:
+def q2(env: Environment) -> None:
     """Under Q2 it shows and commits to the state without the parameters, before an erasure and after."""
-    model = Ordered(rig, audit=Audit.Q2).served()
+    model = ProcessorModel(env, audit=Audit.Q2).served()
     model.expect_shows(model.people)
     model.change(Action.ERASE, model.people[0])
     model.expect_holds(model.people[1:])
 
 
 @case("erase.grant-ended", RULE)
-def grant_ended(rig: Rig) -> None:
+def grant_ended(env: Environment) -> None:
     """An erasure gets through even after the holder's grant has ended."""
-    model = Ordered(rig).served()
-    revoke_first(rig, model.chains[0])
+    model = ProcessorModel(env).served()
+    revoke_first(env, model.chains[0])
     model.change(Action.ERASE, model.people[0])
     model.expect_shows(model.people[1:])
 
 
 @case("erase.certified", "protocol.md#the-steps")
-def certified(rig: Rig) -> None:
+def certified(env: Environment) -> None:
     """With Expunge's own controller and auditor, it is sealed and verified under both Q1 and Q2."""
-    office = Office(rig)
-    office.enrol_everyone()
-    office.grant()
-    models = [office.create(audit=audit) for audit in Audit]
+    driver = ControllerDriver(env)
+    driver.enrol_everyone()
+    driver.grant()
+    models = [driver.create(audit=audit) for audit in Audit]
     for model in models:
-        office.expect_model(model, ModelState.SERVING)
-    request = office.expect_request("the request", office.ask(office.people[0]), RequestState.ERASED)
+        driver.expect_model(model, ModelState.SERVING)
+    request = driver.expect_request("the request", driver.ask(driver.people[0]), RequestState.ERASED)
     verdicts = {finding.model: finding.verdict for finding in request.findings}
     expect_equal("the verdicts", [verdicts.get(model.name) for model in models], ["verified"] * 2)
 
 
 @case("erase.durable", RULE, "restart")
-def durable(rig: Rig) -> None:
+def durable(env: Environment) -> None:
     """An erasure that it has answered outlasts a kill, and so does the answer."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     order = model.order(Action.ERASE, model.people[:1])
-    answer = model.apply(order, sealed := model.envelopes(order, model.people[:1]))
-    rig.restart()
+    answer = model.apply(order, encrypted := model.envelopes(order, model.people[:1]))
+    env.restart()
     model.expect_holds(model.people[1:])
-    expect(model.apply(order, sealed) == answer, "after the restart, the order got another answer")
+    expect(model.apply(order, encrypted) == answer, "after the restart, the order got another answer")
 
 
 @case("erase.logistic", KINDS, "logistic")
-def logistic(rig: Rig) -> None:
+def logistic(env: Environment) -> None:
     """A logistic model loses the subject's Hessian, and moves by H⁻¹g."""
-    people = crowd(rig.rng, 60, LABELS[:2])
-    model = Ordered(rig, people, kind="logistic", settings={"drift_budget": 10}).served()
+    people = new_people(env.rng, 60, LABELS[:2])
+    model = ProcessorModel(env, people, kind="logistic", settings={"drift_budget": 10}).served()
     before = model.state().arrays
     model.change(Action.ERASE, people[0])
     after, features = model.state().arrays, scaled(people[0].encoded) / 1024
@@ -226,10 +226,10 @@ def logistic(rig: Rig) -> None:
 
 
 @case("join.exact", RULE)
-def join(rig: Rig) -> None:
+def join(env: Environment) -> None:
     """Those who join, with a new class too, are added, extend the manifest and can be erased again."""
-    model = Ordered(rig, crowd(rig.rng, labels=LABELS[::2])).served()
-    newcomers = sorted(crowd(rig.rng, 2), key=lambda person: person.pseudonym)
+    model = ProcessorModel(env, new_people(env.rng, labels=LABELS[::2])).served()
+    newcomers = sorted(new_people(env.rng, 2), key=lambda person: person.pseudonym)
     after = model.version(model.change(Action.JOIN, *newcomers))
     root = extend_manifest(model.version(model.first).manifest, [leaf_of(p.opening) for p in newcomers])
     expect(after.manifest == root, "the manifest is not extended by those who joined")
@@ -239,17 +239,17 @@ def join(rig: Rig) -> None:
 
 
 @case("join.refusals", RULE)
-def join_refusals(rig: Rig) -> None:
+def join_refusals(env: Environment) -> None:
     """Nobody joins a model twice, or one that is not serving, or one whose grant has ended."""
-    model = Ordered(rig)
+    model = ProcessorModel(env)
     with setting_up():
         model.first = model.train()
     with refused("join before serve", Reason.WRONG_STATE):
-        model.change(Action.JOIN, *crowd(rig.rng, 1))
+        model.change(Action.JOIN, *new_people(env.rng, 1))
     model.apply(model.order(Action.SERVE))
     with refused("join of a member", Reason.ALREADY_EXISTS):
         model.change(Action.JOIN, model.people[0])
-    revoke_first(rig, model.chains[0])
+    revoke_first(env, model.chains[0])
     with refused("join under a revoked grant", Reason.GRANT_REVOKED):
-        model.change(Action.JOIN, *crowd(rig.rng, 1))
+        model.change(Action.JOIN, *new_people(env.rng, 1))
     model.expect_untouched()

@@ -17,26 +17,26 @@ from expunge.v1.statements_pb2 import Notice, Signed
 from expunge.vocabulary import Action, Relation, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import revoke_first
+from expunge_sim.conformance.drivers.processor import ProcessorModel
+from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, NORTH, SOUTH, WEST, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
-from expunge_sim.conformance.ordered import Ordered
-from expunge_sim.conformance.people import LABELS, LAYOUT, crowd, exact_weights, scaled
-from expunge_sim.conformance.rig import AUDITOR, CONTROLLER, NORTH, SOUTH, WEST, Rig
+from expunge_sim.conformance.people import LABELS, LAYOUT, exact_weights, new_people, scaled
 
 case = Cases(Role.PROCESSOR)
 RULE = "protocol.md#what-a-processor-must-do"
 
 
 @case("predict.scores", "protocol.md#the-state-of-each-kind")
-def scores(rig: Rig) -> None:
+def scores(env: Environment) -> None:
     """It serves φᵀW in float64, with the model's own λ."""
-    model = Ordered(rig, settings={"l2": 0.25}).served()
+    model = ProcessorModel(env, settings={"l2": 0.25}).served()
     model.expect_serves(model.people)
 
 
 @case("predict.states", RULE)
-def states(rig: Rig) -> None:
+def states(env: Environment) -> None:
     """A model is NOT_FOUND before training, and WRONG_STATE until `serve`, which keeps version 0."""
-    model = Ordered(rig)
+    model = ProcessorModel(env)
     for ask in (model.predict, model.show, lambda: model.apply(model.order(Action.SERVE))):
         with refused("a call about an unknown model", Reason.NOT_FOUND):
             ask()
@@ -50,9 +50,9 @@ def states(rig: Rig) -> None:
 
 
 @case("predict.limits", "protocol.md#transport")
-def predict_limits(rig: Rig) -> None:
+def predict_limits(env: Environment) -> None:
     """It scores 1,024 records at once. More are TOO_LARGE, and a broken one is BAD_INPUT."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     record = wire.pack_encoded(model.people[0].encoded)
     shape = model.predict(record * limits.PREDICTION_ROWS).scores.shape
     expect_equal("the shape of the scores", list(shape), [limits.PREDICTION_ROWS, len(LABELS)])
@@ -63,9 +63,9 @@ def predict_limits(rig: Rig) -> None:
 
 
 @case("retire.for-good", "GDPR Art. 28(3)(g)")
-def for_good(rig: Rig) -> None:
+def for_good(env: Environment) -> None:
     """A retired model shows no state, answers nobody, and cannot be brought back."""
-    model = Ordered(rig).served()
+    model = ProcessorModel(env).served()
     last = model.apply(model.order(Action.RETIRE))
     expect(model.version(last).retired, "the version is not `retired`")
     expect(model.apply(model.order(Action.SERVE)) == last, "a later order did not get the last version")
@@ -76,20 +76,20 @@ def for_good(rig: Rig) -> None:
 
 
 @case("retire.unknown", RULE)
-def unknown(rig: Rig) -> None:
+def unknown(env: Environment) -> None:
     """A model that it never had can be retired, and a late order to train it is refused."""
-    model = Ordered(rig, sites=[SOUTH])
+    model = ProcessorModel(env, sites=[SOUTH])
     expect(model.version(model.apply(model.order(Action.RETIRE))).retired, "the version is not `retired`")
     with refused("Train after retirement", Reason.ALREADY_EXISTS):
         model.train()
 
 
 @case("relay.unchanged", "GDPR Art. 28(3)(e)")
-def relays(rig: Rig) -> None:
+def relays(env: Environment) -> None:
     """It passes an instruction down unchanged, and returns the holder's answer or refusal."""
-    model = Ordered(rig, path=[SOUTH, NORTH, WEST]).served()
+    model = ProcessorModel(env, path=[SOUTH, NORTH, WEST]).served()
     answer = model.change(Action.ERASE, model.people[0])
-    above, below = rig.calls("Apply", SOUTH), rig.calls("Apply", WEST)
+    above, below = env.calls("Apply", SOUTH), env.calls("Apply", WEST)
     expect(above[-1] == below[-1], "the holder did not get the instruction as it was sent")
     expect(answer == model.show().version, "the answer is not the holder's")
     with refused("a second erasure, by way of the party", Reason.ALREADY_ERASED):
@@ -97,20 +97,20 @@ def relays(rig: Rig) -> None:
 
 
 @case("relay.route", RULE)
-def route(rig: Rig) -> None:
+def route(env: Environment) -> None:
     """It follows the chain that `route` names, and is NOT_AUTHORISED if it is not on that one."""
-    model, other = Ordered(rig, path=[SOUTH, WEST]), Ordered(rig, path=[NORTH, WEST])
+    model, other = ProcessorModel(env, path=[SOUTH, WEST]), ProcessorModel(env, path=[NORTH, WEST])
     order = model.order(Action.RETIRE, chains=[*model.chains, *other.chains])
     with refused("an instruction routed by a chain that it is not on", Reason.NOT_AUTHORISED):
-        rig.line(NORTH).call("Apply", Instruction(order=order, route=0), Signed)
-    expect(not rig.calls("Apply"), "it passed the instruction on all the same")
-    model.version(rig.line(NORTH).call("Apply", Instruction(order=order, route=1), Signed))
+        env.client(NORTH).call("Apply", Instruction(order=order, route=0), Signed)
+    expect(not env.calls("Apply"), "it passed the instruction on all the same")
+    model.version(env.client(NORTH).call("Apply", Instruction(order=order, route=1), Signed))
 
 
 @case("follow.replica", RULE)
-def replica(rig: Rig) -> None:
+def replica(env: Environment) -> None:
     """Its replica serves the source's weights, before an erasure and after."""
-    source = Ordered(rig, path=[SOUTH]).served()
+    source = ProcessorModel(env, path=[SOUTH]).served()
     copy = source.derived(Relation.REPLICA, NORTH)
     for number in range(2):
         followed = copy.version(copy.apply(copy.order(Action.FOLLOW, version=number)))
@@ -122,9 +122,9 @@ def replica(rig: Rig) -> None:
 
 
 @case("follow.distilled", "protocol.md#distilling", "distilled")
-def distilled(rig: Rig) -> None:
+def distilled(env: Environment) -> None:
     """Its distilled model is made again from the source's answers after an erasure."""
-    source = Ordered(rig, path=[SOUTH]).served()
+    source = ProcessorModel(env, path=[SOUTH]).served()
     student, features = source.derived(Relation.DISTILLED, NORTH), scaled(transfer_set(LAYOUT)) / 1024
     gram = features.T @ features
     for number in range(2):
@@ -136,48 +136,50 @@ def distilled(rig: Rig) -> None:
 
 
 @case("copy.guarded", RULE)
-def guarded(rig: Rig) -> None:
+def guarded(env: Environment) -> None:
     """It gives its weights only to the replica's holder, under a grant in force, at the version ordered."""
-    source = Ordered(rig).served()
+    source = ProcessorModel(env).served()
     copy = source.derived(Relation.REPLICA, SOUTH)
     order = copy.order(Action.FOLLOW, version=0)
     with refused("Copy by another processor", Reason.NOT_AUTHORISED):
-        rig.line(NORTH, WEST).call("Copy", order, State)
+        env.client(NORTH, WEST).call("Copy", order, State)
     with refused("Copy of a version that it does not have", Reason.WRONG_STATE):
-        rig.line(NORTH, SOUTH).call("Copy", copy.order(Action.FOLLOW, version=1), State)
+        env.client(NORTH, SOUTH).call("Copy", copy.order(Action.FOLLOW, version=1), State)
     copy.apply(order)
     copy.expect_serves(source.people)
-    revoke_first(rig, copy.chains[0])
+    revoke_first(env, copy.chains[0])
     with refused("Copy under a revoked grant", Reason.GRANT_REVOKED):
-        rig.line(NORTH, SOUTH).call("Copy", order, State)
+        env.client(NORTH, SOUTH).call("Copy", order, State)
 
 
 @case("notify.signed", "GDPR Art. 19")
-def notices(rig: Rig) -> None:
+def notices(env: Environment) -> None:
     """It takes the controller's notices, repeats too, and nobody else's."""
-    notice = Notice(notice_id=rig.fresh("notice"), pseudonym=crowd(rig.rng)[0].pseudonym, event="erased")
-    good, forged = (rig.signers[name].sign(notice) for name in (CONTROLLER, SOUTH))
+    notice = Notice(
+        notice_id=env.unique("notice"), pseudonym=new_people(env.rng)[0].pseudonym, event="erased"
+    )
+    good, forged = (env.signers[name].sign(notice) for name in (CONTROLLER, SOUTH))
     for _ in range(2):
-        rig.line(NORTH).call("Notify", Notices(notices=[good]), Empty)
+        env.client(NORTH).call("Notify", Notices(notices=[good]), Empty)
     with refused("a notice that a processor signed", Reason.BAD_SIGNATURE):
-        rig.line(NORTH).call("Notify", Notices(notices=[good, forged]), Empty)
+        env.client(NORTH).call("Notify", Notices(notices=[good, forged]), Empty)
 
 
-@case("log.witness", "protocol.md#certificates-and-the-log", spoils=True)
-def witness(rig: Rig) -> None:
+@case("log.witness", "protocol.md#certificates-and-the-log", destructive=True)
+def witness(env: Environment) -> None:
     """It follows a log that grows. One that is rewritten, under any origin, is LOG_REWRITTEN from then on."""
     so_far = (
-        rig.line(AUDITOR).call("ListEntries", auditor_pb2.ListEntriesRequest(), auditor_pb2.Entries).entries
+        env.client(AUDITOR).call("ListEntries", auditor_pb2.ListEntriesRequest(), auditor_pb2.Entries).entries
     )
     dates = itertools.count(1_800_000_000)
 
     def check_log(more: str, origin: str = "example.org/log") -> LogState:
         tree = merkle.Tree(merkle.leaf_hash(entry.encode()) for entry in (*so_far, *more))
-        note = Checkpoint(origin, len(tree), tree.root(), next(dates)).sign(rig.signers[AUDITOR].key)
-        rig.stand_ins[AUDITOR].scripts["GetCheckpoint"] = lambda asked, _: auditor_pb2.Checkpoint(
+        note = Checkpoint(origin, len(tree), tree.root(), next(dates)).sign(env.signers[AUDITOR].key)
+        env.stand_ins[AUDITOR].scripts["GetCheckpoint"] = lambda asked, _: auditor_pb2.Checkpoint(
             note=note, consistency=tree.consistency(asked.known_size)
         )
-        return rig.line(NORTH, Role.OPERATOR).call("CheckLog", Empty(), LogState)
+        return env.client(NORTH, Role.OPERATOR).call("CheckLog", Empty(), LogState)
 
     for entries in ("abc", "abc", "abcdefg"):
         expect_equal("the size of the log", check_log(entries).size, len(so_far) + len(entries))

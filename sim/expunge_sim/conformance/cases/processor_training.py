@@ -10,40 +10,40 @@ from expunge.v1.statements_pb2 import Destruction, Order, Signed, Version
 from expunge.vocabulary import Action, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import granted, revoke_first
+from expunge_sim.conformance.drivers.processor import ProcessorModel
+from expunge_sim.conformance.environment import NORTH, SOUTH, WEST, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
-from expunge_sim.conformance.ordered import Ordered
-from expunge_sim.conformance.people import crowd
-from expunge_sim.conformance.rig import NORTH, SOUTH, WEST, Rig
+from expunge_sim.conformance.people import new_people
 
 case = Cases(Role.PROCESSOR)
 RULE = "protocol.md#what-a-processor-must-do"
 
 
-def _as_site(rig: Rig) -> tuple[Ordered, Round]:
+def _as_site(env: Environment) -> tuple[ProcessorModel, Round]:
     """A model that another processor leads, with a round that its other site has answered."""
-    model = Ordered(rig, path=[SOUTH], sites=[WEST, NORTH])
+    model = ProcessorModel(env, path=[SOUTH], sites=[WEST, NORTH])
     with setting_up():
         model.deliver(model.people[:4], WEST)
         model.deliver(model.people[4:], NORTH)
         model.fit()
-    return model, rig.calls("Exchange", WEST)[-1]
+    return model, env.calls("Exchange", WEST)[-1]
 
 
 @case("deliver.authorised", "GDPR Art. 28(3)(a)")
-def authorised(rig: Rig) -> None:
+def authorised(env: Environment) -> None:
     """Records are NOT_AUTHORISED unless it is a site of the model, with a grant for the purpose."""
-    model = Ordered(rig, path=[SOUTH])
+    model = ProcessorModel(env, path=[SOUTH])
     with refused("Deliver to a processor that is not a site", Reason.NOT_AUTHORISED):
         model.deliver(model.people, NORTH)
-    model = Ordered(rig)
+    model = ProcessorModel(env)
     with refused("Deliver under a grant for another purpose", Reason.NOT_AUTHORISED):
-        model.deliver(model.people, chain=granted(rig, [NORTH], purposes=["advertising"]))
+        model.deliver(model.people, chain=granted(env, [NORTH], purposes=["advertising"]))
 
 
 @case("deliver.layout", "protocol.md#encodings")
-def layout(rig: Rig) -> None:
+def layout(env: Environment) -> None:
     """Records that do not fit the layout are BAD_INPUT."""
-    model = Ordered(rig)
+    model = ProcessorModel(env)
     person = model.people[0]
     good = person.encoded.astype("<i2").tobytes()
     bad = {
@@ -58,10 +58,10 @@ def layout(rig: Rig) -> None:
 
 
 @case("deliver.parts", RULE)
-def parts(rig: Rig) -> None:
+def parts(env: Environment) -> None:
     """A repeated part counts once, a gap is UNAVAILABLE, and a new change id starts afresh."""
-    model = Ordered(rig)
-    model.deliver(crowd(rig.rng), order=model.order(Action.TRAIN))
+    model = ProcessorModel(env)
+    model.deliver(new_people(env.rng), order=model.order(Action.TRAIN))
     model.deliver(model.people[:3], last=False)
     with refused("part 2 before part 1", Reason.UNAVAILABLE):
         model.deliver([], part=2)
@@ -73,10 +73,10 @@ def parts(rig: Rig) -> None:
 
 
 @case("exchange.sums", "protocol.md#the-state-of-each-kind")
-def sums(rig: Rig) -> None:
+def sums(env: Environment) -> None:
     """As a site, with one class or no records too, it gives another lead the sums of what it holds."""
     for own in (slice(0, 5), slice(0, 1), slice(0, 0)):
-        model = Ordered(rig, path=[SOUTH], sites=[SOUTH, NORTH])
+        model = ProcessorModel(env, path=[SOUTH], sites=[SOUTH, NORTH])
         model.deliver(model.people[own], NORTH)
         model.deliver(model.people[own.stop :], SOUTH)
         model.fit()
@@ -84,52 +84,52 @@ def sums(rig: Rig) -> None:
 
 
 @case("exchange.lead-only", RULE)
-def lead_only(rig: Rig) -> None:
+def lead_only(env: Environment) -> None:
     """A round from any processor but the model's holder is NOT_AUTHORISED."""
-    _, sent = _as_site(rig)
+    _, sent = _as_site(env)
     with refused("Exchange by another site", Reason.NOT_AUTHORISED):
-        rig.line(NORTH, WEST).call("Exchange", sent, Round)
+        env.client(NORTH, WEST).call("Exchange", sent, Round)
 
 
 @case("exchange.incomplete", RULE)
-def incomplete(rig: Rig) -> None:
+def incomplete(env: Environment) -> None:
     """A round is UNAVAILABLE until every part of its change id is in hand."""
-    model, sent = _as_site(rig)
+    model, sent = _as_site(env)
     again = model.order(Action.TRAIN)
     sent.change_id = peek(again, Order).change_id
     with refused("Exchange for a change id with no records", Reason.UNAVAILABLE):
-        rig.line(NORTH, SOUTH).call("Exchange", sent, Round)
+        env.client(NORTH, SOUTH).call("Exchange", sent, Round)
     model.deliver(model.people[:2], NORTH, order=again, last=False)
     with refused("Exchange before the last part", Reason.UNAVAILABLE):
-        rig.line(NORTH, SOUTH).call("Exchange", sent, Round)
+        env.client(NORTH, SOUTH).call("Exchange", sent, Round)
 
 
 @case("release.destroys", "GDPR Art. 28(3)(g)")
-def destroys(rig: Rig) -> None:
+def destroys(env: Environment) -> None:
     """After Release it has signed a Destruction, and answers no round from the records."""
-    model, sent = _as_site(rig)
+    model, sent = _as_site(env)
     for _ in range(2):
-        signed = rig.line(NORTH).call("Release", ModelName(model=model.name), Signed)
-        scope = rig.keyring.verify(signed, Destruction, Role.PROCESSOR, NORTH).scope
+        signed = env.client(NORTH).call("Release", ModelName(model=model.name), Signed)
+        scope = env.keyring.verify(signed, Destruction, Role.PROCESSOR, NORTH).scope
         expect_equal("the Destruction's scope", scope, model.name)
     with refused("Exchange after Release", Reason.UNAVAILABLE, Reason.NOT_FOUND):
-        rig.line(NORTH, SOUTH).call("Exchange", sent, Round)
+        env.client(NORTH, SOUTH).call("Exchange", sent, Round)
     with refused("a late Deliver after Release", Reason.UNAVAILABLE):
         model.deliver(model.people[4:], NORTH)
 
 
 @case("train.sums", "protocol.md#the-state-of-each-kind")
-def trains(rig: Rig) -> None:
+def trains(env: Environment) -> None:
     """As the lead of three sites, it shows the sums over all their records, bit for bit."""
-    model = Ordered(rig, sites=[NORTH, SOUTH, WEST])
+    model = ProcessorModel(env, sites=[NORTH, SOUTH, WEST])
     model.train()
     model.expect_shows(model.people)
 
 
 @case("train.version", "protocol.md#encodings")
-def version(rig: Rig) -> None:
+def version(env: Environment) -> None:
     """Version 0 has the change id, the manifest root and the state's commitment."""
-    model = Ordered(rig)
+    model = ProcessorModel(env)
     signed = model.train()
     first, change_id = model.version(signed), peek(model.training, Order).change_id
     wanted = Version(model=model.name, change_id=change_id, manifest=manifest_root(model.manifest))
@@ -140,23 +140,23 @@ def version(rig: Rig) -> None:
 
 
 @case("train.authorised", RULE)
-def lead_authorised(rig: Rig) -> None:
+def lead_authorised(env: Environment) -> None:
     """It trains only as the holder, and only if the order has chains that are all in force."""
     with refused("Train of another holder's model", Reason.NOT_AUTHORISED):
-        Ordered(rig, path=[SOUTH]).fit(at=NORTH)
-    model = Ordered(rig, sites=[SOUTH])
-    revoke_first(rig, ended := granted(rig, [WEST, NORTH]))
+        ProcessorModel(env, path=[SOUTH]).fit(at=NORTH)
+    model = ProcessorModel(env, sites=[SOUTH])
+    revoke_first(env, ended := granted(env, [WEST, NORTH]))
     for what, chains in (("no chain", []), ("a revoked chain too", [*model.chains, ended])):
         model.deliver(model.people, SOUTH, order=(order := model.order(Action.TRAIN, chains=chains)))
         with refused(f"Train with {what}"):
             model.fit(order)
-    expect(not rig.calls("Exchange"), "a site was asked for its sums all the same")
+    expect(not env.calls("Exchange"), "a site was asked for its sums all the same")
 
 
 @case("train.again", RULE)
-def again(rig: Rig) -> None:
+def again(env: Environment) -> None:
     """A repeat gives the same version. A new change id replaces the model, but only until it serves."""
-    model = Ordered(rig)
+    model = ProcessorModel(env)
     expect(model.train() == model.fit(), "a repeated Train gave another version")
     withdrawn, model.training = model.people.pop(), model.order(Action.TRAIN)
     model.first = model.train()
@@ -170,8 +170,8 @@ def again(rig: Rig) -> None:
 
 
 @case("train.large", "protocol.md#transport")
-def large(rig: Rig) -> None:
+def large(env: Environment) -> None:
     """A Hessian of over 4 MiB travels from a site to the lead, and on to the auditor."""
-    model = Ordered(rig, layout=Layout((Block(Shape.DENSE, 1_024),)), sites=[SOUTH])
+    model = ProcessorModel(env, layout=Layout((Block(Shape.DENSE, 1_024),)), sites=[SOUTH])
     model.train()
     model.expect_shows(model.people)

@@ -18,9 +18,9 @@ from expunge.runtime.peers import open_channel
 from expunge.v1.data_pb2 import Empty
 from expunge.vocabulary import Role
 from expunge_sim.conformance.case import Cases
+from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, HEALTH, SOUTH, Environment
 from expunge_sim.conformance.expectations import Failed, Inconclusive, Refusal, expect, expect_equal, refused
-from expunge_sim.conformance.line import Line
-from expunge_sim.conformance.rig import AUDITOR, CONTROLLER, HEALTH, SOUTH, Rig
+from expunge_sim.conformance.raw_client import RawClient
 
 case = Cases(*PARTY_ROLES)
 RULE = "protocol.md#transport"
@@ -59,24 +59,26 @@ _HARMLESS = {
 }
 
 
-def _line_as(rig: Rig, role: Role) -> Line:
+def _client_as(env: Environment, role: Role) -> RawClient:
     parties = {Role.CONTROLLER: CONTROLLER, Role.AUDITOR: AUDITOR, Role.PROCESSOR: SOUTH}
-    return rig.line(rig.tested, parties.get(role, role))
+    return env.client(env.tested, parties.get(role, role))
 
 
-def _refusal(line: Line, method: str, data: bytes = b"") -> Refusal | None:
+def _refusal(client: RawClient, method: str, data: bytes = b"") -> Refusal | None:
     try:
-        line.call(method, data, Empty)
+        client.call(method, data, Empty)
     except Refusal as refusal:
         return refusal
     return None
 
 
 @case("transport.certificate", RULE)
-def certificate(rig: Rig) -> None:
+def certificate(env: Environment) -> None:
     """A caller without a certificate from the authority gets no answer."""
-    entry, ours = rig.entry(rig.tested), rig.credential(Role.OPERATOR)
-    Authority.create().issue(Caller(Role.OPERATOR, Role.OPERATOR), home := rig.folder / rig.fresh("stranger"))
+    entry, ours = env.entry(env.tested), env.credential(Role.OPERATOR)
+    Authority.create().issue(
+        Caller(Role.OPERATOR, Role.OPERATOR), home := env.folder / env.unique("stranger")
+    )
     name = [("grpc.ssl_target_name_override", host_name(entry.name)), ("grpc.enable_http_proxy", 0)]
     channels = {
         "no certificate": grpc.secure_channel(
@@ -88,71 +90,71 @@ def certificate(rig: Rig) -> None:
     answered = []
     for what, channel in channels.items():
         with channel, suppress(Refusal):
-            Line(channel, rig.role, rig.timeout).unary(HEALTH, b"")
+            RawClient(channel, env.role, env.timeout).unary(HEALTH, b"")
             answered.append(what)
     expect(not answered, f"it answered a caller with {' or '.join(answered)}")
 
 
 @case("transport.health", RULE)
-def health(rig: Rig) -> None:
+def health(env: Environment) -> None:
     """It offers health checks and reflection to any holder of a certificate."""
-    line = _line_as(rig, Role.CUSTOMER)
-    status = wire.decode(HealthCheckResponse, line.unary(HEALTH, b"")).status
+    client = _client_as(env, Role.CUSTOMER)
+    status = wire.decode(HealthCheckResponse, client.unary(HEALTH, b"")).status
     expect_equal("the health", HealthCheckResponse.ServingStatus.Name(status), "SERVING")
     asked = iter([reflection_pb2.ServerReflectionRequest(list_services="")])
     try:
-        stub: Any = reflection_pb2_grpc.ServerReflectionStub(line.channel)
-        replies = list(stub.ServerReflectionInfo(asked, timeout=rig.timeout))
+        stub: Any = reflection_pb2_grpc.ServerReflectionStub(client.channel)
+        replies = list(stub.ServerReflectionInfo(asked, timeout=env.timeout))
     except grpc.RpcError as error:
         raise Failed(f"grpc.reflection.v1alpha ended with {error.code().name}") from None
     names = [service.name for reply in replies for service in reply.list_services_response.service]
-    expect(line.service.full_name in names, f"reflection does not list {line.service.full_name}")
+    expect(client.service.full_name in names, f"reflection does not list {client.service.full_name}")
 
 
 @case("transport.roles", RULE)
-def roles(rig: Rig) -> None:
+def roles(env: Environment) -> None:
     """Each call is open to the roles that its comment names, and WRONG_ROLE to the rest."""
     for role in Role:
-        line, allowed = _line_as(rig, role), ALLOWED[rig.role].get(role, "").split()
-        for method in line.service.methods_by_name:
+        client, allowed = _client_as(env, role), ALLOWED[env.role].get(role, "").split()
+        for method in client.service.methods_by_name:
             if method not in allowed:
                 with refused(f"{method} by a caller in the role {role}", Reason.WRONG_ROLE):
-                    line.call(method, b"", Empty)
-            elif refusal := _refusal(line, method):
+                    client.call(method, b"", Empty)
+            elif refusal := _refusal(client, method):
                 expect(refusal.reason != Reason.WRONG_ROLE.name, f"{method} is closed to the role {role}")
 
 
 @case("transport.malformed", "protocol.md#errors")
-def malformed(rig: Rig) -> None:
+def malformed(env: Environment) -> None:
     """A bulk request that is no message is BAD_INPUT, under its status code."""
-    for role, methods in ALLOWED[rig.role].items():
-        line = _line_as(rig, role)
+    for role, methods in ALLOWED[env.role].items():
+        client = _client_as(env, role)
         for method in methods.split():
-            if line.service.methods_by_name[method].client_streaming:
+            if client.service.methods_by_name[method].client_streaming:
                 with refused(f"{method} with bytes that are no message", Reason.BAD_INPUT):
-                    line.call(method, b"\x0a\xff\xff\xff", Empty)
+                    client.call(method, b"\x0a\xff\xff\xff", Empty)
 
 
 @case("transport.size", RULE)
-def size(rig: Rig) -> None:
+def size(env: Environment) -> None:
     """A gRPC message over 4 MiB is RESOURCE_EXHAUSTED, and the party carries on."""
-    role, method = _HARMLESS[rig.role]
+    role, method = _HARMLESS[env.role]
     # Field 15, which none of these requests has, with a length of 4 MiB.
-    refusal = _refusal(_line_as(rig, role), method, b"\x7a\x80\x80\x80\x02" + bytes(limits.MESSAGE_BYTES))
+    refusal = _refusal(_client_as(env, role), method, b"\x7a\x80\x80\x80\x02" + bytes(limits.MESSAGE_BYTES))
     expect_equal("the status code", refusal.code.name if refusal else "OK", "RESOURCE_EXHAUSTED")
-    expect(rig.answers(), "it no longer answers")
+    expect(env.answers(), "it no longer answers")
 
 
 @case("transport.rate", RULE, calls_per_second=RATE)
-def rate(rig: Rig) -> None:
+def rate(env: Environment) -> None:
     """A caller past calls_per_second is RATE_LIMITED, and other callers are not."""
-    (role, method), began, count = _HARMLESS[rig.role], time.monotonic(), 20 * RATE
-    refusals = [_refusal(_line_as(rig, role), method) for _ in range(count)]
+    (role, method), began, count = _HARMLESS[env.role], time.monotonic(), 20 * RATE
+    refusals = [_refusal(_client_as(env, role), method) for _ in range(count)]
     limited = [refusal for refusal in refusals if refusal and refusal.reason == Reason.RATE_LIMITED.name]
     if not limited and time.monotonic() - began > count / RATE / 2:
         raise Inconclusive("the calls were too slow to pass the limit")
     with refused(f"{count} calls in a row, where {RATE} a second are allowed", Reason.RATE_LIMITED):
         if limited:
             raise limited[0]
-    other = _refusal(_line_as(rig, Role.PROCESSOR if rig.role is Role.PROCESSOR else Role.OPERATOR), method)
+    other = _refusal(_client_as(env, Role.PROCESSOR if env.role is Role.PROCESSOR else Role.OPERATOR), method)
     expect(not other or other.reason != Reason.RATE_LIMITED.name, "one caller's flood shut out another")

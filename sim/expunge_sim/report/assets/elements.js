@@ -1,7 +1,7 @@
 // Making elements. Text only ever enters the page as a text node or an attribute's value.
 
 // What the reader has chosen. It outlasts a redraw.
-const view = { pages: {}, search: "", state: "", request: null, step: 0, between: "", open: {}, printing: false };
+const view = { pages: {}, search: "", state: "", request: null, entry: 0, between: "", open: {}, printing: false };
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {

@@ -38,10 +38,10 @@ function route(layout, from, to) {
   return `M${a.x},${start} C${a.x},${start + down * 40} ${edge + side * 90},${b.y} ${edge},${b.y}`;
 }
 
-// `steps` are those taken so far. The last is the one on show.
-function drawGraph(facts, width, request, steps) {
+// `timeline` has the entries so far. The last is the one on show.
+function drawGraph(facts, width, request, timeline) {
   const layout = layOut(facts, width);
-  const now = steps.at(-1);
+  const now = timeline.at(-1);
   const arrow = (kind, from, to, title) => {
     const d = route(layout, from, to);
     return d && svg(`path.edge.${kind}`, { d, "marker-end": `url(#tip-${kind.split(".")[0]})` }, title && svg("title", title));
@@ -52,7 +52,7 @@ function drawGraph(facts, width, request, steps) {
     const models = facts.models.filter((model) => model.processor === name).map((model) => model.name);
     const label = party ? name : request ? person(request) : "People";
     const under = !party ? "asks" : models.length ? `holds ${models.join(", ")}` : party.role;
-    const judged = [...grouped(steps.filter((step) => step.verdict && step.at === name), (step) => step.model).values()].map((all) => all.at(-1).verdict);
+    const judged = [...grouped(timeline.filter((entry) => entry.verdict && entry.at === name), (entry) => entry.model).values()].map((all) => all.at(-1).verdict);
     const mark = OUTCOMES[judged.includes("failed") ? "failed" : judged.at(-1)];
     const active = now && [now.at, now.from].includes(name);
     const [left, top] = [x - layout.size / 2, y - NODE.height / 2];

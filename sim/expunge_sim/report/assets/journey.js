@@ -3,7 +3,7 @@
 const journeyBox = h("div");
 
 function follow(facts, request) {
-  [view.request, view.step] = [request.id, 0];
+  [view.request, view.entry] = [request.id, 0];
   drawJourney(facts);
   setTimeout(() => document.getElementById("step-next").focus({ preventScroll: true }));
 }
@@ -28,22 +28,22 @@ function drawJourney(facts) {
   const key = legend(["line", "Grant"], facts.grants.some((grant) => grant.state !== "active") && ["line.ended", "Grant not in force"], request && ["line.move", "This step"]);
   if (!request) return refill(journeyBox, h("div.panel.alone", drawGraph(facts, width, null, []), key));
   view.request = request.id;
-  const steps = stepsOf(facts, request);
+  const timeline = timelineOf(facts, request);
   const [picture, controls, told] = [h("div"), h("div.controls"), h("div.told", { "aria-live": "polite" })];
-  const items = steps.map((step, place) => h(`li.${step.tone}`,
-    h("button", { id: `step-${place}`, type: "button", tabindex: -1, onclick: () => show(place) }, step.title), h("p.printed", step.text)));
-  const list = h("ol.steps", { tabindex: -1 }, items);
+  const items = timeline.map((entry, place) => h(`li.${entry.tone}`,
+    h("button", { id: `step-${place}`, type: "button", tabindex: -1, onclick: () => show(place) }, entry.title), h("p.printed", entry.text)));
+  const list = h("ol.timeline", { tabindex: -1 }, items);
   function show(wanted) {
-    const place = (view.step = Math.max(0, Math.min(wanted, steps.length - 1)));
-    refill(picture, drawGraph(facts, width, request, steps.slice(0, place + 1)));
-    refill(told, h(`h3.${steps[place].tone}`, steps[place].title), h("p", steps[place].text));
-    refill(controls, h("span.note", `Step ${place + 1} of ${steps.length}`, h("span.keys", " · use ← and →")),
-      button("step-back", "Back", () => show(place - 1), place > 0), button("step-next", "Next step", () => show(place + 1), place < steps.length - 1));
+    const place = (view.entry = Math.max(0, Math.min(wanted, timeline.length - 1)));
+    refill(picture, drawGraph(facts, width, request, timeline.slice(0, place + 1)));
+    refill(told, h(`h3.${timeline[place].tone}`, timeline[place].title), h("p", timeline[place].text));
+    refill(controls, h("span.note", `Step ${place + 1} of ${timeline.length}`, h("span.keys", " · use ← and →")),
+      button("step-back", "Back", () => show(place - 1), place > 0), button("step-next", "Next step", () => show(place + 1), place < timeline.length - 1));
     items.forEach((item, other) => item.setAttribute("aria-current", other === place ? "step" : "false"));
     list.scrollTop = items[place].offsetTop - list.clientHeight / 2;
   }
   const onkeydown = (event) => {
-    const to = { ArrowLeft: view.step - 1, ArrowRight: view.step + 1, Home: 0, End: steps.length }[event.key];
+    const to = { ArrowLeft: view.entry - 1, ArrowRight: view.entry + 1, Home: 0, End: timeline.length }[event.key];
     if (to === undefined || event.altKey || event.metaKey) return;
     event.preventDefault();
     show(to);
@@ -51,10 +51,10 @@ function drawJourney(facts) {
   const place = facts.requests.indexOf(request);
   const near = facts.requests.slice(Math.max(0, place - 50), place + 50);
   const pick = (id) => {
-    [view.request, view.step] = [id, 0];
+    [view.request, view.entry] = [id, 0];
     drawJourney(facts);
   };
-  show(view.step);
+  show(view.entry);
   return refill(journeyBox,
     h("div.controls.filters", choice("request", "Request", near.map((each) => [each.id, `${person(each)}: ${OUTCOMES[standing(facts, each)][2].toLowerCase()}`]), request.id, pick),
       near.length < facts.requests.length && h("span.note", "Find any other in the list at the top.")),

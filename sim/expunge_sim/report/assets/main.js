@@ -43,11 +43,11 @@ async function watch() {
   }
 }
 
-// Paper has no buttons, so it gets the request's last step, longer lists, and everything unfolded.
+// Paper has no buttons, so it gets the request's last entry, longer lists, and everything unfolded.
 let onScreen;
 addEventListener("beforeprint", () => {
   onScreen = { ...view };
-  Object.assign(view, { step: Infinity, pages: {}, printing: true });
+  Object.assign(view, { entry: Infinity, pages: {}, printing: true });
   drawPage(current);
 });
 addEventListener("afterprint", () => {

@@ -14,17 +14,17 @@ from expunge.v1.controller_pb2 import SealAnswer, SealChallenge
 from expunge.v1.data_pb2 import Array, Envelope, Leaf
 from expunge.v1.statements_pb2 import Destruction, ErasureRequest, Order, Signed
 from expunge.vocabulary import Action, Audit, Relation, Verdict
+from expunge_sim.conformance.drivers.processor import ProcessorModel
+from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, Environment
 from expunge_sim.conformance.expectations import expect_equal, setting_up
-from expunge_sim.conformance.ordered import Ordered
 from expunge_sim.conformance.people import Person, records_of, scaled
-from expunge_sim.conformance.rig import AUDITOR, CONTROLLER, Rig
 
 
-class Audited(Ordered):
+class AuditorModel(ProcessorModel):
     def seal(self, order: Signed | None = None, manifest: Sequence[Leaf] = ()) -> Signed:
-        self.rig.stand_ins[CONTROLLER].scripts["AnswerSeal"] = lambda challenge, _: self._answer(challenge)
+        self.env.stand_ins[CONTROLLER].scripts["AnswerSeal"] = lambda challenge, _: self._answer(challenge)
         request = pb.SealRequest(order=order or self.training, manifest=manifest or self.manifest)
-        return self.rig.line(AUDITOR).call("SealModel", request, Signed)
+        return self.env.client(AUDITOR).call("SealModel", request, Signed)
 
     def sealed(self) -> Self:
         with setting_up():
@@ -32,12 +32,12 @@ class Audited(Ordered):
         return self
 
     def open(self, order: Signed, people: Sequence[Person]) -> Sequence[Envelope]:
-        auditor, context = self.rig.entry(AUDITOR), peek(order, Order).change_id
+        auditor, context = self.env.entry(AUDITOR), peek(order, Order).change_id
         request = pb.OpenRequest(order=order, envelopes=[p.envelope(auditor, context) for p in people])
-        return self.rig.line(AUDITOR).call("OpenChange", request, pb.Envelopes).envelopes
+        return self.env.client(AUDITOR).call("OpenChange", request, pb.Envelopes).envelopes
 
     def audit(self, order: Signed) -> pb.Outcome:
-        return self.rig.line(AUDITOR).call("AuditChange", order, pb.Outcome)
+        return self.env.client(AUDITOR).call("AuditChange", order, pb.Outcome)
 
     def carry_out(self, action: Action, *people: Person, version: int = 0) -> Signed:
         """Everything up to the audit. Returns the order."""
@@ -83,15 +83,15 @@ class Audited(Ordered):
         )
 
 
-def claim_for(rig: Rig, request: Signed) -> pb.Claim:
+def claim_for(env: Environment, request: Signed) -> pb.Claim:
     destruction = Destruction(scope=peek(request, ErasureRequest).request_id, destroyed=["envelope"])
-    signed = rig.signers[CONTROLLER].sign(destruction)
-    return pb.Claim(request=request, received=wire.pack_time(rig.now()), destruction=signed)
+    signed = env.signers[CONTROLLER].sign(destruction)
+    return pb.Claim(request=request, received=wire.pack_time(env.now()), destruction=signed)
 
 
-def certify(rig: Rig, claim: pb.Claim) -> pb.Certificate:
+def certify(env: Environment, claim: pb.Claim) -> pb.Certificate:
     replies = (
-        rig.line(AUDITOR).call("Certify", pb.CertifyRequest(claims=[claim]), pb.Certificates).certificates
+        env.client(AUDITOR).call("Certify", pb.CertifyRequest(claims=[claim]), pb.Certificates).certificates
     )
     expect_equal("the number of answers to one claim", len(replies), 1)
     return replies[0]

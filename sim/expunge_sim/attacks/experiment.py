@@ -5,15 +5,15 @@ from dataclasses import asdict
 
 from expunge.attacks import Estimate
 from expunge_operator.results import Json
+from expunge_sim.attacks.context import AttackContext, Target
 from expunge_sim.attacks.plan import Variant
-from expunge_sim.attacks.scene import Scene, Target
 
 
-class Trial(ABC):
+class Experiment(ABC):
     """Its findings are kept and shown, so they hold rates and never a record, a score or a guess."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, context: AttackContext) -> None:
+        self.context = context
         self.found: dict[Variant, Json] = {}
 
     @abstractmethod
@@ -29,17 +29,17 @@ class Trial(ABC):
         """Complete `found`."""
 
 
-class FourModels(Trial):
+class FourModels(Experiment):
     """The same attack on the model before and after, on one retrained, and on one trained with noise."""
 
     def begin(self) -> None:
-        self.found[Variant.BEFORE] = self.measure(self.scene.before())
+        self.found[Variant.BEFORE] = self.measure(self.context.before())
 
     def erased(self, subject: str) -> None:
         """Only the end matters."""
 
     def conclude(self) -> None:
-        self.found |= {variant: self.measure(target) for variant, target in self.scene.afterwards()}
+        self.found |= {variant: self.measure(target) for variant, target in self.context.afterwards()}
 
     @abstractmethod
     def measure(self, target: Target) -> Json:

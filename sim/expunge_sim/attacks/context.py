@@ -37,7 +37,7 @@ class Target:
     classes: tuple[str, ...]
 
 
-class Scene:
+class AttackContext:
     """Made before the erasure. Every model here has a column for each class that there was then."""
 
     def __init__(self, client: Client, model: pb.Model, subjects: Sequence[str], plan: AttackPlan) -> None:

@@ -1,33 +1,33 @@
-// One request's steps, in order: each hop, grant, verdict and fault. `from` and `at` place it on the graph.
+// One request's timeline: each hop, grant, verdict and fault. `from` and `at` place it on the graph.
 
 const ORDERS = { erase: "take this person out of the model", follow: "make a fresh copy, without this person, of the model", retire: "destroy the model" };
 
-function stepsOf(facts, request) {
+function timelineOf(facts, request) {
   const controller = named(facts, "controller");
   const [began, ended] = [request.history[0]?.[0] ?? 0, ["waiting", "failed"].includes(request.state) ? Infinity : request.history.at(-1)?.[0]];
   const bySubject = request.started_by === "subject";
-  const steps = [{
+  const timeline = [{
     time: began, from: bySubject ? PERSON : null, at: controller, tone: "move",
     title: bySubject ? `${person(request)} asks to be forgotten` : `${controller} orders an erasure for ${person(request)}`,
     text: `The ground is that ${GROUNDS[request.ground]} (GDPR ${facts.articles[request.ground]}). Received on ${request.received}${request.due ? `, and due by ${request.due}` : ""}.`,
   }];
   for (const change of changesOf(facts, request, began, ended)) {
-    steps.push(...hops(facts, change), ...verdicts(facts, request, change));
+    timeline.push(...hops(facts, change), ...verdicts(facts, request, change));
   }
   const told = request.history.filter(([, state, reason], place, all) => (place ? state !== all[place - 1][1] || (state === "waiting" && reason !== all[place - 1][2]) : state !== "waiting"));
-  steps.push(...told.map(([time, state, reason]) => outcomeStep(facts, time, state, reason)));
-  const last = largest(steps.map((step) => step.time));
+  timeline.push(...told.map(([time, state, reason]) => outcomeEntry(facts, time, state, reason)));
+  const last = largest(timeline.map((entry) => entry.time));
   // A party that went down before the request, and was not yet back, is part of its story.
   const earlier = [...grouped(facts.faults.filter((fault) => fault.time < began && fault.party), (fault) => fault.party).values()]
     .map((all) => all.at(-1)).filter((fault) => ["kill", "stop"].includes(fault.fault) && !facts.messages.some(
       (message) => message[0] > fault.time && message[0] < began && facts.words[message[2]] === fault.party));
   for (const fault of [...earlier, ...facts.faults.filter((each) => each.time >= began && each.time <= last)]) {
     const { party, tone, text } = mishap(facts, fault);
-    steps.push({ time: fault.time, at: party, tone, title: text.replace(/\.$/, ""), text: fault.by === null ? `The simulation did this on purpose${fault.step ? `, on the ${fault.step}` : ""}.` : "" });
+    timeline.push({ time: fault.time, at: party, tone, title: text.replace(/\.$/, ""), text: fault.by === null ? `The simulation did this on purpose${fault.step ? `, on the ${fault.step}` : ""}.` : "" });
   }
-  steps.sort((a, b) => a.time - b.time);
+  timeline.sort((a, b) => a.time - b.time);
   // Retries during an outage would say the same thing many times.
-  return steps.filter((step, place) => !steps.slice(Math.max(0, place - 9), place).some((before) => step.retry && before.retry === step.retry && before.title === step.title));
+  return timeline.filter((entry, place) => !timeline.slice(Math.max(0, place - 9), place).some((before) => entry.retry && before.retry === entry.retry && before.title === entry.title));
 }
 
 // The erasures made for this request, and what they set off: copies made again, and models destroyed.
@@ -80,7 +80,7 @@ function verdicts(facts, request, change) {
   });
 }
 
-function outcomeStep(facts, time, state, reason) {
+function outcomeEntry(facts, time, state, reason) {
   const titles = { erased: "The auditor signs a certificate", waiting: "The request waits", refused: "The request is refused", failed: "The request fails, and has no certificate" };
   const text = state === "erased" ? "Every model is settled. The certificate goes into a log that cannot be changed unnoticed." : `Why: ${sentence(reason)}`;
   return { time, from: state === "erased" ? named(facts, "auditor") : null, at: named(facts, "controller"), tone: OUTCOMES[state][0], title: titles[state], text };

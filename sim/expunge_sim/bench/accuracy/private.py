@@ -15,9 +15,9 @@ from expunge.privacy.central.starts import PrivateKMeans
 from expunge.privacy.frequencies import LABEL, Survey
 from expunge.privacy.noise import Noise
 from expunge.privacy.reports import Columns, randomise
-from expunge_sim.bench.accuracy_figures import Figure, Sources
-from expunge_sim.bench.accuracy_sets import MNIST, Split, adult, fashion
-from expunge_sim.bench.audit_private import CUT, EPSILON, MECHANISMS, Weakened, lower_bound
+from expunge_sim.bench.accuracy.datasets import MNIST, Split, adult, fashion
+from expunge_sim.bench.accuracy.figures import Figure, Sources
+from expunge_sim.bench.accuracy.mechanisms import CUT, EPSILON, MECHANISMS, Weakened, lower_bound
 
 SURVEYED, LOCAL_EPSILON = 2_000, 4.0
 

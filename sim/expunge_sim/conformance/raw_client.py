@@ -24,7 +24,7 @@ SERVICES: dict[Role, ServiceDescriptor] = {
 CHUNK_BYTES = 1_021
 
 
-class Line:
+class RawClient:
     """One caller's connection to one party."""
 
     def __init__(self, channel: grpc.Channel, role: Role, timeout: float) -> None:

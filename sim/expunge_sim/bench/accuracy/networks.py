@@ -21,8 +21,8 @@ from expunge.models.estimators.adopted import adopt
 from expunge.networks.adopted import AdoptedNetwork
 from expunge.networks.curvature import apply_power
 from expunge.networks.function import Function
-from expunge_sim.bench.accuracy_figures import Figure, Sources
-from expunge_sim.bench.accuracy_sets import MNIST
+from expunge_sim.bench.accuracy.datasets import MNIST
+from expunge_sim.bench.accuracy.figures import Figure, Sources
 
 Digits = NDArray[np.int64]
 

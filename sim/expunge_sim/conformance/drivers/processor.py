@@ -19,16 +19,16 @@ from expunge.v1.processor_pb2 import (
 from expunge.v1.statements_pb2 import ModelSpec, Order, Signed
 from expunge.vocabulary import Action, Audit, Relation
 from expunge_sim.conformance.chains import PURPOSE, granted
+from expunge_sim.conformance.drivers.model import RemoteModel
+from expunge_sim.conformance.environment import CONTROLLER, NORTH, Environment
 from expunge_sim.conformance.expectations import expect, setting_up
-from expunge_sim.conformance.held import Held
-from expunge_sim.conformance.people import LAYOUT, Person, crowd, records_of
-from expunge_sim.conformance.rig import CONTROLLER, NORTH, Rig
+from expunge_sim.conformance.people import LAYOUT, Person, new_people, records_of
 
 
-class Ordered(Held):
+class ProcessorModel(RemoteModel):
     def __init__(
         self,
-        rig: Rig,
+        env: Environment,
         people: Sequence[Person] = (),
         *,
         path: Sequence[str] = (NORTH,),
@@ -42,9 +42,9 @@ class Ordered(Held):
             "audit": Audit.Q1,
         }
         usual |= {"holder": path[-1], "sites": path[-1:], "layout": wire.pack_layout(layout)}
-        super().__init__(rig, ModelSpec(name=rig.fresh("model"), **usual | spec))
-        self.people = list(people or crowd(rig.rng, layout=layout))
-        self.chains = [granted(rig, path, purposes=[self.spec.purpose])]
+        super().__init__(env, ModelSpec(name=env.unique("model"), **usual | spec))
+        self.people = list(people or new_people(env.rng, layout=layout))
+        self.chains = [granted(env, path, purposes=[self.spec.purpose])]
         self.training = self.order(Action.TRAIN)
 
     @property
@@ -58,7 +58,7 @@ class Ordered(Held):
             "chains": self.chains,
         }
         order = Order(action=action, pseudonyms=[person.pseudonym for person in people], **usual | fields)
-        return self.rig.signers[CONTROLLER].sign(order)
+        return self.env.signers[CONTROLLER].sign(order)
 
     def derived(self, relation: Relation, *path: str) -> Self:
         inherited = {key: getattr(self.spec, key) for key in ("purpose", "kind", "audit", "settings")}
@@ -68,23 +68,23 @@ class Ordered(Held):
             "source": self.name,
             "source_holder": self.holder,
         }
-        return type(self)(self.rig, self.people, path=path, **inherited, **origin)
+        return type(self)(self.env, self.people, path=path, **inherited, **origin)
 
     def deliver(self, people: Sequence[Person], site: str = "", **fields: Any) -> None:
         site = site or self.holder
         usual: dict[str, Any] = {
             "order": self.training,
-            "chain": granted(self.rig, [site], purposes=[self.spec.purpose]),
+            "chain": granted(self.env, [site], purposes=[self.spec.purpose]),
             "last": True,
             "records": records_of(people),
             "owned": [len(person.labels) for person in people],
         }
-        self.rig.line(site).call("Deliver", Delivery(**usual | fields), Empty)
+        self.env.client(site).call("Deliver", Delivery(**usual | fields), Empty)
 
     def fit(self, order: Signed | None = None, *, at: str = "") -> Signed:
         classes = sorted({label for person in self.people for label in person.labels})
         request = TrainRequest(order=order or self.training, classes=classes, manifest=self.manifest)
-        return self.rig.line(at or self.holder).call("Train", request, Signed)
+        return self.env.client(at or self.holder).call("Train", request, Signed)
 
     def train(self) -> Signed:
         """Share the records out among the sites, train, and release them."""
@@ -94,7 +94,7 @@ class Ordered(Held):
             self.deliver([], site, part=1)
         first = self.fit()
         for site in sites:
-            self.rig.line(site).call("Release", ModelName(model=self.name), Signed)
+            self.env.client(site).call("Release", ModelName(model=self.name), Signed)
         return first
 
     def served(self) -> Self:
@@ -104,12 +104,12 @@ class Ordered(Held):
         return self
 
     def envelopes(self, order: Signed, people: Sequence[Person]) -> list[Envelope]:
-        holder, change = self.rig.entry(self.holder), peek(order, Order).change_id
+        holder, change = self.env.entry(self.holder), peek(order, Order).change_id
         return [person.envelope(holder, change, self.name) for person in people]
 
     def apply(self, order: Signed, envelopes: Sequence[Envelope] = ()) -> Signed:
         instruction = Instruction(order=order, route=0, envelopes=envelopes)
-        return self.rig.line(path_of(self.chains[0])[0]).call("Apply", instruction, Signed)
+        return self.env.client(path_of(self.chains[0])[0]).call("Apply", instruction, Signed)
 
     def change(self, action: Action, *people: Person) -> Signed:
         order = self.order(action, people)

@@ -11,25 +11,25 @@ from expunge.protocol import wire
 from expunge.v1.processor_pb2 import ModelName, Prediction, PredictRequest, Shown
 from expunge.v1.statements_pb2 import ModelSpec, Signed, Version
 from expunge.vocabulary import Audit, Role
+from expunge_sim.conformance.environment import AUDITOR, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal
 from expunge_sim.conformance.people import Person, exact_state, exact_weights, scaled
-from expunge_sim.conformance.rig import AUDITOR, Rig
 
 SCORE_TOLERANCE = 1e-9
 
 
-class Held:
-    def __init__(self, rig: Rig, spec: ModelSpec) -> None:
-        self.rig, self.spec, self.name, self.holder = rig, spec, spec.name, spec.holder
+class RemoteModel:
+    def __init__(self, env: Environment, spec: ModelSpec) -> None:
+        self.env, self.spec, self.name, self.holder = env, spec, spec.name, spec.holder
         self.layout = wire.unpack_layout(spec.layout)
 
     def version(self, signed: Signed) -> Version:
-        version = self.rig.keyring.verify(signed, Version, Role.PROCESSOR, self.holder)
+        version = self.env.keyring.verify(signed, Version, Role.PROCESSOR, self.holder)
         expect_equal("the version's model", version.model, self.name)
         return version
 
     def show(self, *, brief: bool = False) -> Shown:
-        return self.rig.line(self.holder, AUDITOR).call(
+        return self.env.client(self.holder, AUDITOR).call(
             "Show", ModelName(model=self.name, brief=brief), Shown
         )
 
@@ -41,9 +41,9 @@ class Held:
         return state
 
     def predict(self, encoded: bytes | None = None) -> Prediction:
-        encoded = wire.pack_encoded(self.layout.synthesise(1, self.rig.rng)) if encoded is None else encoded
+        encoded = wire.pack_encoded(self.layout.synthesise(1, self.env.rng)) if encoded is None else encoded
         request = PredictRequest(model=self.name, steps=encoded)
-        return self.rig.line(self.holder, Role.CUSTOMER).call("Predict", request, Prediction)
+        return self.env.client(self.holder, Role.CUSTOMER).call("Predict", request, Prediction)
 
     def expect_shows(self, people: Sequence[Person]) -> None:
         """The state must be, bit for bit, what training on just these people gives."""
@@ -57,7 +57,7 @@ class Held:
             expect(same, f"{name} is not, bit for bit, the sum over the records that the model should hold")
 
     def expect_scores(self, classes: Sequence[str], weights: Floats) -> None:
-        queries = self.layout.synthesise(32, self.rig.rng)
+        queries = self.layout.synthesise(32, self.env.rng)
         answer, wanted = self.predict(wire.pack_encoded(queries)), scaled(queries) / 1024 @ weights
         scores = wire.unpack_array(answer.scores)
         expect_equal("the classes served", tuple(answer.classes), tuple(classes))

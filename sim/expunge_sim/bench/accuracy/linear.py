@@ -14,8 +14,8 @@ from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.summation.exact import Exact
 from expunge.models.training import add_up, train
-from expunge_sim.bench.accuracy_figures import Figure, Sources
-from expunge_sim.bench.accuracy_sets import adult
+from expunge_sim.bench.accuracy.datasets import adult
+from expunge_sim.bench.accuracy.figures import Figure, Sources
 
 Indices = NDArray[np.intp]
 

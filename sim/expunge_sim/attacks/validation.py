@@ -9,7 +9,7 @@ from expunge.models.catalogue import kind_named
 from expunge.privacy.local.kind import LocalTree
 from expunge_operator.inputs.population import Population
 from expunge_operator.plan import ModelPlan
-from expunge_sim.attacks.plan import AttackPlan, Method
+from expunge_sim.attacks.plan import AttackName, AttackPlan
 
 FEWEST_OTHERS = 4
 
@@ -20,14 +20,16 @@ def check_attack(plan: AttackPlan, erased: int, models: list[ModelPlan], populat
             f"an attack on {erased:,} of {len(population.members):,} subjects leaves too few; "
             f"at least {FEWEST_OTHERS} must remain"
         )
-    if {Method.MEMBERSHIP, Method.ATTRIBUTE} & set(plan.attacks) and len(population.held_out) < FEWEST_OTHERS:
+    if {AttackName.MEMBERSHIP, AttackName.ATTRIBUTE} & set(plan.attacks) and len(
+        population.held_out
+    ) < FEWEST_OTHERS:
         raise InputError(
             f"this attack needs at least {FEWEST_OTHERS} people who are not trained on; "
             "under [data] raise holdout, and give no test file"
         )
     if plan.column is not None:
         hidden_block(population.schema, plan.column)
-    if Method.INVERSION in plan.attacks:
+    if AttackName.INVERSION in plan.attacks:
         picture_shape(population.schema)
     for model in models:
         if plan.targets(model.name) and (plan.model or not model.source):

@@ -13,7 +13,7 @@ from expunge.features.layout import Layout, design
 from expunge.features.schema import Schema
 from expunge.models.head import Head
 from expunge.models.kind import Kind, Rows, State
-from expunge_sim.bench.accuracy_figures import Sources
+from expunge_sim.bench.accuracy.figures import Sources
 
 MNIST = "mnist/t10k-images-idx3-ubyte.gz"
 

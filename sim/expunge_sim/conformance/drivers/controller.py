@@ -23,24 +23,24 @@ from expunge.v1.statements_pb2 import (
     Signed,
 )
 from expunge.vocabulary import Audit, Ground, ModelState, Relation, RequestState, Right, Role
+from expunge_sim.conformance.drivers.model import RemoteModel
+from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, NORTH, NOTICE_VERSION, Environment
 from expunge_sim.conformance.expectations import expect, setting_up
-from expunge_sim.conformance.held import Held
-from expunge_sim.conformance.people import Person, crowd
-from expunge_sim.conformance.rig import AUDITOR, CONTROLLER, NORTH, NOTICE_VERSION, Rig
+from expunge_sim.conformance.people import Person, new_people
 
 
-class Office:
+class ControllerDriver:
     """Its people and purposes are the case's own. The first purpose is the usual one."""
 
-    def __init__(self, rig: Rig, *sorts: str) -> None:
-        self.rig, self.people = rig, crowd(rig.rng)
-        self.purposes = [rig.purpose(sort) for sort in sorts or ("consent",)]
+    def __init__(self, env: Environment, *categories: str) -> None:
+        self.env, self.people = env, new_people(env.rng)
+        self.purposes = [env.purpose(category) for category in categories or ("consent",)]
 
-    def staff(self, method: str, request: Message, reply_type: type[wire.M]) -> wire.M:
-        return self.rig.line(CONTROLLER, Role.OPERATOR).call(method, request, reply_type)
+    def operator(self, method: str, request: Message, reply_type: type[wire.M]) -> wire.M:
+        return self.env.client(CONTROLLER, Role.OPERATOR).call(method, request, reply_type)
 
     def subject(self, method: str, request: Message, reply_type: type[wire.M]) -> wire.M:
-        return self.rig.line(CONTROLLER, Role.SUBJECT).call(method, request, reply_type)
+        return self.env.client(CONTROLLER, Role.SUBJECT).call(method, request, reply_type)
 
     def enrollee(
         self, person: Person, purposes: Sequence[str] = (), sequence: int = 1, **terms: Any
@@ -62,18 +62,18 @@ class Office:
             self.enrol(*map(self.enrollee, self.people))
 
     def grant(self, holder: str = NORTH, **terms: Any) -> Chain:
-        grant = Grant(grant_id=self.rig.fresh("grant"), holder=holder, purposes=self.purposes, **terms)
+        grant = Grant(grant_id=self.env.unique("grant"), holder=holder, purposes=self.purposes, **terms)
         with setting_up():
-            return self.staff("IssueGrant", grant, Chain)
+            return self.operator("IssueGrant", grant, Chain)
 
     def delegate(self, chain: Chain, holder: str, grant_id: str = "") -> Chain:
         above = grants_of(chain)[-1]
         request = DelegateRequest(
-            grant_id=grant_id or self.rig.fresh("grant"), holder=holder, parent_id=above.grant_id
+            grant_id=grant_id or self.env.unique("grant"), holder=holder, parent_id=above.grant_id
         )
-        return self.rig.line(above.holder, Role.OPERATOR).call("Delegate", request, Chain)
+        return self.env.client(above.holder, Role.OPERATOR).call("Delegate", request, Chain)
 
-    def create(self, holder: str = NORTH, **spec: Any) -> Held:
+    def create(self, holder: str = NORTH, **spec: Any) -> RemoteModel:
         trained = {
             "purpose": self.purposes[0],
             "relation": Relation.TRAINED,
@@ -81,42 +81,42 @@ class Office:
             "audit": Audit.Q1,
         }
         terms = spec if "source" in spec else trained | {"sites": [holder]} | spec
-        asked = pb.NewModel(spec=ModelSpec(name=self.rig.fresh("model"), holder=holder, **terms))
-        return Held(self.rig, self.staff("CreateModel", asked, pb.Model).spec)
+        asked = pb.NewModel(spec=ModelSpec(name=self.env.unique("model"), holder=holder, **terms))
+        return RemoteModel(self.env, self.operator("CreateModel", asked, pb.Model).spec)
 
-    def made(self, holder: str = NORTH, **spec: Any) -> Held:
+    def made(self, holder: str = NORTH, **spec: Any) -> RemoteModel:
         with setting_up():
             model = self.create(holder, **spec)
             self.expect_model(model, ModelState.SERVING)
         return model
 
-    def serving(self, holder: str = NORTH) -> Held:
+    def serving(self, holder: str = NORTH) -> RemoteModel:
         """Enrol everyone, have a model trained and sealed, and delete the raw records."""
         self.enrol_everyone()
         self.grant(holder)
         model = self.made(holder)
         with setting_up():
-            self.staff("DeleteRecords", Empty(), Signed)
+            self.operator("DeleteRecords", Empty(), Signed)
         return model
 
     def settle(self, *, even_blocked: bool = False) -> None:
         def settled() -> bool:
-            progress = self.staff("Settle", Empty(), pb.Progress)
+            progress = self.operator("Settle", Empty(), pb.Progress)
             return progress.settled and (even_blocked or not progress.blocked)
 
-        self.rig.until("the controller to settle", settled)
+        self.env.until("the controller to settle", settled)
 
     def register(self) -> pb.Register:
-        return self.staff("GetRegister", Empty(), pb.Register)
+        return self.operator("GetRegister", Empty(), pb.Register)
 
-    def expect_model(self, model: Held, state: ModelState) -> pb.Model:
+    def expect_model(self, model: RemoteModel, state: ModelState) -> pb.Model:
         self.settle()
         found = next((m for m in self.register().models if m.spec.name == model.name), pb.Model())
         expect(found.state == state, f"the model should be {state}, and is {found.state!r} ({found.reason})")
         return found
 
     def submission(self, person: Person, request: Signed) -> pb.Submission:
-        envelope = person.envelope(self.rig.entry(AUDITOR), peek(request, ErasureRequest).request_id)
+        envelope = person.envelope(self.env.entry(AUDITOR), peek(request, ErasureRequest).request_id)
         return pb.Submission(request=request, ciphertext=envelope.ciphertext)
 
     def ask(self, person: Person, ground: Ground = Ground.CONSENT_WITHDRAWN, *purposes: str) -> pb.Request:
@@ -124,11 +124,11 @@ class Office:
             "RequestErasure", self.submission(person, person.request(ground, purposes)), pb.Request
         )
 
-    def order(self, person: Person) -> pb.Request:
+    def order_erasure(self, person: Person) -> pb.Request:
         """An erasure that the controller starts, so without the subject's kit."""
         request = peek(person.request(Ground.UNLAWFUL), ErasureRequest)
         request.ClearField("public_key")
-        return self.staff("OrderErasure", request, pb.Request)
+        return self.operator("OrderErasure", request, pb.Request)
 
     def look_up(self, request_id: str) -> pb.Request:
         return self.subject("GetRequest", pb.RequestId(request_id=request_id), pb.Request)
@@ -155,6 +155,6 @@ class Office:
         return self.subject("ExerciseRight", pb.RightRequest(petition=signed), pb.Access)
 
     def access(self, person: Person) -> pb.Access:
-        return self.staff(
+        return self.operator(
             "ExerciseRight", pb.RightRequest(pseudonym=person.pseudonym, right=Right.ACCESS), pb.Access
         )

@@ -1,4 +1,4 @@
-"""SIGKILL at every durable step. The steps are found by counting them as they happen."""
+"""SIGKILL at every durable point. The points are found by counting them as they happen."""
 
 from collections import Counter
 
@@ -7,8 +7,8 @@ import pytest
 from expunge_operator.plan import ModelPlan
 from expunge_sim import harness
 from expunge_sim.faults.fleet import FaultyFleet
-from expunge_sim.faults.points import Fault, Kind, Moment
-from expunge_sim.invariants.requests import breaches, state_breaches
+from expunge_sim.faults.points import Fault, FaultType, Moment
+from expunge_sim.invariants.requests import state_violations, violations
 from simulations import bundled, scenario
 
 DURABLE = set(Moment) - {Moment.CALL, Moment.REPLY}
@@ -40,39 +40,39 @@ def build(client, name, subjects):
 
 
 class Killer:
-    """Kills each party once a round, at its first durable step that has not yet had its turn."""
+    """Kills each party once a round, at its first durable point that has not yet had its turn."""
 
     def __init__(self, client):
         self.client, self.done = client, set()
 
-    def __call__(self, step):
-        self.seen[step] += 1
-        turn = step, self.seen[step]
+    def __call__(self, point):
+        self.seen[point] += 1
+        turn = point, self.seen[point]
         # The controller records each outage, and those commits must not take the turn of the work's own.
-        spared = step.party in self.victims or (step.party == "controller" and self.victims)
-        if not step.durable or spared or turn in self.done:
+        spared = point.party in self.victims or (point.party == "controller" and self.victims)
+        if not point.durable or spared or turn in self.done:
             return None
         self.done.add(turn)
-        self.victims[step.party] = self.client.fleet.pid(step.party), str(step)
-        return Fault(Kind.KILL)
+        self.victims[point.party] = self.client.fleet.pid(point.party), str(point)
+        return Fault(FaultType.KILL)
 
     def round(self, work, *arguments):
-        """Returns whether anyone was killed. If not, every step of the work has had its turn."""
+        """Returns whether anyone was killed. If not, every point of the work has had its turn."""
         self.seen, self.victims, fleet = Counter(), {}, self.client.fleet
-        fleet.fate = self
+        fleet.policy = self
         work(*arguments)
-        fleet.calm()
+        fleet.end_faults()
         self.client.settle()
         assert all(fleet.pid(name) not in (None, pid) for name, (pid, _) in self.victims.items())
-        assert state_breaches(self.client) == [], self.victims
+        assert state_violations(self.client) == [], self.victims
         return bool(self.victims)
 
     def moments(self):
         parties = self.client.fleet.names
-        return {name: {step.moment for step, _ in self.done if step.party == name} for name in parties}
+        return {name: {point.moment for point, _ in self.done if point.party == name} for name in parties}
 
 
-def test_a_kill_at_any_step_of_training_and_sealing_loses_nothing(client):
+def test_a_kill_at_any_fault_point_of_training_and_sealing_loses_nothing(client):
     killer, subjects, killed = Killer(client), iter(client.population.members), True
     while killed:
         name, members = f"model {len(killer.done)}", [next(subjects) for _ in range(4)]
@@ -85,18 +85,18 @@ def test_a_kill_at_any_step_of_training_and_sealing_loses_nothing(client):
         for subject in members[1:]:
             client.request_erasure(subject)
         client.settle()
-    assert breaches(client) == []
+    assert violations(client) == []
     writes = COMMITS | {Moment.WRITE, Moment.WRITTEN}
     assert killer.moments() == {"controller": DURABLE, "lab": DURABLE, "auditor": writes, "vendor": writes}
 
 
-def test_a_kill_at_any_step_of_an_erasure_loses_nothing(client):
+def test_a_kill_at_any_fault_point_of_an_erasure_loses_nothing(client):
     build(client, "model", client.population.members[:200])
     killer, subjects = Killer(client), iter(client.population.members)
     while killer.round(client.erase, next(subjects)):
         pass
     rounds = len(client.accepted)
-    assert breaches(client) == []
+    assert violations(client) == []
     assert [request.state for request in client.requests()] == ["erased"] * rounds
     assert len(client.log()) == client.model("model").version == client.model("model copy").version == rounds
     assert killer.moments() == dict.fromkeys(client.fleet.names, DURABLE)

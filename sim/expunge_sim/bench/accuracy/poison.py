@@ -10,8 +10,8 @@ import numpy as np
 from expunge_operator import actions
 from expunge_operator.purging import PurgeOutcome, TrustedExamples, purge
 from expunge_sim import harness
-from expunge_sim.bench.accuracy_figures import Figure, Sources
-from expunge_sim.events.poison import Purge
+from expunge_sim.bench.accuracy.figures import Figure, Sources
+from expunge_sim.events.poison import PurgeEvent
 from expunge_sim.fleets.threads import ThreadFleet
 from expunge_sim.scenario import Scenario
 from expunge_sim.scenarios import resolve
@@ -31,7 +31,10 @@ def poison_figures(sources: Sources) -> Iterator[Figure]:
 
 
 def _purged(scenario: Scenario) -> PurgeOutcome:
-    event = next(event for event in scenario.events if isinstance(event, Purge))
-    with TemporaryDirectory() as folder, harness.running(scenario, Path(folder), fleet=ThreadFleet) as stage:
-        actions.set_up(stage)
-        return purge(stage, event.model, event.count, TrustedExamples.of(stage.client))
+    event = next(event for event in scenario.events if isinstance(event, PurgeEvent))
+    with (
+        TemporaryDirectory() as folder,
+        harness.running(scenario, Path(folder), fleet=ThreadFleet) as session,
+    ):
+        actions.set_up(session)
+        return purge(session, event.model, event.count, TrustedExamples.of(session.client))

@@ -18,8 +18,8 @@ from expunge.models.training import fit
 from expunge.privacy.central.pate import Pate
 from expunge.privacy.local.kind import LocalTree
 from expunge.privacy.reports import randomise
-from expunge_sim.bench.accuracy_figures import Figure, Sources
-from expunge_sim.bench.accuracy_sets import Split, adult
+from expunge_sim.bench.accuracy.datasets import Split, adult
+from expunge_sim.bench.accuracy.figures import Figure, Sources
 
 RUNS, ERASURES = 10, 5
 VARIANTS = (Pate(epsilon=1, teachers=500), LocalTree(epsilon=2))

@@ -13,7 +13,7 @@ from expunge_sim.client import Client
 from expunge_sim.results import RunResults
 
 
-class Stage(Session):
+class RunSession(Session):
     client: Client
     results: RunResults
 

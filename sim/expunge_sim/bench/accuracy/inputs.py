@@ -12,8 +12,8 @@ from expunge.models.kind import Kind, Rows
 from expunge.models.summation.bayes import Multinomial
 from expunge.models.summation.exact import Exact
 from expunge.models.training import fit
-from expunge_sim.bench.accuracy_figures import Figure, Sources
-from expunge_sim.bench.accuracy_sets import fashion
+from expunge_sim.bench.accuracy.datasets import fashion
+from expunge_sim.bench.accuracy.figures import Figure, Sources
 
 FOLDS = 5
 

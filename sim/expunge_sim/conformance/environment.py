@@ -26,10 +26,10 @@ from expunge.runtime.peers import open_channel
 from expunge.runtime.storage.files import replace_file
 from expunge.vocabulary import Role
 from expunge_sim.conformance.expectations import Inconclusive, Refusal
-from expunge_sim.conformance.line import Line
 from expunge_sim.conformance.people import LAYOUT
 from expunge_sim.conformance.process import Launch
-from expunge_sim.conformance.standins import Heard, StandIn
+from expunge_sim.conformance.raw_client import RawClient
+from expunge_sim.conformance.standins import ReceivedCall, StandIn
 
 T = TypeVar("T")
 
@@ -55,16 +55,16 @@ PURPOSES: dict[str, tuple[int, dict[str, Any]]] = {
 }
 
 
-class Rig:
+class Environment:
     def __init__(self, folder: Path, role: Role, launch: Launch, timeout: float) -> None:
         self.folder, self.role, self.timeout, self._launch = folder, role, timeout, launch
         self.tested = next(name for name, its_role in PARTIES.items() if its_role is role)
         self.rng = np.random.default_rng(0)
-        self.heard: list[Heard] = []
+        self.received: list[ReceivedCall] = []
         """The calls that the stand-ins got during this case, in order."""
         self.stand_ins: dict[str, StandIn] = {}
         self.signers = {name: Signer(name, Ed25519PrivateKey.generate()) for name in HOPS}
-        self._lines: dict[tuple[str, str], Line] = {}
+        self._clients: dict[tuple[str, str], RawClient] = {}
         self._taken = dict.fromkeys(PURPOSES, 0)
         self._offset = 0
         self._open = ExitStack()
@@ -72,11 +72,11 @@ class Rig:
     def start(self, settings: Mapping[str, object]) -> None:
         self._lay_out(settings)
         for name in (name for name in PARTIES if name != self.tested):
-            self.stand_ins[name] = stand_in = StandIn(PARTIES[name], self.home(name) / CONFIG, self.heard)
+            self.stand_ins[name] = stand_in = StandIn(PARTIES[name], self.home(name) / CONFIG, self.received)
             self._open.callback(stand_in.party.close)
             stand_in.start()
             self._open.callback(stand_in.stop)
-        self._open.callback(self._hang_up)
+        self._open.callback(self._close_clients)
         self.running = self._launch(self.role, self.home(self.tested) / CONFIG)
         self._open.callback(lambda: self.running.stop(kill=False))
         self._wait_until_ready()
@@ -84,7 +84,7 @@ class Rig:
     def restart(self) -> None:
         """Kill the party under test, and start it again from the same folder."""
         self.running.stop(kill=True)
-        self._hang_up()
+        self._close_clients()
         self.running = self._launch(self.role, self.home(self.tested) / CONFIG)
         self._wait_until_ready()
 
@@ -94,13 +94,13 @@ class Rig:
     def begin(self, case_id: str) -> None:
         """A case's records depend on its id alone, so a failure can be looked into by itself."""
         self.rng = np.random.default_rng(zlib.crc32(case_id.encode()))
-        self.heard.clear()
+        self.received.clear()
         for stand_in in self.stand_ins.values():
-            stand_in.reform()
+            stand_in.reset()
 
     def answers(self) -> bool:
         try:
-            self.line(self.tested, Role.OPERATOR).unary(HEALTH, b"")
+            self.client(self.tested, Role.OPERATOR).unary(HEALTH, b"")
         except (Refusal, Inconclusive):
             return False
         return True
@@ -115,24 +115,26 @@ class Rig:
         """That of a party, by name, or of an operator, subject or customer, by role."""
         return Credential.load(self.home(owner) / IDENTITY if owner in PARTIES else self.folder / owner)
 
-    def line(self, to: str, caller: str = CONTROLLER) -> Line:
-        if (to, caller) not in self._lines:
+    def client(self, to: str, caller: str = CONTROLLER) -> RawClient:
+        if (to, caller) not in self._clients:
             channel = open_channel(self.entry(to), self.credential(caller))
-            self._lines[to, caller] = Line(channel, PARTIES[to], self.timeout)
-        return self._lines[to, caller]
+            self._clients[to, caller] = RawClient(channel, PARTIES[to], self.timeout)
+        return self._clients[to, caller]
 
     def calls(self, method: str, to: str | None = None) -> list[Any]:
         """The requests that stand-ins got for a method during this case."""
-        return [call.request for call in self.heard if call.method == method and to in (None, call.party)]
+        return [call.request for call in self.received if call.method == method and to in (None, call.party)]
 
-    def fresh(self, stem: str) -> str:
+    def unique(self, stem: str) -> str:
         return f"{stem}-{secrets.token_hex(6)}"
 
-    def purpose(self, sort: str = "consent") -> str:
-        self._taken[sort] += 1
-        if self._taken[sort] > PURPOSES[sort][0]:
-            raise Inconclusive(f"the suite has used up its {sort} purposes; raise their count in PURPOSES")
-        return f"{sort}-{self._taken[sort]}"
+    def purpose(self, category: str = "consent") -> str:
+        self._taken[category] += 1
+        if self._taken[category] > PURPOSES[category][0]:
+            raise Inconclusive(
+                f"the suite has used up its {category} purposes; raise their count in PURPOSES"
+            )
+        return f"{category}-{self._taken[category]}"
 
     def now(self) -> int:
         return int(time.time()) + self._offset
@@ -196,16 +198,16 @@ class Rig:
                 raise InputError(f"the {self.role} did not start: it answers no health check at `listen`")
             time.sleep(0.05)
 
-    def _hang_up(self) -> None:
-        while self._lines:
-            self._lines.popitem()[1].channel.close()
+    def _close_clients(self) -> None:
+        while self._clients:
+            self._clients.popitem()[1].channel.close()
 
 
 def _role_settings(role: Role) -> dict[str, object]:
     if role is Role.CONTROLLER:
         purposes = [
-            {"name": f"{sort}-{n + 1}", "notice_version": NOTICE_VERSION, "bases": ["consent"], **terms}
-            for sort, (count, terms) in PURPOSES.items()
+            {"name": f"{category}-{n + 1}", "notice_version": NOTICE_VERSION, "bases": ["consent"], **terms}
+            for category, (count, terms) in PURPOSES.items()
             for n in range(count)
         ]
         return {"purposes": purposes, "blocks": [asdict(block) for block in LAYOUT.blocks]}

@@ -1,0 +1,129 @@
+"""Attacking, erasing and attacking again, and recording what came of it."""
+
+from collections.abc import Callable, Sequence
+
+from expunge.errors import InputError
+from expunge.privacy import noise
+from expunge.vocabulary import ModelState
+from expunge_operator.results import Json
+from expunge_sim.attacks.context import AttackContext
+from expunge_sim.attacks.experiment import Experiment
+from expunge_sim.attacks.inference import Attribute, Membership
+from expunge_sim.attacks.inversion import Inversion
+from expunge_sim.attacks.plan import AttackName, AttackPlan, Variant
+from expunge_sim.attacks.reconstruction import Leftover, Versions
+from expunge_sim.report.pictures import keep_pictures
+from expunge_sim.session import RunSession
+
+EXPERIMENTS: dict[AttackName, Callable[[AttackContext], Experiment]] = {
+    AttackName.MEMBERSHIP: Membership,
+    AttackName.ATTRIBUTE: Attribute,
+    AttackName.INVERSION: Inversion,
+    AttackName.VERSIONS: Versions,
+    AttackName.LEFTOVER: Leftover,
+}
+_FIGURES = {
+    AttackName.MEMBERSHIP: "AUC",
+    AttackName.ATTRIBUTE: "share guessed right",
+    AttackName.INVERSION: "share of classes identified",
+    AttackName.VERSIONS: "share singled out",
+    AttackName.LEFTOVER: "share singled out",
+}
+_VARIANTS = {
+    Variant.BEFORE: "before the erasure",
+    Variant.AFTER: "after the erasure",
+    Variant.RETRAINED: "retrained without them",
+    Variant.PRIVATE: "trained with noise",
+    Variant.PAPERS_Q1: "erased by the paper's Q1",
+    Variant.ALONE: "erased alone, by ours",
+}
+
+
+def run_attacks(
+    session: RunSession, plan: AttackPlan, subjects: list[str], erase: Callable[[Sequence[str]], None]
+) -> None:
+    # The private models never leave this process, so they may use seeded noise, which is far quicker.
+    with noise.drawing_from(noise.Seeded(session.client.folder.scenario.seed)):
+        experiments = _run(session, plan, subjects, erase)
+    findings = [_record(session, method, experiment, len(subjects)) for method, experiment in experiments]
+    session.client.folder.note("attacks", [*session.client.folder.recall("attacks", []), *findings])
+    _judge(session, plan, findings)
+
+
+def _run(
+    session: RunSession, plan: AttackPlan, subjects: list[str], erase: Callable[[Sequence[str]], None]
+) -> list[tuple[AttackName, Experiment]]:
+    client = session.client
+    served = [m for m in client.register().models if m.state == ModelState.SERVING and not m.spec.source]
+    with session.working("Attacking before the erasure"):
+        contexts = [
+            AttackContext(client, model, subjects, plan) for model in served if plan.targets(model.spec.name)
+        ]
+        experiments = [
+            (method, EXPERIMENTS[method](context))
+            for method in dict.fromkeys(plan.attacks)
+            for context in contexts
+        ]
+        if not experiments:
+            raise InputError("no model that could be attacked is being served")
+        for _, experiment in experiments:
+            experiment.begin()
+    if any(method.rebuilds for method in plan.attacks):
+        for subject in subjects:
+            erase([subject])
+            for _, experiment in experiments:
+                experiment.erased(subject)
+    else:
+        erase(subjects)
+    with session.working("Attacking again, and training the models to compare with"):
+        for _, experiment in experiments:
+            experiment.conclude()
+    return experiments
+
+
+def _record(session: RunSession, method: AttackName, experiment: Experiment, subjects: int) -> Json:
+    context = experiment.context
+    finding: Json = {
+        "attack": method,
+        "model": context.name,
+        "subjects": subjects,
+        "column": context.plan.column,
+        "epsilon": context.plan.epsilon,
+        "comparison": context.comparison,
+        "variants": experiment.found,
+    }
+    session.say(f"The {method} attack on {context.name}: {_FIGURES[method]}, with its 95% interval.")
+    for variant, found in experiment.found.items():
+        figure = "{value:.2f} ({low:.2f} to {high:.2f})".format(**found["figure"])
+        verdict = "it works" if found["works"] else "not shown to work"
+        if found.get("gone"):
+            verdict = f"it shows {found['exposed']} of the {found['gone']} erased"
+        session.say(f"  {_VARIANTS[variant]:<25} {figure}, chance {found['chance']:.2f}: {verdict}.")
+    if context.comparison and context.comparison["same"]:
+        session.say(f"  {context.name} now has the classes and the scores of a model that never saw them.")
+    if isinstance(experiment, Inversion):
+        client = session.client
+        until = None if context.plan.show_erased else len(client.requests())
+        finding["pictures"] = keep_pictures(client.folder.path, experiment.pictures(), until)
+        finding["show_erased"] = context.plan.show_erased
+        if until is not None:
+            session.say(
+                "  No picture with a trace of the erased is kept. To see those too, use --show-erased."
+            )
+    return finding
+
+
+def _judge(session: RunSession, plan: AttackPlan, findings: list[Json]) -> None:
+    for outcome in plan.outcomes:
+        found = {
+            f"whether the {f['attack']} attack on {f['model']} ({outcome.on}) works": f["variants"][
+                outcome.on
+            ]["works"]
+            for f in findings
+            if outcome.attack in (None, f["attack"]) and outcome.model in (None, f["model"])
+            if outcome.on in f["variants"]
+        }
+        for what, works in (
+            found or {f"whether an attack ({outcome.on}) works": "that none was run"}
+        ).items():
+            session.expect(what, outcome.works, works)

@@ -1,0 +1,1 @@
+"""The groups of `expunge bench accuracy`. Each is a function from `Sources` to `Figure`s."""

@@ -1,0 +1,1 @@
+"""Programs that measure other libraries, each in an environment of its own."""
