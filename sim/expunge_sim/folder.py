@@ -3,7 +3,7 @@
 import socket
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from expunge_operator.terms import party_config
 class RunFolder(OperatorFolder):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.ports: list[socket.socket] = []
+        self.ports = ExitStack()
 
     @classmethod
     def create(cls, path: Path, scenario: Plan) -> "RunFolder":
@@ -31,7 +31,7 @@ class RunFolder(OperatorFolder):
         folder, authority = cls.lay_out(path, scenario), Authority.create()
         entries = []
         for role, plan in scenario.parties():
-            home, address = folder.party(plan.name), folder._reserve_port()
+            home, address = folder.party(plan.name), reserve_port(folder.ports)
             entries.append(party.create_identity(home, Caller(role, plan.name), address, authority))
             config = party_config(role, scenario, name=plan.name, listen=address, simulated_clock=True)
             (home / CONFIG).write_text(config.toml(), encoding="utf-8")
@@ -69,16 +69,13 @@ class RunFolder(OperatorFolder):
             for path in self.clocks():
                 replace_file(path, str(offset))
 
-    def release_ports(self) -> None:
-        while self.ports:
-            self.ports.pop().close()
 
-    def _reserve_port(self) -> str:
-        """Linux lets a server listen on a port that is only bound, so nothing else can take it meanwhile."""
-        self.ports.append(reservation := socket.socket())
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reservation.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{reservation.getsockname()[1]}"
+def reserve_port(stack: ExitStack) -> str:
+    """A free loopback address, bound until `stack` closes. On Linux a server can still listen on it."""
+    reservation = stack.enter_context(socket.socket())
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{reservation.getsockname()[1]}"
 
 
 def mend_run(folder: RunFolder) -> None:

@@ -1,7 +1,6 @@
-"""One party under test, the stand-ins around it, and every key that they have."""
+"""The party under test, and the stand-ins: our own services, which play every other party."""
 
 import secrets
-import socket
 import sys
 import time
 import zlib
@@ -30,6 +29,7 @@ from expunge_sim.conformance.people import LAYOUT
 from expunge_sim.conformance.process import Launch
 from expunge_sim.conformance.raw_client import RawClient
 from expunge_sim.conformance.standins import ReceivedCall, StandIn
+from expunge_sim.folder import reserve_port
 
 T = TypeVar("T")
 
@@ -56,6 +56,8 @@ PURPOSES: dict[str, tuple[int, dict[str, Any]]] = {
 
 
 class Environment:
+    """Holds every party's folder, key and clock. `tested` is the name of the party under test."""
+
     def __init__(self, folder: Path, role: Role, launch: Launch, timeout: float) -> None:
         self.folder, self.role, self.timeout, self._launch = folder, role, timeout, launch
         self.tested = next(name for name, its_role in PARTIES.items() if its_role is role)
@@ -70,7 +72,10 @@ class Environment:
         self._open = ExitStack()
 
     def start(self, settings: Mapping[str, object]) -> None:
+        """Start every party. Raises `InputError` if the one under test does not come up."""
         self._lay_out(settings)
+        if sys.platform != "linux":
+            self._open.close()
         for name in (name for name in PARTIES if name != self.tested):
             self.stand_ins[name] = stand_in = StandIn(PARTIES[name], self.home(name) / CONFIG, self.received)
             self._open.callback(stand_in.party.close)
@@ -116,6 +121,7 @@ class Environment:
         return Credential.load(self.home(owner) / IDENTITY if owner in PARTIES else self.folder / owner)
 
     def client(self, to: str, caller: str = CONTROLLER) -> RawClient:
+        """A connection to one party, with the credential of `caller`."""
         if (to, caller) not in self._clients:
             channel = open_channel(self.entry(to), self.credential(caller))
             self._clients[to, caller] = RawClient(channel, PARTIES[to], self.timeout)
@@ -129,17 +135,17 @@ class Environment:
         return f"{stem}-{secrets.token_hex(6)}"
 
     def purpose(self, category: str = "consent") -> str:
+        """The name of a purpose that no other case has used."""
         self._taken[category] += 1
         if self._taken[category] > PURPOSES[category][0]:
-            raise Inconclusive(
-                f"the suite has used up its {category} purposes; raise their count in PURPOSES"
-            )
+            raise Inconclusive(f"the suite has used up its {category} purposes; add more to PURPOSES")
         return f"{category}-{self._taken[category]}"
 
     def now(self) -> int:
         return int(time.time()) + self._offset
 
     def advance(self, seconds: int) -> None:
+        """Move every party's clock forward."""
         self._offset += seconds
         for name in PARTIES:
             replace_file(self.home(name) / party.CLOCK, str(self._offset))
@@ -156,38 +162,23 @@ class Environment:
     def _lay_out(self, settings: Mapping[str, object]) -> None:
         authority, entries = Authority.create(), []
         for name, role in PARTIES.items():
-            home, address = self.home(name), self._reserve_address()
+            home, address = self.home(name), reserve_port(self._open)
             entries.append(party.create_identity(home, Caller(role, name), address, authority))
             self.signers[name] = Signer(name, load_signing_key(home / IDENTITY / "signing.key"))
             config = {"format": 1, "name": name, "listen": address, "simulated_clock": True}
             config |= {**_role_settings(role), **(settings if name == self.tested else {})}
             (home / CONFIG).write_text(tomli_w.dumps(config), encoding="utf-8")
-        absent = {
-            "role": Role.PROCESSOR,
-            "address": self._reserve_address(),
-            "envelope_key": bytes(range(32)),
-        }
+        absent = {"role": Role.PROCESSOR, "address": reserve_port(self._open)}
         for name in HOPS:
-            keys = {"name": name, "signing_keys": (self.signers[name].public_key,)}
-            entries.append(Entry.model_validate(absent | keys))
+            keys = {"signing_keys": (self.signers[name].public_key,), "envelope_key": bytes(range(32))}
+            entries.append(Entry.model_validate(absent | keys | {"name": name}))
         self.directory = Directory(parties=tuple(entries))
         self.keyring = self.directory.keyring
-        listing = self.directory.toml()
         for name in PARTIES:
-            (self.home(name) / DIRECTORY).write_text(listing, encoding="utf-8")
+            (self.home(name) / DIRECTORY).write_text(self.directory.toml(), encoding="utf-8")
         for role in (Role.OPERATOR, Role.SUBJECT, Role.CUSTOMER):
             authority.issue(Caller(role, role), self.folder / role)
         self.advance(0)
-
-    def _reserve_address(self) -> str:
-        """On Linux the port stays bound, which keeps it from others and still lets its party listen."""
-        held = self._open.enter_context(socket.socket())
-        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        held.bind(("127.0.0.1", 0))
-        address = "{}:{}".format(*held.getsockname())
-        if sys.platform != "linux":
-            held.close()
-        return address
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + max(START_SECONDS, self.timeout)

@@ -97,7 +97,7 @@ def _keep(env: Environment, case: Case, folder: Path | None) -> None:
 def _attempt(case: Case, env: Environment) -> tuple[CaseStatus, str]:
     env.begin(case.id)
     try:
-        case.check(env)
+        case.run(env)
         outcome, detail = CaseStatus.PASS, ""
     except Inconclusive as error:
         outcome, detail = CaseStatus.INCONCLUSIVE, str(error)

@@ -112,7 +112,7 @@ class Fleet(Parties):
         """Start these parties, or all, and wait until they answer. One that fails does not stop the rest."""
         mend_run(self.folder)
         if sys.platform != "linux":
-            self.folder.release_ports()
+            self.folder.ports.close()
         stopped = [name for name in names or self.names if self._is_stopped(name)]
         self._refuse_copy(stopped)
         for name in stopped:
@@ -157,7 +157,7 @@ class Fleet(Parties):
         """Stop the processes that this fleet started and did not detach."""
         if self._children:
             self.stop(*self._children)
-        self.folder.release_ports()
+        self.folder.ports.close()
 
     def _launch(self, name: str) -> None:
         with (self.folder.party(name) / ERRORS).open("ab") as log:

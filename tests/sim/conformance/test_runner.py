@@ -13,7 +13,7 @@ from expunge_sim.conformance.case import Case
 from expunge_sim.conformance.cases import ALL
 from expunge_sim.conformance.chains import granted
 from expunge_sim.conformance.drivers.processor import ProcessorModel
-from expunge_sim.conformance.environment import CONTROLLER, NORTH
+from expunge_sim.conformance.environment import CONTROLLER, NORTH, Environment
 from expunge_sim.conformance.expectations import refused
 from expunge_sim.conformance.runner import CaseResult, CaseStatus, matching, run
 
@@ -35,7 +35,7 @@ def test_a_step_that_other_cases_build_on_fails_only_its_own(monkeypatch):
 
 
 def test_a_stand_in_that_breaks_down_is_not_the_partys_failure(monkeypatch):
-    def check(env):
+    def check(env: Environment):
         env.stand_ins[CONTROLLER].scripts["ListRevokedGrants"] = lambda *_: 1 / 0
         env.client(NORTH).call("AcceptGrant", granted(env, [NORTH]), Empty)
 
@@ -45,7 +45,7 @@ def test_a_stand_in_that_breaks_down_is_not_the_partys_failure(monkeypatch):
 
 
 def test_the_right_reason_under_the_wrong_status_code_fails(monkeypatch):
-    def check(env):
+    def check(env: Environment):
         with refused("an unknown model", Reason.NOT_FOUND):
             ProcessorModel(env).predict()
 

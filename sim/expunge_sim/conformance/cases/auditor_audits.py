@@ -119,9 +119,8 @@ def version(env: Environment) -> None:
 
 
 @case("audit.unreachable", RULE)
-def unreachable(env: Environment) -> None:
+def unreachable(env: Environment, model: AuditorModel) -> None:
     """A holder that is down gets no verdict, and is verified when it returns."""
-    model = AuditorModel(env).sealed()
     order = model.carry_out(Action.ERASE, model.people[0])
     env.stand_ins[NORTH].scripts.update(Show=down, Predict=down)
     with refused("AuditChange while the holder is down", Reason.UNAVAILABLE):
@@ -157,9 +156,8 @@ def derived(env: Environment) -> None:
 
 
 @case("audit.retired", "GDPR Art. 28(3)(g)")
-def retired(env: Environment) -> None:
+def retired(env: Environment, model: AuditorModel) -> None:
     """A model is `retired` only if its holder signed so and it no longer answers."""
-    model = AuditorModel(env).sealed()
     model.expect_verdict("a model that is still held", model.order(Action.RETIRE), Verdict.FAILED)
     model.expect_verdict("a destroyed model", model.carry_out(Action.RETIRE), Verdict.RETIRED)
     env.stand_ins[NORTH].cheat("serves-retired")

@@ -77,9 +77,8 @@ def unverified(env: Environment) -> None:
 
 
 @case("certify.every-holder", STEPS)
-def every_holder(env: Environment) -> None:
+def every_holder(env: Environment, model: AuditorModel) -> None:
     """It goes by its own list of models, so a controller cannot leave a copy out."""
-    model = AuditorModel(env).sealed()
     replica, second = (
         model.followed(Relation.REPLICA, WEST),
         AuditorModel(env, model.people, path=[SOUTH]).sealed(),

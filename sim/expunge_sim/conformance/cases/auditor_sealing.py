@@ -91,9 +91,8 @@ def signed(env: Environment) -> None:
 
 
 @case("open.chain", "protocol.md#grants")
-def chain(env: Environment) -> None:
+def chain(env: Environment, model: AuditorModel) -> None:
     """It encrypts no records to a holder whose chain is not sound."""
-    model = AuditorModel(env).sealed()
     widened = extended(env, AuditorModel(env, path=[SOUTH]).chains[0], NORTH)
     with refused("OpenChange under a hop that goes too deep", Reason.GRANT_WIDENED):
         model.open(model.order(Action.ERASE, model.people[:1], chains=[widened]), model.people[:1])
@@ -112,9 +111,8 @@ def check_records(env: Environment) -> None:
 
 
 @case("open.members", STEPS)
-def members(env: Environment) -> None:
+def members(env: Environment, model: AuditorModel) -> None:
     """It opens no erasure for false records, a stranger, or someone who is gone."""
-    model = AuditorModel(env).sealed()
     model.settle(Action.ERASE, model.people[0])
     wrong = {
         "false records": (model.people[1].falsified(), Reason.RECORDS_MISMATCH),
@@ -138,9 +136,8 @@ def before(env: Environment) -> None:
 
 
 @case("open.one-at-a-time", STEPS)
-def one_at_a_time(env: Environment) -> None:
+def one_at_a_time(model: AuditorModel) -> None:
     """A model has one open change, which may be opened again and then goes through."""
-    model = AuditorModel(env).sealed()
     first, second = model.people[:1], model.people[1:2]
     model.open(order := model.order(Action.ERASE, first), first)
     with refused("OpenChange while another is open", Reason.WRONG_STATE):

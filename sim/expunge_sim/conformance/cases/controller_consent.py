@@ -13,6 +13,7 @@ from expunge.v1.statements_pb2 import Destruction, Enrolment, Receipt, Signed
 from expunge.vocabulary import ModelState, RequestState, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.controller import ControllerDriver
+from expunge_sim.conformance.drivers.model import RemoteModel
 from expunge_sim.conformance.environment import NORTH, NOTICE_VERSION, SOUTH, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused
 from expunge_sim.conformance.people import LAYOUT, new_people
@@ -24,7 +25,7 @@ STEPS = "protocol.md#the-steps"
 @case("enrol.receipt", "GDPR Art. 7(1)")
 def receipt(env: Environment) -> None:
     """Consent gets a signed receipt with the commitment and the bases, the same at a repeat."""
-    driver = ControllerDriver(env, "contract")
+    driver = ControllerDriver(env, "contract", enrol=False)
     person = driver.people[0]
     (signed,) = driver.enrol(driver.enrollee(person))
     found = env.keyring.verify(signed, Receipt, Role.CONTROLLER)
@@ -39,7 +40,7 @@ def receipt(env: Environment) -> None:
 @case("enrol.evidence", STEPS)
 def evidence(env: Environment) -> None:
     """A forged enrolment, or one with other records than it commits to, destructive its whole batch."""
-    driver = ControllerDriver(env)
+    driver = ControllerDriver(env, enrol=False)
     good, person = driver.people[:2]
     forged, swapped = driver.enrollee(person), driver.enrollee(person)
     forged.enrolment.CopyFrom(good.signer.sign(peek(forged.enrolment, Enrolment)))
@@ -55,7 +56,7 @@ def evidence(env: Environment) -> None:
 @case("enrol.notice", "GDPR Art. 7")
 def notice(env: Environment) -> None:
     """Consent to an earlier notice, or to an unknown purpose, is refused."""
-    driver = ControllerDriver(env)
+    driver = ControllerDriver(env, enrol=False)
     with refused("consent to the notice before"):
         driver.enrol(driver.enrollee(driver.people[0], notice_version="1"))
     with refused("consent to an unknown purpose"):
@@ -67,7 +68,6 @@ def purpose(env: Environment) -> None:
     """Sites get the records of those who consented to the model's purpose, once, and of nobody else."""
     driver = ControllerDriver(env, "consent", "consent")
     driver.enrol(*(driver.enrollee(person, driver.purposes[1:]) for person in new_people(env.rng, 3)))
-    driver.enrol_everyone()
     for site in (NORTH, SOUTH):
         driver.grant(site)
     model = driver.create(sites=[NORTH, SOUTH])
@@ -83,10 +83,8 @@ def purpose(env: Environment) -> None:
 
 
 @case("train.withdrawal", "GDPR Art. 7(3)")
-def withdrawal(env: Environment) -> None:
+def withdrawal(env: Environment, driver: ControllerDriver) -> None:
     """Someone who withdraws during training is in no model that is served."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
     driver.grant()
     asked = []
 
@@ -108,7 +106,6 @@ def seal_refused(env: Environment) -> None:
     """A model that fails its seal is retired."""
     env.stand_ins[NORTH].cheat("trains-on-outsider")
     driver = ControllerDriver(env)
-    driver.enrol_everyone()
     driver.grant()
     driver.expect_model(model := driver.create(), ModelState.RETIRED)
     with refused("Predict from a model that failed its seal", Reason.MODEL_RETIRED):
@@ -116,10 +113,8 @@ def seal_refused(env: Environment) -> None:
 
 
 @case("records.delete", "GDPR Art. 5(1)(e)")
-def delete(env: Environment) -> None:
+def delete(env: Environment, driver: ControllerDriver) -> None:
     """After DeleteRecords it has signed a Destruction, and refuses to train without the records."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
     driver.grant()
     env.keyring.verify(driver.operator("DeleteRecords", Empty(), Signed), Destruction, Role.CONTROLLER)
     with refused("a model whose subjects' records are deleted", Reason.WRONG_STATE):
@@ -130,10 +125,9 @@ def delete(env: Environment) -> None:
 
 
 @case("join.consent-again", "law.md#consenting-again")
-def consent_again(env: Environment) -> None:
+def consent_again(driver: ControllerDriver, model: RemoteModel) -> None:
     """Someone who was erased joins again on a new consent, and not on a replay of the old."""
-    driver = ControllerDriver(env)
-    model, person = driver.serving(), driver.people[0]
+    person = driver.people[0]
     driver.erased(person)
     for sequence, members in ((1, driver.people[1:]), (2, driver.people)):
         driver.enrol(driver.enrollee(person, sequence=sequence))

@@ -15,7 +15,7 @@ from expunge_sim.conformance.chains import extended
 from expunge_sim.conformance.drivers.controller import ControllerDriver
 from expunge_sim.conformance.drivers.model import RemoteModel
 from expunge_sim.conformance.environment import CONTROLLER, NORTH, SOUTH, WEST, Environment
-from expunge_sim.conformance.expectations import Refusal, expect, expect_equal, refused, setting_up
+from expunge_sim.conformance.expectations import Refusal, expect, expect_equal, refused
 
 case = Cases(Role.CONTROLLER)
 RULE = "protocol.md#grants"
@@ -39,12 +39,10 @@ def _expect_destroyed(driver: ControllerDriver, model: RemoteModel) -> None:
 
 
 @case("grant.needed", "GDPR Art. 28(3)")
-def needed(env: Environment) -> None:
+def needed(env: Environment, driver: ControllerDriver) -> None:
     """No record moves for a model until its holder and every site have a grant for its purpose."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
     driver.grant(NORTH)
-    ControllerDriver(env).grant(SOUTH)
+    ControllerDriver(env, enrol=False).grant(SOUTH)
     for holder, sites in ((NORTH, [NORTH, SOUTH]), (SOUTH, [NORTH])):
         with suppress(Refusal):
             driver.create(holder, sites=sites)
@@ -55,7 +53,7 @@ def needed(env: Environment) -> None:
 @case("grant.specific", "GDPR Art. 28(2)")
 def specific(env: Environment) -> None:
     """It authorises a sub-processor that the first grant names, when the issuer asks, and no other."""
-    first = ControllerDriver(env).grant(depth=1, sub_processors=[SOUTH])
+    first = ControllerDriver(env, enrol=False).grant(depth=1, sub_processors=[SOUTH])
     _expect_authorised(env, extended(env, first, SOUTH))
     with refused("a sub-processor that is not named", Reason.NOT_AUTHORISED):
         _ask(env, extended(env, first, WEST))
@@ -66,7 +64,7 @@ def specific(env: Environment) -> None:
 @case("grant.general", "GDPR Art. 28(2)")
 def general(env: Environment) -> None:
     """A general authorisation takes effect after the notice period, unless the controller objects."""
-    driver = ControllerDriver(env)
+    driver = ControllerDriver(env, enrol=False)
     first = driver.grant(depth=1, notice_days=10)
     welcome, unwelcome = extended(env, first, SOUTH), extended(env, first, WEST)
     for day, chain in ((0, welcome), (0, unwelcome), (9, welcome)):
@@ -83,7 +81,7 @@ def general(env: Environment) -> None:
 @case("grant.unsound", RULE)
 def unsound(env: Environment) -> None:
     """It authorises no hop that is wider than its parent, or that closes a cycle."""
-    first = ControllerDriver(env).grant(depth=2, sub_processors=[NORTH, SOUTH])
+    first = ControllerDriver(env, enrol=False).grant(depth=2, sub_processors=[NORTH, SOUTH])
     with refused("a hop with a new purpose", Reason.GRANT_WIDENED):
         _ask(env, extended(env, first, SOUTH, purposes=[env.purpose()]))
     _expect_authorised(env, second := extended(env, first, SOUTH))
@@ -92,14 +90,10 @@ def unsound(env: Environment) -> None:
 
 
 @case("grant.revoke", "GDPR Art. 28(3)(g)")
-def revoke(env: Environment) -> None:
+def revoke(env: Environment, driver: ControllerDriver) -> None:
     """Revoking a grant lists it, and has the models held below it destroyed."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
-    first = driver.grant(depth=1, sub_processors=[SOUTH])
-    with setting_up():
-        driver.delegate(first, SOUTH)
-    model, grant_id = driver.made(SOUTH), grants_of(first)[0].grant_id
+    grant_id = grants_of(driver.grant_through(NORTH, SOUTH))[0].grant_id
+    model = driver.made(SOUTH)
     driver.operator("RevokeGrant", GrantId(grant_id=grant_id), Empty)
     listed = env.client(CONTROLLER, WEST).call("ListRevokedGrants", Empty(), GrantIds).grant_ids
     expect(grant_id in listed, "ListRevokedGrants does not have the grant")
@@ -107,10 +101,8 @@ def revoke(env: Environment) -> None:
 
 
 @case("grant.expiry", "GDPR Art. 28(3)(g)")
-def expiry(env: Environment) -> None:
+def expiry(env: Environment, driver: ControllerDriver) -> None:
     """When a holder's last grant expires, its models are destroyed without anyone asking."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
     driver.grant(expires=wire.pack_time(env.now() + DAY))
     model = driver.made()
     env.advance(DAY + 1)
@@ -118,12 +110,9 @@ def expiry(env: Environment) -> None:
 
 
 @case("register.lists", "GDPR Art. 30(1)")
-def register(env: Environment) -> None:
+def register(driver: ControllerDriver) -> None:
     """The register has each purpose, each grant down to the sub-processors, and each model."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
-    with setting_up():
-        above, below = grants_of(driver.delegate(driver.grant(depth=1, sub_processors=[SOUTH]), SOUTH))
+    above, below = grants_of(driver.grant_through(NORTH, SOUTH))
     model, found = driver.made(SOUTH), driver.register()
     subjects = [purpose.subjects for purpose in found.purposes if purpose.name in driver.purposes]
     expect_equal("the purpose's subjects", subjects, [len(driver.people)])

@@ -11,6 +11,7 @@ from expunge.v1.statements_pb2 import Notice
 from expunge.vocabulary import Exemption, Ground, Relation, RequestState, Right, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.controller import ControllerDriver
+from expunge_sim.conformance.drivers.model import RemoteModel
 from expunge_sim.conformance.environment import AUDITOR, NORTH, SOUTH, WEST, Environment
 from expunge_sim.conformance.expectations import Refusal, expect, expect_equal, refused
 from expunge_sim.conformance.standins import down
@@ -38,7 +39,6 @@ def _due(request: Request) -> str:
 
 
 def _stuck_requests(driver: ControllerDriver, count: int) -> list[Request]:
-    driver.enrol_everyone()
     driver.env.stand_ins[AUDITOR].scripts["CheckRecords"] = down
     return [driver.ask(person) for person in driver.people[:count]]
 
@@ -47,7 +47,6 @@ def _stuck_requests(driver: ControllerDriver, count: int) -> list[Request]:
 def grounds(env: Environment) -> None:
     """Each of the six grounds erases just the purposes that it leaves with no basis."""
     driver = ControllerDriver(env, *CATEGORIES)
-    driver.enrol_everyone()
     requests = {
         ground: driver.ask(person, ground) for ground, person in zip(Ground, driver.people, strict=False)
     }
@@ -75,7 +74,6 @@ def other_basis(env: Environment) -> None:
 def one_purpose(env: Environment) -> None:
     """Withdrawing one purpose erases from that purpose's models only."""
     driver = ControllerDriver(env, "consent", "consent")
-    driver.enrol_everyone()
     driver.grant()
     first, second = (driver.made(purpose=purpose) for purpose in driver.purposes)
     request = driver.ask(driver.people[0], Ground.CONSENT_WITHDRAWN, driver.purposes[0])
@@ -85,10 +83,9 @@ def one_purpose(env: Environment) -> None:
 
 
 @case("law.exemptions", "GDPR Art. 17(3)")
-def exemptions(env: Environment) -> None:
+def exemptions(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """Each exemption refuses a request with its reason, until the hold is lifted or runs out."""
-    driver = ControllerDriver(env)
-    model, held = driver.serving(), {}
+    held = {}
     for exemption, person in zip(Exemption, driver.people, strict=False):
         hold = Hold(hold_id=env.unique("hold"), pseudonym=person.pseudonym, exemption=exemption)
         hold.reason, hold.until.seconds = env.unique("because"), env.now() + DAY
@@ -109,9 +106,9 @@ def exemptions(env: Environment) -> None:
 
 
 @case("law.deadline", "GDPR Art. 12(3)")
-def deadline(env: Environment) -> None:
+def deadline(env: Environment, driver: ControllerDriver) -> None:
     """A request of 31 January is due as February ends, and is overdue after that."""
-    driver, year = ControllerDriver(env), _on_31_january(env)
+    year = _on_31_january(env)
     (request,) = _stuck_requests(driver, 1)
     expect_equal("the deadline", _due(request), f"{year}-02-{28 + calendar.isleap(year)} 23:59")
     env.advance(request.due.seconds - env.now() - 600)
@@ -121,9 +118,9 @@ def deadline(env: Environment) -> None:
 
 
 @case("law.extension", "GDPR Art. 12(3)")
-def extension(env: Environment) -> None:
+def extension(env: Environment, driver: ControllerDriver) -> None:
     """An extension adds two months, once, and only within the first."""
-    driver, year = ControllerDriver(env), _on_31_january(env)
+    year = _on_31_january(env)
     early, late = (Extension(request_id=r.request_id, cause="volume") for r in _stuck_requests(driver, 2))
     driver.operator("ExtendDeadline", early, Request)
     with suppress(Refusal):
@@ -137,7 +134,7 @@ def extension(env: Environment) -> None:
 @case("law.expiry", "GDPR Art. 17(1)(a)")
 def expiry(env: Environment) -> None:
     """When a consent or the retention period runs out, the controller erases by itself."""
-    driver = ControllerDriver(env, "retention")
+    driver = ControllerDriver(env, "retention", enrol=False)
     brief, *others = driver.people
     driver.enrol(
         driver.enrollee(brief, expires=wire.pack_time(env.now() + DAY)), *map(driver.enrollee, others)
@@ -155,10 +152,9 @@ def expiry(env: Environment) -> None:
 
 
 @case("law.access", "GDPR Art. 15(1)")
-def access(env: Environment) -> None:
+def access(driver: ControllerDriver, model: RemoteModel) -> None:
     """A subject learns their purposes, recipients and models, copies included, and what an erasure did."""
-    driver = ControllerDriver(env)
-    model, person = driver.serving(), driver.people[0]
+    person = driver.people[0]
     driver.grant(SOUTH)
     replica = driver.made(SOUTH, relation=Relation.REPLICA, source=model.name)
     found = driver.petition(person, Right.ACCESS, 1)
@@ -179,10 +175,8 @@ def access(env: Environment) -> None:
 
 
 @case("law.restriction", "GDPR Art. 18(2)")
-def restriction(env: Environment) -> None:
+def restriction(driver: ControllerDriver) -> None:
     """A restricted subject is in no new model or copy, and an old petition cannot lift the restriction."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
     driver.grant()
     earlier, person = driver.made(), driver.people[0]
     driver.petition(person, Right.UNRESTRICT, 1)
@@ -196,10 +190,8 @@ def restriction(env: Environment) -> None:
 
 
 @case("law.notices", "GDPR Art. 19")
-def notices(env: Environment) -> None:
+def notices(env: Environment, driver: ControllerDriver) -> None:
     """The subject's site and each holder get a signed notice, one that is down when it returns."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
     for name in (NORTH, SOUTH, WEST):
         driver.grant(name)
     driver.made(WEST, relation=Relation.REPLICA, source=driver.made(sites=[SOUTH]).name)

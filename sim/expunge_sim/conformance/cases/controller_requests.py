@@ -12,8 +12,9 @@ from expunge.v1.statements_pb2 import ErasureRequest
 from expunge.vocabulary import ModelState, Relation, RequestState, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.controller import ControllerDriver
+from expunge_sim.conformance.drivers.model import RemoteModel
 from expunge_sim.conformance.environment import AUDITOR, NORTH, SOUTH, WEST, Environment
-from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
+from expunge_sim.conformance.expectations import expect, expect_equal, refused
 from expunge_sim.conformance.standins import Script, down, reply_lost, skewed
 
 case = Cases(Role.CONTROLLER)
@@ -27,10 +28,9 @@ def _to_each_claim(answer: Certificate) -> Script:
 
 
 @case("request.erased", "GDPR Art. 17(1)")
-def erased(env: Environment) -> None:
+def erased(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """With the raw data gone, a request takes its subject out of the model, and gets their certificate."""
-    driver = ControllerDriver(env)
-    model, person = driver.serving(), driver.people[0]
+    person = driver.people[0]
     request = driver.expect_request("the request", driver.ask(person), RequestState.ERASED)
     verified = certificates.verify(request.certificate, env.entry(AUDITOR).signing_keys)
     expect_equal("the subject's tag", verified.subject_tag, subject_tag(request.request_id, person.pseudonym))
@@ -38,12 +38,9 @@ def erased(env: Environment) -> None:
 
 
 @case("request.lineage", "audits.md#derived-models")
-def lineage(env: Environment) -> None:
+def lineage(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """It follows the lineage down the chain: a replica follows, and a copy that cannot is retired."""
-    driver = ControllerDriver(env)
-    model = driver.serving()
-    with setting_up():
-        driver.delegate(driver.grant(SOUTH, depth=1, sub_processors=[WEST]), WEST)
+    driver.grant_through(SOUTH, WEST)
     other = driver.made(SOUTH, relation=Relation.OTHER, source=model.name)
     replica = driver.made(WEST, relation=Relation.REPLICA, source=model.name)
     request = driver.expect_request("the request", driver.ask(driver.people[0]), RequestState.ERASED)
@@ -57,10 +54,8 @@ def lineage(env: Environment) -> None:
 
 
 @case("request.identity", "GDPR Art. 12(6)")
-def identity(env: Environment) -> None:
+def identity(driver: ControllerDriver) -> None:
     """A request that its subject did not sign is BAD_SIGNATURE."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
     victim, impostor = driver.people[:2]
     for what, key in (("the subject's", victim.signer.public_key), ("their own", impostor.signer.public_key)):
         request = peek(victim.request(), ErasureRequest)
@@ -72,10 +67,9 @@ def identity(env: Environment) -> None:
 
 
 @case("request.repeat", "protocol.md#errors")
-def repeat(env: Environment) -> None:
+def repeat(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """A repeated request id gets the first request. A new request by someone erased is refused."""
-    driver = ControllerDriver(env)
-    model, person = driver.serving(), driver.people[0]
+    person = driver.people[0]
     submission = driver.submission(person, person.request())
     first = driver.expect_request(
         "the request", driver.subject("RequestErasure", submission, Request), RequestState.ERASED
@@ -88,10 +82,9 @@ def repeat(env: Environment) -> None:
 
 
 @case("request.false-records", STEPS)
-def false_records(env: Environment) -> None:
+def false_records(driver: ControllerDriver, model: RemoteModel) -> None:
     """A request with false records ends the consent and subtracts nothing. The true one then erases."""
-    driver = ControllerDriver(env)
-    model, person = driver.serving(), driver.people[0]
+    person = driver.people[0]
     first = driver.ask(person.falsified())
     driver.expect_request("a request with false records", first, RequestState.WAITING)
     model.expect_holds(driver.people)
@@ -101,10 +94,8 @@ def false_records(env: Environment) -> None:
 
 
 @case("request.holder-down", STATES)
-def holder_down(env: Environment) -> None:
+def holder_down(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """A request waits while a holder is down, and completes by itself when the holder returns."""
-    driver = ControllerDriver(env)
-    model = driver.serving()
     env.stand_ins[NORTH].scripts["Apply"] = down
     request = driver.expect_request("the request", driver.ask(driver.people[0]), RequestState.WAITING)
     env.stand_ins[NORTH].reset()
@@ -113,10 +104,8 @@ def holder_down(env: Environment) -> None:
 
 
 @case("request.durable", STATES, "restart")
-def durable(env: Environment) -> None:
+def durable(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """Killed after a holder's reply was lost, it resumes the request and erases once."""
-    driver = ControllerDriver(env)
-    model = driver.serving()
     env.stand_ins[NORTH].scripts["Apply"] = reply_lost
     request = driver.ask(driver.people[0])
     driver.settle(even_blocked=True)
@@ -127,12 +116,9 @@ def durable(env: Environment) -> None:
 
 
 @case("request.failed", "GDPR Art. 28(4)")
-def failed(env: Environment) -> None:
+def failed(env: Environment, driver: ControllerDriver) -> None:
     """A failed audit fails the request and names who is answerable. After a repair, `reaudit` ends it."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
-    with setting_up():
-        driver.delegate(driver.grant(SOUTH, depth=1, sub_processors=[WEST]), WEST)
+    driver.grant_through(SOUTH, WEST)
     model = driver.made(WEST)
     env.stand_ins[WEST].cheat("does-nothing")
     request = driver.expect_request("the request", driver.ask(driver.people[0]), RequestState.FAILED)
@@ -144,9 +130,8 @@ def failed(env: Environment) -> None:
 
 
 @case("request.certificate", STATES)
-def certificate(env: Environment) -> None:
+def certificate(env: Environment, driver: ControllerDriver) -> None:
     """A request fails if its certificate is withheld, or is somebody else's."""
-    driver = ControllerDriver(env)
     driver.serving()
     answers = {
         "withheld": Certificate(refusal="a model still holds the subject"),
@@ -160,10 +145,8 @@ def certificate(env: Environment) -> None:
 
 
 @case("request.revoked", "audits.md#re-checks")
-def revoked(env: Environment) -> None:
+def revoked(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """An erased request becomes `failed` when the auditor revokes its certificate."""
-    driver = ControllerDriver(env)
-    model = driver.serving()
     request = driver.erased(driver.people[0])
     env.stand_ins[NORTH].scripts["Predict"] = skewed
     env.client(AUDITOR, Role.OPERATOR).call("Recheck", RecheckRequest(model=model.name), Empty)
@@ -171,10 +154,8 @@ def revoked(env: Environment) -> None:
 
 
 @case("request.lost-kit", NO_KIT)
-def lost_kit(env: Environment) -> None:
+def lost_kit(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """Without the subject's records a request waits and says why, and the model is retired when it is due."""
-    driver = ControllerDriver(env)
-    model = driver.serving()
     request = driver.expect_request(
         "the request", driver.order_erasure(driver.people[0]), RequestState.WAITING
     )
@@ -188,10 +169,9 @@ def lost_kit(env: Environment) -> None:
 
 
 @case("request.escrow", NO_KIT, "escrow", escrow=True)
-def escrow(env: Environment) -> None:
+def escrow(driver: ControllerDriver, model: RemoteModel) -> None:
     """With escrow, it erases someone who has no kit, keeps the model, and destroys their escrow."""
-    driver = ControllerDriver(env)
-    model, person = driver.serving(), driver.people[0]
+    person = driver.people[0]
     request = driver.expect_request("the request", driver.order_erasure(person), RequestState.ERASED)
     expect_equal("who started it", request.started_by, "controller")
     model.expect_holds(driver.people[1:])
@@ -199,9 +179,8 @@ def escrow(env: Environment) -> None:
 
 
 @case("log.rewritten", "protocol.md#certificates-and-the-log", destructive=True)
-def rewritten(env: Environment) -> None:
+def rewritten(env: Environment, driver: ControllerDriver) -> None:
     """It takes no certificate from a log that was rewritten, and raises the alarm."""
-    driver = ControllerDriver(env)
     driver.serving()
     driver.erased(driver.people[0])
     env.stand_ins[AUDITOR].cheat("rewrites-log")

@@ -24,9 +24,8 @@ KINDS = "protocol.md#the-state-of-each-kind"
 
 
 @case("erase.exact", "GDPR Art. 17(1)")
-def exact(env: Environment) -> None:
+def exact(model: ProcessorModel) -> None:
     """After erasing one subject, then three, it shows and serves what training without them gives."""
-    model = ProcessorModel(env).served()
     model.change(Action.ERASE, model.people[0])
     model.expect_holds(model.people[1:])
     model.change(Action.ERASE, *model.people[1:4])
@@ -34,9 +33,8 @@ def exact(env: Environment) -> None:
 
 
 @case("erase.version", RULE)
-def version(env: Environment) -> None:
+def version(model: ProcessorModel) -> None:
     """Each version names its order and the version before, and commits under a fresh salt."""
-    model = ProcessorModel(env).served()
     before, salts = model.first, {model.show().salt}
     for number, person in enumerate(model.people[:2], 1):
         order = model.order(Action.ERASE, [person])
@@ -54,9 +52,8 @@ def version(env: Environment) -> None:
 
 
 @case("erase.repeat", "protocol.md#errors")
-def repeat(env: Environment) -> None:
+def repeat(model: ProcessorModel) -> None:
     """An order that comes again, at once or after a later one, gets its first answer and changes nothing."""
-    model = ProcessorModel(env).served()
     order = model.order(Action.ERASE, model.people[:1])
     encrypted = model.envelopes(order, model.people[:1])
     with ThreadPoolExecutor(4) as pool:
@@ -68,9 +65,8 @@ def repeat(env: Environment) -> None:
 
 
 @case("erase.twice", RULE)
-def twice(env: Environment) -> None:
+def twice(model: ProcessorModel) -> None:
     """A new order for someone who is gone is ALREADY_ERASED, and subtracts nothing."""
-    model = ProcessorModel(env).served()
     model.change(Action.ERASE, model.people[0])
     with refused("a second erasure", Reason.ALREADY_ERASED):
         model.change(Action.ERASE, model.people[0])
@@ -78,9 +74,8 @@ def twice(env: Environment) -> None:
 
 
 @case("erase.stranger", RULE)
-def stranger(env: Environment) -> None:
+def stranger(env: Environment, model: ProcessorModel) -> None:
     """An order that names someone outside the manifest is NOT_FOUND, and erases nobody."""
-    model = ProcessorModel(env).served()
     with refused("erase of a member and a stranger", Reason.NOT_FOUND):
         model.change(Action.ERASE, model.people[0], new_people(env.rng)[1])
     model.expect_untouched()
@@ -88,18 +83,16 @@ def stranger(env: Environment) -> None:
 
 
 @case("erase.false-records", RULE)
-def false_records(env: Environment) -> None:
+def false_records(model: ProcessorModel) -> None:
     """Records that do not match the subject's leaf are RECORDS_MISMATCH."""
-    model = ProcessorModel(env).served()
     with refused("erase with a changed label", Reason.RECORDS_MISMATCH):
         model.change(Action.ERASE, model.people[0].falsified())
     model.expect_untouched()
 
 
 @case("erase.envelopes", "protocol.md#encodings")
-def envelopes(env: Environment) -> None:
+def envelopes(env: Environment, model: ProcessorModel) -> None:
     """Envelopes that are missing, out of order, damaged or made for something else are BAD_ENVELOPE."""
-    model = ProcessorModel(env).served()
     people = model.people[:2]
     order = model.order(Action.ERASE, people)
     good, damaged = model.envelopes(order, people), model.envelopes(order, people)
@@ -132,9 +125,8 @@ def names(env: Environment) -> None:
 
 
 @case("erase.orders", RULE)
-def orders(env: Environment) -> None:
+def orders(env: Environment, model: ProcessorModel) -> None:
     """An order counts only if the controller signed it, for an action that suits the call."""
-    model = ProcessorModel(env).served()
     order = peek(model.order(Action.ERASE, model.people[:1]), Order)
     forgers = {"a processor": env.signers[SOUTH], "another key": Signer(CONTROLLER, env.signers[SOUTH].key)}
     for who, forger in forgers.items():
@@ -148,17 +140,15 @@ def orders(env: Environment) -> None:
 
 
 @case("erase.last-of-class", KINDS)
-def last_of_class(env: Environment) -> None:
+def last_of_class(model: ProcessorModel) -> None:
     """A class goes with its last member, name and column."""
-    model = ProcessorModel(env).served()
     model.change(Action.ERASE, *model.people[1::3])
     model.expect_holds([*model.people[::3], *model.people[2::3]])
 
 
 @case("erase.everyone", RULE)
-def everyone(env: Environment) -> None:
+def everyone(model: ProcessorModel) -> None:
     """A model with nobody left in it is retired."""
-    model = ProcessorModel(env).served()
     expect(model.version(model.change(Action.ERASE, *model.people)).retired, "the version is not `retired`")
     with refused("Predict from an empty model", Reason.MODEL_RETIRED):
         model.predict()
@@ -174,19 +164,16 @@ def q2(env: Environment) -> None:
 
 
 @case("erase.grant-ended", RULE)
-def grant_ended(env: Environment) -> None:
+def grant_ended(env: Environment, model: ProcessorModel) -> None:
     """An erasure gets through even after the holder's grant has ended."""
-    model = ProcessorModel(env).served()
     revoke_first(env, model.chains[0])
     model.change(Action.ERASE, model.people[0])
     model.expect_shows(model.people[1:])
 
 
 @case("erase.certified", "protocol.md#the-steps")
-def certified(env: Environment) -> None:
+def certified(driver: ControllerDriver) -> None:
     """With Expunge's own controller and auditor, it is sealed and verified under both Q1 and Q2."""
-    driver = ControllerDriver(env)
-    driver.enrol_everyone()
     driver.grant()
     models = [driver.create(audit=audit) for audit in Audit]
     for model in models:
@@ -197,9 +184,8 @@ def certified(env: Environment) -> None:
 
 
 @case("erase.durable", RULE, "restart")
-def durable(env: Environment) -> None:
+def durable(env: Environment, model: ProcessorModel) -> None:
     """An erasure that it has answered outlasts a kill, and so does the answer."""
-    model = ProcessorModel(env).served()
     order = model.order(Action.ERASE, model.people[:1])
     answer = model.apply(order, encrypted := model.envelopes(order, model.people[:1]))
     env.restart()

@@ -50,9 +50,8 @@ def states(env: Environment) -> None:
 
 
 @case("predict.limits", "protocol.md#transport")
-def predict_limits(env: Environment) -> None:
+def predict_limits(model: ProcessorModel) -> None:
     """It scores 1,024 records at once. More are TOO_LARGE, and a broken one is BAD_INPUT."""
-    model = ProcessorModel(env).served()
     record = wire.pack_encoded(model.people[0].encoded)
     shape = model.predict(record * limits.PREDICTION_ROWS).scores.shape
     expect_equal("the shape of the scores", list(shape), [limits.PREDICTION_ROWS, len(LABELS)])
@@ -63,9 +62,8 @@ def predict_limits(env: Environment) -> None:
 
 
 @case("retire.for-good", "GDPR Art. 28(3)(g)")
-def for_good(env: Environment) -> None:
+def for_good(model: ProcessorModel) -> None:
     """A retired model shows no state, answers nobody, and cannot be brought back."""
-    model = ProcessorModel(env).served()
     last = model.apply(model.order(Action.RETIRE))
     expect(model.version(last).retired, "the version is not `retired`")
     expect(model.apply(model.order(Action.SERVE)) == last, "a later order did not get the last version")

@@ -1,4 +1,4 @@
-"""A model that the suite, playing the controller, takes to the auditor."""
+"""Calling the auditor, as the controller would."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -21,6 +21,8 @@ from expunge_sim.conformance.people import Person, records_of, scaled
 
 
 class AuditorModel(ProcessorModel):
+    """A model that can also be sealed, and whose changes can be opened and audited."""
+
     def seal(self, order: Signed | None = None, manifest: Sequence[Leaf] = ()) -> Signed:
         self.env.stand_ins[CONTROLLER].scripts["AnswerSeal"] = lambda challenge, _: self._answer(challenge)
         request = pb.SealRequest(order=order or self.training, manifest=manifest or self.manifest)
@@ -40,7 +42,7 @@ class AuditorModel(ProcessorModel):
         return self.env.client(AUDITOR).call("AuditChange", order, pb.Outcome)
 
     def carry_out(self, action: Action, *people: Person, version: int = 0) -> Signed:
-        """Everything up to the audit. Returns the order."""
+        """As set-up, open a change and have the holder apply it. Returns the order, not yet audited."""
         order = self.order(action, people, version=version)
         with setting_up():
             self.apply(order, self.open(order, people) if people else ())
@@ -48,19 +50,18 @@ class AuditorModel(ProcessorModel):
 
     def expect_verdict(self, what: str, order: Signed, verdict: Verdict) -> pb.Outcome:
         outcome, count = self.audit(order), len(peek(order, Order).pseudonyms) or 1
-        expect_equal(
-            f"the verdicts on {what}", [f.verdict for f in outcome.findings], [verdict.value] * count
-        )
+        found = [finding.verdict for finding in outcome.findings]
+        expect_equal(f"the verdicts on {what}", found, [verdict.value] * count)
         return outcome
 
     def settle(self, action: Action, *people: Person, version: int = 0) -> None:
         """An honest change that the case only builds on."""
+        order = self.carry_out(action, *people, version=version)
         with setting_up():
-            self.expect_verdict(
-                "an honest change", self.carry_out(action, *people, version=version), Verdict.VERIFIED
-            )
+            self.expect_verdict("an honest change", order, Verdict.VERIFIED)
 
     def followed(self, relation: Relation, *path: str) -> Self:
+        """A derived model whose first copy is made and verified."""
         derived = self.derived(relation, *path)
         derived.settle(Action.FOLLOW)
         return derived
@@ -90,8 +91,6 @@ def claim_for(env: Environment, request: Signed) -> pb.Claim:
 
 
 def certify(env: Environment, claim: pb.Claim) -> pb.Certificate:
-    replies = (
-        env.client(AUDITOR).call("Certify", pb.CertifyRequest(claims=[claim]), pb.Certificates).certificates
-    )
-    expect_equal("the number of answers to one claim", len(replies), 1)
-    return replies[0]
+    reply = env.client(AUDITOR).call("Certify", pb.CertifyRequest(claims=[claim]), pb.Certificates)
+    expect_equal("the number of answers to one claim", len(reply.certificates), 1)
+    return reply.certificates[0]

@@ -1,4 +1,4 @@
-"""The suite as the controller's staff and as its subjects."""
+"""Calling the controller, as its operator and as its subjects."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,19 +22,22 @@ from expunge.v1.statements_pb2 import (
     Petition,
     Signed,
 )
-from expunge.vocabulary import Audit, Ground, ModelState, Relation, RequestState, Right, Role
-from expunge_sim.conformance.drivers.model import RemoteModel
+from expunge.vocabulary import Ground, ModelState, RequestState, Right, Role
+from expunge_sim.conformance.drivers.model import EXACT, RemoteModel
 from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, NORTH, NOTICE_VERSION, Environment
 from expunge_sim.conformance.expectations import expect, setting_up
 from expunge_sim.conformance.people import Person, new_people
 
 
 class ControllerDriver:
-    """Its people and purposes are the case's own. The first purpose is the usual one."""
+    """Nine new people, who consent to one new purpose of each category in `PURPOSES` that is named."""
 
-    def __init__(self, env: Environment, *categories: str) -> None:
+    def __init__(self, env: Environment, *categories: str, enrol: bool = True) -> None:
         self.env, self.people = env, new_people(env.rng)
         self.purposes = [env.purpose(category) for category in categories or ("consent",)]
+        if enrol:
+            with setting_up():
+                self.enrol(*map(self.enrollee, self.people))
 
     def operator(self, method: str, request: Message, reply_type: type[wire.M]) -> wire.M:
         return self.env.client(CONTROLLER, Role.OPERATOR).call(method, request, reply_type)
@@ -57,49 +60,42 @@ class ControllerDriver:
     def enrol(self, *enrollees: pb.Enrollee) -> Sequence[Signed]:
         return self.subject("Enrol", pb.EnrolRequest(enrollees=enrollees), pb.Receipts).receipts
 
-    def enrol_everyone(self) -> None:
-        with setting_up():
-            self.enrol(*map(self.enrollee, self.people))
-
     def grant(self, holder: str = NORTH, **terms: Any) -> Chain:
         grant = Grant(grant_id=self.env.unique("grant"), holder=holder, purposes=self.purposes, **terms)
         with setting_up():
             return self.operator("IssueGrant", grant, Chain)
 
-    def delegate(self, chain: Chain, holder: str, grant_id: str = "") -> Chain:
-        above = grants_of(chain)[-1]
-        request = DelegateRequest(
-            grant_id=grant_id or self.env.unique("grant"), holder=holder, parent_id=above.grant_id
-        )
-        return self.env.client(above.holder, Role.OPERATOR).call("Delegate", request, Chain)
+    def grant_through(self, first: str, second: str) -> Chain:
+        """Grant to the first processor, and have it delegate to the second."""
+        above = grants_of(self.grant(first, depth=1, sub_processors=[second]))[0]
+        request = DelegateRequest(grant_id=self.env.unique("grant"), holder=second, parent_id=above.grant_id)
+        with setting_up():
+            return self.env.client(first, Role.OPERATOR).call("Delegate", request, Chain)
 
     def create(self, holder: str = NORTH, **spec: Any) -> RemoteModel:
-        trained = {
-            "purpose": self.purposes[0],
-            "relation": Relation.TRAINED,
-            "kind": "exact",
-            "audit": Audit.Q1,
-        }
-        terms = spec if "source" in spec else trained | {"sites": [holder]} | spec
+        """Order a model, by default an exact one for the first purpose, and do not wait for it."""
+        terms = spec if "source" in spec else EXACT | {"purpose": self.purposes[0], "sites": [holder]} | spec
         asked = pb.NewModel(spec=ModelSpec(name=self.env.unique("model"), holder=holder, **terms))
         return RemoteModel(self.env, self.operator("CreateModel", asked, pb.Model).spec)
 
     def made(self, holder: str = NORTH, **spec: Any) -> RemoteModel:
+        """As `create`, but as set-up, and waiting until the model serves."""
         with setting_up():
             model = self.create(holder, **spec)
             self.expect_model(model, ModelState.SERVING)
         return model
 
-    def serving(self, holder: str = NORTH) -> RemoteModel:
-        """Enrol everyone, have a model trained and sealed, and delete the raw records."""
-        self.enrol_everyone()
-        self.grant(holder)
-        model = self.made(holder)
+    def serving(self) -> RemoteModel:
+        """Have a model trained and sealed, and delete the raw records."""
+        self.grant()
+        model = self.made()
         with setting_up():
             self.operator("DeleteRecords", Empty(), Signed)
         return model
 
     def settle(self, *, even_blocked: bool = False) -> None:
+        """Wait until the controller has no work left. `even_blocked` accepts work that waits on a party."""
+
         def settled() -> bool:
             progress = self.operator("Settle", Empty(), pb.Progress)
             return progress.settled and (even_blocked or not progress.blocked)
@@ -120,9 +116,9 @@ class ControllerDriver:
         return pb.Submission(request=request, ciphertext=envelope.ciphertext)
 
     def ask(self, person: Person, ground: Ground = Ground.CONSENT_WITHDRAWN, *purposes: str) -> pb.Request:
-        return self.subject(
-            "RequestErasure", self.submission(person, person.request(ground, purposes)), pb.Request
-        )
+        """Request erasure as the subject, with their records."""
+        submission = self.submission(person, person.request(ground, purposes))
+        return self.subject("RequestErasure", submission, pb.Request)
 
     def order_erasure(self, person: Person) -> pb.Request:
         """An erasure that the controller starts, so without the subject's kit."""
@@ -137,11 +133,8 @@ class ControllerDriver:
         self.settle(even_blocked=state is RequestState.WAITING)
         found = self.look_up(request.request_id)
         expect(found.state == state, f"{what} should be {state}, and is {found.state!r} ({found.reason})")
-        certified = bool(found.certificate)
-        expect(
-            certified == (state is RequestState.ERASED),
-            f"{what} is {state}, and has {'a' if certified else 'no'} certificate",
-        )
+        wrong = f"{what} is {state}, and has {'a' if found.certificate else 'no'} certificate"
+        expect(bool(found.certificate) == (state is RequestState.ERASED), wrong)
         return found
 
     def erased(self, person: Person) -> pb.Request:
@@ -149,12 +142,10 @@ class ControllerDriver:
             return self.expect_request("a plain request", self.ask(person), RequestState.ERASED)
 
     def petition(self, person: Person, right: Right, sequence: int) -> pb.Access:
-        signed = person.signer.sign(
-            Petition(public_key=person.signer.public_key, sequence=sequence, right=right)
-        )
+        key = person.signer.public_key
+        signed = person.signer.sign(Petition(public_key=key, sequence=sequence, right=right))
         return self.subject("ExerciseRight", pb.RightRequest(petition=signed), pb.Access)
 
     def access(self, person: Person) -> pb.Access:
-        return self.operator(
-            "ExerciseRight", pb.RightRequest(pseudonym=person.pseudonym, right=Right.ACCESS), pb.Access
-        )
+        request = pb.RightRequest(pseudonym=person.pseudonym, right=Right.ACCESS)
+        return self.operator("ExerciseRight", request, pb.Access)

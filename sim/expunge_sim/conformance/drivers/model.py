@@ -1,6 +1,7 @@
-"""Looking at a model where it is held, as the auditor and as a customer."""
+"""Calling a model's holder, as the auditor and as a customer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,31 +11,34 @@ from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.v1.processor_pb2 import ModelName, Prediction, PredictRequest, Shown
 from expunge.v1.statements_pb2 import ModelSpec, Signed, Version
-from expunge.vocabulary import Audit, Role
+from expunge.vocabulary import Audit, Relation, Role
 from expunge_sim.conformance.environment import AUDITOR, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal
 from expunge_sim.conformance.people import Person, exact_state, exact_weights, scaled
 
 SCORE_TOLERANCE = 1e-9
+EXACT: dict[str, Any] = {"relation": Relation.TRAINED, "kind": "exact", "audit": Audit.Q1}
 
 
 class RemoteModel:
+    """A model at its holder. Each `expect_` method raises `Failed` if the model is otherwise."""
+
     def __init__(self, env: Environment, spec: ModelSpec) -> None:
         self.env, self.spec, self.name, self.holder = env, spec, spec.name, spec.holder
         self.layout = wire.unpack_layout(spec.layout)
 
     def version(self, signed: Signed) -> Version:
+        """Verify that the holder signed a version of this model, and return it."""
         version = self.env.keyring.verify(signed, Version, Role.PROCESSOR, self.holder)
         expect_equal("the version's model", version.model, self.name)
         return version
 
     def show(self, *, brief: bool = False) -> Shown:
-        return self.env.client(self.holder, AUDITOR).call(
-            "Show", ModelName(model=self.name, brief=brief), Shown
-        )
+        request = ModelName(model=self.name, brief=brief)
+        return self.env.client(self.holder, AUDITOR).call("Show", request, Shown)
 
     def state(self) -> State:
-        """What the holder shows, which must be what it signed."""
+        """The state that the holder shows. Raises `Failed` unless it is the one that the holder signed."""
         shown = self.show()
         state, signed = wire.unpack_state(shown.state), self.version(shown.version).commitment
         expect(signed == commit_state(shown.salt, state), "the version does not commit to the state shown")

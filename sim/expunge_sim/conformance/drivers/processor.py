@@ -1,4 +1,4 @@
-"""A model for which the suite plays the controller, and so signs the orders itself."""
+"""Sending orders to processors, signed with the controller's key."""
 
 import secrets
 from collections.abc import Sequence
@@ -10,22 +10,19 @@ from expunge.evidence.signing import peek
 from expunge.features.layout import Layout
 from expunge.protocol import wire
 from expunge.v1.data_pb2 import Empty, Envelope, Leaf
-from expunge.v1.processor_pb2 import (
-    Delivery,
-    Instruction,
-    ModelName,
-    TrainRequest,
-)
+from expunge.v1.processor_pb2 import Delivery, Instruction, ModelName, TrainRequest
 from expunge.v1.statements_pb2 import ModelSpec, Order, Signed
-from expunge.vocabulary import Action, Audit, Relation
+from expunge.vocabulary import Action, Relation
 from expunge_sim.conformance.chains import PURPOSE, granted
-from expunge_sim.conformance.drivers.model import RemoteModel
+from expunge_sim.conformance.drivers.model import EXACT, RemoteModel
 from expunge_sim.conformance.environment import CONTROLLER, NORTH, Environment
 from expunge_sim.conformance.expectations import expect, setting_up
 from expunge_sim.conformance.people import LAYOUT, Person, new_people, records_of
 
 
 class ProcessorModel(RemoteModel):
+    """A new model, not yet trained. `path` is its chain of processors, from the first to the holder."""
+
     def __init__(
         self,
         env: Environment,
@@ -35,13 +32,8 @@ class ProcessorModel(RemoteModel):
         layout: Layout = LAYOUT,
         **spec: Any,
     ) -> None:
-        usual: dict[str, Any] = {
-            "purpose": PURPOSE,
-            "relation": Relation.TRAINED,
-            "kind": "exact",
-            "audit": Audit.Q1,
-        }
-        usual |= {"holder": path[-1], "sites": path[-1:], "layout": wire.pack_layout(layout)}
+        usual: dict[str, Any] = EXACT | {"purpose": PURPOSE, "layout": wire.pack_layout(layout)}
+        usual |= {"holder": path[-1], "sites": path[-1:]}
         super().__init__(env, ModelSpec(name=env.unique("model"), **usual | spec))
         self.people = list(people or new_people(env.rng, layout=layout))
         self.chains = [granted(env, path, purposes=[self.spec.purpose])]
@@ -52,23 +44,14 @@ class ProcessorModel(RemoteModel):
         return sorted((leaf_of(person.opening) for person in self.people), key=lambda leaf: leaf.pseudonym)
 
     def order(self, action: Action, people: Sequence[Person] = (), **fields: Any) -> Signed:
-        usual: dict[str, Any] = {
-            "change_id": secrets.token_hex(16),
-            "model": self.spec,
-            "chains": self.chains,
-        }
-        order = Order(action=action, pseudonyms=[person.pseudonym for person in people], **usual | fields)
+        fields = {"change_id": secrets.token_hex(16), "model": self.spec, "chains": self.chains, **fields}
+        order = Order(action=action, pseudonyms=[person.pseudonym for person in people], **fields)
         return self.env.signers[CONTROLLER].sign(order)
 
     def derived(self, relation: Relation, *path: str) -> Self:
         inherited = {key: getattr(self.spec, key) for key in ("purpose", "kind", "audit", "settings")}
-        origin: dict[str, Any] = {
-            "relation": relation,
-            "sites": [],
-            "source": self.name,
-            "source_holder": self.holder,
-        }
-        return type(self)(self.env, self.people, path=path, **inherited, **origin)
+        inherited |= {"sites": [], "source": self.name, "source_holder": self.holder}
+        return type(self)(self.env, self.people, path=path, relation=relation, **inherited)
 
     def deliver(self, people: Sequence[Person], site: str = "", **fields: Any) -> None:
         site = site or self.holder
@@ -98,6 +81,7 @@ class ProcessorModel(RemoteModel):
         return first
 
     def served(self) -> Self:
+        """As set-up, train the model and order it to serve. `first` is then its signed version 0."""
         with setting_up():
             self.first = self.train()
             self.apply(self.order(Action.SERVE))
@@ -112,6 +96,7 @@ class ProcessorModel(RemoteModel):
         return self.env.client(path_of(self.chains[0])[0]).call("Apply", instruction, Signed)
 
     def change(self, action: Action, *people: Person) -> Signed:
+        """Order an erasure or a join, with the people's records. Returns the holder's signed version."""
         order = self.order(action, people)
         return self.apply(order, self.envelopes(order, people))
 
