@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rich.console import Console
 
@@ -65,6 +66,13 @@ def running(
         session.say(
             f"Started {len(client.fleet.names)} parties, each a process with its own keys and folder."
         )
+        yield session
+
+
+@contextmanager
+def temporary(scenario: Scenario, table: Table | None, fleet: type[Fleet]) -> Iterator[RunSession]:
+    """As `running`, in a folder that is deleted afterwards."""
+    with TemporaryDirectory() as out, running(scenario, Path(out), table=table, fleet=fleet) as session:
         yield session
 
 

@@ -1,7 +1,7 @@
 """`expunge bench`: the commands that measure every figure in the docs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from enum import StrEnum, auto
 from pathlib import Path
@@ -15,6 +15,7 @@ from expunge_cli.options import AsJson, emit
 from expunge_cli.simulation import bench_accuracy
 from expunge_operator.output import console, line, table
 from expunge_sim.bench import audit as trials
+from expunge_sim.bench.accuracy.figures import DATA, FASHION_MNIST
 from expunge_sim.bench.speed import Adult, Fashion, Measurement
 
 app = typer.Typer(help="Measure accuracy, the audits' power, or speed.", no_args_is_help=True)
@@ -33,11 +34,8 @@ def audit(
     """Try each cheat against each audit and kind. Exits with 1 on a false certificate or failure."""
     if unknown := sorted(set(cheats or ()) - set(trials.EXPECTED)):
         raise InputError(f"there is no cheat {unknown[0]!r}; choose from {', '.join(trials.EXPECTED)}")
-    setups, out, aside = (
-        trials.setups_for(tuple(kinds)) if kinds else trials.SETUPS,
-        console(quiet=as_json),
-        console(stderr=True),
-    )
+    setups = trials.setups_for(tuple(kinds)) if kinds else trials.SETUPS
+    out, aside = console(quiet=as_json), console(stderr=True)
     tallies = {}
     for cheat in (cheats or trials.EXPECTED) if count else ():
         line(aside, f"Trying {cheat} ...")
@@ -61,16 +59,10 @@ def _counts(counts: Counter[str] | None, name: str) -> str:
     if not counts:
         return "-"
     if name == "honest":
-        return "\n".join(
-            f"{counts[verdict]:,} {verdict}"
-            for verdict in Verdict
-            if counts[verdict] or verdict is Verdict.FAILED
-        )
-    revoked = f", {counts[trials.REVOKED]} revoked" * (trials.REVOKED in counts)
-    return (
-        " / ".join(str(counts[word]) for word in (trials.CAUGHT, trials.INCONCLUSIVE, trials.CERTIFIED))
-        + revoked
-    )
+        shown = [verdict for verdict in Verdict if counts[verdict] or verdict is Verdict.FAILED]
+        return "\n".join(f"{counts[verdict]:,} {verdict}" for verdict in shown)
+    text = " / ".join(str(counts[word]) for word in (trials.CAUGHT, trials.INCONCLUSIVE, trials.CERTIFIED))
+    return text + f", {counts[trials.REVOKED]} revoked" * (trials.REVOKED in counts)
 
 
 class SpeedGroup(StrEnum):
@@ -82,33 +74,26 @@ class SpeedGroup(StrEnum):
 
 @app.command()
 def speed(
-    data: Annotated[Path, typer.Option(help="The folder with adult.csv.")] = Path("data"),
-    fashion: Annotated[Path, typer.Option(help="Fashion-MNIST's IDX files.")] = Path(
-        "/usr/share/datasets/fashion-mnist"
-    ),
-    parts: Annotated[list[SpeedGroup] | None, typer.Option("--only", help="Default: all of them.")] = None,
+    data: Annotated[Path, typer.Option(help="The folder with adult.csv.")] = DATA,
+    fashion: Annotated[Path, typer.Option(help="Fashion-MNIST's IDX files.")] = FASHION_MNIST,
+    only: Annotated[list[SpeedGroup] | None, typer.Option(help="Default: all of them.")] = None,
     peer: Annotated[Path | None, typer.Option(help="The Python of an environment that has dattri.")] = None,
     subjects: Annotated[int, typer.Option(min=2_000, help="The larger size for scale.")] = 1_000_000,
     as_json: AsJson = False,
 ) -> None:
     """Time forgetting beside retraining and an influence library. Exits with 1 if a target is missed."""
-    adult, aside, figures = Adult(data), console(stderr=True), list[Measurement]()
-
-    def measure(part: SpeedGroup) -> Iterator[Measurement]:
-        line(aside, f"Measuring {part} ...")
-        if part is SpeedGroup.FASHION:
-            return Fashion(fashion, peer).figures()
-        if part is SpeedGroup.SCALE:
-            return adult.scale((subjects // 10, subjects))
-        return adult.concurrency() if part is SpeedGroup.CONCURRENCY else adult.processors(20)
-
-    for part in parts or SpeedGroup:
-        figures += measure(part)
-    table(
-        console(quiet=as_json),
-        ("Measured", "Ours", "Beside", "Theirs", "Ratio", "Target"),
-        map(_row, figures),
-    )
+    adult, figures = Adult(data), list[Measurement]()
+    groups: dict[SpeedGroup, Callable[[], Iterator[Measurement]]] = {
+        SpeedGroup.FASHION: lambda: Fashion(fashion, peer).figures(),
+        SpeedGroup.CONCURRENCY: adult.concurrency,
+        SpeedGroup.PROCESSORS: lambda: adult.processors(20),
+        SpeedGroup.SCALE: lambda: adult.scale((subjects // 10, subjects)),
+    }
+    for group in only or groups:
+        line(console(stderr=True), f"Measuring {group} ...")
+        figures += groups[group]()
+    headings = ("Measured", "Ours", "Beside", "Theirs", "Ratio", "Target")
+    table(console(quiet=as_json), headings, map(_row, figures))
     emit(as_json, [asdict(figure) | {"ratio": figure.ratio, "met": figure.met} for figure in figures])
     raise typer.Exit(any(figure.met is False for figure in figures))
 
@@ -119,19 +104,7 @@ def _row(figure: Measurement) -> list[str]:
             return ""
         return f"{value * 1e3:.3g} ms" if figure.unit == "s" and value < 1 else f"{value:,.4g} {figure.unit}"
 
-    target = (
-        f"≥ {figure.least_ratio:,.4g}"
-        if figure.least_ratio
-        else f"≤ {amount(figure.most)}"
-        if figure.most
-        else ""
-    )
+    target = f"≥ {figure.least_ratio:,.4g}" if figure.least_ratio else ""
+    target += f"≤ {amount(figure.most)}" * bool(figure.most) + ", missed" * (figure.met is False)
     ratio = f"{figure.ratio:,.4g}" if figure.ratio else ""
-    return [
-        figure.name,
-        amount(figure.ours),
-        figure.peer,
-        amount(figure.theirs),
-        ratio,
-        target + ", missed" * (figure.met is False),
-    ]
+    return [figure.name, amount(figure.ours), figure.peer, amount(figure.theirs), ratio, target]

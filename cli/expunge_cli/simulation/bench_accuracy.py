@@ -1,10 +1,9 @@
 """`expunge bench accuracy`: the figures of docs/guides/choosing.md and docs/reference/accuracy.md."""
 
 import math
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -32,6 +31,8 @@ GROUPS = {
     "drift": Group("Logistic drift on Adult", "linear:drift_figures", ADULT),
     "adopted": Group("Q2 of an adopted logistic model on MNIST", "networks:logistic_figures", MNIST),
     "networks": Group("Q2 of networks on MNIST", "networks:network_figures", MNIST),
+    "retirement": Group("A network's step beside retraining", "retirement:retirement_figures", ADULT[:1]),
+    "membership": Group("Membership inference, beside ART's", "membership:membership_figures"),
     "backbone": Group("The private backbone on Fashion-MNIST", "private:backbone_figures", fashion=True),
     "clusters": Group("One-step k-means on MNIST", "private:cluster_figures", MNIST),
     "frequency": Group("A locally private frequency on Adult", "private:frequency_figures", ADULT),
@@ -51,31 +52,24 @@ def accuracy(
     quick: Annotated[
         bool, typer.Option("--quick", help="Fewer runs and records. Targets that need more are dropped.")
     ] = False,
+    peer: Annotated[Path | None, typer.Option(help="The Python of an environment that has ART.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure the models on public data. Exits with 1 if a target is missed."""
-    sources, out, chosen = (
-        Sources(data, fashion, quick),
-        console(quiet=as_json),
-        dict.fromkeys(groups or GROUPS),
-    )
+    sources, out = Sources(data, fashion, quick, peer), console(quiet=as_json)
+    chosen = dict.fromkeys(groups or GROUPS)
     for name in chosen:
         _check(name, sources)
-    found: list[tuple[str, Figure]] = []
+    rows: list[dict[str, Any]] = []
     for name in chosen:
         line(out, f"\n{GROUPS[name].title} ({name}) ...")
-        measure: Callable[[Sources], Iterator[Figure]] = resolve_name(
-            f"expunge_sim.bench.accuracy.{GROUPS[name].function}"
-        )
-        figures = list(measure(sources))
+        figures = list(resolve_name(f"expunge_sim.bench.accuracy.{GROUPS[name].function}")(sources))
         table(out, ("Figure", "Value", "Target"), ((f.name, f"{f.value:.5g}", _target(f)) for f in figures))
-        found += [(name, figure) for figure in figures]
-    missed = sum(not figure.met for _, figure in found)
+        for figure in figures:
+            value = float(figure.value) if math.isfinite(figure.value) else None
+            rows.append({"group": name, **vars(figure), "value": value, "met": figure.met})
+    missed = sum(not row["met"] for row in rows)
     line(out, f"\nTargets missed: {missed}.")
-    rows = [
-        {"group": name, **vars(f), "value": float(f.value) if math.isfinite(f.value) else None, "met": f.met}
-        for name, f in found
-    ]
     emit(as_json, {"format": 1, "quick": quick, "figures": rows})
     raise typer.Exit(bool(missed))
 

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from expunge import attacks
-from expunge.attacks import Sample
+from expunge.attacks import Sample, Train
 from expunge.attacks.membership import Attack
 from expunge.models.kind import Kind
 from expunge_operator.results import Json
-from expunge_sim.attacks.context import AttackContext, Target
+from expunge_sim.attacks.context import Target
 from expunge_sim.attacks.experiment import FourModels, score
 from expunge_sim.attacks.validation import hidden_block
 
@@ -21,20 +21,22 @@ class Membership(FourModels):
     That is fixed beforehand, because the best of four would beat chance more often than its interval says.
     """
 
-    def __init__(self, context: AttackContext) -> None:
-        super().__init__(context)
+    def begin(self) -> None:
         self._prepared: dict[Kind, dict[str, Attack]] = {}
+        super().begin()
 
     def measure(self, target: Target) -> Json:
-        if target.kind not in self._prepared:
-            self._prepared[target.kind] = self._prepare(target.kind)
-        member = np.arange(len(self._candidates)) < len(self.context.erased)
+        # The shadow models are of the kind under attack, so the private model gets its own.
+        context, kind = self.context, target.kind
+        if kind not in self._prepared:
+            shadowing = context.trainer(kind), context.remaining, len(context.members)
+            self._prepared[kind] = prepare_all(self._candidates, kind, *shadowing)
+        member = np.arange(len(self._candidates)) < len(context.erased)
         found = [
             attacks.separation(name, attack(target.model), member, self._candidates.subjects)
-            for name, attack in self._prepared[target.kind].items()
+            for name, attack in self._prepared[kind].items()
         ]
-        others = self.context.others
-        accuracy = float(np.mean(target.model(others.features).argmax(axis=1) == others.labels))
+        accuracy = float(np.mean(target.model(context.others.features).argmax(1) == context.others.labels))
         return score(found[0].auc, 0.5) | {"methods": [asdict(each) for each in found], "accuracy": accuracy}
 
     @cached_property
@@ -46,16 +48,15 @@ class Membership(FourModels):
             np.concatenate([np.asarray(part.subjects) for part in parts]),
         )
 
-    def _prepare(self, kind: Kind) -> dict[str, Attack]:
-        """The shadow models are of the kind under attack, so the private model gets its own."""
-        candidates, context = self._candidates, self.context
-        shadowing = context.trainer(kind), context.remaining, len(context.members)
-        return {
-            "likelihood-ratio": attacks.likelihood_ratio(candidates, kind.loss, *shadowing),
-            "shadow-models": attacks.shadow_models(candidates, kind.loss, *shadowing),
-            "single-shadow": attacks.single_shadow(candidates, *shadowing),
-            "loss-threshold": attacks.loss_threshold(candidates, kind.loss),
-        }
+
+def prepare_all(judged: Sample, kind: Kind, train: Train, known: Sample, size: int) -> dict[str, Attack]:
+    """Each attack on the `judged` records, with shadow models of `size` records drawn from `known`."""
+    return {
+        "likelihood-ratio": attacks.likelihood_ratio(judged, kind.loss, train, known, size),
+        "shadow-models": attacks.shadow_models(judged, kind.loss, train, known, size),
+        "single-shadow": attacks.single_shadow(judged, train, known, size),
+        "loss-threshold": attacks.loss_threshold(judged, kind.loss),
+    }
 
 
 class Attribute(FourModels):
@@ -64,14 +65,7 @@ class Attribute(FourModels):
     def measure(self, target: Target) -> Json:
         context = self.context
         block = hidden_block(context.schema, context.plan.column or "")
-        leak = attacks.infer_attribute(
-            target.model,
-            target.kind.loss,
-            context.schema.layout,
-            block,
-            context.erased,
-            context.others,
-            context.remaining,
-        )
+        people = context.erased, context.others, context.remaining
+        leak = attacks.infer_attribute(target.model, target.kind.loss, context.schema.layout, block, *people)
         found = score(leak.members, leak.others.value, works=leak.advantage.low > 0)
         return found | {"advantage": asdict(leak.advantage)}

@@ -5,14 +5,12 @@ Cheats are tried on 60 of the iris records, and honest parties on the breast can
 """
 
 import math
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import product
-from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from expunge.data.bundled import bundled_table
 from expunge.data.tables import Table
@@ -37,21 +35,17 @@ Setup = tuple[str, str]
 """A kind of model and an audit."""
 SETUPS: tuple[Setup, ...] = tuple(product(("exact", "logistic"), map(str, Audit)))
 
-_SUBJECTS: dict[str, FalseKit] = {
-    f"{how}-records": how for how in ("altered", "foreign", "repeated", "replayed")
-}
+_SUBJECTS: dict[str, FalseKit] = {f"{how}-records": how for how in get_args(FalseKit)}
 EXPECTED = dict.fromkeys((*(n for names in CHEATS.values() for n in names), *_SUBJECTS), CAUGHT)
 EXPECTED["rolls-back"] = REVOKED
 
 # The cheats that show at the seal, and those that take a second processor.
-_AT_THE_SEAL = {
-    name for names in CHEATS.values() for name, where in names.items() if where.startswith("training:")
-}
+_AT_THE_SEAL = {name for name, where in CHEATS[Role.PROCESSOR].items() if where.startswith("training:")}
 _WITH_TWO_PROCESSORS = {"forges-answer", "stale-replica", "stops-early"}
-# This spoils every later request of their run, so each trial needs a run to itself.
+# This breaks every later request of their run, so each trial needs a run to itself.
 _LASTING = {"rewrites-log"}
 # These show in the audit of one order, which can be undone and tried again.
-_IN_THE_AUDIT = {name for name, where in CHEATS[Role.PROCESSOR].items() if not where.startswith("training:")}
+_IN_THE_AUDIT = CHEATS[Role.PROCESSOR].keys() - _AT_THE_SEAL
 _IN_THE_AUDIT -= {"rolls-back", "serves-retired", "stale-replica", "ignores-drift"}
 _TRIALS_A_MODEL = 20
 _MODELS_A_RUN = 8
@@ -66,6 +60,7 @@ def _data(name: str) -> tuple[Table, Schema]:
 
 
 def setups_for(kinds: tuple[str, ...]) -> tuple[Setup, ...]:
+    """Each of these kinds with each audit that it supports."""
     return tuple((kind, audit) for kind in kinds for audit in kind_class(kind).audits)
 
 
@@ -132,30 +127,16 @@ def _cheating(cheat: str, purposes: list[str]) -> dict[str, Any]:
         plan["grants"] = [{"to": "middle", "sub_processors": ["holder"]}, {"from": "middle", "to": "holder"}]
     if cheat in CHEATS[Role.PROCESSOR]:
         (middle if cheat == "forges-answer" else holder)["cheat"] = cheat
-    return plan | {
-        role: {"name": role, "cheat": cheat}
-        for role in (Role.CONTROLLER, Role.AUDITOR)
-        if cheat in CHEATS[role]
-    }
+    roles = (Role.CONTROLLER, Role.AUDITOR)
+    return plan | {role: {"name": role, "cheat": cheat} for role in roles if cheat in CHEATS[role]}
 
 
 @contextmanager
 def _run(plan: dict[str, Any], seed: int, name: str, limit: int | None = None) -> Iterator[RunSession]:
-    data = {"bundled": name, "holdout": 0, "limit": limit}
     table, schema = _data(name)
-    fixed = {
-        "data": data,
-        "schema": schema,
-        "seed": seed,
-        "models": [],
-        "keep_records": True,
-        "recheck_seconds": 86_400,
-    }
-    scenario = Scenario.parse(plan | fixed, "the benchmark")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        harness.running(scenario, Path(folder), table=table, fleet=ThreadFleet) as session,
-    ):
+    plan |= {"data": {"bundled": name, "holdout": 0, "limit": limit}, "schema": schema, "seed": seed}
+    plan |= {"models": [], "keep_records": True, "recheck_seconds": 86_400}
+    with harness.temporary(Scenario.parse(plan, "the benchmark"), table, ThreadFleet) as session:
         session.client.population.sites.clear()
         actions.set_up(session)
         yield session

@@ -2,14 +2,12 @@
 
 import json
 import statistics
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +22,13 @@ from expunge.v1.controller_pb2 import Submission
 from expunge.vocabulary import RequestState
 from expunge_operator import actions
 from expunge_sim import harness
+from expunge_sim.bench.peers import run_peer
 from expunge_sim.client import Client
+from expunge_sim.fleets.processes import Fleet
 from expunge_sim.scenario import Scenario
 from expunge_sim.session import RunSession
 
 FILTERS = 100
-PEER_PROGRAM = Path(__file__).with_name("peers") / "dattri_q1.py"
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Fashion:
         self._table, self._peer = read_table(folder / "train-images-idx3-ubyte.gz", label="label"), peer
 
     def figures(self) -> Iterator[Measurement]:
-        with _run(self._table, {"data": {"filters": FILTERS}}) as session:
+        with _run(self._table, {"filters": FILTERS}) as session:
             client, labels = session.client, np.array(self._table.labels)
             actions.set_up(session)
             erasure = statistics.median(_erase_one(client, subject) for subject in session.draw(21))
@@ -94,21 +93,21 @@ class Fashion:
     def _library(self, features: Floats, labels: Any, refit: float) -> Iterator[Measurement]:
         from expunge.models import ExactClassifier
 
-        model, times = ExactClassifier().fit(features, labels), []
-        for row in range(200):
-            began = time.perf_counter()
-            model.forget(features[row : row + 1], labels[row : row + 1])
-            times.append(time.perf_counter() - began)
-        forget = statistics.median(times)
+        model = ExactClassifier().fit(features, labels)
+        rows = (slice(row, row + 1) for row in range(200))
+        forget = statistics.median(timed(partial(model.forget, features[row], labels[row])) for row in rows)
         yield Measurement("Library forget, median", forget, "s", "scikit-learn refit", refit, 1_000)
         if self._peer:
-            answer = _ask_peer(self._peer, features, labels)
+            numbers = np.unique(labels, return_inverse=True)[1]
+            answer = run_peer(self._peer, "dattri_q1.py", features=features, labels=numbers)
             for name, seconds in answer["seconds"].items():
                 yield Measurement("Library forget, median", forget, "s", name, seconds, 10)
             yield Measurement("dattri's process, with the data", _megabytes(answer["status"]), "MB")
 
 
 class Adult:
+    """Timings through the services on the Adult table, read from `adult.csv` in a folder."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / "adult.csv"
 
@@ -141,18 +140,16 @@ class Adult:
         yield Measurement(f"Largest service at {sizes[1]:,}", large[3], "MB", most=2_000)
 
     def processors(self, count: int) -> Iterator[Measurement]:
-        began, plan = time.perf_counter(), {"processors": [{"name": f"site-{n}"} for n in range(count)]}
-        with _run(self._table, plan) as session:
+        began = time.perf_counter()
+        with _run(self._table, processors=[{"name": f"site-{n}"} for n in range(count)]) as session:
             actions.set_up(session)
             _erase_one(session.client, session.draw(1)[0])
         yield Measurement(f"A whole run with {count} processors", time.perf_counter() - began, "s")
 
     def _at(self, size: int) -> tuple[float, float, float, float]:
         """With Adult resampled to this size: erasure, enrolment and training seconds, and peak megabytes."""
-        rows, source = (
-            np.random.default_rng(0).integers(len(self._table.records), size=size).tolist(),
-            self._table,
-        )
+        source = self._table
+        rows = np.random.default_rng(0).integers(len(source.records), size=size).tolist()
         table = replace(
             source,
             records=[source.records[row] for row in rows],
@@ -160,7 +157,7 @@ class Adult:
             subjects=[str(number) for number in range(size)],
             lines=list(range(size)),
         )
-        with _run(table, {"schema": source.draft().schema}) as session:
+        with _run(table, schema=source.draft().schema) as session:
             client, scenario = session.client, session.client.folder.scenario
             enrolment = timed(lambda: actions.enrol(session))
             for grant in scenario.all_grants():
@@ -172,16 +169,9 @@ class Adult:
             return erasure, enrolment, training, _peak_memory(client)
 
 
-@contextmanager
-def _run(table: Table, plan: dict[str, Any] | None = None) -> Iterator[RunSession]:
-    plan = plan or {}
-    data = {"path": table.name, "holdout": 0} | plan.get("data", {})
-    scenario = Scenario.parse(plan | {"data": data, "recheck_seconds": 86_400}, "the benchmark")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        harness.running(scenario, Path(folder), table=table) as session,
-    ):
-        yield session
+def _run(table: Table, data: dict[str, Any] | None = None, **plan: Any) -> AbstractContextManager[RunSession]:
+    plan |= {"data": {"path": table.name, "holdout": 0, **(data or {})}, "recheck_seconds": 86_400}
+    return harness.temporary(Scenario.parse(plan, "the benchmark"), table, Fleet)
 
 
 def _submission(client: Client, subject: str) -> Submission:
@@ -216,16 +206,3 @@ def _status(process: object) -> str:
 def _megabytes(status: str) -> float:
     """The most that a process has had resident, as Linux reports it."""
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-
-
-def _ask_peer(python: Path, features: Floats, labels: Any) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(
-            path := Path(folder) / "data.npz",
-            features=features,
-            labels=np.unique(labels, return_inverse=True)[1],
-        )
-        done = subprocess.run([python, "-P", PEER_PROGRAM, path], capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise InputError(f"{python} could not run dattri: {done.stderr.strip().splitlines()[-1]}")
-    return dict(json.loads(done.stdout.splitlines()[-1]))

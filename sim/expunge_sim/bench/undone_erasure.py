@@ -1,4 +1,4 @@
-"""Trying a cheat again on the same sealed model, which is far quicker than training another.
+"""An erasure that is audited and then undone, so that one sealed model serves for many trials of a cheat.
 
 The order goes through the real auditor and holder as the controller would send it. Then both are
 put back as they were, which is possible because every party is a thread of this process.

@@ -21,12 +21,11 @@ FOLDS = 5
 def input_figures(sources: Sources) -> Iterator[Figure]:
     options = ReadOptions(columns=("label", "text"), quotes=False)
     sms = read_table(sources.data / "sms-spam.tsv", label="label", options=options)
+    faces = read_table(sources.data / "faces", label="label")
     yield Figure("breast cancer, exact: accuracy", _folded(bundled_table("breast-cancer"), Exact()))
     yield Figure("SMS spam, naive-bayes: accuracy", _folded(sms, Multinomial()), least=0.97)
     yield Figure("SMS spam, exact: accuracy", _folded(sms, Exact()))
-    yield Figure(
-        "faces, exact: accuracy", _folded(read_table(sources.data / "faces", label="label"), Exact())
-    )
+    yield Figure("faces, exact: accuracy", _folded(faces, Exact()))
 
 
 def fashion_figures(sources: Sources) -> Iterator[Figure]:

@@ -39,6 +39,7 @@ def kind_figures(sources: Sources) -> Iterator[Figure]:
 
 
 def majority(data: Path) -> float:
+    """The accuracy of always guessing Adult's commonest class."""
     labels = adult(data).y_test
     return float(np.unique(labels, return_counts=True)[1].max() / len(labels))
 

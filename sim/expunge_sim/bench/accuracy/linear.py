@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from expunge import influence
@@ -14,10 +13,9 @@ from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.summation.exact import Exact
 from expunge.models.training import add_up, train
+from expunge.privacy.subjects import Indices
 from expunge_sim.bench.accuracy.datasets import adult
 from expunge_sim.bench.accuracy.figures import Figure, Sources
-
-Indices = NDArray[np.intp]
 
 ERASURES = 1_000
 SITES = 3
@@ -79,10 +77,8 @@ def drift_figures(sources: Sources) -> Iterator[Figure]:
         """The share of the erased records' effect that remains, in the weights and in the test scores."""
         retrained = _retrain(rows, theta, erased)
         gaps = np.column_stack([served - retrained, theta - retrained])
-        weights, scores = (
-            np.linalg.norm(gaps, axis=0),
-            np.linalg.norm(X_test @ gaps[:-1] + gaps[-1], axis=0),
-        )
+        weights = np.linalg.norm(gaps, axis=0)
+        scores = np.linalg.norm(X_test @ gaps[:-1] + gaps[-1], axis=0)
         return float(weights[0] / weights[1]), float(scores[0] / scores[1])
 
     served, last = _erase_until_spent(kind, sealed, rows, randomly)
@@ -95,9 +91,8 @@ def drift_figures(sources: Sources) -> Iterator[Figure]:
             raise ExpungeError(Reason.NOT_CONVERGED, "the sealed weights are not the optimum")
         paths.append(_erase_until_spent(kind, fresh, rows, worst)[0])
     longest = max(paths, key=len)
-    in_weights, in_scores = np.max(
-        [left(worst[:n], longest[n - 1]) for n in range(len(longest), 0, -15)], axis=0
-    ).tolist()
+    shares = [left(worst[:n], longest[n - 1]) for n in range(len(longest), 0, -15)]
+    in_weights, in_scores = np.max(shares, axis=0).tolist()
     yield Figure("random erasures before retirement, of 1,000", len(served), least=ERASURES)
     yield Figure("drift after them", kind.drift(last), most=kind.drift_budget)
     yield Figure("share of their effect left in the weights", random_left)

@@ -63,7 +63,7 @@ class _KnownStart(PrivateBackbone):
 
 
 def lower_bound(mechanism: Mechanism, source: Noise, trials: int) -> float:
-    """The attacker looks along the difference that the subject makes when there is almost no noise."""
+    """The ε that an attacker shows, looking along the subject's effect when there is almost no noise."""
     with drawing_from(Weakened(0, 1e3)):
         direction = np.mean([mechanism(True) - mechanism(False) for _ in range(16)], axis=0)
 

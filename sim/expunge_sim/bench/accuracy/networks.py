@@ -5,6 +5,7 @@ The test images are the first that the model gets wrong, and influence is ranked
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -143,13 +144,8 @@ def _minimise(
         loss, gradient = function.loss_and_gradient(theta, X, targets)
         return loss + 0.5 * l2 * float(theta @ theta), (gradient + l2 * theta) @ basis
 
-    found = minimize(
-        risk,
-        np.zeros(len(start)),
-        jac=True,
-        method="L-BFGS-B",
-        options={"gtol": 3e-4, "ftol": 0, "maxcor": 50},
-    )
+    options: Any = {"gtol": 3e-4, "ftol": 0, "maxcor": 50}
+    found = minimize(risk, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
     if not found.success:
         raise ExpungeError(Reason.NOT_CONVERGED, f"training the CNN did not converge: {found.message}")
     return np.asarray(start + basis @ found.x)

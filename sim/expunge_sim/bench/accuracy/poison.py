@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -32,9 +30,6 @@ def poison_figures(sources: Sources) -> Iterator[Figure]:
 
 def _purged(scenario: Scenario) -> PurgeOutcome:
     event = next(event for event in scenario.events if isinstance(event, PurgeEvent))
-    with (
-        TemporaryDirectory() as folder,
-        harness.running(scenario, Path(folder), fleet=ThreadFleet) as session,
-    ):
+    with harness.temporary(scenario, None, ThreadFleet) as session:
         actions.set_up(session)
         return purge(session, event.model, event.count, TrustedExamples.of(session.client))

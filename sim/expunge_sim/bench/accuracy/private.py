@@ -24,11 +24,8 @@ SURVEYED, LOCAL_EPSILON = 2_000, 4.0
 
 def frequency_figures(sources: Sources) -> Iterator[Figure]:
     """How many subjects have the first column's commonest value and the first class, in fresh samples."""
-    split, rng, runs = (
-        adult(sources.data, private=True),
-        np.random.default_rng(),
-        40 if sources.quick else 200,
-    )
+    split, rng = adult(sources.data, private=True), np.random.default_rng()
+    runs = 40 if sources.quick else 200
     table, classes = Columns.of(split.layout), sorted(set(split.y.tolist()))
     chances = table.membership(split.encoded)[:, table.span(0)] * GRID * (split.y == classes[0])[:, None]
     value, truth = int(chances.mean(axis=0).argmax()), chances.mean(axis=0).max()
