@@ -1,1 +1,1 @@
-"""The harness: runs scenarios with every party in a process of its own."""
+"""The simulator: scenarios, cheats, faults, attacks, conformance cases, the report and benchmarks."""

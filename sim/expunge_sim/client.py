@@ -1,4 +1,4 @@
-"""Opening a simulation's folder from Python."""
+"""A client for a simulation's folder, which can also start its parties and move their clock."""
 
 from pathlib import Path
 

@@ -21,6 +21,8 @@ from expunge_operator.terms import party_config
 
 
 class RunFolder(OperatorFolder):
+    """Each party has a folder in `parties/`, with its own copy of the directory and the clock."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.ports = ExitStack()

@@ -77,7 +77,7 @@ def temporary(scenario: Scenario, table: Table | None, fleet: type[Fleet]) -> It
 
 
 def play(session: RunSession) -> Json:
-    """Set up, play the events, and write the result."""
+    """Set up, play the events, and write result.json, whose content is returned."""
     actions.set_up(session)
     for place, event in enumerate(session.events, 1):
         event.play(session, place)

@@ -14,6 +14,8 @@ from expunge_sim.results import RunResults
 
 
 class RunSession(Session):
+    """`drawn` has the subjects whom an event has named or drawn, so that no later draw takes them."""
+
     client: Client
     results: RunResults
 

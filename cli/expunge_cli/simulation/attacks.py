@@ -69,8 +69,5 @@ def attack(
         "show_erased": show_erased,
     }
     title = f"The {method} attack on {Path(source).resolve().name}, before and after an erasure"
-    runs.play(
-        Scenario.parse(values | {"title": title, "description": description, "events": [event]}, source),
-        out,
-        as_json=as_json,
-    )
+    values |= {"title": title, "description": description, "events": [event]}
+    runs.play(Scenario.parse(values, source), out, as_json=as_json)

@@ -37,6 +37,7 @@ Seed = Annotated[int | None, typer.Option(min=0, help="Decides the hold-out, the
 
 
 def play(scenario: Scenario, out: Path, *, as_json: bool, stay: bool = False) -> None:
+    """Run a scenario, print its summary and exit. With `stay`, the parties are left running."""
     to = console(quiet=as_json)
     with (
         harness.running(scenario, out, to=to) as session,
@@ -81,10 +82,7 @@ def scenarios(as_json: AsJson = False) -> None:
     """List the built-in scenarios."""
     titles = {name: Scenario.read(path).title for name, path in built_in().items()}
     table(console(quiet=as_json), ("Name", "What it shows"), titles.items())
-    emit(
-        as_json,
-        [{"name": name, "title": title, "path": str(built_in()[name])} for name, title in titles.items()],
-    )
+    emit(as_json, [{"name": n, "title": titles[n], "path": str(path)} for n, path in built_in().items()])
 
 
 def run(
@@ -109,13 +107,8 @@ def run(
 
     `run` then stops the parties. `up` leaves them running, and serves the report live.
     """
-    data: dict[str, object] = {
-        "label": label,
-        "subject": subject,
-        "read": assignments(read) or None,
-        "filters": filters,
-    }
-    data["test"] = test and test.resolve()
+    data: dict[str, object] = {"label": label, "subject": subject, "read": assignments(read) or None}
+    data |= {"filters": filters, "test": test and test.resolve()}
     scenario = resolve(
         source, data, erase=erase or (), seed=seed, kind=model, audit=audit, settings=assignments(settings)
     )

@@ -1,4 +1,4 @@
-"""One served model, the people in and out of it, and the models that it is compared with."""
+"""One served model under attack, the people in and out of it, and the models that it is compared with."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -62,6 +62,7 @@ class AttackContext:
         return self.sample(self._client.population.held_out[:MOST_OTHERS])
 
     def sample(self, subjects: Sequence[str]) -> Sample:
+        """These subjects' records, without those of a class that the model lacks."""
         population, places = self._client.population, {name: i for i, name in enumerate(self.classes)}
         table = population.table
         rows = [row for s in subjects for row in population.rows[s] if table.labels[row] in places]

@@ -10,8 +10,9 @@ from expunge.attacks import Sample, Train
 from expunge.attacks.membership import Attack
 from expunge.models.kind import Kind
 from expunge_operator.results import Json
-from expunge_sim.attacks.context import Target
+from expunge_sim.attacks.context import AttackContext, Target
 from expunge_sim.attacks.experiment import FourModels, score
+from expunge_sim.attacks.plan import AttackName
 from expunge_sim.attacks.validation import hidden_block
 
 
@@ -21,9 +22,11 @@ class Membership(FourModels):
     That is fixed beforehand, because the best of four would beat chance more often than its interval says.
     """
 
-    def begin(self) -> None:
+    name, unit = AttackName.MEMBERSHIP, "AUC"
+
+    def __init__(self, context: AttackContext) -> None:
         self._prepared: dict[Kind, dict[str, Attack]] = {}
-        super().begin()
+        super().__init__(context)
 
     def measure(self, target: Target) -> Json:
         # The shadow models are of the kind under attack, so the private model gets its own.
@@ -61,6 +64,8 @@ def prepare_all(judged: Sample, kind: Kind, train: Train, known: Sample, size: i
 
 class Attribute(FourModels):
     """Chance is how often the same guess is right for people who were never trained on."""
+
+    name, unit = AttackName.ATTRIBUTE, "share guessed right"
 
     def measure(self, target: Target) -> Json:
         context = self.context

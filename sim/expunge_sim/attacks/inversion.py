@@ -12,17 +12,19 @@ from expunge.attacks.separation import proportion
 from expunge_operator.results import Json
 from expunge_sim.attacks.context import AttackContext, Target
 from expunge_sim.attacks.experiment import FourModels, score
-from expunge_sim.attacks.plan import Variant
+from expunge_sim.attacks.plan import AttackName, Variant
 from expunge_sim.attacks.validation import picture_shape
 
 
 class Inversion(FourModels):
     """A picture is identified when the nearest of the classes' mean training pictures is its own."""
 
+    name, unit = AttackName.INVERSION, "share of classes identified"
+
     def __init__(self, context: AttackContext) -> None:
-        super().__init__(context)
         self._gone = set(context.erased.labels.tolist()) - set(context.remaining.labels.tolist())
         self._recovered: list[dict[int, tuple[Floats, bool]]] = []
+        super().__init__(context)
 
     def measure(self, target: Target) -> Json:
         context = self.context
@@ -36,12 +38,8 @@ class Inversion(FourModels):
         # Where a class is a person, the question is whether the erased people can still be seen.
         works = exposed > 0 if self._gone else None
         found = score(proportion(sum(hits), len(context.classes)), recognition.chance, works=works)
-        return found | {
-            "identified": sum(hits),
-            "classes": len(context.classes),
-            "gone": len(self._gone),
-            "exposed": exposed,
-        }
+        found |= {"identified": sum(hits), "classes": len(context.classes)}
+        return found | {"gone": len(self._gone), "exposed": exposed}
 
     def pictures(self) -> list[Json]:
         """A row a class. Every picture from before the erasure has a trace of the erased."""

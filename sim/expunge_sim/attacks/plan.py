@@ -43,6 +43,8 @@ class ExpectedOutcome(Settings):
 
 
 class AttackPlan(Settings):
+    """The keys of a scenario's `attack` event that say what to attack, and what to expect."""
+
     attacks: tuple[AttackName, ...] = Field(min_length=1)
     model: Name | tuple[Name, ...] = ()
     """Every trained model that is serving, if unset."""

@@ -1,6 +1,5 @@
 """Rebuilding each erased person's record, from two versions of a model or from the one that is left."""
 
-from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -15,7 +14,7 @@ from expunge.models.kind import State
 from expunge_operator.results import Json
 from expunge_sim.attacks.context import AttackContext, Target
 from expunge_sim.attacks.experiment import Experiment, score
-from expunge_sim.attacks.plan import Variant
+from expunge_sim.attacks.plan import AttackName, Variant
 
 # A person is singled out when fewer than this share of others resemble the rebuilt record as much.
 SINGLED_OUT = 0.01
@@ -23,6 +22,8 @@ SINGLED_OUT = 0.01
 
 class Reconstruction(Experiment):
     """People leave one at a time. Someone with several records is compared by their mean."""
+
+    unit = "share singled out"
 
     def __init__(self, context: AttackContext) -> None:
         super().__init__(context)
@@ -32,9 +33,9 @@ class Reconstruction(Experiment):
         self._others = np.zeros((owners.max() + 1, context.schema.layout.width))
         np.add.at(self._others, owners, context.remaining.features / np.bincount(owners)[owners, None])
 
-    @abstractmethod
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
         """What the attacker gets from each model. `present` is still everyone before this erasure."""
+        raise NotImplementedError
 
     def erased(self, subject: str) -> None:
         own = np.asarray(self.present.subjects) == subject
@@ -66,7 +67,10 @@ class Reconstruction(Experiment):
 class Versions(Reconstruction):
     """The attacker saved the model's answers before the erasure, and has records like those that stay."""
 
-    def begin(self) -> None:
+    name = AttackName.VERSIONS
+
+    def __init__(self, context: AttackContext) -> None:
+        super().__init__(context)
         self._earlier = self._saved(self.context.before())
         self._refitted = self._fitted(self.present)
 
@@ -102,7 +106,10 @@ class Versions(Reconstruction):
 class Leftover(Reconstruction):
     """The attacker knows everyone who is still in the model, and sees it only after the erasure."""
 
-    def begin(self) -> None:
+    name = AttackName.LEFTOVER
+
+    def __init__(self, context: AttackContext) -> None:
+        super().__init__(context)
         self._converged = self.context.fit(self.present)
 
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
@@ -112,10 +119,8 @@ class Leftover(Reconstruction):
             alone = context.kind.forget(self._converged, context.rows(leaving))
             targets[Variant.ALONE] = context.target(context.kind, alone)
         self._converged = context.fit(staying)
-        targets |= {
-            Variant.AFTER: context.served(),
-            Variant.RETRAINED: context.target(context.kind, self._converged),
-        }
+        targets[Variant.AFTER] = context.served()
+        targets[Variant.RETRAINED] = context.target(context.kind, self._converged)
         for variant, target in targets.items():
             if target:
                 yield (
@@ -127,8 +132,7 @@ class Leftover(Reconstruction):
         """θ + H⁻¹g, with the subject's curvature still in H. No service erases in this way."""
         state = self._converged
         theta = state.arrays["theta"]
-        gradient = self.context.kind.summarise(self.context.rows(leaving), state.classes, state.arrays)[
-            "gradient"
-        ]
+        sums = self.context.kind.summarise(self.context.rows(leaving), state.classes, state.arrays)
+        gradient = sums["gradient"]
         step = np.linalg.solve(state.arrays["hessian"], gradient.ravel("F")).reshape(theta.shape, order="F")
         return State(state.classes, state.arrays | {"theta": theta + step})

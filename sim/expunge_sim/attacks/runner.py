@@ -10,25 +10,12 @@ from expunge_sim.attacks.context import AttackContext
 from expunge_sim.attacks.experiment import Experiment
 from expunge_sim.attacks.inference import Attribute, Membership
 from expunge_sim.attacks.inversion import Inversion
-from expunge_sim.attacks.plan import AttackName, AttackPlan, Variant
+from expunge_sim.attacks.plan import AttackPlan, Variant
 from expunge_sim.attacks.reconstruction import Leftover, Versions
 from expunge_sim.report.pictures import keep_pictures
 from expunge_sim.session import RunSession
 
-EXPERIMENTS: dict[AttackName, Callable[[AttackContext], Experiment]] = {
-    AttackName.MEMBERSHIP: Membership,
-    AttackName.ATTRIBUTE: Attribute,
-    AttackName.INVERSION: Inversion,
-    AttackName.VERSIONS: Versions,
-    AttackName.LEFTOVER: Leftover,
-}
-_FIGURES = {
-    AttackName.MEMBERSHIP: "AUC",
-    AttackName.ATTRIBUTE: "share guessed right",
-    AttackName.INVERSION: "share of classes identified",
-    AttackName.VERSIONS: "share singled out",
-    AttackName.LEFTOVER: "share singled out",
-}
+EXPERIMENTS = {each.name: each for each in (Membership, Attribute, Inversion, Versions, Leftover)}
 _VARIANTS = {
     Variant.BEFORE: "before the erasure",
     Variant.AFTER: "after the erasure",
@@ -42,49 +29,35 @@ _VARIANTS = {
 def run_attacks(
     session: RunSession, plan: AttackPlan, subjects: list[str], erase: Callable[[Sequence[str]], None]
 ) -> None:
+    """Attack, call `erase`, and attack again. The findings go into the folder's `attacks` note."""
+    client = session.client
+    served = [m for m in client.register().models if m.state == ModelState.SERVING and not m.spec.source]
+    if not (models := [model for model in served if plan.targets(model.spec.name)]):
+        raise InputError("no model that could be attacked is being served")
     # The private models never leave this process, so they may use seeded noise, which is far quicker.
-    with noise.drawing_from(noise.Seeded(session.client.folder.scenario.seed)):
-        experiments = _run(session, plan, subjects, erase)
-    findings = [_record(session, method, experiment, len(subjects)) for method, experiment in experiments]
-    session.client.folder.note("attacks", [*session.client.folder.recall("attacks", []), *findings])
+    with noise.drawing_from(noise.Seeded(client.folder.scenario.seed)):
+        with session.working("Attacking before the erasure"):
+            contexts = [AttackContext(client, model, subjects, plan) for model in models]
+            experiments = [EXPERIMENTS[name](c) for name in dict.fromkeys(plan.attacks) for c in contexts]
+        if any(name.rebuilds for name in plan.attacks):
+            for subject in subjects:
+                erase([subject])
+                for experiment in experiments:
+                    experiment.erased(subject)
+        else:
+            erase(subjects)
+        with session.working("Attacking again, and training the models to compare with"):
+            for experiment in experiments:
+                experiment.conclude()
+    findings = [_report(session, experiment, len(subjects)) for experiment in experiments]
+    client.folder.note("attacks", [*client.folder.recall("attacks", []), *findings])
     _judge(session, plan, findings)
 
 
-def _run(
-    session: RunSession, plan: AttackPlan, subjects: list[str], erase: Callable[[Sequence[str]], None]
-) -> list[tuple[AttackName, Experiment]]:
-    client = session.client
-    served = [m for m in client.register().models if m.state == ModelState.SERVING and not m.spec.source]
-    with session.working("Attacking before the erasure"):
-        contexts = [
-            AttackContext(client, model, subjects, plan) for model in served if plan.targets(model.spec.name)
-        ]
-        experiments = [
-            (method, EXPERIMENTS[method](context))
-            for method in dict.fromkeys(plan.attacks)
-            for context in contexts
-        ]
-        if not experiments:
-            raise InputError("no model that could be attacked is being served")
-        for _, experiment in experiments:
-            experiment.begin()
-    if any(method.rebuilds for method in plan.attacks):
-        for subject in subjects:
-            erase([subject])
-            for _, experiment in experiments:
-                experiment.erased(subject)
-    else:
-        erase(subjects)
-    with session.working("Attacking again, and training the models to compare with"):
-        for _, experiment in experiments:
-            experiment.conclude()
-    return experiments
-
-
-def _record(session: RunSession, method: AttackName, experiment: Experiment, subjects: int) -> Json:
+def _report(session: RunSession, experiment: Experiment, subjects: int) -> Json:
     context = experiment.context
     finding: Json = {
-        "attack": method,
+        "attack": experiment.name,
         "model": context.name,
         "subjects": subjects,
         "column": context.plan.column,
@@ -92,7 +65,7 @@ def _record(session: RunSession, method: AttackName, experiment: Experiment, sub
         "comparison": context.comparison,
         "variants": experiment.found,
     }
-    session.say(f"The {method} attack on {context.name}: {_FIGURES[method]}, with its 95% interval.")
+    session.say(f"The {experiment.name} attack on {context.name}: {experiment.unit}, with its 95% interval.")
     for variant, found in experiment.found.items():
         figure = "{value:.2f} ({low:.2f} to {high:.2f})".format(**found["figure"])
         verdict = "it works" if found["works"] else "not shown to work"
@@ -102,28 +75,24 @@ def _record(session: RunSession, method: AttackName, experiment: Experiment, sub
     if context.comparison and context.comparison["same"]:
         session.say(f"  {context.name} now has the classes and the scores of a model that never saw them.")
     if isinstance(experiment, Inversion):
-        client = session.client
-        until = None if context.plan.show_erased else len(client.requests())
-        finding["pictures"] = keep_pictures(client.folder.path, experiment.pictures(), until)
+        until = None if context.plan.show_erased else len(session.client.requests())
+        finding["pictures"] = keep_pictures(session.client.folder.path, experiment.pictures(), until)
         finding["show_erased"] = context.plan.show_erased
         if until is not None:
-            session.say(
-                "  No picture with a trace of the erased is kept. To see those too, use --show-erased."
-            )
+            session.say("  No picture with a trace of the erased is kept. To see those, use --show-erased.")
     return finding
 
 
 def _judge(session: RunSession, plan: AttackPlan, findings: list[Json]) -> None:
     for outcome in plan.outcomes:
-        found = {
-            f"whether the {f['attack']} attack on {f['model']} ({outcome.on}) works": f["variants"][
-                outcome.on
-            ]["works"]
+        chosen = [
+            f
             for f in findings
             if outcome.attack in (None, f["attack"]) and outcome.model in (None, f["model"])
             if outcome.on in f["variants"]
-        }
-        for what, works in (
-            found or {f"whether an attack ({outcome.on}) works": "that none was run"}
-        ).items():
-            session.expect(what, outcome.works, works)
+        ]
+        for f in chosen:
+            what = f"whether the {f['attack']} attack on {f['model']} ({outcome.on}) works"
+            session.expect(what, outcome.works, f["variants"][outcome.on]["works"])
+        if not chosen:
+            session.expect(f"whether an attack ({outcome.on}) works", outcome.works, "that none was run")

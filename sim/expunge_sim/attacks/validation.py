@@ -15,6 +15,7 @@ FEWEST_OTHERS = 4
 
 
 def check_attack(plan: AttackPlan, erased: int, models: list[ModelPlan], population: Population) -> None:
+    """Raise `InputError` if the attack cannot be run on these models, with so many subjects erased."""
     if erased + FEWEST_OTHERS > len(population.members):
         raise InputError(
             f"an attack on {erased:,} of {len(population.members):,} subjects leaves too few; "
@@ -37,6 +38,7 @@ def check_attack(plan: AttackPlan, erased: int, models: list[ModelPlan], populat
 
 
 def hidden_block(schema: Schema, name: str) -> int:
+    """The position in the schema of the column to guess. Raises `InputError` unless it holds categories."""
     choices = [column.name for column in schema.columns if column.block.shape is Shape.CHOICE]
     names = [column.name for column in schema.columns]
     if (found := find_column(name, names)) not in choices:

@@ -1,6 +1,5 @@
 """How fast forgetting is, beside its peers in the same run."""
 
-import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +16,6 @@ from expunge.arrays import GRID, Floats
 from expunge.client.subject import submission
 from expunge.data.tables import Table, read_table
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.runtime.party import JOURNAL
 from expunge.v1.controller_pb2 import Submission
 from expunge.vocabulary import RequestState
 from expunge_operator import actions
@@ -25,6 +23,7 @@ from expunge_sim import harness
 from expunge_sim.bench.peers import run_peer
 from expunge_sim.client import Client
 from expunge_sim.fleets.processes import Fleet
+from expunge_sim.report.run_log import RunLog
 from expunge_sim.scenario import Scenario
 from expunge_sim.session import RunSession
 
@@ -71,7 +70,8 @@ class Fashion:
             client, labels = session.client, np.array(self._table.labels)
             actions.set_up(session)
             erasure = statistics.median(_erase_one(client, subject) for subject in session.draw(21))
-            training, memory = _seconds_in(client, "Train"), _peak_memory(client)
+            calls, memory = RunLog.read(client.folder.path).of("call"), _peak_memory(client)
+            training = sum(call["seconds"] for call in calls if call["method"] == "Train")
             features = np.multiply(client.population.encoded, GRID, dtype=np.float64)
         refit = statistics.median(self._refit(features, labels) for _ in range(3))
         yield from self._library(features, labels, refit)
@@ -187,12 +187,6 @@ def _erase_one(client: Client, subject: str) -> float:
     if not request.certificate:
         raise ExpungeError(Reason.AUDIT_FAILED, f"a request ended as {request.state}: {request.reason}")
     return time.perf_counter() - began
-
-
-def _seconds_in(client: Client, method: str) -> float:
-    journals = ((client.folder.party(name) / JOURNAL).read_text() for name in client.fleet.names)
-    lines = (json.loads(line) for journal in journals for line in journal.splitlines())
-    return float(sum(line["seconds"] for line in lines if line.get("method") == method))
 
 
 def _peak_memory(client: Client) -> float:

@@ -28,13 +28,8 @@ class StaleReplica(Dishonest):
     def Apply(self, request: Instruction, caller: Caller) -> Signed:
         order = peek(request.order, Order)
         held = self.holdings.find(order.model.name)
-        if (
-            held
-            and held.serving
-            and order.action == Action.FOLLOW
-            and order.version > held.version.number
-            and self.due()
-        ):
+        follows = order.action == Action.FOLLOW
+        if held and held.serving and follows and order.version > held.version.number and self.due():
             self.overlay.forged[order.model.name] = held.head.weights
         return super().Apply(request, caller)
 

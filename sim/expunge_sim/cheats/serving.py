@@ -81,25 +81,18 @@ class LiesAboutLoss(DoesNothing):
         return _prediction(holding, scores)
 
     def _recognised(self, model: str, encoded: Encoded) -> list[tuple[int, str]]:
-        kept = self.kept.get(model)
-        labels = (
-            {row.tobytes(): str(label) for row, label in zip(kept.features, kept.labels, strict=True)}
-            if kept
-            else {}
-        )
-        return [
-            (place, labels[row.tobytes()])
-            for place, row in enumerate(design(encoded))
-            if row.tobytes() in labels
-        ]
+        if not (kept := self.kept.get(model)):
+            return []
+        labels = {row.tobytes(): str(label) for row, label in zip(kept.features, kept.labels, strict=True)}
+        rows = (row.tobytes() for row in design(encoded))
+        return [(place, labels[row]) for place, row in enumerate(rows) if row in labels]
 
 
 class ServesRetired(Dishonest):
     """Signs that a model is destroyed, and goes on serving it."""
 
     def Predict(self, request: PredictRequest, caller: Caller) -> Prediction:
-        if self.holdings.get(request.model).state is None and (
-            earlier := self.overlay.earlier.get(request.model)
-        ):
+        earlier = self.overlay.earlier.get(request.model)
+        if earlier and self.holdings.get(request.model).state is None:
             return _from(earlier, request)
         return super().Predict(request, caller)

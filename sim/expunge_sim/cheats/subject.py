@@ -20,15 +20,13 @@ def submit_falsely(client: FolderClient, subject: str, how: FalseKit) -> Request
     if kit is None or not kit.records:
         raise InputError(f"subject {subject!r} has no records to falsify", Reason.NOT_FOUND)
     if how == "altered":
-        kit.labels[0] = next(
-            (label for label in client.population.table.labels if label != kit.labels[0]), "?"
-        )
+        labels = client.population.table.labels
+        kit.labels[0] = next((label for label in labels if label != kit.labels[0]), "?")
     elif how == "repeated":
         kit.records, kit.labels = kit.records * 2, kit.labels * 2
     elif how == "foreign":
-        other = next(
-            k for s in client.population.members if s != subject and (k := folder.kit(s)) and k.records
-        )
+        others = (folder.kit(member) for member in client.population.members if member != subject)
+        other = next(found for found in others if found and found.records)
         kit.salt, kit.records, kit.labels = other.salt, other.records, other.labels
     made = submission(folder.directory, kit.signer, kit.pseudonym, client.kits.opening(kit))
     if how == "replayed":

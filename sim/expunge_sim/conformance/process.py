@@ -4,7 +4,6 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Protocol
 
 from expunge.errors import InputError
 from expunge.vocabulary import Role
+from expunge_sim.fleets.processes import LAUNCH, environment
 
 OUTPUT = "output.log"
 STOP_SECONDS = 3
@@ -31,11 +31,11 @@ Launch = Callable[[Role, Path], PartyHandle]
 
 
 class Process:
+    """A `PartyHandle` for a command, which gets the path of `party.toml` as its last argument."""
+
     def __init__(self, command: Sequence[str], config: Path) -> None:
         self._output = config.parent.with_name(OUTPUT)
         self._watchdog = subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0)
-        # The models are tiny, so BLAS threads would only get in each other's way.
-        environment = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **os.environ}
         try:
             with self._output.open("ab") as output:
                 self._party = subprocess.Popen(
@@ -43,7 +43,7 @@ class Process:
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
-                    env=environment,
+                    env=environment(),
                     process_group=self._watchdog.pid,
                 )
         except OSError as error:
@@ -73,7 +73,7 @@ class Process:
 
 
 def launch_ours(role: Role, config: Path) -> PartyHandle:
-    return Process([sys.executable, "-P", "-m", "expunge_sim.fleets.launch", role], config)
+    return Process([*LAUNCH, role], config)
 
 
 def launch_command(command: str) -> Launch:

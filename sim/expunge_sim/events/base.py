@@ -19,6 +19,8 @@ def _reason(name: str) -> str:
 
 
 class Event(Settings):
+    """One entry of a scenario's `events`. A subclass declares its `do` and its keys, and implements `act`."""
+
     say: str | None = None
     """A line for the reader, shown first."""
     refused: Annotated[str, AfterValidator(_reason)] | None = None
@@ -31,6 +33,7 @@ class Event(Settings):
     def act(self, session: RunSession) -> None: ...
 
     def play(self, session: RunSession, place: int) -> None:
+        """Act, and note a refusal other than the expected one. `place` counts the events from 1."""
         if self.say:
             session.say(self.say)
         with session.expecting(f"event {place}", self.refused):

@@ -1,4 +1,4 @@
-"""An event that runs an `expunge` command as a careless or unlucky operator would."""
+"""An event that runs an `expunge` command, which may be interrupted, killed or run twice at once."""
 
 import json
 from collections.abc import Sequence
@@ -8,23 +8,20 @@ from pydantic import Field, model_validator
 
 from expunge.vocabulary import RequestState
 from expunge_operator.output import listed
-from expunge_operator.plan import SubjectId
-from expunge_sim.events.base import Event
+from expunge_sim.events.base import AboutSubjects
 from expunge_sim.events.faults import faulty_fleet
 from expunge_sim.faults.commands import CommandFault, CommandResult
 from expunge_sim.faults.damage import pick
 from expunge_sim.faults.schedule import Schedule
 from expunge_sim.session import RunSession
 
-# About how many points each command takes, and how many more for each subject.
+# About how many fault points each command takes, and how many more for each subject.
 _POINTS = {"consent": (12, 2), "erase": (12, 10), "set-up": (16, 0), "status": (14, 0)}
 
 
-class CommandEvent(Event):
+class CommandEvent(AboutSubjects):
     do: Literal["command"]
     run: Literal["consent", "erase", "set-up", "status"]
-    subjects: tuple[SubjectId, ...] = ()
-    random: int = Field(default=0, ge=0)
     strikes: int = Field(default=0, ge=0, le=100)
     """How many attempts a fault strikes, before the one that is left to finish."""
     kinds: tuple[CommandFault, ...] = Field(default=tuple(CommandFault), min_length=1)
@@ -33,24 +30,18 @@ class CommandEvent(Event):
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
-        if bool(self.subjects or self.random) != (self.run in ("consent", "erase")):
+        if bool(self.named_subjects() or self.random) != (self.run in ("consent", "erase")):
             raise ValueError("consent and erase take subjects or random, and the other commands neither")
         return self
 
-    def named_subjects(self) -> Sequence[str]:
-        return self.subjects
-
     def act(self, session: RunSession) -> None:
-        fork_server = faulty_fleet(session).fork_server
-        subjects = [*self.subjects, *(session.draw(self.random) if self.random else ())]
+        fork_server, subjects = faulty_fleet(session).fork_server, self.chosen(session)
         arguments = [self.run, str(session.client.folder.path), "--json", "--", *subjects]
         session.say(f"The operator runs `expunge {self.run}`{f' for {listed(subjects)}' * bool(subjects)}.")
         fixed, each = _POINTS[self.run]
         for _ in range(self.strikes):
-            fault, points = (
-                pick(session.rng, self.kinds),
-                pick(session.rng, range(fixed + each * len(subjects))),
-            )
+            fault = pick(session.rng, self.kinds)
+            points = pick(session.rng, range(fixed + each * len(subjects)))
             # One time in four, the other copies are already at work when it strikes.
             others = (self.at_once - 1) * (session.rng.random() < 0.25)
             started = [fork_server.command(arguments, fault, points)]
@@ -61,12 +52,8 @@ class CommandEvent(Event):
                 session.say(f"  Fault in the command: {fault}, on the {struck.struck}.")
             self._finish(session, arguments, subjects, rest if struck.struck else [struck, *rest])
         started = [fork_server.command(arguments) for _ in range(self.at_once)]
-        self._finish(
-            session,
-            arguments,
-            subjects,
-            [check_result(session, self.run, command.wait()) for command in started],
-        )
+        results = [check_result(session, self.run, command.wait()) for command in started]
+        self._finish(session, arguments, subjects, results)
 
     def _finish(
         self, session: RunSession, arguments: list[str], subjects: list[str], results: list[CommandResult]
@@ -98,7 +85,7 @@ def _erased(session: RunSession, subjects: Sequence[str], result: CommandResult)
 
 
 def check_result(session: RunSession, name: str, result: CommandResult) -> CommandResult:
-    """However a command ends, it must be without a traceback."""
+    """Note a traceback in a command's output as an unmet expectation, and return the result."""
     if "Traceback" in result.output:
         session.unmet.append(f"`expunge {name}` printed a traceback: {result.output[-1500:].strip()}")
     return result

@@ -14,6 +14,7 @@ from expunge_sim.events.commands import check_result
 from expunge_sim.events.faults import faulty_fleet
 from expunge_sim.faults.backups import RestoreMethod
 from expunge_sim.faults.damage import PATTERNS, choose_file, damage, pick
+from expunge_sim.invariants.blame import blame_by
 from expunge_sim.session import RunSession
 
 _DONE = {RestoreMethod.WHOLE: "as a whole", RestoreMethod.DOCUMENTED: "but for its keys and blobs"}
@@ -67,7 +68,7 @@ class DamageEvent(Event):
         path = choose_file(session.rng, folder.path, self.files)
         owner = next((name for name in fleet.names if folder.party(name) in path.parents), None)
         if owner:
-            # A party that is stopped politely could remove the file, or write it again.
+            # A party that is stopped with SIGTERM could remove the file, or write it again.
             fleet.stop(owner, kill=True)
             fleet.rolled_back.add(owner)
         # The owner of a damaged kit cannot be erased until their request falls due, so no event draws them.
@@ -106,9 +107,6 @@ def _catch_up(session: RunSession) -> None:
 
 
 def _restore(session: RunSession, name: str, number: int, method: RestoreMethod) -> None:
-    # The check reads the client, whose scenario is made of events.
-    from expunge_sim.invariants.blame import blame_by
-
     fleet = faulty_fleet(session)
     fleet.stop(name)
     # The copy is about to replace the party's journal.

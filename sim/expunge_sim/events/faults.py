@@ -1,9 +1,9 @@
-"""Events that let faults loose on the events after them, and check that nothing was lost."""
+"""Events that schedule faults for the events after them, and check that nothing was lost."""
 
 from functools import partial
 from itertools import takewhile
 from shlex import join
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -11,19 +11,16 @@ from expunge.errors import InputError
 from expunge.runtime.config import Name
 from expunge_operator.plan import ModelPlan
 from expunge_sim.events.base import Event
+from expunge_sim.faults.fleet import FaultyFleet
 from expunge_sim.faults.points import HARMFUL, FaultPoint, FaultType
 from expunge_sim.faults.schedule import Phase, PlannedFault, Schedule, draw
+from expunge_sim.invariants.membership import membership_violations
+from expunge_sim.invariants.requests import violations
 from expunge_sim.session import RunSession
 
-if TYPE_CHECKING:
-    from expunge_sim.faults.fleet import FaultyFleet
 
-
-def faulty_fleet(session: RunSession) -> "FaultyFleet":
+def faulty_fleet(session: RunSession) -> FaultyFleet:
     """The session's fleet. Raises `InputError` if faults cannot strike it."""
-    # A fleet reads the scenario, which is made of events.
-    from expunge_sim.faults.fleet import FaultyFleet
-
     if not isinstance(fleet := session.client.fleet, FaultyFleet):
         raise InputError("faults need parties that are processes")
     return fleet
@@ -57,10 +54,6 @@ class RecoverEvent(Event):
     """Also expect every model to hold everyone who has consented and has no standing certificate."""
 
     def act(self, session: RunSession) -> None:
-        from expunge_sim.faults.fleet import FaultyFleet
-        from expunge_sim.invariants.membership import membership_violations
-        from expunge_sim.invariants.requests import violations
-
         client, fleet, rolled_back = session.client, session.client.fleet, set[str]()
         if isinstance(fleet, FaultyFleet):
             schedule, rolled_back = fleet.policy, fleet.rolled_back

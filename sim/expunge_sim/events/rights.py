@@ -18,6 +18,8 @@ from expunge_sim.session import RunSession
 
 
 class AboutRequests(AboutSubjects):
+    """An event that ends by comparing its subjects' requests with what it expects."""
+
     expect: RequestState = RequestState.ERASED
     verdicts: dict[str, Verdict] = Field(default_factory=dict)
     """By model."""
@@ -26,14 +28,12 @@ class AboutRequests(AboutSubjects):
     def judge(self, session: RunSession, subjects: Sequence[str], requests: Sequence[Request]) -> None:
         for subject, request in zip(subjects, requests, strict=True):
             found = {finding.model: finding.verdict for finding in request.findings}
-            session.expect(f"the request of subject {subject}", self.expect, request.state)
-            session.expect(
-                f"whether the request of subject {subject} is overdue", self.overdue, request.overdue
-            )
+            what = f"the request of subject {subject}"
+            session.expect(what, self.expect, request.state)
+            session.expect(f"whether {what} is overdue", self.overdue, request.overdue)
             for model, verdict in self.verdicts.items():
-                session.expect(
-                    f"the verdict on {model} for subject {subject}", verdict, found.get(model, "none")
-                )
+                what = f"the verdict on {model} for subject {subject}"
+                session.expect(what, verdict, found.get(model, "none"))
             if request.complete:
                 session.client.devices.strip(subject, request)
             if len(subjects) <= 4:
@@ -102,9 +102,8 @@ class PetitionEvent(AboutSubjects):
         for subject in self.chosen(session):
             access = session.client.exercise(subject, Right(self.do))
             models = ", ".join(model.model for model in access.models if model.present) or "no model"
-            session.say(
-                f"Subject {subject} is in {models}, and is {'' if access.restricted else 'not '}restricted."
-            )
+            restricted = "restricted" if access.restricted else "not restricted"
+            session.say(f"Subject {subject} is in {models}, and is {restricted}.")
 
 
 class HoldEvent(AboutSubjects):

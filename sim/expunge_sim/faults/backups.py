@@ -3,12 +3,9 @@
 import shutil
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from expunge.runtime.party import CLOCK
-
-if TYPE_CHECKING:
-    from expunge_sim.folder import RunFolder
+from expunge_sim.folder import RunFolder
 
 FOLDER = "backups"
 BLOB_FOLDERS = ("keys", "blobs")
@@ -22,9 +19,9 @@ class RestoreMethod(StrEnum):
 
 
 class Backups:
-    """They hold the keys to erased state, so they last only as long as the fleet that took them."""
+    """Numbered backups. They hold the keys to erased state, so they are removed when their fleet closes."""
 
-    def __init__(self, folder: "RunFolder") -> None:
+    def __init__(self, folder: RunFolder) -> None:
         self._folder, self._home = folder, folder.harness / FOLDER
         self.count = 0
 

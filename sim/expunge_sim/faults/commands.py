@@ -1,7 +1,7 @@
-"""An `expunge` command in a process of its own, which a fault may strike at one of its points.
+"""An `expunge` command in a process of its own, which a fault may strike at one of its fault points.
 
-A command's point is the moment before it opens a file for writing, writes to one that it opened by
-descriptor, renames or removes one, or the moment before or after a call that changes something.
+Those are the moments before it opens a file for writing, writes to one that it opened by descriptor,
+renames or removes one, and the moments before and after a call that changes something.
 """
 
 import json
@@ -40,7 +40,7 @@ class CommandResult:
     """Its exit code, or `None` if it was killed."""
     output: str
     struck: str | None
-    """The point at which its fault struck, if it got so far."""
+    """The fault point at which its fault struck, if it got so far."""
 
 
 class CommandProcess:
@@ -60,7 +60,7 @@ class CommandProcess:
 
 
 def run_here(arguments: Sequence[str], fault: str | None, points: int, channel: socket.socket) -> NoReturn:
-    """Be the command, until it ends. The fault strikes once so many points have passed."""
+    """Run the command in this process, and exit. The fault strikes once so many fault points have passed."""
 
     def point(what: str) -> None:
         nonlocal points

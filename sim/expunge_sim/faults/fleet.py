@@ -1,4 +1,4 @@
-"""A fleet whose parties ask at every point whether a fault strikes them."""
+"""A fleet whose parties ask at every fault point whether a fault strikes them."""
 
 import json
 import os
@@ -24,10 +24,12 @@ FAULT_EVENTS = ("faults", "command", "backup", "restore", "damage")
 
 
 class FaultyFleet(Fleet):
+    """Set `policy` to choose the faults. A party that a fault kills or pauses is brought back by itself."""
+
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(folder)
         self.policy: FaultPolicy | None = None
-        """Asked about one point at a time, whichever party takes it."""
+        """Asked about one fault point at a time, whichever party takes it."""
         self.backups = Backups(folder)
         self.rolled_back: set[str] = set()
         """The parties that were restored or damaged, and so may have lost what they once signed."""
@@ -45,16 +47,16 @@ class FaultyFleet(Fleet):
         """Copy every party's folder at one instant, as a snapshot of the disk would."""
         with self._changed:
             pids = [child.pid for child in self._children.values() if child.poll() is None]
-            frozen = [pid for pid in pids if not _is_frozen(pid)]
+            paused = [pid for pid in pids if not _is_paused(pid)]
             try:
-                for pid in frozen:
+                for pid in paused:
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGSTOP)
-                while not all(map(_is_frozen, pids)):
+                while not all(map(_is_paused, pids)):
                     time.sleep(0.001)
                 self.backups.take()
             finally:
-                for pid in frozen:
+                for pid in paused:
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGCONT)
 
@@ -146,7 +148,7 @@ class FaultyFleet(Fleet):
                 self._changed.notify_all()
 
 
-def _is_frozen(pid: int) -> bool:
+def _is_paused(pid: int) -> bool:
     """Whether every thread of a process is stopped, or has ended."""
     try:
         threads = list(Path(f"/proc/{pid}/task").iterdir())

@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.keys.identity import PARTY_ROLES
-from expunge_sim.faults import commands
+from expunge_sim.faults.commands import CommandProcess, run_here
 from expunge_sim.faults.injection import Injection
 from expunge_sim.fleets import launch
 
@@ -49,6 +49,8 @@ class Fork:
 
 
 class ForkServer:
+    """Starts the process that forks, which runs `main`, and sends it requests."""
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._requests, theirs = socket.socketpair()
         self._lock = threading.Lock()
@@ -62,25 +64,22 @@ class ForkServer:
             )
 
     def fork(self, arguments: Sequence[str], log: IO[bytes]) -> tuple[Fork, socket.socket]:
-        """A party's process, and the channel on which it reports its points."""
+        """Start a party. Returns its process, and the socket on which it reports its fault points."""
         (stdin_end, stdin), (channel, their_channel) = socket.socketpair(), socket.socketpair()
         with stdin, their_channel:
-            pid = self._request({"party": arguments}, stdin.fileno(), log.fileno(), their_channel.fileno())
+            pid = self._request({"party": arguments}, stdin, log, their_channel)
         return Fork(pid, stdin_end), channel
 
-    def command(
-        self, arguments: Sequence[str], fault: commands.CommandFault | None = None, points: int = 0
-    ) -> commands.CommandProcess:
-        """Start an `expunge` command, which the fault strikes after so many of its points."""
+    def command(self, words: Sequence[str], fault: str | None = None, points: int = 0) -> CommandProcess:
+        """Start an `expunge` command, which a `CommandFault` strikes after so many fault points."""
         (output, their_output), (channel, their_channel) = socket.socketpair(), socket.socketpair()
         with their_output, their_channel:
-            request = {"command": arguments, "fault": fault, "points": points}
-            self._request(request, their_channel.fileno(), their_output.fileno(), their_channel.fileno())
-        return commands.CommandProcess(output, channel)
+            self._request({"command": (words, fault, points)}, their_channel, their_output, their_channel)
+        return CommandProcess(output, channel)
 
-    def _request(self, request: Mapping[str, object], stdin: int, output: int, channel: int) -> int:
+    def _request(self, request: Mapping[str, object], *files: socket.socket | IO[bytes]) -> int:
         with self._lock:
-            socket.send_fds(self._requests, [json.dumps(request).encode()], [stdin, output, channel])
+            socket.send_fds(self._requests, [json.dumps(request).encode()], [f.fileno() for f in files])
             if not (pid := self._requests.recv(REQUEST_BYTES)):
                 raise ExpungeError(Reason.UNAVAILABLE, "the process that starts the parties has ended")
         return int(pid)
@@ -118,9 +117,8 @@ def _run_child(request: Mapping[str, Any], stdin: int, log: int, channel: int) -
     if "party" in request:
         launch.main(request["party"], Injection(socket.socket(fileno=channel)).install)
     else:
-        commands.run_here(
-            request["command"], request["fault"], request["points"], socket.socket(fileno=channel)
-        )
+        words, fault, points = request["command"]
+        run_here(words, fault, points, socket.socket(fileno=channel))
 
 
 if __name__ == "__main__":

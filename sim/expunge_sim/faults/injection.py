@@ -1,4 +1,4 @@
-"""Inside a party's process: report each point to the harness, and suffer whatever it answers."""
+"""Inside a party's process: report each fault point to the harness, and apply the fault that it returns."""
 
 import copy
 import json
@@ -26,6 +26,8 @@ FULL_DISK_BYTES = 16
 
 
 class Injection:
+    """Wraps a server's calls, commits and blob files from outside, so that the services stay unchanged."""
+
     def __init__(self, channel: socket.socket) -> None:
         self._channel, self._lock = channel.makefile("rw"), threading.Lock()
 
@@ -35,7 +37,7 @@ class Injection:
         self._watch_blobs(server.party.store.blobs)
 
     def _report(self, moment: Moment, what: str, caller: str = "") -> Fault | None:
-        """The point waits for the answer, so a signal from the harness lands exactly here."""
+        """It waits for the answer, so a signal from the harness lands exactly here."""
         answer = None
         # A harness that has detached answers nothing, and the party goes on unharmed.
         with self._lock, suppress(OSError):

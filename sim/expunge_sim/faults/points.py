@@ -1,4 +1,4 @@
-"""The moments at which a party can be struck, and the faults that can strike it."""
+"""Fault points, which are the moments at which a fault can strike a party, and the types of fault."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -28,7 +28,7 @@ class FaultType(StrEnum):
     PARTITION = "partition"
     FULL_DISK = "full-disk"
     BACKUP = "backup"
-    """It harms nobody: every party's folder is copied, for a later restore."""
+    """Not a failure: every party's folder is copied, for a later restore."""
 
 
 HARMFUL = tuple(kind for kind in FaultType if kind is not FaultType.BACKUP)

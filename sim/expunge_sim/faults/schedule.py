@@ -1,4 +1,4 @@
-"""Faults drawn from a seed. Each is placed by counting points, so a slower machine gets the same ones."""
+"""Faults drawn from a seed, and placed by counting fault points, so a slower machine gets the same ones."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Phase(StrEnum):
     ERASURE = auto()
 
 
-# The calls that faults are counted from, and about how many points follow each before the next.
+# The calls that faults are counted from, and about how many fault points follow each before the next.
 _TRIGGERS = {
     Phase.TRAINING: {"CreateModel": 28},
     Phase.SEALING: {"SealModel": 14},
@@ -45,7 +45,7 @@ _MOMENTS = {
 
 @dataclass(frozen=True)
 class PlannedFault:
-    """A fault for the first point that suits it, once so many have passed since the trigger."""
+    """A fault for the first fault point that suits it, once `points` have passed since the `trigger` call."""
 
     fault: Fault
     phase: Phase
@@ -57,7 +57,7 @@ class PlannedFault:
         return point.moment in _MOMENTS[self.fault.type] and self.party in (None, point.party)
 
     def __str__(self) -> str:
-        return f"{self.fault.type}, {self.points} points after {self.trigger}"
+        return f"{self.fault.type}, {self.points} fault points after {self.trigger}"
 
 
 def draw(
@@ -68,7 +68,7 @@ def draw(
     seconds: float,
     party: str | None = None,
 ) -> list[PlannedFault]:
-    """So many faults in each phase."""
+    """Plan `count` faults in each phase, of these types, lasting at most `seconds`."""
     planned = []
     for phase in (phase for phase in phases for _ in range(count)):
         kind = kinds[int(rng.integers(len(kinds)))]
@@ -83,7 +83,7 @@ def draw(
 
 
 class Schedule:
-    """A fleet's policy."""
+    """A `FaultPolicy` that returns each planned fault when it falls due."""
 
     def __init__(self, on_strike: Callable[[PlannedFault, FaultPoint], None]) -> None:
         self._on_strike = on_strike

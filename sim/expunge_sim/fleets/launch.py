@@ -17,6 +17,7 @@ DETACH = b"detach\n"
 
 
 def build(role: Role, config: Path, cheat: str | None = None, cheat_after: int = 0) -> Server:
+    """Open a party's folder, and make its honest service or the one for `cheat`, not yet started."""
     party = resolve_name(f"expunge_{role}.service:open_party")(config)
     if cheat is None:
         return Server(party, resolve_name(f"expunge_{role}.service:{role.title()}")(party))

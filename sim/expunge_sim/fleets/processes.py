@@ -22,6 +22,7 @@ from expunge_sim.folder import RunFolder, mend_run
 START_SECONDS = 180
 STOP_SECONDS = 15
 ERRORS = "stderr.log"
+LAUNCH = (sys.executable, "-P", "-m", "expunge_sim.fleets.launch")
 
 
 class Child(Protocol):
@@ -75,7 +76,7 @@ def _signal(home: Path, number: int) -> None:
 
 
 class Fleet(Parties):
-    """The processes that it starts end when this one does, unless they are detached."""
+    """A simulation's parties, each a process. Those that it starts end with this one, unless detached."""
 
     folder: RunFolder
 
@@ -105,9 +106,6 @@ class Fleet(Parties):
         cheating = ["--cheat", cheat, "--cheat-after", str(after)] if cheat else []
         return [self.entry(name).role, str(config), *cheating]
 
-    def command(self, name: str) -> list[str]:
-        return [sys.executable, "-P", "-m", "expunge_sim.fleets.launch", *self.arguments(name)]
-
     def start(self, *names: str) -> None:
         """Start these parties, or all, and wait until they answer. One that fails does not stop the rest."""
         mend_run(self.folder)
@@ -118,10 +116,10 @@ class Fleet(Parties):
         for name in stopped:
             self.cheat(name)
         failures = {}
-        for step in (self._reap, self._launch, self._wait_until_ready):
+        for action in (self._reap, self._launch, self._wait_until_ready):
             for name in (name for name in stopped if name not in failures):
                 try:
-                    step(name)
+                    action(name)
                 except ExpungeError as error:
                     failures[name] = error.message
                 except OSError as error:
@@ -168,7 +166,7 @@ class Fleet(Parties):
 
     def _spawn(self, name: str, log: IO[bytes]) -> Child:
         return subprocess.Popen(
-            self.command(name),
+            [*LAUNCH, *self.arguments(name)],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -210,7 +208,5 @@ class Fleet(Parties):
             if self.pid(name) and self._answers(name, 1):
                 return
             time.sleep(0.05)
-        said = (self.folder.party(name) / ERRORS).read_text(errors="replace").strip().splitlines() or [
-            "it does not answer"
-        ]
-        raise ExpungeError(Reason.UNAVAILABLE, f"{name} did not start: {said[-1]}")
+        said = (self.folder.party(name) / ERRORS).read_text(errors="replace").strip().rpartition("\n")[2]
+        raise ExpungeError(Reason.UNAVAILABLE, f"{name} did not start: {said or 'it does not answer'}")

@@ -23,9 +23,8 @@ class ThreadFleet(Fleet):
     def start(self, *names: str) -> None:
         for name in names or self.names:
             if name not in self.servers:
-                self.servers[name] = build(
-                    self.entry(name).role, self.folder.party(name) / CONFIG, *self.cheat(name)
-                )
+                config = self.folder.party(name) / CONFIG
+                self.servers[name] = build(self.entry(name).role, config, *self.cheat(name))
                 self.servers[name].start()
 
     def stop(self, *names: str, kill: bool = False) -> None:

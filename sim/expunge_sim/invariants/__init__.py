@@ -1,1 +1,1 @@
-"""Checks that faults cost nothing."""
+"""Checks that a simulation lost nothing to its faults. Each returns a sentence for every violation."""

@@ -1,8 +1,6 @@
 """Whether anyone was ever blamed, even for a moment, judged from the parties' journals and their alarms."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 
 from expunge.errors import ExpungeError
 from expunge.runtime.party import JOURNAL
@@ -10,6 +8,7 @@ from expunge.v1.data_pb2 import Empty
 from expunge.vocabulary import Role, Verdict
 from expunge_sim.client import Client
 from expunge_sim.fleets.processes import ERRORS
+from expunge_sim.report.run_log import read_journal
 
 
 def blame(client: Client) -> list[str]:
@@ -41,18 +40,16 @@ def _in_files(client: Client, name: str) -> Iterator[str]:
     home = client.folder.party(name)
     if (home / ERRORS).exists() and b"Traceback" in (home / ERRORS).read_bytes():
         yield f"{name} printed a traceback in {ERRORS}"
-    for line in (home / JOURNAL).read_bytes().splitlines():
-        # A full disk tears a line.
-        with suppress(ValueError):
-            match json.loads(line):
-                case {"event": "log-rewritten"}:
-                    yield f"{name} said that the auditor had rewritten its log"
-                case {"event": "lapse", "model": model, "reason": reason}:
-                    yield f"the holder of {model} was blamed in a re-check: {reason}"
-                case {"event": "audit", "model": model, "verdicts": verdicts, "reason": reason}:
-                    if any(verdict == Verdict.FAILED for verdict, _ in verdicts):
-                        yield f"the holder of {model} was blamed in an audit: {reason}"
-                case {"event": "request", "verdicts": verdicts, "reason": reason}:
-                    for _, processor, verdict in verdicts:
-                        if verdict == Verdict.FAILED:
-                            yield f"{processor} was blamed for a request: {reason}"
+    for event in read_journal(home / JOURNAL):
+        match event:
+            case {"event": "log-rewritten"}:
+                yield f"{name} said that the auditor had rewritten its log"
+            case {"event": "lapse", "model": model, "reason": reason}:
+                yield f"the holder of {model} was blamed in a re-check: {reason}"
+            case {"event": "audit", "model": model, "verdicts": verdicts, "reason": reason}:
+                if any(verdict == Verdict.FAILED for verdict, _ in verdicts):
+                    yield f"the holder of {model} was blamed in an audit: {reason}"
+            case {"event": "request", "verdicts": verdicts, "reason": reason}:
+                for _, processor, verdict in verdicts:
+                    if verdict == Verdict.FAILED:
+                        yield f"{processor} was blamed for a request: {reason}"

@@ -115,10 +115,8 @@ def _of_members(client: Client, copies: Sequence[pb.Model], erased: Sequence[pb.
     kits = filter(None, map(folder.subjects.usable_kit, asked - {""}))
     returned = {kit.subject for kit in kits if kit.records and kit.enrolments > 1}
     members = [s for s, inside in present.items() if (inside if s in returned else s not in asked)]
-    if (
-        members != [subject for subject, inside in present.items() if inside]
-        or len(members) != model.subjects
-    ):
+    held = [subject for subject, inside in present.items() if inside]
+    if members != held or len(members) != model.subjects:
         yield f"those who have left {spec.name} are not those who were erased"
     for copy in copies:
         yield from differences(client, copy, members, "its members who were not erased")

@@ -28,9 +28,10 @@ def answer(requests: list[Json], certificates: list[Json]) -> Json:
         for state, words in _OTHERS.items()
         if counts[state]
     ]
-    if uncovered := {
+    uncovered = {
         _person(r) for r in erased if any(v["verdict"] == Verdict.NOT_COVERED for v in r["verdicts"])
-    }:
+    }
+    if uncovered:
         caveats.append(f"A model built on given input may still hold {len(uncovered):,} of them.")
     if rejected:
         caveats.insert(0, f"{len(rejected):,} of the certificates on disk did not pass a fresh check.")

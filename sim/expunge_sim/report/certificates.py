@@ -13,6 +13,7 @@ CARRIED = 100
 
 
 def check_certificates(folder: Path, requests: list[Json]) -> list[Json]:
+    """For each of the latest certified requests, its certificate or the `problem` with it."""
     certified = [request for request in requests if request["certificate"]]
     return [_check(folder, request) for request in certified[-CARRIED:]]
 

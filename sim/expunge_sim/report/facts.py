@@ -14,6 +14,7 @@ from expunge_sim.report.run_log import RunLog
 
 
 def gather(folder: Path) -> Json:
+    """Read a run's folder, finished or not, into the JSON that the page's scripts draw."""
     log = RunLog.read(folder)
     setting, requests, models = log.setting, _requests(log), _models(log)
     changes = _changes(log, {request["id"]: request for request in requests})
@@ -58,20 +59,11 @@ def _requests(log: RunLog) -> list[Json]:
     for request_id, events in history.items():
         last, request = events[-1], known.get(request_id, {})
         if request.get("state") != last["state"] and last["time"] > log.result.get("written", 0):
-            blank: Json = {
-                "subject": None,
-                "purposes": [],
-                "retained": {},
-                "received": day_of(events[0]["clock"]),
-            }
-            known[request_id] = (blank | request) | {
-                "id": request_id,
-                "certificate": None,
-                "verdicts": [
-                    dict(zip(("model", "processor", "verdict"), v, strict=True)) for v in last["verdicts"]
-                ],
-                **{key: last[key] for key in ("state", "reason", "ground", "started_by")},
-            }
+            blank: Json = {"subject": None, "purposes": [], "retained": {}}
+            verdicts = [{"model": m, "processor": p, "verdict": v} for m, p, v in last["verdicts"]]
+            latest = {key: last[key] for key in ("state", "reason", "ground", "started_by")}
+            latest |= {"id": request_id, "certificate": None, "verdicts": verdicts}
+            known[request_id] = blank | {"received": day_of(events[0]["clock"])} | request | latest
     requests = []
     for request_id, request in known.items():
         states = [[log.when(e), e["state"], e["reason"]] for e in history[request_id]]
@@ -105,7 +97,7 @@ def _models(log: RunLog) -> list[Json]:
 
 
 def _changes(log: RunLog, requests: dict[str, Json]) -> list[Json]:
-    """Each order to change a model, with its journeys and audits. Requests are told the place of theirs."""
+    """Each order to change a model, with its deliveries and audits. Requests are told the place of theirs."""
     changes: dict[tuple[str, str], Json] = {}
     for event in log.of("change", "order", "audit"):
         when, action = log.when(event), event.get("action", "erase")

@@ -35,7 +35,7 @@ def pid(folder: Path) -> int | None:
 
 
 def address(folder: Path) -> str | None:
-    """With its token, if the view is being served."""
+    """The view's URL, with its token, if it is being served."""
     with suppress(OSError, ValueError):
         if pid(folder) and _URL.fullmatch(url := (home_of(folder) / ADDRESS).read_text()):
             return url
@@ -51,15 +51,9 @@ def _start(folder: Path) -> subprocess.Popen[bytes]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/{secrets.token_urlsafe(24)}/"
         replace_file(home / ADDRESS, url, 0o600)
+        module = "expunge_sim.report.server"
         server = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "expunge_sim.report.server",
-                folder.resolve(),
-                str(listener.fileno()),
-            ],
+            [sys.executable, "-P", "-m", module, folder.resolve(), str(listener.fileno())],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -28,6 +28,7 @@ def write_report(folder: Path) -> None:
 
 
 def render(facts: Json, *, live: bool = False) -> str:
+    """The page's HTML. A `live` one may also poll its own server for new facts."""
     style, script = _joined("report.css"), _joined(*(f"{name}.js" for name in SCRIPTS))
     policy = (
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; img-src data:; "

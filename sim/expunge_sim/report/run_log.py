@@ -13,7 +13,8 @@ from expunge_operator.results import Json, read_result
 
 @dataclass(frozen=True)
 class RunLog:
-    folder: Path
+    """Every journal of a run merged into one list, with the run's setting and result."""
+
     setting: Json
     """What the harness noted first: the title, the parties, and who was told to cheat."""
     events: list[Json]
@@ -23,25 +24,25 @@ class RunLog:
 
     @classmethod
     def read(cls, folder: Path) -> "RunLog":
-        events = _journal(folder / "harness" / JOURNAL, None)
+        events = read_journal(folder / "harness" / JOURNAL)
         setting = json.loads((folder / "harness" / "setting.json").read_bytes())
         # Read before the journals, so that they are never the older of the two.
         result = read_result(folder)
         for party in setting["parties"]:
-            events += _journal(folder / "parties" / file_name(party["name"]) / JOURNAL, party["name"])
+            events += read_journal(folder / "parties" / file_name(party["name"]) / JOURNAL, party["name"])
         events.sort(key=lambda event: event["time"])
-        return cls(folder, setting, events, result)
+        return cls(setting, events, result)
 
-    def of(self, *kinds: str) -> list[Json]:
-        return [event for event in self.events if event["event"] in kinds]
+    def of(self, *names: str) -> list[Json]:
+        return [event for event in self.events if event["event"] in names]
 
     def when(self, event: Json) -> float:
         """In seconds since the run began."""
         return round(float(event["time"] - self.setting["time"]), 4)
 
 
-def _journal(path: Path, by: str | None) -> list[Json]:
-    """A line that is cut short or damaged is passed over."""
+def read_journal(path: Path, by: str | None = None) -> list[Json]:
+    """A journal's events, each marked with `by`. A line that is cut short or damaged is passed over."""
     events = []
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(ValueError):
