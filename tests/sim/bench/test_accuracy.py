@@ -38,3 +38,12 @@ def test_missing_data_is_named_before_anything_is_measured(tmp_path):
     done = bench("epsilon", "kinds", "--data", tmp_path)
     assert "adult.csv; set --data" in str(done.exception) and not done.stdout
     assert "choose from kinds" in str(bench("everything").exception)
+
+
+def test_our_membership_attacks_beat_chance_and_a_peer_without_art_is_named(tmp_path):
+    figures = json.loads(bench("membership", "--quick", "--json").stdout)["figures"]
+    assert len(figures) == 12 and all(figure["value"] > 0.75 for figure in figures)
+    (python := tmp_path / "python").write_text("#!/bin/sh\necho 'No module named art' >&2; exit 1\n")
+    python.chmod(0o700)
+    failure = bench("membership", "--quick", "--peer", python).exception
+    assert "could not run art_membership.py: No module named art" in str(failure)

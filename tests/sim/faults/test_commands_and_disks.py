@@ -41,7 +41,7 @@ def test_a_fault_stops_a_command_and_only_that_one(stage, fault, code):
 
 
 def test_a_command_that_fails_with_no_fault_is_not_as_expected(stage):
-    commands.Command(do="command", run="erase", subjects=("nobody",)).play(stage, 1)
+    commands.CommandEvent(do="command", run="erase", subjects=("nobody",)).play(stage, 1)
     assert "`expunge erase` exited with 2" in stage.unmet.pop()
 
 
@@ -84,4 +84,4 @@ def test_each_harm_changes_the_file(tmp_path):
 @pytest.mark.parametrize("pattern", ["../*", "/*", "parties/../../*", "."])
 def test_damage_stays_inside_the_run(pattern):
     with pytest.raises(InputError, match="inside the run's folder"):
-        disks.Damage.parse({"do": "damage", "files": [pattern]}, "the event")
+        disks.DamageEvent.parse({"do": "damage", "files": [pattern]}, "the event")
