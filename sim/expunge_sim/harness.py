@@ -15,7 +15,6 @@ from expunge_operator.inputs.population import Population
 from expunge_operator.inputs.rereading import note_draw
 from expunge_operator.output import console, printable
 from expunge_operator.results import Json
-from expunge_operator.results.writing import Examples
 from expunge_sim.attacks.validation import check_attack
 from expunge_sim.client import Client
 from expunge_sim.events.attacks import AttackEvent

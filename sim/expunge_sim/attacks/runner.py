@@ -50,7 +50,7 @@ def run_attacks(
             for experiment in experiments:
                 experiment.conclude()
     findings = [_report(session, experiment, len(subjects)) for experiment in experiments]
-    client.folder.note("attacks", [*client.folder.recall("attacks", []), *findings])
+    client.folder.write_note("attacks", [*client.folder.read_note("attacks", []), *findings])
     _judge(session, plan, findings)
 
 

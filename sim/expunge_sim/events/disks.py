@@ -99,7 +99,7 @@ class DamageEvent(Event):
 
 def _catch_up(session: RunSession) -> None:
     """Wait until the auditor can check every model again. If it never can, `recover` says what is lost."""
-    client, deadline = session.client, time.monotonic() + session.client.patience
+    client, deadline = session.client, time.monotonic() + session.client.wait_seconds
     client.settle()
     while client.recheck() and time.monotonic() < deadline:
         time.sleep(0.2)

@@ -41,7 +41,7 @@ class FaultsEvent(Event):
         if not isinstance(schedule := fleet.policy, Schedule):
             fleet.policy = schedule = Schedule(partial(_tell, session))
         planned = draw(session.rng, self.count, self.kinds, self.during, self.seconds, self.party)
-        session.client.patience += sum(one.fault.seconds + 2 for one in planned)
+        session.client.wait_seconds += sum(one.fault.seconds + 2 for one in planned)
         session.say(f"Faults to come: {'; '.join(map(str, planned))}.")
         schedule.add(planned)
 

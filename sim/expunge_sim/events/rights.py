@@ -35,7 +35,7 @@ class AboutRequests(AboutSubjects):
                 what = f"the verdict on {model} for subject {subject}"
                 session.expect(what, verdict, found.get(model, "none"))
             if request.complete:
-                session.client.devices.strip(subject, request)
+                session.client.kits.strip(subject, request)
             if len(subjects) <= 4:
                 verdicts = ", ".join(f"{model} {verdict}" for model, verdict in found.items())
                 told = (request.reason or verdicts or "in no model").rstrip(".")

@@ -78,7 +78,7 @@ class TestEachFault:
 
     def held(self, client):
         client.fleet.end_faults()
-        client.patience = 15
+        client.wait_seconds = 15
         return [hold.hold_id for hold in client.register().holds]
 
     @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ class TestEachFault:
         assert len(Blobs(client.folder.party("controller")).ids()) == 1 + len(held)
 
     def test_a_duplicate_is_carried_out_again(self, client):
-        client.patience = 15
+        client.wait_seconds = 15
         self.strike(client, Moment.CALL, Fault(FaultType.DUPLICATE, 0.5))
         client.delete_records()
         client.fleet.end_faults()
