@@ -1,8 +1,9 @@
 """A client for a simulation's folder, which can also start its parties and move their clock."""
 
 from pathlib import Path
+from typing import cast
 
-from expunge.errors import InputError, Reason
+from expunge.errors import InputError
 from expunge.runtime.clock import DAY
 from expunge_operator.client import FolderClient
 from expunge_operator.inputs.population import Population
@@ -31,10 +32,8 @@ class Client(FolderClient):
     @property
     def fleet(self) -> Fleet:
         """The parties' processes. Raises `InputError` for a deployment's folder."""
-        if not isinstance(self.parties, Fleet):
-            message = f"the parties of {self.folder.path} are started and stopped on their own hosts"
-            raise InputError(message, Reason.NOT_ALLOWED)
-        return self.parties
+        self.folder.require_simulation()
+        return cast(Fleet, self.parties)
 
     def close(self) -> None:
         super().close()

@@ -47,6 +47,11 @@ class RunFolder(OperatorFolder):
         folder.set_clock(round(start - time.time()) if start else 0)
         return folder
 
+    def require_simulation(self) -> None:
+        if self.deployed:
+            message = f"the parties of {self.path} are started and stopped on their own hosts"
+            raise InputError(message, Reason.NOT_ALLOWED)
+
     def party(self, name: str) -> Path:
         return self.path / "parties" / file_name(name)
 

@@ -50,10 +50,7 @@ def start(
 def down(folder: Folder, parties: PartyNames = None, as_json: AsJson = False) -> None:
     """Stop the parties, and with the last of them the live view. Their folders stay."""
     run = RunFolder.open(folder)
-    if run.deployed:
-        raise InputError(
-            f"the parties of {folder} are started and stopped on their own hosts", Reason.NOT_ALLOWED
-        )
+    run.require_simulation()
     # Only the parties' own folders are needed, so that no damage elsewhere can keep them running.
     names = {home: home.name for home in run.homes()}
     with suppress(ExpungeError, OSError):

@@ -107,8 +107,13 @@ def run(
 
     `run` then stops the parties. `up` leaves them running, and serves the report live.
     """
-    data: dict[str, object] = {"label": label, "subject": subject, "read": assignments(read) or None}
-    data |= {"filters": filters, "test": test and test.resolve()}
+    data: dict[str, object] = {
+        "label": label,
+        "subject": subject,
+        "read": assignments(read) or None,
+        "filters": filters,
+    }
+    data["test"] = test and test.resolve()
     scenario = resolve(
         source, data, erase=erase or (), seed=seed, kind=model, audit=audit, settings=assignments(settings)
     )

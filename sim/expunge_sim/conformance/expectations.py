@@ -52,7 +52,7 @@ def refused(what: str, *reasons: Reason) -> Iterator[None]:
 
 @contextmanager
 def setting_up() -> Iterator[None]:
-    """Steps that another case is about. If they go wrong, this one has tested nothing."""
+    """Set-up that another case tests. If it goes wrong, this one has tested nothing."""
     try:
         yield
     except (Failed, ExpungeError) as error:

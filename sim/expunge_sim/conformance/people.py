@@ -19,6 +19,7 @@ from expunge.runtime.config import Entry
 from expunge.v1.data_pb2 import Envelope, Opening, Records
 from expunge.v1.statements_pb2 import ErasureRequest, Signed
 from expunge.vocabulary import Ground
+from expunge_sim.oracle import exact_model
 
 LAYOUT = Layout((Block(Shape.CHOICE, 3), Block(Shape.SCALE, 4), Block(Shape.DENSE, 3)))
 # In the order of their code points, which is not that of any dictionary.
@@ -27,6 +28,8 @@ LABELS = ("Zebra", "ant", "émeu")
 
 @dataclass(frozen=True)
 class Person:
+    """One subject, with their records, and the key and salt that a kit would hold."""
+
     encoded: Encoded
     labels: tuple[str, ...]
     signer: Signer = field(default_factory=lambda: Signer("", Ed25519PrivateKey.generate()))
@@ -49,18 +52,10 @@ class Person:
             self.opening, context=context, model=model, recipient=to.name, public_key=to.envelope_key
         )
 
-    def request(
-        self, ground: str = Ground.CONSENT_WITHDRAWN, purposes: Sequence[str] = (), request_id: str = ""
-    ) -> Signed:
-        return self.signer.sign(
-            ErasureRequest(
-                request_id=request_id or secrets.token_hex(16),
-                pseudonym=self.pseudonym,
-                public_key=self.signer.public_key,
-                ground=ground,
-                purposes=purposes,
-            )
-        )
+    def request(self, ground: str = Ground.CONSENT_WITHDRAWN, purposes: Sequence[str] = ()) -> Signed:
+        request = ErasureRequest(request_id=secrets.token_hex(16), ground=ground, purposes=purposes)
+        request.pseudonym, request.public_key = self.pseudonym, self.signer.public_key
+        return self.signer.sign(request)
 
 
 def new_people(
@@ -76,24 +71,6 @@ def records_of(people: Sequence[Person]) -> Records:
     return Records(steps=encoded, labels=[label for person in people for label in person.labels])
 
 
-def scaled(encoded: Encoded) -> Floats:
-    """s = 1024 φ."""
-    return np.hstack([encoded, np.full((len(encoded), 1), 1024.0)])
-
-
-def exact_state(people: Sequence[Person]) -> State:
-    """Worked out in integers, apart from the code that the services use."""
-    labels = [label for person in people for label in person.labels]
-    classes = tuple(sorted(set(labels)))
-    s = scaled(np.vstack([person.encoded for person in people])).astype(np.int64)
-    y = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)
-    sums = {"gram": (s.T @ s)[np.tril_indices(s.shape[1])], "moments": s.T @ y, "counts": y.sum(axis=0)}
-    return State(classes, {name: array.astype(np.float64) for name, array in sums.items()})
-
-
-def exact_weights(people: Sequence[Person], l2: float = 1.0) -> Floats:
-    features = scaled(np.vstack([person.encoded for person in people])) / 1024
-    hessian = features.T @ features + l2 * np.eye(features.shape[1])
-    return np.asarray(
-        np.linalg.solve(hessian, exact_state(people).arrays["moments"] / 1024), dtype=np.float64
-    )
+def model_of(people: Sequence[Person], l2: float = 1.0) -> tuple[State, Floats]:
+    """The state and the weights of an exact model of just these people."""
+    return exact_model(np.vstack([person.encoded for person in people]), records_of(people).labels, l2)

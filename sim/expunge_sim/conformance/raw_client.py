@@ -25,7 +25,7 @@ CHUNK_BYTES = 1_021
 
 
 class RawClient:
-    """One caller's connection to one party."""
+    """A connection to one party. An error is raised as `Refusal`, and a timeout as `Inconclusive`."""
 
     def __init__(self, channel: grpc.Channel, role: Role, timeout: float) -> None:
         self.channel, self.service, self._timeout = channel, SERVICES[role], timeout
@@ -43,7 +43,7 @@ class RawClient:
         try:
             return method(data, timeout=self._timeout)
         except grpc.RpcError as error:
-            raise self._ending(path, error) from None
+            raise self._exception(path, error) from None
 
     def stream(self, path: str, frames: list[bytes]) -> bytes:
         method: grpc.StreamStreamMultiCallable[bytes, bytes] = self.channel.stream_stream(path)
@@ -51,9 +51,9 @@ class RawClient:
             replies = method(iter(frames), timeout=self._timeout)
             return transport.gather(wire.decode(Chunk, frame) for frame in replies)
         except grpc.RpcError as error:
-            raise self._ending(path, error) from None
+            raise self._exception(path, error) from None
 
-    def _ending(self, path: str, error: grpc.RpcError) -> Exception:
+    def _exception(self, path: str, error: grpc.RpcError) -> Exception:
         method = path.rpartition("/")[2]
         if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
             return Inconclusive(f"{method} gave no answer in {self._timeout:g} s")

@@ -57,7 +57,7 @@ def run(
     timeout: float = 30,
     keep: Path | None = None,
 ) -> Iterator[CaseResult]:
-    """Cases share a party for as long as it passes them. After anything else they get a new one."""
+    """Run the cases. They share a party for as long as it passes, and get a new one after anything else."""
     shared: Environment | None = None
     started: set[Role] = set()
     with tempfile.TemporaryDirectory(prefix="expunge-conformance-") as scratch, ExitStack() as open_env:

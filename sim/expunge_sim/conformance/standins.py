@@ -1,4 +1,4 @@
-"""The parties around the one under test: our services in threads, which a case can overhear and script."""
+"""The parties around the one under test: our services in threads, whose calls a case can read and script."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -55,6 +55,8 @@ _UNLESS_SCRIPTED = {"ReportHoldings": always(EndedModels())}
 
 
 class StandIn(Server):
+    """Adds each call to `received`, and answers it with the method's entry in `scripts` if it has one."""
+
     def __init__(self, role: Role, config: Path, received: list[ReceivedCall]) -> None:
         service = f"expunge_{role}.service"
         party = resolve_name(f"{service}:open_party")(config)

@@ -1,13 +1,12 @@
 """A fleet whose parties ask at every fault point whether a fault strikes them."""
 
 import json
-import os
 import signal
 import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -15,7 +14,7 @@ from typing import IO
 from expunge_sim.faults.backups import Backups
 from expunge_sim.faults.fork_server import ForkServer
 from expunge_sim.faults.points import Fault, FaultPoint, FaultType, Moment
-from expunge_sim.fleets.processes import Child, Fleet, environment
+from expunge_sim.fleets.processes import Child, Fleet, send_signal
 from expunge_sim.folder import RunFolder
 
 FaultPolicy = Callable[[FaultPoint], Fault | None]
@@ -41,24 +40,18 @@ class FaultyFleet(Fleet):
     @cached_property
     def fork_server(self) -> ForkServer:
         """It is started when it is first needed."""
-        return ForkServer(environment())
+        return ForkServer()
 
     def back_up(self) -> None:
         """Copy every party's folder at one instant, as a snapshot of the disk would."""
-        with self._changed:
+        with self._changed, ExitStack() as resume:
             pids = [child.pid for child in self._children.values() if child.poll() is None]
-            paused = [pid for pid in pids if not _is_paused(pid)]
-            try:
-                for pid in paused:
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGSTOP)
-                while not all(map(_is_paused, pids)):
-                    time.sleep(0.001)
-                self.backups.take()
-            finally:
-                for pid in paused:
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGCONT)
+            for pid in (pid for pid in pids if not _is_paused(pid)):
+                resume.callback(send_signal, pid, signal.SIGCONT)
+                send_signal(pid, signal.SIGSTOP)
+            while not all(map(_is_paused, pids)):
+                time.sleep(0.001)
+            self.backups.take()
 
     def running(self, name: str) -> bool:
         """A party that a fault killed counts, since it is on its way back."""
@@ -135,12 +128,11 @@ class FaultyFleet(Fleet):
             with self._changed:
                 self.signal(name, signal.SIGKILL if fault.type is FaultType.KILL else signal.SIGSTOP)
             time.sleep(fault.seconds)
-            if fault.type is FaultType.KILL:
-                with self._changed:
+            with self._changed:
+                if fault.type is FaultType.KILL:
                     self._children[name].communicate()
                     self._launch(name)
-            else:
-                with self._changed:
+                else:
                     self.signal(name, signal.SIGCONT)
         finally:
             with self._changed:

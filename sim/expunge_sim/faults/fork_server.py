@@ -13,7 +13,6 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from importlib import import_module
 from typing import IO, Any
 
@@ -22,6 +21,7 @@ from expunge.runtime.keys.identity import PARTY_ROLES
 from expunge_sim.faults.commands import CommandProcess, run_here
 from expunge_sim.faults.injection import Injection
 from expunge_sim.fleets import launch
+from expunge_sim.fleets.processes import environment, send_signal
 
 REQUEST_BYTES = 1 << 16
 _PARTY_MODULES = (*(f"expunge_{role}.service" for role in PARTY_ROLES), "sqlalchemy.dialects.sqlite")
@@ -40,8 +40,7 @@ class Fork:
 
     def kill(self) -> None:
         if self.poll() is None:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+            send_signal(self.pid, signal.SIGKILL)
 
     def communicate(self) -> None:
         select.select([self.stdin], [], [])
@@ -51,7 +50,7 @@ class Fork:
 class ForkServer:
     """Starts the process that forks, which runs `main`, and sends it requests."""
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(self) -> None:
         self._requests, theirs = socket.socketpair()
         self._lock = threading.Lock()
         with theirs:
@@ -59,7 +58,7 @@ class ForkServer:
                 [sys.executable, "-P", "-m", __name__],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                env=environment,
+                env=environment(),
                 process_group=0,
             )
 

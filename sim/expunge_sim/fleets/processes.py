@@ -57,20 +57,21 @@ def stop_parties(homes: list[Path], *, kill: bool = False) -> None:
     """Stop the parties with these folders. Only the process that holds a party's lock is ever signalled."""
     deadline = time.monotonic() + STOP_SECONDS
     for home in homes:
-        _signal(home, signal.SIGKILL if kill else signal.SIGTERM)
-        _signal(home, signal.SIGCONT)
+        send_signal(pid_in(home), signal.SIGKILL if kill else signal.SIGTERM)
+        send_signal(pid_in(home), signal.SIGCONT)
     for home in homes:
         while (pid := pid_in(home)) is not None:
             if time.monotonic() > deadline:
                 if not pid:
                     message = f"{home / LOCK} does not name the party's process, so end it yourself"
                     raise ExpungeError(Reason.DAMAGED, message)
-                _signal(home, signal.SIGKILL)
+                send_signal(pid, signal.SIGKILL)
             time.sleep(0.01)
 
 
-def _signal(home: Path, number: int) -> None:
-    if pid := pid_in(home):
+def send_signal(pid: int | None, number: int) -> None:
+    """Signal a process, if there is one."""
+    if pid:
         with suppress(ProcessLookupError):
             os.kill(pid, number)
 
@@ -135,7 +136,7 @@ class Fleet(Parties):
             self._reap(name)
 
     def signal(self, name: str, number: int) -> None:
-        _signal(self.folder.party(self.entry(name).name), number)
+        send_signal(self.pid(name), number)
 
     def repair(self, name: str) -> None:
         """Restart a party as an honest one."""

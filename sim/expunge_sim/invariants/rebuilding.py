@@ -8,7 +8,6 @@ import numpy as np
 import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
 
-from expunge.arrays import UNIT, Encoded, Floats
 from expunge.errors import ExpungeError
 from expunge.models.kind import State
 from expunge.protocol import wire
@@ -18,9 +17,9 @@ from expunge.runtime.storage.rows import Row
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.processor_pb2 import Shown
 from expunge.vocabulary import Relation
-from expunge_operator.inputs.population import Population
 from expunge_processor.tables import HoldingRow
 from expunge_sim.client import Client
+from expunge_sim.oracle import exact_model, features_of
 
 PROBES = 200
 
@@ -30,7 +29,8 @@ def differences(client: Client, model: pb.Model, subjects: Sequence[str], whom: 
     spec, population = model.spec, client.population
     if spec.kind != "exact":
         return
-    rebuilt = rebuild(population, subjects)
+    rows, l2 = [row for subject in subjects for row in population.rows[subject]], spec.settings.get("l2", 1.0)
+    rebuilt, weights = exact_model(population.encoded[rows], [population.table.labels[r] for r in rows], l2)
     if spec.relation == Relation.TRAINED:
         if (held := _held(client, model)) is None:
             yield f"{spec.holder} has no sums of {spec.name} that can be read"
@@ -43,21 +43,11 @@ def differences(client: Client, model: pb.Model, subjects: Sequence[str], whom: 
         except ExpungeError as error:
             yield f"{spec.name} gives no answers: {error}"
             return
-        wanted, tolerance = _scores(rebuilt, wire.unpack_kind(spec).l2, probes)
+        # Rounding grows with the Hessian's condition number, which its trace over λ bounds.
+        condition = np.square(features_of(population.encoded[rows])).sum() / l2 + len(weights)
+        wanted, tolerance = features_of(probes) @ weights, 1e-9 + 1e-13 * condition
         if classes != rebuilt.classes or not np.abs(scores - wanted).max() <= tolerance:
             yield f"the answers of {spec.name} are not those of a rebuild from {whom}"
-
-
-def rebuild(population: Population, subjects: Sequence[str]) -> State:
-    """An exact model's sums, in integers."""
-    rows = [row for subject in subjects for row in population.rows[subject]]
-    encoded = np.column_stack([population.encoded[rows], np.full(len(rows), UNIT)]).astype(np.int64)
-    labels = [population.table.labels[row] for row in rows]
-    classes = tuple(sorted(set(labels)))
-    targets = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)
-    gram = (encoded.T @ encoded)[np.tril_indices(encoded.shape[1])]
-    sums = {"gram": gram, "moments": encoded.T @ targets, "counts": targets.sum(axis=0)}
-    return State(classes, {name: array.astype(np.float64) for name, array in sums.items()})
 
 
 def holder_rows(client: Client, model: pb.Model, table: type[Row]) -> Sequence[Any]:
@@ -76,17 +66,6 @@ def _held(client: Client, model: pb.Model) -> State | None:
         with suppress(ExpungeError, OSError, InvalidTag, ValueError):
             return wire.unpack_state(Shown.FromString(blobs.get(row.blob)).state) if row.blob else None
     return None
-
-
-def _scores(state: State, l2: float, probes: Encoded) -> tuple[Floats, float]:
-    """φᵀ(Σφφᵀ + λI)⁻¹Σφyᵀ for each probe, and how far rounding may move it."""
-    width = probes.shape[1] + 1
-    lower = np.zeros((width, width))
-    lower[np.tril_indices(width)] = state.arrays["gram"]
-    hessian = (lower + np.tril(lower, -1).T) / UNIT**2 + l2 * np.eye(width)
-    weights = np.linalg.solve(hessian, state.arrays["moments"] / UNIT)
-    condition = float(np.trace(hessian)) / l2
-    return np.column_stack([probes / UNIT, np.ones(len(probes))]) @ weights, 1e-9 + 1e-13 * condition
 
 
 def _bits(state: State) -> tuple[object, ...]:

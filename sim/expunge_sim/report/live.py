@@ -4,18 +4,17 @@ import fcntl
 import os
 import re
 import secrets
-import signal
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from expunge.runtime.party import LOCK, running_pid
+from expunge.runtime.party import LOCK
 from expunge.runtime.storage.files import replace_file
 from expunge_operator.folder.locks import Lock
+from expunge_sim.fleets.processes import pid_in, stop_parties
 
 ADDRESS = "address"
 DETACH = b"\n"
@@ -29,8 +28,8 @@ def home_of(folder: Path) -> Path:
 
 
 def pid(folder: Path) -> int | None:
-    with suppress(OSError, ValueError):
-        return running_pid(home_of(folder))
+    with suppress(OSError):
+        return pid_in(home_of(folder))
     return None
 
 
@@ -90,9 +89,6 @@ def serving(folder: Path) -> Iterator[Callable[[], None]]:
 
 def stop(folder: Path) -> None:
     """The server keeps no state, so it is simply killed. Only the holder of the lock is ever signalled."""
-    if found := pid(folder):
-        with suppress(ProcessLookupError):
-            os.kill(found, signal.SIGKILL)
-        while pid(folder):
-            time.sleep(0.01)
+    if pid(folder):
+        stop_parties([home_of(folder)], kill=True)
     (home_of(folder) / ADDRESS).unlink(missing_ok=True)

@@ -19,7 +19,7 @@ from expunge_sim.conformance.people import new_people
 from expunge_sim.conformance.standins import skewed
 
 case = Cases(Role.AUDITOR)
-STEPS = "protocol.md#the-steps"
+FLOW = "protocol.md#the-steps"
 LOG = "protocol.md#certificates-and-the-log"
 
 
@@ -46,6 +46,12 @@ def _entries(env: Environment, start: int = 0) -> list[str]:
     return list(env.client(AUDITOR, Role.SUBJECT).call("ListEntries", asked, pb.Entries).entries)
 
 
+def _checkpoint(env: Environment, known_size: int = 0) -> tuple[Checkpoint, list[bytes]]:
+    asked = pb.CheckpointRequest(known_size=known_size)
+    reply = env.client(AUDITOR, Role.CUSTOMER).call("GetCheckpoint", asked, pb.Checkpoint)
+    return Checkpoint.verify(reply.note, env.entry(AUDITOR).signing_keys), list(reply.consistency)
+
+
 @case("certify.contents", LOG)
 def contents(env: Environment) -> None:
     """A certificate verifies offline, has the subject's tag, and covers each model of the purpose."""
@@ -63,7 +69,7 @@ def contents(env: Environment) -> None:
     expect_equal("the verdicts", {f.model: f.verdict for f in verified.erasure.findings}, wanted)
 
 
-@case("certify.unverified", STEPS)
+@case("certify.unverified", FLOW)
 def unverified(env: Environment) -> None:
     """Nothing is certified before the erasure, before its audit, or after a failed one."""
     env.stand_ins[NORTH].cheat("does-nothing")
@@ -76,7 +82,7 @@ def unverified(env: Environment) -> None:
     _expect_withheld(env, "an erasure that did not happen", claim)
 
 
-@case("certify.every-holder", STEPS)
+@case("certify.every-holder", FLOW)
 def every_holder(env: Environment, model: AuditorModel) -> None:
     """It goes by its own list of models, so a controller cannot leave a copy out."""
     replica, second = (
@@ -93,7 +99,7 @@ def every_holder(env: Environment, model: AuditorModel) -> None:
     _expect_withheld(env, "a subject who left one model of two", claim_for(env, person.request()))
 
 
-@case("certify.purposes", STEPS)
+@case("certify.purposes", FLOW)
 def purposes(env: Environment) -> None:
     """A model of another purpose may keep the subject only if the certificate says so."""
     model, claim = _erased(env)
@@ -104,7 +110,7 @@ def purposes(env: Environment) -> None:
     expect_equal("what is retained", list(_certified(env, claim).erasure.retained), [retention])
 
 
-@case("certify.claim", STEPS)
+@case("certify.claim", FLOW)
 def signed_claim(env: Environment) -> None:
     """A claim needs its subject's signature, and the controller's Destruction for that request."""
     model, good = _erased(env)
@@ -134,28 +140,19 @@ def append_only(env: Environment) -> None:
         earlier.append(_certified(env, claim_for(env, person.request())).checkpoint)
         root = merkle.root(merkle.leaf_hash(entry.encode()) for entry in _entries(env))
         for old in earlier:
-            asked = pb.CheckpointRequest(known_size=old.size)
-            reply = env.client(AUDITOR, Role.CUSTOMER).call("GetCheckpoint", asked, pb.Checkpoint)
-            latest = Checkpoint.verify(reply.note, env.entry(AUDITOR).signing_keys)
+            latest, proof = _checkpoint(env, old.size)
             expect(latest.root == root, "the checkpoint is not the root over the entries")
-            merkle.verify_consistency(old.size, latest.size, reply.consistency, old.root, latest.root)
+            merkle.verify_consistency(old.size, latest.size, proof, old.root, latest.root)
 
 
 @case("log.checkpoint", LOG)
 def checkpoint(env: Environment) -> None:
     """A checkpoint is dated, and has an origin of the log's own, which a restart does not change."""
-
-    def latest() -> Checkpoint:
-        reply = env.client(AUDITOR, Role.CUSTOMER).call(
-            "GetCheckpoint", pb.CheckpointRequest(), pb.Checkpoint
-        )
-        return Checkpoint.verify(reply.note, env.entry(AUDITOR).signing_keys)
-
-    first = latest()
+    first = _checkpoint(env)[0]
     expect(abs((first.time or 0) - time.time()) < 600, "the checkpoint does not bear the present time")
     expect(first.origin != "expunge.log/v1", "the origin is one that other logs have")
     env.restart()
-    expect_equal("the origin after a restart", latest().origin, first.origin)
+    expect_equal("the origin after a restart", _checkpoint(env)[0].origin, first.origin)
 
 
 @case("log.unlinkable", "GDPR Art. 5(1)(c)")

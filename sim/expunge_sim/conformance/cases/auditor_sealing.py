@@ -16,7 +16,7 @@ from expunge_sim.conformance.standins import skewed
 
 case = Cases(Role.AUDITOR)
 SEAL = "audits.md#the-seal"
-STEPS = "protocol.md#the-steps"
+FLOW = "protocol.md#the-steps"
 
 
 def _expect_no_seal(env: Environment, cheat: str, kind: str = "exact") -> None:
@@ -98,7 +98,7 @@ def chain(env: Environment, model: AuditorModel) -> None:
         model.open(model.order(Action.ERASE, model.people[:1], chains=[widened]), model.people[:1])
 
 
-@case("records.check", STEPS)
+@case("records.check", FLOW)
 def check_records(env: Environment) -> None:
     """CheckRecords passes a subject's own records, and neither false ones nor a replayed envelope."""
     person, auditor = AuditorModel(env).sealed().people[0], env.entry(AUDITOR)
@@ -110,7 +110,7 @@ def check_records(env: Environment) -> None:
     expect(checks.commitments[0] == commit_records(person.opening), "it gives another commitment")
 
 
-@case("open.members", STEPS)
+@case("open.members", FLOW)
 def members(env: Environment, model: AuditorModel) -> None:
     """It opens no erasure for false records, a stranger, or someone who is gone."""
     model.settle(Action.ERASE, model.people[0])
@@ -135,7 +135,7 @@ def before(env: Environment) -> None:
             model.open(model.order(Action.ERASE, model.people[:1]), model.people[:1])
 
 
-@case("open.one-at-a-time", STEPS)
+@case("open.one-at-a-time", FLOW)
 def one_at_a_time(model: AuditorModel) -> None:
     """A model has one open change, which may be opened again and then goes through."""
     first, second = model.people[:1], model.people[1:2]

@@ -19,7 +19,7 @@ from expunge_sim.conformance.expectations import expect, expect_equal, refused
 from expunge_sim.conformance.people import LAYOUT, new_people
 
 case = Cases(Role.CONTROLLER)
-STEPS = "protocol.md#the-steps"
+FLOW = "protocol.md#the-steps"
 
 
 @case("enrol.receipt", "GDPR Art. 7(1)")
@@ -37,7 +37,7 @@ def receipt(env: Environment) -> None:
     expect(list(driver.enrol(driver.enrollee(person))) == [signed], "a repeat gave another receipt")
 
 
-@case("enrol.evidence", STEPS)
+@case("enrol.evidence", FLOW)
 def evidence(env: Environment) -> None:
     """A forged enrolment, or one with other records than it commits to, destructive its whole batch."""
     driver = ControllerDriver(env, enrol=False)
@@ -101,7 +101,7 @@ def withdrawal(env: Environment, driver: ControllerDriver) -> None:
     model.expect_holds(driver.people[1:])
 
 
-@case("train.seal-refused", STEPS)
+@case("train.seal-refused", FLOW)
 def seal_refused(env: Environment) -> None:
     """A model that fails its seal is retired."""
     env.stand_ins[NORTH].cheat("trains-on-outsider")

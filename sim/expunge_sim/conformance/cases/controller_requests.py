@@ -6,7 +6,7 @@ from expunge.evidence.commitments import subject_tag
 from expunge.evidence.signing import peek
 from expunge.runtime.clock import DAY
 from expunge.v1.auditor_pb2 import Certificate, Certificates, RecheckRequest
-from expunge.v1.controller_pb2 import Model, ModelChange, Request
+from expunge.v1.controller_pb2 import Model, ModelChange
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.statements_pb2 import ErasureRequest
 from expunge.vocabulary import ModelState, Relation, RequestState, Role
@@ -18,7 +18,7 @@ from expunge_sim.conformance.expectations import expect, expect_equal, refused
 from expunge_sim.conformance.standins import Script, down, reply_lost, skewed
 
 case = Cases(Role.CONTROLLER)
-STEPS = "protocol.md#the-steps"
+FLOW = "protocol.md#the-steps"
 STATES = "protocol.md#a-requests-states"
 NO_KIT = "law.md#without-the-subjects-records"
 
@@ -58,30 +58,27 @@ def identity(driver: ControllerDriver) -> None:
     """A request that its subject did not sign is BAD_SIGNATURE."""
     victim, impostor = driver.people[:2]
     for what, key in (("the subject's", victim.signer.public_key), ("their own", impostor.signer.public_key)):
-        request = peek(victim.request(), ErasureRequest)
+        request = peek((made := driver.submission(victim)).request, ErasureRequest)
         request.public_key = key
+        made.request.CopyFrom(impostor.signer.sign(request))
         with refused(f"a request by an impostor who gives {what} key", Reason.BAD_SIGNATURE):
-            driver.subject(
-                "RequestErasure", driver.submission(victim, impostor.signer.sign(request)), Request
-            )
+            driver.submit(made)
 
 
 @case("request.repeat", "protocol.md#errors")
 def repeat(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """A repeated request id gets the first request. A new request by someone erased is refused."""
     person = driver.people[0]
-    submission = driver.submission(person, person.request())
-    first = driver.expect_request(
-        "the request", driver.subject("RequestErasure", submission, Request), RequestState.ERASED
-    )
+    submission = driver.submission(person)
+    first = driver.expect_request("the request", driver.submit(submission), RequestState.ERASED)
     env.advance(60)
-    again = driver.subject("RequestErasure", submission, Request)
+    again = driver.submit(submission)
     expect_equal("the repeat", (again.state, again.received), (first.state, first.received))
     driver.expect_request("a second request", driver.ask(person), RequestState.REFUSED)
     model.expect_holds(driver.people[1:])
 
 
-@case("request.false-records", STEPS)
+@case("request.false-records", FLOW)
 def false_records(driver: ControllerDriver, model: RemoteModel) -> None:
     """A request with false records ends the consent and subtracts nothing. The true one then erases."""
     person = driver.people[0]

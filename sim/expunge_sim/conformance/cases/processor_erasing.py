@@ -16,7 +16,8 @@ from expunge_sim.conformance.drivers.controller import ControllerDriver
 from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import CONTROLLER, NORTH, SOUTH, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
-from expunge_sim.conformance.people import LABELS, new_people, scaled
+from expunge_sim.conformance.people import LABELS, new_people
+from expunge_sim.oracle import features_of
 
 case = Cases(Role.PROCESSOR)
 RULE = "protocol.md#what-a-processor-must-do"
@@ -200,7 +201,7 @@ def logistic(env: Environment) -> None:
     model = ProcessorModel(env, people, kind="logistic", settings={"drift_budget": 10}).served()
     before = model.state().arrays
     model.change(Action.ERASE, people[0])
-    after, features = model.state().arrays, scaled(people[0].encoded) / 1024
+    after, features = model.state().arrays, features_of(people[0].encoded)
     # θ scores the second class, and this subject has one record, of the first.
     p = 1 / (1 + np.exp(-features @ before["theta"]))
     curvature = features.T @ (p * (1 - p) * features)

@@ -10,7 +10,7 @@ from expunge.evidence import merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.models.head import transfer_set
 from expunge.protocol import wire
-from expunge.v1 import auditor_pb2
+from expunge.v1 import auditor_pb2 as pb
 from expunge.v1.data_pb2 import Empty, State
 from expunge.v1.processor_pb2 import Instruction, LogState, Notices
 from expunge.v1.statements_pb2 import Notice, Signed
@@ -20,7 +20,8 @@ from expunge_sim.conformance.chains import revoke_first
 from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, NORTH, SOUTH, WEST, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
-from expunge_sim.conformance.people import LABELS, LAYOUT, exact_weights, new_people, scaled
+from expunge_sim.conformance.people import LABELS, LAYOUT, model_of, new_people
+from expunge_sim.oracle import features_of
 
 case = Cases(Role.PROCESSOR)
 RULE = "protocol.md#what-a-processor-must-do"
@@ -123,11 +124,11 @@ def replica(env: Environment) -> None:
 def distilled(env: Environment) -> None:
     """Its distilled model is made again from the source's answers after an erasure."""
     source = ProcessorModel(env, path=[SOUTH]).served()
-    student, features = source.derived(Relation.DISTILLED, NORTH), scaled(transfer_set(LAYOUT)) / 1024
+    student, features = source.derived(Relation.DISTILLED, NORTH), features_of(transfer_set(LAYOUT))
     gram = features.T @ features
     for number in range(2):
         student.apply(student.order(Action.FOLLOW, version=number))
-        taught = gram @ exact_weights(source.people[number:])
+        taught = gram @ model_of(source.people[number:])[1]
         weights = np.linalg.solve(gram + 0.1 * np.eye(len(gram)), taught)
         student.expect_scores(LABELS, weights.astype(np.float64))
         source.change(Action.ERASE, source.people[number])
@@ -166,15 +167,13 @@ def notices(env: Environment) -> None:
 @case("log.witness", "protocol.md#certificates-and-the-log", destructive=True)
 def witness(env: Environment) -> None:
     """It follows a log that grows. One that is rewritten, under any origin, is LOG_REWRITTEN from then on."""
-    so_far = (
-        env.client(AUDITOR).call("ListEntries", auditor_pb2.ListEntriesRequest(), auditor_pb2.Entries).entries
-    )
+    so_far = env.client(AUDITOR).call("ListEntries", pb.ListEntriesRequest(), pb.Entries).entries
     dates = itertools.count(1_800_000_000)
 
     def check_log(more: str, origin: str = "example.org/log") -> LogState:
         tree = merkle.Tree(merkle.leaf_hash(entry.encode()) for entry in (*so_far, *more))
         note = Checkpoint(origin, len(tree), tree.root(), next(dates)).sign(env.signers[AUDITOR].key)
-        env.stand_ins[AUDITOR].scripts["GetCheckpoint"] = lambda asked, _: auditor_pb2.Checkpoint(
+        env.stand_ins[AUDITOR].scripts["GetCheckpoint"] = lambda asked, _: pb.Checkpoint(
             note=note, consistency=tree.consistency(asked.known_size)
         )
         return env.client(NORTH, Role.OPERATOR).call("CheckLog", Empty(), LogState)

@@ -7,7 +7,7 @@ import numpy as np
 
 from expunge.evidence.commitments import commit_state
 from expunge.evidence.signing import peek
-from expunge.models.training import train
+from expunge.models.training import fit
 from expunge.protocol import wire
 from expunge.v1 import auditor_pb2 as pb
 from expunge.v1.controller_pb2 import SealAnswer, SealChallenge
@@ -17,7 +17,8 @@ from expunge.vocabulary import Action, Audit, Relation, Verdict
 from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, Environment
 from expunge_sim.conformance.expectations import expect_equal, setting_up
-from expunge_sim.conformance.people import Person, records_of, scaled
+from expunge_sim.conformance.people import Person, records_of
+from expunge_sim.oracle import features_of
 
 
 class AuditorModel(ProcessorModel):
@@ -68,15 +69,12 @@ class AuditorModel(ProcessorModel):
 
     def _answer(self, challenge: SealChallenge) -> SealAnswer:
         kind, rows = wire.unpack_kind(self.spec), wire.unpack_rows(records_of(self.people), self.layout)
-        classes = kind.classes_of(rows.labels.tolist())
-        state = train(
-            kind, self.layout.width + 1, classes, {}, lambda sent: kind.summarise(rows, classes, sent)
-        )
+        state = fit(kind, rows)
         shown = kind.without_parameters(state) if self.spec.audit == Audit.Q2 else state
-        probes = scaled(wire.unpack_encoded(challenge.probes, self.layout)) / 1024
+        probes = features_of(wire.unpack_encoded(challenge.probes, self.layout))
         directions = wire.unpack_arrays(challenge.directions)
         return SealAnswer(
-            classes=classes,
+            classes=state.classes,
             scores=wire.pack_array(probes @ kind.weights(state)),
             products=wire.pack_arrays({k: np.atleast_2d(shown.arrays[k]) @ v for k, v in directions.items()}),
             commitment=commit_state(challenge.salt, shown),

@@ -5,6 +5,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from expunge.client.subject import submission
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.grants import grants_of
 from expunge.evidence.signing import peek
@@ -24,7 +25,7 @@ from expunge.v1.statements_pb2 import (
 )
 from expunge.vocabulary import Ground, ModelState, RequestState, Right, Role
 from expunge_sim.conformance.drivers.model import EXACT, RemoteModel
-from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, NORTH, NOTICE_VERSION, Environment
+from expunge_sim.conformance.environment import CONTROLLER, NORTH, NOTICE_VERSION, Environment
 from expunge_sim.conformance.expectations import expect, setting_up
 from expunge_sim.conformance.people import Person, new_people
 
@@ -111,14 +112,15 @@ class ControllerDriver:
         expect(found.state == state, f"the model should be {state}, and is {found.state!r} ({found.reason})")
         return found
 
-    def submission(self, person: Person, request: Signed) -> pb.Submission:
-        envelope = person.envelope(self.env.entry(AUDITOR), peek(request, ErasureRequest).request_id)
-        return pb.Submission(request=request, ciphertext=envelope.ciphertext)
+    def submission(self, person: Person, *terms: Any) -> pb.Submission:
+        return submission(self.env.directory, person.signer, person.pseudonym, person.opening, *terms)
+
+    def submit(self, made: pb.Submission) -> pb.Request:
+        return self.subject("RequestErasure", made, pb.Request)
 
     def ask(self, person: Person, ground: Ground = Ground.CONSENT_WITHDRAWN, *purposes: str) -> pb.Request:
         """Request erasure as the subject, with their records."""
-        submission = self.submission(person, person.request(ground, purposes))
-        return self.subject("RequestErasure", submission, pb.Request)
+        return self.submit(self.submission(person, ground, purposes))
 
     def order_erasure(self, person: Person) -> pb.Request:
         """An erasure that the controller starts, so without the subject's kit."""

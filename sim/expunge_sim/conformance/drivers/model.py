@@ -14,7 +14,8 @@ from expunge.v1.statements_pb2 import ModelSpec, Signed, Version
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_sim.conformance.environment import AUDITOR, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal
-from expunge_sim.conformance.people import Person, exact_state, exact_weights, scaled
+from expunge_sim.conformance.people import Person, model_of
+from expunge_sim.oracle import features_of
 
 SCORE_TOLERANCE = 1e-9
 EXACT: dict[str, Any] = {"relation": Relation.TRAINED, "kind": "exact", "audit": Audit.Q1}
@@ -51,7 +52,7 @@ class RemoteModel:
 
     def expect_shows(self, people: Sequence[Person]) -> None:
         """The state must be, bit for bit, what training on just these people gives."""
-        state, wanted = self.state(), exact_state(people)
+        state, wanted = self.state(), model_of(people)[0]
         names = sorted(wanted.arrays.keys() - ({"moments"} if self.spec.audit == Audit.Q2 else set()))
         expect_equal("the classes shown", state.classes, wanted.classes)
         expect_equal("the arrays shown", sorted(state.arrays), names)
@@ -62,7 +63,7 @@ class RemoteModel:
 
     def expect_scores(self, classes: Sequence[str], weights: Floats) -> None:
         queries = self.layout.synthesise(32, self.env.rng)
-        answer, wanted = self.predict(wire.pack_encoded(queries)), scaled(queries) / 1024 @ weights
+        answer, wanted = self.predict(wire.pack_encoded(queries)), features_of(queries) @ weights
         scores = wire.unpack_array(answer.scores)
         expect_equal("the classes served", tuple(answer.classes), tuple(classes))
         expect_equal("the shape of the scores", scores.shape, wanted.shape)
@@ -70,8 +71,8 @@ class RemoteModel:
         expect(error <= SCORE_TOLERANCE, f"the scores served are up to {error:.1e} away from φᵀW")
 
     def expect_serves(self, people: Sequence[Person]) -> None:
-        weights = exact_weights(people, self.spec.settings.get("l2", 1.0))
-        self.expect_scores(exact_state(people).classes, weights)
+        state, weights = model_of(people, self.spec.settings.get("l2", 1.0))
+        self.expect_scores(state.classes, weights)
 
     def expect_holds(self, people: Sequence[Person]) -> None:
         self.expect_shows(people)

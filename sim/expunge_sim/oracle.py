@@ -1,0 +1,23 @@
+"""The exact model as the protocol defines it, worked out apart from the code that the services use."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from expunge.arrays import Encoded, Floats
+from expunge.models.kind import State
+
+
+def features_of(encoded: Encoded) -> Floats:
+    """φ: each encoded row over 1024, and then a constant 1."""
+    return np.column_stack([encoded / 1024, np.ones(len(encoded))])
+
+
+def exact_model(encoded: Encoded, labels: Sequence[str], l2: float = 1.0) -> tuple[State, Floats]:
+    """The sums over these records, in integers, and the weights (Σφφᵀ + λI)⁻¹Σφyᵀ."""
+    classes, s = tuple(sorted(set(labels))), (features_of(encoded) * 1024).astype(np.int64)
+    y = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)
+    gram, moments = s.T @ s, s.T @ y
+    sums = {"gram": gram[np.tril_indices(len(gram))], "moments": moments, "counts": y.sum(axis=0)}
+    weights = np.linalg.solve(gram / 1024**2 + l2 * np.eye(len(gram)), moments / 1024).astype(np.float64)
+    return State(classes, {name: array.astype(np.float64) for name, array in sums.items()}), weights
