@@ -40,11 +40,16 @@ Filters = Annotated[int | None, typer.Option(min=1, help="Images: random convolu
 
 
 def assignments(given: list[str] | None) -> dict[str, Any]:
-    """NAME=VALUE options. The two options that are lists take their items between commas."""
+    """The values of a repeated NAME=VALUE option, by name."""
     if not all("=" in text for text in given or ()):
         raise InputError("--set and --read take NAME=VALUE")
-    pairs = (text.split("=", 1) for text in given or ())
-    return {name: value.split(",") if name in ("columns", "missing") else value for name, value in pairs}
+    return dict(text.split("=", 1) for text in given or ())
+
+
+def read_options(given: list[str] | None) -> dict[str, object] | None:
+    """The values of --read. The two that are lists take their items between commas."""
+    pairs = assignments(given).items()
+    return {name: text.split(",") if name in ("columns", "missing") else text for name, text in pairs} or None
 
 
 def as_dict(message: Message) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from expunge_cli.options import (
     Model,
     Read,
     Subject,
-    assignments,
     emit,
+    read_options,
 )
 from expunge_cli.session import attached
 from expunge_operator import actions
@@ -44,7 +44,7 @@ def init(
         )
     if out.suffix.lower() != ".toml" or data.suffix.lower() == ".toml":
         raise InputError("init reads a data file, and writes a scenario whose name ends in .toml")
-    chosen = {"label": label, "subject": subject, "read": assignments(read) or None, "filters": filters}
+    chosen = {"label": label, "subject": subject, "read": read_options(read), "filters": filters}
     values = for_data_file(data, label, model)
     apply_choices(values, chosen, model, audit)
     scenario = Plan.parse(values, str(data.absolute()))

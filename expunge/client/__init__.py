@@ -3,6 +3,7 @@
 from expunge.client.customer import CustomerClient
 from expunge.client.kits import Kit
 from expunge.client.operator import OperatorClient
+from expunge.client.schemas import read_schema
 from expunge.client.subject import SubjectClient
 
-__all__ = ["CustomerClient", "Kit", "OperatorClient", "SubjectClient"]
+__all__ = ["CustomerClient", "Kit", "OperatorClient", "SubjectClient", "read_schema"]

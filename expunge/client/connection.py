@@ -8,10 +8,13 @@ from typing import ClassVar, Self, TypeVar
 import grpc
 
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.checkpoints import Checkpoint
+from expunge.evidence.log_file import LogFile
 from expunge.protocol import wire
 from expunge.runtime.config import DIRECTORY, IDENTITY, Directory
 from expunge.runtime.keys.identity import Credential
 from expunge.runtime.peers import Peers, Sent
+from expunge.v1.auditor_pb2 import CheckpointRequest, ListEntriesRequest
 from expunge.v1.controller_pb2_grpc import ControllerServiceStub
 from expunge.vocabulary import Role
 
@@ -66,3 +69,20 @@ class Connection:
     ) -> wire.M:
         """Call any method of the controller, as in `ask(lambda stub: stub.GetRegister, Empty())`."""
         return self.retry(lambda: self.peers.controller.call(method, request))
+
+    def log(self) -> list[str]:
+        """Every entry of the auditor's log, oldest first."""
+        entries, page = list[str](), ListEntriesRequest()
+        while found := self.retry(lambda: self.peers.auditor.call(lambda s: s.ListEntries, page)).entries:
+            entries += found
+            page.start = len(entries)
+        return entries
+
+    def signed_log(self) -> LogFile:
+        """The log with its checkpoint, both verified. Its `text()` is what `expunge verify --log` reads."""
+        auditor, keys = self.peers.auditor, self.peers.directory.auditor.signing_keys
+        # The checkpoint comes first, so that entries added meanwhile can be left for next time.
+        note = self.retry(lambda: auditor.call(lambda s: s.GetCheckpoint, CheckpointRequest())).note
+        latest = LogFile(tuple(self.log()[: Checkpoint.verify(note, keys).size]), note)
+        latest.verify(keys)
+        return latest

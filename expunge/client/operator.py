@@ -8,7 +8,7 @@ from expunge.client.connection import Connection
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.auditor_pb2 import ListEntriesRequest, RecheckRequest
+from expunge.v1.auditor_pb2 import RecheckRequest
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.statements_pb2 import ErasureRequest, Signed
 from expunge.vocabulary import Ground, Right, Role
@@ -95,11 +95,3 @@ class OperatorClient(Connection):
     def register(self) -> pb.Register:
         """The controller's record of processing (Art. 30): purposes, grants, models and holds."""
         return self.ask(lambda s: s.GetRegister, Empty())
-
-    def log(self) -> list[str]:
-        """Every entry of the auditor's log, oldest first."""
-        entries, page = list[str](), ListEntriesRequest()
-        while found := self.retry(lambda: self.peers.auditor.call(lambda s: s.ListEntries, page)).entries:
-            entries += found
-            page.start = len(entries)
-        return entries

@@ -9,6 +9,7 @@ from expunge.client.kits import Kit
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.signing import Signer
+from expunge.features.schema import Schema
 from expunge.runtime.config import Directory
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import Opening
@@ -17,17 +18,17 @@ from expunge.vocabulary import Ground, Right, Role
 
 
 class SubjectClient(Connection):
-    """An `Opening` is a subject's encoded records with their salt, from `Kit.opening`."""
+    """`schema` is always the controller's public one, with which a kit's records are encoded."""
 
     role = Role.SUBJECT
 
-    def consent(self, kit: Kit, opening: Opening, consents: Sequence[Consent]) -> None:
+    def consent(self, kit: Kit, schema: Schema, consents: Sequence[Consent]) -> None:
         """Enrol the kit's owner, or renew their consent, and add the receipt to the kit.
 
         Save the kit before the call and after it: an erasure needs its key and salt.
         """
         kit.enrolments = later_than(kit.enrolments) if kit.enrolments else 1
-        request = pb.EnrolRequest(enrollees=[enrollee(kit, opening, consents)])
+        request = pb.EnrolRequest(enrollees=[enrollee(kit, kit.opening(schema), consents)])
         kit.receipts.append(self.enrol(request).receipts[0].SerializeToString())
 
     def enrol(self, request: pb.EnrolRequest) -> pb.Receipts:
@@ -37,14 +38,15 @@ class SubjectClient(Connection):
     def request_erasure(
         self,
         kit: Kit,
-        opening: Opening | None,
+        schema: Schema,
         ground: Ground = Ground.CONSENT_WITHDRAWN,
         purposes: Sequence[str] = (),
     ) -> pb.Request:
         """Ask for erasure from these purposes, or from all, and return once the request is recorded.
 
-        Without an `opening`, the controller takes the records from escrow, or else retires the models.
+        If the kit has no records, the controller takes them from escrow, or else retires the models.
         """
+        opening = kit.opening(schema) if kit.records else None
         made = submission(self.peers.directory, kit.signer, kit.pseudonym, opening, ground, purposes)
         return self.ask(lambda s: s.RequestErasure, made)
 

@@ -26,11 +26,10 @@ def test_the_examples_end_in_a_valid_certificate(tmp_path, monkeypatch, capsys):
         for example in blocks("python"):
             exec(example, {})
         assert capsys.readouterr().out.startswith(blocks("text")[0] + "erased [('model', 'verified')]")
-        command("log", "run")
     command(*blocks("sh")[0].split()[1:])
 
 
-@pytest.mark.parametrize("name", expunge.client.__all__)
+@pytest.mark.parametrize("name", [name for name in expunge.client.__all__ if name[0].isupper()])
 def test_the_listed_methods_exist(name):
     section = PAGE.split(f"## `{name}`\n")[1].split("\n## ")[0]
     listed = re.findall(r"(\w+)\(", " ".join(re.findall(r"^\|([^|]*)", section, re.MULTILINE)))

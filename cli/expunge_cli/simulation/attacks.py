@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from expunge.errors import InputError
-from expunge_cli.options import AsJson, Label, Model, Read, Settings, Subject, assignments
+from expunge_cli.options import AsJson, Label, Model, Read, Settings, Subject, assignments, read_options
 from expunge_cli.simulation import runs
 from expunge_sim.attacks.plan import AttackName
 from expunge_sim.scenario import Scenario
@@ -51,7 +51,7 @@ def attack(
         raise InputError(
             "the attribute attack needs --column, the column to guess, and no other attack takes it"
         )
-    data: dict[str, object] = {"label": label, "subject": subject, "read": assignments(read) or None}
+    data: dict[str, object] = {"label": label, "subject": subject, "read": read_options(read)}
     chosen, description = assignments(settings), ""
     if method is AttackName.INVERSION and Path(source).is_dir():
         # Each folder is a class, so anyone held out would simply be missing from the model.

@@ -18,6 +18,7 @@ from expunge_cli.options import (
     Subject,
     assignments,
     emit,
+    read_options,
 )
 from expunge_cli.status import show_view
 from expunge_operator.output import console, line, table
@@ -110,7 +111,7 @@ def run(
     data: dict[str, object] = {
         "label": label,
         "subject": subject,
-        "read": assignments(read) or None,
+        "read": read_options(read),
         "filters": filters,
     }
     data["test"] = test and test.resolve()

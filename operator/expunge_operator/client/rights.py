@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from expunge.client import OperatorClient
 from expunge.client.kits import Kit
+from expunge.client.subject import submission
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.protocol import wire
 from expunge.v1 import controller_pb2 as pb
@@ -141,15 +142,15 @@ class RightsCalls(FolderConnection):
     ) -> pb.Request:
         if by_controller or (kit := self._kit(identity)) is None:
             request = self.order_erasure(identity.pseudonym, ground, purposes)
-        else:
-            try:
-                opening = self.kits.opening(kit)
-            except InputError as error:
-                self.folder.subjects.note_damage(kit.subject, error)
-                opening = None
-            request = self.as_subject.request_erasure(kit, opening, ground, purposes)
-        self.accepted.append(request.request_id)
-        return request
+            self.accepted.append(request.request_id)
+            return request
+        try:
+            opening = self.kits.opening(kit)
+        except InputError as error:
+            self.folder.subjects.note_damage(kit.subject, error)
+            opening = None
+        made = submission(self.folder.directory, kit.signer, kit.pseudonym, opening, ground, purposes)
+        return self.submit(made)
 
     def _exercise(self, identity: Identity, right: Right) -> pb.Access:
         if kit := self._kit(identity):

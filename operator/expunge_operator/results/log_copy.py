@@ -12,7 +12,6 @@ from expunge.errors import ExpungeError
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.log_file import LogFile
 from expunge.runtime.storage.files import replace_file
-from expunge.v1.auditor_pb2 import CheckpointRequest
 from expunge_operator.client import FolderClient
 
 LOG = "log.txt"
@@ -37,7 +36,7 @@ def copy_log(client: FolderClient) -> LogCopy:
         fcntl.flock(lock, fcntl.LOCK_EX)
         kept = LogFile.parse(path.read_bytes() if path.exists() else b"")
         try:
-            latest = _fetch(client, keys)
+            latest = client.signed_log()
         except ExpungeError as error:
             alarm = "" if error.transient else f"the auditor's log was not copied to {LOG}: {error}"
             return LogCopy(_revocations(kept), alarm)
@@ -51,15 +50,6 @@ def copy_log(client: FolderClient) -> LogCopy:
             _set_aside(path)
         replace_file(path, latest.text())
     return LogCopy(_revocations(latest))
-
-
-def _fetch(client: FolderClient, keys: Sequence[bytes]) -> LogFile:
-    """The checkpoint comes first, so that entries added meanwhile can be left for next time."""
-    auditor = client.peers.auditor
-    note = client.retry(lambda: auditor.call(lambda stub: stub.GetCheckpoint, CheckpointRequest())).note
-    latest = LogFile(tuple(client.log()[: Checkpoint.verify(note, keys).size]), note)
-    latest.verify(keys)
-    return latest
 
 
 def _may_replace(kept: LogFile, latest: LogFile, keys: Sequence[bytes]) -> bool:

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from expunge.runtime.identity import Credential
 
-from expunge.client import CustomerClient, Kit, OperatorClient, SubjectClient
+from expunge.client import CustomerClient, Kit, OperatorClient, SubjectClient, read_schema
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
+from expunge.runtime.keys.identity import Credential
 from expunge.v1.statements_pb2 import Consent
 from expunge.vocabulary import Right
 from simulations import trained
@@ -19,7 +19,11 @@ def run(tmp_path_factory):
 
 
 def test_a_stranger_to_the_folder_consents_joins_and_is_erased(run):
-    path, schema, table = run.folder.path, run.folder.schema, run.population.table
+    path, schema, table = (
+        run.folder.path,
+        read_schema(run.folder.path / "scenario.toml"),
+        run.population.table,
+    )
     kit, probes = Kit.create("ann", table.records[:2], table.labels[:2]), run.population.encoded[:20]
     with (
         SubjectClient.from_keys(path) as subject,
@@ -28,17 +32,18 @@ def test_a_stranger_to_the_folder_consents_joins_and_is_erased(run):
     ):
         _, before = customer.predict("a", "model", probes)
         for _ in range(2):
-            subject.consent(kit, kit.opening(schema), [Consent(purpose="training", notice_version="1")])
+            subject.consent(kit, schema, [Consent(purpose="training", notice_version="1")])
         operator.change_model("model", "join")
         operator.settle()
         assert [model.present for model in subject.exercise(kit, Right.ACCESS).models] == [True]
         assert len(kit.receipts) == 2 and not np.allclose(customer.predict("a", "model", probes)[1], before)
 
-        asked = subject.request_erasure(kit, kit.opening(schema))
+        asked = subject.request_erasure(kit, schema)
         operator.settle()
         text = subject.request(asked.request_id).certificate
         erasure = certificates.verify(text.encode(), run.folder.directory.auditor.signing_keys).erasure
         assert [finding.verdict for finding in erasure.findings] == ["verified"]
+        assert subject.signed_log().entries == tuple(operator.log()) != ()
         np.testing.assert_allclose(customer.predict("a", "model", probes)[1], before, atol=1e-9)
 
 
@@ -52,3 +57,9 @@ def test_a_customers_credential_gives_no_orders(run):
 def test_a_folder_without_keys_is_named(tmp_path):
     with pytest.raises(InputError, match="has no credential"):
         SubjectClient.from_keys(tmp_path)
+
+
+def test_a_file_without_a_schema_is_named(tmp_path):
+    (path := tmp_path / "plan.toml").write_text('title = "x"')
+    with pytest.raises(InputError, match=r"plan\.toml: schema"):
+        read_schema(path)
