@@ -20,6 +20,7 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge_operator.output import printable
 
 # By the heading under which `--help` lists them: where each command's code is, and what it does.
+# A command's own `--help` gives its docstring, if it has more to say.
 COMMANDS = {
     "Simulations": {
         "demo": ("simulation.runs:demo", "Three hospitals forget patients. One cheats, and is caught."),
@@ -47,9 +48,9 @@ COMMANDS = {
         "revoke": ("operations:revoke", "End a grant and all below it."),
         "train": ("operations:train", "Train and seal another model."),
         "derive": ("operations:derive", "Make a replica or a distilled model."),
-        "join": ("operations:join", "Add new subjects to an exact model."),
-        "retire": ("operations:retire", "Destroy a model and all that derives from it."),
-        "reaudit": ("operations:reaudit", "Audit a failed model again, after a repair."),
+        "join": ("operations:change", "Add everyone who has consented since to a model, without retraining."),
+        "retire": ("operations:change", "Destroy a model and all that derives from it."),
+        "reaudit": ("operations:change", "After a repair, send a failed order again and audit it."),
         "recheck": ("operations:recheck", "Have the auditor check every served model."),
         "delete-records": ("operations:delete_records", "Have the controller destroy the raw records."),
         "records": ("operations:records", "Art. 30: show the record of processing."),
@@ -78,12 +79,12 @@ class _LazyGroup(TyperGroup):
     """Lists the commands from the table, and imports the code of the one that is called."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        for place, _ in (panel[args[0]] for panel in COMMANDS.values() if args[0] in panel):
+        for place, summary in (panel[args[0]] for panel in COMMANDS.values() if args[0] in panel):
             code, holder = resolve_name(f"{__name__}.{place}"), typer.Typer()
             if isinstance(code, typer.Typer):
                 holder.add_typer(code, name=args[0])
             else:
-                holder.command(args[0])(code)
+                holder.command(args[0], help=code.__doc__ or summary)(code)
             self.commands.update(typer.main.get_group(holder).commands)
         return super().resolve_command(ctx, args)
 

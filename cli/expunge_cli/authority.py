@@ -13,8 +13,8 @@ from expunge_operator.output import console, line, table
 app = typer.Typer(help="Issue, rotate and revoke a deployment's certificates.", no_args_is_help=True)
 
 Home = Annotated[Path, typer.Argument(metavar="CA", help="The authority's folder.")]
-Requests = Annotated[list[Path], typer.Argument(metavar="REQUEST...", help="From `expunge keys`.")]
-Days = Annotated[int, typer.Option(min=1, max=3_650, help="How long the TLS certificates last.")]
+RequestFiles = Annotated[list[Path], typer.Argument(metavar="REQUEST...", help="From `expunge keys`.")]
+Lifetime = Annotated[int, typer.Option(min=1, max=3_650, help="How long the TLS certificates last.")]
 
 
 @app.command()
@@ -25,13 +25,13 @@ def init(home: Home) -> None:
 
 
 @app.command()
-def issue(home: Home, requests: Requests, days: Days = 365) -> None:
+def issue(home: Home, requests: RequestFiles, days: Lifetime = 365) -> None:
     """Certify new hosts. The answer to NAME.toml is written beside it, as NAME.bundle.toml."""
     _certify(home, requests, days, rotation=False)
 
 
 @app.command()
-def rotate(home: Home, requests: Requests, days: Days = 365) -> None:
+def rotate(home: Home, requests: RequestFiles, days: Lifetime = 365) -> None:
     """Certify known hosts' new keys. Their old ones stay valid until they are revoked."""
     _certify(home, requests, days, rotation=True)
 

@@ -21,8 +21,10 @@ from expunge_operator.terms import party_config
 
 app = typer.Typer(help="Make, rotate and install one host's keys.", no_args_is_help=True)
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder from `expunge keys create`.")]
-Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where the others reach a party.")]
+HostFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder from `expunge keys create`.")]
+AddressOption = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Where the others reach a party.")
+]
 
 
 @app.command()
@@ -30,7 +32,7 @@ def create(
     role: Role,
     name: str,
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
-    address: Address = None,
+    address: AddressOption = None,
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: the address.")] = None,
     database: Annotated[str | None, typer.Option(metavar="URL", help="PostgreSQL. Default: SQLite.")] = None,
     scenario: Annotated[Path | None, typer.Option(help="The controller and the operator need it.")] = None,
@@ -60,11 +62,11 @@ def create(
 
 @app.command()
 def rotate(
-    folder: Folder,
-    address: Address = None,
+    folder: HostFolder,
+    address: AddressOption = None,
     envelope: Annotated[
         bool,
-        typer.Option("--envelope", help="Also replace the envelope key, losing all that is sealed to it."),
+        typer.Option("--envelope", help="Also replace the envelope key, losing all that is encrypted to it."),
     ] = False,
 ) -> None:
     """Make new keys and a request for them. The old keys serve until the answer is installed."""
@@ -76,7 +78,7 @@ def rotate(
 
 
 @app.command()
-def install(folder: Folder, bundle: Path) -> None:
+def install(folder: HostFolder, bundle: Path) -> None:
     """Take up a bundle from the authority. A running party needs no restart."""
     given = Bundle.load(bundle)
     directory = host_keys.install(_home(folder), given)

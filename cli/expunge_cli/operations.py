@@ -7,14 +7,14 @@ import typer
 
 from expunge.runtime.clock import day_of
 from expunge.vocabulary import Audit, Relation, check_name
-from expunge_cli.options import AsJson, Folder, Purposes, Settings, as_dict, assignments, emit
+from expunge_cli.options import AsJson, Folder, Purposes, SettingsOption, as_dict, assignments, emit
 from expunge_cli.session import attached
 from expunge_operator import actions
 from expunge_operator.output import line, table
 from expunge_operator.plan import GrantPlan, ModelPlan
 from expunge_operator.session import Session
 
-Model = Annotated[str, typer.Argument(metavar="MODEL")]
+ModelName = Annotated[str, typer.Argument(metavar="MODEL")]
 
 
 def _finish(session: Session, model: str, as_json: bool) -> None:
@@ -45,21 +45,12 @@ def grant(
     as_json: AsJson = False,
 ) -> None:
     """Art. 28: grant a processor the use of the data, or have one delegate to a sub-processor."""
-    values = {
-        "to": to,
-        "from": issuer,
-        "id": grant_id,
-        "parent": parent,
-        "purposes": purposes or (),
-        "depth": depth,
-    }
-    limits = {
-        "expires_days": expires_days,
-        "sub_processors": sub_processors or (),
-        "notice_days": notice_days,
-    }
+    who = {"to": to, "from": issuer, "id": grant_id, "parent": parent, "sub_processors": sub_processors or ()}
+    limits = {"depth": depth, "expires_days": expires_days, "notice_days": notice_days}
     with attached(folder, as_json=as_json) as session:
-        made = actions.make_grant(session, GrantPlan.parse(values | limits, "the grant"))
+        made = actions.make_grant(
+            session, GrantPlan.parse(who | limits | {"purposes": purposes or ()}, "the grant")
+        )
         line(session.out, f"Its id is {made.grant_id}.")
         emit(as_json, made)
 
@@ -78,26 +69,19 @@ def revoke(
 
 def train(
     folder: Folder,
-    name: Model,
+    name: ModelName,
     kind: Annotated[str, typer.Option("--model", metavar="KIND")] = "exact",
     audit: Annotated[Audit, typer.Option(case_sensitive=False)] = Audit.Q1,
     purpose: Annotated[str | None, typer.Option(help="Default: the scenario's first.")] = None,
     holder: Annotated[str | None, typer.Option(help="The lead. Default: the first site.")] = None,
     sites: Annotated[list[str] | None, typer.Option("--site", help="Default: the scenario's.")] = None,
-    settings: Settings = None,
+    settings: SettingsOption = None,
     given: Annotated[Path | None, typer.Option(help="Public or adopted input, as safetensors.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train and seal another model, from the records that the controller still holds."""
-    values = {
-        "name": name,
-        "kind": kind,
-        "audit": audit,
-        "purpose": purpose,
-        "holder": holder,
-        "sites": sites or (),
-    }
-    chosen = {"settings": assignments(settings), "given": given}
+    values = {"name": name, "purpose": purpose, "holder": holder, "sites": sites or ()}
+    chosen = {"kind": kind, "audit": audit, "settings": assignments(settings), "given": given}
     with attached(folder, as_json=as_json) as session:
         actions.make_model(session, ModelPlan.parse(values | chosen, "the model"))
         _finish(session, name, as_json)
@@ -105,7 +89,7 @@ def train(
 
 def derive(
     folder: Folder,
-    name: Model,
+    name: ModelName,
     source: Annotated[str, typer.Option(help="The model that it comes from.")],
     holder: Annotated[str, typer.Option(help="The processor that will hold it.")],
     relation: Annotated[Relation, typer.Option()] = Relation.REPLICA,
@@ -120,25 +104,10 @@ def derive(
         _finish(session, name, as_json)
 
 
-def _change(folder: Path, model: str, change: str, as_json: bool) -> None:
+def change(context: typer.Context, folder: Folder, model: ModelName, as_json: AsJson = False) -> None:
     with attached(folder, as_json=as_json) as session:
-        actions.change_model(session, check_name(model), change)
+        actions.change_model(session, check_name(model), context.info_name or "")
         _finish(session, model, as_json)
-
-
-def join(folder: Folder, model: Model, as_json: AsJson = False) -> None:
-    """Add everyone who has consented since to an exact model, without retraining."""
-    _change(folder, model, "join", as_json)
-
-
-def retire(folder: Folder, model: Model, as_json: AsJson = False) -> None:
-    """Destroy a model and all that derives from it."""
-    _change(folder, model, "retire", as_json)
-
-
-def reaudit(folder: Folder, model: Model, as_json: AsJson = False) -> None:
-    """After a repair, send a failed order again and audit it."""
-    _change(folder, model, "reaudit", as_json)
 
 
 def recheck(folder: Folder, as_json: AsJson = False) -> None:
@@ -158,7 +127,6 @@ def recheck(folder: Folder, as_json: AsJson = False) -> None:
 
 
 def delete_records(folder: Folder, as_json: AsJson = False) -> None:
-    """Have the controller destroy the raw records that it holds."""
     with attached(folder, as_json=as_json) as session:
         actions.delete_records(session)
         emit(as_json, {"raw_records_held": session.client.register().raw_records_held})

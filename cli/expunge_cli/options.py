@@ -19,17 +19,17 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the answer as JSON."
 Purposes = Annotated[
     list[str] | None, typer.Option("--purpose", help="Only this purpose. Repeat it for more.")
 ]
-Settings = Annotated[
+SettingsOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A model setting, such as l2=0.5.")
 ]
 Label = Annotated[str | None, typer.Option(help="The column to predict.")]
-Subject = Annotated[
+SubjectColumn = Annotated[
     str | None, typer.Option(help="The column that says whose a row is. Default: its number.")
 ]
-Model = Annotated[
+KindOption = Annotated[
     str | None, typer.Option(metavar="KIND", help=f"One of {', '.join(KINDS)}. Default: exact.")
 ]
-Audited = Annotated[
+AuditOption = Annotated[
     Audit | None, typer.Option(case_sensitive=False, help="Parameter or loss snapshots. Default: q1.")
 ]
 Read = Annotated[

@@ -10,12 +10,12 @@ import typer
 from expunge.errors import InputError, Reason
 from expunge_cli.options import (
     AsJson,
-    Audited,
+    AuditOption,
     Filters,
+    KindOption,
     Label,
-    Model,
     Read,
-    Subject,
+    SubjectColumn,
     emit,
     read_options,
 )
@@ -30,14 +30,13 @@ from expunge_operator.plan import Plan
 def init(
     data: Annotated[Path, typer.Argument(help="A table, or a set of images.")],
     label: Label = None,
-    subject: Subject = None,
+    subject: SubjectColumn = None,
     out: Annotated[Path, typer.Option(help="The scenario file to write.")] = Path("scenario.toml"),
-    model: Model = None,
-    audit: Audited = None,
+    model: KindOption = None,
+    audit: AuditOption = None,
     read: Read = None,
     filters: Filters = None,
 ) -> None:
-    """Draft a scenario, with a public schema, from a data file."""
     if out.exists():
         raise InputError(
             f"{out} exists, and is never overwritten; choose another --out", Reason.ALREADY_EXISTS

@@ -42,16 +42,13 @@ def make_model(session: Session, plan: ModelPlan) -> None:
     else:
         text = f"Training {plan.name} ({plan.kind}, audited by {plan.audit.upper()})"
     session.say(f"{text}.")
+    session.client.create_model(plan)
+    finish_model(session, plan, text)
+
+
+def finish_model(session: Session, plan: ModelPlan, text: str) -> None:
+    """Wait for a model that has been ordered, with this text beside the spinner, and measure it."""
     with session.working(text):
-        session.client.create_model(plan)
-        session.client.settle()
-        session.results.measure_first(plan.name)
-    tell_of(session, plan.name, plan.expect)
-
-
-def finish_model(session: Session, plan: ModelPlan) -> None:
-    """Wait for a model that an earlier command ordered."""
-    with session.working(f"Waiting for {plan.name}"):
         session.client.settle()
         session.results.measure_first(plan.name)
     tell_of(session, plan.name, plan.expect)
@@ -119,7 +116,7 @@ def set_up(session: Session) -> None:
                 make_grant(session, grant)
     for plan in scenario.models:
         if plan.name in {model.spec.name for model in client.register().models}:
-            finish_model(session, plan)
+            finish_model(session, plan, f"Waiting for {plan.name}")
         else:
             make_model(session, plan)
     if not (scenario.keep_records or client.register().HasField("deletion")):

@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 from expunge.errors import InputError
-from expunge_cli.options import AsJson, Label, Model, Read, Settings, Subject, assignments, read_options
+from expunge_cli.options import (
+    AsJson,
+    KindOption,
+    Label,
+    Read,
+    SettingsOption,
+    SubjectColumn,
+    assignments,
+    read_options,
+)
 from expunge_cli.simulation import runs
 from expunge_sim.attacks.plan import AttackName
 from expunge_sim.scenario import Scenario
@@ -29,7 +38,7 @@ def attack(
     source: runs.Source,
     out: runs.Out,
     label: Label = None,
-    subject: Subject = None,
+    subject: SubjectColumn = None,
     erase: runs.EraseIds = None,
     random: Annotated[
         int | None, typer.Option(min=1, help="Erase this many at random. Default: 50, 8 or 1, by the attack.")
@@ -41,8 +50,8 @@ def attack(
     ] = False,
     epsilon: Annotated[float, typer.Option(help="The ε of the private model that is compared.")] = 1.0,
     seed: runs.Seed = None,
-    model: Model = None,
-    settings: Settings = None,
+    model: KindOption = None,
+    settings: SettingsOption = None,
     read: Read = None,
     as_json: AsJson = False,
 ) -> None:
