@@ -137,15 +137,9 @@ class Certification:
         _refuse_lapsed(model)
         if model.retired:
             return model.finding(Verdict.RETIRED)
-        if (
-            member.commitment is not None
-            or not member.verdict
-            or not member.version
-            or model.number < member.version
-        ):
-            raise ExpungeError(
-                Reason.WRONG_STATE, f"{model.name} at {model.spec.holder} still holds the subject"
-            )
+        erased_in = member.version if member.commitment is None else None
+        if not (member.verdict and erased_in and erased_in <= model.number):
+            raise ExpungeError(Reason.WRONG_STATE, f"{_where(model)} still holds the subject")
         if model.spec.relation == Relation.OTHER:
             # It began as a verified copy of a version without the subject, and is not audited after that.
             # What was taken on trust is in the copy too.
@@ -175,9 +169,11 @@ def _unaudited(model: AuditedModel, verdict: Verdict) -> Finding:
 
 def _refuse_lapsed(model: AuditedModel) -> None:
     if model.lapse:
-        raise ExpungeError(
-            Reason.AUDIT_FAILED, f"{model.name} at {model.spec.holder} failed a re-check: {model.lapse}"
-        )
+        raise ExpungeError(Reason.AUDIT_FAILED, f"{_where(model)} failed a re-check: {model.lapse}")
+
+
+def _where(model: AuditedModel) -> str:
+    return f"{model.name} at {model.spec.holder}"
 
 
 def _signers(finding: Finding) -> list[str]:

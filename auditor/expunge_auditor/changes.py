@@ -6,6 +6,7 @@ become, and only then lets its holder have the records. `audit` compares what th
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
@@ -28,7 +29,7 @@ from expunge_auditor.registry import AuditedModel, Registry, relative_error_in
 from expunge_auditor.repairs import LOST_CHANGE, Repairs
 from expunge_auditor.snapshots import Snapshot
 
-_AUDITED = (Action.ERASE, Action.JOIN, Action.FOLLOW, Action.RESTORE, Action.RETIRE)
+_AUDITED_ACTIONS = (Action.ERASE, Action.JOIN, Action.FOLLOW, Action.RESTORE, Action.RETIRE)
 
 
 class ChangeAuditor:
@@ -41,10 +42,8 @@ class ChangeAuditor:
 
     def check_records(self, encrypted: Sequence[Envelope]) -> RecordChecks:
         """Whether each envelope can be used to erase its subject from every model that holds them."""
-        checks, live = (
-            RecordChecks(),
-            {name for name, model in self._registry.all().items() if not model.retired},
-        )
+        live = {name for name, model in self._registry.all().items() if not model.retired}
+        checks = RecordChecks()
         for envelope in encrypted:
             try:
                 commitment = commit_records(self._party.decrypt(envelope, envelopes.ANY_MODEL))
@@ -74,9 +73,8 @@ class ChangeAuditor:
                     self._register_follower(self._registry.for_order(order), order)
             return []
         # A join's envelopes are made for it. A request's, or escrow, must never put a subject back in.
-        envelopes.check_order(
-            order, encrypted, context=order.change_id if order.action == Action.JOIN else None
-        )
+        context = order.change_id if order.action == Action.JOIN else None
+        envelopes.check_order(order, encrypted, context=context)
         openings = [self._party.decrypt(envelope, envelopes.ANY_MODEL) for envelope in encrypted]
         with self._registry.lock:
             model = self._registry.for_order(order)
@@ -90,20 +88,12 @@ class ChangeAuditor:
                 self._expect(model, order, openings)
                 self._repairs.lost_changes.pop(model.name, None)
         holder = self._party.directory.named(model.spec.holder, Role.PROCESSOR)
-        return [
-            envelopes.encrypt(
-                opening,
-                context=order.change_id,
-                model=model.name,
-                recipient=holder.name,
-                public_key=holder.envelope_key,
-            )
-            for opening in openings
-        ]
+        encrypt = partial(envelopes.encrypt, recipient=holder.name, public_key=holder.envelope_key)
+        return [encrypt(opening, context=order.change_id, model=model.name) for opening in openings]
 
     def audit(self, signed: Signed) -> Outcome:
         """Judge what the holder did with an order. A repeat of an audit that passed gets the same outcome."""
-        order = self._party.read_order(signed, *_AUDITED)
+        order = self._party.read_order(signed, *_AUDITED_ACTIONS)
         with self._registry.lock:
             if outcome := self._outcome(order):
                 return outcome
@@ -237,9 +227,8 @@ class ChangeAuditor:
 
 
 def _summary(order: Order) -> bytes:
-    return Order(
-        change_id=order.change_id, action=order.action, pseudonyms=order.pseudonyms
-    ).SerializeToString()
+    summary = Order(change_id=order.change_id, action=order.action, pseudonyms=order.pseudonyms)
+    return summary.SerializeToString()
 
 
 def _brief(finding: Finding) -> Finding:

@@ -18,6 +18,8 @@ from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.tables import CertificateRow, KeptRequestRow, OutcomeRow
 
+_WAITING = sa.select(KeptRequestRow.request).where(KeptRequestRow.tag.not_in(sa.select(CertificateRow.tag)))
+
 
 def history_for_holder(registry: Registry, holder: str) -> History:
     """The last verified version of each model that this processor holds."""
@@ -27,9 +29,8 @@ def history_for_holder(registry: Registry, holder: str) -> History:
 def history_for_controller(party: Party, registry: Registry, request: RecallRequest) -> History:
     """Every model, sources first, with the waiting requests and the certificates that the caller lacks."""
     history, wanted = History(), set(request.models)
-    issued = sa.select(CertificateRow.envelope).where(
-        CertificateRow.position >= clamp_position(request.log_size)
-    )
+    issued = sa.select(CertificateRow.envelope).order_by(CertificateRow.position)
+    lacking = issued.where(CertificateRow.position >= clamp_position(request.log_size))
     # The lock lets an audit that the controller asked for before it stopped come to its end.
     with registry.lock, party.store.transaction() as tx:
         known = registry.all()
@@ -45,17 +46,13 @@ def history_for_controller(party: Party, registry: Registry, request: RecallRequ
             if model.version and last and last.HasField("audit"):
                 told.last_audit = model.version.change_id
             if model.name in wanted:
-                passed = map(
-                    Outcome.FromString, tx.scalars(sa.select(OutcomeRow.outcome).filter_by(model=model.name))
-                )
+                query = sa.select(OutcomeRow.outcome).filter_by(model=model.name)
+                passed = map(Outcome.FromString, tx.scalars(query))
                 told.audits.extend(outcome.audit for outcome in passed if outcome.HasField("audit"))
                 told.members.extend(registry.members_of(model.name))
             history.models.append(told)
-        history.certificates.extend(tx.scalars(issued.order_by(CertificateRow.position)))
-        waiting = sa.select(KeptRequestRow.request).where(
-            KeptRequestRow.tag.not_in(sa.select(CertificateRow.tag))
-        )
-        history.requests.extend(map(KeptRequest.FromString, tx.scalars(waiting)))
+        history.certificates.extend(tx.scalars(lacking))
+        history.requests.extend(map(KeptRequest.FromString, tx.scalars(_WAITING)))
     return history
 
 
@@ -82,8 +79,7 @@ def verified_model(
     with registry.lock:
         model = registry.for_order(order)
         repairs.ensure(model)
-        snapshot, change = registry.load(model.snapshot), model.open_order
-        joining = set(change.pseudonyms if change.action == Action.JOIN else ())
+        snapshot, joining = registry.load(model.snapshot), set(model.joining)
         members = [member for member in registry.members_of(model.name) if member.pseudonym not in joining]
         verified = VerifiedModel(version=model.standing.version, members=members)
         if model.spec.audit == Audit.Q1:

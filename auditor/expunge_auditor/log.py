@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence import certificates, dsse, merkle
+from expunge.evidence import dsse, merkle
+from expunge.evidence.certificates import CertificateFile, Inclusion, digest_of, erasure_in, log_entry, tag_of
 from expunge.evidence.checkpoints import Checkpoint, log_origin
 from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
@@ -23,7 +24,7 @@ PAGE = 1_000
 _UNSEEN = "unseen-certificates"
 _SIZE = sa.select(sa.func.coalesce(sa.func.max(EntryRow.position) + 1, 0))
 _FROM = sa.select(EntryRow.entry).where(EntryRow.position >= sa.bindparam("start")).order_by("position")
-_STANDING = sa.select(CertificateRow).filter_by(revoked=None)
+_UNREVOKED = sa.select(CertificateRow).filter_by(revoked=None)
 
 
 class Log:
@@ -45,14 +46,14 @@ class Log:
 
     def add_certificate(self, tx: Transaction, envelope: dsse.Envelope, erasure: Erasure) -> int:
         """Log and store a new certificate, which says `erasure`. Returns its position."""
-        position = self.append(tx, certificates.log_entry("certificate", certificates.digest_of(envelope)))
+        position = self.append(tx, log_entry("certificate", digest_of(envelope)))
         _store_certificate(tx, position, envelope, erasure)
         return position
 
     def revoke_relying_on(self, tx: Transaction, model: str) -> int:
         """Log a revocation of every certificate that relies on a model. Returns how many were stored."""
         relying = sa.select(RelianceRow.position).filter_by(model=model)
-        rows = tx.scalars(_STANDING.where(CertificateRow.position.in_(relying))).all()
+        rows = tx.scalars(_UNREVOKED.where(CertificateRow.position.in_(relying))).all()
         for row in rows:
             row.revoked = self.append(tx, _revocation(_digest(row)))
         for digest in tx.fact(_UNSEEN).split():
@@ -70,13 +71,11 @@ class Log:
         with self._party.store.transaction() as tx:
             return pb.Checkpoint(note=self._sign_latest(tx), consistency=self._tree.consistency(known_size))
 
-    def inclusions(self, positions: Sequence[int]) -> list[certificates.Inclusion]:
+    def inclusions(self, positions: Sequence[int]) -> list[Inclusion]:
         """The proof that each of these entries is in the log, under one checkpoint."""
         with self._party.store.transaction() as tx:
             note, tree = self._sign_latest(tx), self._tree
-            return [
-                certificates.Inclusion(index=p, checkpoint=note, proof=tree.inclusion(p)) for p in positions
-            ]
+            return [Inclusion(index=p, checkpoint=note, proof=tree.inclusion(p)) for p in positions]
 
     def catch_up(self, tx: Transaction, history: History) -> bool:
         """Add the entries and certificates that a restore lost. Returns whether there were any.
@@ -96,23 +95,16 @@ class Log:
             )
         added = {entry: self.append(tx, entry) for entry in history.entries}
         # A certificate's hash in the log is as good as its signature, and outlasts a stolen key.
-        for file in map(certificates.CertificateFile.model_validate_json, history.certificates):
-            if (
-                added.get(certificates.log_entry("certificate", certificates.digest_of(file)))
-                != file.log.index
-            ):
-                raise ExpungeError(
-                    Reason.BAD_PROOF, "the controller gave a certificate that is not in the log"
-                )
-            _store_certificate(tx, file.log.index, file, certificates.erasure_in(file))
+        for file in map(CertificateFile.model_validate_json, history.certificates):
+            if added.get(log_entry("certificate", digest_of(file))) != file.log.index:
+                raise ExpungeError(Reason.BAD_PROOF, "the controller gave a certificate that is not logged")
+            _store_certificate(tx, file.log.index, file, erasure_in(file))
         unseen = {entry.split()[1] for entry in added if entry.startswith("certificate ")}
         unseen |= set(tx.fact(_UNSEEN).split())
-        for row in tx.scalars(_STANDING).all():
+        for row in tx.scalars(_UNREVOKED).all():
             unseen.discard(digest := _digest(row))
             row.revoked = added.get(_revocation(digest))
-        tx.set_fact(
-            _UNSEEN, " ".join(digest for digest in sorted(unseen) if _revocation(digest) not in added)
-        )
+        tx.set_fact(_UNSEEN, " ".join(sorted(each for each in unseen if _revocation(each) not in added)))
         return True
 
     def _sign_latest(self, tx: Transaction) -> str:
@@ -124,16 +116,15 @@ class Log:
 
 
 def _store_certificate(tx: Transaction, position: int, envelope: dsse.Envelope, erasure: Erasure) -> None:
-    tag, text = certificates.tag_of(envelope), envelope.model_dump_json(exclude={"log"})
+    tag, text = tag_of(envelope), envelope.model_dump_json(exclude={"log"})
     tx.add(CertificateRow(position=position, request_id=erasure.request_id, tag=tag, envelope=text))
-    tx.add_all(
-        RelianceRow(model=f.model, position=position) for f in erasure.findings if f.verdict not in UNAUDITED
-    )
+    audited = (finding.model for finding in erasure.findings if finding.verdict not in UNAUDITED)
+    tx.add_all(RelianceRow(model=model, position=position) for model in audited)
 
 
 def _digest(row: CertificateRow) -> str:
-    return certificates.digest_of(dsse.Envelope.model_validate_json(row.envelope))
+    return digest_of(dsse.Envelope.model_validate_json(row.envelope))
 
 
 def _revocation(digest: str) -> str:
-    return certificates.log_entry("revocation", digest)
+    return log_entry("revocation", digest)

@@ -23,6 +23,9 @@ from expunge_auditor.log import Log
 from expunge_auditor.registry import SEAL, AuditedModel, Registry
 from expunge_auditor.repairs import Repairs
 
+_SignedAudit = tuple[Signed, Audited]
+_RESTORED = "it was restored from an earlier backup, and has caught up from the controller"
+
 
 class AuditorRecovery:
     def __init__(self, party: Party, registry: Registry, log: Log, repairs: Repairs) -> None:
@@ -30,12 +33,12 @@ class AuditorRecovery:
 
     def catch_up(self) -> None:
         """Take up, in one transaction, all that the controller shows to have happened since the backup."""
-        registry, history = self._registry, self._recall([])
-        incomplete = {name for name, _ in registry.missing()}
-        wanted = [m.spec.name for m in history.models if m.spec.name in incomplete or self._behind(m)]
-        if wanted:
-            history = self._recall(wanted)
-        with registry.lock, self._party.store.transaction() as tx:
+        party, registry, size = self._party, self._registry, self._log.size()
+        # What an answer shows to exist is stored at once, so that no later answer can take it back.
+        incomplete = registry.expect(self._seals_and_audits(history := recall(party, Role.CONTROLLER, size)))
+        if wanted := [m.spec.name for m in history.models if m.spec.name in incomplete or self._behind(m)]:
+            registry.expect(self._seals_and_audits(history := recall(party, Role.CONTROLLER, size, wanted)))
+        with registry.lock, party.store.transaction() as tx:
             log_grew = self._log.catch_up(tx, history)
             for told in history.models:
                 self._close_other_change(told)
@@ -46,21 +49,13 @@ class AuditorRecovery:
                     registry.save(model)
             registry.expect(())
         if wanted or log_grew:
-            self._repairs.note(
-                "", "it was restored from an earlier backup, and has caught up from the controller"
-            )
+            self._repairs.note("", _RESTORED)
         for name in registry.lost():
             self._repairs.note(name, f"it has lost track of {name}")
 
-    def _recall(self, models: list[str]) -> History:
-        """What an answer shows to exist is stored at once, so that no later answer can take it back."""
-        history = recall(self._party, Role.CONTROLLER, self._log.size(), models)
-        self._registry.expect(self._seals_and_audits(history))
-        return history
-
     def _seals_and_audits(self, history: History) -> Iterator[tuple[str, str]]:
         """The model and change id of each one that the history mentions. A retirement hides nobody."""
-        keyring = self._party.keyring
+        keyring, keys = self._party.keyring, self._party.directory.auditor.signing_keys
         for told in history.models:
             if told.HasField("number") and not told.retired:
                 if told.spec.relation == Relation.TRAINED:
@@ -72,14 +67,11 @@ class AuditorRecovery:
             yield from ((a.model, a.change_id) for _, a in self._own_audits(told) if not _place(a)[0])
         for text in history.certificates:
             with suppress(ExpungeError):
-                findings = certificates.verify(
-                    text, self._party.directory.auditor.signing_keys
-                ).erasure.findings
-                yield from (
-                    (f.model, peek(f.version, Version).change_id) for f in findings if f.verdict in AUDITED
-                )
+                for finding in certificates.verify(text, keys).erasure.findings:
+                    if finding.verdict in AUDITED:
+                        yield finding.model, peek(finding.version, Version).change_id
 
-    def _own_audits(self, told: ModelHistory) -> Iterator[tuple[Signed, Audited]]:
+    def _own_audits(self, told: ModelHistory) -> Iterator[_SignedAudit]:
         for signed in told.audits:
             with suppress(ExpungeError):
                 yield signed, self._party.keyring.verify(signed, Audited, Role.AUDITOR)
@@ -103,11 +95,9 @@ class AuditorRecovery:
     def _replay(self, told: ModelHistory) -> None:
         registry = self._registry
         model = registry.for_order(Order(model=told.spec, chains=told.chains))
-        audits = [
-            (signed, audit)
-            for signed, audit in sorted(self._own_audits(told), key=lambda pair: _place(pair[1]))
-            if audit.model == model.name and not registry.outcome(model.name, audit.change_id)
-        ]
+        audits = [(signed, audit) for signed, audit in self._own_audits(told) if audit.model == model.name]
+        audits = [pair for pair in audits if not registry.outcome(model.name, pair[1].change_id)]
+        audits.sort(key=lambda pair: _place(pair[1]))
         if model.trained and not model.seal and told.HasField("seal"):
             self._take_seal(model, told, [audit for _, audit in audits])
         if model.version and model.version.number < told.number:
@@ -149,9 +139,7 @@ def _may_follow(model: AuditedModel, root: AuditedModel, audit: Audited) -> bool
     return (retired, number) >= (model.retired, model.number) and (retired or known)
 
 
-def _chained(
-    model: AuditedModel, audits: Sequence[tuple[Signed, Audited]]
-) -> Iterator[tuple[Signed, Audited]]:
+def _chained(model: AuditedModel, audits: Sequence[_SignedAudit]) -> Iterator[_SignedAudit]:
     """A trained model's audits as far as their versions leave no gap, and then any retirement."""
     following = {peek(audit.version, Version).previous: (signed, audit) for signed, audit in audits}
     last = model.last_digest

@@ -31,7 +31,6 @@ from expunge_auditor.verdicts import claimed
 SEAL = ""
 _EXPECTED = "expected-statements"
 _PLAIN = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse", "change")
-_MODELS = sa.select(AuditedModelRow)
 _MEMBERSHIPS = sa.select(AuditedMemberRow).filter_by(pseudonym=sa.bindparam("whose"))
 _MEMBERS = sa.select(AuditedMemberRow).where(
     AuditedMemberRow.model == sa.bindparam("name"), AuditedMemberRow.pseudonym.in_(sa.bindparam("among"))
@@ -92,6 +91,11 @@ class AuditedModel:
         """Empty if no change is open."""
         return Order.FromString(self.change or b"")
 
+    @property
+    def joining(self) -> Sequence[str]:
+        """The subjects whom the open change adds."""
+        return self.open_order.pseudonyms if self.open_order.action == Action.JOIN else ()
+
     @cached_property
     def kind(self) -> Kind:
         return wire.unpack_kind(self.spec)
@@ -127,7 +131,7 @@ class Registry:
 
     def all(self) -> dict[str, AuditedModel]:
         with self._party.store.transaction() as tx:
-            rows = sorted(tx.scalars(_MODELS), key=lambda row: row.name)
+            rows = sorted(tx.scalars(sa.select(AuditedModelRow)), key=lambda row: row.name)
             return {row.name: _from_row(row) for row in rows}
 
     def find(self, name: str) -> AuditedModel | None:
@@ -164,27 +168,24 @@ class Registry:
         source = known[model.spec.source] if known else self.get(model.spec.source)
         return [*self.lineage(source, known), model]
 
-    def expect(self, more: Iterable[tuple[str, str]]) -> None:
-        """Remember that these seals and audits exist, by model and change id, until they are stored."""
-        with self._party.store.transaction() as tx:
-            if (missing := self.missing(more)) or tx.fact(_EXPECTED):
-                tx.set_fact(_EXPECTED, json.dumps(missing))
+    def expect(self, more: Iterable[tuple[str, str]]) -> set[str]:
+        """Remember that these seals and audits exist, by model and change id, until they are stored.
 
-    def missing(self, more: Iterable[tuple[str, str]] = ()) -> list[tuple[str, str]]:
-        """The expected seals and audits, and those among `more`, that are not stored."""
+        Returns the models that lack one, of these or of those given before.
+        """
         with self._party.store.transaction() as tx:
             expected = {(name, change) for name, change in (*json.loads(tx.fact(_EXPECTED) or "[]"), *more)}
-            return [(name, change) for name, change in sorted(expected) if not self._has(name, change)]
+            sealed = {(name, SEAL) for name, model in self.all().items() if model.seal}
+            missing = sorted(pair for pair in expected - sealed if not self.outcome(*pair))
+            if missing or tx.fact(_EXPECTED):
+                tx.set_fact(_EXPECTED, json.dumps(missing))
+        return {name for name, _ in missing}
 
     def lost(self) -> set[str]:
-        """The trained models whose members are unknown for want of a seal or audit, and unknown models."""
-        found = ((name, self.find(name)) for name, _ in self.missing())
-        return {self.lineage(model)[0].name if model else name for name, model in found}
-
-    def _has(self, name: str, change_id: str) -> bool:
-        return bool(
-            (model := self.find(name)) and model.seal if change_id == SEAL else self.outcome(name, change_id)
-        )
+        """The trained model behind each model that lacks a seal or audit. An unknown one is named itself."""
+        with self._party.store.transaction() as tx:
+            names = {name for name, _ in json.loads(tx.fact(_EXPECTED) or "[]")}
+        return {self.lineage(model)[0].name if (model := self.find(name)) else name for name in names}
 
     def save(self, model: AuditedModel) -> None:
         """Store a model, and destroy each snapshot that it no longer refers to."""
@@ -200,11 +201,8 @@ class Registry:
 
     def close_change(self, model: AuditedModel) -> None:
         """Give up the open change. Those who were to join the model are not its members."""
-        order = model.open_order
         with self._party.store.transaction() as tx:
-            for row in self.members(
-                model.name, order.pseudonyms if order.action == Action.JOIN else ()
-            ).values():
+            for row in self.members(model.name, model.joining).values():
                 row.commitment = None
                 if row.verdict is None:
                     tx.delete(row)
@@ -213,9 +211,7 @@ class Registry:
 
     def set_members(self, name: str, manifest: Iterable[Leaf]) -> None:
         """Store a trained model's first members, in place of any others."""
-        rows = (
-            {"model": name, "pseudonym": leaf.pseudonym, "commitment": leaf.commitment} for leaf in manifest
-        )
+        rows = ({"model": name, "pseudonym": x.pseudonym, "commitment": x.commitment} for x in manifest)
         with self._party.store.transaction() as tx:
             tx.execute(sa.delete(AuditedMemberRow).filter_by(model=name))
             tx.insert_all(AuditedMemberRow, rows)
@@ -233,9 +229,8 @@ class Registry:
     def members(self, name: str, pseudonyms: Sequence[str]) -> dict[str, AuditedMemberRow]:
         """Those of these subjects who are or were in a model, by pseudonym."""
         with self._party.store.transaction() as tx:
-            return {
-                row.pseudonym: row for row in tx.scalars(_MEMBERS, {"name": name, "among": list(pseudonyms)})
-            }
+            rows = tx.scalars(_MEMBERS, {"name": name, "among": list(pseudonyms)})
+            return {row.pseudonym: row for row in rows}
 
     def memberships(self, pseudonym: str) -> dict[str, AuditedMemberRow]:
         """A subject's row in each trained model that they are or were in, by the model's name."""
@@ -250,15 +245,7 @@ class Registry:
         row = AuditedMemberRow
         query = sa.select(row.pseudonym, row.commitment, row.verdict, row.version).filter_by(model=name)
         with self._party.store.transaction() as tx:
-            return [
-                Member(
-                    pseudonym=pseudonym,
-                    commitment=commitment or b"",
-                    verdict=verdict or "",
-                    version=number or 0,
-                )
-                for pseudonym, commitment, verdict, number in tx.execute(query)
-            ]
+            return [Member(**columns) for columns in tx.execute(query).mappings()]
 
     def outcome(self, name: str, change_id: str) -> Outcome | None:
         """What the audit of this change to a model found, if it passed."""
@@ -285,9 +272,8 @@ class Registry:
                     row.commitment, row.verdict, row.version = None, findings[pseudonym].verdict, number
                     row.relative_error = relative_error_in(findings[pseudonym])
             self.save(model)
-            tx.add(
-                OutcomeRow(model=model.name, change_id=audit.change_id, outcome=outcome.SerializeToString())
-            )
+            stored = outcome.SerializeToString()
+            tx.add(OutcomeRow(model=model.name, change_id=audit.change_id, outcome=stored))
         return outcome
 
     def keep(self, model: AuditedModel, snapshot: Snapshot) -> str:

@@ -15,7 +15,6 @@ from expunge.errors import ExpungeError, Reason
 from expunge.v1.data_pb2 import Chunk
 
 DOMAIN = "expunge"
-STATUS_KEY = "grpc-status-details-bin"  # TEMPORARY
 CHUNK_BYTES = limits.MIB
 
 _CODES = {

@@ -31,10 +31,8 @@ class Delegation:
 
     def pass_down(self, instruction: Instruction, order: Order) -> Signed:
         """Send another holder's order to the next processor on its chain, and return the answer."""
-        name, routed = (
-            self._party.name,
-            instruction.HasField("route") and instruction.route < len(order.chains),
-        )
+        name = self._party.name
+        routed = instruction.HasField("route") and instruction.route < len(order.chains)
         path = path_of(order.chains[instruction.route]) if routed else []
         if name not in path[:-1]:
             raise ExpungeError(Reason.NOT_AUTHORISED, f"{name} is not on this order's route")

@@ -35,10 +35,6 @@ STUDENT = "head.student"
 # New commitments by pseudonym. None takes a subject out.
 LeafChanges = Mapping[str, bytes | None]
 
-_LEAVES = sa.select(LeafRow).where(
-    LeafRow.model == sa.bindparam("name"), LeafRow.pseudonym.in_(sa.bindparam("among"))
-)
-
 
 def head_state(head: Head) -> State:
     return State(head.classes, head.frozen | {STUDENT if head.is_student else WEIGHTS: head.weights})
@@ -186,10 +182,8 @@ class Holdings:
     def commitments(self, model: str, pseudonyms: list[str]) -> LeafChanges:
         """Of these subjects: None for someone erased, and no entry for someone never in the model."""
         with self._party.store.transaction() as tx:
-            return {
-                row.pseudonym: row.commitment
-                for row in tx.scalars(_LEAVES, {"name": model, "among": pseudonyms})
-            }
+            query = sa.select(LeafRow).filter_by(model=model).where(LeafRow.pseudonym.in_(pseudonyms))
+            return {row.pseudonym: row.commitment for row in tx.scalars(query)}
 
     def successor(
         self, order: Order, before: Holding | None, state: State | None, *, number: int, manifest: bytes = b""
@@ -242,9 +236,8 @@ class Holdings:
             if holding.state is not None:
                 kept = embed(Shown.STATE_FIELD_NUMBER, state_pieces(holding.state))
                 blob = tx.put_blob(Shown(salt=holding.salt).SerializeToString(), *kept)
-                tx.insert_all(
-                    LeafRow, ({"model": model, "pseudonym": p, "commitment": c} for p, c in changed.items())
-                )
+                rows = ({"model": model, "pseudonym": p, "commitment": c} for p, c in changed.items())
+                tx.insert_all(LeafRow, rows)
             spec = holding.spec.SerializeToString()
             tx.merge(HoldingRow(model=model, spec=spec, version=version, serving=holding.serving, blob=blob))
             if change_id:

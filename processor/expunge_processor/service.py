@@ -13,7 +13,7 @@ from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
 from expunge.v1 import processor_pb2 as pb
 from expunge.v1.data_pb2 import Empty, State
-from expunge.v1.statements_pb2 import Chain, Order, Signed
+from expunge.v1.statements_pb2 import Chain, Signed
 from expunge.vocabulary import Action, Role
 from expunge_processor import tables
 from expunge_processor.changes import OrderExecutor
@@ -92,10 +92,7 @@ class Processor(Servicer):
         if order.model.holder == self.party.name:
             mended = self.recovery.apply(self.changes, request.order, order)
             return mended or self.changes.apply(request.order, order, request.envelopes)
-        return self.pass_down(request, order)
-
-    def pass_down(self, instruction: pb.Instruction, order: Order) -> Signed:  # TEMPORARY
-        return self.delegation.pass_down(instruction, order)
+        return self.delegation.pass_down(request, order)
 
     @rpc(Role.AUDITOR)
     def Show(self, request: pb.ModelName, caller: Caller) -> pb.Shown:

@@ -56,6 +56,3 @@ class ReceivedNoticeRow(_Row):
     notice_id: Mapped[str] = mapped_column(primary_key=True)
     pseudonym: Mapped[str]
     event: Mapped[str]
-
-
-applied, leaves = AppliedRow, LeafRow  # TEMPORARY

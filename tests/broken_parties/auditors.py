@@ -10,6 +10,7 @@ from broken_parties.breaking import breaks
 from broken_parties.processors import SUCCEEDED, checks_no_signature
 from expunge.errors import Reason
 from expunge.evidence.signing import peek
+from expunge.models.capabilities import Drifts
 from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.statements_pb2 import ErasureRequest, Finding
 from expunge.vocabulary import Verdict
@@ -64,7 +65,7 @@ def takes_any_manifest(p):
 @breaks("auditor.seal.logistic", "the cheat false-hessian")
 def is_lax_about_the_hessian(p):
     p.patch(sealing, "PRODUCT_TOLERANCE", 0.1)
-    p.returns(sealing, "_anchored", True)
+    p.returns(Drifts, "starts_with_noise", True)
 
 
 @breaks("auditor.open.chain", f"expected GRANT_WIDENED, {SUCCEEDED}")

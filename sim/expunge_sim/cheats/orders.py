@@ -48,8 +48,9 @@ class SwallowsRequest(Dishonest):
 class ForgesAnswer(Dishonest):
     """Answers in a sub-processor's name, without passing the order on."""
 
-    def pass_down(self, instruction: Instruction, order: Order) -> Signed:
-        if not (_erases(order) and self.due()):
-            return super().pass_down(instruction, order)
+    def Apply(self, request: Instruction, caller: Caller) -> Signed:
+        order = peek(request.order, Order)
+        if order.model.holder == self.party.name or not (_erases(order) and self.due()):
+            return super().Apply(request, caller)
         version = Version(model=order.model.name, number=order.version or 1, change_id=order.change_id)
         return Signer(order.model.holder, self.party.signer.key).sign(version)

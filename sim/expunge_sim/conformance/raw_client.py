@@ -1,12 +1,8 @@
 """Calling a party. Unlike the services' own calls, these keep the status of a refusal as it came."""
 
-from contextlib import suppress
-from typing import Any
-
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
-from google.protobuf.message import DecodeError, Message
-from google.rpc import error_details_pb2, status_pb2
+from google.protobuf.message import Message
 
 from expunge.protocol import wire
 from expunge.runtime import transport
@@ -57,14 +53,4 @@ class RawClient:
         method = path.rpartition("/")[2]
         if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
             return Inconclusive(f"{method} gave no answer in {self._timeout:g} s")
-        return Refusal(method, error.code(), _reason(error), error.details() or "")
-
-
-def _reason(error: grpc.RpcError) -> str | None:
-    trailers: Any = error.trailing_metadata() or ()
-    info = error_details_pb2.ErrorInfo()
-    with suppress(DecodeError):
-        status = status_pb2.Status.FromString(dict(trailers).get(transport.STATUS_KEY, b""))
-        if any(detail.Unpack(info) for detail in status.details) and info.domain == transport.DOMAIN:
-            return str(info.reason)
-    return None
+        return Refusal(method, error.code(), transport.reason_name(error), error.details() or "")

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from google.protobuf.message import Message
 
 from expunge.errors import ExpungeError, Reason
-from expunge.protocol.pieces import Pieces
+from expunge.protocol.raw import Pieces
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.server import Server
 from expunge.runtime.storage import blobs

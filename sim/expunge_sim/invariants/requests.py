@@ -9,7 +9,7 @@ from expunge.runtime.storage.blobs import Blobs
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Signed, Version
 from expunge.vocabulary import ModelState, Relation, RequestState
-from expunge_processor.tables import applied, leaves
+from expunge_processor.tables import AppliedRow, LeafRow
 from expunge_sim.client import Client
 from expunge_sim.invariants.blame import blame
 from expunge_sim.invariants.rebuilding import differences, holder_rows
@@ -82,7 +82,7 @@ def _of_blobs(client: Client, register: pb.Register) -> Iterator[str]:
 def _of_versions(client: Client, model: pb.Model, *, whole: bool) -> Iterator[str]:
     """Each version names the one before. One that restores a model also has that one's number."""
     spec = model.spec
-    answers = [Signed.FromString(row.version) for row in holder_rows(client, model, applied)]
+    answers = [Signed.FromString(row.version) for row in holder_rows(client, model, AppliedRow)]
     versions = {digest(answer): peek(answer, Version) for answer in answers}
     restoring = {
         key
@@ -107,7 +107,7 @@ def _of_members(client: Client, copies: Sequence[pb.Model], erased: Sequence[pb.
     """Of a trained model, and then its replicas."""
     model, folder = copies[0], client.folder
     spec, subjects = model.spec, {pseudonym: subject for subject, pseudonym in folder.pseudonyms.items()}
-    rows = holder_rows(client, model, leaves)
+    rows = holder_rows(client, model, LeafRow)
     if strangers := sum(row.pseudonym not in subjects for row in rows if row.commitment):
         yield f"{spec.name} holds {strangers:,} subjects who are nobody, or someone's second enrolment"
     present = {subjects[row.pseudonym]: bool(row.commitment) for row in rows if row.pseudonym in subjects}

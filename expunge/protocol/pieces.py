@@ -1,1 +1,0 @@
-from expunge.protocol.raw import Pieces as Pieces  # TEMPORARY
