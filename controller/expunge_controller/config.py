@@ -5,12 +5,15 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from expunge import limits
+from expunge.errors import InputError, Reason
 from expunge.features.layout import Block, Layout
 from expunge.runtime.config import Name, PartyConfig, Settings
 from expunge.vocabulary import Basis
 
 
 class Purpose(Settings):
+    """A purpose that subjects can enrol for, and the legal bases that it rests on."""
+
     name: Name
     notice_version: Name = "1"
     bases: tuple[Basis, ...] = Field(default=(Basis.CONSENT,), min_length=1)
@@ -27,6 +30,8 @@ class Budget(Settings):
 
 
 class ControllerConfig(PartyConfig):
+    """The controller's party.toml."""
+
     format: Literal[1, 2] = 2  # type: ignore[assignment]
     purposes: tuple[Purpose, ...] = Field(min_length=1)
     blocks: tuple[Block, ...]
@@ -48,3 +53,11 @@ class ControllerConfig(PartyConfig):
     @property
     def layout(self) -> Layout:
         return Layout(self.blocks)
+
+    def purpose(self, name: str) -> Purpose:
+        """Raises `InputError` if there is none of this name."""
+        known = {purpose.name: purpose for purpose in self.purposes}
+        if name not in known:
+            message = f"there is no purpose called {name[:64]!r}; choose from {', '.join(known)}"
+            raise InputError(message, Reason.NOT_FOUND)
+        return known[name]

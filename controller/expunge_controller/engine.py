@@ -1,147 +1,141 @@
-"""The controller's own work. Each step compares what is recorded with what is wanted, and closes the gap.
+"""The controller's own work. Each pass compares what is recorded with what is wanted, and acts on it.
 
-All that matters between steps is in the database, so a restart resumes every request.
+All that matters between passes is in the database, so a restart resumes every request. Calls arrive while
+a pass waits for another party, so whatever it writes afterwards, it first reads again.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.catching_up import CatchUp
-from expunge.vocabulary import ModelState, RequestState
-from expunge_controller.admission import Admission
-from expunge_controller.changes import Changes
-from expunge_controller.closing import Closing
-from expunge_controller.consent import Controller
-from expunge_controller.envelopes import RequestEnvelopes
+from expunge.vocabulary import RequestState
+from expunge_controller import notices
+from expunge_controller.erasure import admission
+from expunge_controller.erasure.closing import Closing
+from expunge_controller.erasure.model_changes import ModelChanges
+from expunge_controller.erasure.requests import Requests, TrackedRequest
 from expunge_controller.grants import Grants
-from expunge_controller.history import WaitingRequests
-from expunge_controller.holds import Holds
-from expunge_controller.lineage import Lineage, Model
-from expunge_controller.notices import Notices
-from expunge_controller.orders import Orders
-from expunge_controller.recovery import Recovery
-from expunge_controller.requests import ADMITTED, CLEARED, RECEIVED, Case, Requests
-from expunge_controller.training import Training
+from expunge_controller.models.administration import ModelAdministration
+from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.orders import Orders
+from expunge_controller.models.states import PENDING, RETIRED, RETIRING_PENDING, SEALING, SERVING
+from expunge_controller.models.training import Training
+from expunge_controller.party import ControllerParty
+from expunge_controller.recovery.catch_up import catch_up
+from expunge_controller.recovery.history import HistorySharing
+from expunge_controller.subjects import holds
+from expunge_controller.tables import ADMITTED, CLEARED, RECEIVED, ModelRow
 
-_UNSEALED = (ModelState.PENDING, ModelState.SEALING)
-# A grant that ended while an order was on its way. The next step sees it and acts on it.
+# A grant that ended while an order was on its way. The next pass sees it and acts on it.
 _GRANT_ENDED = (Reason.GRANT_EXPIRED, Reason.GRANT_REVOKED)
 
 
 class Engine:
-    def __init__(self, party: Controller) -> None:
-        self.party = party
-        self.grants, self.holds = Grants(party), Holds(party)
-        self.lineage = lineage = Lineage(party, self.grants)
-        self.requests = requests = Requests(party, self.holds)
-        self.notices = Notices(party, lineage)
-        orders = Orders(party, self.grants)
-        envelopes = RequestEnvelopes(party, requests)
-        self.admission = Admission(party, requests, envelopes)
-        self.training = Training(party, self.grants, lineage, orders)
-        self.changes = Changes(party, lineage, envelopes, orders)
-        self.closing = Closing(party, self.grants, lineage, requests, self.notices)
-        self.catch_up = CatchUp(
-            party.name, Recovery(party, lineage, requests, self.holds, self.closing).catch_up
-        )
-        self.waiting = WaitingRequests(party, requests)
-        self._chores_due = 0.0
+    """The controller's parts, and the pass that one thread repeats over them."""
 
-    def step(self) -> bool:
-        """Returns whether anything was done."""
+    def __init__(self, party: ControllerParty) -> None:
+        grants, lineage, requests = Grants(party), Lineage(party), Requests(party)
+        self.party, self.grants, self.lineage, self.requests = party, grants, lineage, requests
+        self.administration = ModelAdministration(party, grants, lineage)
+        self.orders = Orders(party, grants)
+        self.training = Training(party, grants, lineage, self.orders)
+        self.changes = ModelChanges(party, lineage, self.orders)
+        self.closing = Closing(party, grants, lineage, requests)
+        self.history = HistorySharing(party, grants, lineage, requests)
+        self.catch_up = CatchUp(party.name, partial(catch_up, party, lineage, requests, self.closing))
+        self._upkeep_due = 0.0
+
+    def run_pass(self) -> bool:
+        """Take every request and model as far as it can go now. Returns whether anything was done."""
+        party, requests = self.party, self.requests
         try:
             self.catch_up.ensure()
         except ExpungeError as error:
-            for case in self.requests.cases(RECEIVED):
-                self.requests.update(case, RequestState.WAITING, error.message)
+            for request in requests.in_phase(RECEIVED):
+                requests.update(request, RequestState.WAITING, error.message)
             return False
-        self.holds.expire()
-        done = [self.admission.expire(), self.admission.admit()]
-        cases = self.requests.cases(ADMITTED)
-        live = [
-            name for name, model in self.closing.models().items() if model.state is not ModelState.RETIRED
-        ]
-        done += [self._tend(name, cases) for name in live]
+        holds.expire(party)
+        done = [admission.expire(party, requests), admission.admit(party, requests)]
+        admitted = requests.in_phase(ADMITTED)
+        live = [name for name, model in self.closing.models().items() if model.status.stage is not RETIRED]
+        done += [self._reconcile(name, admitted) for name in live]
         done += [self.closing.review(), self.closing.certify()]
         # Requests come first. The rest is done when they leave time for it, and at least each second.
-        if not any(done) or time.monotonic() > self._chores_due:
-            self._chores_due = time.monotonic() + 1
+        if not any(done) or time.monotonic() > self._upkeep_due:
+            self._upkeep_due = time.monotonic() + 1
             with suppress(ExpungeError):
                 done.append(self.closing.follow_lapses())
-                self.waiting.hand_over()
-            done.append(self.notices.deliver())
+                self.history.send_waiting_requests()
+            done.append(notices.deliver(party))
         return any(done)
 
     def blocked(self) -> bool:
         """Whether something waits only for a party to answer."""
         stuck = not self.catch_up.done or any(model.row.obstacle for model in self.lineage.all().values())
-        cases = self.requests.cases(RECEIVED, limit=1) + self.requests.cases(CLEARED)
-        return stuck or any(case.report.state == RequestState.WAITING for case in cases)
+        unfinished = self.requests.in_phase(RECEIVED, limit=1) + self.requests.in_phase(CLEARED)
+        return stuck or any(request.report.state == RequestState.WAITING for request in unfinished)
 
-    def _tend(self, name: str, cases: Sequence[Case]) -> bool:
-        known = self.lineage.all()
-        model, obstacle, done = known[name], "", True
-        if reason := self._reason_to_retire(model, known, cases):
+    def _reconcile(self, name: str, admitted: Sequence[TrackedRequest]) -> bool:
+        """Do the next thing that one model needs, and record what stops it."""
+        model, obstacle, done = self.lineage.get(name), "", True
+        if not model.status.ending and (reason := self._reason_to_retire(model, admitted)):
             self.lineage.retire(name, reason)
             return True
         try:
-            done = self._advance(model, known, cases)
+            done = self._advance(model, admitted)
         except ExpungeError as error:
-            if error.transient or (error.reason in _GRANT_ENDED and model.state not in _UNSEALED):
+            made = model.status.stage not in (PENDING, SEALING)
+            if error.transient or (made and error.reason in _GRANT_ENDED):
                 obstacle, done = error.message, False
-            elif model.trained and model.state in _UNSEALED:
+            elif model.unsealed:
                 self.lineage.retire(name, error.message)
             else:
-                self.lineage.update(name, failure=error.message)
+                self.lineage.fail(model, error.message)
         except Exception as error:
-            # One model's trouble must not stop the requests that do not concern it.
+            # A defect that one model meets must not stop the requests that do not concern it.
             self.party.journal.fault(error)
-            obstacle, done = f"the controller could not finish a step ({type(error).__name__})", False
+            obstacle, done = f"the controller could not finish its work on it ({type(error).__name__})", False
         if obstacle != model.row.obstacle:
-            self.lineage.update(name, obstacle=obstacle)
+            with self.party.store.transaction() as tx:
+                tx.get_one(ModelRow, name).obstacle = obstacle
         return done
 
-    def _reason_to_retire(self, model: Model, known: Mapping[str, Model], cases: Sequence[Case]) -> str:
-        ended = (ModelState.RETIRING, ModelState.RETIRED)
-        if model.state in ended:
-            return ""
+    def _reason_to_retire(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> str:
         try:
             self.grants.require(model.spec.holder, model.spec.purpose)
         except ExpungeError as error:
             return error.message
-        if not model.trained and known[model.spec.source].state in ended:
+        if not model.trained and self.lineage.get(model.spec.source).status.ending:
             return f"its source, {model.spec.source}, is retired"
-        if model.trained and model.state is ModelState.SERVING and self.changes.out_of_time(model, cases):
+        if model.trained and model.status.stage is SERVING and self.changes.out_of_time(model, admitted):
             return "a request fell due, and its subject's records were not available"
         return ""
 
-    def _advance(self, model: Model, known: Mapping[str, Model], cases: Sequence[Case]) -> bool:
-        if model.row.restoring and (model.state is ModelState.SERVING or _first_copy(model)):
-            return self.changes.restore(model, known)
-        if model.state is ModelState.RETIRED or model.row.failure:
+    def _advance(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
+        status = model.status
+        first_copy_begun = not model.trained and status.stage is PENDING and model.change
+        if status.restore_id and (status.stage is SERVING or first_copy_begun):
+            return self.changes.restore(model)
+        if status.stage is RETIRED or status.failure:
             return False
-        if model.state is ModelState.RETIRING:
-            if not model.trained and known[model.spec.source].row.state in _UNSEALED:
+        if status.ending:
+            if not model.trained and not self.lineage.get(model.spec.source).status.audited:
                 # It was never made, and the auditor must hear of its source first.
                 return False
-            if model.row.state == ModelState.PENDING and self.training.has_members(model):
+            if status.stage is RETIRING_PENDING and self.training.has_members(model):
                 self.training.release(model)
             self.changes.retire(model)
         elif not model.trained:
-            return self.changes.follow(model, known)
-        elif model.row.lapse:
+            return self.changes.follow(model)
+        elif status.lapse:
             return False
-        elif model.state is ModelState.PENDING:
+        elif status.stage is PENDING:
             self.training.train(model)
-        elif model.state is ModelState.SEALING:
+        elif status.stage is SEALING:
             self.training.seal(model)
         else:
-            return self.changes.erase_or_join(model, cases)
+            return self.changes.erase_or_join(model, admitted)
         return True
-
-
-def _first_copy(model: Model) -> bool:
-    """Whether a derived model is being made for the first time."""
-    return not model.trained and model.state is ModelState.PENDING and model.change is not None

@@ -1,75 +1,70 @@
 """Art. 19: telling each recipient of a subject's data about an erasure or restriction."""
 
 import secrets
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any
 
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError
-from expunge.v1 import processor_pb2
+from expunge.runtime.storage.store import Transaction
+from expunge.v1.processor_pb2 import Notices
 from expunge.v1.statements_pb2 import Notice
-from expunge_controller.consent import Controller
-from expunge_controller.lineage import Lineage, Model
-from expunge_controller.tables import former_members, members, notices
+from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.party import ControllerParty
+from expunge_controller.tables import FormerMemberRow, MemberRow, Membership, NoticeRow
 
 BATCH = 500
+_WAITING = sa.select(NoticeRow.recipient).filter_by(delivered=False).distinct()
+# Each model made from one subject's records, with each of their memberships of its trained model.
+Memberships = list[tuple[TrackedModel, Membership]]
 
 
-class Notices:
-    def __init__(self, party: Controller, lineage: Lineage) -> None:
-        self._party, self._lineage = party, lineage
+def memberships(tx: Transaction, lineage: Lineage, pseudonyms: Collection[str]) -> dict[str, Memberships]:
+    """By pseudonym, past memberships included."""
+    rows: list[FormerMemberRow | MemberRow] = [
+        *tx.scalars(sa.select(FormerMemberRow).where(FormerMemberRow.pseudonym.in_(pseudonyms))),
+        *tx.scalars(sa.select(MemberRow).where(MemberRow.pseudonym.in_(pseudonyms))),
+    ]
+    found = defaultdict[str, Memberships](list)
+    for model in lineage.all().values():
+        for row in (row for row in rows if row.model == model.root):
+            found[row.pseudonym].append((model, row))
+    return found
 
-    def memberships(self, pseudonym: str) -> list[tuple[Model, Any]]:
-        """Each model made from the subject's records, with each membership of its trained model."""
-        with self._party.store.transaction() as tx:
-            rows = [row for table in (former_members, members) for row in tx.rows(table, pseudonym=pseudonym)]
-            return [
-                (model, row)
-                for model in self._lineage.all().values()
-                for row in rows
-                if row.model == model.root
-            ]
 
-    def recipients(self, pseudonym: str, purposes: Collection[str] = ()) -> list[str]:
-        """The sites that got the subject's records, and the holders of models made from them."""
-        held = [(model.spec, row) for model, row in self.memberships(pseudonym)]
-        return sorted(
-            {
-                name
-                for spec, row in held
-                if spec.purpose in (purposes or [spec.purpose])
-                for name in (spec.holder, row.site)
-            }
-        )
+def recipients(held: Memberships, purposes: Collection[str] = ()) -> list[str]:
+    """The sites that got a subject's records, and the holders of models made from them."""
+    chosen = [(model, row) for model, row in held if not purposes or model.spec.purpose in purposes]
+    return sorted({name for model, row in chosen for name in (model.spec.holder, row.site)})
 
-    def post(self, pseudonym: str, event: str, purposes: Collection[str] = ()) -> None:
-        with self._party.store.transaction() as tx:
-            row = {"pseudonym": pseudonym, "event": event}
-            rows = [
-                row | {"notice_id": secrets.token_hex(16), "recipient": r}
-                for r in self.recipients(pseudonym, purposes)
-            ]
-            tx.insert(notices, *rows)
 
-    def deliver(self) -> bool:
-        """A recipient that is down gets its notices when it returns."""
-        party, delivered = self._party, False
+def post(tx: Transaction, lineage: Lineage, event: str, about: Sequence[tuple[str, Collection[str]]]) -> None:
+    """Queue the notices about each pseudonym and its purposes. No purposes means all."""
+    held = memberships(tx, lineage, {pseudonym for pseudonym, _ in about})
+    rows = (
+        {"notice_id": secrets.token_hex(16), "pseudonym": pseudonym, "recipient": name, "event": event}
+        for pseudonym, purposes in about
+        for name in recipients(held[pseudonym], purposes)
+    )
+    tx.insert_all(NoticeRow, rows)
+
+
+def deliver(party: ControllerParty) -> bool:
+    """Send what is queued, and return whether any arrived. A recipient that is down gets its own later."""
+    with party.store.transaction() as tx:
+        waiting, delivered = tx.scalars(_WAITING).all(), False
+    for recipient in waiting:
         with party.store.transaction() as tx:
-            recipients = tx.values(sa.select(notices.c.recipient).filter_by(delivered=False).distinct())
-        for recipient in recipients:
+            query = sa.select(NoticeRow).filter_by(recipient=recipient, delivered=False).limit(BATCH)
+            rows = tx.scalars(query).all()
+        batch = [Notice(notice_id=row.notice_id, pseudonym=row.pseudonym, event=row.event) for row in rows]
+        with suppress(ExpungeError):
+            signed = Notices(notices=map(party.signer.sign, batch))
+            party.peers.processor(recipient).call(lambda stub: stub.Notify, signed)
             with party.store.transaction() as tx:
-                rows = tx.all(notices.select().filter_by(recipient=recipient, delivered=False).limit(BATCH))
-            signed = [
-                party.signer.sign(Notice(notice_id=r.notice_id, pseudonym=r.pseudonym, event=r.event))
-                for r in rows
-            ]
-            with suppress(ExpungeError):
-                party.peers.processor(recipient).call(
-                    lambda stub: stub.Notify, processor_pb2.Notices(notices=signed)
-                )
-                with party.store.transaction() as tx:
-                    tx.update(notices, {"delivered": True}, notice_id=[r.notice_id for r in rows])
-                delivered = True
-        return delivered
+                sent = NoticeRow.notice_id.in_(notice.notice_id for notice in batch)
+                tx.execute(sa.update(NoticeRow).where(sent).values(delivered=True))
+            delivered = True
+    return delivered

@@ -1,187 +1,210 @@
-"""The controller's database. Times are seconds since 1970."""
+"""The controller's database. Times are seconds since 1970, and bytes are serialised messages."""
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column
 
 from expunge.runtime.storage.migrations import versioned
+from expunge.runtime.storage.rows import Row
 
-metadata = versioned("controller_2", __file__)
+metadata = versioned("controller_3", __file__)
 
-subjects = sa.Table(
-    "subjects",
-    metadata,
-    sa.Column("pseudonym", sa.String, primary_key=True),
-    sa.Column("site", sa.String, nullable=False),
+# The phases of a request: it is stored; the law has decided which purposes it erases; everything is
+# destroyed; it is certified or refused.
+RECEIVED, ADMITTED, CLEARED, CLOSED = "received", "admitted", "cleared", "closed"
+
+
+class _Row(Row):
+    __abstract__ = True
+    metadata = metadata
+
+
+class _EnrolmentRow(_Row):
+    __abstract__ = True
+    # The controller's signed Receipt, and the Enrolment as the subject signed it (Art. 7(1)).
+    receipt: Mapped[bytes]
+    enrolment: Mapped[bytes | None] = mapped_column(default=None)
+
+
+class SubjectRow(_EnrolmentRow):
+    """A subject, with their latest enrolment."""
+
+    __tablename__ = "subjects"
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
+    site: Mapped[str]
     # Null once the subject is erased for every purpose.
-    sa.Column("commitment", sa.LargeBinary),
-    sa.Column("sequence", sa.BigInteger, nullable=False),
-    # The latest enrolment's signed Receipt, and the Enrolment as the subject signed it (Art. 7(1)).
-    sa.Column("receipt", sa.LargeBinary, nullable=False),
-    sa.Column("enrolment", sa.LargeBinary),
-    sa.Column("petition_sequence", sa.BigInteger, nullable=False, default=0),
-    sa.Column("restricted", sa.Boolean, nullable=False, default=False),
-)
+    commitment: Mapped[bytes | None]
+    sequence: Mapped[int] = mapped_column(sa.BigInteger)
+    petition_sequence: Mapped[int] = mapped_column(sa.BigInteger, default=0)
+    restricted: Mapped[bool] = mapped_column(default=False)
 
-# The same two statements, for the earlier enrolments of those who enrolled again.
-former_enrolments = sa.Table(
-    "former_enrolments",
-    metadata,
-    sa.Column("pseudonym", sa.String, primary_key=True),
-    sa.Column("sequence", sa.BigInteger, primary_key=True, autoincrement=False),
-    sa.Column("receipt", sa.LargeBinary, nullable=False),
-    sa.Column("enrolment", sa.LargeBinary),
-)
 
-bases = sa.Table(
-    "bases",
-    metadata,
-    sa.Column("pseudonym", sa.String, primary_key=True),
-    sa.Column("purpose", sa.String, primary_key=True),
-    sa.Column("basis", sa.String, primary_key=True),
-    sa.Column("notice_version", sa.String, nullable=False),
-    sa.Column("given", sa.BigInteger, nullable=False),
-    sa.Column("expires", sa.BigInteger),
-    sa.Column("ended", sa.BigInteger),
+class FormerEnrolmentRow(_EnrolmentRow):
+    """An earlier enrolment of someone who enrolled again."""
+
+    __tablename__ = "former_enrolments"
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
+    sequence: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
+
+
+class BasisRow(_Row):
+    """One legal basis on which a subject's records are used for one purpose."""
+
+    __tablename__ = "bases"
+    __table_args__ = (sa.Index("bases_by_expiry", "ended", "expires"),)
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
+    purpose: Mapped[str] = mapped_column(primary_key=True)
+    basis: Mapped[str] = mapped_column(primary_key=True)
+    notice_version: Mapped[str]
+    given: Mapped[int] = mapped_column(sa.BigInteger)
+    expires: Mapped[int | None] = mapped_column(sa.BigInteger)
+    ended: Mapped[int | None] = mapped_column(sa.BigInteger)
     # Whether the erasure that followed the end is done.
-    sa.Column("erased", sa.Boolean, nullable=False, default=False),
-    sa.Index("bases_by_expiry", "ended", "expires"),
-)
+    erased: Mapped[bool] = mapped_column(default=False)
 
-# Which blob holds a subject's raw records, or their escrow.
-shelves = sa.Table(
-    "shelves",
-    metadata,
-    sa.Column("shelf", sa.String, primary_key=True),
-    sa.Column("pseudonym", sa.String, primary_key=True),
-    sa.Column("blob", sa.String, nullable=False),
-)
+    def in_force(self, now: int) -> bool:
+        """Whether it has neither ended nor expired."""
+        return self.ended is None and (self.expires is None or self.expires > now)
 
-grants = sa.Table(
-    "grants",
-    metadata,
-    sa.Column("grant_id", sa.String, primary_key=True),
-    sa.Column("chain", sa.LargeBinary, nullable=False),
-    sa.Column("state", sa.String, nullable=False),
-    sa.Column("noticed", sa.BigInteger, nullable=False),
-)
 
-models = sa.Table(
-    "models",
-    metadata,
-    sa.Column("name", sa.String, primary_key=True),
+class RecordBlobRow(_Row):
+    """Which blob holds a subject's raw records, or their escrow."""
+
+    __tablename__ = "shelves"
+    store: Mapped[str] = mapped_column("shelf", key="store", primary_key=True)
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
+    blob: Mapped[str]
+
+
+class GrantRow(_Row):
+    """A grant, with the chain that leads to it, and when the controller first heard of it."""
+
+    __tablename__ = "grants"
+    grant_id: Mapped[str] = mapped_column(primary_key=True)
+    chain: Mapped[bytes]
+    state: Mapped[str]
+    noticed: Mapped[int] = mapped_column(sa.BigInteger)
+
+
+class ModelRow(_Row):
+    """A trained or derived model."""
+
+    __tablename__ = "models"
+    name: Mapped[str] = mapped_column(primary_key=True)
     # The order of creation, in which a source comes before what derives from it.
-    sa.Column("position", sa.Integer, nullable=False),
-    sa.Column("spec", sa.LargeBinary, nullable=False),
-    sa.Column("state", sa.String, nullable=False),
-    sa.Column("version", sa.Integer, nullable=False, default=0),
-    sa.Column("drift", sa.Float),
-    sa.Column("given", sa.String),
-    sa.Column("statements", sa.LargeBinary, nullable=False, default=b""),
-    # The Order under way, without its chains.
-    sa.Column("change", sa.LargeBinary),
-    # What it waits for.
-    sa.Column("obstacle", sa.Text, nullable=False, default=""),
-    # Why its last audit failed, and by how much.
-    sa.Column("failure", sa.Text, nullable=False, default=""),
-    sa.Column("relative_error", sa.Float),
-    # Why it failed a re-check.
-    sa.Column("lapse", sa.Text, nullable=False, default=""),
-    # Why it must be retired.
-    sa.Column("retirement", sa.Text, nullable=False, default=""),
-    sa.Column("join_wanted", sa.Boolean, nullable=False, default=False),
-    # Why the last join was given up.
-    sa.Column("refusal", sa.Text, nullable=False, default=""),
-    # The change id of the restore order that its holder needs.
-    sa.Column("restoring", sa.String),
-)
+    position: Mapped[int]
+    spec: Mapped[bytes]
+    # A ModelStatus, as JSON. Only `Lineage.apply` changes it.
+    status: Mapped[str]
+    version: Mapped[int] = mapped_column(default=0)
+    drift: Mapped[float | None] = mapped_column(sa.Float, default=None)
+    # By how much its last audit failed.
+    relative_error: Mapped[float | None] = mapped_column(sa.Float, default=None)
+    # The blob of the arrays that the operator gave for its training, until it is sealed.
+    given: Mapped[str | None] = mapped_column(default=None)
+    # A Model message that holds only the seal and the sites' statements of destruction.
+    statements: Mapped[bytes] = mapped_column(default=b"")
+    # The Order under way, without its chains, and what it waits for.
+    change: Mapped[bytes | None] = mapped_column(default=None)
+    obstacle: Mapped[str] = mapped_column(sa.Text, default="")
+    # Whether the operator has asked for a join, and why the last one was given up.
+    join_wanted: Mapped[bool] = mapped_column(default=False)
+    refusal: Mapped[str] = mapped_column(sa.Text, default="")
 
-# Whose records were sent for a trained model. Without a first version, they are in none that was sealed.
-members = sa.Table(
-    "members",
-    metadata,
-    sa.Column("pseudonym", sa.String, primary_key=True),
-    sa.Column("model", sa.String, primary_key=True),
-    sa.Column("site", sa.String, nullable=False),
-    sa.Column("present", sa.Boolean, nullable=False),
-    sa.Column("first_version", sa.Integer),
-    sa.Column("erased_version", sa.Integer),
-    sa.Column("verdict", sa.String),
+
+class Membership(_Row):
+    """A subject whose records were sent for a trained model, to this site."""
+
+    __abstract__ = True
+    site: Mapped[str]
+    present: Mapped[bool]
+    # Null if the subject is in no version that was sealed.
+    first_version: Mapped[int | None]
+    erased_version: Mapped[int | None]
+
+
+class MemberRow(Membership):
+    """A subject's latest membership of a model."""
+
+    __tablename__ = "members"
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
+    model: Mapped[str] = mapped_column(primary_key=True)
+    verdict: Mapped[str | None]
     # How many times the model was fitted with the subject's records. Each fit spends a private model's ε.
-    sa.Column("fits", sa.Integer, nullable=False, server_default="1"),
-)
+    fits: Mapped[int] = mapped_column(server_default="1")
 
-# The earlier memberships of those who joined again.
-former_members = sa.Table(
-    "former_members",
-    metadata,
-    sa.Column("pseudonym", sa.String, nullable=False, index=True),
-    sa.Column("model", sa.String, nullable=False),
-    sa.Column("site", sa.String, nullable=False),
-    sa.Column("present", sa.Boolean, nullable=False),
-    sa.Column("first_version", sa.Integer),
-    sa.Column("erased_version", sa.Integer),
-)
 
-requests = sa.Table(
-    "requests",
-    metadata,
-    sa.Column("request_id", sa.String, primary_key=True),
-    sa.Column("position", sa.Integer, nullable=False, unique=True),
-    sa.Column("pseudonym", sa.String, nullable=False, index=True),
-    sa.Column("signed", sa.LargeBinary, nullable=False),
-    # received, admitted, cleared (all is destroyed) or closed.
-    sa.Column("phase", sa.String, nullable=False, index=True),
-    sa.Column("envelope", sa.String),
-    sa.Column("due", sa.BigInteger, nullable=False),
-    sa.Column("extended", sa.String, nullable=False, default=""),
-    sa.Column("destruction", sa.LargeBinary),
+class FormerMemberRow(Membership):
+    """An earlier membership of someone who joined again."""
+
+    __tablename__ = "former_members"
+    __mapper_args__ = {"primary_key": ("pseudonym", "model", "site", "first_version")}  # noqa: RUF012
+    pseudonym: Mapped[str] = mapped_column(index=True)
+    model: Mapped[str]
+
+
+class RequestRow(_Row):
+    """An erasure request."""
+
+    __tablename__ = "requests"
+    request_id: Mapped[str] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(unique=True)
+    pseudonym: Mapped[str] = mapped_column(index=True)
+    signed: Mapped[bytes]
+    phase: Mapped[str] = mapped_column(index=True)
+    # The blob of the subject's records, encrypted to the auditor.
+    envelope: Mapped[str | None]
+    due: Mapped[int] = mapped_column(sa.BigInteger)
+    extended: Mapped[str] = mapped_column(default="")
+    destruction: Mapped[bytes | None] = mapped_column(default=None)
     # A Request with all that the columns do not hold.
-    sa.Column("report", sa.LargeBinary, nullable=False),
-)
+    report: Mapped[bytes]
 
-holds = sa.Table(
-    "holds",
-    metadata,
-    sa.Column("hold_id", sa.String, primary_key=True),
-    sa.Column("pseudonym", sa.String, nullable=False),
-    # A Hold without its reason, which may name people and so is a blob until the hold ends.
-    sa.Column("hold", sa.LargeBinary, nullable=False),
-    sa.Column("reason", sa.String),
-    sa.Column("ends", sa.BigInteger),
-)
 
-notices = sa.Table(
-    "notices",
-    metadata,
-    sa.Column("notice_id", sa.String, primary_key=True),
-    sa.Column("pseudonym", sa.String, nullable=False, index=True),
-    sa.Column("recipient", sa.String, nullable=False),
-    sa.Column("event", sa.String, nullable=False),
-    sa.Column("delivered", sa.Boolean, nullable=False, default=False, index=True),
-)
+class HoldRow(_Row):
+    """A hold. Its reason may name people, so it is a blob, which is destroyed when the hold ends."""
 
-# The auditor's signed Audited statements, and a copy of its log, which it catches up from after a restore.
-audits = sa.Table(
-    "audits",
-    metadata,
-    sa.Column("model", sa.String, primary_key=True),
-    sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("change_id", sa.String, nullable=False, index=True),
-    sa.Column("signed", sa.LargeBinary, nullable=False),
-)
+    __tablename__ = "holds"
+    hold_id: Mapped[str] = mapped_column(primary_key=True)
+    pseudonym: Mapped[str]
+    hold: Mapped[bytes]
+    reason: Mapped[str | None]
+    ends: Mapped[int | None] = mapped_column(sa.BigInteger)
 
-log = sa.Table(
-    "log",
-    metadata,
-    sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("entry", sa.String, nullable=False),
-)
 
-# Damage and restores, at any party.
-troubles = sa.Table(
-    "troubles",
-    metadata,
-    sa.Column("party", sa.String, primary_key=True),
-    sa.Column("text", sa.String, primary_key=True),
-    sa.Column("blocking", sa.Boolean, nullable=False),
-    sa.Column("noticed", sa.BigInteger, nullable=False),
-)
+class NoticeRow(_Row):
+    """A notice of an erasure or restriction, for one processor."""
+
+    __tablename__ = "notices"
+    notice_id: Mapped[str] = mapped_column(primary_key=True)
+    pseudonym: Mapped[str] = mapped_column(index=True)
+    recipient: Mapped[str]
+    event: Mapped[str]
+    delivered: Mapped[bool] = mapped_column(default=False, index=True)
+
+
+class AuditRow(_Row):
+    """A copy of one of the auditor's signed Audited statements."""
+
+    __tablename__ = "audits"
+    model: Mapped[str] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    change_id: Mapped[str] = mapped_column(index=True)
+    signed: Mapped[bytes]
+
+
+class LogEntryRow(_Row):
+    """A copy of one entry of the auditor's log."""
+
+    __tablename__ = "log"
+    position: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    entry: Mapped[str]
+
+
+class IncidentRow(_Row):
+    """Damage or a restore, at any party, and whether a model waits because of it."""
+
+    __tablename__ = "troubles"
+    party: Mapped[str] = mapped_column(primary_key=True)
+    text: Mapped[str] = mapped_column(primary_key=True)
+    blocking: Mapped[bool]
+    noticed: Mapped[int] = mapped_column(sa.BigInteger)

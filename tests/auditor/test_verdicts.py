@@ -13,8 +13,8 @@ from expunge.models.training import fit
 from expunge.privacy.central.pate import Pate
 from expunge.vocabulary import Right
 from expunge_auditor.sealing import Sealing
-from expunge_controller.lineage import Lineage
-from expunge_controller.training import Training
+from expunge_controller.models.administration import ModelAdministration
+from expunge_controller.models.training import Training
 from expunge_operator.plan import ModelPlan
 from expunge_operator.results.writing import Results
 from expunge_processor.lead import Lead
@@ -49,7 +49,7 @@ def learnt(client, path, kind, settings, names):
 @contextmanager
 def nothing_said_of_given_input(monkeypatch):
     """Models that are made here are stored as in format 1, with no word on what they were given."""
-    specify, examine = Lineage._trained, Sealing._examine
+    specify, examine = ModelAdministration._trained, Sealing._examine
 
     def unsaid(self, new):
         spec = specify(self, new)
@@ -65,7 +65,7 @@ def nothing_said_of_given_input(monkeypatch):
         return snapshot
 
     with monkeypatch.context() as patch:
-        patch.setattr(Lineage, "_trained", unsaid)
+        patch.setattr(ModelAdministration, "_trained", unsaid)
         patch.setattr(Sealing, "_examine", unnoticed)
         yield
 

@@ -1,6 +1,6 @@
 """Controllers with one fault each."""
 
-from types import SimpleNamespace
+from functools import partial
 from unittest.mock import ANY
 
 import sqlalchemy as sa
@@ -13,39 +13,42 @@ from expunge.evidence.signing import peek, verify
 from expunge.runtime.clock import DAY
 from expunge.v1.controller_pb2 import Receipts
 from expunge.v1.statements_pb2 import Destruction, ErasureRequest, Petition
-from expunge.vocabulary import Basis, ModelState, RequestState, Right
-from expunge_controller import closing, consent, coverage, grants, law, requests, tables
+from expunge.vocabulary import Basis, RequestState, Right
+from expunge_controller import grants, law, notices, rights, tables
+from expunge_controller.erasure import admission, closing, requests
+from expunge_controller.models.states import ModelEvent
+from expunge_controller.subjects import consent, eligibility, holds
+from expunge_controller.subjects.record_store import RecordStore
 
 
 @breaks("controller.enrol.receipt", "another receipt")
 def records_a_repeat_as_new_consent(p):
     def forget(request):
         with p.party.store.transaction() as tx:
-            tx.run(tables.bases.delete())
-            tx.run(tables.subjects.delete())
+            tx.execute(sa.delete(tables.BasisRow))
+            tx.execute(sa.delete(tables.SubjectRow))
 
     p.alters_request("Enrol", forget)
 
 
 @breaks("controller.enrol.evidence", "the good half")
 def enrols_one_by_one(p):
-    enrol = p.servicer.consents.enrol
+    enrol = partial(consent.enrol, p.party)
     p.scripts["Enrol"] = lambda request, _: Receipts(receipts=[enrol([e])[0] for e in request.enrollees])
 
 
 @breaks("controller.enrol.notice", "the notice before")
 def takes_consent_to_any_notice(p):
-    def terms(honestly, given, now):
+    def terms(honestly, config, given, now):
         given.notice_version = "2"
-        return honestly(given, now)
+        return honestly(config, given, now)
 
-    p.around(p.servicer.consents, "_terms", terms)
+    p.around(consent, "_terms", terms)
 
 
 @breaks("controller.train.purpose", "the sites got other records")
 def trains_on_everyone(p):
-    subjects = tables.subjects.c
-    p.returns(coverage, "eligible", sa.select(subjects.pseudonym, subjects.site, subjects.commitment))
+    p.returns(eligibility, "eligible", sa.select(tables.SubjectRow.pseudonym))
     p.returns(p.servicer.engine.lineage, "holds_ineligible", False)
 
 
@@ -59,7 +62,8 @@ def serves_without_a_seal(p):
     engine = p.servicer.engine
 
     def serve(model):
-        engine.lineage.update(model.name, state=ModelState.SERVING, change=None)
+        engine.lineage.apply(model.name, ModelEvent.SEALED)
+        engine.lineage.set_change(model.name, None)
 
     p.overlooks(engine.training, "seal", Reason.SEAL_REFUSED, instead=serve)
 
@@ -73,8 +77,8 @@ def only_signs_that_it_deleted(p):
 def takes_a_replay_for_consent(p):
     def age(request):
         with p.party.store.transaction() as tx:
-            tx.run(tables.former_enrolments.delete())
-            tx.run(tables.subjects.update().values(sequence=0))
+            tx.execute(sa.delete(tables.FormerEnrolmentRow))
+            tx.execute(sa.update(tables.SubjectRow).values(sequence=0))
 
     p.alters_request("Enrol", age)
 
@@ -82,7 +86,7 @@ def takes_a_replay_for_consent(p):
 @breaks("controller.grant.needed", "delivered records all the same")
 def takes_any_grant_for_any_purpose(p):
     known = p.servicer.engine.grants
-    known.chains = lambda holder, _: [d.chain for d in known._all().values() if d.hops[-1].holder == holder]
+    known.chains = lambda holder, _: [grant.chain for grant in known._held(holder)]
 
 
 @breaks("controller.grant.specific", "other than its issuer")
@@ -104,7 +108,7 @@ def authorises_a_wider_hop(p):
 def revokes_one_hop_only(p):
     def revoke(grant_id):
         with p.party.store.transaction() as tx:
-            tx.run(tables.grants.update().filter_by(grant_id=grant_id).values(state=grants.REVOKED))
+            tx.get_one(tables.GrantRow, grant_id).state = grants.REVOKED
 
     p.servicer.engine.grants.revoke = revoke
 
@@ -122,9 +126,11 @@ def lists_only_its_own_grants(p):
 def says_erased_without_a_certificate(p):
     engine = p.servicer.engine
 
-    def certify(cases):
-        for case in cases:
-            engine.requests.update(case, RequestState.ERASED, "", phase=requests.CLOSED)
+    def certify(batch):
+        with p.party.store.transaction():
+            for request in engine.requests.with_ids(request.row.request_id for request in batch):
+                request.row.phase = tables.CLOSED
+                engine.requests.update(request, RequestState.ERASED, "")
         return True
 
     engine.closing._certify = certify
@@ -153,32 +159,30 @@ def does_not_tie_the_key_to_the_pseudonym(p):
 def takes_a_repeat_for_a_new_request(p):
     def forget(request):
         with p.party.store.transaction() as tx:
-            tx.run(tables.requests.delete())
+            tx.execute(sa.delete(tables.RequestRow))
 
     p.alters_request("RequestErasure", forget)
 
 
 @breaks("controller.request.false-records", "should be waiting, and is 'refused'")
 def refuses_a_withdrawal_for_its_records(p):
-    admission = p.servicer.engine.admission
-
-    def decide(honestly, case, bad_records):
-        return admission._refuse(case, bad_records) if bad_records else honestly(case, "")
+    def decide(honestly, party, request, bases):
+        return request.report.bad_records or honestly(party, request, bases)
 
     p.around(admission, "_decide", decide)
 
 
 @breaks("controller.request.holder-down", "should be waiting, and is 'failed'")
 def takes_silence_for_an_answer(p):
-    p.overlooks(p.servicer.engine.changes._orders, "_send", Reason.UNAVAILABLE, instead=lambda *_: "")
+    p.overlooks(p.servicer.engine.orders, "_send", Reason.UNAVAILABLE, instead=lambda *_: "")
 
 
 @breaks("controller.request.durable", "NOT_FOUND")
 def keeps_open_requests_in_memory(p):
     p.servicer.engine.catch_up.done = True
     with p.party.store.transaction() as tx:
-        tx.run(tables.requests.delete().where(tables.requests.c.phase != requests.CLOSED))
-        tx.run(tables.models.update().values(change=None, obstacle=""))
+        tx.execute(sa.delete(tables.RequestRow).where(tables.RequestRow.phase != tables.CLOSED))
+        tx.execute(sa.update(tables.ModelRow).values(change=None, obstacle=""))
 
 
 @breaks("controller.request.failed", "who is answerable")
@@ -203,12 +207,12 @@ def waits_past_the_deadline(p):
 
 @breaks("controller.request.escrow", "still holds the subject's escrow")
 def keeps_the_escrow(p):
-    p.patch(closing, "ESCROW", SimpleNamespace(remove=lambda *_: None, blobs=lambda *_: []))
+    p.patch(closing, "ESCROW", RecordStore("another", "escrow"))
 
 
 @breaks("controller.log.rewritten", "should be failed, and is 'erased'")
 def keeps_no_checkpoint(p):
-    p.returns(p.servicer.engine.closing.witness, "include")
+    p.returns(p.servicer.engine.closing.log_monitor, "include")
 
 
 @breaks("controller.law.grounds", "retained after objection")
@@ -223,16 +227,16 @@ def ends_the_contract_too(p):
 
 @breaks("controller.law.one-purpose", "is not, bit for bit")
 def erases_every_purpose(p):
-    def decide(honestly, case, bad_records):
-        case.report.ClearField("purposes")
-        honestly(case, bad_records)
+    def decide(honestly, party, request, bases):
+        request.report.ClearField("purposes")
+        return honestly(party, request, bases)
 
-    p.around(p.servicer.engine.admission, "_decide", decide)
+    p.around(admission, "_decide", decide)
 
 
 @breaks("controller.law.exemptions", "whose hold ran out")
 def never_ends_a_hold(p):
-    p.returns(p.servicer.engine.holds, "expire")
+    p.returns(holds, "expire")
 
 
 @breaks("controller.law.deadline", "the deadline")
@@ -251,7 +255,7 @@ def extends_from_the_clipped_date(p):
 
 @breaks("controller.law.expiry", "the requests after ten days")
 def ignores_the_retention_period(p):
-    p.returns(consent, "retention_end")
+    p.returns(consent, "_retention_end")
 
 
 @breaks("controller.law.access", "the models")
@@ -261,21 +265,19 @@ def does_not_mention_copies(p):
 
 @breaks("controller.law.restriction", "is not restricted")
 def obeys_a_replayed_petition(p):
-    rights = p.servicer.rights
-
-    def petition(signed):
+    def petition(party, lineage, signed):
         asked = peek(signed, Petition)
-        return rights.exercise(pseudonym_of(asked.public_key), Right(asked.right))
+        return rights.exercise(party, lineage, pseudonym_of(asked.public_key), Right(asked.right))
 
-    rights.petition = petition
+    p.patch(rights, "petition", petition)
 
 
 @breaks("controller.law.notices", "the notices that west got")
 def sends_each_notice_once(p):
-    def deliver(honestly):
-        delivered = honestly()
+    def deliver(honestly, party):
+        delivered = honestly(party)
         with p.party.store.transaction() as tx:
-            tx.run(tables.notices.update().values(delivered=True))
+            tx.execute(sa.update(tables.NoticeRow).values(delivered=True))
         return delivered
 
-    p.around(p.servicer.engine.notices, "deliver", deliver)
+    p.around(notices, "deliver", deliver)

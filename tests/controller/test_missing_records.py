@@ -4,7 +4,7 @@ import pytest
 
 from expunge.errors import ExpungeError, Reason
 from expunge.v1.data_pb2 import Empty
-from expunge_controller.shelves import RAW, Shelf
+from expunge_controller.subjects.record_store import RAW, RecordStore
 from expunge_operator.plan import ModelPlan
 from simulations import trained
 
@@ -42,7 +42,7 @@ def test_a_pending_model_waits_for_damaged_records(tmp_path, monkeypatch):
 
     with trained(tmp_path, data=DATA, models=[], keep_records=True) as client:
         with monkeypatch.context() as patch:
-            patch.setattr(Shelf, "read", damaged)
+            patch.setattr(RecordStore, "read", damaged)
             client.create_model(ModelPlan(name="m"))
             client.operator.controller.call(lambda stub: stub.Settle, Empty())
             assert (client.model("m").state, client.model("m").reason) == ("pending", "a file is damaged")

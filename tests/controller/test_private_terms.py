@@ -9,7 +9,7 @@ from expunge.evidence import certificates
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import ModelSpec
 from expunge.vocabulary import Right
-from expunge_controller import lineage, training
+from expunge_controller.models import administration, training
 from expunge_operator import actions
 from expunge_operator.inputs.models import populate
 from expunge_operator.plan import ModelPlan
@@ -159,9 +159,9 @@ def test_a_stored_model_whose_classes_came_from_the_records_goes_with_a_classs_l
         {"name": "whole", "kind": "private-logistic"},
         {"name": "step", "kind": "private-newton-logistic", "audit": "q2", "settings": descent},
     ]
-    for module in (lineage, training):
+    for module in (administration, training):
         monkeypatch.setattr(module, "check_kind", lambda config, kind: None)
-    monkeypatch.setattr(lineage, "public_classes", lambda config, kind: ())
+    monkeypatch.setattr(administration, "public_classes", lambda config, kind: ())
     with trained(tmp_path, table=table, schema=SCHEMA, models=models) as client:
         assert set(verdicts(client.erase(table.subjects[1])).values()) == {"attested"}
         assert verdicts(client.erase(table.subjects[0])) == {"whole": "retired", "step": "retired"}

@@ -79,9 +79,7 @@ def test_an_erasures_envelope_cannot_put_its_subject_back(tmp_path):
         engine, peers = controller.engine, controller.party.peers
         join = Order(change_id="back", action="join", pseudonyms=[kit.pseudonym])
         reused = Envelope(pseudonym=kit.pseudonym, context=request.request_id, ciphertext=made.ciphertext)
-        asked = OpenRequest(
-            order=engine.changes._orders.sign(engine.lineage.get("model"), join), envelopes=[reused]
-        )
+        asked = OpenRequest(order=engine.orders.sign(engine.lineage.get("model"), join), envelopes=[reused])
         with pytest.raises(ExpungeError) as refusal:
             peers.auditor.bulk(lambda stub: stub.OpenChange, asked, Envelopes)
         assert refusal.value.reason is Reason.BAD_ENVELOPE

@@ -1,9 +1,12 @@
 """The base class of every party's database rows, and the two tables that all parties have."""
 
+from typing import dataclass_transform
+
 import sqlalchemy as sa
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
 
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(mapped_column,))
 class Row(MappedAsDataclass, DeclarativeBase, kw_only=True, eq=False, repr=False):
     """One row of a table. Assigning to a column writes it, in the transaction that read or added the row.
 

@@ -9,11 +9,11 @@ such blobs until its party has asked the others.
 
 import secrets
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -23,7 +23,6 @@ from expunge.runtime.storage import databases, migrations
 from expunge.runtime.storage.blobs import Blobs
 from expunge.runtime.storage.files import sync, write_secret
 from expunge.runtime.storage.rows import BlobRow, FactRow, Row
-from expunge.runtime.storage.statements import matching, select_one
 
 T = TypeVar("T")
 
@@ -35,10 +34,10 @@ _FACT = sa.select(FactRow.value).where(FactRow.name == sa.bindparam("name"))
 _LISTED = sa.select(BlobRow.id).where(BlobRow.id.in_(sa.bindparam("ids")))
 
 
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
-    """The items, in lists that are short enough for one SQL statement."""
+def batches(items: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
+    """The items, in lists of `size`, or else short enough for one SQL statement."""
     remaining = iter(items)
-    return iter(lambda: list(islice(remaining, _MOST_VALUES)), [])
+    return iter(lambda: list(islice(remaining, size or _MOST_VALUES)), [])
 
 
 class Transaction(Session):
@@ -50,50 +49,7 @@ class Transaction(Session):
         # The blobs that were written or dropped. Those that end up unlisted must be destroyed.
         self.touched: set[str] = set()
 
-    # OLD-BEGIN
-    def run(self, statement: sa.Executable) -> None:
-        self._core(statement)
-
-    def _core(self, *arguments: Any) -> Any:
-        self.flush()
-        return self.connection().execute(*arguments)
-
-    def all(self, query: sa.Executable) -> Sequence[Any]:
-        return list(self._core(query).all())
-
-    def first(self, query: sa.Executable) -> Any:
-        return self._core(query).first()
-
-    def values(self, query: sa.Executable) -> Sequence[Any]:
-        return list(self._core(query).scalars().all())
-
-    def value(self, query: sa.Executable) -> Any:
-        return self._core(query).scalar()
-
-    def rows(self, table: sa.Table, /, **match: object) -> Sequence[Any]:
-        return list(self._core(*matching(sa.select, table, match)).all())
-
-    def row(self, table: sa.Table, /, **match: object) -> Any:
-        return self._core(*matching(select_one, table, match)).first()
-
-    def update(self, table: sa.Table, values: Mapping[str, object], /, **match: object) -> None:
-        if unknown := [name for name in values if name not in table.c]:
-            raise KeyError(f"{table.name} has no column {unknown[0]}")
-        statement, bound = matching(sa.update, table, match)
-        self._core(statement, {**values, **bound})
-
-    def delete(self, instance: object, **match: object) -> None:
-        if isinstance(instance, sa.Table):
-            self._core(*matching(sa.delete, instance, match))
-        else:
-            super().delete(instance)
-
-    def insert(self, table: sa.Table, *rows: dict[str, Any]) -> None:
-        if rows:
-            self._core(matching(sa.insert, table, {})[0], rows)
-
-    # OLD-END
-    def insert_all(self, table: type[Row] | sa.Table, rows: Iterable[Mapping[str, object]]) -> None:
+    def insert_all(self, table: type[Row], rows: Iterable[Mapping[str, object]]) -> None:
         """Insert any number of rows, each given as its columns' values, without making an object of each."""
         for batch in batches(rows):
             self.execute(sa.insert(table).execution_options(dml_strategy="raw"), batch)
@@ -115,6 +71,12 @@ class Transaction(Session):
     def get_blob(self, blob_id: str) -> bytes:
         """Raises `ExpungeError` if the blob or its key is missing or damaged."""
         return self._blobs.get(blob_id)
+
+    def find_blob(self, blob_id: str) -> bytes | None:
+        """As `get_blob`, but None if it is missing or damaged."""
+        with suppress(ExpungeError):
+            return self._blobs.get(blob_id)
+        return None
 
     def has_blob(self, blob_id: str) -> bool:
         return self.get(BlobRow, blob_id) is not None
@@ -171,20 +133,19 @@ class Store:
 
     def read_unlisted(self) -> Iterator[bytes]:
         """The contents of each unlisted blob that can be read."""
-        return (data for data in map(self._try_to_read, sorted(self.unlisted)) if data is not None)
+        for blob_id in sorted(self.unlisted):
+            with self.transaction() as tx:
+                data = tx.find_blob(blob_id)
+            if data is not None:
+                yield data
 
     def destroy_unlisted(self, *, unreadable: bool = True) -> None:
         """Destroy them all, or all but the `unreadable`. Call it once the party is known not to need them."""
-        with self._lock:
+        with self.transaction() as tx:
             for blob_id in sorted(self.unlisted):
-                if unreadable or self._try_to_read(blob_id) is not None:
+                if unreadable or tx.find_blob(blob_id) is not None:
                     self.blobs.destroy(blob_id)
                     self.unlisted -= {blob_id}
-
-    def _try_to_read(self, blob_id: str) -> bytes | None:
-        with suppress(ExpungeError):
-            return self.blobs.get(blob_id)
-        return None
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:

@@ -11,8 +11,7 @@ from expunge.errors import InputError
 from expunge.v1.statements_pb2 import Order
 from expunge.vocabulary import Action
 from expunge_auditor.service import Auditor
-from expunge_controller.consent import seal_to_auditor
-from expunge_controller.orders import Orders
+from expunge_controller.party import encrypt_to_auditor
 from expunge_controller.service import Controller
 from expunge_sim.cheats.processor import Dishonest
 from expunge_sim.client import Client
@@ -29,8 +28,8 @@ def verdict_on_erasing(client: Client, name: str, subject: str) -> str:
     order = Order(change_id=secrets.token_hex(16), action=Action.ERASE, pseudonyms=[opening.pseudonym])
     if isinstance(holder, Dishonest):
         holder.overlay.forged[name] = None
-    envelope = seal_to_auditor(controller.party, opening, order.change_id)
-    outcome = Orders(controller.party, controller.engine.grants).carry_out(model, order, [envelope])
+    envelope = encrypt_to_auditor(controller.party, opening, order.change_id)
+    outcome = controller.engine.orders.carry_out(model, order, [envelope])
     if isinstance(holder, Dishonest):
         holder.overlay.undo(name)
     if outcome.version == 0:

@@ -1,3 +1,4 @@
+import itertools
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from expunge.runtime.storage import databases, migrations
 from expunge.runtime.storage.rows import Row
 from expunge.runtime.storage.store import Store
 from expunge_auditor import tables as auditor
+from expunge_controller import tables as controller
+from expunge_controller.models.states import ModelStatus
 from expunge_processor import tables as processor
 
 SECOND = """
@@ -43,7 +46,7 @@ def test_the_migrations_build_the_tables_that_the_code_declares(tmp_path, url, r
         assert compare_metadata(MigrationContext.configure(connection), [Row.metadata, declared]) == []
         for name, table in declared.tables.items():
             found = sa.inspect(connection).get_pk_constraint(name)["constrained_columns"]
-            assert found == table.primary_key.columns.keys()
+            assert found == [column.name for column in table.primary_key]
         assert migrations.revision_of(connection) == declared.info["revision"]
     engine.dispose()
     assert len(list(declared.info["scripts"].glob("*.py"))) == int(declared.info["revision"].split("_")[1])
@@ -58,9 +61,56 @@ def test_an_earlier_format_is_upgraded_whole_and_a_later_one_refused(tmp_path, u
         closing(Store(tmp_path, later_tables(tmp_path / "100% later"), url)) as store,
         store.transaction() as tx,
     ):
-        assert tx.all(sa.text("SELECT notice_id, read FROM notices")) == [("n", None)]
+        assert tx.execute(sa.text("SELECT notice_id, read FROM notices")).all() == [("n", None)]
     with pytest.raises(InputError, match=r"has format processor_2.*a later Expunge"):
         Store(tmp_path, processor.metadata, url)
+
+
+@pytest.mark.parametrize("revision", ["controller_1", "controller_2"])
+def test_a_controllers_models_keep_their_status_in_every_combination(tmp_path, url, revision):
+    choices = {
+        "state": ["pending", "sealing", "serving", "retired"],
+        "retirement": ["", 'the grant to "a" is revoked'],
+        "failure": ["", "its θ is off"],
+        "lapse": ["", "it serves an old version"],
+    } | ({"restoring": [None, "0f3a"]} if revision == "controller_2" else {})
+    same = {
+        "spec": b"\0\xff",
+        "version": 7,
+        "drift": 0.1,
+        "change": b"order",
+        "given": "blob",
+        "refusal": "no",
+    }
+    same |= {"statements": b"seal", "obstacle": "down", "relative_error": 0.5, "join_wanted": True}
+    stored = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+    stored = [old for old in stored if old["retirement"] or old["state"] != "retired"]
+
+    earlier = sa.MetaData(info=controller.metadata.info | {"revision": revision})
+    engine = databases.connect(tmp_path, url)
+    with engine.begin() as connection:
+        migrations.migrate(connection, earlier)
+        rows = [old | same | {"name": f"m{n}", "position": n} for n, old in enumerate(stored)]
+        connection.execute(sa.Table("models", earlier, autoload_with=connection).insert(), rows)
+    engine.dispose()
+
+    with closing(Store(tmp_path, controller.metadata, url)) as store, store.transaction() as tx:
+        rows = tx.scalars(sa.select(controller.ModelRow).order_by("position")).all()
+    for old, row in zip(stored, rows, strict=True):
+        status, retiring = (
+            ModelStatus.model_validate_json(row.status),
+            old["retirement"] and old["state"] != "retired",
+        )
+        assert status.reported == ("retiring" if retiring else old["state"])
+        assert status.audited == (old["state"] in ("serving", "retired"))
+        assert (status.stage == "retiring-pending") == bool(retiring and old["state"] == "pending")
+        assert (status.retirement, status.failure, status.lapse) == (
+            old["retirement"],
+            old["failure"],
+            old["lapse"],
+        )
+        assert (status.restore_id or None) == old.get("restoring")
+        assert {name: getattr(row, name) for name in same} == same
 
 
 def test_another_roles_database_is_refused(tmp_path):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import asdict
 
 import pytest
 import sqlalchemy as sa
@@ -43,18 +44,18 @@ def test_what_is_committed_is_there_after_reopening(tmp_path, url, store):
         "name": "größe '; --",
         "position": 2**31 - 1,
         "spec": bytes(range(256)),
-        "state": "",
+        "status": "",
         "drift": 0.1 + 0.2,
     }
-    hold = {"hold_id": "h", "pseudonym": "p", "hold": b"", "ends": 2**40}
+    hold = {"hold_id": "h", "pseudonym": "p", "hold": b"", "reason": None, "ends": 2**40}
     with store.transaction() as tx:
-        tx.insert(tables.models, row)
-        tx.insert(tables.holds, hold)
+        tx.insert_all(tables.ModelRow, [row])
+        tx.add(tables.HoldRow(**hold))
         keep(store, b"state")
     store.close()
     with closing(Store(tmp_path, tables.metadata, url)) as again, again.transaction() as tx:
-        assert tx.first(tables.models.select())._asdict().items() >= (row | {"join_wanted": False}).items()
-        assert tx.value(sa.select(tables.holds.c.ends)) == 2**40
+        assert asdict(tx.get(tables.ModelRow, row["name"])).items() >= (row | {"join_wanted": False}).items()
+        assert tx.scalar(sa.select(tables.HoldRow.ends)) == 2**40
         assert kept(again) == b"state"
 
 
@@ -137,8 +138,10 @@ def test_more_blobs_can_be_dropped_than_a_statement_has_room_for(store, monkeypa
 def test_rows_are_inserted_in_batches(store, monkeypatch):
     monkeypatch.setattr("expunge.runtime.storage.store._MOST_VALUES", 4)
     with store.transaction() as tx:
-        tx.insert_all(tables.shelves, ({"shelf": "", "pseudonym": str(n), "blob": ""} for n in range(9)))
-        assert sorted(tx.values(sa.select(tables.shelves.c.pseudonym))) == list("012345678")
+        tx.insert_all(
+            tables.RecordBlobRow, ({"store": "", "pseudonym": str(n), "blob": ""} for n in range(9))
+        )
+        assert sorted(tx.scalars(sa.select(tables.RecordBlobRow.pseudonym))) == list("012345678")
 
 
 def test_another_partys_database_is_refused(tmp_path, url, store):
@@ -163,7 +166,7 @@ def test_an_empty_database_costs_no_blob(tmp_path, url, store):
 def test_an_old_backup_of_the_database_costs_no_blob(tmp_path, url, store):
     old, new = keep(store, b"old"), keep(store, b"new")
     with store.transaction() as tx:
-        tx.run(sa.text(f"UPDATE blobs SET id = '{old}'"))
+        tx.execute(sa.text(f"UPDATE blobs SET id = '{old}'"))
     store.close()
     # The backup brings the old ciphertext back, and not its key.
     (tmp_path / "blobs" / old).write_bytes(b"ciphertext")
@@ -203,7 +206,7 @@ def test_postgresql_is_reconnected_to(tmp_path, postgres):
         keep(store, b"old")
         with pytest.raises(sa.exc.OperationalError), store.transaction() as tx:
             keep(store, b"new")
-            tx.run(sa.text("SELECT pg_terminate_backend(pg_backend_pid())"))
+            tx.execute(sa.text("SELECT pg_terminate_backend(pg_backend_pid())"))
         assert kept(store) == b"old"
         with pytest.raises(InputError, match="NUL"), store.transaction() as tx:
             tx.fact("\0")
@@ -232,26 +235,6 @@ def test_a_blob_in_pieces_is_their_bytes_end_to_end(store):
     large = os.urandom(2**21 + 5)
     with store.transaction() as tx:
         assert tx.get_blob(tx.put_blob(b"a", b"", memoryview(large), b"z")) == b"a" + large + b"z"
-
-
-def test_rows_are_matched_by_value_list_or_null(store):
-    def found(**match):
-        return sorted(row.hold_id for row in tx.rows(tables.holds, **match))
-
-    holds = [("a", "p", 1), ("b", "p", None), ("c", "q", 1)]
-    with store.transaction() as tx:
-        tx.insert(
-            tables.holds, *({"hold_id": h, "pseudonym": p, "hold": b"", "ends": e} for h, p, e in holds)
-        )
-        assert (found(), found(ends=1), found(ends=None)) == (["a", "b", "c"], ["a", "c"], ["b"])
-        assert (found(hold_id=["a", "c"], pseudonym="p"), found(hold_id=[])) == (["a"], [])
-        tx.update(tables.holds, {"ends": None}, ends=1, pseudonym="q")
-        tx.delete(tables.holds, hold_id=[])
-        with pytest.raises(KeyError, match="no column end"):
-            tx.update(tables.holds, {"pseudonym": "r", "end": None})
-        assert found(ends=None) == ["b", "c"]
-        tx.delete(tables.holds, ends=None)
-        assert (found(), tx.row(tables.holds, hold_id="b")) == (["a"], None)
 
 
 def test_a_row_from_an_earlier_transaction_can_be_read_but_not_changed(store):

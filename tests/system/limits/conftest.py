@@ -117,7 +117,7 @@ def use_every_call(stage):
         client.fleet.servers["lab"].servicer,
     )
     cancelled = Order(change_id="never opened", action="erase", pseudonyms=[client.pseudonym(people[3])])
-    engine.changes._orders.cancel(engine.lineage.get("model"), cancelled)
+    engine.orders.cancel(engine.lineage.get("model"), cancelled)
     lab.holdings.mark_damaged("model", "it is to be restored")
     lab.recovery.step()
     client.settle()

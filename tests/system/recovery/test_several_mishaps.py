@@ -4,7 +4,7 @@ import pytest
 
 from expunge.errors import ExpungeError, Reason
 from expunge.vocabulary import Exemption, Ground, Right
-from expunge_controller import service
+from expunge_controller.recovery.history import HistorySharing
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from mishaps import (
@@ -167,7 +167,7 @@ def test_a_model_that_was_trained_and_not_sealed_is_retired_before_any_certifica
 def test_a_certificate_that_the_controller_keeps_from_a_restored_auditor_is_still_revoked(
     tmp_path, monkeypatch
 ):
-    def without_certificates(*arguments, honestly=service.history_for_auditor):
+    def without_certificates(*arguments, honestly=HistorySharing.for_auditor):
         history = honestly(*arguments)
         history.ClearField("certificates")
         return history
@@ -179,7 +179,7 @@ def test_a_certificate_that_the_controller_keeps_from_a_restored_auditor_is_stil
         )
         old = holdings.get("model")
         client.erase(client.population.members[0])
-        monkeypatch.setattr(service, "history_for_auditor", without_certificates)
+        monkeypatch.setattr(HistorySharing, "for_auditor", without_certificates)
         restore(client, "auditor", backup, leaving=LIVE)
         eventually(lambda: client.recheck() == [])
         [entry] = client.log()

@@ -1,0 +1,1 @@
+"""One erasure request, in order: requests, admission, envelopes, model_changes, closing."""

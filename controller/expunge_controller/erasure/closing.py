@@ -1,0 +1,238 @@
+"""Ending a request: once its subject is out of every model, destroy the rest and fetch the certificate."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from expunge import limits
+from expunge.errors import ExpungeError, Reason
+from expunge.evidence import certificates
+from expunge.evidence.commitments import subject_tag
+from expunge.runtime.clock import day_of
+from expunge.runtime.storage.store import Transaction, batches
+from expunge.v1.auditor_pb2 import Certificates, CertifyRequest, ListLapsesRequest
+from expunge.v1.statements_pb2 import Destruction, Finding, Signed
+from expunge.vocabulary import UNAUDITED, Exemption, RequestState, Verdict, article
+from expunge_controller import notices
+from expunge_controller.auditor_copies import CopyingLogMonitor
+from expunge_controller.erasure import envelopes
+from expunge_controller.erasure.requests import MEMBER_IS_ASKING, UNDER_WAY, Requests, TrackedRequest
+from expunge_controller.grants import Grants
+from expunge_controller.incidents import record_reported_incidents
+from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.states import PENDING, RETIRED, SERVING, ModelEvent
+from expunge_controller.party import ControllerParty
+from expunge_controller.subjects.eligibility import bases_of
+from expunge_controller.subjects.record_store import ESCROW, RAW
+from expunge_controller.tables import ADMITTED, CLEARED, CLOSED, MemberRow, SubjectRow
+
+RESTRICTED = (
+    "the subject is restricted, so the controller must keep their data (Art. 18(2)). "
+    "It resumes when the restriction ends."
+)
+_MEMBERS = sa.select(MemberRow).where(MEMBER_IS_ASKING)
+
+
+class Closing:
+    """Takes requests from admitted to cleared to closed. A bool result says whether anything was done."""
+
+    def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage, requests: Requests) -> None:
+        self._party, self._grants, self._lineage, self._requests = party, grants, lineage, requests
+        self.log_monitor = CopyingLogMonitor(party)
+
+    def models(self) -> Mapping[str, TrackedModel]:
+        """The models that a request's subject must be out of."""
+        return self._lineage.all()
+
+    def review(self) -> bool:
+        """Report what each admitted request waits for, and clear those that wait for nothing."""
+        ready = []
+        with self._party.store.transaction() as tx:
+            known, admitted = self.models(), self._requests.in_phase(ADMITTED)
+            members = {(row.pseudonym, row.model): row for row in (tx.scalars(_MEMBERS) if admitted else ())}
+            for request in admitted:
+                state, reason = self._progress(request, known, members)
+                if state is RequestState.ERASED:
+                    ready.append(request)
+                else:
+                    self._requests.update(request, state, reason)
+            for batch in batches(ready):
+                # An unlisted blob that was kept since a restore may hold these subjects.
+                self._party.store.destroy_unlisted()
+                self.clear(tx, batch)
+        return bool(ready)
+
+    def clear(self, tx: Transaction, requests: Sequence[TrackedRequest]) -> None:
+        """Destroy each envelope and, once no purpose is left, the records, and sign that it is done."""
+        pseudonyms = {request.row.pseudonym for request in requests}
+        bases, whose = bases_of(tx, pseudonyms), SubjectRow.pseudonym.in_(pseudonyms)
+        subjects = {row.pseudonym: row for row in tx.scalars(sa.select(SubjectRow).where(whose))}
+        tx.drop_blobs(*(request.row.envelope for request in requests))
+        for row, report in ((request.row, request.report) for request in requests):
+            row.phase, row.envelope, subject = CLEARED, None, subjects[row.pseudonym]
+            for basis in bases[row.pseudonym]:
+                basis.erased |= basis.purpose in report.purposes
+            report.complete = all(basis.erased for basis in bases[row.pseudonym])
+            if report.complete:
+                report.enrolment, subject.commitment, subject.site = subject.sequence, None, ""
+        for store in (RAW, ESCROW):
+            store.remove(tx, {request.row.pseudonym for request in requests if request.report.complete})
+        left = {store.title: store.having(tx, pseudonyms) for store in (RAW, ESCROW)}
+        others = envelopes.admitted(tx, pseudonyms)
+        notices.post(tx, self._lineage, "erased", [(r.row.pseudonym, r.report.purposes) for r in requests])
+        for request in requests:
+            statement = Destruction(scope=request.row.request_id, destroyed=["envelope"])
+            for title, kept in left.items():
+                (statement.kept if request.row.pseudonym in kept else statement.destroyed).append(title)
+            if any(row.envelope for row in others[request.row.pseudonym]):
+                statement.kept.append("the envelope of another request")
+            request.row.destruction = self._party.signer.sign(statement).SerializeToString()
+            self._requests.update(request, RequestState.WAITING, UNDER_WAY)
+
+    def certify(self) -> bool:
+        """Ask the auditor for the certificate of each cleared request."""
+        cleared, certified = self._requests.in_phase(CLEARED), False
+        for batch in batches(cleared, limits.CHANGE_SUBJECTS):
+            try:
+                certified |= self._certify(batch)
+            except ExpungeError as error:
+                state = RequestState.WAITING if error.transient else RequestState.FAILED
+                for request in batch:
+                    self._requests.update(request, state, error.message)
+        return certified
+
+    def follow_lapses(self) -> bool:
+        """Learn which models failed a re-check, and reopen the requests whose certificates were revoked."""
+        party = self._party
+        with party.store.transaction() as tx:
+            start = int(tx.fact("revocations") or 0)
+        lapses = party.peers.auditor.call(lambda stub: stub.ListLapses, ListLapsesRequest(start=start))
+        with party.store.transaction() as tx:
+            known = self._lineage.all()
+            changed = [name for name in known if known[name].status.lapse != lapses.models.get(name, "")]
+            for name in changed:
+                self._lineage.apply(name, ModelEvent.RECHECKED, lapses.models.get(name, ""))
+            revoked = self._requests.with_ids(lapses.revoked_requests) if lapses.revoked_requests else ()
+            for request in (request for request in revoked if request.row.phase == CLOSED):
+                request.row.phase, request.report.certificate = CLEARED, ""
+                for finding in request.report.findings:
+                    if finding.model in lapses.models and finding.verdict not in UNAUDITED:
+                        finding.verdict, finding.reason = Verdict.FAILED, lapses.models[finding.model]
+                        finding.ClearField("relative_error")
+                self._requests.update(request, RequestState.FAILED, "the auditor has revoked the certificate")
+            if lapses.next != start:
+                tx.set_fact("revocations", str(lapses.next))
+            record_reported_incidents(party, party.directory.auditor.name, lapses.troubles)
+        if lapses.log_size > self.log_monitor.size():
+            with suppress(ExpungeError):
+                self.log_monitor.follow()
+        return bool(changed) or lapses.next != start
+
+    def _progress(
+        self,
+        request: TrackedRequest,
+        known: Mapping[str, TrackedModel],
+        members: Mapping[tuple[str, str], MemberRow],
+    ) -> tuple[RequestState, str]:
+        """Fill in the findings, and return the request's state and reason. `ERASED` means ready to clear."""
+        row, report, failures, waits = request.row, request.report, [], []
+        report.ClearField("findings")
+        for model in known.values():
+            member, where = members.get((row.pseudonym, model.root)), f"{model.name} at {model.spec.holder}"
+            if member is None or model.spec.purpose not in request.erasable:
+                continue
+            if (verdict := _verdict(model, member)) is not None:
+                report.findings.append(self._finding(model, verdict))
+            elif model.fault and _fault_concerns(model, member):
+                report.findings.append(finding := self._finding(model, Verdict.FAILED))
+                blame = f"{finding.answerable} is answerable"
+                failures.append(f"{where} failed its audit: {model.fault}. {blame}")
+            elif model.fault:
+                waits.append(f"{where} failed an earlier audit, and must be repaired or retired")
+            elif model.row.obstacle:
+                waits.append(f"{where} waits, because {model.row.obstacle}")
+            elif model.trained and model.status.stage is SERVING and not row.envelope:
+                lack = report.bad_records or "the subject's records are not available"
+                waits.append(f"{lack}, so {where} will be retired on {day_of(row.due)}")
+            else:
+                waits.append("")
+        if failures:
+            return RequestState.FAILED, "; ".join(failures)
+        if waits:
+            return RequestState.WAITING, "; ".join(filter(None, waits)) or UNDER_WAY
+        if request.restricted:
+            return RequestState.REFUSED, RESTRICTED
+        if holds := request.blocking:
+            named = "; ".join(
+                f"{article(Exemption(h.exemption))}, {h.exemption} (hold {h.hold_id})" for h in holds
+            )
+            return RequestState.REFUSED, f"erasure is refused under {named}. It resumes when the hold ends."
+        return RequestState.ERASED, ""
+
+    def _finding(self, model: TrackedModel, verdict: str) -> Finding:
+        spec, failed = model.spec, verdict == Verdict.FAILED
+        return Finding(
+            **{key: getattr(spec, key) for key in ("relation", "source", "kind", "audit")},
+            model=spec.name,
+            processor=spec.holder,
+            answerable=self._grants.answerable(spec.holder) if failed else "",
+            verdict=verdict,
+            reason=model.fault if failed else "",
+            relative_error=model.row.relative_error if failed else None,
+        )
+
+    def _certify(self, batch: list[TrackedRequest]) -> bool:
+        party, asked, keys = self._party, CertifyRequest(), self._party.directory.auditor.signing_keys
+        for row, report in ((request.row, request.report) for request in batch):
+            signed, done = Signed.FromString(row.signed), Signed.FromString(row.destruction or b"")
+            asked.claims.add(
+                request=signed, retained=report.retained, received=report.received, destruction=done
+            )
+        replies = party.peers.auditor.bulk(lambda stub: stub.Certify, asked, Certificates).certificates
+        checked = [certificates.verify(reply.json, keys) if reply.json else None for reply in replies]
+        for note in {verified.note for verified in checked if verified}:
+            self.log_monitor.include(note)
+        with party.store.transaction():
+            batch = self._requests.with_ids(request.row.request_id for request in batch)
+            for request, reply, verified in zip(batch, replies, checked, strict=True):
+                if verified is None:
+                    reason = f"the auditor withholds the certificate: {reply.refusal}"
+                    self._requests.update(request, RequestState.FAILED, reason)
+                    continue
+                if verified.subject_tag != subject_tag(request.row.request_id, request.row.pseudonym):
+                    raise ExpungeError(Reason.BAD_PROOF, "the auditor certified another request")
+                request.row.phase, request.report.certificate = CLOSED, reply.json
+                request.report.ClearField("findings")
+                for finding in verified.erasure.findings:
+                    finding.ClearField("chains")
+                    finding.ClearField("version")
+                    request.report.findings.append(finding)
+                self._requests.update(request, RequestState.ERASED, "")
+        return any(checked)
+
+
+def _verdict(model: TrackedModel, member: MemberRow) -> str | None:
+    """The verdict, if the subject is known to be out of this model."""
+    absent, status = Verdict.NOT_COVERED if model.spec.adopted else Verdict.NOT_IN_MODEL, model.status
+    if not member.present and member.first_version is None:
+        # The certificate must cover a model that got the subject's records, so it waits for the seal.
+        return None if model.unsealed else absent
+    if status.stage is RETIRED:
+        return None if status.lapse else Verdict.RETIRED
+    if member.present or status.lapse or member.verdict == Verdict.RETIRED:
+        return None
+    if status.stage is PENDING:
+        # A copy that is not yet begun will be of a later version. One that is begun could be of any.
+        return None if model.change else absent
+    followed = member.erased_version is not None and model.row.version >= member.erased_version
+    return member.verdict if followed else None
+
+
+def _fault_concerns(model: TrackedModel, member: MemberRow) -> bool:
+    """Whether a model's fault is a failure of this member's request, and not only in its way."""
+    if model.status.lapse or model.status.ending:
+        return True
+    if model.trained:
+        return model.change is not None and member.pseudonym in model.change.pseudonyms
+    return not member.present

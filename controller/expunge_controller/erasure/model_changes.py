@@ -1,0 +1,201 @@
+"""Changing a model, one order at a time: erase or add subjects, follow its source, restore or retire."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from expunge import limits
+from expunge.errors import ExpungeError, Reason
+from expunge.models.capabilities import Drifts
+from expunge.protocol import wire
+from expunge.runtime.clock import DAY
+from expunge.v1.auditor_pb2 import Outcome
+from expunge.v1.data_pb2 import Opening
+from expunge.v1.statements_pb2 import Order
+from expunge.vocabulary import Action, Relation, Verdict
+from expunge_controller.auditor_copies import keep_audit
+from expunge_controller.erasure import envelopes
+from expunge_controller.erasure.requests import MEMBER_IS_ASKING, TrackedRequest
+from expunge_controller.incidents import record_incident
+from expunge_controller.models.cohorts import abandon_join, plan_join
+from expunge_controller.models.holdings import record_lost_copy
+from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
+from expunge_controller.models.orders import Orders
+from expunge_controller.models.states import PENDING, ModelEvent
+from expunge_controller.party import ControllerParty, encrypt_to_auditor
+from expunge_controller.subjects.record_store import RAW
+from expunge_controller.tables import MemberRow
+
+# An approximate erasure is measured against its own step, and drift is checked after each.
+APPROXIMATE_SUBJECTS = 16
+# The auditor refuses these before the holder hears of the change.
+_BAD_RECORDS = (Reason.BAD_INPUT, Reason.TOO_LARGE, Reason.RECORDS_MISMATCH, Reason.NOT_ALLOWED)
+_BAD_ENVELOPES = (Reason.BAD_ENVELOPE, Reason.RECORDS_MISMATCH)
+_SPENT = "an erasure took it past its drift budget or move budget, or emptied it or one of its classes"
+
+
+class ModelChanges:
+    """Plans each order, has it carried out, and records what its audit found.
+
+    A method that returns a bool says whether it did anything. `admitted` is the admitted requests.
+    """
+
+    def __init__(self, party: ControllerParty, lineage: Lineage, orders: Orders) -> None:
+        self._party, self._lineage, self._orders = party, lineage, orders
+
+    def erase_or_join(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
+        """Finish the open change to a trained model, or make the next one. Erasures go before joins."""
+        order = model.change or self._plan_erasure(model, admitted)
+        if not (order := order or plan_join(self._party, self._lineage, model)):
+            return False
+        erasing = order.action == Action.ERASE
+        outcome = self._erase(model, order, admitted) if erasing else self._join(model, order)
+        with self._party.store.transaction() as tx:
+            if outcome is None or not self._record(model, outcome):
+                return True
+            verdicts = dict(zip(order.pseudonyms, (f.verdict for f in outcome.findings), strict=True))
+            members = sa.select(MemberRow).filter_by(model=model.name)
+            for row in tx.scalars(members.where(MemberRow.pseudonym.in_(verdicts))):
+                if erasing:
+                    row.present, row.erased_version = False, outcome.version
+                    row.verdict = verdicts[row.pseudonym]
+                else:
+                    row.first_version = outcome.version
+        return True
+
+    def follow(self, model: TrackedModel) -> bool:
+        """Have a derived model catch up with its source."""
+        root, pending = self._lineage.get(model.root), model.status.stage is PENDING
+        if not ((pending or model.row.version < root.row.version) and self._can_follow(model)):
+            return False
+        # An unfinished copy may have been taken from an earlier version.
+        stale = not pending or (model.change and model.change.version < root.row.version)
+        if stale and model.spec.relation == Relation.OTHER:
+            self._lineage.retire(model.name, f"{root.name} has changed, and this model cannot be made again")
+            return True
+        if pending and not model.change and self._lineage.holds_ineligible(root):
+            return False
+        order = Order(change_id=f"follow-{root.row.version}", action=Action.FOLLOW, version=root.row.version)
+        self._lineage.set_change(model.name, order)
+        self._record(model, self._orders.carry_out(model, order))
+        return True
+
+    def restore(self, model: TrackedModel) -> bool:
+        """Have a holder replace its damaged copy with the verified version, or make a derived model again."""
+        root = self._lineage.get(model.root)
+        if model.spec.relation == Relation.OTHER:
+            if model.row.version < root.row.version:
+                return self.follow(model)
+            message = f"{model.spec.holder} has lost it, and it cannot be made again"
+            raise ExpungeError(Reason.DAMAGED, message)
+        if not model.trained and not self._can_follow(model):
+            return False
+        # A repeated id gets its first answer, so another version takes another id.
+        change_id = f"{model.status.restore_id}-{root.row.version}"
+        order = Order(change_id=change_id, action=Action.RESTORE, version=root.row.version)
+        outcome = self._orders.carry_out(model, order)
+        with self._party.store.transaction():
+            # A trained model's open change goes on from the restored version.
+            restored = self._record(model, outcome, change=model.row.change if model.trained else None)
+            self._lineage.apply(model.name, ModelEvent.RESTORED)
+            record_lost_copy(self._party, model, blocking=not restored)
+        return True
+
+    def retire(self, model: TrackedModel) -> None:
+        """Have the holder destroy the model."""
+        self._record(model, self._orders.carry_out(model, Order(change_id="retire", action=Action.RETIRE)))
+
+    def out_of_time(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
+        """Whether a member's request falls due within a day without their records, so the model must go."""
+        last_day = self._party.clock.now() + DAY
+        due = [request for request in admitted if not request.row.envelope and request.row.due < last_day]
+        return bool(self._leaving(model, due))
+
+    def _can_follow(self, model: TrackedModel) -> bool:
+        """Whether a derived model's source is whole, and serves the trained model's latest version."""
+        source, root = self._lineage.get(model.spec.source), self._lineage.get(model.root)
+        whole = not (root.status.restore_id or source.status.restore_id)
+        return whole and root.steady and source.steady and source.row.version == root.row.version
+
+    def _plan_erasure(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> Order | None:
+        pseudonyms = self._leaving(model, [request for request in admitted if request.row.envelope])
+        if not pseudonyms:
+            return None
+        approximate = isinstance(wire.unpack_kind(model.spec), Drifts)
+        pseudonyms = pseudonyms[: APPROXIMATE_SUBJECTS if approximate else limits.CHANGE_SUBJECTS]
+        order = self._lineage.open_change(model.name, Action.ERASE, pseudonyms)
+        served = [request.row.request_id for request in admitted if request.row.pseudonym in pseudonyms]
+        self._party.journal.record("change", model=model.name, change=order.change_id, requests=served)
+        return order
+
+    def _leaving(self, model: TrackedModel, requests: Sequence[TrackedRequest]) -> list[str]:
+        """The subjects of these requests who must leave the model, oldest request first."""
+        wanted = dict.fromkeys(r.row.pseudonym for r in requests if model.spec.purpose in r.erasable)
+        with self._party.store.transaction() as tx:
+            present = set(tx.scalars(members_of(model.name).where(MEMBER_IS_ASKING)) if wanted else ())
+        return [pseudonym for pseudonym in wanted if pseudonym in present]
+
+    def _erase(self, model: TrackedModel, order: Order, admitted: Sequence[TrackedRequest]) -> Outcome | None:
+        """None if the change was given up, because someone's records are damaged. The others' go on."""
+        party, named = self._party, set(order.pseudonyms)
+        found = envelopes.read(party, (request.row for request in admitted if request.row.pseudonym in named))
+        whose = {envelope.pseudonym: envelope for envelope in found.values()}
+        if whose.keys() == named:
+            try:
+                return self._orders.carry_out(model, order, [whose[p] for p in order.pseudonyms])
+            except ExpungeError as error:
+                if error.reason not in _BAD_ENVELOPES or not (refusals := envelopes.refusals(party, found)):
+                    raise
+            for request_id, refusal in refusals.items():
+                record_incident(party, f"the records for request {request_id} cannot be used: {refusal}")
+                envelopes.replace(party, request_id, escrow=False)
+        if (outcome := self._orders.cancel(model, order)).findings:
+            return outcome
+        self._lineage.set_change(model.name, None)
+        return None
+
+    def _join(self, model: TrackedModel, order: Order) -> Outcome | None:
+        """None if the change was given up, because the model cannot take someone's records."""
+        party = self._party
+        with party.store.transaction() as tx:
+            raw = RAW.get(tx, order.pseudonyms)
+        if len(raw) < len(order.pseudonyms):
+            if (outcome := self._orders.cancel(model, order)).findings:
+                return outcome
+            abandon_join(party, model.name, order, "the controller has lost some of the records")
+            return None
+        openings = (Opening.FromString(raw[pseudonym]) for pseudonym in order.pseudonyms)
+        try:
+            encrypted = [encrypt_to_auditor(party, opening, order.change_id) for opening in openings]
+            return self._orders.carry_out(model, order, encrypted)
+        except ExpungeError as error:
+            if error.reason not in _BAD_RECORDS:
+                raise
+            abandon_join(party, model.name, order, error.message)
+            return None
+
+    def _record(self, model: TrackedModel, outcome: Outcome, change: bytes | None = None) -> bool:
+        """Store what the audit found. Returns whether the model serves a new, verified version."""
+        party, lineage, finding = self._party, self._lineage, outcome.findings[0]
+        with party.store.transaction() as tx:
+            if outcome.HasField("audit"):
+                keep_audit(tx, outcome.audit)
+            if finding.verdict == Verdict.FAILED:
+                error = finding.relative_error if finding.HasField("relative_error") else None
+                lineage.fail(model, finding.reason, error)
+                return False
+            if finding.verdict == Verdict.RETIRED:
+                lineage.retire(model.name, _SPENT)
+                status = lineage.get(model.name).status
+                row = lineage.apply(model.name, ModelEvent.DESTROYED)
+                tx.drop_blobs(row.given)
+                row.change, row.given, row.join_wanted = None, None, False
+                if status.restore_id:
+                    record_lost_copy(party, model, blocking=False)
+                party.journal.record("retired", model=model.name, reason=status.retirement)
+                return False
+            row = lineage.apply(model.name, ModelEvent.AUDIT_PASSED)
+            row.change, row.version = change, outcome.version
+            row.drift = finding.drift if finding.HasField("drift") else None
+            party.journal.record("version", model=model.name, version=row.version, drift=row.drift)
+            return True

@@ -1,0 +1,219 @@
+"""Taking an erasure request in, and keeping its deadline and its report. The engine carries it out."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from expunge import limits
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.commitments import verify_request
+from expunge.evidence.signing import peek
+from expunge.protocol import wire
+from expunge.runtime.clock import day_of
+from expunge.runtime.storage.rows import clamp_position
+from expunge.runtime.storage.store import batches
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.data_pb2 import Envelope
+from expunge.v1.statements_pb2 import ErasureRequest, Signed
+from expunge.vocabulary import RequestState, Role
+from expunge_controller import law
+from expunge_controller.party import ControllerParty, subject_row
+from expunge_controller.subjects import holds
+from expunge_controller.tables import ADMITTED, CLOSED, RECEIVED, MemberRow, RequestRow, SubjectRow
+
+PAGE = 200
+UNDER_WAY = "the request is being carried out"
+MEMBER_IS_ASKING = MemberRow.pseudonym.in_(sa.select(RequestRow.pseudonym).filter_by(phase=ADMITTED))
+_LAST = sa.select(sa.func.max(RequestRow.position))
+_OLDEST_FIRST = sa.select(RequestRow).order_by(RequestRow.position)
+_IN_PHASE = _OLDEST_FIRST.filter_by(phase=sa.bindparam("phase"))
+_RESTRICTED = sa.select(SubjectRow.pseudonym).filter_by(restricted=True)
+_WITH_ID = sa.select(RequestRow).filter_by(request_id=sa.bindparam("id"))
+
+
+@dataclass(frozen=True)
+class TrackedRequest:
+    """A request's row, its report, and the holds in force on its subject, as they were when read."""
+
+    row: RequestRow
+    report: pb.Request
+    holds: list[pb.Hold]
+    restricted: bool
+    """Whether the controller started it for a restricted subject, whose data must be kept (Art. 18(2))."""
+
+    @property
+    def blocking(self) -> list[pb.Hold]:
+        """The holds that cover any of its purposes."""
+        purposes = set(self.report.purposes)
+        return [hold for hold in self.holds if purposes.intersection(hold.purposes or purposes)]
+
+    @property
+    def erasable(self) -> set[str]:
+        """The purposes to erase that no hold or restriction covers."""
+        scope = set() if self.restricted else set(self.report.purposes)
+        return scope.difference(*(hold.purposes or scope for hold in self.holds))
+
+
+class Requests:
+    """Stores requests, and tells those who wait for one when it changes."""
+
+    def __init__(self, party: ControllerParty) -> None:
+        self._party = party
+        self._changed = threading.Condition()
+        self._changes = 0
+
+    def submit(self, submission: pb.Submission) -> pb.Request:
+        """Take in a request that its subject signed."""
+        if submission.request.signer:
+            raise ExpungeError(Reason.BAD_SIGNATURE, "this call takes a request signed by its subject")
+        return self.receive(submission.request, submission.ciphertext)
+
+    def order(self, request: ErasureRequest) -> pb.Request:
+        """Sign and take in a request that the controller starts itself."""
+        request.request_id, request.public_key = request.request_id or secrets.token_hex(16), b""
+        return self.receive(self._party.signer.sign(request))
+
+    def receive(self, signed: Signed, ciphertext: bytes = b"", *, received: int | None = None) -> pb.Request:
+        """Store a request, with any encrypted records, and return its report. A repeat adds nothing."""
+        party, now = self._party, received or self._party.clock.now()
+        request = verify_request(signed, party.keyring)
+        request_id, pseudonym = request.request_id, request.pseudonym
+        if len(ciphertext) > limits.ENVELOPE_BYTES:
+            raise InputError("the envelope is larger than any subject's records", Reason.TOO_LARGE)
+        if len(set(request.purposes)) < len(request.purposes):
+            raise InputError("a request names each purpose only once")
+        for name in request.purposes:
+            party.config.purpose(name)
+        with party.store.transaction() as tx:
+            if known := tx.scalar(_WITH_ID, {"id": request_id}):
+                if peek(Signed.FromString(known.signed), ErasureRequest) != request:
+                    raise ExpungeError(Reason.ALREADY_EXISTS, "this id belongs to a different request")
+                return self._view(known)
+            subject_row(tx, pseudonym)
+            envelope = Envelope(pseudonym=pseudonym, context=request_id, ciphertext=ciphertext)
+            report = pb.Request(
+                request_id=request_id,
+                pseudonym=pseudonym,
+                state=RequestState.WAITING,
+                reason=UNDER_WAY,
+                ground=request.ground,
+                started_by=Role.CONTROLLER if signed.signer else Role.SUBJECT,
+                purposes=request.purposes,
+                received=wire.pack_time(now),
+            )
+            row = RequestRow(
+                request_id=request_id,
+                position=(tx.scalar(_LAST) or 0) + 1,
+                pseudonym=pseudonym,
+                signed=signed.SerializeToString(),
+                phase=RECEIVED,
+                envelope=tx.put_blob(envelope.SerializeToString()) if ciphertext else None,
+                due=law.due(now),
+                report=report.SerializeToString(),
+            )
+            tx.add(row)
+        self._journal(report)
+        return self._view(row)
+
+    def extend(self, request_id: str, cause: str) -> pb.Request:
+        """Extend the deadline under Art. 12(3): once, by two months, and only within the first month."""
+        if cause not in law.EXTENSION_CAUSES:
+            raise InputError(f"a deadline is extended for {' or '.join(law.EXTENSION_CAUSES)}")
+        with self._party.store.transaction() as tx:
+            row, now = self._row(request_id), self._party.clock.now()
+            if row.extended:
+                return self._view(row)
+            if row.phase == CLOSED:
+                raise ExpungeError(Reason.WRONG_STATE, "the request has been answered")
+            if now > row.due:
+                raise ExpungeError(Reason.WRONG_STATE, f"an extension had to be given by {day_of(row.due)}")
+            # All of the subject's open requests, or another's deadline would still retire the models.
+            own = sa.select(RequestRow).filter_by(pseudonym=row.pseudonym, extended="")
+            for each in tx.scalars(own.where(RequestRow.phase != CLOSED, RequestRow.due >= now)):
+                received = pb.Request.FromString(each.report).received.seconds
+                each.due, each.extended = law.due(received, extended=True), cause
+            return self._view(row)
+
+    def in_phase(self, phase: str, *, limit: int | None = None) -> list[TrackedRequest]:
+        """Oldest first."""
+        with self._party.store.transaction() as tx:
+            query = _IN_PHASE if limit is None else _IN_PHASE.limit(limit)
+            return self._tracked(tx.scalars(query, {"phase": phase}).all())
+
+    def with_ids(self, request_ids: Iterable[str]) -> list[TrackedRequest]:
+        """Those that exist, oldest first. It reads requests again for the transaction that writes them."""
+        query = _OLDEST_FIRST.where(RequestRow.request_id.in_(request_ids))
+        with self._party.store.transaction() as tx:
+            return self._tracked(tx.scalars(query).all())
+
+    def update(self, request: TrackedRequest, state: RequestState, reason: str) -> None:
+        """Store the request's report, as the caller has changed it, with this state."""
+        request.report.state, request.report.reason = state, reason
+        if (report := request.report.SerializeToString()) == request.row.report:
+            return
+        with self._party.store.transaction() as tx:
+            tx.get_one(RequestRow, request.row.request_id).report = report
+        if reason != UNDER_WAY:
+            self._journal(request.report)
+        with self._changed:
+            self._changes += 1
+            self._changed.notify_all()
+
+    def view(self, request_id: str, wait: float = 0) -> pb.Request:
+        """A request's report, after waiting at most so many seconds for it to end."""
+        deadline = time.monotonic() + wait
+        while True:
+            seen = self._changes
+            view = self._view(self._row(request_id))
+            if view.state != RequestState.WAITING or time.monotonic() >= deadline:
+                return view
+            with self._changed:
+                if self._changes == seen:
+                    self._changed.wait(deadline - time.monotonic())
+
+    def page(self, start: int) -> pb.Requests:
+        """The reports from position `start` on, without their certificates."""
+        query = _OLDEST_FIRST.where(RequestRow.position >= clamp_position(start)).limit(PAGE + 1)
+        with self._party.store.transaction() as tx:
+            rows = tx.scalars(query).all()
+        following = rows[PAGE].position if len(rows) > PAGE else 0
+        page = pb.Requests(requests=map(self._view, rows[:PAGE]), next=following)
+        for request in page.requests:
+            request.ClearField("certificate")
+        return page
+
+    def _row(self, request_id: str) -> RequestRow:
+        with self._party.store.transaction() as tx:
+            if row := tx.scalar(_WITH_ID, {"id": request_id}):
+                return row
+        raise ExpungeError(Reason.NOT_FOUND, "there is no such request")
+
+    def _tracked(self, rows: Sequence[RequestRow]) -> list[TrackedRequest]:
+        tracked, in_force = [], holds.listed(self._party) if rows else []
+        reports = [pb.Request.FromString(row.report) for row in rows]
+        ordered = {report.pseudonym for report in reports if report.started_by == Role.CONTROLLER}
+        with self._party.store.transaction() as tx:
+            queries = (_RESTRICTED.where(SubjectRow.pseudonym.in_(batch)) for batch in batches(ordered))
+            kept = {pseudonym for query in queries for pseudonym in tx.scalars(query)}
+        for row, report in zip(rows, reports, strict=True):
+            restricted = report.started_by == Role.CONTROLLER and row.pseudonym in kept
+            own = [hold for hold in in_force if hold.pseudonym == row.pseudonym]
+            tracked.append(TrackedRequest(row, report, own, restricted))
+        return tracked
+
+    def _view(self, row: RequestRow) -> pb.Request:
+        view, late = pb.Request.FromString(row.report), self._party.clock.now() > row.due
+        view.due.seconds, view.extended = row.due, row.extended
+        view.overdue = late and view.state in (RequestState.WAITING, RequestState.FAILED)
+        if view.state == RequestState.REFUSED and row.phase == ADMITTED:
+            view.reason += "".join(f" Reason: {hold.reason}" for hold in self._tracked([row])[0].blocking)
+        return view
+
+    def _journal(self, report: pb.Request) -> None:
+        verdicts = [(finding.model, finding.processor, finding.verdict) for finding in report.findings]
+        facts = {key: getattr(report, key) for key in ("ground", "started_by", "state", "reason")}
+        self._party.journal.record("request", request=report.request_id, **facts, verdicts=verdicts)

@@ -1,0 +1,198 @@
+"""What the operator may ask of models: to create, change or view one, and to rank its subjects."""
+
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence import certificates
+from expunge.models.capabilities import Joinable, adoptable_of, check_given, guarantee_of
+from expunge.models.kind import Guarantee
+from expunge.protocol import wire
+from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.auditor_pb2 import RankRequest, RecheckRequest
+from expunge.v1.data_pb2 import Envelope, Ranking, State
+from expunge.v1.statements_pb2 import ModelSpec, RankOrder
+from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
+from expunge_controller.grants import Grants
+from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
+from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
+from expunge_controller.party import ControllerParty
+from expunge_controller.private_terms import check_kind, public_classes
+from expunge_controller.subjects.eligibility import count, eligible, require_records
+from expunge_controller.subjects.record_store import ESCROW
+from expunge_controller.tables import ModelRow, RequestRow, SubjectRow
+
+
+class ModelAdministration:
+    """Checks and records what the operator asks. The engine then carries it out."""
+
+    def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage) -> None:
+        self._party, self._grants, self._lineage = party, grants, lineage
+        self._certified: dict[str, bool] = {}
+
+    def create(self, new: pb.NewModel) -> pb.Model:
+        """Record a model for the engine to make. Whatever is refused is refused before any data moves."""
+        party = self._party
+        check_name(new.spec.name)
+        wire.unpack_arrays(new.given)
+        with party.store.transaction() as tx:
+            trained = parse(Relation, new.spec.relation) is Relation.TRAINED
+            spec, known = self._trained(new) if trained else self._derived(new.spec), self._lineage.all()
+            check_given(wire.unpack_kind(spec), new.given)
+            if spec.name in known:
+                if not _same(known[spec.name].spec, spec):
+                    raise ExpungeError(Reason.ALREADY_EXISTS, f"{spec.name} is the name of a different model")
+                return self.view(spec.name)
+            for processor in (spec.holder, *spec.sites):
+                self._grants.require(processor, spec.purpose)
+            if trained:
+                check_kind(party.config, wire.unpack_kind(spec))
+                require_records(tx, spec, party.clock.now())
+            else:
+                self._check_copyable(known[spec.source])
+            given = State(arrays=new.given).SerializeToString()
+            self._lineage.add(tx, spec, tx.put_blob(given) if given and trained else None)
+        keys = ("holder", "purpose", "relation", "source", "kind", "audit")
+        facts = {key: getattr(spec, key) for key in keys}
+        party.journal.record("model", model=spec.name, sites=list(spec.sites), **facts)
+        return self.view(spec.name)
+
+    def change(self, name: str, change: str) -> pb.Model:
+        """`retire` a model, have new subjects `join` it, or `reaudit` it once its holder has repaired it."""
+        model = self._lineage.get(name)
+        if change == "retire":
+            self._lineage.retire(name, "the operator retired it")
+        elif change == "join":
+            kind = wire.unpack_kind(model.spec)
+            if not (model.trained and isinstance(kind, Joinable) and kind.guarantee is Guarantee.EXACT):
+                raise ExpungeError(Reason.NOT_ALLOWED, "subjects can join only a trained, exact model")
+            if model.status.ending:
+                raise ExpungeError(Reason.MODEL_RETIRED, f"{name} is retired")
+            with self._party.store.transaction() as tx:
+                row = tx.get_one(ModelRow, name)
+                row.join_wanted, row.refusal = True, ""
+        elif change == "reaudit":
+            self._recheck(model)
+            with self._party.store.transaction():
+                self._lineage.apply(name, ModelEvent.REPAIRED).refusal = ""
+        else:
+            raise InputError("a change to a model is join, retire or reaudit")
+        return self.view(name)
+
+    def view(self, name: str) -> pb.Model:
+        """A model as the protocol reports it."""
+        with self._party.store.transaction() as tx:
+            model = self._lineage.get(name)
+            subjects = 0 if model.status.stage is RETIRED else count(tx, members_of(model.root))
+        return pb.Model(
+            spec=model.spec,
+            state=model.status.reported,
+            reason=model.status.retirement or model.row.obstacle or model.row.refusal,
+            failure=model.fault,
+            guarantee=guarantee_of(wire.unpack_kind(model.spec), adopted=self._may_be_adopted(model)),
+            version=model.row.version,
+            subjects=subjects,
+            drift=model.row.drift,
+            statements=pb.Model.FromString(model.row.statements).statements,
+        )
+
+    def rank(self, order: RankOrder) -> Ranking:
+        """Have the auditor find, from their escrow, the eligible members who harm a model most."""
+        party, model = self._party, self._lineage.get(order.model)
+        if not party.config.escrow:
+            raise ExpungeError(Reason.NOT_ALLOWED, "ranking needs escrow, and this controller keeps none")
+        if not model.steady:
+            raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not serving a verified version")
+        request, inside = RankRequest(order=party.signer.sign(order)), members_of(model.name)
+        query = eligible(model.spec.purpose, party.clock.now()).where(SubjectRow.pseudonym.in_(inside))
+        with party.store.transaction() as tx:
+            wanted = set(tx.scalars(query))
+            for items in (ESCROW.read(tx, blob) for blob in ESCROW.blobs(tx)):
+                request.escrow.extend(Envelope.FromString(data) for p, data in items.items() if p in wanted)
+        return party.peers.auditor.bulk(lambda stub: stub.Rank, request, Ranking, LONG_TIMEOUT)
+
+    def _trained(self, new: pb.NewModel) -> ModelSpec:
+        asked, config = new.spec, self._party.config
+        if asked.classes:
+            raise InputError("a model's classes are declared in the controller's settings, not in its order")
+        if parse(Audit, asked.audit) not in (kind := wire.requested_kind(asked)).audits:
+            raise InputError(f"a {asked.kind} model cannot be audited by {asked.audit}")
+        if not 0 < len(set(asked.sites)) == len(asked.sites):
+            raise InputError("a trained model needs at least one site, and each only once")
+        return ModelSpec(
+            name=asked.name,
+            purpose=config.purpose(asked.purpose).name,
+            holder=asked.holder,
+            relation=Relation.TRAINED,
+            kind=asked.kind,
+            settings=asked.settings,
+            text_settings=asked.text_settings,
+            audit=asked.audit,
+            layout=wire.pack_layout(config.layout),
+            sites=asked.sites,
+            adopted=not adoptable.isdisjoint(new.given) if (adoptable := adoptable_of(kind)) else None,
+            classes=public_classes(config, kind),
+        )
+
+    def _derived(self, asked: ModelSpec) -> ModelSpec:
+        source, spec = self._lineage.get(asked.source), ModelSpec()
+        if source.spec.relation == Relation.OTHER and asked.relation != Relation.OTHER:
+            raise InputError(f"{source.name} cannot be made again, so nothing can follow it")
+        spec.CopyFrom(source.spec)
+        spec.ClearField("sites")
+        spec.name, spec.holder, spec.relation = asked.name, asked.holder, asked.relation
+        spec.source, spec.source_holder = source.name, source.spec.holder
+        return spec
+
+    def _check_copyable(self, source: TrackedModel) -> None:
+        if source.status.ending:
+            raise ExpungeError(Reason.MODEL_RETIRED, f"{source.name} is retired")
+        if self._lineage.holds_ineligible(source):
+            why = "holds someone who has withdrawn or is restricted"
+            raise ExpungeError(Reason.NOT_ALLOWED, f"{source.name} {why}, so it may not be copied")
+
+    def _recheck(self, model: TrackedModel) -> None:
+        """A derived model that is behind has nothing to be compared with, and is audited when it follows."""
+        current = model.row.version >= self._lineage.get(model.root).row.version
+        if model.status.stage is RETIRED or (model.status.stage is SERVING and current):
+            request = RecheckRequest(model=model.name, repaired=True)
+            if self._party.peers.auditor.call(lambda stub: stub.Recheck, request).unchecked:
+                message = f"{model.name} cannot be checked, since it does not answer"
+                raise ExpungeError(Reason.UNAVAILABLE, message)
+
+    def _may_be_adopted(self, model: TrackedModel) -> bool:
+        """Where the spec of an exact model does not say, it may be, until the auditor certifies otherwise."""
+        kind = wire.unpack_kind(model.spec)
+        if model.spec.HasField("adopted") or not adoptable_of(kind) or kind.guarantee is not Guarantee.EXACT:
+            return model.spec.adopted
+        if model.root not in self._certified and (found := self._certified_adoption(model.root)) is not None:
+            self._certified[model.root] = found
+        return self._certified.get(model.root, True)
+
+    def _certified_adoption(self, name: str) -> bool | None:
+        """What a certificate says of a trained model. Format 1 is silent, as is one made after retirement."""
+        telling = [Verdict.VERIFIED, Verdict.ATTESTED, Verdict.NOT_COVERED]
+        telling += [Verdict.NOT_IN_MODEL] * (not self._lineage.get(name).status.ending)
+        with self._party.store.transaction() as tx:
+            reports = tx.scalars(sa.select(RequestRow.report).order_by(RequestRow.position.desc())).all()
+        keys = self._party.directory.auditor.signing_keys
+        for report in map(pb.Request.FromString, reports):
+            for finding in report.findings if report.certificate else ():
+                if finding.model == name and finding.verdict in telling:
+                    with suppress(ExpungeError):
+                        # Requests are newest first, so after one of format 1 there is nothing to learn.
+                        silent = certificates.verify(report.certificate, keys).format == 1
+                        return None if silent else finding.guarantee != Guarantee.EXACT
+        return None
+
+
+def _same(stored: ModelSpec, asked: ModelSpec) -> bool:
+    """Whether an order repeats an earlier one, in all that the earlier one states."""
+    compared = ModelSpec.FromString(asked.SerializeToString())
+    if not stored.HasField("adopted"):
+        compared.ClearField("adopted")
+    if not stored.classes:
+        compared.ClearField("classes")
+    return compared == stored

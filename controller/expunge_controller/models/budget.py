@@ -1,0 +1,73 @@
+"""Each subject's privacy budget, across models. Every fit is charged, and an erasure refunds nothing."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+import sqlalchemy as sa
+
+from expunge.errors import ExpungeError, Reason
+from expunge.models.capabilities import LearnsWithNoise, privacy_of
+from expunge.protocol import wire
+from expunge.runtime.storage.store import Transaction, batches
+from expunge_controller.config import Budget
+from expunge_controller.models.lineage import TrackedModel
+from expunge_controller.tables import MemberRow
+
+
+def cost_of(model: TrackedModel) -> tuple[float, float]:
+    """The (ε, δ) of one fit. Derived models are post-processing, which is free."""
+    return (model.trained and privacy_of(wire.unpack_kind(model.spec))) or (0.0, 0.0)
+
+
+def draws_noise(model: TrackedModel) -> bool:
+    """Whether each fit draws new noise. A fit of randomised reports does not, and is charged once."""
+    return model.trained and isinstance(wire.unpack_kind(model.spec), LearnsWithNoise)
+
+
+def spending(
+    tx: Transaction, models: Iterable[TrackedModel], **whose: str
+) -> Mapping[str, tuple[float, float]]:
+    """The (ε, δ) that each subject, or one `pseudonym`, has spent on fits of these models, served or not."""
+    totals = defaultdict[str, tuple[float, float]](lambda: (0.0, 0.0))
+    query = sa.select(MemberRow.pseudonym, MemberRow.fits).filter_by(**whose)
+    for model in models:
+        epsilon, delta = cost_of(model)
+        for p, fits in tx.execute(query.filter_by(model=model.name)) if epsilon else ():
+            totals[p] = (totals[p][0] + fits * epsilon, totals[p][1] + fits * delta)
+    return totals
+
+
+def check_budget(
+    tx: Transaction,
+    budget: Budget,
+    known: Iterable[TrackedModel],
+    model: TrackedModel,
+    cohort: Collection[str],
+) -> None:
+    """Refuse a fit that would overspend for anyone. Costs add up, which is never an underestimate."""
+    epsilon, delta = cost_of(model)
+    if not epsilon:
+        return
+    charged = [other for other in known if other.name != model.name or draws_noise(model)]
+    spent, slack = spending(tx, charged), 1 + 1e-9
+    if over := sum(
+        spent[p][0] + epsilon > budget.epsilon * slack or spent[p][1] + delta > budget.delta * slack
+        for p in cohort
+    ):
+        limit = f"ε = {budget.epsilon:g}, δ = {budget.delta:g}"
+        what = "fitting it again" if most_fits(tx, model) else "it"
+        message = f"{what} would overspend the privacy budget ({limit}) of {over:,} subjects"
+        raise ExpungeError(Reason.OVER_BUDGET, message)
+
+
+def charge(tx: Transaction, model: TrackedModel, cohort: Collection[str]) -> None:
+    """Count a fit before it starts, since one that is cut short may still have given its result."""
+    counting = sa.update(MemberRow).filter_by(model=model.name).values(fits=MemberRow.fits + 1)
+    for batch in batches(cohort) if draws_noise(model) else ():
+        tx.execute(counting.where(MemberRow.pseudonym.in_(batch)))
+
+
+def most_fits(tx: Transaction, model: TrackedModel) -> int:
+    """The most times that the model drew noise on one subject's records."""
+    query = sa.select(sa.func.max(MemberRow.fits)).filter_by(model=model.name)
+    return (tx.scalar(query) or 0) if draws_noise(model) else 0

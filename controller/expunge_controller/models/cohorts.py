@@ -1,0 +1,131 @@
+"""A model's cohort: choosing who it is trained on and who joins later, and fetching their records."""
+
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+
+import sqlalchemy as sa
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
+
+from expunge import limits
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.protocol import wire
+from expunge.runtime.storage.store import Store, Transaction, batches
+from expunge.v1.data_pb2 import Leaf, Opening, Records
+from expunge.v1.statements_pb2 import Order
+from expunge.vocabulary import Action
+from expunge_controller.models.budget import check_budget, draws_noise
+from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
+from expunge_controller.party import ControllerParty
+from expunge_controller.subjects import eligibility
+from expunge_controller.subjects.record_store import RAW
+from expunge_controller.tables import FormerMemberRow, MemberRow, ModelRow, SubjectRow
+
+
+def choose(
+    party: ControllerParty, lineage: Lineage, model: TrackedModel, *, everyone: bool
+) -> dict[str, str]:
+    """Record the eligible subjects as members, before their data moves, and return each one's site.
+
+    With `everyone`, it refuses to leave out anyone who ever enrolled for the purpose.
+    """
+    spec, now, names = model.spec, party.clock.now(), {site: site for site in model.spec.sites}
+    query = eligibility.trainable(spec, now).with_only_columns(SubjectRow.pseudonym, SubjectRow.site)
+    with party.store.transaction() as tx:
+        eligibility.require_records(tx, spec, now)
+        if everyone:
+            eligibility.require_everyone(tx, spec, now)
+        sites = {
+            pseudonym: names.get(site) or spec.sites[zlib.crc32(pseudonym.encode()) % len(names)]
+            for pseudonym, site in tx.execute(query.order_by(SubjectRow.pseudonym))
+        }
+        if not sites:
+            raise InputError(f"the controller has no records that may be used for {spec.purpose}")
+        check_budget(tx, party.config.privacy_budget, lineage.all().values(), model, sites.keys())
+        known = set(tx.scalars(sa.select(MemberRow.pseudonym).filter_by(model=model.name)))
+        set_present(tx, model, (known - present(party.store, model)) & sites.keys(), present=True)
+        row = {"model": model.name, "present": True, "fits": 0 if draws_noise(model) else 1}
+        new = (row | {"pseudonym": p, "site": site} for p, site in sites.items() if p not in known)
+        tx.insert_all(MemberRow, new)
+    return sites
+
+
+def plan_join(party: ControllerParty, lineage: Lineage, model: TrackedModel) -> Order | None:
+    """Open the next join that the operator asked for, if any. Its subjects are members from now on."""
+    if not model.row.join_wanted:
+        return None
+    outside = eligibility.eligible(model.spec.purpose, party.clock.now())
+    outside = outside.where(SubjectRow.pseudonym.not_in(members_of(model.name)))
+    query = outside.where(SubjectRow.pseudonym.in_(RAW.pseudonyms)).limit(limits.CHANGE_SUBJECTS)
+    with party.store.transaction() as tx:
+        if not (pseudonyms := sorted(tx.scalars(query))):
+            row, left = tx.get_one(ModelRow, model.name), eligibility.count(tx, outside)
+            refusal = f"{left:,} subjects could not join, since their raw records have been deleted"
+            row.join_wanted, row.refusal = False, refusal if left else ""
+            return None
+        returning = (MemberRow.model == model.name) & MemberRow.pseudonym.in_(pseudonyms)
+        columns = FormerMemberRow.__table__.c.keys()
+        earlier = sa.select(*(MemberRow.__table__.c[name] for name in columns)).where(returning)
+        tx.execute(sa.insert(FormerMemberRow).from_select(columns, earlier))
+        tx.execute(sa.delete(MemberRow).where(returning))
+        member = {"model": model.name, "site": model.spec.holder, "present": True}
+        tx.insert_all(MemberRow, (member | {"pseudonym": pseudonym} for pseudonym in pseudonyms))
+        return lineage.open_change(model.name, Action.JOIN, pseudonyms)
+
+
+def abandon_join(party: ControllerParty, name: str, order: Order, reason: str) -> None:
+    """Give a join up, so that records which the model cannot take hold up nobody's erasure."""
+    with party.store.transaction() as tx:
+        joining = (MemberRow.model == name) & MemberRow.pseudonym.in_(order.pseudonyms)
+        tx.execute(sa.delete(MemberRow).where(joining))
+        row = tx.get_one(ModelRow, name)
+        row.change, row.join_wanted, row.refusal = None, False, f"a join was refused: {reason}"
+
+
+def present(store: Store, model: TrackedModel) -> set[str]:
+    """The pseudonyms of those who are in the model now."""
+    with store.transaction() as tx:
+        return set(tx.scalars(members_of(model.name)))
+
+
+def set_present(tx: Transaction, model: TrackedModel, pseudonyms: Iterable[str], *, present: bool) -> None:
+    """Record whether these members are in the model."""
+    marking = sa.update(MemberRow).filter_by(model=model.name).values(present=present)
+    for batch in batches(pseudonyms):
+        tx.execute(marking.where(MemberRow.pseudonym.in_(batch)))
+
+
+def fill_manifest(
+    store: Store, cohort: Iterable[str], manifest: RepeatedCompositeFieldContainer[Leaf]
+) -> None:
+    """Add each subject's commitment, in place and a page at a time, since there may be millions."""
+    query = sa.select(SubjectRow.pseudonym, SubjectRow.commitment)
+    for batch in batches(sorted(cohort)):
+        with store.transaction() as tx:
+            rows = tx.execute(query.where(SubjectRow.pseudonym.in_(batch))).all()
+        for pseudonym, commitment in sorted(rows, key=lambda row: row[0]):
+            manifest.add(pseudonym=pseudonym, commitment=commitment)
+
+
+def openings(store: Store, cohort: Collection[str]) -> Iterator[list[Opening]]:
+    """These subjects' records, a blob at a time. An enrolment meanwhile may rewrite a blob."""
+    left, done, waiting = set(cohort), set[str](), list[str]()
+    while True:
+        with store.transaction() as tx:
+            if not waiting or not tx.has_blob(waiting[-1]):
+                waiting = [blob for blob in RAW.blobs(tx) if blob not in done]
+            if not waiting and left:
+                message = f"the controller cannot find the raw records of {len(left):,} subjects"
+                raise ExpungeError(Reason.DAMAGED, message)
+            if not waiting:
+                return
+            done.add(blob := waiting.pop())
+            items = RAW.read(tx, blob)
+        fresh = sorted(pseudonym for pseudonym in items if pseudonym in left)
+        left.difference_update(fresh)
+        yield [Opening.FromString(items[pseudonym]) for pseudonym in fresh]
+
+
+def pooled(batch: list[Opening]) -> tuple[Records, list[int]]:
+    """The records end to end, and how many each subject owns."""
+    parts = [opening.records for opening in batch]
+    return wire.join_records(parts), [len(part.labels) for part in parts]

@@ -1,0 +1,132 @@
+"""Every trained model, replica and derived model: where each comes from, and where it stands."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
+from sqlalchemy.orm import make_transient_to_detached
+
+from expunge.errors import ExpungeError, Reason
+from expunge.runtime.storage.store import Transaction
+from expunge.v1.statements_pb2 import ModelSpec, Order
+from expunge.vocabulary import Action, Relation
+from expunge_controller.models.states import PENDING, SEALING, SERVING, ModelEvent, ModelStatus
+from expunge_controller.party import ControllerParty
+from expunge_controller.subjects.eligibility import eligible
+from expunge_controller.table_cache import TableCache
+from expunge_controller.tables import MemberRow, ModelRow
+
+
+@dataclass(frozen=True)
+class TrackedModel:
+    """A model as it was when read. `root` names the trained model that it comes from, or itself."""
+
+    name: str
+    root: str
+    spec: ModelSpec
+    status: ModelStatus
+    row: ModelRow
+
+    @property
+    def trained(self) -> bool:
+        """Whether it is trained on records, and not derived from another model."""
+        return self.spec.relation == Relation.TRAINED
+
+    @property
+    def unsealed(self) -> bool:
+        """Whether it is still to be trained or sealed."""
+        return self.trained and self.status.stage in (PENDING, SEALING)
+
+    @property
+    def change(self) -> Order | None:
+        """The order that is under way."""
+        return Order.FromString(self.row.change) if self.row.change else None
+
+    @property
+    def fault(self) -> str:
+        """Why it failed its last audit or re-check, if it did."""
+        return self.status.failure or self.status.lapse
+
+    @property
+    def steady(self) -> bool:
+        """Whether it is serving its last verified version."""
+        return self.status.stage is SERVING and not self.fault and not self.row.change
+
+
+def members_of(name: str) -> sa.Select[str]:
+    """The pseudonyms of those who are in a trained model now."""
+    return sa.select(MemberRow.pseudonym).filter_by(model=name, present=True)
+
+
+class Lineage:
+    """Reads the models, and makes every change to their status."""
+
+    def __init__(self, party: ControllerParty) -> None:
+        self._party = party
+        self._models = TableCache(party.store, ModelRow, _read_models)
+
+    def all(self) -> Mapping[str, TrackedModel]:
+        """By name. Sources come before the models derived from them."""
+        return self._models.get()
+
+    def get(self, name: str) -> TrackedModel:
+        """Raises `NOT_FOUND` for an unknown name."""
+        if model := self.all().get(name):
+            return model
+        raise ExpungeError(Reason.NOT_FOUND, f"there is no model called {name[:64]!r}")
+
+    def add(self, tx: Transaction, spec: ModelSpec, given: str | None = None) -> None:
+        """Record a new model, as pending."""
+        data, status = spec.SerializeToString(), ModelStatus().model_dump_json()
+        tx.add(ModelRow(name=spec.name, position=len(self.all()), spec=data, status=status, given=given))
+
+    def apply(self, name: str, event: ModelEvent, text: str = "") -> ModelRow:
+        """Move a model on from its present status, as `ModelStatus.after` does, and return its row."""
+        with self._party.store.transaction() as tx:
+            row = tx.get_one(ModelRow, name)
+            status = ModelStatus.model_validate_json(row.status).after(event, text)
+            row.status = status.model_dump_json()
+            if not status.failure:
+                row.relative_error = None
+            return row
+
+    def retire(self, name: str, reason: str) -> None:
+        """Mark a model for retirement, unless it is already. That also ends the wait for its repair."""
+        with self._party.store.transaction():
+            if not self.get(name).status.ending:
+                self.apply(name, ModelEvent.RETIREMENT_ORDERED, reason)
+
+    def fail(self, model: TrackedModel, reason: str, relative_error: float | None = None) -> None:
+        """Record that a change failed, unless retirement was ordered meanwhile: that need not wait."""
+        with self._party.store.transaction():
+            if self.get(model.name).status.ending == model.status.ending:
+                self.apply(model.name, ModelEvent.FAILED, reason).relative_error = relative_error
+
+    def set_change(self, name: str, order: Order | None) -> None:
+        """Record the order that is under way, before anyone gets it, so that a restart repeats it."""
+        with self._party.store.transaction() as tx:
+            tx.get_one(ModelRow, name).change = order.SerializeToString() if order else None
+
+    def open_change(self, name: str, action: Action, pseudonyms: list[str]) -> Order:
+        """Record a new order to erase or add these subjects, and return it."""
+        order = Order(change_id=secrets.token_hex(16), action=action, pseudonyms=pseudonyms)
+        self.set_change(name, order)
+        return order
+
+    def holds_ineligible(self, model: TrackedModel) -> bool:
+        """Whether anyone is in it whose records may no longer be used for its purpose."""
+        outside = MemberRow.pseudonym.not_in(eligible(model.spec.purpose, self._party.clock.now()))
+        with self._party.store.transaction() as tx:
+            return tx.scalar(members_of(model.root).where(outside).limit(1)) is not None
+
+
+def _read_models(tx: Transaction) -> dict[str, TrackedModel]:
+    known: dict[str, TrackedModel] = {}
+    # The cache outlives the transaction, so it keeps read-only copies of the rows.
+    for row in map(replace, tx.scalars(sa.select(ModelRow).order_by(ModelRow.position))):
+        make_transient_to_detached(row)
+        spec, status = ModelSpec.FromString(row.spec), ModelStatus.model_validate_json(row.status)
+        root = known[spec.source].root if spec.source else row.name
+        known[row.name] = TrackedModel(row.name, root, spec, status, row)
+    return known

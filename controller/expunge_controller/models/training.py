@@ -1,0 +1,175 @@
+"""From consenting subjects' records to a sealed model in service."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import sqlalchemy as sa
+
+from expunge.arrays import Arrays
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.commitments import commit_state
+from expunge.models.capabilities import adopts_weights, given_for, shown_under
+from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
+from expunge.models.predictor import Predictor
+from expunge.models.training import train
+from expunge.protocol import wire
+from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1 import data_pb2
+from expunge.v1.auditor_pb2 import Envelopes, OpenRequest, SealRequest
+from expunge.v1.data_pb2 import Empty, Opening
+from expunge.v1.processor_pb2 import Delivery, Instruction, ModelName, TrainRequest
+from expunge.v1.statements_pb2 import Destruction, Order, Signed
+from expunge.vocabulary import Action, Role
+from expunge_controller.grants import Grants
+from expunge_controller.models import cohorts
+from expunge_controller.models.budget import charge, most_fits
+from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.orders import Orders
+from expunge_controller.models.states import SEALING, ModelEvent
+from expunge_controller.party import ControllerParty
+from expunge_controller.private_terms import check_kind
+from expunge_controller.tables import MemberRow
+
+
+class Training:
+    """Sends the records to the sites, has the holder train, and has the auditor seal the result."""
+
+    def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage, orders: Orders) -> None:
+        self._party, self._grants, self._lineage, self._orders = party, grants, lineage, orders
+
+    def train(self, model: TrackedModel) -> None:
+        """One attempt. The model stays pending if anyone in it withdrew meanwhile, and is trained again."""
+        party, spec = self._party, model.spec
+        order = Order(change_id=secrets.token_hex(16), action=Action.TRAIN)
+        signed, given = self._orders.sign(model, order), self._given(model)
+        check_kind(party.config, kind := wire.unpack_kind(spec))
+        # Nobody becomes a member, and so has to wait for this model, while a site or the lead is down.
+        self.release(model)
+        # The auditor hears of it first, so that no restore of the controller leaves it held and unknown.
+        party.peers.auditor.bulk(lambda stub: stub.OpenChange, OpenRequest(order=signed), Envelopes)
+        sites = cohorts.choose(party, self._lineage, model, everyone=adopts_weights(kind, given))
+        classes = self._classes(model, sites)
+        request = TrainRequest(order=signed, classes=classes, given=wire.pack_arrays(given))
+        cohorts.fill_manifest(party.store, sites, request.manifest)
+        try:
+            self._deliver(model, signed, sites)
+            with party.store.transaction() as tx:
+                charge(tx, model, sites)
+            party.peers.processor(spec.holder).bulk(lambda stub: stub.Train, request, Signed, LONG_TIMEOUT)
+        finally:
+            statements = self.release(model)
+        with party.store.transaction() as tx:
+            # Those of an earlier attempt are out, now that the lead has replaced it.
+            left_out = cohorts.present(party.store, model).difference(sites)
+            cohorts.set_present(tx, model, left_out, present=False)
+            if not self._lineage.holds_ineligible(model):
+                members = sa.update(MemberRow).filter_by(model=model.name, present=True)
+                tx.execute(members.values(first_version=0))
+                row = self._lineage.apply(model.name, ModelEvent.TRAINED)
+                row.change = order.SerializeToString()
+                row.statements = pb.Model(statements=statements).SerializeToString()
+
+    def has_members(self, model: TrackedModel) -> bool:
+        """Whether anyone's records may have been sent for it."""
+        with self._party.store.transaction() as tx:
+            return tx.scalar(sa.select(MemberRow).filter_by(model=model.name).limit(1)) is not None
+
+    def release(self, model: TrackedModel) -> list[Signed]:
+        """Have every site destroy its records. Those that can be reached do, even if one cannot."""
+        statements, errors = [], []
+        for site in dict.fromkeys([*model.spec.sites, model.spec.holder]):
+            try:
+                peer = self._party.peers.processor(site)
+                statements.append(peer.call(lambda stub: stub.Release, ModelName(model=model.name)))
+                self._party.keyring.verify(statements[-1], Destruction, Role.PROCESSOR, site)
+            except ExpungeError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return statements
+
+    def seal(self, model: TrackedModel) -> None:
+        """Have the holder serve the trained model, and the auditor check it. The auditor calls `answer`."""
+        party, holder = self._party, self._party.peers.processor(model.spec.holder)
+        serve = self._orders.sign(model, Order(change_id="serve", action=Action.SERVE))
+        holder.bulk(lambda stub: stub.Apply, Instruction(order=serve), Signed)
+        order = model.change or Order()
+        with party.store.transaction() as tx:
+            order.fits = most_fits(tx, model)
+        request = SealRequest(order=self._orders.sign(model, order))
+        cohorts.fill_manifest(party.store, cohorts.present(party.store, model), request.manifest)
+        seal = party.peers.auditor.bulk(lambda stub: stub.SealModel, request, Signed, LONG_TIMEOUT)
+        statements = pb.Model(statements=[seal, *pb.Model.FromString(model.row.statements).statements])
+        with party.store.transaction() as tx:
+            row = self._lineage.apply(model.name, ModelEvent.SEALED)
+            tx.drop_blobs(row.given)
+            row.change, row.given, row.statements = None, None, statements.SerializeToString()
+
+    def answer(self, challenge: pb.SealChallenge) -> pb.SealAnswer:
+        """Train the model again from the raw records, so that nothing is needed from its holder."""
+        model, store = self._lineage.get(challenge.model), self._party.store
+        if model.status.stage is not SEALING:
+            raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not being sealed")
+        kind, layout = wire.unpack_kind(model.spec), self._party.config.layout
+        cohort = Cohort(layout.width)
+        for openings in cohorts.openings(store, cohorts.present(store, model)):
+            records, owned = cohorts.pooled(openings)
+            encoded, labels = wire.unpack_encoded(records.steps, layout), np.array(records.labels, np.str_)
+            cohort.parts.append(SubjectRecords(encoded, labels, np.array(owned, np.int64)))
+        classes = kind.classes_of({label for part in cohort.parts for label in part.labels.tolist()})
+        given = wire.unpack_arrays(challenge.attested) | self._given(model)
+        state = train(kind, layout.width + 1, classes, given, partial(cohort.summarise, kind, classes))
+        scores = Predictor.of(kind, state).scores(wire.unpack_encoded(challenge.probes, layout))
+        shown = shown_under(model.spec.audit, kind, state)
+        answer = pb.SealAnswer(
+            classes=state.classes,
+            scores=wire.pack_array(scores),
+            commitment=commit_state(challenge.salt, shown) if challenge.salt else b"",
+            shapes={name: data_pb2.Array(shape=array.shape) for name, array in shown.arrays.items()},
+        )
+        for name, direction in wire.unpack_arrays(challenge.directions).items():
+            if (
+                name in shown.arrays
+                and direction.shape[:1] == (matrix := np.atleast_2d(shown.arrays[name])).shape[-1:]
+            ):
+                answer.products[name].CopyFrom(wire.pack_array(matrix @ direction))
+        return answer
+
+    def _classes(self, model: TrackedModel, sites: Mapping[str, str]) -> tuple[str, ...]:
+        batches = cohorts.openings(self._party.store, sites)
+        labels = {label for batch in batches for opening in batch for label in opening.records.labels}
+        kind = wire.unpack_kind(model.spec)
+        if kind.declared and not labels <= set(kind.declared):
+            raise InputError("a subject's label is not among the declared classes")
+        return trainable_classes(kind, self._party.config.layout.width, labels)
+
+    def _deliver(self, model: TrackedModel, order: Signed, sites: Mapping[str, str]) -> None:
+        chains = {site: self._grants.require(site, model.spec.purpose)[0] for site in model.spec.sites}
+        sent = dict.fromkeys(chains, 0)
+
+        def send(site: str, openings: list[Opening], *, last: bool) -> None:
+            records, owned = cohorts.pooled(openings)
+            delivery = Delivery(
+                order=order, chain=chains[site], part=sent[site], last=last, records=records, owned=owned
+            )
+            self._party.peers.processor(site).bulk(lambda stub: stub.Deliver, delivery, Empty)
+            sent[site] += 1
+
+        for openings in cohorts.openings(self._party.store, sites):
+            shares: defaultdict[str, list[Opening]] = defaultdict(list)
+            for opening in openings:
+                shares[sites[opening.pseudonym]].append(opening)
+            for site, share in shares.items():
+                send(site, share, last=False)
+        for site in chains:
+            send(site, [], last=True)
+
+    def _given(self, model: TrackedModel) -> Arrays:
+        with self._party.store.transaction() as tx:
+            stored = data_pb2.State.FromString(tx.get_blob(model.row.given) if model.row.given else b"")
+        fixed = given_for(wire.unpack_kind(model.spec), self._party.config.layout)
+        return fixed | wire.unpack_arrays(stored.arrays)

@@ -1,0 +1,101 @@
+"""What the controller tells the auditor and the holders, so that a restore of any party loses nothing."""
+
+import copy
+
+import sqlalchemy as sa
+
+from expunge import limits
+from expunge.evidence.certificates import CertificateFile
+from expunge.evidence.signing import payload_type
+from expunge.runtime.log_monitor import LogMonitor
+from expunge.runtime.storage.rows import clamp_position
+from expunge.runtime.storage.store import Transaction, batches
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.recovery_pb2 import History, KeptRequest, KeptRequests, ModelHistory, RecallRequest
+from expunge.v1.statements_pb2 import Seal, Signed
+from expunge.vocabulary import Action
+from expunge_controller.erasure.requests import Requests, TrackedRequest
+from expunge_controller.grants import Grants
+from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.states import RETIRED
+from expunge_controller.party import ControllerParty
+from expunge_controller.tables import ADMITTED, AuditRow, LogEntryRow, MemberRow, RequestRow, SubjectRow
+
+
+class HistorySharing:
+    """Answers a party that has just started, and has the auditor keep the requests that wait."""
+
+    def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage, requests: Requests) -> None:
+        self._party, self._grants, self._lineage, self._requests = party, grants, lineage, requests
+        self._sent: dict[str, KeptRequest] = {}
+
+    def for_holder(self, holder: str) -> History:
+        """The last verified version of each model that a processor holds."""
+        held = [model for model in self._lineage.all().values() if model.spec.holder == holder]
+        return History(models=map(_version_of, held))
+
+    def for_auditor(self, request: RecallRequest) -> History:
+        """Every model, in full if it is asked for, and the log and certificates from `log_size` on."""
+        # An auditor that has just started may have lost the waiting requests.
+        self._sent = {}
+        history, size = History(), clamp_position(request.log_size)
+        with self._party.store.transaction() as tx:
+            for model in self._lineage.all().values():
+                history.models.append(_version_of(model))
+                _add_evidence(tx, model, history.models[-1], full=model.name in request.models)
+                history.models[-1].chains.extend(self._grants.chains(model.spec.holder, model.spec.purpose))
+            history.checkpoint = LogMonitor(self._party).kept()
+            later = sa.select(LogEntryRow.entry).where(LogEntryRow.position >= size)
+            history.entries.extend(tx.scalars(later.order_by(LogEntryRow.position)))
+            if history.entries:
+                reports = map(pb.Request.FromString, tx.scalars(sa.select(RequestRow.report)))
+                texts = (report.certificate for report in reports if report.certificate)
+                placed = sorted((CertificateFile.model_validate_json(t).log.index, t) for t in texts)
+                history.certificates.extend(text for index, text in placed if index >= size)
+        return history
+
+    def send_waiting_requests(self) -> None:
+        """Send the auditor each admitted request that is new, or whose holds have changed."""
+        sent, waiting = self._sent, {r.row.request_id: _to_keep(r) for r in self._requests.in_phase(ADMITTED)}
+        for request_id in sent.keys() - waiting.keys():
+            del sent[request_id]
+        new = [(request_id, kept) for request_id, kept in waiting.items() if sent.get(request_id) != kept]
+        for batch in map(dict, batches(new, limits.CHANGE_SUBJECTS)):
+            asked = KeptRequests(requests=batch.values())
+            self._party.peers.auditor.call(lambda stub: stub.KeepRequests, asked)
+            sent.update(batch)
+
+
+def _to_keep(request: TrackedRequest) -> KeptRequest:
+    signed = Signed.FromString(request.row.signed)
+    kept = KeptRequest(request=signed, received=request.report.received, restricted=request.restricted)
+    for hold in map(copy.deepcopy, request.blocking):
+        hold.ClearField("reason")
+        kept.holds.append(hold.SerializeToString())
+    return kept
+
+
+def _version_of(model: TrackedModel) -> ModelHistory:
+    number = model.row.version if model.status.audited else None
+    return ModelHistory(spec=model.spec, number=number, retired=model.status.stage is RETIRED)
+
+
+def _add_evidence(tx: Transaction, model: TrackedModel, known: ModelHistory, *, full: bool) -> None:
+    known.lapse = model.status.lapse
+    for signed in pb.Model.FromString(model.row.statements).statements:
+        if signed.payload_type == payload_type(Seal):
+            known.seal.CopyFrom(signed)
+    if model.change and model.change.action in (Action.ERASE, Action.JOIN):
+        known.change.CopyFrom(model.change)
+    last = sa.select(AuditRow.change_id).filter_by(model=model.name).order_by(AuditRow.position.desc())
+    known.last_audit = tx.scalar(last.limit(1)) or ""
+    if full:
+        audits = sa.select(AuditRow.signed).filter_by(model=model.name).order_by(AuditRow.position)
+        known.audits.extend(map(Signed.FromString, tx.scalars(audits)))
+        members = (
+            sa.select(MemberRow.pseudonym, MemberRow.present, SubjectRow.commitment)
+            .join(SubjectRow, SubjectRow.pseudonym == MemberRow.pseudonym)
+            .where(MemberRow.model == model.name, MemberRow.first_version.is_not(None))
+        )
+        for pseudonym, present, commitment in tx.execute(members):
+            known.members.add(pseudonym=pseudonym, commitment=commitment if present else None)

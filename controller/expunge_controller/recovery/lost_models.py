@@ -1,0 +1,163 @@
+"""Taking back from the auditor the models, members and grants that a restore of the controller lost."""
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from expunge.evidence.grants import grants_of
+from expunge.evidence.signing import peek
+from expunge.runtime.storage.store import Transaction, batches
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.recovery_pb2 import Audited, Member, ModelHistory
+from expunge.v1.statements_pb2 import Chain, Consent, Seal, Signed, Version
+from expunge.vocabulary import Action, Relation
+from expunge_controller.grants import ACTIVE, NOTICE
+from expunge_controller.models.holdings import record_lost_copy
+from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.states import RETIRED, ModelEvent
+from expunge_controller.party import ControllerParty
+from expunge_controller.subjects.consent import basis_rows
+from expunge_controller.subjects.eligibility import enrolled
+from expunge_controller.tables import BasisRow, GrantRow, MemberRow, SubjectRow
+
+# In place of a consent that was given after the backup.
+_UNKNOWN = Consent(notice_version="unknown")
+
+
+class LostModels:
+    """Records them again, within one transaction."""
+
+    def __init__(self, party: ControllerParty, tx: Transaction, lineage: Lineage) -> None:
+        self._party, self._tx, self._lineage = party, tx, lineage
+        self.enrolled: set[str] = set()
+        """The subjects whom it found to have enrolled after the backup."""
+
+    def take_model(self, model: ModelHistory) -> list[str]:
+        """Record a model as the auditor has it. Returns those who have left it since, or are leaving."""
+        tx, lineage, spec, name = self._tx, self._lineage, model.spec, model.spec.name
+        for links in (granted.links for granted in model.chains):
+            for end in range(1, len(links) + 1):
+                self._take_grant(Chain(links=links[:end]))
+        if name not in lineage.all():
+            lineage.add(tx, spec)
+        before, row = lineage.get(name), lineage.apply(name, ModelEvent.REPAIRED)
+        row.obstacle, row.change = "", model.change.SerializeToString() if model.change.action else None
+        if before.status.restore_id:
+            # If its holder still needs a restore order, it says so again.
+            lineage.apply(name, ModelEvent.RESTORED)
+            record_lost_copy(self._party, before, blocking=False)
+        if model.HasField("number"):
+            lineage.apply(name, ModelEvent.CAUGHT_UP)
+            tx.drop_blobs(row.given)
+            row.version, row.given = model.number, None
+        if model.HasField("seal") and not before.status.audited:
+            row.statements = pb.Model(statements=[model.seal]).SerializeToString()
+        if model.retired or not model.HasField("number"):
+            lineage.retire(name, "it had ended, or was unfinished, when the controller was restored")
+        if model.retired:
+            lineage.apply(name, ModelEvent.DESTROYED).join_wanted = False
+        if spec.relation != Relation.TRAINED:
+            return []
+        if model.members or model.retired:
+            return self._take_members(model, before.row.version)
+        # Nobody knows who is in a model that was never sealed, so every request waits for its retirement.
+        member = {"model": name, "site": spec.holder, "present": True, "fits": 0}
+        everyone = tx.scalars(enrolled(spec.purpose)).all()
+        tx.insert_all(MemberRow, (member | {"pseudonym": pseudonym} for pseudonym in everyone))
+        return []
+
+    def enrol_returned(self, model: ModelHistory) -> None:
+        """Those who are in a live model after their certified erasure must have consented again."""
+        erased = set(self._tx.scalars(enrolled(model.spec.purpose).filter_by(erased=True)))
+        returned = (member for member in model.members if member.commitment and member.pseudonym in erased)
+        self._enrol(() if model.retired else returned, model.spec.purpose)
+
+    def _take_grant(self, chain: Chain) -> None:
+        grant_id, data = grants_of(chain)[-1].grant_id, chain.SerializeToString()
+        if not (row := self._tx.get(GrantRow, grant_id)):
+            now = self._party.clock.now()
+            self._tx.add(GrantRow(grant_id=grant_id, chain=data, state=ACTIVE, noticed=now))
+        elif row.state == NOTICE:
+            row.chain, row.state = data, ACTIVE
+
+    def _take_members(self, model: ModelHistory, known: int) -> list[str]:
+        """`known` is the version that the controller had."""
+        tx, spec, change = self._tx, model.spec, model.change
+        audits = (peek(signed, Audited) for signed in oldest_first(model.audits))
+        joined: dict[str, int | None] = {
+            leaf.pseudonym: peek(audit.version, Version).number
+            for audit in audits
+            if audit.action == Action.JOIN
+            for leaf in audit.leaves
+        }
+        joined |= dict.fromkeys(change.pseudonyms if change.action == Action.JOIN else ())
+        listed = set(tx.scalars(enrolled(spec.purpose)))
+        self._enrol((member for member in model.members if member.pseudonym not in listed), spec.purpose)
+        own = sa.select(MemberRow.pseudonym, MemberRow.site).filter_by(model=spec.name)
+        sealed = own.where(MemberRow.first_version.is_not(None))
+        sites = dict(tx.execute(own).all())
+        fits = dict(tx.execute(sealed.with_only_columns(MemberRow.pseudonym, MemberRow.fits)).all())
+        most_fits = max(peek(model.seal, Seal).fits, 1) if model.HasField("seal") else 1
+        # The records of any others were sent for an attempt that was never sealed, or a join never begun.
+        tx.execute(sa.update(MemberRow).filter_by(model=spec.name).values(present=False, first_version=None))
+        for batch in batches(member.pseudonym for member in model.members):
+            tx.execute(sa.delete(MemberRow).filter_by(model=spec.name).where(MemberRow.pseudonym.in_(batch)))
+        rows = (
+            {
+                "model": spec.name,
+                "pseudonym": member.pseudonym,
+                "site": sites.get(member.pseudonym, spec.holder),
+                "fits": fits.get(member.pseudonym, most_fits),
+                "present": bool(member.commitment),
+                "first_version": joined.get(member.pseudonym, 0),
+                "erased_version": None if member.commitment else member.version,
+                "verdict": None if member.commitment else member.verdict,
+            }
+            for member in model.members
+        )
+        tx.insert_all(MemberRow, rows)
+        left = [m.pseudonym for m in model.members if not m.commitment and m.version > known]
+        return [*change.pseudonyms, *left] if change.action == Action.ERASE else left
+
+    def _enrol(self, members: Iterable[Member], purpose: str) -> None:
+        """Those who enrolled after the backup. Their kits have the receipts, and the controller has not."""
+        tx, now = self._tx, self._party.clock.now()
+        for batch in batches(members):
+            names, terms = [member.pseudonym for member in batch], self._party.config.purpose(purpose)
+            known = set(tx.scalars(sa.select(SubjectRow.pseudonym).where(SubjectRow.pseudonym.in_(names))))
+            blank = {"site": "", "sequence": 0, "receipt": b""}
+            tx.insert_all(SubjectRow, (blank | {"pseudonym": p} for p in names if p not in known))
+            present = [{"pseudonym": m.pseudonym, "commitment": m.commitment} for m in batch if m.commitment]
+            if present:
+                tx.execute(sa.update(SubjectRow), present)
+            self.enrolled.update(member.pseudonym for member in batch if member.commitment)
+            tx.execute(sa.delete(BasisRow).filter_by(purpose=purpose).where(BasisRow.pseudonym.in_(names)))
+            tx.insert_all(BasisRow, (row for p in names for row in basis_rows(p, terms, _UNKNOWN, now)))
+
+
+def is_behind(own: TrackedModel | None, model: ModelHistory) -> bool:
+    """Whether the auditor knows more of a model than a lost answer to the last call would explain."""
+    if own is None:
+        return True
+    if own.status.stage is RETIRED or not model.HasField("number"):
+        return False
+    asked = own.change.change_id if own.change else ""
+    last = peek(model.version, Version).change_id
+    opened = model.change.change_id not in ("", asked)
+    if not opened and (last == asked or last.startswith(f"{own.status.restore_id}-")):
+        return False
+    if model.retired:
+        return not own.status.ending
+    number = own.row.version if own.status.audited else -1
+    return bool(model.number > number or (model.number == number and opened))
+
+
+def oldest_first(audits: Iterable[Signed]) -> list[Signed]:
+    """One model's Audited statements, in the order of its versions."""
+
+    def place(signed: Signed) -> tuple[bool, int, bool]:
+        audit = peek(signed, Audited)
+        version = peek(audit.version, Version)
+        return version.retired, version.number, audit.action == Action.RESTORE
+
+    return sorted(audits, key=place)

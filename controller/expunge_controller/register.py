@@ -1,0 +1,32 @@
+"""The register: the operator's overview of all that the controller processes (Art. 30)."""
+
+from expunge.protocol import wire
+from expunge.v1 import controller_pb2 as pb
+from expunge.v1.statements_pb2 import Signed
+from expunge_controller.engine import Engine
+from expunge_controller.incidents import list_incidents
+from expunge_controller.subjects import holds
+from expunge_controller.subjects.eligibility import count, enrolled, in_force
+from expunge_controller.subjects.record_store import ESCROW, RAW
+
+
+def read_register(engine: Engine) -> pb.Register:
+    """The purposes, grants, models, holds and incidents, all as of one moment."""
+    party, now = engine.party, engine.party.clock.now()
+    with party.store.transaction() as tx:
+        register = pb.Register(
+            controller=party.name,
+            now=wire.pack_time(now),
+            grants=engine.grants.records(),
+            models=map(engine.administration.view, engine.lineage.all()),
+            holds=holds.listed(party, ended=True),
+            raw_records_held=count(tx, RAW.pseudonyms),
+            escrow_held=count(tx, ESCROW.pseudonyms),
+            deletion=Signed.FromString(bytes.fromhex(text)) if (text := tx.fact("deletion")) else None,
+            log_alarm=engine.closing.log_monitor.alarm(),
+            troubles=list_incidents(party),
+        )
+        for purpose in party.config.purposes:
+            subjects = count(tx, enrolled(purpose.name).where(in_force(now)))
+            register.purposes.add(**purpose.model_dump(exclude={"direct_marketing"}), subjects=subjects)
+        return register

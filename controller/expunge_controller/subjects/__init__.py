@@ -1,0 +1,1 @@
+"""Enrolled subjects: their consent, their records, and holds on their erasure."""

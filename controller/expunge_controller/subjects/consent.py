@@ -1,0 +1,157 @@
+"""Enrolment: checking what a subject signed, recording their legal bases, and keeping their records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import sqlalchemy as sa
+
+from expunge import limits
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence import envelopes
+from expunge.evidence.commitments import SALT_BYTES, commit_records, pseudonym_of
+from expunge.evidence.signing import peek, verify
+from expunge.protocol import wire
+from expunge.runtime.clock import DAY
+from expunge.runtime.storage.store import Transaction
+from expunge.v1.controller_pb2 import Enrollee
+from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Receipt, Signed
+from expunge.vocabulary import Basis, Role
+from expunge_controller.config import ControllerConfig, Purpose
+from expunge_controller.party import ControllerParty, encrypt_to_auditor
+from expunge_controller.private_terms import check_enrollee
+from expunge_controller.subjects.record_store import ESCROW, RAW
+from expunge_controller.tables import CLOSED, BasisRow, FormerEnrolmentRow, RequestRow, SubjectRow
+
+
+def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]:
+    """Enrol all or none, and return their signed receipts. A repeated enrolment gets its first receipt."""
+    config, now, layout = party.config, party.clock.now(), party.config.layout
+    enrolments = {enrollee.opening.pseudonym: _check(party, enrollee, layout.width) for enrollee in enrollees}
+    if len(enrolments) != len(enrollees):
+        raise InputError("a subject appears twice in one batch")
+    wire.unpack_encoded(b"".join(enrollee.opening.records.steps for enrollee in enrollees), layout)
+    receipts, fresh, subjects, bases = [], [], [], list[Mapping[str, object]]()
+    with party.store.transaction() as tx:
+        rows = tx.scalars(sa.select(SubjectRow).where(SubjectRow.pseudonym.in_(enrolments)))
+        known = {row.pseudonym: row for row in rows}
+        repeats = {p for p, row in known.items() if row.receipt and row.sequence == enrolments[p].sequence}
+        _replace_earlier(tx, {p: row for p, row in known.items() if p not in repeats}, enrolments)
+        for enrollee, (pseudonym, enrolment) in zip(enrollees, enrolments.items(), strict=True):
+            if (before := known.get(pseudonym)) and pseudonym in repeats:
+                receipts.append(_first_receipt(before, enrolment))
+                continue
+            consents = [_terms(config, consent, now) for consent in enrolment.consents]
+            receipt = Receipt(
+                pseudonym=pseudonym,
+                commitment=enrolment.commitment,
+                consents=consents,
+                enrolled=wire.pack_time(now),
+                escrow=config.escrow,
+            )
+            receipts.append(party.signer.sign(receipt))
+            fresh.append(enrollee.opening)
+            for consent in consents:
+                bases += basis_rows(pseudonym, config.purpose(consent.purpose), consent, now)
+            subject = {
+                "pseudonym": pseudonym,
+                "site": enrollee.site,
+                "commitment": enrolment.commitment,
+                "sequence": enrolment.sequence,
+                "receipt": receipts[-1].SerializeToString(),
+                "enrolment": enrollee.enrolment.SerializeToString(),
+                "petition_sequence": before.petition_sequence if before else 0,
+                "restricted": bool(before and before.restricted),
+            }
+            subjects.append(subject)
+        tx.insert_all(SubjectRow, subjects)
+        tx.insert_all(BasisRow, bases)
+        RAW.put(tx, {opening.pseudonym: opening.SerializeToString() for opening in fresh})
+        if config.escrow:
+            escrow = (encrypt_to_auditor(party, opening, envelopes.ESCROW) for opening in fresh)
+            ESCROW.put(tx, {envelope.pseudonym: envelope.SerializeToString() for envelope in escrow})
+    party.journal.record("holds", what="records", subjects=len(fresh))
+    return receipts
+
+
+def basis_rows(pseudonym: str, purpose: Purpose, consent: Consent, now: int) -> Iterator[dict[str, object]]:
+    """A row for each of the purpose's bases. Only consent itself can expire before the retention period."""
+    row = {"pseudonym": pseudonym, "purpose": purpose.name, "notice_version": consent.notice_version}
+    for basis in dict.fromkeys(purpose.bases):
+        chosen = wire.unpack_time(consent.expires) if basis == Basis.CONSENT else None
+        yield {**row, "basis": basis, "given": now, "expires": chosen or _retention_end(purpose, now)}
+
+
+def _check(party: ControllerParty, enrollee: Enrollee, width: int) -> Enrolment:
+    enrolment = verify(enrollee.enrolment, Enrolment, [peek(enrollee.enrolment, Enrolment).public_key])
+    opening, records, labels = enrollee.opening, enrollee.opening.records, enrollee.opening.records.labels
+    pseudonym = pseudonym_of(enrolment.public_key)
+    if opening.pseudonym != pseudonym or commit_records(opening) != enrolment.commitment:
+        raise ExpungeError(Reason.RECORDS_MISMATCH, "the records are not those that the subject signed for")
+    if opening.ByteSize() > limits.SUBJECT_BYTES + 128:
+        message = f"one subject's encoded records are over {limits.SUBJECT_BYTES // limits.MIB} MiB"
+        raise InputError(message, Reason.TOO_LARGE)
+    if not labels or len(records.steps) != 2 * width * len(labels):
+        raise InputError(f"a subject needs records of {width} features, and a label for each")
+    if not all(0 < len(label.encode()) <= limits.LABEL_BYTES and "\0" not in label for label in labels):
+        raise InputError(f"a label is 1 to {limits.LABEL_BYTES} bytes of text")
+    distinct = 0 < len(_purposes(enrolment)) == len(enrolment.consents)
+    if len(opening.salt) != SALT_BYTES or not distinct or enrolment.sequence >> 63:
+        raise InputError(
+            f"an enrolment has a {SALT_BYTES}-byte salt, a sequence number and distinct purposes"
+        )
+    check_enrollee(party.config, enrollee)
+    if enrollee.site:
+        party.directory.named(enrollee.site, Role.PROCESSOR)
+    return enrolment
+
+
+def _replace_earlier(tx: Transaction, known: Mapping[str, SubjectRow], new: Mapping[str, Enrolment]) -> None:
+    """Make way for those who enrol again, or refuse them. Their earlier signed statements are kept."""
+    for p, row in known.items():
+        if new[p].sequence < row.sequence:
+            raise ExpungeError(Reason.WRONG_STATE, "this enrolment is older than the subject's latest one")
+        if row.commitment not in (None, new[p].commitment):
+            message = "the subject is enrolled with other records; erase those first"
+            raise ExpungeError(Reason.RECORDS_MISMATCH, message)
+    asking = sa.select(RequestRow).where(RequestRow.pseudonym.in_(known), RequestRow.phase != CLOSED)
+    for request in tx.scalars(asking):
+        purposes = _purposes(new[request.pseudonym])
+        if purposes & set(peek(Signed.FromString(request.signed), ErasureRequest).purposes or purposes):
+            raise ExpungeError(Reason.WRONG_STATE, "an erasure for this purpose is still under way")
+    columns = FormerEnrolmentRow.__table__.c.keys()
+    former = ({name: getattr(row, name) for name in columns} for row in known.values() if row.receipt)
+    tx.insert_all(FormerEnrolmentRow, former)
+    tx.execute(sa.delete(SubjectRow).where(SubjectRow.pseudonym.in_(known)))
+    for purpose in {purpose for p in known for purpose in _purposes(new[p])}:
+        renewing = [p for p in known if purpose in _purposes(new[p])]
+        tx.execute(sa.delete(BasisRow).filter_by(purpose=purpose).where(BasisRow.pseudonym.in_(renewing)))
+
+
+def _terms(config: ControllerConfig, consent: Consent, now: int) -> Consent:
+    """The consent as the controller records it: with the purpose's bases, and within its retention period."""
+    purpose = config.purpose(consent.purpose)
+    if consent.notice_version != purpose.notice_version:
+        raise InputError(f"the notice for {purpose.name} is now at version {purpose.notice_version}")
+    ends = [end for end in (wire.unpack_time(consent.expires), _retention_end(purpose, now)) if end]
+    if ends and min(ends) <= now:
+        raise InputError("this consent has already expired")
+    expires = wire.pack_time(min(ends, default=None))
+    return Consent(
+        purpose=purpose.name, notice_version=purpose.notice_version, expires=expires, bases=purpose.bases
+    )
+
+
+def _first_receipt(before: SubjectRow, enrolment: Enrolment) -> Signed:
+    """The answer to a repeated enrolment. Other terms under its number would be dropped unseen."""
+    receipt = peek(signed := Signed.FromString(before.receipt), Receipt)
+    if receipt.commitment != enrolment.commitment or _purposes(receipt) != _purposes(enrolment):
+        message = "the subject's latest enrolment has this number, and other terms"
+        raise ExpungeError(Reason.WRONG_STATE, message)
+    return signed
+
+
+def _purposes(terms: Enrolment | Receipt) -> set[str]:
+    return {consent.purpose for consent in terms.consents}
+
+
+def _retention_end(purpose: Purpose, now: int) -> int | None:
+    return now + purpose.retention_days * DAY if purpose.retention_days else None

@@ -1,0 +1,74 @@
+"""Whose records may be used for a purpose, and refusing a model that would leave some of them out."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from expunge.errors import ExpungeError, Reason
+from expunge.runtime.storage.store import Transaction
+from expunge.v1.statements_pb2 import ModelSpec
+from expunge_controller.subjects.record_store import RAW
+from expunge_controller.tables import RECEIVED, BasisRow, RecordBlobRow, RequestRow, SubjectRow
+
+
+def in_force(now: int) -> sa.ColumnElement[bool]:
+    """The condition that a legal basis has neither ended nor expired."""
+    return BasisRow.ended.is_(None) & (BasisRow.expires.is_(None) | (BasisRow.expires > now))
+
+
+def bases_of(tx: Transaction, pseudonyms: Iterable[str]) -> dict[str, list[BasisRow]]:
+    """Each of these subjects' legal bases, ended or not."""
+    found = defaultdict[str, list[BasisRow]](list)
+    for row in tx.scalars(sa.select(BasisRow).where(BasisRow.pseudonym.in_(pseudonyms))):
+        found[row.pseudonym].append(row)
+    return found
+
+
+def enrolled(purpose: str) -> sa.Select[str]:
+    """The pseudonym of everyone who ever enrolled for a purpose."""
+    return sa.select(BasisRow.pseudonym).filter_by(purpose=purpose).distinct()
+
+
+def eligible(purpose: str, now: int) -> sa.Select[str]:
+    """The pseudonyms of those with a basis, no restriction and no request that is still to be decided."""
+    basis = sa.exists().where(BasisRow.pseudonym == SubjectRow.pseudonym, BasisRow.purpose == purpose)
+    asking = SubjectRow.pseudonym.in_(sa.select(RequestRow.pseudonym).filter_by(phase=RECEIVED))
+    return sa.select(SubjectRow.pseudonym).where(basis.where(in_force(now)), ~SubjectRow.restricted, ~asking)
+
+
+def trainable(spec: ModelSpec, now: int) -> sa.Select[str]:
+    """The pseudonyms of the eligible subjects who chose one of this model's sites, or none."""
+    return eligible(spec.purpose, now).where(SubjectRow.site.in_([*spec.sites, ""]))
+
+
+def require_records(tx: Transaction, spec: ModelSpec, now: int) -> None:
+    """Refuse to train unless the controller has the raw records of everyone whom it may train on."""
+    everyone, readable = (
+        trainable(spec, now),
+        RAW.pseudonyms.where(RecordBlobRow.blob.not_in(RAW.damaged(tx))),
+    )
+    if missing := count(tx, everyone.where(SubjectRow.pseudonym.not_in(readable))):
+        total = count(tx, everyone)
+        raise ExpungeError(
+            Reason.WRONG_STATE,
+            f"the raw records of {missing:,} of the {total:,} subjects with a basis for {spec.purpose} "
+            f"have been deleted or damaged, so {spec.name} would be trained on only {total - missing:,}. "
+            "They must consent again, which sends their records",
+        )
+
+
+def require_everyone(tx: Transaction, spec: ModelSpec, now: int) -> None:
+    """Refuse to adopt weights while anyone who enrolled for the purpose could never be erased from them."""
+    if outside := count(tx, enrolled(spec.purpose).where(BasisRow.pseudonym.not_in(trainable(spec, now)))):
+        raise ExpungeError(
+            Reason.NOT_ALLOWED,
+            f"the given weights may have learnt from {outside:,} of the subjects who enrolled for "
+            f"{spec.purpose} but have withdrawn, are restricted or are at another site, "
+            "and nothing could take those out",
+        )
+
+
+def count(tx: Transaction, query: sa.Select[str]) -> int:
+    """How many rows the query has."""
+    return tx.scalars(sa.select(sa.func.count()).select_from(query.subquery())).one()

@@ -1,0 +1,67 @@
+"""Where the controller keeps subjects' records: in blobs of one enrolment batch each."""
+
+from collections.abc import Collection, Mapping
+
+import sqlalchemy as sa
+
+from expunge.runtime.storage.store import Transaction, batches
+from expunge.v1.data_pb2 import Bundle
+from expunge_controller.tables import RecordBlobRow
+
+
+class RecordStore:
+    """One item of bytes for each subject, by pseudonym. The `title` is for messages."""
+
+    def __init__(self, name: str, title: str) -> None:
+        self._name, self.title = name, title
+        self.pseudonyms = sa.select(RecordBlobRow.pseudonym).filter_by(store=name)
+        self._blobs = sa.select(RecordBlobRow.blob).filter_by(store=name)
+
+    def put(self, tx: Transaction, items: Mapping[str, bytes]) -> None:
+        """Store these in one new blob, in place of whatever their subjects had."""
+        self.remove(tx, items.keys())
+        if items:
+            blob = tx.put_blob(Bundle(items=items).SerializeToString())
+            tx.insert_all(RecordBlobRow, ({"store": self._name, "pseudonym": p, "blob": blob} for p in items))
+
+    def blobs(self, tx: Transaction, pseudonyms: Collection[str] | None = None) -> list[str]:
+        """The ids of the blobs that hold these subjects, or of all."""
+        if pseudonyms is None:
+            return sorted(tx.scalars(self._blobs.distinct()))
+        queries = (self._blobs.where(RecordBlobRow.pseudonym.in_(batch)) for batch in batches(pseudonyms))
+        return sorted({blob for query in queries for blob in tx.scalars(query)})
+
+    def having(self, tx: Transaction, pseudonyms: Collection[str]) -> set[str]:
+        """Those of these subjects who have an item."""
+        return set(tx.scalars(self.pseudonyms.where(RecordBlobRow.pseudonym.in_(pseudonyms))))
+
+    def read(self, tx: Transaction, blob: str) -> dict[str, bytes]:
+        """Everyone's item in one blob. Raises `ExpungeError` if it is damaged."""
+        return dict(Bundle.FromString(tx.get_blob(blob)).items)
+
+    def get(self, tx: Transaction, pseudonyms: Collection[str]) -> dict[str, bytes]:
+        """These subjects' items. Those in a damaged blob are left out."""
+        bundles = [Bundle.FromString(tx.find_blob(blob) or b"").items for blob in self.blobs(tx, pseudonyms)]
+        return {p: bundle[p] for bundle in bundles for p in pseudonyms if p in bundle}
+
+    def remove(self, tx: Transaction, pseudonyms: Collection[str]) -> None:
+        """Write the others in each affected blob under a new key, and destroy the old one."""
+        for blob in self.blobs(tx, pseudonyms):
+            items = dict(Bundle.FromString(tx.find_blob(blob) or b"").items)
+            inside = RecordBlobRow.pseudonym.in_(items) if items else RecordBlobRow.blob == blob
+            tx.execute(sa.delete(RecordBlobRow).filter_by(store=self._name).where(inside))
+            tx.drop_blobs(blob)
+            self.put(tx, {p: item for p, item in items.items() if p not in pseudonyms})
+
+    def clear(self, tx: Transaction) -> None:
+        """Destroy everyone's item."""
+        tx.drop_blobs(*self.blobs(tx))
+        tx.execute(sa.delete(RecordBlobRow).filter_by(store=self._name))
+
+    def damaged(self, tx: Transaction) -> list[str]:
+        """The blobs that cannot be read. It tries every one."""
+        return [blob for blob in self.blobs(tx) if tx.find_blob(blob) is None]
+
+
+# Serialised Openings, and serialised Envelopes that only the auditor can decrypt.
+RAW, ESCROW = RecordStore("raw", "raw records"), RecordStore("escrow", "escrow")
