@@ -70,6 +70,7 @@ class RunFolder(OperatorFolder):
         return clocks
 
     def set_clock(self, offset: int) -> None:
+        """Put every party so many seconds ahead of the real time. Raises `InputError` for a deployment."""
         if self.deployed:
             raise InputError("a deployment runs on the real time", Reason.NOT_ALLOWED)
         with self.subjects.locked():

@@ -16,7 +16,7 @@ from expunge_cli.simulation import bench_accuracy
 from expunge_operator.output import console, line, table
 from expunge_sim.bench import audit as trials
 from expunge_sim.bench.accuracy.figures import DATA, FASHION_MNIST
-from expunge_sim.bench.speed import Adult, Fashion, Measurement
+from expunge_sim.bench.speed import Adult, Measurement, fashion_figures
 
 app = typer.Typer(help="Measure accuracy, the audits' power, or speed.", no_args_is_help=True)
 app.command()(bench_accuracy.accuracy)
@@ -84,7 +84,7 @@ def speed(
     """Time forgetting beside retraining and an influence library. Exits with 1 if a target is missed."""
     adult, figures = Adult(data), list[Measurement]()
     groups: dict[SpeedGroup, Callable[[], Iterator[Measurement]]] = {
-        SpeedGroup.FASHION: lambda: Fashion(fashion, peer).figures(),
+        SpeedGroup.FASHION: lambda: fashion_figures(fashion, peer),
         SpeedGroup.CONCURRENCY: adult.concurrency,
         SpeedGroup.PROCESSORS: lambda: adult.processors(20),
         SpeedGroup.SCALE: lambda: adult.scale((subjects // 10, subjects)),

@@ -1,7 +1,6 @@
 """Inferring whether the erased people were trained on, and a hidden column of their records."""
 
 from dataclasses import asdict
-from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +25,8 @@ class Membership(FourModels):
 
     def __init__(self, context: AttackContext) -> None:
         self._prepared: dict[Kind, dict[str, Attack]] = {}
+        subjects = np.concatenate([np.asarray(part.subjects) for part in (context.erased, context.others)])
+        self._candidates = context.sample(list(dict.fromkeys(subjects.tolist())))
         super().__init__(context)
 
     def measure(self, target: Target) -> Json:
@@ -41,15 +42,6 @@ class Membership(FourModels):
         ]
         accuracy = float(np.mean(target.model(context.others.features).argmax(1) == context.others.labels))
         return score(found[0].auc, 0.5) | {"methods": [asdict(each) for each in found], "accuracy": accuracy}
-
-    @cached_property
-    def _candidates(self) -> Sample:
-        parts = (self.context.erased, self.context.others)
-        return Sample(
-            np.vstack([part.features for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            np.concatenate([np.asarray(part.subjects) for part in parts]),
-        )
 
 
 def prepare_all(judged: Sample, kind: Kind, train: Train, known: Sample, size: int) -> dict[str, Attack]:

@@ -50,6 +50,7 @@ def hidden_block(schema: Schema, name: str) -> int:
 
 
 def picture_shape(schema: Schema) -> tuple[int, int]:
+    """The size of the pictures that a model takes. Raises `InputError` if it takes anything but pixels."""
     match schema.columns:
         case (ImageColumn(filters=None) as column,):
             return column.shrunk

@@ -73,7 +73,7 @@ def try_cheat(
     pending = [
         setup for setup in setups if cheat != "ignores-drift" or hasattr(kind_class(setup[0]), "drift_budget")
     ] * math.ceil(trials / each)
-    # False records spoil no model, so they share one of each setup. Their subjects do leave it.
+    # False records harm no model, so they share one of each setup. Their subjects do leave it.
     size = 1 if cheat in _LASTING else _TRIALS_A_MODEL if cheat in _SUBJECTS else _MODELS_A_RUN
     for start in range(0, len(pending), size):
         batch = pending[start : start + size]

@@ -59,50 +59,44 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-class Fashion:
-    """Fashion-MNIST with 1,600 random convolutional features."""
+def fashion_figures(folder: Path, peer: Path | None) -> Iterator[Measurement]:
+    """Timings on Fashion-MNIST with 1,600 random convolutional features. `peer` is a Python with dattri."""
+    table = read_table(folder / "train-images-idx3-ubyte.gz", label="label")
+    with _run(table, {"filters": FILTERS}) as session:
+        client, labels = session.client, np.array(table.labels)
+        actions.set_up(session)
+        erasure = statistics.median(_erase_one(client, subject) for subject in session.draw(21))
+        calls, memory = RunLog.read(client.folder.path).of("call"), _peak_memory(client)
+        training = sum(call["seconds"] for call in calls if call["method"] == "Train")
+        features = np.multiply(client.population.encoded, GRID, dtype=np.float64)
+    refit = statistics.median(_refit(features, labels) for _ in range(3))
+    yield from _library(features, labels, refit, peer)
+    yield Measurement("Request to logged certificate, median", erasure, "s", "scikit-learn refit", refit, 10)
+    yield Measurement("Request to logged certificate, median", erasure, "s", "federated retrain", training)
+    yield Measurement("Federated training, three sites", training, "s", "scikit-learn refit", refit, 0.5)
+    yield Measurement("Largest service, Fashion-MNIST", memory, "MB", most=2_000)
+    yield Measurement("This process, with the data and the refit", _megabytes(_status("self")), "MB")
 
-    def __init__(self, folder: Path, peer: Path | None) -> None:
-        self._table, self._peer = read_table(folder / "train-images-idx3-ubyte.gz", label="label"), peer
 
-    def figures(self) -> Iterator[Measurement]:
-        with _run(self._table, {"filters": FILTERS}) as session:
-            client, labels = session.client, np.array(self._table.labels)
-            actions.set_up(session)
-            erasure = statistics.median(_erase_one(client, subject) for subject in session.draw(21))
-            calls, memory = RunLog.read(client.folder.path).of("call"), _peak_memory(client)
-            training = sum(call["seconds"] for call in calls if call["method"] == "Train")
-            features = np.multiply(client.population.encoded, GRID, dtype=np.float64)
-        refit = statistics.median(self._refit(features, labels) for _ in range(3))
-        yield from self._library(features, labels, refit)
-        yield Measurement(
-            "Request to logged certificate, median", erasure, "s", "scikit-learn refit", refit, 10
-        )
-        yield Measurement(
-            "Request to logged certificate, median", erasure, "s", "federated retrain", training
-        )
-        yield Measurement("Federated training, three sites", training, "s", "scikit-learn refit", refit, 0.5)
-        yield Measurement("Largest service, Fashion-MNIST", memory, "MB", most=2_000)
-        yield Measurement("This process, with the data and the refit", _megabytes(_status("self")), "MB")
+def _refit(features: Floats, labels: Any) -> float:
+    from sklearn.linear_model import RidgeClassifier
 
-    def _refit(self, features: Floats, labels: Any) -> float:
-        from sklearn.linear_model import RidgeClassifier
+    return timed(lambda: RidgeClassifier(alpha=1.0, solver="cholesky").fit(features, labels))
 
-        return timed(lambda: RidgeClassifier(alpha=1.0, solver="cholesky").fit(features, labels))
 
-    def _library(self, features: Floats, labels: Any, refit: float) -> Iterator[Measurement]:
-        from expunge.models import ExactClassifier
+def _library(features: Floats, labels: Any, refit: float, peer: Path | None) -> Iterator[Measurement]:
+    from expunge.models import ExactClassifier
 
-        model = ExactClassifier().fit(features, labels)
-        rows = (slice(row, row + 1) for row in range(200))
-        forget = statistics.median(timed(partial(model.forget, features[row], labels[row])) for row in rows)
-        yield Measurement("Library forget, median", forget, "s", "scikit-learn refit", refit, 1_000)
-        if self._peer:
-            numbers = np.unique(labels, return_inverse=True)[1]
-            answer = run_peer(self._peer, "dattri_q1.py", features=features, labels=numbers)
-            for name, seconds in answer["seconds"].items():
-                yield Measurement("Library forget, median", forget, "s", name, seconds, 10)
-            yield Measurement("dattri's process, with the data", _megabytes(answer["status"]), "MB")
+    model = ExactClassifier().fit(features, labels)
+    rows = (slice(row, row + 1) for row in range(200))
+    forget = statistics.median(timed(partial(model.forget, features[row], labels[row])) for row in rows)
+    yield Measurement("Library forget, median", forget, "s", "scikit-learn refit", refit, 1_000)
+    if peer:
+        numbers = np.unique(labels, return_inverse=True)[1]
+        answer = run_peer(peer, "dattri_q1.py", features=features, labels=numbers)
+        for name, seconds in answer["seconds"].items():
+            yield Measurement("Library forget, median", forget, "s", name, seconds, 10)
+        yield Measurement("dattri's process, with the data", _megabytes(answer["status"]), "MB")
 
 
 class Adult:
@@ -148,16 +142,9 @@ class Adult:
 
     def _at(self, size: int) -> tuple[float, float, float, float]:
         """With Adult resampled to this size: erasure, enrolment and training seconds, and peak megabytes."""
-        source = self._table
-        rows = np.random.default_rng(0).integers(len(source.records), size=size).tolist()
-        table = replace(
-            source,
-            records=[source.records[row] for row in rows],
-            labels=[source.labels[row] for row in rows],
-            subjects=[str(number) for number in range(size)],
-            lines=list(range(size)),
-        )
-        with _run(table, schema=source.draft().schema) as session:
+        rows = np.random.default_rng(0).integers(len(self._table.records), size=size).tolist()
+        table = replace(self._table.taken(rows), subjects=[str(number) for number in range(size)])
+        with _run(table, schema=self._table.draft().schema) as session:
             client, scenario = session.client, session.client.folder.scenario
             enrolment = timed(lambda: actions.enrol(session))
             for grant in scenario.all_grants():

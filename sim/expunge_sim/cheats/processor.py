@@ -25,12 +25,16 @@ from expunge_processor.service import Processor
 
 @dataclass(frozen=True)
 class Forgery:
+    """What a cheat holds in place of the honest state."""
+
     state: State
     weights: Floats | None = None
     """What is served, if not the state's own weights."""
 
 
 class Overlay(Holdings):
+    """A processor's holdings, in which a forged model's new versions are kept in memory only."""
+
     def __init__(self, party: Party) -> None:
         super().__init__(party)
         self.forged: dict[str, Floats | None] = {}
@@ -74,7 +78,7 @@ class ForgingExecutor(OrderExecutor):
 
 
 class Dishonest(Processor):
-    """It also keeps a copy of the records that it trains on."""
+    """A processor that cheats after `honest_first` chances. `kept` is its copy of its training records."""
 
     def __init__(self, party: Party, honest_first: int) -> None:
         self.overlay = Overlay(party)

@@ -30,6 +30,8 @@ class _FalseLead(Lead):
 
 
 class FalseFit(Dishonest):
+    """A subclass overrides `fit`, which gets the honest way to train and returns the state to hold."""
+
     def __init__(self, party: Party, honest_first: int) -> None:
         super().__init__(party, honest_first)
         self.lead = _FalseLead(self)

@@ -104,6 +104,7 @@ class Environment:
             stand_in.reset()
 
     def answers(self) -> bool:
+        """Whether the party under test passes a health check."""
         try:
             self.client(self.tested, Role.OPERATOR).unary(HEALTH, b"")
         except (Refusal, Inconclusive):

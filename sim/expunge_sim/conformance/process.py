@@ -20,6 +20,8 @@ _WATCHDOG = ("/bin/sh", "-c", "trap '' TERM; read line; kill -s TERM 0; sleep 1;
 
 
 class PartyHandle(Protocol):
+    """The party under test, as a `Launch` started it."""
+
     def ended(self) -> str | None:
         """How the party ended, or None while it runs."""
 

@@ -72,6 +72,7 @@ class StandIn(Server):
         self.servicer = resolve_name(locate(self._role, name))(self.party, 0)
 
     def reset(self) -> None:
+        """Drop the scripts and any cheat."""
         self.scripts.clear()
         self.fault = ""
         if type(self.servicer) is not type(self._started):

@@ -27,6 +27,7 @@ class Event(Settings):
     """The reason for which the event is expected to be refused."""
 
     def named_subjects(self) -> Sequence[str]:
+        """The subjects whom the event names, who are never held out or drawn at random."""
         return ()
 
     @abstractmethod

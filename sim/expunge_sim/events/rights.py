@@ -26,6 +26,7 @@ class AboutRequests(AboutSubjects):
     overdue: bool | None = None
 
     def judge(self, session: RunSession, subjects: Sequence[str], requests: Sequence[Request]) -> None:
+        """Print each request's outcome, note unmet expectations, and strip the kits of the erased."""
         for subject, request in zip(subjects, requests, strict=True):
             found = {finding.model: finding.verdict for finding in request.findings}
             what = f"the request of subject {subject}"

@@ -89,6 +89,7 @@ class ForkServer:
 
 
 def main() -> None:
+    """Fork once for each request on standard input, and reply with the new process's id."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=os.dup(0))
     while True:

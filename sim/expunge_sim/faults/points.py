@@ -36,6 +36,8 @@ HARMFUL = tuple(kind for kind in FaultType if kind is not FaultType.BACKUP)
 
 @dataclass(frozen=True)
 class FaultPoint:
+    """A moment in one party's work at which a fault can strike."""
+
     party: str
     moment: Moment
     what: str

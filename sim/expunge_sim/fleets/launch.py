@@ -1,6 +1,5 @@
-"""A party's process, as the harness starts it: `python -m expunge_sim.fleets.launch ROLE CONFIG`."""
+"""A party's process: `python -m expunge_sim.fleets.launch ROLE CONFIG [CHEAT CHEAT_AFTER]`."""
 
-import argparse
 import os
 import sys
 import threading
@@ -30,16 +29,12 @@ def _end_with_harness() -> None:
         os._exit(0)
 
 
-def main(arguments: Sequence[str] | None = None, prepare: Callable[[Server], None] = lambda _: None) -> None:
+def main(arguments: Sequence[str], prepare: Callable[[Server], None] = lambda _: None) -> None:
+    """Serve until stopped, and exit. `prepare` gets the server before it starts."""
     threading.Thread(target=_end_with_harness, daemon=True).start()
-    parser = argparse.ArgumentParser()
-    parser.add_argument("role", type=Role)
-    parser.add_argument("config", type=Path)
-    parser.add_argument("--cheat")
-    parser.add_argument("--cheat-after", type=int, default=0)
-    given = parser.parse_args(arguments)
+    role, config, cheat, after = arguments if arguments[2:] else (*arguments, "", "0")
     try:
-        prepare(server := build(given.role, given.config, given.cheat, given.cheat_after))
+        prepare(server := build(Role(role), Path(config), cheat or None, int(after)))
         serve(server)
     except (ExpungeError, OSError) as error:
         print(error, file=sys.stderr, flush=True)
@@ -49,4 +44,4 @@ def main(arguments: Sequence[str] | None = None, prepare: Callable[[Server], Non
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

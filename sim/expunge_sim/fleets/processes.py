@@ -41,6 +41,7 @@ class Child(Protocol):
 
 
 def environment() -> dict[str, str]:
+    """The environment variables for a party's process."""
     # With several parties on one machine, BLAS threads only get in each other's way.
     return {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"} | dict(os.environ)
 
@@ -104,8 +105,7 @@ class Fleet(Parties):
 
     def arguments(self, name: str) -> list[str]:
         config, (cheat, after) = (self.folder.party(name) / CONFIG).resolve(), self.cheat(name)
-        cheating = ["--cheat", cheat, "--cheat-after", str(after)] if cheat else []
-        return [self.entry(name).role, str(config), *cheating]
+        return [self.entry(name).role, str(config), cheat or "", str(after)]
 
     def start(self, *names: str) -> None:
         """Start these parties, or all, and wait until they answer. One that fails does not stop the rest."""

@@ -34,6 +34,7 @@ class RunLog:
         return cls(setting, events, result)
 
     def of(self, *names: str) -> list[Json]:
+        """The events that have one of these names, oldest first."""
         return [event for event in self.events if event["event"] in names]
 
     def when(self, event: Json) -> float:

@@ -35,6 +35,7 @@ class AuditorModel(ProcessorModel):
         return self
 
     def open(self, order: Signed, people: Sequence[Person]) -> Sequence[Envelope]:
+        """Open a change at the auditor. Returns the people's records, encrypted to the holder."""
         auditor, context = self.env.entry(AUDITOR), peek(order, Order).change_id
         request = pb.OpenRequest(order=order, envelopes=[p.envelope(auditor, context) for p in people])
         return self.env.client(AUDITOR).call("OpenChange", request, pb.Envelopes).envelopes
@@ -83,6 +84,7 @@ class AuditorModel(ProcessorModel):
 
 
 def claim_for(env: Environment, request: Signed) -> pb.Claim:
+    """The controller's claim that a signed request has been carried out."""
     destruction = Destruction(scope=peek(request, ErasureRequest).request_id, destroyed=["envelope"])
     signed = env.signers[CONTROLLER].sign(destruction)
     return pb.Claim(request=request, received=wire.pack_time(env.now()), destruction=signed)

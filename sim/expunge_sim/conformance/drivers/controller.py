@@ -132,6 +132,7 @@ class ControllerDriver:
         return self.subject("GetRequest", pb.RequestId(request_id=request_id), pb.Request)
 
     def expect_request(self, what: str, request: pb.Request, state: RequestState) -> pb.Request:
+        """Let the controller settle, and expect this state, with a certificate only if it is `erased`."""
         self.settle(even_blocked=state is RequestState.WAITING)
         found = self.look_up(request.request_id)
         expect(found.state == state, f"{what} should be {state}, and is {found.state!r} ({found.reason})")
@@ -140,6 +141,7 @@ class ControllerDriver:
         return found
 
     def erased(self, person: Person) -> pb.Request:
+        """As set-up, have a subject erased. Returns the finished request."""
         with setting_up():
             return self.expect_request("a plain request", self.ask(person), RequestState.ERASED)
 

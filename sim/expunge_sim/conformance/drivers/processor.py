@@ -101,5 +101,6 @@ class ProcessorModel(RemoteModel):
         return self.apply(order, self.envelopes(order, people))
 
     def expect_untouched(self) -> None:
+        """Expect the model that `served` left, as after a refused call."""
         expect(self.show().version == self.first, "the refused call changed the model's version")
         self.expect_holds(self.people)
