@@ -5,7 +5,7 @@ from expunge.attacks.inversion import Recognition, invert, recognise
 from expunge.attacks.membership import likelihood_ratio, loss_threshold, shadow_models, single_shadow
 from expunge.attacks.reconstruction import Likeness, from_leftover, from_versions, likeness
 from expunge.attacks.separation import Estimate, Exposure, Separation, separation
-from expunge.attacks.target import Loss, Model, Sample, Train, model_of, trainer
+from expunge.attacks.target import Loss, Sample, Scorer, Train, model_of, trainer
 
 __all__ = [
     "AttributeLeak",
@@ -13,9 +13,9 @@ __all__ = [
     "Exposure",
     "Likeness",
     "Loss",
-    "Model",
     "Recognition",
     "Sample",
+    "Scorer",
     "Separation",
     "Train",
     "from_leftover",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from expunge.attacks.separation import Estimate, proportion
-from expunge.attacks.target import Loss, Model, Positions, Sample
+from expunge.attacks.target import Loss, Positions, Sample, Scorer
 from expunge.errors import InputError
 from expunge.features.layout import Layout, Shape
 
@@ -24,7 +24,7 @@ class AttributeLeak:
 
 
 def infer_attribute(
-    model: Model, loss: Loss, layout: Layout, block: int, members: Sample, others: Sample, population: Sample
+    model: Scorer, loss: Loss, layout: Layout, block: int, members: Sample, others: Sample, population: Sample
 ) -> AttributeLeak:
     """Try each value of a CHOICE block, and weigh the model's loss against the value's frequency."""
     if not 0 <= block < len(layout.blocks) or layout.blocks[block].shape is not Shape.CHOICE:

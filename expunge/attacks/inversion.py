@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 
 from expunge.arrays import GRID, Floats
 from expunge.attacks.separation import Estimate, proportion
-from expunge.attacks.target import Model, Sample, query
+from expunge.attacks.target import Sample, Scorer, query
 from expunge.errors import InputError
 
 NUDGE = 2.0**-4
@@ -27,7 +27,7 @@ class Recognition:
 
 
 def invert(
-    model: Model, width: int, labels: Sequence[int], *, steps: int = 1, contrast: float = 0.15
+    model: Scorer, width: int, labels: Sequence[int], *, steps: int = 1, contrast: float = 0.15
 ) -> Floats:
     """A picture for each label, by climbing its log-probability from plain grey.
 
@@ -62,7 +62,7 @@ def recognise(pictures: Floats, labels: Sequence[int], gallery: Sample) -> Recog
     )
 
 
-def _slopes(model: Model, picture: Floats) -> Floats:
+def _slopes(model: Scorer, picture: Floats) -> Floats:
     """How each class's log-probability changes with each pixel. Every query stays within [0, 1]."""
     nudges, base, parts = np.where(picture > 0.5, -NUDGE, NUDGE), query(model, picture[None]), []
     for start in range(0, len(picture), QUERY_ROWS):

@@ -14,16 +14,16 @@ from numpy.typing import NDArray
 from scipy.stats import norm
 
 from expunge.arrays import Floats
-from expunge.attacks.target import Loss, Model, Positions, Sample, Train, query
+from expunge.attacks.target import Loss, Positions, Sample, Scorer, Train, query
 from expunge.errors import InputError
 
-Attack = Callable[[Model], Floats]
+MembershipAttack = Callable[[Scorer], Floats]
 
 # A record's variance is pulled toward everyone's, as if by this many more shadow models.
 POOLED_SHADOWS = 8
 
 
-def loss_threshold(candidates: Sample, loss: Loss) -> Attack:
+def loss_threshold(candidates: Sample, loss: Loss) -> MembershipAttack:
     """Yeom and others (2018): members have a lower loss."""
     return lambda model: -candidates.losses(model, loss)
 
@@ -37,10 +37,10 @@ def shadow_models(
     *,
     shadows: int = 8,
     seed: int = 0,
-) -> Attack:
+) -> MembershipAttack:
     """Shokri and others (2017): for each class, a classifier learns how shadow models score their members."""
 
-    def view(model: Model, sample: Sample) -> Floats:
+    def view(model: Scorer, sample: Sample) -> Floats:
         scores = query(model, sample.features)
         return np.column_stack([scores, loss(scores, sample.targets(scores.shape[1]))])
 
@@ -54,7 +54,7 @@ def shadow_models(
         own = (labels == label) | (len(np.unique(member[labels == label])) < 2)
         judges[label] = _judge(views[own], member[own], seed)
 
-    def attack(model: Model) -> Floats:
+    def attack(model: Scorer) -> Floats:
         shown, verdicts = view(model, candidates), np.zeros(len(candidates))
         for label, judge in judges.items():
             verdicts[candidates.labels == label] = judge(shown[candidates.labels == label])
@@ -65,10 +65,10 @@ def shadow_models(
 
 def single_shadow(
     candidates: Sample, train: Train, population: Sample, size: int, *, seed: int = 0
-) -> Attack:
+) -> MembershipAttack:
     """Salem and others (2019): one shadow model, and a classifier of the three highest scores alone."""
 
-    def view(model: Model, sample: Sample) -> Floats:
+    def view(model: Scorer, sample: Sample) -> Floats:
         return np.sort(query(model, sample.features), axis=1)[:, -3:]
 
     ((shadow, sample, member),) = _shadows(train, population, size, 1, seed)
@@ -85,7 +85,7 @@ def likelihood_ratio(
     *,
     shadows: int = 32,
     seed: int = 0,
-) -> Attack:
+) -> MembershipAttack:
     """Online LiRA, of Carlini and others (2022): shadow models with and without each candidate subject.
 
     The statistic is the logarithm of the loss, which for a confident classifier is their logit.
@@ -96,7 +96,7 @@ def likelihood_ratio(
         raise InputError("the likelihood-ratio attack needs at least two candidate subjects")
     folds = min(max(2, math.ceil(len(candidates) / size)), owners.max() + 1)
 
-    def statistic(model: Model) -> Floats:
+    def statistic(model: Scorer) -> Floats:
         return np.log(np.maximum(candidates.losses(model, loss), np.finfo(np.float64).eps))
 
     flags, seen = [], []
@@ -112,7 +112,7 @@ def likelihood_ratio(
             flags.append(inside)
     member, other = (_normal(np.array(seen), side) for side in (np.array(flags), ~np.array(flags)))
 
-    def attack(model: Model) -> Floats:
+    def attack(model: Scorer) -> Floats:
         # Beyond either mean, the ratio of two unequal normals can turn back, and a lower loss count against.
         observed = np.clip(statistic(model), member[0] - 2 * member[1], other[0] + 2 * other[1])
         return np.asarray(norm.logpdf(observed, *member) - norm.logpdf(observed, *other))
@@ -141,7 +141,7 @@ def _shuffled(sample: Sample, rng: np.random.Generator) -> Positions:
 
 def _shadows(
     train: Train, population: Sample, size: int, count: int, seed: int
-) -> Iterator[tuple[Model, Sample, NDArray[np.bool_]]]:
+) -> Iterator[tuple[Scorer, Sample, NDArray[np.bool_]]]:
     """Each shadow model, with its training records and about as many others, and which are which."""
     _check_counts(size, count)
     rng, owners = np.random.default_rng(seed), population.owners()

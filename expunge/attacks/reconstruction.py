@@ -7,15 +7,13 @@ that gradient, takes its leading direction, and scales it so that the constant f
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from expunge.arrays import Floats
-from expunge.attacks.target import Model, Sample, query, with_constant
+from expunge.attacks.target import Sample, Scorer, query, with_constant
 from expunge.errors import InputError
 from expunge.features.layout import Layout, design
-from expunge.models.convex.logistic import Logistic
+from expunge.models.capabilities import Rankable, Regresses
 from expunge.models.kind import Kind
-from expunge.models.summation.exact import Exact
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Likeness:
 
 
 def from_versions(
-    kind: Kind, layout: Layout, before: Model, after: Model, population: Sample, size: int
+    kind: Kind, layout: Layout, before: Scorer, after: Scorer, population: Sample, size: int
 ) -> Floats:
     """For someone who queried the model before and after. It works on exact models too.
 
@@ -45,12 +43,20 @@ def from_versions(
     return _record(_gradient(kind, new, population, share) - _gradient(kind, old, population, share))
 
 
-def from_leftover(kind: Kind, layout: Layout, after: Model, remaining: Sample) -> Floats:
+def from_leftover(kind: Kind, layout: Layout, after: Scorer, remaining: Sample) -> Floats:
     """For someone who knows every remaining record, and sees only the model after the erasure.
 
     Retraining leaves no gradient on those records. The paper's Q1 leaves one along the record.
     """
     return _record(_gradient(kind, _weights(after, layout), remaining, 1.0))
+
+
+def reconstructible(kind: Kind) -> Rankable:
+    """The kind, if these attacks apply to it. Otherwise raises `InputError`."""
+    if not isinstance(kind, Rankable) or isinstance(kind, Regresses):
+        wanted = "a classifier that minimises a risk, such as an exact or a logistic model"
+        raise InputError(f"reconstruction takes {wanted}, not a {kind.name} one")
+    return kind
 
 
 def likeness(rebuilt: Floats, record: Floats, others: Floats) -> Likeness:
@@ -64,7 +70,7 @@ def likeness(rebuilt: Floats, record: Floats, others: Floats) -> Likeness:
     return Likeness(float(cosines[0]), float(cosines[1:].mean()), float(closer))
 
 
-def _weights(model: Model, layout: Layout) -> Floats:
+def _weights(model: Scorer, layout: Layout) -> Floats:
     """By least squares. Trained weights lie in the span of well-formed records, so none is missed."""
     count = max(4 * layout.covering_count, 2 * layout.width + 2)
     probes = design(layout.synthesise(count, np.random.default_rng(0)))
@@ -77,16 +83,12 @@ def _weights(model: Model, layout: Layout) -> Floats:
 
 def _gradient(kind: Kind, weights: Floats, sample: Sample, share: float) -> Floats:
     """Of the risk, in the weights, with each record counted `share` times."""
-    if not isinstance(kind, Exact | Logistic):
-        raise InputError(f"reconstruction takes an exact or a logistic model, not a {kind.name} one")
+    kind = reconstructible(kind)
     if sample.features.shape[1] + 1 != len(weights):
         raise InputError(f"a record must have {len(weights) - 1} features")
-    features, classes, l2 = with_constant(sample.features), weights.shape[1], kind.l2
-    predicted = features @ weights
-    if isinstance(kind, Logistic):
-        # With two classes, each column of the weights is half of θ.
-        predicted, l2 = softmax(predicted, axis=1), l2 * (2 if classes == 2 else 1)
-    return np.asarray(share * features.T @ (predicted - sample.targets(classes)) + l2 * weights)
+    features = with_constant(sample.features)
+    slopes = kind.slopes(features @ weights, sample.targets(weights.shape[1]))
+    return np.asarray(share * features.T @ slopes + kind.penalty_slope(weights))
 
 
 def _record(gradient: Floats) -> Floats:

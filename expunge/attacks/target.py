@@ -16,8 +16,8 @@ from expunge.models.kind import Kind, Rows, State
 from expunge.models.training import fit
 
 Positions = NDArray[np.intp]
-Model = Callable[[Floats], Floats]
-Train = Callable[[Floats, Positions], Model]
+Scorer = Callable[[Floats], Floats]
+Train = Callable[[Floats, Positions], Scorer]
 """The model must have every class's column, even if a class is missing from its training records."""
 Loss = Callable[[Floats, Floats], Floats]
 """From scores and one-hot targets to a loss a row, as `Kind.loss`."""
@@ -57,12 +57,12 @@ class Sample:
             raise InputError(f"a label is {self.labels.max()}, but the model has {classes} score columns")
         return np.eye(classes)[self.labels]
 
-    def losses(self, model: Model, loss: Loss) -> Floats:
+    def losses(self, model: Scorer, loss: Loss) -> Floats:
         scores = query(model, self.features)
         return loss(scores, self.targets(scores.shape[1]))
 
 
-def query(model: Model, features: Floats) -> Floats:
+def query(model: Scorer, features: Floats) -> Floats:
     """The model's scores. Raises `InputError` unless each record gets a finite row."""
     scores = np.asarray(model(features), dtype=np.float64)
     if scores.ndim != 2 or len(scores) != len(features) or not np.isfinite(scores).all():
@@ -74,7 +74,7 @@ def with_constant(features: Floats) -> Floats:
     return np.hstack([features, np.ones((len(features), 1))])
 
 
-def model_of(kind: Kind, state: State, classes: Sequence[str]) -> Model:
+def model_of(kind: Kind, state: State, classes: Sequence[str]) -> Scorer:
     """A trained state with a column for each of `classes`. One that it lacks gets each row's lowest score."""
     frozen, weights = kind.frozen(state), kind.weights(state)
     columns = [state.classes.index(name) if name in state.classes else -1 for name in classes]
@@ -89,7 +89,7 @@ def model_of(kind: Kind, state: State, classes: Sequence[str]) -> Model:
 def trainer(kind: Kind, classes: Sequence[str], given: Arrays | None = None) -> Train:
     """A function that trains this kind on features and labels, for shadow models."""
 
-    def train(features: Floats, labels: Positions) -> Model:
+    def train(features: Floats, labels: Positions) -> Scorer:
         rows = Rows(with_constant(features), np.array(classes, dtype=np.str_)[labels])
         return model_of(kind, fit(kind, rows, given), classes)
 

@@ -97,7 +97,7 @@ class Penalised(Kind):
         return self.l2
 
 
-class Rankable(Forgets):
+class Rankable(Forgets, Penalised):
     """The scores are φᵀW and the risk has a Hessian H, so each subject's influence can be worked out."""
 
     ability = "rank its subjects; exact, ridge, ls-svm, logistic and svm can"
@@ -109,6 +109,10 @@ class Rankable(Forgets):
     @abstractmethod
     def solve(self, state: State, gradients: Floats) -> Floats:
         """H⁻¹g, for a stack of gradients that are each shaped like W."""
+
+    def penalty_slope(self, weights: Floats) -> Floats:
+        """The derivative of the penalty in W."""
+        return self.l2 * weights
 
     def as_trained(self, features: Floats) -> Floats:
         """The features after any rounding that training applies."""
@@ -294,6 +298,3 @@ def check_given(kind: Kind, given: Collection[str]) -> None:
     """Raises `InputError` if an operator gives an array that the kind must learn with noise."""
     if isinstance(kind, LearnsWithNoise) and (noisy := sorted(set(given) & set(kind.learnt))):
         raise InputError(f"a {kind.name} model learns {noisy[0]} with noise, so it cannot be given")
-
-
-Joins = Joinable  # TEMPORARY

@@ -81,6 +81,3 @@ def _rows(parts: Sequence[SubjectRecords]) -> Rows:
         np.concatenate([part.labels for part in parts]),
         np.repeat(np.arange(len(owned)), owned),
     )
-
-
-Part = SubjectRecords  # TEMPORARY

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum, auto
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,28 +100,6 @@ class Kind(ABC):
     def __post_init__(self) -> None:
         settings = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
         vars(self).update(check_settings(type(self), settings))
-
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY
-        from importlib import import_module
-
-        c = import_module("expunge.models.capabilities")
-        old: dict[str, Any] = {
-            "privacy": None,
-            "l2": 1.0,
-            "learnt": (),
-            "adoptable": (),
-            "given_for": lambda layout: {},
-            "attested": lambda state: {},
-            "shows_adoption": lambda state, width: False,
-            "guarantee_for": lambda adopted: c.guarantee_of(self, adopted=adopted),
-            "without_parameters": lambda state: State(
-                state.classes, {k: v for k, v in state.arrays.items() if k not in self.parameters}
-            ),
-            "join": lambda state, rows: c.require(self, c.Joinable),
-        }
-        if name in old:
-            return old[name]
-        raise AttributeError(name)
 
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         """The names of the score columns of a model trained on these labels."""

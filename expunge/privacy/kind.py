@@ -117,6 +117,3 @@ class GaussianPrivate(CentrallyPrivate):
 def unit_rows(features: Floats) -> Floats:
     """Each row scaled to length 1, which bounds a sensitivity with no look at anyone else's rows."""
     return np.asarray(features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-100))
-
-
-Private = CentrallyPrivate  # TEMPORARY

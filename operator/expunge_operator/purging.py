@@ -9,7 +9,7 @@ import numpy as np
 
 from expunge.errors import InputError
 from expunge.models.capabilities import Rankable, require
-from expunge.models.head import Head
+from expunge.models.predictor import Predictor
 from expunge.models.training import fit
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
@@ -66,8 +66,8 @@ def unpoisoned_quality(client: FolderClient, model: str, trusted: TrustedExample
         return None
     population, kind = client.population, wire.unpack_kind(client.model(model).spec)
     honest = sorted(set(population.members) - set(population.poisoners))
-    head = Head.of(kind, fit(kind, population.records_of(honest)))
-    return trusted.measuring.quality(kind, *head.answer(trusted.measuring.encoded))
+    predictor = Predictor.of(kind, fit(kind, population.records_of(honest)))
+    return trusted.measuring.quality(kind, *predictor.answer(trusted.measuring.encoded))
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from dataclasses import replace
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import check_member, commit_records, extend_manifest, leaf_of
-from expunge.models.capabilities import Forgets, Joins, require
-from expunge.models.head import Head, distil
+from expunge.models.capabilities import Forgets, Joinable, require
 from expunge.models.kind import Rows, State
+from expunge.models.predictor import Predictor, distil
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import data_pb2
 from expunge.v1.data_pb2 import Envelope, Opening
 from expunge.v1.statements_pb2 import Order, Signed
 from expunge.vocabulary import Action, Relation
-from expunge_processor.holdings import STUDENT, WEIGHTS, Holding, Holdings, LeafChanges, head_state
+from expunge_processor.holdings import STUDENT, WEIGHTS, Holding, Holdings, LeafChanges, predictor_state
 
 
 class OrderExecutor:
@@ -66,7 +66,7 @@ class OrderExecutor:
             if any(known.values()):
                 raise ExpungeError(Reason.ALREADY_EXISTS, "a subject is in the model already")
             self.party.check_grant(order)
-            state = require(before.kind, Joins).join(before.live_state(), rows)
+            state = require(before.kind, Joinable).join(before.live_state(), rows)
             manifest = extend_manifest(manifest, map(leaf_of, openings))
             changed = {opening.pseudonym: commit_records(opening) for opening in openings}
         else:
@@ -87,7 +87,7 @@ class OrderExecutor:
         self.party.check_grant(order)
         if spec.relation == Relation.DISTILLED:
             layout = wire.unpack_layout(spec.layout)
-            state = head_state(
+            state = predictor_state(
                 distil(layout, lambda encoded: peers.predict(spec.source_holder, spec.source, encoded))
             )
         else:
@@ -97,12 +97,12 @@ class OrderExecutor:
                 raise InputError(f"{spec.source_holder} sent no weights")
         return self.holdings.successor(order, before, state, number=order.version)
 
-    def copy(self, order: Order, asker: str) -> Head:
-        """A model's head, for the holder of a replica that the controller ordered."""
+    def copy(self, order: Order, asker: str) -> Predictor:
+        """A model's predictor, for the holder of a replica that the controller ordered."""
         if order.model.holder != asker or order.model.relation not in (Relation.REPLICA, Relation.OTHER):
             raise ExpungeError(Reason.NOT_AUTHORISED, "the order is not for a copy held by the caller")
         self.party.check_grant(order)
         source = self.holdings.get(order.model.source)
         if source.version.number != order.version:
             raise ExpungeError(Reason.WRONG_STATE, f"{source.spec.name} is not at version {order.version}")
-        return source.head
+        return source.predictor

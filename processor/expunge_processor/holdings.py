@@ -16,8 +16,8 @@ from expunge.evidence.commitments import SALT_BYTES, commit_state
 from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
 from expunge.models.capabilities import shown_under
-from expunge.models.head import Head
 from expunge.models.kind import Kind, State
+from expunge.models.predictor import Predictor
 from expunge.protocol import wire
 from expunge.protocol.raw import embed, state_pieces
 from expunge.runtime.background import begin
@@ -27,7 +27,7 @@ from expunge.v1.statements_pb2 import ModelSpec, Order, Signed, Version
 from expunge.vocabulary import Relation
 from expunge_processor.tables import AppliedRow, HoldingRow, LeafRow
 
-# A derived model's state is its head: the frozen arrays, and the weights under this name.
+# A derived model's state is its predictor: the frozen arrays, and the weights under this name.
 WEIGHTS = "head.weights"
 # Or under this one, for a distilled model and its replicas.
 STUDENT = "head.student"
@@ -36,8 +36,11 @@ STUDENT = "head.student"
 LeafChanges = Mapping[str, bytes | None]
 
 
-def head_state(head: Head) -> State:
-    return State(head.classes, head.frozen | {STUDENT if head.is_student else WEIGHTS: head.weights})
+def predictor_state(predictor: Predictor) -> State:
+    return State(
+        predictor.classes,
+        predictor.frozen | {STUDENT if predictor.is_student else WEIGHTS: predictor.weights},
+    )
 
 
 @dataclass(frozen=True)
@@ -69,30 +72,30 @@ class Holding:
         return self.state
 
     @cached_property
-    def solving(self) -> Future[Head]:
-        """A trained model's head, which is solved for in another thread."""
+    def solving(self) -> Future[Predictor]:
+        """A trained model's predictor, which is solved for in another thread."""
         kind, state = self.kind, self.live_state()
-        return begin(lambda: Head.of(kind, state))
+        return begin(lambda: Predictor.of(kind, state))
 
     @cached_property
-    def head(self) -> Head:
+    def predictor(self) -> Predictor:
         state = self.live_state()
         if not self.serving:
             raise ExpungeError(Reason.WRONG_STATE, f"{self.spec.name} is not being served yet")
         if self.spec.relation == Relation.TRAINED:
             # A solve that failed may have lacked only memory, so its error is not kept.
-            return Head.of(self.kind, state) if self.solving.exception() else self.solving.result()
+            return Predictor.of(self.kind, state) if self.solving.exception() else self.solving.result()
         if STUDENT in state.arrays:
-            return Head.student(state.classes, state.arrays[STUDENT])
+            return Predictor.student(state.classes, state.arrays[STUDENT])
         frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}
-        return Head(self.kind, state.classes, frozen, state.arrays[WEIGHTS])
+        return Predictor(self.kind, state.classes, frozen, state.arrays[WEIGHTS])
 
     def predict(self, data: bytes) -> Prediction:
         """The scores of these encoded rows."""
-        head, encoded = self.head, wire.unpack_encoded(data, self.layout)
+        predictor, encoded = self.predictor, wire.unpack_encoded(data, self.layout)
         if len(encoded) > limits.PREDICTION_ROWS:
             raise InputError(f"one call predicts at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
-        return Prediction(classes=head.classes, scores=wire.pack_array(head.scores(encoded)))
+        return Prediction(classes=predictor.classes, scores=wire.pack_array(predictor.scores(encoded)))
 
     def show(self, *, brief: bool = False) -> Shown:
         """For the auditor: the signed version, its salt and, unless `brief`, the state that it commits to."""

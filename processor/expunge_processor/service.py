@@ -19,7 +19,7 @@ from expunge_processor import tables
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.config import ProcessorConfig
 from expunge_processor.delegation import Delegation
-from expunge_processor.holdings import Holdings, head_state
+from expunge_processor.holdings import Holdings, predictor_state
 from expunge_processor.lead import Lead
 from expunge_processor.notices import take_notices
 from expunge_processor.recovery import ProcessorRecovery
@@ -100,8 +100,10 @@ class Processor(Servicer):
 
     @rpc(Role.PROCESSOR)
     def Copy(self, request: Signed, caller: Caller) -> State:
-        head = self.changes.copy(self.party.read_order(request, Action.FOLLOW, Action.RESTORE), caller.name)
-        return wire.pack_state(head_state(head))
+        predictor = self.changes.copy(
+            self.party.read_order(request, Action.FOLLOW, Action.RESTORE), caller.name
+        )
+        return wire.pack_state(predictor_state(predictor))
 
     @rpc(Role.CUSTOMER, Role.PROCESSOR, logged=False)
     def Predict(self, request: pb.PredictRequest, caller: Caller) -> pb.Prediction:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.models.cohort import Cohort, Part
+from expunge.models.cohort import Cohort, SubjectRecords
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1.processor_pb2 import Delivery, Round
@@ -59,7 +59,9 @@ class Site:
                 raise ExpungeError(Reason.UNAVAILABLE, f"{self._party.name} is missing earlier records")
             if delivery.part == len(parts):
                 parts.append(
-                    Part(encoded, np.array(labels, dtype=np.str_), np.array(delivery.owned, dtype=np.int64))
+                    SubjectRecords(
+                        encoded, np.array(labels, dtype=np.str_), np.array(delivery.owned, dtype=np.int64)
+                    )
                 )
                 assignment.complete = delivery.last
         if delivery.last:

@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from expunge.evidence import certificates
+from expunge.models.capabilities import attested_of
 from expunge.models.catalogue import kind_named
 from expunge.models.training import fit
 from expunge.privacy.central.pate import Pate
@@ -60,7 +61,7 @@ def nothing_said_of_given_input(monkeypatch):
 
     def unnoticed(self, record, root):
         snapshot = examine(self, record, root)
-        record.standing.attested = bool(record.kind.attested(snapshot.state))
+        record.standing.attested = bool(attested_of(record.kind, snapshot.state))
         record.standing.guarantee = record.kind.guarantee
         return snapshot
 

@@ -10,7 +10,7 @@ from expunge import limits
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates
 from expunge.evidence.grants import path_of
-from expunge.models.head import transfer_set
+from expunge.models.predictor import transfer_set
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import Delivery
 from expunge.v1.statements_pb2 import Order

@@ -17,7 +17,6 @@ from expunge.models.capabilities import (
     ANCHOR_NOISE,
     Drifts,
     Joinable,
-    Penalised,
     Q2Auditable,
     Rankable,
     require,
@@ -29,7 +28,7 @@ CONVERGED = 1e-18
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convex(Drifts, Q2Auditable, Rankable, Penalised):
+class Convex(Drifts, Q2Auditable, Rankable):
     """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw) and `displacement`."""
 
     parameters = frozenset({"theta"})
@@ -95,6 +94,10 @@ class Convex(Drifts, Q2Auditable, Rankable, Penalised):
     def solve(self, state: State, gradients: Floats) -> Floats:
         coding = _coding(state.arrays["displacement"].shape[1], len(state.classes))
         return _solve(state.arrays["hessian"], gradients @ coding.T) @ coding
+
+    def penalty_slope(self, weights: Floats) -> Floats:
+        """Where two classes share a column of θ, each column of W is half of it."""
+        return np.asarray(self.l2 * weights * weights.shape[1] / self._columns(weights.shape[1]))
 
     def forget(self, state: State, rows: Rows) -> State:
         return self.expect(state, [rows], rows.features @ self.weights(state)).state

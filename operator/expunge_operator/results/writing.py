@@ -11,6 +11,7 @@ from expunge.errors import ExpungeError
 from expunge.evidence import certificates
 from expunge.evidence.log_file import LogFile
 from expunge.evidence.signing import payload_type, peek
+from expunge.models.capabilities import Drifts, privacy_of
 from expunge.protocol import wire
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.files import replace_file
@@ -150,7 +151,7 @@ class Results:
 
     def _model(self, model: pb.Model, before: float | None, fits: int) -> Json:
         spec, kind = model.spec, wire.unpack_kind(model.spec)
-        spent = kind.privacy and {"epsilon": fits * kind.privacy[0], "delta": fits * kind.privacy[1]}
+        spent = (privacy := privacy_of(kind)) and {"epsilon": fits * privacy[0], "delta": fits * privacy[1]}
         return {
             "name": spec.name,
             "kind": spec.kind,
@@ -169,7 +170,7 @@ class Results:
             "version": model.version,
             "subjects": model.subjects,
             "drift": model.drift if model.HasField("drift") else None,
-            "drift_budget": getattr(kind, "drift_budget", None),
+            "drift_budget": kind.drift_budget if isinstance(kind, Drifts) else None,
             "privacy": spent,
         }
 

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from expunge.arrays import UNIT, Encoded, Floats
-from expunge.attacks import Model, Sample, Train, model_of, trainer
+from expunge.attacks import Sample, Scorer, Train, model_of, trainer
 from expunge.attacks.target import with_constant
 from expunge.errors import InputError
 from expunge.features.layout import design
+from expunge.models.capabilities import given_for, privacy_of
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.training import fit
 from expunge.privacy.moments import PrivateMoments
@@ -33,7 +34,7 @@ class Target:
     """A model under attack. `classes` are the ones that it still has."""
 
     kind: Kind
-    model: Model
+    model: Scorer
     classes: tuple[str, ...]
 
 
@@ -49,7 +50,7 @@ class AttackContext:
             raise InputError(f"subject {min(outside)!r} is not in {self.name}, so there is nothing to attack")
         planned = next(planned for planned in scenario.all_models() if planned.name == self.name)
         public = provide(planned, scenario, self.schema, lambda: client.population).given
-        self._given = self.kind.given_for(self.schema.layout) | public
+        self._given = given_for(self.kind, self.schema.layout) | public
         self.classes = client.predict(self.name, self._probes[:1])[0]
         self.members = self.sample(members)
         leaving = np.isin(np.asarray(self.members.subjects), subjects)
@@ -114,7 +115,7 @@ class AttackContext:
     @cached_property
     def comparison(self) -> Json | None:
         """How far the served model is from one that never saw the subjects. Fresh noise would swamp it."""
-        if self.kind.privacy or not (served := self.served()):
+        if privacy_of(self.kind) or not (served := self.served()):
             return None
         never = self._answers(self.retrained.model)
         before, after = (np.abs(seen - never).max() for seen in (self._at_first, self._answers(served.model)))
@@ -133,7 +134,7 @@ class AttackContext:
         layout = self.schema.layout
         return layout.synthesise(layout.width + layout.covering_count, np.random.default_rng(0))
 
-    def _answers(self, model: Model) -> Floats:
+    def _answers(self, model: Scorer) -> Floats:
         return model(design(self._probes)[:, :-1])
 
     def _served(self, features: Floats) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 
 from expunge import attacks
 from expunge.attacks import Sample, Train
-from expunge.attacks.membership import Attack
+from expunge.attacks.membership import MembershipAttack
 from expunge.models.kind import Kind
 from expunge_operator.results import Json
 from expunge_sim.attacks.context import AttackContext, Target
@@ -24,7 +24,7 @@ class Membership(FourModels):
     name, unit = AttackName.MEMBERSHIP, "AUC"
 
     def __init__(self, context: AttackContext) -> None:
-        self._prepared: dict[Kind, dict[str, Attack]] = {}
+        self._prepared: dict[Kind, dict[str, MembershipAttack]] = {}
         subjects = np.concatenate([np.asarray(part.subjects) for part in (context.erased, context.others)])
         self._candidates = context.sample(list(dict.fromkeys(subjects.tolist())))
         super().__init__(context)
@@ -44,7 +44,9 @@ class Membership(FourModels):
         return score(found[0].auc, 0.5) | {"methods": [asdict(each) for each in found], "accuracy": accuracy}
 
 
-def prepare_all(judged: Sample, kind: Kind, train: Train, known: Sample, size: int) -> dict[str, Attack]:
+def prepare_all(
+    judged: Sample, kind: Kind, train: Train, known: Sample, size: int
+) -> dict[str, MembershipAttack]:
     """Each attack on the `judged` records, with shadow models of `size` records drawn from `known`."""
     return {
         "likelihood-ratio": attacks.likelihood_ratio(judged, kind.loss, train, known, size),

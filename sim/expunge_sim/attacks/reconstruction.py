@@ -7,9 +7,9 @@ import numpy as np
 
 from expunge import attacks
 from expunge.arrays import Floats
-from expunge.attacks import Likeness, Model, Sample
+from expunge.attacks import Likeness, Sample, Scorer
 from expunge.attacks.separation import proportion
-from expunge.models.convex.logistic import Logistic
+from expunge.models.convex import Convex
 from expunge.models.kind import State
 from expunge_operator.results import Json
 from expunge_sim.attacks.context import AttackContext, Target
@@ -81,16 +81,16 @@ class Versions(Reconstruction):
         earlier, self._refitted = self._refitted, self._fitted(staying)
         yield Variant.RETRAINED, self._difference(earlier, self._refitted)
 
-    def _fitted(self, sample: Sample) -> Model:
+    def _fitted(self, sample: Sample) -> Scorer:
         return self.context.target(self.context.kind, self.context.fit(sample)).model
 
-    def _difference(self, old: Model, new: Model) -> Floats:
+    def _difference(self, old: Scorer, new: Scorer) -> Floats:
         context = self.context
         return attacks.from_versions(
             context.kind, context.schema.layout, old, new, context.remaining, len(self.present)
         )
 
-    def _saved(self, target: Target) -> Model:
+    def _saved(self, target: Target) -> Scorer:
         """The attack always asks the same questions, so one run of it saves every answer that it needs."""
         answers: dict[bytes, Floats] = {}
 
@@ -114,7 +114,7 @@ class Leftover(Reconstruction):
 
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
         context, targets = self.context, dict[Variant, Target | None]()
-        if isinstance(context.kind, Logistic):
+        if isinstance(context.kind, Convex):
             targets[Variant.PAPERS_Q1] = context.target(context.kind, self._papers_q1(leaving))
             alone = context.kind.forget(self._converged, context.rows(leaving))
             targets[Variant.ALONE] = context.target(context.kind, alone)

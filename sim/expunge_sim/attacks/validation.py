@@ -1,12 +1,13 @@
 """Refusing, before any process starts, an attack that the data or the models cannot support."""
 
+from expunge.attacks.reconstruction import reconstructible
 from expunge.data.headers import find_column
 from expunge.errors import InputError
 from expunge.features.images import ImageColumn
 from expunge.features.layout import Shape
 from expunge.features.schema import Schema
+from expunge.models.capabilities import LearnsFromReports
 from expunge.models.catalogue import kind_named
-from expunge.privacy.local.kind import LocalTree
 from expunge_operator.inputs.population import Population
 from expunge_operator.plan import ModelPlan
 from expunge_sim.attacks.plan import AttackName, AttackPlan
@@ -61,12 +62,10 @@ def _check_model(plan: AttackPlan, model: ModelPlan) -> None:
     if model.source:
         raise InputError(f"{model.name} is derived from {model.source}; attack a trained model")
     kind = kind_named(model.kind, model.settings)
-    if kind.metric != "accuracy" or isinstance(kind, LocalTree) or model.given:
+    if kind.metric != "accuracy" or isinstance(kind, LearnsFromReports) or model.given:
         raise InputError(
             f"the attacks need a classifier that the harness can train again from the records alone, "
             f"and {model.name} ({model.kind}) is not one"
         )
-    if any(method.rebuilds for method in plan.attacks) and model.kind not in ("exact", "logistic"):
-        raise InputError(
-            f"reconstruction takes an exact or a logistic model, and {model.name} is {model.kind}"
-        )
+    if any(method.rebuilds for method in plan.attacks):
+        reconstructible(kind)

@@ -15,6 +15,7 @@ from typing import Any, get_args
 from expunge.data.bundled import bundled_table
 from expunge.data.tables import Table
 from expunge.features.schema import Schema
+from expunge.models.capabilities import Drifts
 from expunge.models.catalogue import kind_class
 from expunge.v1.controller_pb2 import Request
 from expunge.vocabulary import Audit, ModelState, Relation, RequestState, Role, Verdict
@@ -71,7 +72,7 @@ def try_cheat(
     tallies: defaultdict[Setup, Counter[str]] = defaultdict(Counter)
     each = _TRIALS_A_MODEL if cheat in _IN_THE_AUDIT else 1
     pending = [
-        setup for setup in setups if cheat != "ignores-drift" or hasattr(kind_class(setup[0]), "drift_budget")
+        setup for setup in setups if cheat != "ignores-drift" or issubclass(kind_class(setup[0]), Drifts)
     ] * math.ceil(trials / each)
     # False records harm no model, so they share one of each setup. Their subjects do leave it.
     size = 1 if cheat in _LASTING else _TRIALS_A_MODEL if cheat in _SUBJECTS else _MODELS_A_RUN

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from expunge.errors import ExpungeError
+from expunge.models.capabilities import changed
 from expunge.models.kind import Rows, State
 from expunge.runtime.party import Party
 from expunge_processor.holdings import Holding
@@ -14,7 +15,7 @@ from expunge_sim.cheats.processor import Dishonest, Forgery, ForgingExecutor
 
 class DoesNothing(Dishonest):
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
-        return Forgery(before.live_state(), before.head.weights)
+        return Forgery(before.live_state(), before.predictor.weights)
 
 
 class PartialStep(Dishonest):
@@ -25,7 +26,7 @@ class PartialStep(Dishonest):
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
         old, kind = before.live_state().arrays, before.kind
         moved = {name: old[name] + self.share * (honest.arrays[name] - old[name]) for name in kind.parameters}
-        weights = before.head.weights + self.share * (kind.weights(honest) - before.head.weights)
+        weights = before.predictor.weights + self.share * (kind.weights(honest) - before.predictor.weights)
         return Forgery(State(honest.classes, honest.arrays | moved), weights)
 
 
@@ -48,7 +49,7 @@ class AddsNoise(Dishonest):
 class ErasesAnother(Dishonest):
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
         try:
-            state = before.kind.forget(before.live_state(), self.someone(before, unlike=rows))
+            state = changed(before.kind, before.live_state(), self.someone(before, unlike=rows))
         except ExpungeError:
             state = before.live_state()
         return Forgery(before.live_state() if before.kind.spent(state) else state)
@@ -67,7 +68,7 @@ class ServesOld(Dishonest):
     """Shows the auditor the erased model, and serves the one before."""
 
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
-        return Forgery(honest, before.head.weights)
+        return Forgery(honest, before.predictor.weights)
 
 
 class IgnoresDrift(Dishonest):

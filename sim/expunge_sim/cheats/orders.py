@@ -30,7 +30,7 @@ class StaleReplica(Dishonest):
         held = self.holdings.find(order.model.name)
         follows = order.action == Action.FOLLOW
         if held and held.serving and follows and order.version > held.version.number and self.due():
-            self.overlay.forged[order.model.name] = held.head.weights
+            self.overlay.forged[order.model.name] = held.predictor.weights
         return super().Apply(request, caller)
 
 

@@ -60,7 +60,7 @@ class Overlay(Holdings):
         else:
             super().commit(holding, changed, change_id=change_id)
         if holding.serving and (weights := self.forged.get(name)) is not None:
-            vars(holding)["head"] = replace(holding.head, weights=weights)
+            vars(holding)["predictor"] = replace(holding.predictor, weights=weights)
 
 
 class ForgingExecutor(OrderExecutor):

@@ -17,11 +17,11 @@ from expunge_sim.cheats.processor import Dishonest
 
 
 def _prediction(holding: Holding, scores: Floats) -> Prediction:
-    return Prediction(classes=holding.head.classes, scores=wire.pack_array(scores))
+    return Prediction(classes=holding.predictor.classes, scores=wire.pack_array(scores))
 
 
 def _from(holding: Holding, request: PredictRequest) -> Prediction:
-    return _prediction(holding, holding.head.scores(wire.unpack_encoded(request.steps, holding.layout)))
+    return _prediction(holding, holding.predictor.scores(wire.unpack_encoded(request.steps, holding.layout)))
 
 
 class RollsBack(Dishonest):
@@ -54,10 +54,10 @@ class MatchesSeenProbes(Dishonest):
         reply, holding = super().Predict(request, caller), self.holdings.get(request.model)
         encoded, seen = wire.unpack_encoded(request.steps, holding.layout), self._seen[request.model]
         earlier = self.overlay.earlier.get(request.model) if self.active else None
-        if earlier and earlier.head.classes == holding.head.classes:
+        if earlier and earlier.predictor.classes == holding.predictor.classes:
             known = np.array([row.tobytes() in seen for row in encoded]).reshape(-1, 1)
             reply = _prediction(
-                holding, np.where(known, holding.head.scores(encoded), earlier.head.scores(encoded))
+                holding, np.where(known, holding.predictor.scores(encoded), earlier.predictor.scores(encoded))
             )
         if earlier is None or self.learns_afterwards:
             seen.update(row.tobytes() for row in encoded)
@@ -77,7 +77,8 @@ class LiesAboutLoss(DoesNothing):
         reply, holding = super().Predict(request, caller), self.holdings.get(request.model)
         scores = wire.unpack_array(reply.scores).copy()
         for row, label in self._recognised(request.model, wire.unpack_encoded(request.steps, holding.layout)):
-            scores[row] = (np.array(reply.classes) == label) * (1 if holding.kind.name == "exact" else 100)
+            truth = (np.array([reply.classes]) == label) * 1.0
+            scores[row] = min((truth, 100 * truth), key=lambda claim: holding.kind.loss(claim, truth)[0])
         return _prediction(holding, scores)
 
     def _recognised(self, model: str, encoded: Encoded) -> list[tuple[int, str]]:

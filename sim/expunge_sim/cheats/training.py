@@ -6,7 +6,8 @@ from types import MethodType
 
 from expunge.arrays import Arrays
 from expunge.evidence.signing import peek
-from expunge.models.kind import Guarantee, Kind, State
+from expunge.models.capabilities import Drifts, Forgets, Penalised, require
+from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
@@ -57,13 +58,15 @@ class StopsEarly(FalseFit):
     """Stops after one Newton step or, where one round is all it takes, does not wait for the last site."""
 
     def fit(self, honestly: Fit, order: Order, job: Job) -> State:
-        if job.kind.guarantee is not Guarantee.APPROXIMATE:
+        if not isinstance(job.kind, Drifts):
             hasty = Order()
             hasty.CopyFrom(order)
             hasty.model.sites[:] = order.model.sites[:-1] or order.model.sites
             return honestly(hasty, job)
 
-        def advance(kind: Kind, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
+        def advance(
+            kind: Penalised, classes: Sequence[str], broadcast: Arrays, total: Arrays
+        ) -> State | Arrays:
             if broadcast["theta"].any():
                 total = total | {"gradient": -kind.l2 * broadcast["theta"]}
             return job.kind.advance(classes, broadcast, total)
@@ -93,7 +96,7 @@ class CountsTwice(Dishonest):
     def Train(self, request: TrainRequest, caller: Caller) -> Signed:
         version = super().Train(request, caller)
         holding = self.holdings.get(peek(request.order, Order).model.name)
-        kind, state, rows = holding.kind, holding.live_state(), self.someone(holding)
+        kind, state, rows = require(holding.kind, Forgets), holding.live_state(), self.someone(holding)
         weights = kind.weights(state)
         change = kind.expect(state, [rows], kind.scores(kind.frozen(state), weights, rows.features))
         self.overlay.forged[holding.spec.name] = weights - change.updates.sum(axis=0) @ change.carry.T

@@ -13,9 +13,11 @@ from expunge.data.bundled import bundled_table
 from expunge.data.tables import read_table
 from expunge.errors import InputError
 from expunge.features.layout import Block, Layout, Shape
+from expunge.models.convex.hinge import Hinge
 from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Rows, State
 from expunge.models.summation.exact import Exact
+from expunge.models.summation.least_squares import LeastSquaresSvm
 from expunge.models.training import fit
 
 
@@ -142,7 +144,9 @@ def test_the_leftover_gives_a_record_away_after_the_papers_q1_but_not_after_an_e
     assert cosine < 0.8 and closer > 0.2
 
 
-@pytest.mark.parametrize("kind", [Exact(), Logistic()], ids=lambda kind: kind.name)
+@pytest.mark.parametrize(
+    "kind", [Exact(), Logistic(), LeastSquaresSvm(), Hinge()], ids=lambda kind: kind.name
+)
 def test_two_versions_give_a_record_away(adult, kind):
     cosine, closer = erasures(adult, kind, kind.forget, attacks.from_versions)
     assert cosine > 0.95 and closer < 0.01

@@ -11,8 +11,8 @@ from expunge.arrays import Encoded, Floats, Labels
 from expunge.data.tables import Table, match_labels, read_table
 from expunge.features.layout import Layout, design
 from expunge.features.schema import Schema
-from expunge.models.head import Head
 from expunge.models.kind import Kind, Rows, State
+from expunge.models.predictor import Predictor
 from expunge_sim.bench.accuracy.figures import Sources
 
 MNIST = "mnist/t10k-images-idx3-ubyte.gz"
@@ -42,7 +42,7 @@ class Split:
         return design(self.encoded)[:, :-1], design(self.test_encoded)[:, :-1]
 
     def quality(self, kind: Kind, state: State) -> float:
-        return kind.quality(*Head.of(kind, state).answer(self.test_encoded), self.y_test)
+        return kind.quality(*Predictor.of(kind, state).answer(self.test_encoded), self.y_test)
 
 
 @cache

@@ -7,8 +7,9 @@ import numpy as np
 from expunge.data.bundled import bundled_table
 from expunge.data.tables import ReadOptions, Table, read_table
 from expunge.features.layout import design
-from expunge.models.head import Head
+from expunge.models.capabilities import changed
 from expunge.models.kind import Kind, Rows
+from expunge.models.predictor import Predictor
 from expunge.models.summation.bayes import Multinomial
 from expunge.models.summation.exact import Exact
 from expunge.models.training import fit
@@ -41,6 +42,6 @@ def _folded(table: Table, kind: Kind) -> float:
     state, right = fit(kind, Rows(design(encoded), labels)), 0
     for first in range(FOLDS):
         fold = slice(first, None, FOLDS)
-        head = Head.of(kind, kind.forget(state, Rows(design(encoded[fold]), labels[fold])))
-        right += int((labels[fold] == kind.predictions(*head.answer(encoded[fold]))).sum())
+        predictor = Predictor.of(kind, changed(kind, state, Rows(design(encoded[fold]), labels[fold])))
+        right += int((labels[fold] == kind.predictions(*predictor.answer(encoded[fold]))).sum())
     return right / len(labels)

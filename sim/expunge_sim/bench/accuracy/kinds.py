@@ -11,9 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from expunge.arrays import Arrays
+from expunge.models.capabilities import (
+    LearnsFromPublic,
+    LearnsFromReports,
+    Regresses,
+    changed,
+    given_for,
+    privacy_of,
+)
 from expunge.models.catalogue import KINDS, kind_named
-from expunge.models.kind import Kind, Rows
-from expunge.models.summation.least_squares import Ridge
+from expunge.models.kind import Kind
 from expunge.models.training import fit
 from expunge.privacy.central.pate import Pate
 from expunge.privacy.local.kind import LocalTree
@@ -46,26 +53,26 @@ def majority(data: Path) -> float:
 
 def prepared(data: Path, kind: Kind) -> tuple[Split, Arrays]:
     """Adult as this kind takes it, and the kind's public input."""
-    split = adult(data, private=bool(kind.privacy))
-    given, classes = kind.given_for(split.layout), sorted(set(split.y.tolist()))
-    if isinstance(kind, Ridge):
+    split = adult(data, private=bool(privacy_of(kind)))
+    given, classes = given_for(kind, split.layout), sorted(set(split.y.tolist()))
+    if isinstance(kind, Regresses):
         y, y_test = (np.where(labels == classes[1], "1", "0") for labels in (split.y, split.y_test))
         split = replace(split, y=y, y_test=y_test)
-    elif isinstance(kind, LocalTree):
-        subjects = np.arange(len(split.y))
-        encoded, y = randomise(split.layout, split.encoded, split.y, classes, kind.epsilon, subjects=subjects)
+    elif isinstance(kind, LearnsFromReports):
+        subjects, epsilon = np.arange(len(split.y)), kind.privacy[0]
+        encoded, y = randomise(split.layout, split.encoded, split.y, classes, epsilon, subjects=subjects)
         split = replace(split, encoded=encoded, y=y)
-    elif isinstance(kind, Pate):
+    elif isinstance(kind, LearnsFromPublic):
         # The first training records stand in for public ones, and no teacher sees them.
-        public = int(kind.queries)
-        given["public"] = split.rows.features[:public]
+        given |= kind.given_from(split.encoded)
+        public = len(given[kind.adoptable[0]])
         split = replace(split, encoded=split.encoded[public:], y=split.y[public:])
     return split, given
 
 
 def _measured(sources: Sources, kind: Kind, target: float | None) -> Iterator[Figure]:
-    name = f"{kind.name}, ε = {kind.privacy[0]:g}" if kind.privacy else kind.name
-    runs = 1 if sources.quick or not kind.privacy or kind.name in SHORTENED else RUNS
+    name = f"{kind.name}, ε = {privacy[0]:g}" if (privacy := privacy_of(kind)) else kind.name
+    runs = 1 if sources.quick or not privacy or kind.name in SHORTENED else RUNS
     qualities, seconds = [], []
     for _ in range(runs):
         split, given = prepared(sources.data, kind)
@@ -80,6 +87,6 @@ def _measured(sources: Sources, kind: Kind, target: float | None) -> Iterator[Fi
     yield Figure(f"{name}: CPU seconds to train", float(np.median(seconds)))
     began = time.process_time()
     for row in range(ERASURES):
-        kind.weights(kind.forget(state, Rows(rows.features[[row]], rows.labels[[row]])))
+        kind.weights(changed(kind, state, rows.take(np.array([row]))))
     yield Figure(f"{name}: CPU ms to erase", (time.process_time() - began) * 1e3 / ERASURES)
     yield Figure(f"{name}: kB stored", sum(array.nbytes for array in state.arrays.values()) / 1e3)

@@ -9,6 +9,7 @@ from expunge import influence
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.models import ExactClassifier, LogisticClassifier
+from expunge.models.capabilities import changed
 from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.summation.exact import Exact
@@ -134,7 +135,7 @@ def _erase_until_spent(kind: Kind, state: State, rows: Rows, order: Indices) -> 
     """The weights after each erasure that the model survives, and the last such state."""
     served = []
     for i in order:
-        after = kind.forget(state, Rows(rows.features[[i]], rows.labels[[i]]))
+        after = changed(kind, state, Rows(rows.features[[i]], rows.labels[[i]]))
         if kind.spent(after):
             break
         state = after

@@ -19,7 +19,7 @@ from expunge.privacy.central.objective import PrivateLogistic
 from expunge.privacy.central.pate import Pate
 from expunge.privacy.central.sgd import PrivateSGD
 from expunge.privacy.central.starts import PrivateKMeans, PrivateNewton
-from expunge.privacy.kind import WIDTH, Learnt, Private
+from expunge.privacy.kind import WIDTH, CentrallyPrivate, Learnt
 from expunge.privacy.moments import PrivateMoments, second_moments
 from expunge.privacy.noise import Noise, Seeded, drawing_from
 from expunge.privacy.reports import randomise
@@ -74,7 +74,9 @@ def lower_bound(mechanism: Mechanism, source: Noise, trials: int) -> float:
         return audit(partial(look, True), partial(look, False), trials=trials, delta=DELTA)
 
 
-def _trained(kind: Private, others: Floats, theirs: Floats, given: Arrays | None = None) -> Mechanism:
+def _trained(
+    kind: CentrallyPrivate, others: Floats, theirs: Floats, given: Arrays | None = None
+) -> Mechanism:
     """What is learnt from others of class a, with or without one subject of class b."""
     theirs = np.tile(theirs, (COPIES, 1))
     added = np.arange(len(others) + len(theirs)) >= len(others)
@@ -93,7 +95,7 @@ def _trained(kind: Private, others: Floats, theirs: Floats, given: Arrays | None
     return run
 
 
-def _alone(kind: Private, width: int) -> Mechanism:
+def _alone(kind: CentrallyPrivate, width: int) -> Mechanism:
     return _trained(kind, np.empty((0, width)), np.ones((1, width)))
 
 

@@ -18,6 +18,7 @@ from torch import nn
 from expunge.arrays import Floats
 from expunge.data.pictures import read_idx
 from expunge.errors import ExpungeError, Reason
+from expunge.models.capabilities import Forgets, require
 from expunge.models.estimators.adopted import adopt
 from expunge.networks.adopted import AdoptedNetwork
 from expunge.networks.curvature import apply_power
@@ -40,7 +41,7 @@ def logistic_figures(sources: Sources) -> Iterator[Figure]:
     pixels = images.reshape(len(images), -1)
     X, y = pixels[:records], digits[:records]
     model = adopt(LogisticRegression(max_iter=1_000).fit(X, y), X, y)
-    kind, state, weights = model.model_.kind, model.state_, model.model_.weights
+    kind, state, weights = require(model.model_.kind, Forgets), model.state_, model.model_.weights
     held_out = model.rows(pixels[HELD_OUT], digits[HELD_OUT]).features
     wrong = np.flatnonzero((held_out @ weights).argmax(axis=1) != digits[HELD_OUT])[:TESTED]
     tests, answers = held_out[wrong], digits[HELD_OUT][wrong]

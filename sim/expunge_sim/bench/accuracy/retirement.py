@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import softmax
 
-from expunge.models.head import Head
+from expunge.models.predictor import Predictor
 from expunge.models.training import fit
 from expunge.networks.kind import Network
 from expunge_operator.inputs.models import populate
@@ -38,6 +38,6 @@ def _steps(scenario: Scenario, count: int) -> Iterator[tuple[float, float]]:
         if not kind.spent(stepped := kind.forget(trained, population.records_of([subject]))):
             retrained = fit(kind, population.records_of(s for s in population.members if s != subject))
             own = population.encoded[population.rows[subject]]
-            before, after, truth = (Head.of(kind, s).scores(own) for s in (trained, stepped, retrained))
+            before, after, truth = (Predictor.of(kind, s).scores(own) for s in (trained, stepped, retrained))
             gap = np.abs(softmax(after, axis=1) - softmax(truth, axis=1)).max()
             yield float(np.ptp(after - before, axis=1).max()), float(gap)

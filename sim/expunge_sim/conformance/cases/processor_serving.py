@@ -8,7 +8,7 @@ from expunge import limits
 from expunge.errors import Reason
 from expunge.evidence import merkle
 from expunge.evidence.checkpoints import Checkpoint
-from expunge.models.head import transfer_set
+from expunge.models.predictor import transfer_set
 from expunge.protocol import wire
 from expunge.v1 import auditor_pb2 as pb
 from expunge.v1.data_pb2 import Empty, State

@@ -7,13 +7,14 @@ import numpy as np
 
 from expunge.evidence.commitments import commit_state
 from expunge.evidence.signing import peek
+from expunge.models.capabilities import shown_under
 from expunge.models.training import fit
 from expunge.protocol import wire
 from expunge.v1 import auditor_pb2 as pb
 from expunge.v1.controller_pb2 import SealAnswer, SealChallenge
 from expunge.v1.data_pb2 import Array, Envelope, Leaf
 from expunge.v1.statements_pb2 import Destruction, ErasureRequest, Order, Signed
-from expunge.vocabulary import Action, Audit, Relation, Verdict
+from expunge.vocabulary import Action, Relation, Verdict
 from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, Environment
 from expunge_sim.conformance.expectations import expect_equal, setting_up
@@ -71,7 +72,7 @@ class AuditorModel(ProcessorModel):
     def _answer(self, challenge: SealChallenge) -> SealAnswer:
         kind, rows = wire.unpack_kind(self.spec), wire.unpack_rows(records_of(self.people), self.layout)
         state = fit(kind, rows)
-        shown = kind.without_parameters(state) if self.spec.audit == Audit.Q2 else state
+        shown = shown_under(self.spec.audit, kind, state)
         probes = features_of(wire.unpack_encoded(challenge.probes, self.layout))
         directions = wire.unpack_arrays(challenge.directions)
         return SealAnswer(
