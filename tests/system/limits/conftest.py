@@ -119,7 +119,7 @@ def use_every_call(stage):
     cancelled = Order(change_id="never opened", action="erase", pseudonyms=[client.pseudonym(people[3])])
     engine.orders.cancel(engine.lineage.get("model"), cancelled)
     lab.holdings.mark_damaged("model", "it is to be restored")
-    lab.recovery.step()
+    lab.recovery.tick()
     client.settle()
     client.requests()
     client.log()
