@@ -15,7 +15,7 @@ from expunge_sim.attacks.plan import AttackName
 from expunge_sim.attacks.validation import hidden_block
 
 
-class Membership(FourModels):
+class MembershipInference(FourModels):
     """The attacker has the records of everyone who stays. The likelihood ratio gives the headline figure.
 
     That is fixed beforehand, because the best of four would beat chance more often than its interval says.
@@ -56,7 +56,7 @@ def prepare_all(
     }
 
 
-class Attribute(FourModels):
+class AttributeInference(FourModels):
     """Chance is how often the same guess is right for people who were never trained on."""
 
     name, unit = AttackName.ATTRIBUTE, "share guessed right"

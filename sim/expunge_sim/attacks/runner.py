@@ -8,14 +8,16 @@ from expunge.vocabulary import ModelState
 from expunge_operator.results import Json
 from expunge_sim.attacks.context import AttackContext
 from expunge_sim.attacks.experiment import Experiment
-from expunge_sim.attacks.inference import Attribute, Membership
+from expunge_sim.attacks.inference import AttributeInference, MembershipInference
 from expunge_sim.attacks.inversion import Inversion
 from expunge_sim.attacks.plan import AttackPlan, Variant
 from expunge_sim.attacks.reconstruction import Leftover, Versions
 from expunge_sim.report.pictures import keep_pictures
 from expunge_sim.session import RunSession
 
-EXPERIMENTS = {each.name: each for each in (Membership, Attribute, Inversion, Versions, Leftover)}
+EXPERIMENTS = {
+    each.name: each for each in (MembershipInference, AttributeInference, Inversion, Versions, Leftover)
+}
 _VARIANTS = {
     Variant.BEFORE: "before the erasure",
     Variant.AFTER: "after the erasure",
