@@ -10,8 +10,10 @@ import numpy as np
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
 from expunge.features.layout import Block, Layout, Shape, design
+from expunge.features.schema import Schema
+from expunge.features.text import TextColumn
 from expunge.models import capabilities as can
-from expunge.models.catalogue import check_declarations
+from expunge.models.catalogue import check_declarations, setting_names
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.training import add_up, train
 
@@ -40,6 +42,7 @@ def check_kind(kind: Kind, rows: Rows | None = None, given: Arrays | None = None
         given = can.given_for(kind, LAYOUT) | public | (given or {})
     checks = _Checks(kind, rows, given or {})
     checks.training()
+    checks.inputs()
     checks.given_arrays()
     checks.forgetting()
     for joining in (False, True) if isinstance(kind, can.Joinable) else (False,):
@@ -104,6 +107,20 @@ class _Checks:
         if isinstance(kind, can.LearnsWithNoise):
             _require(not self.same(self.trained(self.given), state), "each training must draw new noise")
 
+    def inputs(self) -> None:
+        kind, rows = self.kind, self.part([5])
+        if isinstance(kind, can.ReadsSchema):
+            chosen = kind.settings_for(Schema(columns=(TextColumn(name="text"),)))
+            _require(chosen.keys() <= set(setting_names(type(kind))), "settings_for must name only settings")
+        for capability, wrong, what in (
+            (can.Regresses, replace(rows, labels=np.array(["word"])), "a label that is no number"),
+            (can.LearnsFromReports, replace(rows, features=np.ones_like(rows.features)), "what is no report"),
+        ):
+            if isinstance(kind, capability):
+                with suppress(InputError):
+                    kind.summarise(wrong, kind.classes_of(wrong.labels.tolist()), kind.frozen(self.state))
+                    raise ContractError(f"summarise must refuse {what}")
+
     def given_arrays(self) -> None:
         kind, known = self.kind, self.given.keys() | can.attested_of(self.kind, self.state).keys()
         for name in kind.frozen(self.state).keys() - known:
@@ -122,6 +139,8 @@ class _Checks:
         if isinstance(kind, can.Drifts):
             left, whole = (np.linalg.norm(self.scores(s) - self.scores(retrained)) for s in (after, state))
             _require(left < whole / 2, "forget must move the scores most of the way to retraining's")
+            exact = all(np.array_equal(after.arrays[n], retrained.arrays[n]) for n in kind.exact_arrays)
+            _require(exact, "forget must leave the exact_arrays as retraining does")
             return
         _require(self.same(after, retrained), "forget must give what retraining gives")
         first_class = np.flatnonzero(self.rows.labels == self.rows.labels[0]).tolist()

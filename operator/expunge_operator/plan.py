@@ -35,6 +35,8 @@ class PoisonPlan(Settings):
 
 
 class DataPlan(Settings):
+    """A scenario's `[data]`: where the records are, and who is held out or at which site."""
+
     path: Path | None = None
     bundled: str | None = None
     label: str = "label"
@@ -77,6 +79,8 @@ class DataPlan(Settings):
 
 
 class PartyPlan(Settings):
+    """One party of a scenario."""
+
     name: Name
     cheat: str | None = None
     cheat_after: int = Field(default=0, ge=0)
@@ -84,6 +88,8 @@ class PartyPlan(Settings):
 
 
 class GrantPlan(Settings):
+    """A grant that set-up issues or delegates."""
+
     to: Name
     issuer: Name | None = Field(default=None, alias="from")
     """A processor. The controller if unset."""
@@ -107,6 +113,8 @@ class GrantPlan(Settings):
 
 
 class ModelPlan(Settings):
+    """A model to train or derive. Its settings are checked against its kind."""
+
     name: Name
     kind: str = "exact"
     settings: dict[str, Setting] = Field(default_factory=dict)

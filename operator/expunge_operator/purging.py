@@ -72,6 +72,8 @@ def unpoisoned_quality(client: FolderClient, model: str, trusted: TrustedExample
 
 @dataclass(frozen=True)
 class PurgeOutcome:
+    """Who was erased, and the model's quality before and after."""
+
     states: dict[str, str]
     """Each ranked subject's request, the most harmful first."""
     before: float

@@ -13,6 +13,7 @@ from checkout import ROOT
 from expunge.errors import ExpungeError
 from expunge.models import catalogue
 from expunge.models.contract import check_kind
+from expunge_operator.plan import ModelPlan
 from mishaps import assert_certified, assert_nobody_is_blamed, eventually
 from simulations import expunge, result_in, trained, verdicts
 
@@ -69,7 +70,9 @@ def test_a_party_without_the_package_holds_up_erasure_and_blames_nobody(
     model = {"name": "model", "kind": "nearest-median", "settings": {"distance": "euclidean"}}
     with trained(tmp_path, processes=True, models=[model]) as client:
         assert client.model("model").spec.text_settings == {"distance": "euclidean"}
-        requests, client.patience = [client.erase(client.population.members[9])], 1
+        with pytest.raises(ExpungeError, match="a different model"):
+            client.create_model(ModelPlan(**model | {"settings": {"distance": "cityblock"}}))
+        requests, client.wait_seconds = [client.erase(client.population.members[9])], 1
         for party, subject in zip(("auditor", "a", "controller"), client.population.members, strict=False):
             client.fleet.stop(party)
             with monkeypatch.context() as patch:

@@ -46,6 +46,8 @@ class Draw:
 
 @dataclass
 class Population:
+    """A table, its schema, and the part that each subject plays."""
+
     table: Table
     schema: Schema
     left_out: dict[str, str] = field(default_factory=dict)

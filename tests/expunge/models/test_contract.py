@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from expunge.features.layout import design
-from expunge.models.capabilities import given_for
+from expunge.models.capabilities import LearnsFromReports, Regresses, given_for
 from expunge.models.catalogue import KINDS, kind_named
 from expunge.models.contract import LAYOUT, ContractError, check_kind
 from expunge.models.convex import Convex
@@ -132,6 +132,9 @@ BROKEN = [
         "new noise",
         broken(PrivateMoments, perturb=lambda _, c, b, total: Learnt({"weights": total["moments"]})),
     ),
+    ("only settings", broken(Multinomial, settings_for=lambda *_: {"size": 1})),
+    ("no number", type("Broken", (Means, Regresses), {})()),
+    ("no report", type("Broken", (Means, LearnsFromReports), {"privacy": (1.0, 0.0)})()),
     ("centres can be given", broken(KMeans, adoptable=())),
     ("as it was", broken(Means, forget=in_place)),
     ("must not retire", broken(Means, spent=lambda *_: True)),
@@ -143,6 +146,7 @@ BROKEN = [
         "most of the way",
         broken(Logistic, LOOSE, forget=lambda after, old, _: old if after.classes else after),
     ),
+    ("exact_arrays", broken(Logistic, LOOSE, exact_arrays=frozenset({"mass"}))),
     ("expect must give", broken(Exact, expect=lambda c, *_: replace(c, updates=c.updates * 0.999))),
     ("lift", broken(Exact, scores=lambda scores, *_: np.vstack([scores[:9], 2 * scores[9:]]))),
     ("hide the weights", broken(Exact, parameters=frozenset())),
