@@ -12,7 +12,6 @@ from expunge_operator.session import Session
 
 # How long `status` and `down` wait for another command before they go on without the latest result.
 WAIT_SECONDS = 10
-
 SHOWN_DAMAGE = 20
 
 

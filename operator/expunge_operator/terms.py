@@ -28,10 +28,18 @@ def party_config(role: Role, scenario: Plan | None, **shared: Any) -> PartyConfi
         )
     if scenario is None or scenario.features is None:
         raise InputError("the controller needs --scenario, with a schema; `expunge init` drafts one")
+    return _controller_config(scenario, scenario.features, shared)
+
+
+def _controller_config(scenario: Plan, schema: Schema, shared: dict[str, Any]) -> ControllerConfig:
     terms = {
         "purposes": (*scenario.purposes, Purpose(name=EVALUATION)),
         "escrow": scenario.escrow,
-        **controller_terms(scenario, scenario.features),
+        "blocks": schema.layout.blocks,
+        "privacy_budget": scenario.privacy_budget,
+        "drafted_from_subjects": schema.drafted_from_subjects,
+        "classes": schema.classes,
+        "local_epsilon": local_epsilon(scenario),
     }
     return ControllerConfig.parse(shared | terms, "the controller's settings")
 
@@ -47,21 +55,9 @@ def local_epsilon(scenario: Plan) -> float | None:
     )
 
 
-def controller_terms(scenario: Plan, schema: Schema) -> dict[str, Any]:
-    """The controller's settings that say what the records are, and what may be spent of their privacy."""
-    return {
-        "blocks": schema.layout.blocks,
-        "privacy_budget": scenario.privacy_budget,
-        "drafted_from_subjects": schema.drafted_from_subjects,
-        "classes": schema.classes,
-        "local_epsilon": local_epsilon(scenario),
-    }
-
-
 def declared_kind(name: str, settings: Mapping[str, object], scenario: Plan, schema: Schema) -> Kind:
     """The kind as this scenario's controller will order it. What that would refuse is refused here."""
-    own = {"name": scenario.controller.name, "purposes": scenario.purposes}
-    config = ControllerConfig.parse(own | controller_terms(scenario, schema), "the scenario")
+    config = _controller_config(scenario, schema, {"name": scenario.controller.name})
     kind = kind_named(name, settings, public_classes(config, kind_named(name, settings)))
     check_kind(config, kind)
     return kind

@@ -25,6 +25,7 @@ class FolderConnection(OperatorClient):
         """The ids of the erasure requests that the controller acknowledged to this client."""
         self.wait_seconds = 15.0
         """For how many seconds to try again when a party that is running does not answer."""
+        self._holders: dict[str, str] = {}
         if population:
             self.population = population
         self.kits = FolderKits(folder, lambda: self.population, self.access)

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from expunge.client.kits import Kit
 from expunge.client.subject import enrollee
-from expunge.data.subject_ids import near_match, person_of
+from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
 from expunge.v1 import controller_pb2 as pb
@@ -55,15 +55,10 @@ class FolderKits:
 
     def rows_of(self, subject: str) -> list[int]:
         """Where a subject's records are in the data. Raises `InputError` if they cannot be enrolled."""
-        population = self._population()
-        if subject not in population.rows:
-            message = (
-                f"{population.table.name} has no subject {subject!r}{near_match(subject, population.rows)}"
-            )
-            raise InputError(message, Reason.NOT_FOUND)
+        rows = self._population().rows_of(subject)
         if person_of(subject) in self._public:
             raise InputError(f"subject {subject!r} is in the public share, which no erasure can reach")
-        return population.rows[subject]
+        return rows
 
     def refuse_changed(self, kit: Kit) -> None:
         """Raise `InputError` if the subject's rows in the data are not those that they are enrolled with."""

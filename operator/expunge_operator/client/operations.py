@@ -1,7 +1,5 @@
 """The calls that concern grants and models."""
 
-from functools import cached_property
-
 from expunge import limits
 from expunge.arrays import Encoded, Floats
 from expunge.evidence.grants import grants_of
@@ -68,7 +66,3 @@ class ModelCalls(FolderConnection):
         if model not in self._holders:
             self._holders[model] = self.model(model).spec.holder
         return self.as_customer.predict(self._holders[model], model, encoded)
-
-    @cached_property
-    def _holders(self) -> dict[str, str]:
-        return {}
