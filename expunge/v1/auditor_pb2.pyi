@@ -108,7 +108,7 @@ class OpenRequest(_message.Message):
     def order(self) -> _statements_pb2.Signed: ...
     @_builtins.property
     def envelopes(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Envelope]:
-        """One a pseudonym, in order, sealed to the auditor."""
+        """One a pseudonym, in order, encrypted to the auditor."""
 
     def __init__(
         self,

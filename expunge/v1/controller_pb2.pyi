@@ -97,7 +97,7 @@ class Submission(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     CIPHERTEXT_FIELD_NUMBER: _builtins.int
     ciphertext: _builtins.bytes
-    """The subject's Opening, sealed to the auditor. Empty if the subject no longer has it."""
+    """The subject's Opening, encrypted to the auditor. Empty if the subject no longer has it."""
     @_builtins.property
     def request(self) -> _statements_pb2.Signed:
         """A signed ErasureRequest."""
