@@ -2,8 +2,10 @@ import itertools
 import shutil
 import subprocess
 import sys
+import tarfile
 from contextlib import closing
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -18,6 +20,9 @@ from expunge_auditor import tables as auditor
 from expunge_controller import tables as controller
 from expunge_controller.models.states import ModelStatus
 from expunge_processor import tables as processor
+
+RELEASED = Path(__file__).parents[2] / "upgrade" / "de5dc50" / "deployment.tar.xz"
+PARTIES = {"controller": "controller", "processor": "north", "auditor": "auditor"}
 
 SECOND = """
 import sqlalchemy as sa
@@ -37,11 +42,29 @@ def later_tables(folder, then=""):
     return migrations.versioned("processor_2", str(folder / "tables.py"))
 
 
-@pytest.mark.parametrize("role", ["controller", "processor", "auditor"])
+def create_first_format(connection, role, folder):
+    """Create, without their rows, the tables of the database that the first release wrote for this role."""
+    with tarfile.open(RELEASED) as archive:
+        archive.extract(f"./{PARTIES[role]}/store.sqlite", folder, filter="tar")
+    engine, tables = databases.connect(folder / PARTIES[role], None), sa.MetaData()
+    with engine.connect() as released:
+        tables.reflect(released)
+        assert migrations.revision_of(released) == f"{role}_1"
+    engine.dispose()
+    for table in tables.tables.values():
+        for column in table.columns:
+            # PostgreSQL lacks some of SQLite's names for types, and would make an integer key a SERIAL.
+            column.type, column.autoincrement = column.type.as_generic(), False
+    tables.create_all(connection)
+    connection.execute(tables.tables["alembic_version"].insert().values(version_num=f"{role}_1"))
+
+
+@pytest.mark.parametrize("role", PARTIES)
 def test_the_migrations_build_the_tables_that_the_code_declares(tmp_path, url, role):
     declared = import_module(f"expunge_{role}.tables").metadata
     engine = databases.connect(tmp_path, url)
     with engine.begin() as connection:
+        create_first_format(connection, role, tmp_path)
         migrations.migrate(connection, declared)
         assert compare_metadata(MigrationContext.configure(connection), [Row.metadata, declared]) == []
         for name, table in declared.tables.items():
@@ -89,6 +112,7 @@ def test_a_controllers_models_keep_their_status_in_every_combination(tmp_path, u
     earlier = sa.MetaData(info=controller.metadata.info | {"revision": revision})
     engine = databases.connect(tmp_path, url)
     with engine.begin() as connection:
+        create_first_format(connection, "controller", tmp_path)
         migrations.migrate(connection, earlier)
         rows = [old | same | {"name": f"m{n}", "position": n} for n, old in enumerate(stored)]
         connection.execute(sa.Table("models", earlier, autoload_with=connection).insert(), rows)

@@ -44,7 +44,7 @@ def bring_up_to_date(connection: sa.Connection, tables: sa.MetaData) -> None:
 
 
 def migrate(connection: sa.Connection, tables: sa.MetaData) -> None:
-    """Run the role's scripts, from the database's revision on."""
+    """Run the role's scripts on a database that was set up, from its revision on."""
     from alembic import command
     from alembic.config import Config
     from alembic.script import ScriptDirectory
@@ -56,7 +56,7 @@ def migrate(connection: sa.Connection, tables: sa.MetaData) -> None:
         config.set_main_option(option, str(path).replace("%", "%%"))
     found, wanted = revision_of(connection), tables.info["revision"]
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-    if found and found not in known:
+    if found not in known:
         raise InputError(
             f"{name_of(connection.engine)} has format {found}, and this Expunge reads up to {wanted}; "
             "it was written by a later Expunge, or for another role"
