@@ -45,7 +45,7 @@ def size(array: Floats) -> float:
 
 def resolution_for(kind: Kind, subjects: int, width: int) -> float:
     """Rounding grows with the Hessian's condition number, which is at most about subjects × width / λ."""
-    curvature = kind.least_curvature if isinstance(kind, Penalised) else 1.0
+    curvature = kind.l2 if isinstance(kind, Penalised) else 1.0
     return RESOLUTION * float(np.clip(subjects * width / curvature / 1e7, 1, 100))
 
 

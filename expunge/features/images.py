@@ -4,7 +4,6 @@ import base64
 import hashlib
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Literal, Self
 
 import numpy as np
@@ -145,7 +144,5 @@ def _responses(images: Floats, bank: Floats, pool: int) -> Floats:
 
 def _parts(length: int, pool: int) -> Floats:
     """The matrix of 0s and 1s that sums `pool` nearly equal runs."""
-    parts = np.zeros((pool, length))
-    for row, (start, stop) in enumerate(pairwise(i * length // pool for i in range(pool + 1))):
-        parts[row, start:stop] = 1
-    return parts
+    edges = np.arange(pool + 1) * length // pool
+    return np.repeat(np.eye(pool), np.diff(edges), axis=1)

@@ -15,8 +15,6 @@ from expunge.features.layout import Layout
 from expunge.features.pretrained import ModuleColumn
 from expunge.features.text import TextColumn
 
-__all__ = ["AnyColumn", "Record", "Schema"]
-
 AnyColumn = Annotated[
     NumberColumn | CategoryColumn | TextColumn | ImageColumn | ModuleColumn, Field(discriminator="type")
 ]

@@ -91,11 +91,6 @@ class Penalised(Kind):
 
     l2: Annotated[Positive, Field(title="λ (l2)", description="without it the Hessian can be singular")] = 1.0
 
-    @property
-    def least_curvature(self) -> float:
-        """A lower bound on the Hessian's eigenvalues, which limits how far rounding errors grow."""
-        return self.l2
-
 
 class Rankable(Forgets, Penalised):
     """The scores are φᵀW and the risk has a Hessian H, so each subject's influence can be worked out."""
@@ -168,12 +163,6 @@ class TakesGiven(Kind):
     def given_for(self, layout: Layout) -> Arrays:
         """The given arrays that follow from the layout of the records."""
         return {}
-
-    def shows_adoption(self, state: State, width: int) -> bool:
-        """Whether a frozen array is other than the one that `start` makes when nothing is given."""
-        frozen = {name: array for name, array in self.frozen(state).items() if name in self.adoptable}
-        own = self.start(width, state.classes, {}) if frozen else {}
-        return any(not np.array_equal(array, own[name]) for name, array in frozen.items())
 
 
 class LearnsFromPublic(TakesGiven):
@@ -285,8 +274,12 @@ def adopts_weights(kind: Kind, given: Collection[str]) -> bool:
 
 
 def shows_adoption(kind: Kind, state: State, width: int) -> bool:
-    """Whether the state itself shows that it is built on adopted arrays."""
-    return isinstance(kind, TakesGiven) and kind.shows_adoption(state, width)
+    """Whether an adoptable, frozen array is other than the one that `start` makes when nothing is given."""
+    if not isinstance(kind, TakesGiven):
+        return False
+    frozen = {name: array for name, array in kind.frozen(state).items() if name in kind.adoptable}
+    own = kind.start(width, state.classes, {}) if frozen else {}
+    return any(not np.array_equal(array, own[name]) for name, array in frozen.items())
 
 
 def given_for(kind: Kind, layout: Layout) -> Arrays:

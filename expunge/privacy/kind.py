@@ -1,4 +1,4 @@
-"""The base of every centrally private kind: rounds with noise, then an exact kind built on their result.
+"""The bases of the centrally private kinds: rounds with noise, then an exact kind built on their result.
 
 What the noisy phase learns is frozen. An erasure takes the subject out of the exact kind's sums, and
 at most (ε, δ) of them remains in the frozen arrays.
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from expunge.arrays import Arrays, Floats
+from expunge.errors import InputError
 from expunge.models.capabilities import Forgets, Joinable, LearnsWithNoise, LiftsFeatures, require
 from expunge.models.kind import Expectation, Rows, State
 from expunge.models.summation import AddsUp
@@ -112,6 +113,40 @@ class GaussianPrivate(CentrallyPrivate):
     @property
     def privacy(self) -> tuple[float, float]:
         return self.epsilon, self.delta
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fixed(AddsUp):
+    """The exact part of a model that was learnt wholly with noise. State: `weights` (frozen) and `counts`.
+
+    The counts are exact, so that an erasure has something to audit. No score depends on them.
+    """
+
+    name = "fixed"
+    public = ("weights",)
+    per_class = frozenset({"weights", "counts"})
+
+    def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
+        if given["weights"].shape != (width, len(classes)):
+            raise InputError(f"the given weights must have {width} rows and {len(classes)} columns")
+        return {"weights": given["weights"]}
+
+    def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        return {"counts": rows.targets(classes).sum(axis=0)}
+
+    def weights(self, state: State) -> Floats:
+        return state.arrays["weights"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhollyPrivate(CentrallyPrivate):
+    """A kind whose weights all come from its noisy phase, so that an erasure moves no score."""
+
+    learnt = ("weights",)
+
+    @property
+    def exact(self) -> Fixed:
+        return Fixed(declared=self.declared)
 
 
 def unit_rows(features: Floats) -> Floats:

@@ -15,8 +15,7 @@ from expunge.models.kind import Rows, squared_loss
 from expunge.privacy import noise
 from expunge.privacy.accounting import check_privacy, gaussian_sigma
 from expunge.privacy.bounds import Bounds, edges, scaled
-from expunge.privacy.central.fixed import WhollyPrivate
-from expunge.privacy.kind import GaussianPrivate, Learnt, unit_rows
+from expunge.privacy.kind import GaussianPrivate, Learnt, WhollyPrivate, unit_rows
 from expunge.privacy.subjects import shares, subject_numbers
 
 
@@ -25,6 +24,7 @@ class PrivateMoments(GaussianPrivate, WhollyPrivate, Penalised):
     """Ridge regression on one-hot labels, in one round, from noisy Σφφᵀ and Σφyᵀ over rows of length 1."""
 
     name = "private-moments"
+    loss = staticmethod(squared_loss)
 
     @property
     def sigma(self) -> float:
@@ -33,9 +33,6 @@ class PrivateMoments(GaussianPrivate, WhollyPrivate, Penalised):
 
     def lift(self, frozen: Arrays, features: Floats) -> Floats:
         return unit_rows(features)
-
-    def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return squared_loss(scores, targets)
 
     def open(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         return {}

@@ -19,7 +19,7 @@ from expunge.errors import InputError, Reason
 from expunge.models.capabilities import Forgets, Penalised
 from expunge.models.convex.logistic import Logistic
 from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier
-from expunge.models.estimators.linear import LogisticClassifier
+from expunge.models.estimators.linear import LogisticClassifier, PenalisedEstimator
 from expunge.models.kind import (
     Guarantee,
     Kind,
@@ -68,6 +68,7 @@ class CentredRidge(Forgets, Penalised):
     name = "centred-ridge"
     guarantee = Guarantee.APPROXIMATE
     parameters = frozenset({"mean", "scatter"})
+    loss = staticmethod(squared_loss)
 
     intercept: bool = True
     classifies: bool = False
@@ -77,7 +78,8 @@ class CentredRidge(Forgets, Penalised):
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         counts = rows.targets(classes).sum(axis=0) if self.classifies else np.full(1, float(len(rows.labels)))
-        centred = np.hstack([self._inputs(rows), self.targets(rows, classes)]) - broadcast.get("mean", 0.0)
+        inputs = rows.features[:, :-1] if self.intercept else rows.features
+        centred = np.hstack([inputs, self.targets(rows, classes)]) - broadcast.get("mean", 0.0)
         scatter = {"scatter": centred.T @ centred} if broadcast else {}
         return scatter | {"sum": centred.sum(axis=0), "counts": counts}
 
@@ -92,12 +94,16 @@ class CentredRidge(Forgets, Penalised):
         return State(left, arrays | {"counts": total["counts"][total["counts"] > 0]})
 
     def weights(self, state: State) -> Floats:
-        mean, split = state.arrays["mean"], -len(state.classes)
-        slopes = self._solve(state, self._moments(state)[:split, split:])
+        mean, moments, split = state.arrays["mean"], state.arrays["scatter"], -len(state.classes)
+        if not self.intercept:
+            moments = moments + state.arrays["counts"].sum() * np.outer(mean, mean)
+        gram, right = moments[:split, :split], moments[:split, split:]
+        try:
+            slopes: Floats = cho_solve(cho_factor(gram + self.l2 * np.eye(len(gram))), right)
+        except LinAlgError:
+            message = "the Hessian is singular: alpha is too small, or these records were not in the model"
+            raise InputError(message, Reason.RECORDS_MISMATCH) from None
         return np.vstack([slopes, mean[split:] - mean[:split] @ slopes]) if self.intercept else slopes
-
-    def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return squared_loss(scores, targets)
 
     def forget(self, state: State, rows: Rows) -> State:
         share = self.summarise(rows, state.classes, state.arrays)
@@ -106,23 +112,8 @@ class CentredRidge(Forgets, Penalised):
         assert isinstance(after, State)
         return after
 
-    def _inputs(self, rows: Rows) -> Floats:
-        return rows.features[:, :-1] if self.intercept else rows.features
-
     def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
         return 2 * rows.targets(classes) - 1 if self.classifies else rows.labels.astype(np.float64)[:, None]
-
-    def _moments(self, state: State) -> Floats:
-        scatter, mean = state.arrays["scatter"], state.arrays["mean"]
-        return scatter if self.intercept else scatter + state.arrays["counts"].sum() * np.outer(mean, mean)
-
-    def _solve(self, state: State, right: Floats) -> Floats:
-        hessian = self._moments(state)[: len(right), : len(right)] + self.l2 * np.eye(len(right))
-        try:
-            return np.asarray(cho_solve(cho_factor(hessian), right), dtype=np.float64)
-        except LinAlgError:
-            message = "the Hessian is singular: alpha is too small, or these records were not in the model"
-            raise InputError(message, Reason.RECORDS_MISMATCH) from None
 
 
 @dataclass(repr=False, eq=False)
@@ -145,25 +136,17 @@ class AdoptedLogistic(LogisticClassifier):
         return {"theta": start[:, order] if len(order) > 2 else start * (1 if order[0] == 0 else -1)}
 
 
-@dataclass(repr=False, eq=False)
-class AdoptedRidge(KindRegressor):
+class AdoptedRidge(KindRegressor, PenalisedEstimator):
     """scikit-learn's ridge regression, with λ = alpha."""
-
-    l2: float = 1.0
-    fit_intercept: bool = True
 
     def _kind(self) -> Kind:
         return CentredRidge(l2=self.l2, intercept=self.fit_intercept)
 
 
-@dataclass(repr=False, eq=False)
-class AdoptedRidgeClassifier(LinearClassifier):
+class AdoptedRidgeClassifier(LinearClassifier, PenalisedEstimator):
     """scikit-learn's ridge classifier, with λ = alpha."""
 
     _contrast = 0.5
-
-    l2: float = 1.0
-    fit_intercept: bool = True
 
     def _kind(self) -> Kind:
         return CentredRidge(l2=self.l2, intercept=self.fit_intercept, classifies=True)

@@ -10,8 +10,7 @@ from scipy.special import log_softmax
 
 from expunge.arrays import GRID, Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.estimators.base import KindClassifier, KindClusterer, dense
-from expunge.models.estimators.summed import SummedEstimator
+from expunge.models.estimators.base import KindClassifier, KindClusterer, SummedEstimator, dense
 from expunge.models.kind import Kind
 from expunge.models.summation.bayes import Categorical, GaussianBayes, Multinomial
 from expunge.models.summation.clusters import KMeans

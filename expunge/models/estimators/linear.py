@@ -10,22 +10,26 @@ from expunge.arrays import GRID, Arrays, Floats
 from expunge.errors import InputError
 from expunge.models.convex.hinge import Hinge
 from expunge.models.convex.logistic import Logistic
-from expunge.models.estimators.base import KindRegressor, LinearClassifier
-from expunge.models.estimators.summed import SummedEstimator
-from expunge.models.fitted import Fitted
+from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier, SummedEstimator
+from expunge.models.estimators.fitted import Downdated, Fitted
 from expunge.models.kind import Kind, State
-from expunge.models.summation.downdates import Downdated
 from expunge.models.summation.exact import Exact
 from expunge.models.summation.least_squares import LeastSquaresSvm, Ridge
 from expunge.models.summation.newton import NewtonStep
 
 
 @dataclass(repr=False, eq=False)
-class SquaredLossEstimator(SummedEstimator):
-    """An estimator of a kind that is built on the Gram matrix, which it keeps ready for quick erasures."""
+class PenalisedEstimator(KindEstimator):
+    """A linear model whose risk has the penalty (λ/2)‖θ‖², where λ is `l2`."""
 
     l2: float = 1.0
     fit_intercept: bool = True
+
+
+@dataclass(repr=False, eq=False)
+class SquaredLossEstimator(PenalisedEstimator, SummedEstimator):
+    """An estimator of a kind that is built on the Gram matrix, which it keeps ready for quick erasures."""
+
     _: KW_ONLY
     grid: float = GRID
 
@@ -56,7 +60,7 @@ class RidgeRegressor(KindRegressor, SquaredLossEstimator):
 
 
 @dataclass(repr=False, eq=False)
-class NewtonLogisticClassifier(LinearClassifier, SummedEstimator):
+class NewtonLogisticClassifier(LinearClassifier, PenalisedEstimator, SummedEstimator):
     """Logistic regression by one Newton step from `start`, which forgets exactly.
 
     `start` has a row a class, or one row for two classes, and the intercept last. It is zero by default.
@@ -66,8 +70,6 @@ class NewtonLogisticClassifier(LinearClassifier, SummedEstimator):
     kind = NewtonStep
     _contrast = 0.5
 
-    l2: float = 1.0
-    fit_intercept: bool = True
     _: KW_ONLY
     start: ArrayLike | None = None
     grid: float = GRID
@@ -87,13 +89,11 @@ class NewtonLogisticClassifier(LinearClassifier, SummedEstimator):
 
 
 @dataclass(repr=False, eq=False)
-class LogisticClassifier(LinearClassifier):
+class LogisticClassifier(LinearClassifier, PenalisedEstimator):
     """Logistic regression that forgets approximately, and is retired when its drift passes the budget."""
 
     kind = Logistic
 
-    l2: float = 1.0
-    fit_intercept: bool = True
     _: KW_ONLY
     drift_budget: float = 0.1
 
@@ -102,14 +102,12 @@ class LogisticClassifier(LinearClassifier):
 
 
 @dataclass(repr=False, eq=False)
-class SmoothHingeSVC(LinearClassifier):
+class SmoothHingeSVC(LinearClassifier, PenalisedEstimator):
     """A linear SVM that forgets approximately, and is retired when its drift passes the budget."""
 
     kind = Hinge
     _contrast = 0.5
 
-    l2: float = 1.0
-    fit_intercept: bool = True
     _: KW_ONLY
     smoothing: float = 0.5
     drift_budget: float = 0.1

@@ -23,8 +23,7 @@ from expunge.models.summation.exact import Exact
 from expunge.models.training import fit
 from expunge.privacy import noise
 from expunge.privacy.accounting import Epsilon, gaussian_sigma
-from expunge.privacy.central.fixed import WhollyPrivate
-from expunge.privacy.kind import GaussianPrivate, Learnt
+from expunge.privacy.kind import GaussianPrivate, Learnt, WhollyPrivate
 from expunge.privacy.subjects import owners
 
 # How the budget, as 1/σ², is shared between counting the teachers, checking confidence and answering.
@@ -39,6 +38,7 @@ class Pate(GaussianPrivate, WhollyPrivate, LearnsFromPublic, Penalised):
     name = "pate"
     adoptable = ("public",)
     whole_site = True
+    loss = staticmethod(squared_loss)
 
     epsilon: Epsilon = 3.0
     teachers: _Count = 100
@@ -55,9 +55,6 @@ class Pate(GaussianPrivate, WhollyPrivate, LearnsFromPublic, Penalised):
         squared = (1, queries, 2 * min(queries, self.answers))
         sigma = gaussian_sigma(self.epsilon, self.delta)
         return tuple(sigma * math.sqrt(s / share) for s, share in zip(squared, SHARES, strict=True))
-
-    def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return squared_loss(scores, targets)
 
     def given_from(self, public: Encoded) -> Arrays:
         return {"public": design(public[: self.queries])}

@@ -38,6 +38,7 @@ class LocalTree(AddsUp, LearnsFromReports, ReadsSchema, Penalised):
     parameters = frozenset({"tallies"})
     per_class = frozenset({"tallies", "counts"})
     public = ("sizes", "shapes", "labels")
+    loss = staticmethod(squared_loss)
 
     epsilon: Epsilon = 4.0
     """What the subjects' devices used."""
@@ -87,9 +88,6 @@ class LocalTree(AddsUp, LearnsFromReports, ReadsSchema, Penalised):
         table = _columns(frozen)
         membership = table.membership(_encoded(features)).astype(np.float64) * GRID
         return probabilities(table, self.leaves(frozen, weights), membership)
-
-    def loss(self, scores: Floats, targets: Floats) -> Floats:
-        return squared_loss(scores, targets)
 
     def join(self, state: State, rows: Rows) -> State:
         self.start(rows.features.shape[1], sorted({*state.classes, *rows.labels.tolist()}), state.arrays)

@@ -1,14 +1,11 @@
-"""Erasing a few records from a squared-loss model in O(d²) each, in place.
-
-The inverse Hessian is kept beside the sums and follows them by Woodbury's identity. Every update is
-applied at once: a queued update or a stale inverse would be the erased record itself.
-"""
+"""An estimator's model, held in memory and ready to predict or to forget."""
 
 import numpy as np
 from scipy.linalg import LinAlgError, blas, cholesky, lapack, solve_triangular
 
-from expunge.models.fitted import Fitted
-from expunge.models.kind import Rows, State
+from expunge.arrays import Floats
+from expunge.models.capabilities import changed
+from expunge.models.kind import Kind, Rows, State
 from expunge.models.summation import triangles
 from expunge.models.summation.exact import Exact
 
@@ -19,8 +16,39 @@ LARGEST_BATCH = 1 / 32
 GROWTH_LIMIT = 2_000.0
 
 
+class Fitted:
+    """A state with its weights. A change returns the model to use next, or raises and does nothing."""
+
+    def __init__(self, kind: Kind, state: State) -> None:
+        self.kind = kind
+        self.classes = state.classes
+        self.weights = kind.weights(state)
+        self.frozen = kind.frozen(state)
+        self._state = state
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def scores(self, features: Floats) -> Floats:
+        return self.kind.scores(self.frozen, self.weights, features)
+
+    def forget(self, rows: Rows) -> "Fitted | None":
+        """The model without these records, or None if it must be retired."""
+        after = changed(self.kind, self.state, rows)
+        return None if self.kind.spent(after) else type(self)(self.kind, after)
+
+    def join(self, rows: Rows) -> "Fitted":
+        return type(self)(self.kind, changed(self.kind, self.state, rows, joining=True))
+
+
 class Downdated(Fitted):
-    """Holds its own copy of the Gram matrix, and the same triangle of the inverse Hessian."""
+    """Erases a few records from a squared-loss model in O(d²) each, in place.
+
+    It holds its own copy of the Gram matrix, and the same triangle of the inverse Hessian, which follows
+    the sums by Woodbury's identity. Every update is applied at once: a queued update or a stale inverse
+    would be the erased record itself.
+    """
 
     kind: Exact
 
