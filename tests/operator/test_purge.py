@@ -10,7 +10,7 @@ from expunge.vocabulary import Right
 from expunge_cli import app
 from expunge_operator import actions
 from expunge_operator.purging import TrustedExamples, rank_subjects
-from expunge_sim.events.poison import PurgeEvent
+from expunge_sim.events.operations import PurgeEvent
 from simulations import scenario, started, trained
 
 DATA = {

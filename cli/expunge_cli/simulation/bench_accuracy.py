@@ -10,7 +10,7 @@ import typer
 from expunge.errors import InputError, Reason
 from expunge_cli.options import AsJson, emit
 from expunge_operator.output import console, line, table
-from expunge_sim.bench.accuracy.figures import FASHION_MNIST, Figure, Sources
+from expunge_sim.bench.accuracy.figures import DATA, FASHION_MNIST, Figure, Sources
 
 
 class Group(NamedTuple):
@@ -47,7 +47,7 @@ def accuracy(
     ] = None,
     data: Annotated[
         Path, typer.Option(help="The folder of public data: see docs/reference/accuracy.md.")
-    ] = Path("data"),
+    ] = DATA,
     fashion: Annotated[Path, typer.Option(help="The folder of Fashion-MNIST's IDX files.")] = FASHION_MNIST,
     quick: Annotated[
         bool, typer.Option("--quick", help="Fewer runs and records. Targets that need more are dropped.")

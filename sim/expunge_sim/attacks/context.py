@@ -1,13 +1,13 @@
 """One served model under attack, the people in and out of it, and the models that it is compared with."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from expunge.arrays import UNIT, Encoded, Floats
-from expunge.attacks import Sample, Scorer, Train, model_of, trainer
+from expunge.attacks import Sample, Scorer, model_of
 from expunge.attacks.target import with_constant
 from expunge.errors import InputError
 from expunge.features.layout import design
@@ -20,7 +20,7 @@ from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import ModelState, Right, Verdict
 from expunge_operator.inputs.models import provide
 from expunge_operator.results import Json
-from expunge_sim.attacks.plan import AttackPlan, Variant
+from expunge_sim.attacks.plan import AttackPlan
 from expunge_sim.client import Client
 
 # Enough for a true-positive rate at 0.1% false positives.
@@ -44,17 +44,18 @@ class AttackContext:
     def __init__(self, client: Client, model: pb.Model, subjects: Sequence[str], plan: AttackPlan) -> None:
         self._client, self.plan, self.name = client, plan, model.spec.name
         self.kind, self.schema = wire.unpack_kind(model.spec), client.population.schema
-        self.private_kind = PrivateMoments(epsilon=plan.epsilon)
         members, scenario = _members(client, model), client.folder.scenario
         if outside := set(subjects) - set(members):
             raise InputError(f"subject {min(outside)!r} is not in {self.name}, so there is nothing to attack")
         planned = next(planned for planned in scenario.all_models() if planned.name == self.name)
         public = provide(planned, scenario, self.schema, lambda: client.population).given
-        self._given = given_for(self.kind, self.schema.layout) | public
+        self.given = given_for(self.kind, self.schema.layout) | public
         self.classes = client.predict(self.name, self._probes[:1])[0]
         self.members = self.sample(members)
         leaving = np.isin(np.asarray(self.members.subjects), subjects)
         self.erased, self.remaining = self.members[leaving], self.members[~leaving]
+        self.before = Target(self.kind, self._served, self.classes)
+        """To be queried before anyone is erased."""
         self._at_first = self._answers(self._served)
 
     @cached_property
@@ -85,32 +86,21 @@ class AttackContext:
         return Target(self.kind, self._served, self._client.predict(self.name, self._probes[:1])[0])
 
     def fit(self, sample: Sample) -> State:
-        return fit(self.kind, self.rows(sample), self._given)
+        return fit(self.kind, self.rows(sample), self.given)
 
-    def target(self, kind: Kind, state: State) -> Target:
-        return Target(kind, model_of(kind, state, self.classes), state.classes)
-
-    def trainer(self, kind: Kind) -> Train:
-        return trainer(kind, self.classes, self._given if kind is self.kind else None)
+    def target(self, state: State) -> Target:
+        return Target(self.kind, model_of(self.kind, state, self.classes), state.classes)
 
     @cached_property
     def retrained(self) -> Target:
-        return self.target(self.kind, self.fit(self.remaining))
+        return self.target(self.fit(self.remaining))
 
     @cached_property
     def private(self) -> Target:
         """Trained with noise on everyone, the erased included."""
-        return self.target(self.private_kind, fit(self.private_kind, self.rows(self.members)))
-
-    def before(self) -> Target:
-        """To be queried before anyone is erased."""
-        return Target(self.kind, self._served, self.classes)
-
-    def afterwards(self) -> Iterator[tuple[Variant, Target]]:
-        if served := self.served():
-            yield Variant.AFTER, served
-        yield Variant.RETRAINED, self.retrained
-        yield Variant.PRIVATE, self.private
+        kind = PrivateMoments(epsilon=self.plan.epsilon)
+        state = fit(kind, self.rows(self.members))
+        return Target(kind, model_of(kind, state, self.classes), state.classes)
 
     @cached_property
     def comparison(self) -> Json | None:

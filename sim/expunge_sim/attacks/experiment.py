@@ -31,10 +31,13 @@ class FourModels(Experiment):
 
     def __init__(self, context: AttackContext) -> None:
         super().__init__(context)
-        self.found[Variant.BEFORE] = self.measure(context.before())
+        self.found[Variant.BEFORE] = self.measure(context.before)
 
     def conclude(self) -> None:
-        self.found |= {variant: self.measure(target) for variant, target in self.context.afterwards()}
+        if served := self.context.served():
+            self.found[Variant.AFTER] = self.measure(served)
+        self.found[Variant.RETRAINED] = self.measure(self.context.retrained)
+        self.found[Variant.PRIVATE] = self.measure(self.context.private)
 
     def measure(self, target: Target) -> Json:
         """Attack one model. Returns at least what `score` gives."""

@@ -33,7 +33,8 @@ class MembershipInference(FourModels):
         # The shadow models are of the kind under attack, so the private model gets its own.
         context, kind = self.context, target.kind
         if kind not in self._prepared:
-            shadowing = context.trainer(kind), context.remaining, len(context.members)
+            train = attacks.trainer(kind, context.classes, context.given if kind is context.kind else None)
+            shadowing = train, context.remaining, len(context.members)
             self._prepared[kind] = prepare_all(self._candidates, kind, *shadowing)
         member = np.arange(len(self._candidates)) < len(context.erased)
         found = [

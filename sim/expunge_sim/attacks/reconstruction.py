@@ -71,18 +71,15 @@ class Versions(Reconstruction):
 
     def __init__(self, context: AttackContext) -> None:
         super().__init__(context)
-        self._earlier = self._saved(self.context.before())
-        self._refitted = self._fitted(self.present)
+        self._earlier = self._saved(context.before)
+        self._refitted = context.target(context.fit(self.present)).model
 
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
         if served := self.context.served():
             earlier, self._earlier = self._earlier, self._saved(served)
             yield Variant.AFTER, self._difference(earlier, self._earlier)
-        earlier, self._refitted = self._refitted, self._fitted(staying)
+        earlier, self._refitted = self._refitted, self.context.target(self.context.fit(staying)).model
         yield Variant.RETRAINED, self._difference(earlier, self._refitted)
-
-    def _fitted(self, sample: Sample) -> Scorer:
-        return self.context.target(self.context.kind, self.context.fit(sample)).model
 
     def _difference(self, old: Scorer, new: Scorer) -> Floats:
         context = self.context
@@ -113,20 +110,16 @@ class Leftover(Reconstruction):
         self._converged = self.context.fit(self.present)
 
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
-        context, targets = self.context, dict[Variant, Target | None]()
-        if isinstance(context.kind, Convex):
-            targets[Variant.PAPERS_Q1] = context.target(context.kind, self._papers_q1(leaving))
-            alone = context.kind.forget(self._converged, context.rows(leaving))
-            targets[Variant.ALONE] = context.target(context.kind, alone)
+        context, kind, targets = self.context, self.context.kind, dict[Variant, Target]()
+        if isinstance(kind, Convex):
+            targets[Variant.PAPERS_Q1] = context.target(self._papers_q1(leaving))
+            targets[Variant.ALONE] = context.target(kind.forget(self._converged, context.rows(leaving)))
         self._converged = context.fit(staying)
-        targets[Variant.AFTER] = context.served()
-        targets[Variant.RETRAINED] = context.target(context.kind, self._converged)
+        if served := context.served():
+            targets[Variant.AFTER] = served
+        targets[Variant.RETRAINED] = context.target(self._converged)
         for variant, target in targets.items():
-            if target:
-                yield (
-                    variant,
-                    attacks.from_leftover(context.kind, context.schema.layout, target.model, staying),
-                )
+            yield variant, attacks.from_leftover(kind, context.schema.layout, target.model, staying)
 
     def _papers_q1(self, leaving: Sample) -> State:
         """θ + H⁻¹g, with the subject's curvature still in H. No service erases in this way."""

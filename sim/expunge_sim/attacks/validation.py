@@ -22,9 +22,8 @@ def check_attack(plan: AttackPlan, erased: int, models: list[ModelPlan], populat
             f"an attack on {erased:,} of {len(population.members):,} subjects leaves too few; "
             f"at least {FEWEST_OTHERS} must remain"
         )
-    if {AttackName.MEMBERSHIP, AttackName.ATTRIBUTE} & set(plan.attacks) and len(
-        population.held_out
-    ) < FEWEST_OTHERS:
+    compares = {AttackName.MEMBERSHIP, AttackName.ATTRIBUTE} & set(plan.attacks)
+    if compares and len(population.held_out) < FEWEST_OTHERS:
         raise InputError(
             f"this attack needs at least {FEWEST_OTHERS} people who are not trained on; "
             "under [data] raise holdout, and give no test file"

@@ -81,13 +81,11 @@ def try_cheat(
         names = [
             f"p{setups.index(setup) if cheat in _SUBJECTS else place}" for place, setup in enumerate(batch)
         ]
-        with _run(
-            _cheating(cheat, sorted(set(names))), seed + start, "iris", limit=_SUBJECTS_A_RUN
-        ) as session:
+        plan = _cheating(cheat, sorted(set(names)))
+        with _run(plan, seed + start, "iris", limit=_SUBJECTS_A_RUN) as session:
             for setup, purpose in zip(batch, names, strict=True):
-                tallies[setup].update(
-                    _trials(session, cheat, setup, purpose, min(each, trials - tallies[setup].total()))
-                )
+                count = min(each, trials - tallies[setup].total())
+                tallies[setup].update(_trials(session, cheat, setup, purpose, count))
     return dict(tallies)
 
 

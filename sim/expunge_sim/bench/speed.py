@@ -66,7 +66,7 @@ def fashion_figures(folder: Path, peer: Path | None) -> Iterator[Measurement]:
         client, labels = session.client, np.array(table.labels)
         actions.set_up(session)
         erasure = statistics.median(_erase_one(client, subject) for subject in session.draw(21))
-        calls, memory = RunLog.read(client.folder.path).of("call"), _peak_memory(client)
+        calls, memory = RunLog(client.folder.path).of("call"), _peak_memory(client)
         training = sum(call["seconds"] for call in calls if call["method"] == "Train")
         features = np.multiply(client.population.encoded, GRID, dtype=np.float64)
     refit = statistics.median(_refit(features, labels) for _ in range(3))

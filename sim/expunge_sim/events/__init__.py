@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from expunge_sim.events import attacks, commands, disks, faults, operations, poison, rights
+from expunge_sim.events import attacks, commands, disks, faults, operations, rights
 
 AnyEvent = Annotated[
     rights.EraseEvent
@@ -20,15 +20,14 @@ AnyEvent = Annotated[
     | operations.EndEvent
     | operations.AdvanceEvent
     | operations.SwitchEvent
-    | operations.DeleteRecordsEvent
-    | operations.RecheckEvent
+    | operations.OrderEvent
+    | operations.PurgeEvent
     | attacks.AttackEvent
     | faults.FaultsEvent
     | faults.RecoverEvent
     | commands.CommandEvent
     | disks.BackupEvent
     | disks.RestoreEvent
-    | disks.DamageEvent
-    | poison.PurgeEvent,
+    | disks.DamageEvent,
     Field(discriminator="do"),
 ]

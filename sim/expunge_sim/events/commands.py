@@ -35,7 +35,7 @@ class CommandEvent(AboutSubjects):
         return self
 
     def act(self, session: RunSession) -> None:
-        fork_server, subjects = faulty_fleet(session).fork_server, self.chosen(session)
+        subjects = self.chosen(session)
         arguments = [self.run, str(session.client.folder.path), "--json", "--", *subjects]
         session.say(f"The operator runs `expunge {self.run}`{f' for {listed(subjects)}' * bool(subjects)}.")
         fixed, each = _POINTS[self.run]
@@ -43,17 +43,13 @@ class CommandEvent(AboutSubjects):
             fault = pick(session.rng, self.kinds)
             points = pick(session.rng, range(fixed + each * len(subjects)))
             # One time in four, the other copies are already at work when it strikes.
-            others = (self.at_once - 1) * (session.rng.random() < 0.25)
-            started = [fork_server.command(arguments, fault, points)]
-            started += [fork_server.command(arguments) for _ in range(others)]
-            struck, *rest = [check_result(session, self.run, command.wait()) for command in started]
+            copies = self.at_once if session.rng.random() < 0.25 else 1
+            struck, *rest = run_command(session, arguments, copies, fault, points)
             if struck.struck:
                 session.journal.record("command-fault", command=self.run, fault=fault, step=struck.struck)
                 session.say(f"  Fault in the command: {fault}, on the {struck.struck}.")
             self._finish(session, arguments, subjects, rest if struck.struck else [struck, *rest])
-        started = [fork_server.command(arguments) for _ in range(self.at_once)]
-        results = [check_result(session, self.run, command.wait()) for command in started]
-        self._finish(session, arguments, subjects, results)
+        self._finish(session, arguments, subjects, run_command(session, arguments, self.at_once))
 
     def _finish(
         self, session: RunSession, arguments: list[str], subjects: list[str], results: list[CommandResult]
@@ -69,7 +65,7 @@ class CommandEvent(AboutSubjects):
                     break
                 struck = fleet.policy.struck
                 fleet.wait_for_faults()
-                result = check_result(session, self.run, fleet.fork_server.command(arguments).wait())
+                [result] = run_command(session, arguments)
 
 
 def _erased(session: RunSession, subjects: Sequence[str], result: CommandResult) -> bool:
@@ -84,8 +80,13 @@ def _erased(session: RunSession, subjects: Sequence[str], result: CommandResult)
     return all(subject in ended and client.pseudonym(subject) in erased for subject in subjects)
 
 
-def check_result(session: RunSession, name: str, result: CommandResult) -> CommandResult:
-    """Note a traceback in a command's output as an unmet expectation, and return the result."""
-    if "Traceback" in result.output:
-        session.unmet.append(f"`expunge {name}` printed a traceback: {result.output[-1500:].strip()}")
-    return result
+def run_command(
+    session: RunSession, arguments: list[str], copies: int = 1, fault: str | None = None, points: int = 0
+) -> list[CommandResult]:
+    """Run copies side by side, with the fault in the first. A traceback is noted as an unmet expectation."""
+    fork_server = faulty_fleet(session).fork_server
+    started = [fork_server.command(arguments, None if copy else fault, points) for copy in range(copies)]
+    results = [command.wait() for command in started]
+    for output in (result.output for result in results if "Traceback" in result.output):
+        session.unmet.append(f"`expunge {arguments[0]}` printed a traceback: {output[-1500:].strip()}")
+    return results

@@ -10,7 +10,7 @@ from expunge.errors import ExpungeError, InputError
 from expunge.runtime.config import Name
 from expunge.runtime.keys.identity import PARTY_ROLES
 from expunge_sim.events.base import Event
-from expunge_sim.events.commands import check_result
+from expunge_sim.events.commands import run_command
 from expunge_sim.events.faults import faulty_fleet
 from expunge_sim.faults.backups import RestoreMethod
 from expunge_sim.faults.damage import PATTERNS, choose_file, damage, pick
@@ -77,24 +77,18 @@ class DamageEvent(Event):
         session.journal.record("fault", fault="damage", party=owner or "operator", file=path.name)
         session.say(f"{path.relative_to(folder.path)} is {harm}.")
         if owner:
-            self._start(session, owner, number)
-        self._run_status(session, path, sound)
-        _catch_up(session)
-
-    def _start(self, session: RunSession, name: str, backup: int) -> None:
-        try:
-            session.client.fleet.start(name)
-        except ExpungeError as error:
-            session.say(f"  {error}")
-            _restore(session, name, backup, RestoreMethod.DOCUMENTED)
-
-    def _run_status(self, session: RunSession, path: Path, sound: bytes) -> None:
-        command = faulty_fleet(session).fork_server.command(["status", str(session.client.folder.path)])
-        if (result := check_result(session, "status", command.wait())).code == 2:
+            try:
+                fleet.start(owner)
+            except ExpungeError as error:
+                session.say(f"  {error}")
+                _restore(session, owner, number, RestoreMethod.DOCUMENTED)
+        [result] = run_command(session, ["status", str(folder.path)])
+        if result.code == 2:
             session.say(f"  {result.output.strip()}\n  The operator puts the file back.")
             if path.name not in result.output:
                 session.unmet.append(f"`expunge status` fails without naming {path.name}: {result.output}")
             path.write_bytes(sound)
+        _catch_up(session)
 
 
 def _catch_up(session: RunSession) -> None:

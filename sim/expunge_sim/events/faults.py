@@ -40,7 +40,8 @@ class FaultsEvent(Event):
         fleet = faulty_fleet(session)
         if not isinstance(schedule := fleet.policy, Schedule):
             fleet.policy = schedule = Schedule(partial(_tell, session))
-        planned = draw(session.rng, self.count, self.kinds, self.during, self.seconds, self.party)
+        phases = [phase for phase in self.during for _ in range(self.count)]
+        planned = [draw(session.rng, phase, self.kinds, self.seconds, self.party) for phase in phases]
         session.client.wait_seconds += sum(one.fault.seconds + 2 for one in planned)
         session.say(f"Faults to come: {'; '.join(map(str, planned))}.")
         schedule.add(planned)

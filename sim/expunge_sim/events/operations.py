@@ -2,10 +2,13 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from expunge.runtime.clock import day_of
 from expunge.runtime.config import Name
 from expunge_operator import actions
 from expunge_operator.plan import Days, GrantPlan, ModelPlan
+from expunge_operator.purging import TrustedExamples, purge
 from expunge_sim.events.base import Event
 from expunge_sim.session import RunSession
 
@@ -77,15 +80,29 @@ class SwitchEvent(Event):
             (fleet.start if self.do == "start" else fleet.repair)(self.party)
 
 
-class DeleteRecordsEvent(Event):
-    do: Literal["delete-records"]
+class OrderEvent(Event):
+    """An order that takes no keys: to delete the raw records, or to re-check every served model."""
+
+    do: Literal["delete-records", "recheck"]
 
     def act(self, session: RunSession) -> None:
-        actions.delete_records(session)
+        (actions.recheck if self.do == "recheck" else actions.delete_records)(session)
 
 
-class RecheckEvent(Event):
-    do: Literal["recheck"]
+class PurgeEvent(Event):
+    """Rank a model's subjects by their harm, and erase the worst through escrow."""
+
+    do: Literal["purge"]
+    model: Name
+    count: int = Field(gt=0, le=100_000)
+    """The most subjects to erase."""
+    open_escrow: Literal[True]
+    """The operator's order that the auditor may read every member's records."""
+    recovers: float | None = None
+    """The least share of the planted poison's cost that the purge is expected to win back."""
 
     def act(self, session: RunSession) -> None:
-        actions.recheck(session)
+        outcome = purge(session, self.model, self.count, TrustedExamples.of(session.client))
+        if self.recovers is not None and (outcome.recovered is None or outcome.recovered < self.recovers):
+            share = "nothing to measure" if outcome.recovered is None else f"{outcome.recovered:.0%}"
+            session.expect(f"the recovery of {self.model}", f"at least {self.recovers:.0%}", share)

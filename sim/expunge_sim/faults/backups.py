@@ -7,7 +7,6 @@ from pathlib import Path
 from expunge.runtime.party import CLOCK
 from expunge_sim.folder import RunFolder
 
-FOLDER = "backups"
 BLOB_FOLDERS = ("keys", "blobs")
 
 
@@ -22,7 +21,7 @@ class Backups:
     """Numbered backups. They hold the keys to erased state, so they are removed when their fleet closes."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._home = folder, folder.harness / FOLDER
+        self._folder, self._home = folder, folder.harness / "backups"
         self.count = 0
 
     def take(self) -> None:

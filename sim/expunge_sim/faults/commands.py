@@ -67,7 +67,10 @@ def run_here(arguments: Sequence[str], fault: str | None, points: int, channel: 
         points -= 1
         if points == -1:
             channel.sendall(json.dumps({"struck": what}).encode() + b"\n")
-            _apply(CommandFault(fault or ""))
+            if fault == CommandFault.FULL_DISK:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (FULL_DISK_BYTES, FULL_DISK_BYTES))
+            else:
+                signal.raise_signal(signal.SIGKILL if fault == CommandFault.KILL else signal.SIGINT)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv, sys.dont_write_bytecode, code = ["expunge", *arguments], True, 0
@@ -86,13 +89,6 @@ def run_here(arguments: Sequence[str], fault: str | None, points: int, channel: 
         sys.stderr.flush()
         channel.sendall(json.dumps({"code": code}).encode() + b"\n")
         os._exit(code)
-
-
-def _apply(fault: CommandFault) -> None:
-    if fault is CommandFault.FULL_DISK:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (FULL_DISK_BYTES, FULL_DISK_BYTES))
-    else:
-        signal.raise_signal(signal.SIGKILL if fault is CommandFault.KILL else signal.SIGINT)
 
 
 def _watch_files(point: Callable[[str], None]) -> None:

@@ -14,7 +14,7 @@ from typing import IO
 from expunge_sim.faults.backups import Backups
 from expunge_sim.faults.fork_server import ForkServer
 from expunge_sim.faults.points import Fault, FaultPoint, FaultType, Moment
-from expunge_sim.fleets.processes import Child, Fleet, send_signal
+from expunge_sim.fleets.processes import Fleet, Fork, send_signal
 from expunge_sim.folder import RunFolder
 
 FaultPolicy = Callable[[FaultPoint], Fault | None]
@@ -95,7 +95,7 @@ class FaultyFleet(Fleet):
         with self._changed:
             return not self._signalled and super()._ended(name)
 
-    def _spawn(self, name: str, log: IO[bytes]) -> Child:
+    def _spawn(self, name: str, log: IO[bytes]) -> Fork:
         child, channel = self.fork_server.fork(self.arguments(name), log)
         threading.Thread(target=self._answer, args=(name, channel), daemon=True).start()
         return child
@@ -124,16 +124,17 @@ class FaultyFleet(Fleet):
             return fault
 
     def _strike(self, name: str, fault: Fault) -> None:
+        kills = fault.type is FaultType.KILL
         try:
             with self._changed:
-                self.signal(name, signal.SIGKILL if fault.type is FaultType.KILL else signal.SIGSTOP)
+                send_signal(self.pid(name), signal.SIGKILL if kills else signal.SIGSTOP)
             time.sleep(fault.seconds)
             with self._changed:
-                if fault.type is FaultType.KILL:
+                if kills:
                     self._children[name].communicate()
                     self._launch(name)
                 else:
-                    self.signal(name, signal.SIGCONT)
+                    send_signal(self.pid(name), signal.SIGCONT)
         finally:
             with self._changed:
                 self._signalled -= 1

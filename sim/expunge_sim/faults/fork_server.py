@@ -6,7 +6,6 @@ That process never opens a channel, a key or a store, so a fork inherits code an
 import gc
 import json
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -21,30 +20,11 @@ from expunge.runtime.keys.identity import PARTY_ROLES
 from expunge_sim.faults.commands import CommandProcess, run_here
 from expunge_sim.faults.injection import Injection
 from expunge_sim.fleets import launch
-from expunge_sim.fleets.processes import environment, send_signal
+from expunge_sim.fleets.processes import Fork, environment
 
 REQUEST_BYTES = 1 << 16
 _PARTY_MODULES = (*(f"expunge_{role}.service" for role in PARTY_ROLES), "sqlalchemy.dialects.sqlite")
 _COMMAND_MODULES = ("expunge_cli", "sklearn.datasets")
-
-
-class Fork:
-    """What a fleet needs of a `Popen`. The other end of `stdin` closes when the process ends."""
-
-    def __init__(self, pid: int, stdin_end: socket.socket) -> None:
-        self.pid = pid
-        self.stdin: IO[bytes] = os.fdopen(stdin_end.detach(), "wb", buffering=0)
-
-    def poll(self) -> int | None:
-        return 1 if self.stdin.closed or select.select([self.stdin], [], [], 0)[0] else None
-
-    def kill(self) -> None:
-        if self.poll() is None:
-            send_signal(self.pid, signal.SIGKILL)
-
-    def communicate(self) -> None:
-        select.select([self.stdin], [], [])
-        self.stdin.close()
 
 
 class ForkServer:

@@ -1,6 +1,6 @@
 """Faults drawn from a seed, and placed by counting fault points, so a slower machine gets the same ones."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
@@ -32,14 +32,12 @@ _POLLS = {
     "Recall",
     "ReportHoldings",
 }
+# A type of fault that is not listed can strike at any moment.
 _MOMENTS = {
-    FaultType.KILL: set(Moment),
-    FaultType.PAUSE: set(Moment),
     FaultType.LOST_REPLY: {Moment.REPLY},
     FaultType.DUPLICATE: {Moment.CALL},
     FaultType.PARTITION: {Moment.CALL, Moment.REPLY},
     FaultType.FULL_DISK: {Moment.COMMIT, Moment.WRITE, Moment.DESTROY},
-    FaultType.BACKUP: set(Moment),
 }
 
 
@@ -54,32 +52,23 @@ class PlannedFault:
     party: str | None = None
 
     def suits(self, point: FaultPoint) -> bool:
-        return point.moment in _MOMENTS[self.fault.type] and self.party in (None, point.party)
+        return point.moment in _MOMENTS.get(self.fault.type, Moment) and self.party in (None, point.party)
 
     def __str__(self) -> str:
         return f"{self.fault.type}, {self.points} fault points after {self.trigger}"
 
 
 def draw(
-    rng: np.random.Generator,
-    count: int,
-    kinds: Sequence[FaultType],
-    phases: Collection[Phase],
-    seconds: float,
-    party: str | None = None,
-) -> list[PlannedFault]:
-    """Plan `count` faults in each phase, of these types, lasting at most `seconds`."""
-    planned = []
-    for phase in (phase for phase in phases for _ in range(count)):
-        kind = kinds[int(rng.integers(len(kinds)))]
-        trigger, span = list(_TRIGGERS[phase].items())[rng.integers(len(_TRIGGERS[phase]))]
-        # Half the duplicates race with their original.
-        instant = kind in (FaultType.LOST_REPLY, FaultType.BACKUP) or (
-            kind is FaultType.DUPLICATE and rng.random() < 0.5
-        )
-        fault = Fault(kind, 0.0 if instant else round(seconds * rng.uniform(0.2, 1), 2))
-        planned.append(PlannedFault(fault, phase, trigger, int(rng.integers(span)), party))
-    return planned
+    rng: np.random.Generator, phase: Phase, kinds: Sequence[FaultType], seconds: float, party: str | None
+) -> PlannedFault:
+    """Plan one fault in a phase, of one of these types, lasting at most `seconds`."""
+    kind = kinds[int(rng.integers(len(kinds)))]
+    trigger, span = list(_TRIGGERS[phase].items())[rng.integers(len(_TRIGGERS[phase]))]
+    # Half the duplicates race with their original.
+    races = kind is FaultType.DUPLICATE and rng.random() < 0.5
+    instant = races or kind in (FaultType.LOST_REPLY, FaultType.BACKUP)
+    fault = Fault(kind, 0.0 if instant else round(seconds * rng.uniform(0.2, 1), 2))
+    return PlannedFault(fault, phase, trigger, int(rng.integers(span)), party)
 
 
 class Schedule:

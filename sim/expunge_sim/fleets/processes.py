@@ -1,13 +1,15 @@
 """Starting and stopping the parties' processes."""
 
 import os
+import select
 import signal
+import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO
 
 import grpc
 
@@ -25,19 +27,23 @@ ERRORS = "stderr.log"
 LAUNCH = (sys.executable, "-P", "-m", "expunge_sim.fleets.launch")
 
 
-class Child(Protocol):
-    """A party's process, as far as a fleet uses it."""
+class Fork:
+    """A forked party, with what a fleet needs of a `Popen`. The other end of `stdin` closes when it ends."""
 
-    pid: int
+    def __init__(self, pid: int, stdin_end: socket.socket) -> None:
+        self.pid = pid
+        self.stdin: IO[bytes] = os.fdopen(stdin_end.detach(), "wb", buffering=0)
 
-    @property
-    def stdin(self) -> IO[bytes] | None: ...
+    def poll(self) -> int | None:
+        return 1 if self.stdin.closed or select.select([self.stdin], [], [], 0)[0] else None
 
-    def poll(self) -> int | None: ...
+    def kill(self) -> None:
+        if self.poll() is None:
+            send_signal(self.pid, signal.SIGKILL)
 
-    def kill(self) -> None: ...
-
-    def communicate(self) -> object: ...
+    def communicate(self) -> None:
+        select.select([self.stdin], [], [])
+        self.stdin.close()
 
 
 def environment() -> dict[str, str]:
@@ -84,7 +90,7 @@ class Fleet(Parties):
 
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(folder)
-        self._children: dict[str, Child] = {}
+        self._children: dict[str, subprocess.Popen[bytes] | Fork] = {}
 
     def pid(self, name: str) -> int | None:
         return pid_in(self.folder.party(self.entry(name).name))
@@ -135,9 +141,6 @@ class Fleet(Parties):
         for name in chosen:
             self._reap(name)
 
-    def signal(self, name: str, number: int) -> None:
-        send_signal(self.pid(name), number)
-
     def repair(self, name: str) -> None:
         """Restart a party as an honest one."""
         self.folder.add_to_note("repaired", [self.entry(name).name])
@@ -165,7 +168,7 @@ class Fleet(Parties):
         with suppress(OSError):
             self.folder.write_note("pids", self.folder.read_note("pids", {}) | {name: child.pid})
 
-    def _spawn(self, name: str, log: IO[bytes]) -> Child:
+    def _spawn(self, name: str, log: IO[bytes]) -> subprocess.Popen[bytes] | Fork:
         return subprocess.Popen(
             [*LAUNCH, *self.arguments(name)],
             stdin=subprocess.PIPE,
@@ -189,16 +192,16 @@ class Fleet(Parties):
     def _refuse_copy(self, stopped: list[str]) -> None:
         """Parties of two copies of one folder would take each other for their own."""
         for name in self.names if stopped else ():
-            if self.pid(name) is None and self._answers(name, 1) and self.pid(name) is None:
+            if self.pid(name) is None and self._answers(name) and self.pid(name) is None:
                 raise InputError(
                     f"{name} already answers at {self.entry(name).address}, from another copy of "
                     f"{self.folder.path}; stop that copy first, with `expunge down`",
                     Reason.ALREADY_EXISTS,
                 )
 
-    def _answers(self, name: str, seconds: float) -> bool:
+    def _answers(self, name: str) -> bool:
         with suppress(grpc.RpcError):
-            self._check_health(name, seconds)
+            self._check_health(name, seconds=1)
             return True
         return False
 
@@ -206,7 +209,7 @@ class Fleet(Parties):
         """Another command may have started the party first, and then its process is as good."""
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline and not (self._ended(name) and self.pid(name) is None):
-            if self.pid(name) and self._answers(name, 1):
+            if self.pid(name) and self._answers(name):
                 return
             time.sleep(0.05)
         said = (self.folder.party(name) / ERRORS).read_text(errors="replace").strip().rpartition("\n")[2]

@@ -33,9 +33,6 @@ class ThreadFleet(Fleet):
                 server.stop()
                 server.party.close()
 
-    def signal(self, name: str, number: int) -> None:
-        raise NotImplementedError("a party in a thread cannot be signalled")
-
     def close(self) -> None:
         self.stop()
         super().close()

@@ -15,10 +15,14 @@ from expunge_sim.report.run_log import RunLog
 
 def gather(folder: Path) -> Json:
     """Read a run's folder, finished or not, into the JSON that the page's scripts draw."""
-    log = RunLog.read(folder)
+    log = RunLog(folder)
     setting, requests, models = log.setting, _requests(log), _models(log)
     changes = _changes(log, {request["id"]: request for request in requests})
     certificates = check_certificates(folder, requests)
+    attacks = log.result.get("attacks", [])
+    for found in attacks:
+        if "pictures" in found:
+            found["pictures"] = read_pictures(folder, found["pictures"], len(requests))
     return {
         "format": 1,
         **{key: setting[key] for key in ("title", "description", "parties", "tolerance", "privacy_budget")},
@@ -36,12 +40,7 @@ def gather(folder: Path) -> Json:
         "faults": [_stamped(log, e) for e in log.of("fault", "lapse", "log-rewritten")],
         "story": [[log.when(event), event["text"]] for event in log.of("told")],
         "custody": custody(log),
-        "attacks": [
-            found | {"pictures": read_pictures(folder, found["pictures"], len(requests))}
-            if "pictures" in found
-            else found
-            for found in log.result.get("attacks", ())
-        ],
+        "attacks": attacks,
         **_messages(log),
     }
 

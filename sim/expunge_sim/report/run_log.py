@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from expunge.runtime.journal import read_line
@@ -11,27 +10,19 @@ from expunge.runtime.storage.files import file_name
 from expunge_operator.results import Json, read_result
 
 
-@dataclass(frozen=True)
 class RunLog:
     """Every journal of a run merged into one list, with the run's setting and result."""
 
-    setting: Json
-    """What the harness noted first: the title, the parties, and who was told to cheat."""
-    events: list[Json]
-    """Oldest first. `by` is the party whose journal it is from, or None for the harness."""
-    result: Json
-    """Empty until the run has written one."""
-
-    @classmethod
-    def read(cls, folder: Path) -> "RunLog":
+    def __init__(self, folder: Path) -> None:
         events = read_journal(folder / "harness" / JOURNAL)
-        setting = json.loads((folder / "harness" / "setting.json").read_bytes())
-        # Read before the journals, so that they are never the older of the two.
-        result = read_result(folder)
-        for party in setting["parties"]:
+        self.setting: Json = json.loads((folder / "harness" / "setting.json").read_bytes())
+        """What the harness noted first: the title, the parties, and who was told to cheat."""
+        self.result = read_result(folder)
+        """Empty until the run has written one. It is read first, so the parties' journals are never older."""
+        for party in self.setting["parties"]:
             events += read_journal(folder / "parties" / file_name(party["name"]) / JOURNAL, party["name"])
-        events.sort(key=lambda event: event["time"])
-        return cls(setting, events, result)
+        self.events = sorted(events, key=lambda event: event["time"])
+        """Oldest first. `by` is the party whose journal it is from, or None for the harness."""
 
     def of(self, *names: str) -> list[Json]:
         """The events that have one of these names, oldest first."""

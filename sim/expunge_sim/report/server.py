@@ -84,11 +84,7 @@ def _end_with_the_run(folder: Path) -> None:
     os._exit(0)
 
 
-def main() -> None:
-    folder = Path(sys.argv[1])
-    threading.Thread(target=_end_with_the_run, args=(folder,), daemon=True).start()
-    ViewServer(folder, socket.socket(fileno=int(sys.argv[2]))).serve_forever()
-
-
 if __name__ == "__main__":
-    main()
+    run = Path(sys.argv[1])
+    threading.Thread(target=_end_with_the_run, args=(run,), daemon=True).start()
+    ViewServer(run, socket.socket(fileno=int(sys.argv[2]))).serve_forever()

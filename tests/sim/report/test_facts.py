@@ -64,7 +64,7 @@ def test_someone_whom_a_model_may_still_hold_is_named_in_a_caveat():
 def test_a_changed_byte_costs_a_journal_one_line(played, tmp_path):
     """Once in each sort of line, in the name of a field, where it leaves valid JSON."""
     folder = shutil.copytree(played("demo"), tmp_path / "run")
-    whole, tried = len(RunLog.read(folder).events), set()
+    whole, tried = len(RunLog(folder).events), set()
     for path in sorted(folder.rglob("journal.jsonl")):
         lines = path.read_bytes().splitlines(keepends=True)
         for place, line in enumerate(lines):
@@ -75,7 +75,7 @@ def test_a_changed_byte_costs_a_journal_one_line(played, tmp_path):
                 path.write_bytes(
                     b"".join([*lines[:place], line.replace(field, field.upper()), *lines[place + 1 :]])
                 )
-                assert len(RunLog.read(folder).events) == whole - 1
+                assert len(RunLog(folder).events) == whole - 1
                 assert render(gather(folder))
         path.write_bytes(b"".join(lines))
     assert len(tried) > 10

@@ -9,7 +9,7 @@ from expunge_operator import actions
 from expunge_operator.purging import PurgeOutcome, TrustedExamples, purge
 from expunge_sim import harness
 from expunge_sim.bench.accuracy.figures import Figure, Sources
-from expunge_sim.events.poison import PurgeEvent
+from expunge_sim.events.operations import PurgeEvent
 from expunge_sim.fleets.threads import ThreadFleet
 from expunge_sim.scenario import Scenario
 from expunge_sim.scenarios import resolve
