@@ -21,7 +21,7 @@ class CopyingLogMonitor(LogMonitor):
     def size(self) -> int:
         """How many entries it has."""
         with self._party.store.transaction() as tx:
-            return tx.scalar(_SIZE) or 0
+            return tx.scalars(_SIZE).first() or 0
 
     def _keep(self, note: str, latest: Checkpoint) -> None:
         start, entries = self.size(), list[str]()
@@ -38,12 +38,12 @@ class CopyingLogMonitor(LogMonitor):
 
 def has_audit(tx: Transaction, model: str, change_id: str) -> bool:
     """Whether the statement about this change is kept."""
-    return tx.scalar(sa.select(AuditRow.position).filter_by(change_id=change_id, model=model)) is not None
+    return bool(tx.scalars(sa.select(AuditRow).filter_by(change_id=change_id, model=model)).first())
 
 
 def keep_audit(tx: Transaction, signed: Signed) -> None:
     """Store an auditor's statement once. A model's statements must come oldest first."""
     audit, data = peek(signed, Audited), signed.SerializeToString()
     if not has_audit(tx, audit.model, audit.change_id):
-        last = tx.scalar(sa.select(sa.func.max(AuditRow.position)).filter_by(model=audit.model)) or 0
+        last = tx.scalars(sa.select(sa.func.max(AuditRow.position)).filter_by(model=audit.model)).one() or 0
         tx.add(AuditRow(model=audit.model, position=last + 1, change_id=audit.change_id, signed=data))

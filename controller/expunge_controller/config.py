@@ -52,6 +52,7 @@ class ControllerConfig(PartyConfig):
 
     @property
     def layout(self) -> Layout:
+        """The blocks, as the layout of an encoded row."""
         return Layout(self.blocks)
 
     def purpose(self, name: str) -> Purpose:

@@ -1,6 +1,6 @@
 """Every grant in the tree. The controller knows them all, since each hop needs its authorisation."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -21,8 +21,7 @@ from expunge_controller.tables import GrantRow
 NOTICE, ACTIVE, EXPIRED, REVOKED = "notice", "active", "expired", "revoked"
 
 
-@dataclass(frozen=True)
-class _TrackedGrant:
+class _TrackedGrant(NamedTuple):
     """A grant, which is the last of the `hops` of its chain, and when the controller first heard of it."""
 
     chain: Chain
@@ -134,7 +133,7 @@ class Grants:
     def _all(self) -> dict[str, _TrackedGrant]:
         now, stored = self._party.clock.now(), self._grants.get()
         return {
-            key: replace(g, state=EXPIRED) if g.state != REVOKED and now >= expiry(g.hops[-1]) else g
+            key: g._replace(state=EXPIRED) if g.state != REVOKED and now >= expiry(g.hops[-1]) else g
             for key, g in stored.items()
         }
 

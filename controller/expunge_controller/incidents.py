@@ -8,6 +8,7 @@ from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.runtime.party import Party
 from expunge.v1.recovery_pb2 import Trouble
+from expunge.v1.statements_pb2 import ModelSpec
 from expunge_controller.tables import IncidentRow
 
 # For how long an incident stays in the register once no model waits on it.
@@ -23,6 +24,12 @@ def record_incident(party: Party, text: str, *, blocking: bool = False, owner: s
             return
         tx.merge(IncidentRow(party=owner, text=text, blocking=blocking, noticed=now))
     party.journal.record("trouble", party=owner, text=text, blocking=blocking)
+
+
+def record_lost_copy(party: Party, model: ModelSpec, *, blocking: bool) -> None:
+    """Record that a holder lost its copy of a model, and whether the model still waits because of it."""
+    text = f"its copy of {model.name} was found damaged, or from an earlier backup"
+    record_incident(party, text, blocking=blocking, owner=model.holder)
 
 
 def record_reported_incidents(party: Party, owner: str, current: Sequence[Trouble]) -> None:

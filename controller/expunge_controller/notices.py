@@ -13,12 +13,12 @@ from expunge.v1.processor_pb2 import Notices
 from expunge.v1.statements_pb2 import Notice
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.party import ControllerParty
-from expunge_controller.tables import FormerMemberRow, MemberRow, Membership, NoticeRow
+from expunge_controller.tables import FormerMemberRow, MemberRow, MembershipRow, NoticeRow
 
 BATCH = 500
 _WAITING = sa.select(NoticeRow.recipient).filter_by(delivered=False).distinct()
 # Each model made from one subject's records, with each of their memberships of its trained model.
-Memberships = list[tuple[TrackedModel, Membership]]
+Memberships = list[tuple[TrackedModel, MembershipRow]]
 
 
 def memberships(tx: Transaction, lineage: Lineage, pseudonyms: Collection[str]) -> dict[str, Memberships]:

@@ -17,7 +17,6 @@ from expunge.vocabulary import Right, Role, parse
 from expunge_controller import rights, tables
 from expunge_controller.config import ControllerConfig
 from expunge_controller.engine import Engine
-from expunge_controller.models.holdings import take_report
 from expunge_controller.models.record_deletion import delete_records
 from expunge_controller.party import ControllerParty
 from expunge_controller.register import read_register
@@ -164,7 +163,7 @@ class Controller(Servicer):
 
     @rpc(Role.PROCESSOR, logged=False)
     def ReportHoldings(self, request: pb.HoldingsReport, caller: Caller) -> pb.EndedModels:
-        ended = take_report(self.party, self.engine.lineage, caller.name, request)
+        ended = self.engine.history.take_report(caller.name, request)
         return self._wake_after(ended) if request.damaged else ended
 
     def _wake_after(self, reply: T) -> T:

@@ -22,6 +22,7 @@ class TableCache(Generic[T]):
         sa.event.listen(store.engine, "begin", self._begun)
 
     def get(self) -> T:
+        """What `read` would return now. The caller must not change it."""
         with self._store.transaction() as tx:
             tx.flush()
             found = self._read(tx) if self._kept is None else self._kept

@@ -111,7 +111,7 @@ class ModelRow(_Row):
     refusal: Mapped[str] = mapped_column(sa.Text, default="")
 
 
-class Membership(_Row):
+class MembershipRow(_Row):
     """A subject whose records were sent for a trained model, to this site."""
 
     __abstract__ = True
@@ -122,7 +122,7 @@ class Membership(_Row):
     erased_version: Mapped[int | None]
 
 
-class MemberRow(Membership):
+class MemberRow(MembershipRow):
     """A subject's latest membership of a model."""
 
     __tablename__ = "members"
@@ -133,7 +133,7 @@ class MemberRow(Membership):
     fits: Mapped[int] = mapped_column(server_default="1")
 
 
-class FormerMemberRow(Membership):
+class FormerMemberRow(MembershipRow):
     """An earlier membership of someone who joined again."""
 
     __tablename__ = "former_members"

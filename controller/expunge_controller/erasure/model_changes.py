@@ -16,9 +16,8 @@ from expunge.vocabulary import Action, Relation, Verdict
 from expunge_controller.auditor_copies import keep_audit
 from expunge_controller.erasure import envelopes
 from expunge_controller.erasure.requests import MEMBER_IS_ASKING, TrackedRequest
-from expunge_controller.incidents import record_incident
+from expunge_controller.incidents import record_incident, record_lost_copy
 from expunge_controller.models.cohorts import abandon_join, plan_join
-from expunge_controller.models.holdings import record_lost_copy
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.states import PENDING, ModelEvent
@@ -98,7 +97,7 @@ class ModelChanges:
             # A trained model's open change goes on from the restored version.
             restored = self._record(model, outcome, change=model.row.change if model.trained else None)
             self._lineage.apply(model.name, ModelEvent.RESTORED)
-            record_lost_copy(self._party, model, blocking=not restored)
+            record_lost_copy(self._party, model.spec, blocking=not restored)
         return True
 
     def retire(self, model: TrackedModel) -> None:
@@ -191,7 +190,7 @@ class ModelChanges:
                 tx.drop_blobs(row.given)
                 row.change, row.given, row.join_wanted = None, None, False
                 if status.restore_id:
-                    record_lost_copy(party, model, blocking=False)
+                    record_lost_copy(party, model.spec, blocking=False)
                 party.journal.record("retired", model=model.name, reason=status.retirement)
                 return False
             row = lineage.apply(model.name, ModelEvent.AUDIT_PASSED)

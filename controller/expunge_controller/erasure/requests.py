@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -15,7 +15,6 @@ from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.rows import clamp_position
-from expunge.runtime.storage.store import batches
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import Envelope
 from expunge.v1.statements_pb2 import ErasureRequest, Signed
@@ -29,9 +28,9 @@ PAGE = 200
 UNDER_WAY = "the request is being carried out"
 MEMBER_IS_ASKING = MemberRow.pseudonym.in_(sa.select(RequestRow.pseudonym).filter_by(phase=ADMITTED))
 _LAST = sa.select(sa.func.max(RequestRow.position))
-_OLDEST_FIRST = sa.select(RequestRow).order_by(RequestRow.position)
-_IN_PHASE = _OLDEST_FIRST.filter_by(phase=sa.bindparam("phase"))
-_RESTRICTED = sa.select(SubjectRow.pseudonym).filter_by(restricted=True)
+_RESTRICTED = sa.exists().where(SubjectRow.pseudonym == RequestRow.pseudonym, SubjectRow.restricted)
+_TRACKED = sa.select(RequestRow, _RESTRICTED).order_by(RequestRow.position)
+_IN_PHASE = _TRACKED.where(RequestRow.phase == sa.bindparam("phase"))
 _WITH_ID = sa.select(RequestRow).filter_by(request_id=sa.bindparam("id"))
 
 
@@ -89,7 +88,7 @@ class Requests:
         for name in request.purposes:
             party.config.purpose(name)
         with party.store.transaction() as tx:
-            if known := tx.scalar(_WITH_ID, {"id": request_id}):
+            if known := tx.scalars(_WITH_ID, {"id": request_id}).first():
                 if peek(Signed.FromString(known.signed), ErasureRequest) != request:
                     raise ExpungeError(Reason.ALREADY_EXISTS, "this id belongs to a different request")
                 return self._view(known)
@@ -107,7 +106,7 @@ class Requests:
             )
             row = RequestRow(
                 request_id=request_id,
-                position=(tx.scalar(_LAST) or 0) + 1,
+                position=(tx.scalars(_LAST).first() or 0) + 1,
                 pseudonym=pseudonym,
                 signed=signed.SerializeToString(),
                 phase=RECEIVED,
@@ -140,15 +139,11 @@ class Requests:
 
     def in_phase(self, phase: str, *, limit: int | None = None) -> list[TrackedRequest]:
         """Oldest first."""
-        with self._party.store.transaction() as tx:
-            query = _IN_PHASE if limit is None else _IN_PHASE.limit(limit)
-            return self._tracked(tx.scalars(query, {"phase": phase}).all())
+        return self._tracked(_IN_PHASE if limit is None else _IN_PHASE.limit(limit), phase=phase)
 
     def with_ids(self, request_ids: Iterable[str]) -> list[TrackedRequest]:
         """Those that exist, oldest first. It reads requests again for the transaction that writes them."""
-        query = _OLDEST_FIRST.where(RequestRow.request_id.in_(request_ids))
-        with self._party.store.transaction() as tx:
-            return self._tracked(tx.scalars(query).all())
+        return self._tracked(_TRACKED.where(RequestRow.request_id.in_(request_ids)))
 
     def update(self, request: TrackedRequest, state: RequestState, reason: str) -> None:
         """Store the request's report, as the caller has changed it, with this state."""
@@ -177,9 +172,9 @@ class Requests:
 
     def page(self, start: int) -> pb.Requests:
         """The reports from position `start` on, without their certificates."""
-        query = _OLDEST_FIRST.where(RequestRow.position >= clamp_position(start)).limit(PAGE + 1)
+        query = sa.select(RequestRow).where(RequestRow.position >= clamp_position(start))
         with self._party.store.transaction() as tx:
-            rows = tx.scalars(query).all()
+            rows = tx.scalars(query.order_by(RequestRow.position).limit(PAGE + 1)).all()
         following = rows[PAGE].position if len(rows) > PAGE else 0
         page = pb.Requests(requests=map(self._view, rows[:PAGE]), next=following)
         for request in page.requests:
@@ -188,21 +183,19 @@ class Requests:
 
     def _row(self, request_id: str) -> RequestRow:
         with self._party.store.transaction() as tx:
-            if row := tx.scalar(_WITH_ID, {"id": request_id}):
+            if row := tx.scalars(_WITH_ID, {"id": request_id}).first():
                 return row
         raise ExpungeError(Reason.NOT_FOUND, "there is no such request")
 
-    def _tracked(self, rows: Sequence[RequestRow]) -> list[TrackedRequest]:
-        tracked, in_force = [], holds.listed(self._party) if rows else []
-        reports = [pb.Request.FromString(row.report) for row in rows]
-        ordered = {report.pseudonym for report in reports if report.started_by == Role.CONTROLLER}
+    def _tracked(self, query: sa.Select[RequestRow, bool], **values: str) -> list[TrackedRequest]:
         with self._party.store.transaction() as tx:
-            queries = (_RESTRICTED.where(SubjectRow.pseudonym.in_(batch)) for batch in batches(ordered))
-            kept = {pseudonym for query in queries for pseudonym in tx.scalars(query)}
-        for row, report in zip(rows, reports, strict=True):
-            restricted = report.started_by == Role.CONTROLLER and row.pseudonym in kept
+            rows = tx.execute(query, values).all()
+            tracked, in_force = [], holds.listed(self._party) if rows else []
+        for row, restricted in rows:
+            report = pb.Request.FromString(row.report)
             own = [hold for hold in in_force if hold.pseudonym == row.pseudonym]
-            tracked.append(TrackedRequest(row, report, own, restricted))
+            kept = restricted and report.started_by == Role.CONTROLLER
+            tracked.append(TrackedRequest(row, report, own, restricted=kept))
         return tracked
 
     def _view(self, row: RequestRow) -> pb.Request:
@@ -210,7 +203,8 @@ class Requests:
         view.due.seconds, view.extended = row.due, row.extended
         view.overdue = late and view.state in (RequestState.WAITING, RequestState.FAILED)
         if view.state == RequestState.REFUSED and row.phase == ADMITTED:
-            view.reason += "".join(f" Reason: {hold.reason}" for hold in self._tracked([row])[0].blocking)
+            (request,) = self.with_ids([row.request_id])
+            view.reason += "".join(f" Reason: {hold.reason}" for hold in request.blocking)
         return view
 
     def _journal(self, report: pb.Request) -> None:

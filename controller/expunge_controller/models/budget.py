@@ -70,4 +70,4 @@ def charge(tx: Transaction, model: TrackedModel, cohort: Collection[str]) -> Non
 def most_fits(tx: Transaction, model: TrackedModel) -> int:
     """The most times that the model drew noise on one subject's records."""
     query = sa.select(sa.func.max(MemberRow.fits)).filter_by(model=model.name)
-    return (tx.scalar(query) or 0) if draws_noise(model) else 0
+    return (tx.scalars(query).first() or 0) if draws_noise(model) else 0

@@ -102,7 +102,7 @@ def fill_manifest(
     for batch in batches(sorted(cohort)):
         with store.transaction() as tx:
             rows = tx.execute(query.where(SubjectRow.pseudonym.in_(batch))).all()
-        for pseudonym, commitment in sorted(rows, key=lambda row: row[0]):
+        for pseudonym, commitment in sorted(rows):
             manifest.add(pseudonym=pseudonym, commitment=commitment)
 
 

@@ -118,7 +118,7 @@ class Lineage:
         """Whether anyone is in it whose records may no longer be used for its purpose."""
         outside = MemberRow.pseudonym.not_in(eligible(model.spec.purpose, self._party.clock.now()))
         with self._party.store.transaction() as tx:
-            return tx.scalar(members_of(model.root).where(outside).limit(1)) is not None
+            return tx.scalars(members_of(model.root).where(outside).limit(1)).first() is not None
 
 
 def _read_models(tx: Transaction) -> dict[str, TrackedModel]:

@@ -76,7 +76,7 @@ class Training:
     def has_members(self, model: TrackedModel) -> bool:
         """Whether anyone's records may have been sent for it."""
         with self._party.store.transaction() as tx:
-            return tx.scalar(sa.select(MemberRow).filter_by(model=model.name).limit(1)) is not None
+            return tx.scalars(sa.select(MemberRow).filter_by(model=model.name).limit(1)).first() is not None
 
     def release(self, model: TrackedModel) -> list[Signed]:
         """Have every site destroy its records. Those that can be reached do, even if one cannot."""

@@ -1,6 +1,7 @@
-"""What the controller tells the auditor and the holders, so that a restore of any party loses nothing."""
+"""What the controller exchanges with the auditor and the holders, so that a restore loses nothing."""
 
 import copy
+import secrets
 
 import sqlalchemy as sa
 
@@ -13,17 +14,18 @@ from expunge.runtime.storage.store import Transaction, batches
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.recovery_pb2 import History, KeptRequest, KeptRequests, ModelHistory, RecallRequest
 from expunge.v1.statements_pb2 import Seal, Signed
-from expunge.vocabulary import Action
+from expunge.vocabulary import Action, Relation
 from expunge_controller.erasure.requests import Requests, TrackedRequest
 from expunge_controller.grants import Grants
+from expunge_controller.incidents import record_lost_copy
 from expunge_controller.models.lineage import Lineage, TrackedModel
-from expunge_controller.models.states import RETIRED
+from expunge_controller.models.states import RETIRED, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.tables import ADMITTED, AuditRow, LogEntryRow, MemberRow, RequestRow, SubjectRow
 
 
 class HistorySharing:
-    """Answers a party that has just started, and has the auditor keep the requests that wait."""
+    """Answers a party that has just started or found damage, and has the auditor keep waiting requests."""
 
     def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage, requests: Requests) -> None:
         self._party, self._grants, self._lineage, self._requests = party, grants, lineage, requests
@@ -33,6 +35,26 @@ class HistorySharing:
         """The last verified version of each model that a processor holds."""
         held = [model for model in self._lineage.all().values() if model.spec.holder == holder]
         return History(models=map(_version_of, held))
+
+    def take_report(self, holder: str, report: pb.HoldingsReport) -> pb.EndedModels:
+        """Mark damaged models for a restore order, and name those that the holder should no longer have."""
+        party, lineage, ended, damaged = self._party, self._lineage, pb.EndedModels(), set(report.damaged)
+        with party.store.transaction():
+            known = lineage.all()
+            for name in sorted({*report.models, *damaged}):
+                model = known.get(name)
+                if model is None or model.status.stage is RETIRED:
+                    ended.models.append(name)
+                elif model.spec.holder != holder or (name in damaged) == bool(model.status.restore_id):
+                    continue
+                elif name in damaged:
+                    lineage.apply(name, ModelEvent.DAMAGED, secrets.token_hex(16))
+                    record_lost_copy(party, model.spec, blocking=True)
+                elif model.spec.relation == Relation.OTHER:
+                    # No order can mend it, so its files were put back.
+                    lineage.apply(name, ModelEvent.RESTORED)
+                    record_lost_copy(party, model.spec, blocking=False)
+        return ended
 
     def for_auditor(self, request: RecallRequest) -> History:
         """Every model, in full if it is asked for, and the log and certificates from `log_size` on."""
@@ -88,7 +110,7 @@ def _add_evidence(tx: Transaction, model: TrackedModel, known: ModelHistory, *, 
     if model.change and model.change.action in (Action.ERASE, Action.JOIN):
         known.change.CopyFrom(model.change)
     last = sa.select(AuditRow.change_id).filter_by(model=model.name).order_by(AuditRow.position.desc())
-    known.last_audit = tx.scalar(last.limit(1)) or ""
+    known.last_audit = tx.scalars(last.limit(1)).first() or ""
     if full:
         audits = sa.select(AuditRow.signed).filter_by(model=model.name).order_by(AuditRow.position)
         known.audits.extend(map(Signed.FromString, tx.scalars(audits)))

@@ -12,7 +12,7 @@ from expunge.v1.recovery_pb2 import Audited, Member, ModelHistory
 from expunge.v1.statements_pb2 import Chain, Consent, Seal, Signed, Version
 from expunge.vocabulary import Action, Relation
 from expunge_controller.grants import ACTIVE, NOTICE
-from expunge_controller.models.holdings import record_lost_copy
+from expunge_controller.incidents import record_lost_copy
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.states import RETIRED, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -45,7 +45,7 @@ class LostModels:
         if before.status.restore_id:
             # If its holder still needs a restore order, it says so again.
             lineage.apply(name, ModelEvent.RESTORED)
-            record_lost_copy(self._party, before, blocking=False)
+            record_lost_copy(self._party, before.spec, blocking=False)
         if model.HasField("number"):
             lineage.apply(name, ModelEvent.CAUGHT_UP)
             tx.drop_blobs(row.given)

@@ -82,7 +82,7 @@ class LostRequests:
         """Start a request for each who was being erased when theirs was lost, or they could be trained on."""
         live, ground = enrolled(purpose).where(in_force(self._party.clock.now())), Ground.NO_LONGER_NECESSARY
         reports = sa.select(RequestRow.report).where(RequestRow.phase.not_in([CLEARED, CLOSED]))
-        for pseudonym in (p for p in leaving if self._tx.scalar(live.filter_by(pseudonym=p))):
+        for pseudonym in (p for p in leaving if self._tx.scalars(live.filter_by(pseudonym=p)).first()):
             asked = map(pb.Request.FromString, self._tx.scalars(reports.filter_by(pseudonym=pseudonym)).all())
             if not any(not report.purposes or purpose in report.purposes for report in asked):
                 self._requests.order(ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=[purpose]))

@@ -56,7 +56,7 @@ class Transaction(Session):
 
     def fact(self, name: str) -> str:
         """A single named value, or the empty string."""
-        return self.scalar(_FACT, {"name": name}) or ""
+        return self.scalars(_FACT, {"name": name}).first() or ""
 
     def set_fact(self, name: str, value: str) -> None:
         self.merge(FactRow(name=name, value=value))
