@@ -23,6 +23,8 @@ class TableCache(Generic[T]):
 
     def get(self) -> T:
         """What `read` would return now. The caller must not change it."""
+        if (kept := self._kept) is not None and self._store.current is None:
+            return kept
         with self._store.transaction() as tx:
             tx.flush()
             found = self._read(tx) if self._kept is None else self._kept

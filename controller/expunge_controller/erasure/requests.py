@@ -22,7 +22,8 @@ from expunge.vocabulary import RequestState, Role
 from expunge_controller import law
 from expunge_controller.party import ControllerParty, subject_row
 from expunge_controller.subjects import holds
-from expunge_controller.tables import ADMITTED, CLOSED, RECEIVED, MemberRow, RequestRow, SubjectRow
+from expunge_controller.table_cache import TableCache
+from expunge_controller.tables import ADMITTED, CLEARED, CLOSED, RECEIVED, MemberRow, RequestRow, SubjectRow
 
 PAGE = 200
 UNDER_WAY = "the request is being carried out"
@@ -31,6 +32,7 @@ _LAST = sa.select(sa.func.max(RequestRow.position))
 _RESTRICTED = sa.exists().where(SubjectRow.pseudonym == RequestRow.pseudonym, SubjectRow.restricted)
 _TRACKED = sa.select(RequestRow, _RESTRICTED).order_by(RequestRow.position)
 _IN_PHASE = _TRACKED.where(RequestRow.phase == sa.bindparam("phase"))
+_OPEN = sa.select(RequestRow.phase).where(RequestRow.phase.in_([RECEIVED, ADMITTED, CLEARED])).distinct()
 _WITH_ID = sa.select(RequestRow).filter_by(request_id=sa.bindparam("id"))
 
 
@@ -64,6 +66,7 @@ class Requests:
         self._party = party
         self._changed = threading.Condition()
         self._changes = 0
+        self._open_phases = TableCache(party.store, RequestRow, lambda tx: set(tx.scalars(_OPEN)))
 
     def submit(self, submission: pb.Submission) -> pb.Request:
         """Take in a request that its subject signed."""
@@ -139,6 +142,8 @@ class Requests:
 
     def in_phase(self, phase: str, *, limit: int | None = None) -> list[TrackedRequest]:
         """Oldest first."""
+        if phase != CLOSED and phase not in self._open_phases.get():
+            return []
         return self._tracked(_IN_PHASE if limit is None else _IN_PHASE.limit(limit), phase=phase)
 
     def with_ids(self, request_ids: Iterable[str]) -> list[TrackedRequest]:

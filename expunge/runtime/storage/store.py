@@ -30,8 +30,11 @@ T = TypeVar("T")
 ID_FILE = "store.id"
 # Databases limit how many values one statement may have.
 _MOST_VALUES = 10_000
-_FACT = sa.select(FactRow.value).where(FactRow.name == sa.bindparam("name"))
+# Built once and run on the connection, which is quicker than through the session.
+_FACT = sa.select(FactRow.value).filter_by(name=sa.bindparam("name"))
+_FORGET = sa.delete(FactRow).filter_by(name=sa.bindparam("name"))
 _LISTED = sa.select(BlobRow.id).where(BlobRow.id.in_(sa.bindparam("ids")))
+_UNLIST = sa.delete(BlobRow).where(BlobRow.id.in_(sa.bindparam("ids")))
 
 
 def batches(items: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
@@ -43,8 +46,8 @@ def batches(items: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
 class Transaction(Session):
     """A SQLAlchemy session that also stores blobs and named values. `Store.transaction` commits it."""
 
-    def __init__(self, bind: sa.Engine | sa.Connection, blobs: Blobs) -> None:
-        super().__init__(bind, expire_on_commit=False, close_resets_only=False)
+    def __init__(self, engine: sa.Engine, blobs: Blobs) -> None:
+        super().__init__(engine, expire_on_commit=False, close_resets_only=False)
         self._blobs = blobs
         # The blobs that were written or dropped. Those that end up unlisted must be destroyed.
         self.touched: set[str] = set()
@@ -52,20 +55,22 @@ class Transaction(Session):
     def insert_all(self, table: type[Row], rows: Iterable[Mapping[str, object]]) -> None:
         """Insert any number of rows, each given as its columns' values, without making an object of each."""
         for batch in batches(rows):
-            self.execute(sa.insert(table).execution_options(dml_strategy="raw"), batch)
+            self.flush()
+            self.connection().execute(sa.insert(table), batch)
 
     def fact(self, name: str) -> str:
         """A single named value, or the empty string."""
-        return self.scalars(_FACT, {"name": name}).first() or ""
+        return self.connection().scalars(_FACT, {"name": name}).first() or ""
 
     def set_fact(self, name: str, value: str) -> None:
-        self.merge(FactRow(name=name, value=value))
+        self.connection().execute(_FORGET, {"name": name})
+        self.insert_all(FactRow, [{"name": name, "value": value}])
 
     def put_blob(self, *pieces: bytes | memoryview) -> str:
         """Store these end to end, encrypted, and return the new blob's id."""
         self.touched.add(blob_id := self._blobs.new_id())
         self._blobs.put(blob_id, list(pieces))
-        self.add(BlobRow(id=blob_id))
+        self.connection().execute(sa.insert(BlobRow), {"id": blob_id})
         return blob_id
 
     def get_blob(self, blob_id: str) -> bytes:
@@ -79,12 +84,12 @@ class Transaction(Session):
         return None
 
     def has_blob(self, blob_id: str) -> bool:
-        return self.get(BlobRow, blob_id) is not None
+        return bool(self.connection().scalars(_LISTED, {"ids": [blob_id]}).all())
 
     def drop_blobs(self, *blob_ids: str | None) -> None:
         """Destroy these as soon as the transaction is committed."""
         for batch in batches({blob_id for blob_id in blob_ids if blob_id}):
-            self.execute(sa.delete(BlobRow).where(BlobRow.id.in_(batch)))
+            self.connection().execute(_UNLIST, {"ids": batch})
             self.touched.update(batch)
 
 
@@ -95,7 +100,8 @@ class Store:
         self.blobs = Blobs(folder)
         self.engine = databases.connect(folder, url)
         self._lock = threading.RLock()
-        self._open: Transaction | None = None
+        self.current: Transaction | None = None
+        """The transaction that some thread has open."""
         self._undecided: set[str] = set()
         try:
             with databases.readable(self.engine):
@@ -155,17 +161,17 @@ class Store:
         something is destroyed can be handed out after it.
         """
         with self._lock:
-            if self._open is not None:
-                yield self._open
+            if self.current is not None:
+                yield self.current
                 return
-            self._open = tx = Transaction(self.engine, self.blobs)
+            self.current = tx = Transaction(self.engine, self.blobs)
             try:
                 with tx, tx.begin():
                     yield tx
             except sa.exc.DataError:
                 raise InputError("the database cannot hold a NUL character, or a number so large") from None
             finally:
-                self._open = None
+                self.current = None
                 self._undecided |= tx.touched
                 self._destroy_dropped()
 
