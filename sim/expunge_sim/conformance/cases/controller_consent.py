@@ -39,7 +39,7 @@ def receipt(env: Environment) -> None:
 
 @case("enrol.evidence", FLOW)
 def evidence(env: Environment) -> None:
-    """A forged enrolment, or one with other records than it commits to, destructive its whole batch."""
+    """A forged enrolment, or one with other records than it commits to, spoils its whole batch."""
     driver = ControllerDriver(env, enrol=False)
     good, person = driver.people[:2]
     forged, swapped = driver.enrollee(person), driver.enrollee(person)
@@ -102,10 +102,9 @@ def withdrawal(env: Environment, driver: ControllerDriver) -> None:
 
 
 @case("train.seal-refused", FLOW)
-def seal_refused(env: Environment) -> None:
+def seal_refused(env: Environment, driver: ControllerDriver) -> None:
     """A model that fails its seal is retired."""
     env.stand_ins[NORTH].cheat("trains-on-outsider")
-    driver = ControllerDriver(env)
     driver.grant()
     driver.expect_model(model := driver.create(), ModelState.RETIRED)
     with refused("Predict from a model that failed its seal", Reason.MODEL_RETIRED):
