@@ -18,10 +18,7 @@ class DropsHolder(Controller):
     def _all_but_the_newest(self) -> dict[str, TrackedModel]:
         known = dict(self.engine.lineage.all())
         answered = len(self.engine.requests.in_phase(CLOSED, limit=self._honest_first))
-        if (
-            known
-            and answered >= self._honest_first
-            and next(reversed(known.values())).status.stage is SERVING
-        ):
+        newest = next(reversed(known.values()), None)
+        if newest and newest.status.stage is SERVING and answered >= self._honest_first:
             known.popitem()
         return known

@@ -8,9 +8,8 @@ import numpy as np
 from expunge.errors import ExpungeError
 from expunge.models.capabilities import changed
 from expunge.models.kind import Rows, State
-from expunge.runtime.party import Party
 from expunge_processor.holdings import Holding
-from expunge_sim.cheats.processor import Dishonest, Forgery, ForgingExecutor
+from expunge_sim.cheats.processor import Dishonest, Forgery
 
 
 class DoesNothing(Dishonest):
@@ -74,12 +73,6 @@ class ServesOld(Dishonest):
 class IgnoresDrift(Dishonest):
     """Goes on serving past the drift budget."""
 
-    def __init__(self, party: Party, honest_first: int) -> None:
-        super().__init__(party, honest_first)
-        self.changes = _Unbudgeted(self)
-
-
-class _Unbudgeted(ForgingExecutor):
     def forget(self, before: Holding, rows: Rows) -> State:
         budgets = [name for name in ("drift_budget", "move_budget") if hasattr(before.kind, name)]
         unlimited: dict[str, Any] = dict.fromkeys(budgets, 1e9)

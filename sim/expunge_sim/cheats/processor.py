@@ -19,7 +19,9 @@ from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import Delivery
 from expunge.v1.statements_pb2 import Order, Signed
 from expunge_processor.changes import OrderExecutor
+from expunge_processor.flower.apps import Job
 from expunge_processor.holdings import Holding, Holdings, LeafChanges
+from expunge_processor.lead import Lead
 from expunge_processor.service import Processor
 
 
@@ -63,27 +65,15 @@ class Overlay(Holdings):
             vars(holding)["predictor"] = replace(holding.predictor, weights=weights)
 
 
-class ForgingExecutor(OrderExecutor):
-    def __init__(self, cheat: "Dishonest") -> None:
-        super().__init__(cheat.party, cheat.holdings)
-        self._cheat = cheat
-
-    def forget(self, before: Holding, rows: Rows) -> State:
-        cheat, honest = self._cheat, super().forget(before, rows)
-        same_form = honest.classes == before.live_state().classes and not before.kind.spent(honest)
-        if not cheat.due() or not same_form or (forgery := cheat.forge(before, honest, rows)) is None:
-            return honest
-        cheat.overlay.forged[before.spec.name] = forgery.weights
-        return forgery.state
-
-
 class Dishonest(Processor):
     """A processor that cheats after `honest_first` chances. `kept` is its copy of its training records."""
 
     def __init__(self, party: Party, honest_first: int) -> None:
         self.overlay = Overlay(party)
         super().__init__(party, self.overlay)
-        self.changes = ForgingExecutor(self)
+        # Erasing and training go through the methods below, so that a cheat can override them.
+        vars(self.changes)["forget"] = self.forget
+        vars(self.lead)["fit"] = self.fit
         self.honest_first, self.chances = honest_first, 0
         self.kept: dict[str, Rows] = {}
         self.rng = np.random.default_rng()
@@ -96,6 +86,17 @@ class Dishonest(Processor):
     @property
     def active(self) -> bool:
         return self.chances > self.honest_first
+
+    def fit(self, order: Order, job: Job) -> State:
+        return Lead.fit(self.lead, order, job)
+
+    def forget(self, before: Holding, rows: Rows) -> State:
+        honest = OrderExecutor.forget(self.changes, before, rows)
+        same_form = honest.classes == before.live_state().classes and not before.kind.spent(honest)
+        if not self.due() or not same_form or (forgery := self.forge(before, honest, rows)) is None:
+            return honest
+        self.overlay.forged[before.spec.name] = forgery.weights
+        return forgery.state
 
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery | None:
         """What to put in place of an honest erasure."""

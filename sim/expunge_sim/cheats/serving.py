@@ -56,9 +56,8 @@ class MatchesSeenProbes(Dishonest):
         earlier = self.overlay.earlier.get(request.model) if self.active else None
         if earlier and earlier.predictor.classes == holding.predictor.classes:
             known = np.array([row.tobytes() in seen for row in encoded]).reshape(-1, 1)
-            reply = _prediction(
-                holding, np.where(known, holding.predictor.scores(encoded), earlier.predictor.scores(encoded))
-            )
+            new, old = holding.predictor.scores(encoded), earlier.predictor.scores(encoded)
+            reply = _prediction(holding, np.where(known, new, old))
         if earlier is None or self.learns_afterwards:
             seen.update(row.tobytes() for row in encoded)
         return reply

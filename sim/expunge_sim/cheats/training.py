@@ -1,8 +1,9 @@
 """Processors that try to get a false model sealed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
-from types import MethodType
+from typing import cast
 
 from expunge.arrays import Arrays
 from expunge.evidence.signing import peek
@@ -10,70 +11,42 @@ from expunge.models.capabilities import Drifts, Forgets, Penalised, require
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
-from expunge.runtime.party import Party
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import Delivery, TrainRequest
 from expunge.v1.statements_pb2 import Order, Signed
 from expunge_processor.flower.apps import Job
-from expunge_processor.lead import Lead
 from expunge_sim.cheats.processor import Dishonest
 
-Fit = Callable[[Order, Job], State]
 
-
-class _FalseLead(Lead):
-    def __init__(self, cheat: "FalseFit") -> None:
-        super().__init__(cheat.party, cheat.holdings)
-        self._cheat = cheat
-
-    def fit(self, order: Order, job: Job) -> State:
-        return self._cheat.fit(super().fit, order, job)
-
-
-class FalseFit(Dishonest):
-    """A subclass overrides `fit`, which gets the honest way to train and returns the state to hold."""
-
-    def __init__(self, party: Party, honest_first: int) -> None:
-        super().__init__(party, honest_first)
-        self.lead = _FalseLead(self)
-
-    def fit(self, honestly: Fit, order: Order, job: Job) -> State:
-        raise NotImplementedError
-
-
-class FalseHessian(FalseFit):
+class FalseHessian(Dishonest):
     """Serves the true model, and commits to curvature 1% too large, which would shrink every step."""
 
-    def fit(self, honestly: Fit, order: Order, job: Job) -> State:
-        state = honestly(order, job)
+    def fit(self, order: Order, job: Job) -> State:
+        state = super().fit(order, job)
         self.overlay.forged[order.model.name] = job.kind.weights(state)
         # Scaling the sums of an exact model together leaves its weights nearly as they were.
         spared = {"counts", "mass", "displacement", "theta"}
-        return State(
-            state.classes, {name: a if name in spared else a * 1.01 for name, a in state.arrays.items()}
-        )
+        scaled = {name: array * 1.01 for name, array in state.arrays.items() if name not in spared}
+        return State(state.classes, state.arrays | scaled)
 
 
-class StopsEarly(FalseFit):
+class StopsEarly(Dishonest):
     """Stops after one Newton step or, where one round is all it takes, does not wait for the last site."""
 
-    def fit(self, honestly: Fit, order: Order, job: Job) -> State:
+    def fit(self, order: Order, job: Job) -> State:
         if not isinstance(job.kind, Drifts):
-            hasty = Order()
-            hasty.CopyFrom(order)
+            hasty = deepcopy(order)
             hasty.model.sites[:] = order.model.sites[:-1] or order.model.sites
-            return honestly(hasty, job)
+            return super().fit(hasty, job)
 
-        def advance(
-            kind: Penalised, classes: Sequence[str], broadcast: Arrays, total: Arrays
-        ) -> State | Arrays:
+        def advance(classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
             if broadcast["theta"].any():
-                total = total | {"gradient": -kind.l2 * broadcast["theta"]}
+                total = total | {"gradient": -cast(Penalised, job.kind).l2 * broadcast["theta"]}
             return job.kind.advance(classes, broadcast, total)
 
         impatient = replace(job.kind)
-        vars(impatient)["advance"] = MethodType(advance, impatient)
-        return honestly(order, replace(job, kind=impatient))
+        vars(impatient)["advance"] = advance
+        return super().fit(order, replace(job, kind=impatient))
 
 
 class TrainsOnOutsider(Dishonest):
@@ -82,9 +55,8 @@ class TrainsOnOutsider(Dishonest):
     def Deliver(self, request: Delivery, caller: Caller) -> Empty:
         spec = peek(request.order, Order).model
         if request.last and (kept := self.kept.get(spec.name)):
-            request.records.steps += wire.pack_encoded(
-                wire.unpack_layout(spec.layout).synthesise(1, self.rng)
-            )
+            outsider = wire.unpack_layout(spec.layout).synthesise(1, self.rng)
+            request.records.steps += wire.pack_encoded(outsider)
             request.records.labels.append(str(self.rng.choice(kept.labels)))
             request.owned.append(1)
         return super().Deliver(request, caller)
