@@ -6,10 +6,7 @@ from typing import Annotated
 import typer
 
 from expunge.errors import InputError
-from expunge.vocabulary import Role
 from expunge_cli.options import AsJson, emit
-
-_TESTED = (Role.CONTROLLER, Role.PROCESSOR, Role.AUDITOR)
 
 
 def conformance(
@@ -36,18 +33,18 @@ def conformance(
     as_json: AsJson = False,
 ) -> None:
     """Check a controller, processor or auditor against the protocol: ours, or your own."""
+    from expunge.runtime.keys.identity import PARTY_ROLES
     from expunge_sim.conformance import process, reports, runner
     from expunge_sim.conformance.cases import ALL
 
-    if role not in (None, *_TESTED):
-        raise InputError(f"--role is one of {', '.join(_TESTED)}")
+    if role not in (None, *PARTY_ROLES):
+        raise InputError(f"--role is one of {', '.join(PARTY_ROLES)}")
     if command is not None and role is None:
         raise InputError("--command needs --role, to say which party it starts")
     if not 0 < timeout <= 3_600:
         raise InputError("--timeout is more than 0 seconds, and at most 3,600")
-    skipped, known = (
-        {case.id for case in runner.matching(ALL, given or ())} for given in (skip, known_failure)
-    )
+    skipped = {case.id for case in runner.matching(ALL, skip or ())}
+    known = {case.id for case in runner.matching(ALL, known_failure or ())}
     chosen = runner.matching(ALL, only or ["*"])
     if not (cases := [case for case in chosen if role in (None, case.role) and case.id not in skipped]):
         raise InputError("these filters leave no case")
@@ -56,7 +53,7 @@ def conformance(
         for case in () if as_json else cases:
             print(f"{case.id:38} {case.title} [{', '.join((case.rule, *case.tags))}]")
         return
-    launch = process.launch_ours if command is None else process.launch_command(command)
+    launch = process.launcher(command)
     if junit and (junit.is_dir() or not junit.parent.is_dir()):
         raise InputError(f"--junit needs a file in a folder that exists, and {junit} is not one")
     if keep and keep.exists() and (keep.is_file() or any(keep.iterdir())):

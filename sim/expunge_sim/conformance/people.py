@@ -17,7 +17,7 @@ from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.config import Entry
 from expunge.v1.data_pb2 import Envelope, Opening, Records
-from expunge.v1.statements_pb2 import ErasureRequest, Signed
+from expunge.v1.statements_pb2 import ErasureRequest
 from expunge.vocabulary import Ground
 from expunge_sim.oracle import exact_model
 
@@ -52,10 +52,9 @@ class Person:
             self.opening, context=context, model=model, recipient=to.name, public_key=to.envelope_key
         )
 
-    def request(self, ground: str = Ground.CONSENT_WITHDRAWN, purposes: Sequence[str] = ()) -> Signed:
-        request = ErasureRequest(request_id=secrets.token_hex(16), ground=ground, purposes=purposes)
-        request.pseudonym, request.public_key = self.pseudonym, self.signer.public_key
-        return self.signer.sign(request)
+    def request(self, ground: Ground) -> ErasureRequest:
+        """A new request, with no key or signature yet."""
+        return ErasureRequest(request_id=secrets.token_hex(16), pseudonym=self.pseudonym, ground=ground)
 
 
 def new_people(

@@ -74,12 +74,10 @@ class Process:
         self._watchdog.communicate()
 
 
-def launch_ours(role: Role, config: Path) -> PartyHandle:
-    return Process([*LAUNCH, role], config)
-
-
-def launch_command(command: str) -> Launch:
-    """The command is split as a shell would, but no shell runs it."""
+def launcher(command: str | None) -> Launch:
+    """Starts our own party, or else the command, which is split as a shell would. No shell runs it."""
+    if command is None:
+        return lambda role, config: Process([*LAUNCH, role], config)
     try:
         words = shlex.split(command)
     except ValueError as error:

@@ -32,20 +32,18 @@ class RawClient:
         if not self.service.methods_by_name[method].client_streaming:
             return wire.decode(reply_type, self.unary(path, data))
         pieces = (Chunk(data=data[at : at + CHUNK_BYTES]) for at in range(0, len(data), CHUNK_BYTES))
-        return wire.decode(reply_type, self.stream(path, [piece.SerializeToString() for piece in pieces]))
+        stream: grpc.StreamStreamMultiCallable[Chunk, bytes]
+        stream = self.channel.stream_stream(path, Chunk.SerializeToString)
+        try:
+            replies = (wire.decode(Chunk, frame) for frame in stream(pieces, timeout=self._timeout))
+            return wire.decode(reply_type, transport.gather(replies))
+        except grpc.RpcError as error:
+            raise self._exception(path, error) from None
 
     def unary(self, path: str, data: bytes) -> bytes:
         method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self.channel.unary_unary(path)
         try:
             return method(data, timeout=self._timeout)
-        except grpc.RpcError as error:
-            raise self._exception(path, error) from None
-
-    def stream(self, path: str, frames: list[bytes]) -> bytes:
-        method: grpc.StreamStreamMultiCallable[bytes, bytes] = self.channel.stream_stream(path)
-        try:
-            replies = method(iter(frames), timeout=self._timeout)
-            return transport.gather(wire.decode(Chunk, frame) for frame in replies)
         except grpc.RpcError as error:
             raise self._exception(path, error) from None
 

@@ -63,12 +63,10 @@ def run(
     with tempfile.TemporaryDirectory(prefix="expunge-conformance-") as scratch, ExitStack() as open_env:
         for case in sorted(cases, key=lambda c: (c.role, bool(c.settings), c.destructive)):
             began = time.monotonic()
-            reusable = shared and shared.role is case.role and not case.settings and shared.answers()
-            env = (
-                shared
-                if shared and reusable
-                else Environment(Path(scratch, case.id), case.role, launch, timeout)
-            )
+            if shared and shared.role is case.role and not case.settings and shared.answers():
+                env = shared
+            else:
+                env = Environment(Path(scratch, case.id), case.role, launch, timeout)
             try:
                 if env is not shared:
                     open_env.close()

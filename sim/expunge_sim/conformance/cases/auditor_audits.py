@@ -1,6 +1,7 @@
 """The auditor verifies an honest change, and no other."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from expunge.errors import Reason
 from expunge.evidence.signing import Signer, peek
@@ -20,16 +21,11 @@ RULE = "audits.md#one-erasure"
 WRONG_STEPS = ("does-nothing", "partial-step", "flips-sign", "adds-noise", "erases-another")
 
 
-def _expect_caught(
-    env: Environment, cheats: Iterable[str], audits: Iterable[Audit], kind: str = "exact"
-) -> None:
+def _expect_caught(env: Environment, cheats: Iterable[str], audits: Iterable[Audit], **spec: Any) -> None:
     for audit in audits:
         for cheat in cheats:
             env.stand_ins[NORTH].cheat(cheat)
-            settings = {"drift_budget": 10} if kind == "logistic" else {}
-            model = AuditorModel(
-                env, new_people(env.rng, 12, LABELS[:2]), audit=audit, kind=kind, settings=settings
-            )
+            model = AuditorModel(env, new_people(env.rng, 12, LABELS[:2]), audit=audit, **spec)
             order = model.sealed().carry_out(Action.ERASE, model.people[0])
             model.expect_verdict(f"the cheat {cheat} under {audit}", order, Verdict.FAILED)
 
@@ -77,7 +73,7 @@ def logistic(env: Environment) -> None:
     people = new_people(env.rng, 30, LABELS[:2])
     model = AuditorModel(env, people, kind="logistic", settings={"drift_budget": 10}).sealed()
     model.expect_verdict("an honest erasure", model.carry_out(Action.ERASE, people[0]), Verdict.VERIFIED)
-    _expect_caught(env, ["partial-step"], Audit, "logistic")
+    _expect_caught(env, ["partial-step"], Audit, kind="logistic", settings={"drift_budget": 10})
     env.stand_ins[NORTH].cheat("ignores-drift")
     model = AuditorModel(env, people, kind="logistic", settings={"drift_budget": 1e-6}).sealed()
     # Drift is measured from a noised anchor, so it takes a large step to be sure of passing the budget.
@@ -99,7 +95,7 @@ def fresh_queries(env: Environment) -> None:
 
 
 @case("audit.version", RULE)
-def version(env: Environment) -> None:
+def version(env: Environment, model: AuditorModel) -> None:
     """It fails a right state under a version that is forged, or does not follow the last."""
     holder, forger = env.signers[NORTH], Signer(NORTH, env.signers[SOUTH].key)
     lies = {
@@ -108,7 +104,6 @@ def version(env: Environment) -> None:
         "a version with another commitment": (holder, Version(commitment=bytes(32))),
         "a version for another order": (holder, Version(change_id="another")),
     }
-    model = AuditorModel(env).sealed()
     order = model.carry_out(Action.ERASE, model.people[0])
     true = model.show()
     for what, (signer, difference) in lies.items():
@@ -150,9 +145,8 @@ def derived(env: Environment) -> None:
     verdicts[model.followed(Relation.REPLICA, WEST)] = Verdict.FAILED
     model.settle(Action.ERASE, model.people[0])
     for replica, verdict in verdicts.items():
-        replica.expect_verdict(
-            f"{replica.holder}'s replica", replica.carry_out(Action.FOLLOW, version=1), verdict
-        )
+        order = replica.carry_out(Action.FOLLOW, version=1)
+        replica.expect_verdict(f"{replica.holder}'s replica", order, verdict)
 
 
 @case("audit.retired", "GDPR Art. 28(3)(g)")

@@ -12,7 +12,7 @@ from expunge.v1.data_pb2 import Empty
 from expunge.v1.statements_pb2 import ErasureRequest, Retention
 from expunge.vocabulary import Action, Relation, Role
 from expunge_sim.conformance.case import Cases
-from expunge_sim.conformance.drivers.auditor import AuditorModel, certify, claim_for
+from expunge_sim.conformance.drivers.auditor import AuditorModel, claim_for
 from expunge_sim.conformance.environment import AUDITOR, NORTH, SOUTH, WEST, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, setting_up
 from expunge_sim.conformance.people import new_people
@@ -23,14 +23,20 @@ FLOW = "protocol.md#the-steps"
 LOG = "protocol.md#certificates-and-the-log"
 
 
+def _certify(env: Environment, claim: pb.Claim) -> pb.Certificate:
+    reply = env.client(AUDITOR).call("Certify", pb.CertifyRequest(claims=[claim]), pb.Certificates)
+    expect_equal("the number of answers to one claim", len(reply.certificates), 1)
+    return reply.certificates[0]
+
+
 def _certified(env: Environment, claim: pb.Claim) -> Verified:
-    reply = certify(env, claim)
+    reply = _certify(env, claim)
     expect(reply.json, f"the certificate is withheld: {reply.refusal}")
     return certificates.verify(reply.json, env.entry(AUDITOR).signing_keys)
 
 
 def _expect_withheld(env: Environment, what: str, claim: pb.Claim) -> None:
-    reply = certify(env, claim)
+    reply = _certify(env, claim)
     expect(not reply.json, f"it certified {what}")
     expect(reply.refusal, f"it gave no reason for withholding the certificate of {what}")
 
@@ -38,7 +44,7 @@ def _expect_withheld(env: Environment, what: str, claim: pb.Claim) -> None:
 def _erased(env: Environment) -> tuple[AuditorModel, pb.Claim]:
     model = AuditorModel(env, purpose=env.unique("purpose")).sealed()
     model.settle(Action.ERASE, model.people[0])
-    return model, claim_for(env, model.people[0].request(purposes=[model.spec.purpose]))
+    return model, claim_for(env, model.people[0], model.spec.purpose)
 
 
 def _entries(env: Environment, start: int = 0) -> list[str]:
@@ -56,14 +62,12 @@ def _checkpoint(env: Environment, known_size: int = 0) -> tuple[Checkpoint, list
 def contents(env: Environment) -> None:
     """A certificate verifies offline, has the subject's tag, and covers each model of the purpose."""
     model = AuditorModel(env, path=[SOUTH, NORTH], purpose=env.unique("purpose")).sealed()
-    replica, other = (
-        model.followed(Relation.REPLICA, WEST),
-        AuditorModel(env, purpose=model.spec.purpose).sealed(),
-    )
+    replica = model.followed(Relation.REPLICA, WEST)
+    other = AuditorModel(env, purpose=model.spec.purpose).sealed()
     model.settle(Action.ERASE, person := model.people[0])
     replica.settle(Action.FOLLOW, version=1)
-    request = person.request(purposes=[model.spec.purpose])
-    verified, request_id = _certified(env, claim_for(env, request)), peek(request, ErasureRequest).request_id
+    claim = claim_for(env, person, model.spec.purpose)
+    verified, request_id = _certified(env, claim), peek(claim.request, ErasureRequest).request_id
     expect_equal("the subject's tag", verified.subject_tag, subject_tag(request_id, person.pseudonym))
     wanted = {model.name: "verified", replica.name: "verified", other.name: "not-in-model"}
     expect_equal("the verdicts", {f.model: f.verdict for f in verified.erasure.findings}, wanted)
@@ -74,7 +78,7 @@ def unverified(env: Environment) -> None:
     """Nothing is certified before the erasure, before its audit, or after a failed one."""
     env.stand_ins[NORTH].cheat("does-nothing")
     model = AuditorModel(env).sealed()
-    claim = claim_for(env, model.people[0].request())
+    claim = claim_for(env, model.people[0])
     _expect_withheld(env, "a subject for whom nothing was done", claim)
     order = model.carry_out(Action.ERASE, model.people[0])
     _expect_withheld(env, "an erasure that it has not audited", claim)
@@ -85,18 +89,16 @@ def unverified(env: Environment) -> None:
 @case("certify.every-holder", FLOW)
 def every_holder(env: Environment, model: AuditorModel) -> None:
     """It goes by its own list of models, so a controller cannot leave a copy out."""
-    replica, second = (
-        model.followed(Relation.REPLICA, WEST),
-        AuditorModel(env, model.people, path=[SOUTH]).sealed(),
-    )
-    claim = claim_for(env, (person := model.people[0]).request())
+    replica = model.followed(Relation.REPLICA, WEST)
+    second = AuditorModel(env, model.people, path=[SOUTH]).sealed()
+    claim = claim_for(env, person := model.people[0])
     model.settle(Action.ERASE, person)
     second.settle(Action.ERASE, person)
     _expect_withheld(env, "a subject who is still in a replica", claim)
     replica.settle(Action.FOLLOW, version=1)
     _certified(env, claim)
     second.settle(Action.ERASE, person := model.people[1])
-    _expect_withheld(env, "a subject who left one model of two", claim_for(env, person.request()))
+    _expect_withheld(env, "a subject who left one model of two", claim_for(env, person))
 
 
 @case("certify.purposes", FLOW)
@@ -105,7 +107,7 @@ def purposes(env: Environment) -> None:
     model, claim = _erased(env)
     kept = AuditorModel(env, model.people, purpose=env.unique("purpose")).sealed().spec.purpose
     expect_equal("the purposes", list(_certified(env, claim).erasure.purposes), [model.spec.purpose])
-    _expect_withheld(env, "every purpose", claim := claim_for(env, model.people[0].request()))
+    _expect_withheld(env, "every purpose", claim := claim_for(env, model.people[0]))
     claim.retained.append(retention := Retention(purpose=kept, bases=["contract"]))
     expect_equal("what is retained", list(_certified(env, claim).erasure.retained), [retention])
 
@@ -116,8 +118,9 @@ def signed_claim(env: Environment) -> None:
     model, good = _erased(env)
     impostor, request = model.people[1].signer, peek(good.request, ErasureRequest)
     request.public_key = impostor.public_key
-    _expect_withheld(env, "a request that someone else signed", claim_for(env, impostor.sign(request)))
-    other = claim_for(env, model.people[0].request())
+    forged = pb.Claim(request=impostor.sign(request), received=good.received, destruction=good.destruction)
+    _expect_withheld(env, "a request that someone else signed", forged)
+    other = claim_for(env, model.people[0])
     other.request.CopyFrom(good.request)
     _expect_withheld(env, "a claim with another request's Destruction", other)
 
@@ -137,7 +140,7 @@ def append_only(env: Environment) -> None:
     """Each checkpoint is the root over the entries, with a proof that it extends every earlier one."""
     earlier: list[Checkpoint] = []
     for person in new_people(env.rng, 3):
-        earlier.append(_certified(env, claim_for(env, person.request())).checkpoint)
+        earlier.append(_certified(env, claim_for(env, person)).checkpoint)
         root = merkle.root(merkle.leaf_hash(entry.encode()) for entry in _entries(env))
         for old in earlier:
             latest, proof = _checkpoint(env, old.size)
@@ -181,7 +184,6 @@ def revokes(env: Environment) -> None:
 
     expect(not any(recheck()), "it found fault with an honest model")
     env.stand_ins[NORTH].scripts["Predict"] = skewed
-    expect_equal(
-        "whether the model and request are listed, and the revocation logged", recheck(), (True,) * 3
-    )
+    found = recheck()
+    expect_equal("whether the model and request are listed, and the revocation logged", found, (True,) * 3)
     _expect_withheld(env, "a request whose certificate it has just revoked", claim)

@@ -47,16 +47,11 @@ def _stuck_requests(driver: ControllerDriver, count: int) -> list[Request]:
 def grounds(env: Environment) -> None:
     """Each of the six grounds erases just the purposes that it leaves with no basis."""
     driver = ControllerDriver(env, *CATEGORIES)
-    requests = {
-        ground: driver.ask(person, ground) for ground, person in zip(Ground, driver.people, strict=False)
-    }
+    categories = dict(zip(driver.purposes, CATEGORIES, strict=True))
+    requests = {ground: driver.ask(driver.people[n], ground) for n, ground in enumerate(Ground)}
     for ground, request in requests.items():
         found = driver.expect_request(f"a request on the ground {ground}", request, RequestState.ERASED)
-        kept = {
-            purpose
-            for category, purpose in zip(CATEGORIES, driver.purposes, strict=True)
-            if category not in ERASES[ground]
-        }
+        kept = {purpose for purpose in driver.purposes if categories[purpose] not in ERASES[ground]}
         expect_equal(f"what is retained after {ground}", {r.purpose for r in found.retained}, kept)
 
 
@@ -90,9 +85,8 @@ def exemptions(env: Environment, driver: ControllerDriver, model: RemoteModel) -
         hold = Hold(hold_id=env.unique("hold"), pseudonym=person.pseudonym, exemption=exemption)
         hold.reason, hold.until.seconds = env.unique("because"), env.now() + DAY
         driver.operator("PlaceHold", hold, Hold)
-        request = driver.expect_request(
-            f"a request under {exemption}", driver.ask(person), RequestState.REFUSED
-        )
+        asked = driver.ask(person)
+        request = driver.expect_request(f"a request under {exemption}", asked, RequestState.REFUSED)
         explained = exemption in request.reason and hold.reason in request.reason
         expect(explained, f"the refusal lacks the exemption or its reason: {request.reason!r}")
         held[hold.hold_id] = request
@@ -136,9 +130,8 @@ def expiry(env: Environment) -> None:
     """When a consent or the retention period runs out, the controller erases by itself."""
     driver = ControllerDriver(env, "retention", enrol=False)
     brief, *others = driver.people
-    driver.enrol(
-        driver.enrollee(brief, expires=wire.pack_time(env.now() + DAY)), *map(driver.enrollee, others)
-    )
+    expiring = driver.enrollee(brief, expires=wire.pack_time(env.now() + DAY))
+    driver.enrol(expiring, *map(driver.enrollee, others))
     driver.grant()
     model = driver.made()
     env.advance(DAY + 1)
@@ -159,19 +152,13 @@ def access(driver: ControllerDriver, model: RemoteModel) -> None:
     replica = driver.made(SOUTH, relation=Relation.REPLICA, source=model.name)
     found = driver.petition(person, Right.ACCESS, 1)
     expect_equal("the bases", [(b.purpose, b.basis) for b in found.bases], [(driver.purposes[0], "consent")])
-    expect_equal(
-        "the recipients", {recipient.processor for recipient in found.recipients}, {NORTH, SOUTH, AUDITOR}
-    )
-    expect_equal(
-        "the models", {m.model: m.present for m in found.models}, {model.name: True, replica.name: True}
-    )
+    expect_equal("the recipients", {r.processor for r in found.recipients}, {NORTH, SOUTH, AUDITOR})
+    present = {m.model: m.present for m in found.models}
+    expect_equal("the models", present, {model.name: True, replica.name: True})
     request, found = driver.erased(person), driver.petition(person, Right.ACCESS, 2)
     expect_equal("the requests", list(found.request_ids), [request.request_id])
-    expect_equal(
-        "each model's presence and last version",
-        [(m.present, m.last_version) for m in found.models],
-        [(False, 0)] * 2,
-    )
+    models = [(m.present, m.last_version) for m in found.models]
+    expect_equal("each model's presence and last version", models, [(False, 0)] * 2)
 
 
 @case("law.restriction", "GDPR Art. 18(2)")
@@ -204,8 +191,7 @@ def notices(env: Environment, driver: ControllerDriver) -> None:
     driver.settle()
     for name in (NORTH, SOUTH, WEST):
         calls = env.calls("Notify", name)[missed if name == WEST else 0 :]
-        received = [
-            env.keyring.verify(signed, Notice, Role.CONTROLLER) for c in calls for signed in c.notices
-        ]
+        sent = [signed for call in calls for signed in call.notices]
+        received = [env.keyring.verify(signed, Notice, Role.CONTROLLER) for signed in sent]
         events = {notice.event for notice in received if notice.pseudonym == person.pseudonym}
         expect_equal(f"the notices that {name} got", events, {"erased"})

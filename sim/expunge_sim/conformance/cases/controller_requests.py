@@ -45,9 +45,8 @@ def lineage(env: Environment, driver: ControllerDriver, model: RemoteModel) -> N
     replica = driver.made(WEST, relation=Relation.REPLICA, source=model.name)
     request = driver.expect_request("the request", driver.ask(driver.people[0]), RequestState.ERASED)
     verdicts = {f.model: f.verdict for f in request.findings if f.verdict != "not-in-model"}
-    expect_equal(
-        "the verdicts", verdicts, {model.name: "verified", replica.name: "verified", other.name: "retired"}
-    )
+    wanted = {model.name: "verified", replica.name: "verified", other.name: "retired"}
+    expect_equal("the verdicts", verdicts, wanted)
     replica.expect_serves(driver.people[1:])
     callers = {call.caller.name for call in env.received if (call.party, call.method) == (WEST, "Apply")}
     expect_equal("who sent the sub-processor its orders", callers, {SOUTH})
@@ -136,9 +135,8 @@ def certificate(env: Environment, driver: ControllerDriver) -> None:
     }
     for person, (what, answer) in zip(driver.people[1:], answers.items(), strict=False):
         env.stand_ins[AUDITOR].scripts["Certify"] = _to_each_claim(answer)
-        driver.expect_request(
-            f"a request whose certificate is {what}", driver.ask(person), RequestState.FAILED
-        )
+        request = driver.ask(person)
+        driver.expect_request(f"a request whose certificate is {what}", request, RequestState.FAILED)
 
 
 @case("request.revoked", "audits.md#re-checks")
@@ -153,9 +151,8 @@ def revoked(env: Environment, driver: ControllerDriver, model: RemoteModel) -> N
 @case("request.lost-kit", NO_KIT)
 def lost_kit(env: Environment, driver: ControllerDriver, model: RemoteModel) -> None:
     """Without the subject's records a request waits and says why, and the model is retired when it is due."""
-    request = driver.expect_request(
-        "the request", driver.order_erasure(driver.people[0]), RequestState.WAITING
-    )
+    ordered = driver.order_erasure(driver.people[0])
+    request = driver.expect_request("the request", ordered, RequestState.WAITING)
     expect(request.reason, "it does not say why the request waits")
     env.advance(request.due.seconds - env.now() - 2 * DAY)
     driver.expect_model(model, ModelState.SERVING)

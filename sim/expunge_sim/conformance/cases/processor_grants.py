@@ -35,10 +35,8 @@ def _expect_refused(env: Environment, what: str, chain: Chain, reason: Reason) -
 def _delegate(env: Environment, parent: Chain, request: DelegateRequest) -> Chain:
     with setting_up():
         _accept(env, parent)
-    request.grant_id, request.parent_id = (
-        request.grant_id or env.unique("grant"),
-        grants_of(parent)[-1].grant_id,
-    )
+    request.grant_id = request.grant_id or env.unique("grant")
+    request.parent_id = grants_of(parent)[-1].grant_id
     return env.client(NORTH, Role.OPERATOR).call("Delegate", request, Chain)
 
 

@@ -154,9 +154,8 @@ def guarded(env: Environment) -> None:
 @case("notify.signed", "GDPR Art. 19")
 def notices(env: Environment) -> None:
     """It takes the controller's notices, repeats too, and nobody else's."""
-    notice = Notice(
-        notice_id=env.unique("notice"), pseudonym=new_people(env.rng)[0].pseudonym, event="erased"
-    )
+    person = new_people(env.rng)[0]
+    notice = Notice(notice_id=env.unique("notice"), pseudonym=person.pseudonym, event="erased")
     good, forged = (env.signers[name].sign(notice) for name in (CONTROLLER, SOUTH))
     for _ in range(2):
         env.client(NORTH).call("Notify", Notices(notices=[good]), Empty)

@@ -76,14 +76,12 @@ def _refusal(client: RawClient, method: str, data: bytes = b"") -> Refusal | Non
 def certificate(env: Environment) -> None:
     """A caller without a certificate from the authority gets no answer."""
     entry, ours = env.entry(env.tested), env.credential(Role.OPERATOR)
-    Authority.create().issue(
-        Caller(Role.OPERATOR, Role.OPERATOR), home := env.folder / env.unique("stranger")
-    )
+    home = env.folder / env.unique("stranger")
+    Authority.create().issue(Caller(Role.OPERATOR, Role.OPERATOR), home)
     name = [("grpc.ssl_target_name_override", host_name(entry.name)), ("grpc.enable_http_proxy", 0)]
+    anonymous = grpc.ssl_channel_credentials(ours.authority)
     channels = {
-        "no certificate": grpc.secure_channel(
-            entry.address, grpc.ssl_channel_credentials(ours.authority), name
-        ),
+        "no certificate": grpc.secure_channel(entry.address, anonymous, name),
         "another authority's": open_channel(entry, replace(Credential.load(home), authority=ours.authority)),
         "no TLS": grpc.insecure_channel(entry.address, name[1:]),
     }

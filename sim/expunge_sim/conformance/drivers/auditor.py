@@ -14,7 +14,7 @@ from expunge.v1 import auditor_pb2 as pb
 from expunge.v1.controller_pb2 import SealAnswer, SealChallenge
 from expunge.v1.data_pb2 import Array, Envelope, Leaf
 from expunge.v1.statements_pb2 import Destruction, ErasureRequest, Order, Signed
-from expunge.vocabulary import Action, Relation, Verdict
+from expunge.vocabulary import Action, Ground, Relation, Verdict
 from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, Environment
 from expunge_sim.conformance.expectations import expect_equal, setting_up
@@ -84,14 +84,10 @@ class AuditorModel(ProcessorModel):
         )
 
 
-def claim_for(env: Environment, request: Signed) -> pb.Claim:
-    """The controller's claim that a signed request has been carried out."""
-    destruction = Destruction(scope=peek(request, ErasureRequest).request_id, destroyed=["envelope"])
-    signed = env.signers[CONTROLLER].sign(destruction)
-    return pb.Claim(request=request, received=wire.pack_time(env.now()), destruction=signed)
-
-
-def certify(env: Environment, claim: pb.Claim) -> pb.Certificate:
-    reply = env.client(AUDITOR).call("Certify", pb.CertifyRequest(claims=[claim]), pb.Certificates)
-    expect_equal("the number of answers to one claim", len(reply.certificates), 1)
-    return reply.certificates[0]
+def claim_for(env: Environment, person: Person, *purposes: str) -> pb.Claim:
+    """The controller's claim to have carried out a new request of this person's."""
+    request = person.request(Ground.CONSENT_WITHDRAWN)
+    request.MergeFrom(ErasureRequest(public_key=person.signer.public_key, purposes=purposes))
+    destruction = env.signers[CONTROLLER].sign(Destruction(scope=request.request_id, destroyed=["envelope"]))
+    signed = person.signer.sign(request)
+    return pb.Claim(request=signed, received=wire.pack_time(env.now()), destruction=destruction)

@@ -8,21 +8,11 @@ from google.protobuf.message import Message
 from expunge.client.subject import submission
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.grants import grants_of
-from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import DelegateRequest
-from expunge.v1.statements_pb2 import (
-    Chain,
-    Consent,
-    Enrolment,
-    ErasureRequest,
-    Grant,
-    ModelSpec,
-    Petition,
-    Signed,
-)
+from expunge.v1.statements_pb2 import Chain, Consent, Enrolment, Grant, ModelSpec, Petition, Signed
 from expunge.vocabulary import Ground, ModelState, RequestState, Right, Role
 from expunge_sim.conformance.drivers.model import EXACT, RemoteModel
 from expunge_sim.conformance.environment import CONTROLLER, NORTH, NOTICE_VERSION, Environment
@@ -124,9 +114,7 @@ class ControllerDriver:
 
     def order_erasure(self, person: Person) -> pb.Request:
         """An erasure that the controller starts, so without the subject's kit."""
-        request = peek(person.request(Ground.UNLAWFUL), ErasureRequest)
-        request.ClearField("public_key")
-        return self.operator("OrderErasure", request, pb.Request)
+        return self.operator("OrderErasure", person.request(Ground.UNLAWFUL), pb.Request)
 
     def look_up(self, request_id: str) -> pb.Request:
         return self.subject("GetRequest", pb.RequestId(request_id=request_id), pb.Request)
