@@ -110,7 +110,8 @@ class Certification:
                 and model.spec.purpose not in retained
                 and (model.version or model.seal or not model.trained or name in rows or name in lost)
             ]
-        named = {party.directory.controller.name, *(name for f in findings for name in _signers(f))}
+        named = {party.directory.controller.name, *(finding.processor for finding in findings)}
+        named |= {link.grant.signer for f in findings for chain in f.chains for link in chain.links}
         erasure = Erasure(
             request_id=request.request_id,
             ground=request.ground,
@@ -174,7 +175,3 @@ def _refuse_lapsed(model: AuditedModel) -> None:
 
 def _where(model: AuditedModel) -> str:
     return f"{model.name} at {model.spec.holder}"
-
-
-def _signers(finding: Finding) -> list[str]:
-    return [finding.processor, *(link.grant.signer for chain in finding.chains for link in chain.links)]

@@ -60,9 +60,8 @@ class ChangeChecks:
         manifest = last.manifest
         if order.action == Action.JOIN:
             known = self._registry.commitments(order)
-            manifest = extend_manifest(
-                manifest, [Leaf(pseudonym=p, commitment=known[p] or b"") for p in order.pseudonyms]
-            )
+            joined = [Leaf(pseudonym=p, commitment=known[p] or b"") for p in order.pseudonyms]
+            manifest = extend_manifest(manifest, joined)
         _check_succession(model, version, last.number + 1, manifest)
         before, expected = self._registry.load(model.snapshot), self._registry.load(model.expected)
         if not expected.state.classes:
@@ -76,9 +75,6 @@ class ChangeChecks:
 
 
 def _check_succession(model: AuditedModel, version: Version, number: int, manifest: bytes) -> None:
-    if (version.number, version.previous, version.manifest) != (
-        number,
-        digest(model.standing.version),
-        manifest,
-    ):
+    previous = digest(model.standing.version)
+    if (version.number, version.previous, version.manifest) != (number, previous, manifest):
         raise Discrepancy("the holder's version does not follow the last verified one")

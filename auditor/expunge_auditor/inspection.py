@@ -97,8 +97,6 @@ class Inspection:
 
     def check_follows(self, model: AuditedModel) -> None:
         """Raises `Discrepancy` unless a derived model serves what its source now gives."""
-        predictor, complaint = (
-            self.derived_predictor(model),
-            f"it does not serve what {model.spec.source} now gives",
-        )
+        predictor = self.derived_predictor(model)
+        complaint = f"it does not serve what {model.spec.source} now gives"
         check_serves(self.api(model), model.layout, predictor, model.resolution, complaint)

@@ -15,9 +15,8 @@ NOT_SHOWN = "the prediction API does not serve the model that was shown"
 
 class _KnowsWeights(Examiner):
     def observe(self, state: State, needed: Floats | None = None) -> Predictor:
-        check_serves(
-            self.api, self.layout, predictor := Predictor.of(self.kind, state), self.resolution, NOT_SHOWN
-        )
+        predictor = Predictor.of(self.kind, state)
+        check_serves(self.api, self.layout, predictor, self.resolution, NOT_SHOWN)
         return predictor
 
     def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Predictor:

@@ -64,9 +64,8 @@ class LossExaminer(UpdateExaminer):
         return Snapshot(state, self.kind.scores(predictor.frozen, predictor.weights, probes), probes)
 
     def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Predictor:
-        predictor = self.observe(
-            kept.state, kept.probes if needed is None else np.vstack([kept.probes, needed])
-        )
+        rows = kept.probes if needed is None else np.vstack([kept.probes, needed])
+        predictor = self.observe(kept.state, rows)
         if not agree(kept.values, self._values_of(kept, predictor.weights), self.resolution):
             raise Discrepancy(NOT_SERVED)
         return predictor

@@ -3,7 +3,8 @@
 import hashlib
 
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence import certificates, envelopes
+from expunge.evidence import envelopes
+from expunge.evidence.certificates import log_entry
 from expunge.evidence.commitments import commit_records
 from expunge.models.capabilities import Rankable, require
 from expunge.protocol import wire
@@ -35,9 +36,7 @@ def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, req
         with party.store.transaction() as tx:
             leaves = {member.pseudonym: member.commitment for member in registry.members_of(order.model)}
             # The log is for ever, so it takes no hash of the examples, which are people's records.
-            log.append(
-                tx, certificates.log_entry("ranking", hashlib.sha256(order.model.encode()).hexdigest())
-            )
+            log.append(tx, log_entry("ranking", hashlib.sha256(order.model.encode()).hexdigest()))
     party.journal.record("ranking", model=order.model, subjects=len(request.escrow))
     changes = {}
     for opening in openings:

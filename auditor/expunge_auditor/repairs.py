@@ -120,9 +120,8 @@ class Repairs:
         model.standing.version.CopyFrom(shown.signed)
         model.standing.attested |= bool(attested_of(model.kind, shown.state))
         if model.spec.audit != Audit.Q2:
-            return self._inspection.examiner(model).snapshot(
-                shown.state, Predictor.of(model.kind, shown.state)
-            )
+            examiner = self._inspection.examiner(model)
+            return examiner.snapshot(shown.state, Predictor.of(model.kind, shown.state))
         # Under Q2 no version commits to the parameters, so what a holder serves now proves nothing.
         for snapshot in map(Snapshot.parse, self._party.store.read_unlisted()):
             if shown.commits_to(snapshot.state):

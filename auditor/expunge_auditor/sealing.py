@@ -88,10 +88,8 @@ class Sealing:
                 raise Discrepancy("the model does not have the declared classes")
             attested = attested_of(kind, state)
             predictor = examiner.observe(state)
-            served, anchored = (
-                predictor.scores(probes),
-                not isinstance(kind, Drifts) or kind.starts_with_noise(state),
-            )
+            served = predictor.scores(probes)
+            anchored = not isinstance(kind, Drifts) or kind.starts_with_noise(state)
         challenge = SealChallenge(
             model=model.name, probes=wire.pack_encoded(probes), attested=wire.pack_arrays(attested)
         )
@@ -99,9 +97,8 @@ class Sealing:
         if isinstance(kind, Drifts):
             rng = np.random.default_rng()
             for name in state.arrays.keys() - {kind.displacement, *kind.parameters}:
-                directions[name] = rng.standard_normal(
-                    (np.atleast_2d(state.arrays[name]).shape[-1], DIRECTIONS)
-                )
+                columns = np.atleast_2d(state.arrays[name]).shape[-1]
+                directions[name] = rng.standard_normal((columns, DIRECTIONS))
                 challenge.directions[name].CopyFrom(wire.pack_array(directions[name]))
         else:
             challenge.salt = secrets.token_bytes(SALT_BYTES)
@@ -120,9 +117,8 @@ class Sealing:
             )
         for name, direction in sorted(directions.items()):
             product = wire.unpack_array(answer.products[name])
-            if not size(np.atleast_2d(state.arrays[name]) @ direction - product) <= PRODUCT_TOLERANCE * size(
-                product
-            ):
+            error = size(np.atleast_2d(state.arrays[name]) @ direction - product)
+            if not error <= PRODUCT_TOLERANCE * size(product):
                 raise Discrepancy(f"the {name} shown is not that of the consenting subjects' records")
         if not anchored:
             raise Discrepancy("the anchor that drift is measured from does not have the agreed noise")

@@ -17,20 +17,16 @@ from expunge.v1.statements_pb2 import Signed, Version
 _STORED = ("audit.values", "audit.probes", "audit.steps")
 
 
-def _nothing() -> Floats:
-    return np.zeros(0)
-
-
 @dataclass
 class Snapshot:
     """A model as the auditor last verified it, or as a change must leave it."""
 
     state: State
-    values: Floats = field(default_factory=_nothing)
+    values: Floats = field(default_factory=lambda: np.zeros(0))
     """Under Q1 an approximate model's weights, and under Q2 the probes' scores."""
-    probes: Floats = field(default_factory=_nothing)
+    probes: Floats = field(default_factory=lambda: np.zeros(0))
     """Under Q2, φ of each probe."""
-    updates: Floats = field(default_factory=_nothing)
+    updates: Floats = field(default_factory=lambda: np.zeros(0))
     """In the snapshot that a change must lead to, the size of each subject's share of the values' change."""
     predictor: Future[Predictor] | None = None
     """Under Q1, the predictor that follows from exact sums. It is never stored."""

@@ -49,7 +49,6 @@ def check_order(order: Order, encrypted: Sequence[Envelope], *, context: str | N
     pseudonyms = list(order.pseudonyms)
     if not 0 < len(set(pseudonyms)) == len(pseudonyms) <= limits.CHANGE_SUBJECTS:
         raise InputError(f"an order names 1 to {limits.CHANGE_SUBJECTS} subjects, each once")
-    if [e.pseudonym for e in encrypted] != pseudonyms or any(
-        context not in (None, e.context) for e in encrypted
-    ):
+    other_context = any(context not in (None, envelope.context) for envelope in encrypted)
+    if other_context or [envelope.pseudonym for envelope in encrypted] != pseudonyms:
         raise ExpungeError(Reason.BAD_ENVELOPE, "the envelopes are not those of this order")

@@ -68,9 +68,8 @@ class CheckedLog:
         if latest.size < own.size:
             return Standing(Validity.UNCONFIRMED, f"{name} is older than the certificate")
         try:
-            merkle.verify_consistency(
-                own.size, latest.size, self._tree.consistency(own.size), own.root, latest.root
-            )
+            proof = self._tree.consistency(own.size)
+            merkle.verify_consistency(own.size, latest.size, proof, own.root, latest.root)
         except ExpungeError:
             reason = f"{name} contradicts the log that the certificate was in, and a trusted key signed both"
             return Standing(Validity.REJECTED, reason)

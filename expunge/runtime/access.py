@@ -87,10 +87,8 @@ class GuardStandardServices(grpc.ServerInterceptor):
         handler = continuation(details)
         if handler is None or not details.method.startswith("/grpc."):
             return handler
-        shape = next(
-            name for name in ("unary_unary", "unary_stream", "stream_stream") if getattr(handler, name)
-        )
-
+        shapes = ("unary_unary", "unary_stream", "stream_stream")
+        shape = next(name for name in shapes if getattr(handler, name))
         answer = getattr(handler, shape)
 
         def guarded(request: object, context: grpc.ServicerContext, *send: object) -> object:

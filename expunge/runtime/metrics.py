@@ -1,7 +1,5 @@
 """Prometheus metrics. Labels come from the code's own words, never from a caller."""
 
-from collections.abc import Callable
-
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -26,15 +24,14 @@ class Metrics:
             "expunge_call_seconds", "Time to answer", ["method"], buckets=_SECONDS, registry=registry
         )
         self._events = Counter("expunge_events", "Journal lines", ["event", "state"], registry=registry)
-        gauges: dict[str, tuple[str, Callable[[], float]]] = {
-            "expunge_credential_expiry_seconds": (
-                "When the TLS certificate expires, since 1970",
-                lambda: party.credential.expires.timestamp(),
-            ),
-            "expunge_directory_serial": ("Which directory is in force", lambda: party.directory.serial),
-        }
-        for name, (meaning, read) in gauges.items():
-            Gauge(name, meaning, registry=registry).set_function(read)
+        expiry = Gauge(
+            "expunge_credential_expiry_seconds",
+            "When the TLS certificate expires, since 1970",
+            registry=registry,
+        )
+        expiry.set_function(lambda: party.credential.expires.timestamp())
+        serial = Gauge("expunge_directory_serial", "Which directory is in force", registry=registry)
+        serial.set_function(lambda: party.directory.serial)
         try:
             self._server, _ = start_http_server(port, host, registry)
         except OSError as error:

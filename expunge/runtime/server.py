@@ -111,13 +111,11 @@ class Server:
         self._rate_limit = RateLimit(party.config.calls_per_second)
         self._metrics: Metrics | None = None
         self._refresher = Worker(party.refresh, REFRESH_SECONDS, party.journal)
-        self._server = grpc.server(
-            ThreadPoolExecutor(WORKERS), interceptors=[GuardStandardServices(party)], options=_OPTIONS
-        )
         service = servicer.descriptor
-        handlers = {method.name: self._handler(method) for method in service.methods}
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(service.full_name, handlers)]
+        methods = {method.name: self._handler(method) for method in service.methods}
+        handler = grpc.method_handlers_generic_handler(service.full_name, methods)
+        self._server = grpc.server(
+            ThreadPoolExecutor(WORKERS), [handler], [GuardStandardServices(party)], options=_OPTIONS
         )
         self._health = Health()
         self._health.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)

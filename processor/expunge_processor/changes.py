@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
@@ -87,9 +88,7 @@ class OrderExecutor:
         self.party.check_grant(order)
         if spec.relation == Relation.DISTILLED:
             layout = wire.unpack_layout(spec.layout)
-            state = predictor_state(
-                distil(layout, lambda encoded: peers.predict(spec.source_holder, spec.source, encoded))
-            )
+            state = predictor_state(distil(layout, partial(peers.predict, spec.source_holder, spec.source)))
         else:
             copy = peers.processor(spec.source_holder).bulk(lambda stub: stub.Copy, signed, data_pb2.State)
             state = wire.unpack_state(copy)

@@ -44,10 +44,10 @@ class Delegation:
         party = self._party
         revoked = party.revoked_grants()
         query = sa.select(ChainRow.chain).filter_by(holder=party.name).order_by(ChainRow.grant_id)
+        if request.parent_id:
+            query = query.filter_by(grant_id=request.parent_id)
         with party.store.transaction() as tx:
-            held = tx.scalars(
-                query.filter_by(grant_id=request.parent_id) if request.parent_id else query
-            ).all()
+            held = tx.scalars(query).all()
         refusal = ExpungeError(Reason.NOT_AUTHORISED, f"{party.name} has no grant to delegate from")
         for data in held:
             chain = self._extend(Chain.FromString(data), request)

@@ -37,10 +37,8 @@ LeafChanges = Mapping[str, bytes | None]
 
 
 def predictor_state(predictor: Predictor) -> State:
-    return State(
-        predictor.classes,
-        predictor.frozen | {STUDENT if predictor.is_student else WEIGHTS: predictor.weights},
-    )
+    name = STUDENT if predictor.is_student else WEIGHTS
+    return State(predictor.classes, predictor.frozen | {name: predictor.weights})
 
 
 @dataclass(frozen=True)
@@ -151,9 +149,8 @@ class Holdings:
             if not (row := tx.get(HoldingRow, model)):
                 return None
             state, salt = unpack_blob(tx.get_blob(row.blob)) if row.blob and with_state else (None, b"")
-        return Holding(
-            ModelSpec.FromString(row.spec), Signed.FromString(row.version), state, salt, row.serving
-        )
+        spec, signed = ModelSpec.FromString(row.spec), Signed.FromString(row.version)
+        return Holding(spec, signed, state, salt, row.serving)
 
     def live(self) -> list[str]:
         """The names of the stored models that are not retired."""

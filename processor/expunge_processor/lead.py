@@ -24,18 +24,16 @@ class Lead:
     def train(self, request: TrainRequest) -> Signed:
         """Train and commit to the result. It is not served until the controller says so."""
         order = self.party.read_order(request.order, Action.TRAIN)
-        if order.model.holder != self.party.name:
-            raise ExpungeError(
-                Reason.NOT_AUTHORISED, f"{self.party.name} is not the lead of {order.model.name}"
-            )
-        with self.holdings.lock(order.model.name):
-            known = self.holdings.find(order.model.name)
+        spec = order.model
+        if spec.holder != self.party.name:
+            raise ExpungeError(Reason.NOT_AUTHORISED, f"{self.party.name} is not the lead of {spec.name}")
+        with self.holdings.lock(spec.name):
+            known = self.holdings.find(spec.name)
             if known and known.version.change_id == order.change_id:
                 return known.signed
             if known and (known.serving or known.state is None):
-                raise ExpungeError(Reason.ALREADY_EXISTS, f"{order.model.name} was trained already")
+                raise ExpungeError(Reason.ALREADY_EXISTS, f"{spec.name} was trained already")
             self.party.check_grant(order)
-            spec = order.model
             job = apps.Job(
                 kind=wire.unpack_kind(spec),
                 width=wire.unpack_layout(spec.layout).width + 1,

@@ -100,10 +100,8 @@ class Processor(Servicer):
 
     @rpc(Role.PROCESSOR)
     def Copy(self, request: Signed, caller: Caller) -> State:
-        predictor = self.changes.copy(
-            self.party.read_order(request, Action.FOLLOW, Action.RESTORE), caller.name
-        )
-        return wire.pack_state(predictor_state(predictor))
+        order = self.party.read_order(request, Action.FOLLOW, Action.RESTORE)
+        return wire.pack_state(predictor_state(self.changes.copy(order, caller.name)))
 
     @rpc(Role.CUSTOMER, Role.PROCESSOR, logged=False)
     def Predict(self, request: pb.PredictRequest, caller: Caller) -> pb.Prediction:

@@ -58,11 +58,8 @@ class Site:
             if delivery.part > len(parts):
                 raise ExpungeError(Reason.UNAVAILABLE, f"{self._party.name} is missing earlier records")
             if delivery.part == len(parts):
-                parts.append(
-                    SubjectRecords(
-                        encoded, np.array(labels, dtype=np.str_), np.array(delivery.owned, dtype=np.int64)
-                    )
-                )
+                owned = np.array(delivery.owned, dtype=np.int64)
+                parts.append(SubjectRecords(encoded, np.array(labels, dtype=np.str_), owned))
                 assignment.complete = delivery.last
         if delivery.last:
             rows = sum(len(part.labels) for part in parts)

@@ -102,9 +102,8 @@ class Bundle(Settings):
             authority = x509.load_pem_x509_certificate(self.authority.encode())
             if not isinstance(key := authority.public_key(), ec.EllipticCurvePublicKey):
                 raise InvalidSignature
-            key.verify(
-                self.signature, pae(_DIRECTORY_TYPE, self.directory.encode()), ec.ECDSA(hashes.SHA256())
-            )
+            signed = pae(_DIRECTORY_TYPE, self.directory.encode())
+            key.verify(self.signature, signed, ec.ECDSA(hashes.SHA256()))
             for pem in (self.authority, *self.certificates.values()):
                 x509.load_pem_x509_certificate(pem.encode()).verify_directly_issued_by(authority)
         except UNREADABLE:

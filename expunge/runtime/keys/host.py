@@ -32,19 +32,17 @@ PENDING = "pending"
 
 def make_keys(home: Path, role: Role, name: str, address: str | None, *, new_envelope: bool) -> KeyRequest:
     """Write new keys and the request for them. The keys in use are left as they are."""
-    keys: dict[Path, PrivateKey] = {}
     tls = {folder: new_tls_key() for folder in credentials_of(role, name)}
     points = {
         folder: key.public_key().public_bytes(Encoding.X962, PublicFormat.CompressedPoint)
         for folder, key in tls.items()
     }
-    keys |= {Path(folder, "tls.key"): key for folder, key in tls.items()}
+    keys: dict[Path, PrivateKey] = {Path(folder, "tls.key"): key for folder, key in tls.items()}
     values: dict[str, object] = {"role": role, "name": name, "address": address, "tls_keys": points}
     if role in PARTY_ROLES:
         in_use = home / IDENTITY / "envelope.key"
-        envelope = (
-            load_envelope_key(in_use) if in_use.exists() and not new_envelope else X25519PrivateKey.generate()
-        )
+        reuse = in_use.exists() and not new_envelope
+        envelope = load_envelope_key(in_use) if reuse else X25519PrivateKey.generate()
         for use, key in (("signing", Ed25519PrivateKey.generate()), ("envelope", envelope)):
             keys[Path(IDENTITY, f"{use}.key")] = key
             values[f"{use}_key"] = key.public_key().public_bytes_raw()

@@ -120,15 +120,12 @@ def public_key_pem(public_key: bytes) -> bytes:
 def read_public_keys(path: Path) -> list[bytes]:
     """Every Ed25519 key in a PEM file."""
     marker = b"-----BEGIN"
-    try:
-        keys = [
-            serialization.load_pem_public_key(marker + pem) for pem in path.read_bytes().split(marker)[1:]
-        ]
-    except UNREADABLE:
-        keys = []
-    if not (raw := [key.public_bytes_raw() for key in keys if isinstance(key, Ed25519PublicKey)]):
-        raise InputError(f"{path} is not an Ed25519 public key in PEM form, such as a run's auditor.pub")
-    return raw
+    with suppress(*UNREADABLE):
+        blocks = path.read_bytes().split(marker)[1:]
+        keys = [serialization.load_pem_public_key(marker + block) for block in blocks]
+        if raw := [key.public_bytes_raw() for key in keys if isinstance(key, Ed25519PublicKey)]:
+            return raw
+    raise InputError(f"{path} is not an Ed25519 public key in PEM form, such as a run's auditor.pub")
 
 
 @dataclass(frozen=True)

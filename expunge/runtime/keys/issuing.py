@@ -119,13 +119,11 @@ class Issuer:
         if earlier and earlier[-1].request == request and earlier[-1].state == "valid":
             return earlier[-1]
         self._check(request, earlier, rotation=rotation)
-        certificates = {
-            folder: self._authority.certify(
-                owner, tls_public_key(request.tls_keys[folder]), days=days, generation=len(earlier)
-            )
-            for folder, owner in credentials_of(request.role, request.name).items()
-        }
-        pems = {folder: certificate_pem(made).decode() for folder, made in certificates.items()}
+        pems = {}
+        for folder, owner in credentials_of(request.role, request.name).items():
+            key = tls_public_key(request.tls_keys[folder])
+            certificate = self._authority.certify(owner, key, days=days, generation=len(earlier))
+            pems[folder] = certificate_pem(certificate).decode()
         self.issues.append(Generation(request=request, certificates=pems))
         return self.issues[-1]
 
@@ -136,9 +134,8 @@ class Issuer:
                 f"nothing was issued to {name!r}; `expunge ca list` shows the names", Reason.NOT_FOUND
             )
         state = "stolen" if stolen else "revoked"
-        chosen = [
-            i for i in (generations[:-1] if superseded else generations) if i.state not in (state, "stolen")
-        ]
+        candidates = generations[:-1] if superseded else generations
+        chosen = [issue for issue in candidates if issue.state not in (state, "stolen")]
         self.issues = [i.model_copy(update={"state": state}) if i in chosen else i for i in self.issues]
         return len(chosen)
 

@@ -33,12 +33,10 @@ def server_app(job: Job, finish: Callable[[State], None]) -> ServerApp:
         nodes = list(grid.get_node_ids())
 
         def collect(broadcast: Arrays) -> Arrays:
-            content = RecordDict(
-                {"arrays": _to_flower(broadcast), "job": ConfigRecord({"classes": list(job.classes)})}
-            )
-            replies = list(
-                grid.send_and_receive([Message(content, node, MessageType.TRAIN) for node in nodes])
-            )
+            settings = ConfigRecord({"classes": list(job.classes)})
+            content = RecordDict({"arrays": _to_flower(broadcast), "job": settings})
+            messages = [Message(content, node, MessageType.TRAIN) for node in nodes]
+            replies = list(grid.send_and_receive(messages))
             if len(replies) != len(nodes) or any(reply.has_error() for reply in replies):
                 raise ExpungeError(Reason.UNAVAILABLE, "a site did not answer a round of training")
             replies.sort(key=lambda reply: nodes.index(reply.metadata.src_node_id))

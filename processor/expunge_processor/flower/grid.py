@@ -89,10 +89,9 @@ def query(send: Send, action: str, values: dict[str, int | bytes]) -> ConfigReco
 
 def reply(app: ClientApp, message: Message) -> Message:
     """Run a site's app on a message. Raises `InputError` if it is no round of the training."""
+    context = Context(message.metadata.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
     try:
-        return app(
-            message, Context(message.metadata.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
-        )
+        return app(message, context)
     except ExpungeError:
         raise
     except (KeyError, ValueError, TypeError, EOFError):

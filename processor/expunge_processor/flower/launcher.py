@@ -7,7 +7,7 @@ import sys
 import threading
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 # The file in the program's folder, and the header, that hold what only its processor knows.
 SECRET = "secret"
@@ -36,9 +36,7 @@ def _admit_only_nodes(secret: bytes) -> None:
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             shown = dict(scope.get("headers", ())).get(SECRET_HEADER.encode(), b"")
             open_to_all = scope["type"] == "lifespan" or scope["path"].startswith("/v1/fleet/")
-            answer: Any = (
-                app if open_to_all or hmac.compare_digest(shown, secret) else Response(status_code=403)
-            )
+            answer = app if open_to_all or hmac.compare_digest(shown, secret) else Response(status_code=403)
             await answer(scope, receive, send)
 
         return guarded

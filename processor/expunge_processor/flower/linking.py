@@ -33,9 +33,8 @@ class Linking:
             from expunge_processor.flower import supernode
 
             self._replace(node := supernode.Node(self._party, self._lead, make_app()))
-            return Message(
-                RecordDict({LINK: ConfigRecord({"public_key": node.public_key})}), reply_to=message
-            )
+            values = ConfigRecord({"public_key": node.public_key})
+            return Message(RecordDict({LINK: values}), reply_to=message)
 
         @app.query(CONNECT)
         def connect(message: Message, context: Context) -> Message:
