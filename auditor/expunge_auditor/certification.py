@@ -12,8 +12,7 @@ from expunge.models.capabilities import adoptable_of, guarantee_of, privacy_of, 
 from expunge.protocol.wire import pack_time, unpack_time
 from expunge.runtime.party import Party
 from expunge.runtime.storage.store import Transaction
-from expunge.v1.auditor_pb2 import Certificate, Claim
-from expunge.v1.statements_pb2 import Destruction, Erasure, Finding
+from expunge.v1 import Certificate, Claim, Destruction, Erasure, Finding
 from expunge.vocabulary import UNAUDITED, Relation, Role, Verdict
 from expunge_auditor.log import Log
 from expunge_auditor.registry import AuditedModel, Registry

@@ -2,8 +2,7 @@
 
 from expunge.evidence.commitments import extend_manifest
 from expunge.evidence.signing import digest
-from expunge.v1.data_pb2 import Leaf
-from expunge.v1.statements_pb2 import Order, Signed, Version
+from expunge.v1 import Leaf, Order, Signed, Version
 from expunge.vocabulary import Action, Relation, Verdict
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.judgement import Discrepancy, Judgement

@@ -16,10 +16,7 @@ from expunge.models.capabilities import Drifts
 from expunge.models.kind import Rows
 from expunge.protocol import wire
 from expunge.runtime.party import Party
-from expunge.v1.auditor_pb2 import Outcome, RecordChecks
-from expunge.v1.data_pb2 import Envelope, Leaf, Opening
-from expunge.v1.recovery_pb2 import Audited
-from expunge.v1.statements_pb2 import Finding, Order, Signed
+from expunge.v1 import Audited, Envelope, Finding, Leaf, Opening, Order, Outcome, RecordChecks, Signed
 from expunge.vocabulary import Action, Audit, Relation, Role, Verdict
 from expunge_auditor.change_checks import ChangeChecks, follows
 from expunge_auditor.inspection import Inspection, holder_answers

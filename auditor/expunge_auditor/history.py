@@ -10,9 +10,7 @@ from expunge.evidence.commitments import subject_tag, verify_request
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
-from expunge.v1.auditor_pb2 import Outcome
-from expunge.v1.recovery_pb2 import History, KeptRequest, ModelHistory, RecallRequest, VerifiedModel
-from expunge.v1.statements_pb2 import Signed
+from expunge.v1 import History, KeptRequest, ModelHistory, Outcome, RecallRequest, Signed, VerifiedModel
 from expunge.vocabulary import Action, Audit
 from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.repairs import Repairs

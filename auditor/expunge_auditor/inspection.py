@@ -11,8 +11,7 @@ from expunge.models.predictor import Predictor, distil
 from expunge.protocol import wire
 from expunge.runtime.config import CUSTOMER
 from expunge.runtime.party import Party
-from expunge.v1.processor_pb2 import ModelName, Shown
-from expunge.v1.statements_pb2 import Version
+from expunge.v1 import ModelName, Shown, Version
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_auditor.examiner import Api, Examiner, check_serves, synthetic
 from expunge_auditor.judgement import Discrepancy

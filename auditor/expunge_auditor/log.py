@@ -12,9 +12,8 @@ from expunge.evidence.checkpoints import Checkpoint, log_origin
 from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
 from expunge.runtime.storage.store import Transaction
+from expunge.v1 import Erasure, History
 from expunge.v1 import auditor_pb2 as pb
-from expunge.v1.recovery_pb2 import History
-from expunge.v1.statements_pb2 import Erasure
 from expunge.vocabulary import UNAUDITED
 from expunge_auditor.tables import CertificateRow, EntryRow, RelianceRow
 

@@ -9,9 +9,7 @@ from expunge.evidence.commitments import commit_records
 from expunge.models.capabilities import Rankable, require
 from expunge.protocol import wire
 from expunge.runtime.party import Party
-from expunge.v1.auditor_pb2 import RankRequest
-from expunge.v1.data_pb2 import Ranking
-from expunge.v1.statements_pb2 import RankOrder
+from expunge.v1 import Ranking, RankOrder, RankRequest
 from expunge.vocabulary import Role
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.log import Log

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
-from expunge.v1.auditor_pb2 import Lapses
+from expunge.v1 import Lapses
 from expunge.vocabulary import Relation
 from expunge_auditor.config import AuditorConfig
 from expunge_auditor.inspection import Inspection, holder_answers

@@ -14,9 +14,7 @@ from expunge.evidence.commitments import manifest_root
 from expunge.evidence.signing import digest, peek
 from expunge.runtime.catching_up import recall
 from expunge.runtime.party import Party
-from expunge.v1.data_pb2 import Leaf
-from expunge.v1.recovery_pb2 import Audited, History, ModelHistory
-from expunge.v1.statements_pb2 import Order, Seal, Signed, Version
+from expunge.v1 import Audited, History, Leaf, ModelHistory, Order, Seal, Signed, Version
 from expunge.vocabulary import AUDITED, Action, Relation, Role
 from expunge_auditor.judgement import resolution_for
 from expunge_auditor.log import Log

@@ -17,10 +17,7 @@ from expunge.models.kind import Kind
 from expunge.protocol import wire
 from expunge.protocol.raw import state_pieces
 from expunge.runtime.party import Party
-from expunge.v1.auditor_pb2 import Outcome
-from expunge.v1.data_pb2 import Leaf
-from expunge.v1.recovery_pb2 import Audited, Member
-from expunge.v1.statements_pb2 import Finding, ModelSpec, Order, Seal, Signed, Version
+from expunge.v1 import Audited, Finding, Leaf, Member, ModelSpec, Order, Outcome, Seal, Signed, Version
 from expunge.vocabulary import Action, Relation
 from expunge_auditor.judgement import RESOLUTION
 from expunge_auditor.snapshots import Snapshot

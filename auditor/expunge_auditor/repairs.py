@@ -8,7 +8,7 @@ from expunge.models.capabilities import attested_of
 from expunge.models.predictor import Predictor
 from expunge.protocol import wire
 from expunge.runtime.party import Party
-from expunge.v1.recovery_pb2 import Trouble
+from expunge.v1 import Trouble
 from expunge.vocabulary import Audit
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy

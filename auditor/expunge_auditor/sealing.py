@@ -12,9 +12,7 @@ from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1.auditor_pb2 import SealRequest
-from expunge.v1.controller_pb2 import SealAnswer, SealChallenge
-from expunge.v1.statements_pb2 import Seal, Signed
+from expunge.v1 import Seal, SealAnswer, SealChallenge, SealRequest, Signed
 from expunge.vocabulary import Action
 from expunge_auditor.examiner import synthetic
 from expunge_auditor.inspection import Inspection, holder_answers

@@ -12,10 +12,8 @@ from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
+from expunge.v1 import Empty, History, KeptRequests, Ranking, RecallRequest, Signed, VerifiedModel
 from expunge.v1 import auditor_pb2 as pb
-from expunge.v1.data_pb2 import Empty, Ranking
-from expunge.v1.recovery_pb2 import History, KeptRequests, RecallRequest, VerifiedModel
-from expunge.v1.statements_pb2 import Signed
 from expunge.vocabulary import Role
 from expunge_auditor import tables
 from expunge_auditor.certification import Certification

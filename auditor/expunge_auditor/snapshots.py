@@ -10,8 +10,7 @@ from expunge.evidence.commitments import commit_state
 from expunge.models.kind import State
 from expunge.models.predictor import Predictor
 from expunge.protocol import wire
-from expunge.v1 import data_pb2
-from expunge.v1.statements_pb2 import Signed, Version
+from expunge.v1 import Signed, Version, data_pb2
 
 # The names under which a snapshot's values, probes and updates are stored.
 _STORED = ("audit.values", "audit.probes", "audit.steps")

@@ -2,7 +2,7 @@
 
 from expunge.models.capabilities import TakenOnTrust, TrustedWeights, adoptable_of
 from expunge.protocol.wire import unpack_kind
-from expunge.v1.statements_pb2 import Finding, ModelSpec
+from expunge.v1 import Finding, ModelSpec
 from expunge.vocabulary import Verdict
 
 _MATCHED = (Verdict.VERIFIED, Verdict.ATTESTED, Verdict.STEP_APPLIED)

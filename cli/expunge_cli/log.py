@@ -3,7 +3,7 @@
 import typer
 
 from expunge.errors import ExpungeError
-from expunge.v1.data_pb2 import Empty
+from expunge.v1 import Empty
 from expunge.vocabulary import Role
 from expunge_cli.options import AsJson, Folder, emit
 from expunge_cli.session import attached

@@ -8,8 +8,7 @@ import typer
 from expunge.errors import ExpungeError, InputError
 from expunge.evidence.signing import peek
 from expunge.runtime.clock import day_of
-from expunge.v1.controller_pb2 import Access, ConsentRecord
-from expunge.v1.statements_pb2 import Receipt
+from expunge.v1 import Access, ConsentRecord, Receipt
 from expunge.vocabulary import Exemption, Ground, RequestState, Right, article
 from expunge_cli.options import AsJson, Folder, Purposes, emit
 from expunge_cli.session import attached

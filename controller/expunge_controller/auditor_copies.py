@@ -7,9 +7,7 @@ from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.signing import peek
 from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.storage.store import Transaction
-from expunge.v1.auditor_pb2 import ListEntriesRequest
-from expunge.v1.recovery_pb2 import Audited
-from expunge.v1.statements_pb2 import Signed
+from expunge.v1 import Audited, ListEntriesRequest, Signed
 from expunge_controller.tables import AuditRow, LogEntryRow
 
 _SIZE = sa.select(sa.func.max(LogEntryRow.position) + 1)

@@ -10,8 +10,7 @@ from expunge.evidence.grants import expiry, grants_of, verify_chain
 from expunge.evidence.signing import digest, peek
 from expunge.runtime.clock import DAY, day_of
 from expunge.runtime.storage.store import Transaction
-from expunge.v1.controller_pb2 import GrantRecord
-from expunge.v1.statements_pb2 import Authorisation, Chain, Grant, Link, Signed
+from expunge.v1 import Authorisation, Chain, Grant, GrantRecord, Link, Signed
 from expunge.vocabulary import Role
 from expunge_controller.party import ControllerParty
 from expunge_controller.table_cache import TableCache

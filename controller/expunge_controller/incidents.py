@@ -7,8 +7,7 @@ import sqlalchemy as sa
 from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.runtime.party import Party
-from expunge.v1.recovery_pb2 import Trouble
-from expunge.v1.statements_pb2 import ModelSpec
+from expunge.v1 import ModelSpec, Trouble
 from expunge_controller.tables import IncidentRow
 
 # For how long an incident stays in the register once no model waits on it.

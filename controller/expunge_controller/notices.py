@@ -9,8 +9,7 @@ import sqlalchemy as sa
 
 from expunge.errors import ExpungeError
 from expunge.runtime.storage.store import Transaction
-from expunge.v1.processor_pb2 import Notices
-from expunge.v1.statements_pb2 import Notice
+from expunge.v1 import Notice, Notices
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.party import ControllerParty
 from expunge_controller.tables import FormerMemberRow, MemberRow, MembershipRow, NoticeRow

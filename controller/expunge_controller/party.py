@@ -4,7 +4,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import envelopes
 from expunge.runtime.party import Party
 from expunge.runtime.storage.store import Transaction
-from expunge.v1.data_pb2 import Envelope, Opening
+from expunge.v1 import Envelope, Opening
 from expunge_controller.config import ControllerConfig
 from expunge_controller.tables import SubjectRow
 

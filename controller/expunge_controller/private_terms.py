@@ -5,7 +5,7 @@ from expunge.models.capabilities import LearnsFromReports, LearnsWithNoise, Spen
 from expunge.models.kind import Kind
 from expunge.privacy.reports import SILENT, Columns
 from expunge.protocol import wire
-from expunge.v1.controller_pb2 import Enrollee
+from expunge.v1 import Enrollee
 from expunge_controller.config import ControllerConfig
 
 _WHERE = "under a scenario's [schema] or, for a controller that is already set up, in its party.toml"

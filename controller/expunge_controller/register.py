@@ -1,8 +1,8 @@
 """The register: the operator's overview of all that the controller processes (Art. 30)."""
 
 from expunge.protocol import wire
+from expunge.v1 import Signed
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.statements_pb2 import Signed
 from expunge_controller.engine import Engine
 from expunge_controller.incidents import list_incidents
 from expunge_controller.subjects import holds

@@ -9,8 +9,8 @@ from expunge.evidence.commitments import pseudonym_of
 from expunge.evidence.signing import peek, verify
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
+from expunge.v1 import Petition, Signed
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.statements_pb2 import Petition, Signed
 from expunge.vocabulary import Right, Role, parse
 from expunge_controller import notices
 from expunge_controller.models.budget import spending

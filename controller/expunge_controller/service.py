@@ -9,10 +9,8 @@ from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
+from expunge.v1 import Chain, Empty, ErasureRequest, Grant, History, Ranking, RankOrder, RecallRequest, Signed
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.data_pb2 import Empty, Ranking
-from expunge.v1.recovery_pb2 import History, RecallRequest
-from expunge.v1.statements_pb2 import Chain, ErasureRequest, Grant, RankOrder, Signed
 from expunge.vocabulary import Right, Role, parse
 from expunge_controller import rights, tables
 from expunge_controller.config import ControllerConfig

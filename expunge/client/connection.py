@@ -14,7 +14,7 @@ from expunge.protocol import wire
 from expunge.runtime.config import DIRECTORY, IDENTITY, Directory
 from expunge.runtime.keys.identity import Credential
 from expunge.runtime.peers import Peers, Sent
-from expunge.v1.auditor_pb2 import CheckpointRequest, ListEntriesRequest
+from expunge.v1 import CheckpointRequest, ListEntriesRequest
 from expunge.v1.controller_pb2_grpc import ControllerServiceStub
 from expunge.vocabulary import Role
 

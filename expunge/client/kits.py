@@ -21,7 +21,7 @@ from expunge.privacy.noise import Keyed, drawing_from
 from expunge.privacy.reports import randomise
 from expunge.protocol import wire
 from expunge.runtime.storage.files import replace_file
-from expunge.v1.data_pb2 import Opening, Records
+from expunge.v1 import Opening, Records
 
 
 class Report(BaseModel):

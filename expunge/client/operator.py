@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from expunge.client.connection import Connection
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1 import Empty, ErasureRequest, RecheckRequest, Signed
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.auditor_pb2 import RecheckRequest
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.statements_pb2 import ErasureRequest, Signed
 from expunge.vocabulary import Ground, Right, Role
 
 

@@ -11,9 +11,8 @@ from expunge.evidence.commitments import commit_records
 from expunge.evidence.signing import Signer
 from expunge.features.schema import Schema
 from expunge.runtime.config import Directory
+from expunge.v1 import Consent, Enrolment, ErasureRequest, Opening, Petition
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.data_pb2 import Opening
-from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Petition
 from expunge.vocabulary import Ground, Right, Role
 
 

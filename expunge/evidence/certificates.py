@@ -13,7 +13,7 @@ from expunge.evidence import dsse, merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Keyring, Signer, is_valid
-from expunge.v1.statements_pb2 import Destruction, Erasure, Finding, Version
+from expunge.v1 import Destruction, Erasure, Finding, Version
 from expunge.vocabulary import AUDITED, UNAUDITED, Role, Verdict
 
 PAYLOAD_TYPE: Final = "application/vnd.in-toto+json"

@@ -10,8 +10,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import merkle
 from expunge.evidence.signing import Keyring, peek, verify
 from expunge.models.kind import State
-from expunge.v1.data_pb2 import Leaf, Opening
-from expunge.v1.statements_pb2 import ErasureRequest, Signed
+from expunge.v1 import ErasureRequest, Leaf, Opening, Signed
 from expunge.vocabulary import Ground, Role, check_id, parse
 
 SALT_BYTES = 32

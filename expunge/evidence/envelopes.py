@@ -10,8 +10,7 @@ from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import tagged_hash
 from expunge.protocol.wire import decode
-from expunge.v1.data_pb2 import Envelope, Opening
-from expunge.v1.statements_pb2 import Order
+from expunge.v1 import Envelope, Opening, Order
 
 ESCROW = "escrow"
 # An envelope to the auditor serves for every model that holds its subject.

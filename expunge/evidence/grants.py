@@ -7,7 +7,7 @@ from expunge import limits
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import Keyring, digest, peek
 from expunge.protocol.wire import unpack_time
-from expunge.v1.statements_pb2 import Authorisation, Chain, Grant
+from expunge.v1 import Authorisation, Chain, Grant
 from expunge.vocabulary import Role, check_name
 
 

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.dsse import pae
 from expunge.protocol.wire import M, decode
-from expunge.v1.statements_pb2 import PartyKey, Signed
+from expunge.v1 import PartyKey, Signed
 from expunge.vocabulary import Role
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT, Peer
-from expunge.v1.recovery_pb2 import History, RecallRequest
+from expunge.v1 import History, RecallRequest
 from expunge.vocabulary import Role
 
 # How long a call waits while another thread is catching up.

@@ -13,7 +13,7 @@ from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.dsse import Base64
 from expunge.evidence.signing import Keyring
-from expunge.v1.statements_pb2 import PartyKey
+from expunge.v1 import PartyKey
 from expunge.vocabulary import Role, check_name
 
 # In a host's folder: its settings, the directory, its keys, and the auditor's credential as a customer.

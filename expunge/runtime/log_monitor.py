@@ -6,8 +6,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.runtime.party import Party
-from expunge.v1.auditor_pb2 import CheckpointRequest
-from expunge.v1.processor_pb2 import LogState
+from expunge.v1 import CheckpointRequest, LogState
 
 
 def _tree_of(note: str) -> tuple[int, bytes]:

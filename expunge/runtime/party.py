@@ -25,8 +25,7 @@ from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, Credential, load_envelope_key, load_signing_key, save_key
 from expunge.runtime.peers import Peers
 from expunge.runtime.storage.store import Store
-from expunge.v1.data_pb2 import Empty, Envelope, Opening
-from expunge.v1.statements_pb2 import Chain, Order, Signed
+from expunge.v1 import Chain, Empty, Envelope, Opening, Order, Signed
 from expunge.vocabulary import Action, Role, check_name
 
 Config = TypeVar("Config", bound=PartyConfig, default=PartyConfig, covariant=True)

@@ -15,10 +15,9 @@ from expunge.protocol import wire
 from expunge.runtime import transport
 from expunge.runtime.config import Directory, Entry
 from expunge.runtime.keys.identity import Credential, host_name
+from expunge.v1 import Chunk, PredictRequest
 from expunge.v1.auditor_pb2_grpc import AuditorServiceStub
 from expunge.v1.controller_pb2_grpc import ControllerServiceStub
-from expunge.v1.data_pb2 import Chunk
-from expunge.v1.processor_pb2 import PredictRequest
 from expunge.v1.processor_pb2_grpc import ProcessorServiceStub
 from expunge.vocabulary import Role
 

@@ -29,7 +29,7 @@ from expunge.runtime.access import (
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.worker import Worker
-from expunge.v1.data_pb2 import Chunk
+from expunge.v1 import Chunk
 from expunge.vocabulary import Role
 
 if TYPE_CHECKING:

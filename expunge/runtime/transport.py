@@ -12,7 +12,7 @@ from grpc_status import rpc_status
 
 from expunge import limits
 from expunge.errors import ExpungeError, Reason
-from expunge.v1.data_pb2 import Chunk
+from expunge.v1 import Chunk
 
 DOMAIN = "expunge"
 CHUNK_BYTES = limits.MIB

@@ -1,8 +1,7 @@
 """The operator's orders, each made, awaited and told to the user. Commands and events share them."""
 
 from expunge.evidence.signing import peek
-from expunge.v1.controller_pb2 import Model
-from expunge.v1.statements_pb2 import Destruction, Grant
+from expunge.v1 import Destruction, Grant, Model
 from expunge.vocabulary import ModelState
 from expunge_operator.plan import EVALUATION, GrantPlan, ModelPlan
 from expunge_operator.session import Session

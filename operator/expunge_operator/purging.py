@@ -13,8 +13,7 @@ from expunge.models.predictor import Predictor
 from expunge.models.training import fit
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1.data_pb2 import Ranking, Records
-from expunge.v1.statements_pb2 import RankOrder
+from expunge.v1 import Ranking, RankOrder, Records
 from expunge.vocabulary import Ground, ModelState, RequestState
 from expunge_operator.client import FolderClient
 from expunge_operator.inputs.examples import Examples

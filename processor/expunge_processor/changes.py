@@ -12,9 +12,7 @@ from expunge.models.kind import Rows, State
 from expunge.models.predictor import Predictor, distil
 from expunge.protocol import wire
 from expunge.runtime.party import Party
-from expunge.v1 import data_pb2
-from expunge.v1.data_pb2 import Envelope, Opening
-from expunge.v1.statements_pb2 import Order, Signed
+from expunge.v1 import Envelope, Opening, Order, Signed, data_pb2
 from expunge.vocabulary import Action, Relation
 from expunge_processor.holdings import STUDENT, WEIGHTS, Holding, Holdings, LeafChanges, predictor_state
 

@@ -6,8 +6,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence.grants import grants_of, path_of, verify_chain
 from expunge.evidence.signing import digest
 from expunge.runtime.party import Party
-from expunge.v1.processor_pb2 import DelegateRequest, Instruction
-from expunge.v1.statements_pb2 import Chain, Grant, Link, Order, Signed
+from expunge.v1 import Chain, DelegateRequest, Grant, Instruction, Link, Order, Signed
 from expunge_processor.tables import ChainRow
 
 

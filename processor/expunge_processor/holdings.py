@@ -22,8 +22,7 @@ from expunge.protocol import wire
 from expunge.protocol.raw import embed, state_pieces
 from expunge.runtime.background import begin
 from expunge.runtime.party import Party
-from expunge.v1.processor_pb2 import Prediction, Shown
-from expunge.v1.statements_pb2 import ModelSpec, Order, Signed, Version
+from expunge.v1 import ModelSpec, Order, Prediction, Shown, Signed, Version
 from expunge.vocabulary import Relation
 from expunge_processor.tables import AppliedRow, HoldingRow, LeafRow
 

@@ -9,8 +9,7 @@ from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1.processor_pb2 import Round, TrainRequest
-from expunge.v1.statements_pb2 import Order, Signed
+from expunge.v1 import Order, Round, Signed, TrainRequest
 from expunge.vocabulary import Action
 from expunge_processor.config import ProcessorConfig
 from expunge_processor.flower import apps, grid

@@ -6,7 +6,7 @@ from contextlib import suppress
 from expunge.errors import ExpungeError
 from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.party import Party
-from expunge.v1.statements_pb2 import Notice, Signed
+from expunge.v1 import Notice, Signed
 from expunge.vocabulary import Role
 from expunge_processor.tables import ReceivedNoticeRow
 

@@ -12,9 +12,7 @@ from expunge.protocol import wire
 from expunge.runtime.catching_up import CatchUp, recall
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1.controller_pb2 import HoldingsReport
-from expunge.v1.recovery_pb2 import ModelHistory, VerifiedModel
-from expunge.v1.statements_pb2 import ModelSpec, Order, Signed, Version
+from expunge.v1 import HoldingsReport, ModelHistory, ModelSpec, Order, Signed, VerifiedModel, Version
 from expunge.vocabulary import Action, Relation, Role
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.holdings import Holding, Holdings, LeafChanges, shown_part, unpack_blob

@@ -11,9 +11,8 @@ from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
+from expunge.v1 import Chain, Empty, Signed, State
 from expunge.v1 import processor_pb2 as pb
-from expunge.v1.data_pb2 import Empty, State
-from expunge.v1.statements_pb2 import Chain, Signed
 from expunge.vocabulary import Action, Role
 from expunge_processor import tables
 from expunge_processor.changes import OrderExecutor

@@ -10,8 +10,7 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.models.cohort import Cohort, SubjectRecords
 from expunge.protocol import wire
 from expunge.runtime.party import Party
-from expunge.v1.processor_pb2 import Delivery, Round
-from expunge.v1.statements_pb2 import Destruction, Order, Signed
+from expunge.v1 import Delivery, Destruction, Order, Round, Signed
 from expunge.vocabulary import Action
 from expunge_processor.flower import apps, grid
 from expunge_processor.flower.linking import Linking

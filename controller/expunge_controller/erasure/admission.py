@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from expunge import limits
 from expunge.errors import ExpungeError
-from expunge.v1.statements_pb2 import ErasureRequest
+from expunge.v1 import ErasureRequest
 from expunge.vocabulary import Ground, RequestState
 from expunge_controller import law
 from expunge_controller.erasure import envelopes

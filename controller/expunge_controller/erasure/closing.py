@@ -11,8 +11,7 @@ from expunge.evidence import certificates
 from expunge.evidence.commitments import subject_tag
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.store import Transaction, batches
-from expunge.v1.auditor_pb2 import Certificates, CertifyRequest, ListLapsesRequest
-from expunge.v1.statements_pb2 import Destruction, Finding, Signed
+from expunge.v1 import Certificates, CertifyRequest, Destruction, Finding, ListLapsesRequest, Signed
 from expunge.vocabulary import UNAUDITED, Exemption, RequestState, Verdict, article
 from expunge_controller import notices
 from expunge_controller.auditor_copies import CopyingLogMonitor

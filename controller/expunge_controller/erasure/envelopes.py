@@ -7,8 +7,7 @@ import sqlalchemy as sa
 
 from expunge.evidence.commitments import MISMATCH
 from expunge.runtime.storage.store import Transaction
-from expunge.v1.auditor_pb2 import Envelopes, RecordChecks
-from expunge.v1.data_pb2 import Envelope, Opening
+from expunge.v1 import Envelope, Envelopes, Opening, RecordChecks
 from expunge_controller.incidents import record_incident
 from expunge_controller.party import ControllerParty, encrypt_to_auditor
 from expunge_controller.subjects.record_store import ESCROW, RAW

@@ -9,9 +9,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import Drifts
 from expunge.protocol import wire
 from expunge.runtime.clock import DAY
-from expunge.v1.auditor_pb2 import Outcome
-from expunge.v1.data_pb2 import Opening
-from expunge.v1.statements_pb2 import Order
+from expunge.v1 import Opening, Order, Outcome
 from expunge.vocabulary import Action, Relation, Verdict
 from expunge_controller.auditor_copies import keep_audit
 from expunge_controller.erasure import envelopes

@@ -15,9 +15,8 @@ from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.rows import clamp_position
+from expunge.v1 import Envelope, ErasureRequest, Signed
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.data_pb2 import Envelope
-from expunge.v1.statements_pb2 import ErasureRequest, Signed
 from expunge.vocabulary import RequestState, Role
 from expunge_controller import law
 from expunge_controller.party import ControllerParty, subject_row

@@ -10,10 +10,8 @@ from expunge.models.capabilities import Joinable, adoptable_of, check_given, gua
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1 import Envelope, ModelSpec, Ranking, RankOrder, RankRequest, RecheckRequest, State
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.auditor_pb2 import RankRequest, RecheckRequest
-from expunge.v1.data_pb2 import Envelope, Ranking, State
-from expunge.v1.statements_pb2 import ModelSpec, RankOrder
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of

@@ -10,8 +10,7 @@ from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Store, Transaction, batches
-from expunge.v1.data_pb2 import Leaf, Opening, Records
-from expunge.v1.statements_pb2 import Order
+from expunge.v1 import Leaf, Opening, Order, Records
 from expunge.vocabulary import Action
 from expunge_controller.models.budget import check_budget, draws_noise
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of

@@ -9,7 +9,7 @@ from sqlalchemy.orm import make_transient_to_detached
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.storage.store import Transaction
-from expunge.v1.statements_pb2 import ModelSpec, Order
+from expunge.v1 import ModelSpec, Order
 from expunge.vocabulary import Action, Relation
 from expunge_controller.models.states import PENDING, SEALING, SERVING, ModelEvent, ModelStatus
 from expunge_controller.party import ControllerParty

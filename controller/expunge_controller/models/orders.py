@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from expunge.errors import ExpungeError
 from expunge.evidence.grants import path_of
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1.auditor_pb2 import Envelopes, OpenRequest, Outcome
-from expunge.v1.data_pb2 import Envelope
-from expunge.v1.processor_pb2 import Instruction
-from expunge.v1.statements_pb2 import Order, Signed, Version
+from expunge.v1 import Envelope, Envelopes, Instruction, OpenRequest, Order, Outcome, Signed, Version
 from expunge.vocabulary import Action, Role, Verdict
 from expunge_controller.grants import Grants
 from expunge_controller.models.lineage import TrackedModel

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
-from expunge.v1.statements_pb2 import Destruction, Signed
+from expunge.v1 import Destruction, Signed
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.states import SERVING
 from expunge_controller.party import ControllerParty

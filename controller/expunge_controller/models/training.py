@@ -17,12 +17,22 @@ from expunge.models.predictor import Predictor
 from expunge.models.training import train
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1 import (
+    Delivery,
+    Destruction,
+    Empty,
+    Envelopes,
+    Instruction,
+    ModelName,
+    Opening,
+    OpenRequest,
+    Order,
+    SealRequest,
+    Signed,
+    TrainRequest,
+    data_pb2,
+)
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1 import data_pb2
-from expunge.v1.auditor_pb2 import Envelopes, OpenRequest, SealRequest
-from expunge.v1.data_pb2 import Empty, Opening
-from expunge.v1.processor_pb2 import Delivery, Instruction, ModelName, TrainRequest
-from expunge.v1.statements_pb2 import Destruction, Order, Signed
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
 from expunge_controller.models import cohorts

@@ -11,9 +11,8 @@ from expunge.evidence.signing import payload_type
 from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.storage.rows import clamp_position
 from expunge.runtime.storage.store import Transaction, batches
+from expunge.v1 import History, KeptRequest, KeptRequests, ModelHistory, RecallRequest, Seal, Signed
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.recovery_pb2 import History, KeptRequest, KeptRequests, ModelHistory, RecallRequest
-from expunge.v1.statements_pb2 import Seal, Signed
 from expunge.vocabulary import Action, Relation
 from expunge_controller.erasure.requests import Requests, TrackedRequest
 from expunge_controller.grants import Grants

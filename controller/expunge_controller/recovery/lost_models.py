@@ -7,9 +7,8 @@ import sqlalchemy as sa
 from expunge.evidence.grants import grants_of
 from expunge.evidence.signing import peek
 from expunge.runtime.storage.store import Transaction, batches
+from expunge.v1 import Audited, Chain, Consent, Member, ModelHistory, Seal, Signed, Version
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.recovery_pb2 import Audited, Member, ModelHistory
-from expunge.v1.statements_pb2 import Chain, Consent, Seal, Signed, Version
 from expunge.vocabulary import Action, Relation
 from expunge_controller.grants import ACTIVE, NOTICE
 from expunge_controller.incidents import record_lost_copy

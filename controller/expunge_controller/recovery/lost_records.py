@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
 from expunge.runtime.storage.store import Transaction, batches
-from expunge.v1.data_pb2 import Bundle, Envelope, Opening
+from expunge.v1 import Bundle, Envelope, Opening
 from expunge_controller.incidents import record_incident
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects.record_store import ESCROW, RAW, RecordStore

@@ -10,9 +10,8 @@ from expunge.evidence import certificates, dsse
 from expunge.evidence.commitments import subject_tag
 from expunge.evidence.signing import peek
 from expunge.runtime.storage.store import Transaction
+from expunge.v1 import ErasureRequest, KeptRequest
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.recovery_pb2 import KeptRequest
-from expunge.v1.statements_pb2 import ErasureRequest
 from expunge.vocabulary import Ground
 from expunge_controller.erasure.closing import Closing
 from expunge_controller.erasure.requests import Requests

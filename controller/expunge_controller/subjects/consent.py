@@ -12,8 +12,7 @@ from expunge.evidence.signing import peek, verify
 from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.runtime.storage.store import Transaction
-from expunge.v1.controller_pb2 import Enrollee
-from expunge.v1.statements_pb2 import Consent, Enrolment, ErasureRequest, Receipt, Signed
+from expunge.v1 import Consent, Enrollee, Enrolment, ErasureRequest, Receipt, Signed
 from expunge.vocabulary import Basis, Role
 from expunge_controller.config import ControllerConfig, Purpose
 from expunge_controller.party import ControllerParty, encrypt_to_auditor

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.storage.store import Transaction
-from expunge.v1.statements_pb2 import ModelSpec
+from expunge.v1 import ModelSpec
 from expunge_controller.subjects.record_store import RAW
 from expunge_controller.tables import RECEIVED, BasisRow, RecordBlobRow, RequestRow, SubjectRow
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.protocol import wire
-from expunge.v1.controller_pb2 import Hold
+from expunge.v1 import Hold
 from expunge.vocabulary import Exemption, check_name, parse
 from expunge_controller.incidents import record_incident
 from expunge_controller.party import ControllerParty, subject_row

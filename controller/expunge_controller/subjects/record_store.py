@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sa
 
 from expunge.runtime.storage.store import Transaction, batches
-from expunge.v1.data_pb2 import Bundle
+from expunge.v1 import Bundle
 from expunge_controller.tables import RecordBlobRow
 
 

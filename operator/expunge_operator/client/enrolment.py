@@ -10,8 +10,8 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.background import ahead
+from expunge.v1 import Consent, Enrolment
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.statements_pb2 import Consent, Enrolment
 from expunge_operator.client.rights import RightsCalls
 from expunge_operator.folder.pseudonyms import Identity
 

@@ -12,9 +12,8 @@ from expunge.client.subject import enrollee
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
+from expunge.v1 import Consent, Opening, Receipt, Signed
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.data_pb2 import Opening
-from expunge.v1.statements_pb2 import Consent, Receipt, Signed
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.stray_kits import is_stray, owners, stray_kits
 from expunge_operator.inputs.population import Population

@@ -4,9 +4,8 @@ from expunge import limits
 from expunge.arrays import Encoded, Floats
 from expunge.evidence.grants import grants_of
 from expunge.protocol import wire
+from expunge.v1 import DelegateRequest, Grant, ModelSpec
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.processor_pb2 import DelegateRequest
-from expunge.v1.statements_pb2 import Grant, ModelSpec
 from expunge_operator.client.connection import FolderConnection
 from expunge_operator.inputs.models import provide
 from expunge_operator.plan import GrantPlan, ModelPlan

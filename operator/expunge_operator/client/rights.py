@@ -12,8 +12,8 @@ from expunge.client.kits import Kit
 from expunge.client.subject import submission
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.protocol import wire
+from expunge.v1 import Empty
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.data_pb2 import Empty
 from expunge.vocabulary import Exemption, Ground, RequestState, Right
 from expunge_operator.client.connection import FolderConnection
 from expunge_operator.folder.pseudonyms import Identity

@@ -4,7 +4,7 @@ from expunge.evidence.certificates import Verified
 from expunge.evidence.grants import path_of
 from expunge.evidence.standing import Standing, moment_of
 from expunge.runtime.clock import day_of
-from expunge.v1.statements_pb2 import Finding
+from expunge.v1 import Finding
 from expunge.vocabulary import AUDITED, Ground, Relation, Verdict, article
 from expunge_operator.results.summary import MEANINGS
 

@@ -15,8 +15,8 @@ from expunge.models.capabilities import Drifts, privacy_of
 from expunge.protocol import wire
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.files import replace_file
+from expunge.v1 import Finding, Seal
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.statements_pb2 import Finding, Seal
 from expunge.vocabulary import RequestState
 from expunge_operator.client import FolderClient
 from expunge_operator.folder import spares

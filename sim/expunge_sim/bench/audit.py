@@ -17,7 +17,7 @@ from expunge.data.tables import Table
 from expunge.features.schema import Schema
 from expunge.models.capabilities import Drifts
 from expunge.models.catalogue import kind_class
-from expunge.v1.controller_pb2 import Request
+from expunge.v1 import Request
 from expunge.vocabulary import Audit, ModelState, Relation, RequestState, Role, Verdict
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan

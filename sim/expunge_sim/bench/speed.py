@@ -16,7 +16,7 @@ from expunge.arrays import GRID, Floats
 from expunge.client.subject import submission
 from expunge.data.tables import Table, read_table
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.v1.controller_pb2 import Submission
+from expunge.v1 import Submission
 from expunge.vocabulary import RequestState
 from expunge_operator import actions
 from expunge_sim import harness

@@ -8,7 +8,7 @@ import secrets
 from typing import cast
 
 from expunge.errors import InputError
-from expunge.v1.statements_pb2 import Order
+from expunge.v1 import Order
 from expunge.vocabulary import Action
 from expunge_auditor.service import Auditor
 from expunge_controller.party import encrypt_to_auditor

@@ -5,7 +5,7 @@ import secrets
 from expunge.evidence import certificates, merkle
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
-from expunge.v1.auditor_pb2 import Certificates, CertifyRequest
+from expunge.v1 import Certificates, CertifyRequest
 from expunge_auditor.config import AuditorConfig
 from expunge_auditor.service import Auditor
 from expunge_auditor.tables import EntryRow

@@ -3,8 +3,7 @@
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import Signer, peek
 from expunge.runtime.keys.identity import Caller
-from expunge.v1.processor_pb2 import Instruction
-from expunge.v1.statements_pb2 import Order, Signed, Version
+from expunge.v1 import Instruction, Order, Signed, Version
 from expunge.vocabulary import Action
 from expunge_sim.cheats.processor import Dishonest
 

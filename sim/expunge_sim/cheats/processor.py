@@ -15,9 +15,7 @@ from expunge.models.kind import Rows, State
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.processor_pb2 import Delivery
-from expunge.v1.statements_pb2 import Order, Signed
+from expunge.v1 import Delivery, Empty, Order, Signed
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.flower.apps import Job
 from expunge_processor.holdings import Holding, Holdings, LeafChanges

@@ -9,8 +9,7 @@ from expunge.features.layout import design
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.processor_pb2 import Notices, Prediction, PredictRequest
+from expunge.v1 import Empty, Notices, Prediction, PredictRequest
 from expunge_processor.holdings import Holding
 from expunge_sim.cheats.erasing import DoesNothing
 from expunge_sim.cheats.processor import Dishonest

@@ -4,7 +4,7 @@ from typing import Literal
 
 from expunge.client.subject import submission
 from expunge.errors import InputError, Reason
-from expunge.v1.controller_pb2 import Request
+from expunge.v1 import Request
 from expunge_operator.client import FolderClient
 
 FalseKit = Literal["altered", "foreign", "repeated", "replayed"]

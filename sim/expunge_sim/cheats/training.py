@@ -11,9 +11,7 @@ from expunge.models.capabilities import Drifts, Forgets, Penalised, require
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.processor_pb2 import Delivery, TrainRequest
-from expunge.v1.statements_pb2 import Order, Signed
+from expunge.v1 import Delivery, Empty, Order, Signed, TrainRequest
 from expunge_processor.flower.apps import Job
 from expunge_sim.cheats.processor import Dishonest
 

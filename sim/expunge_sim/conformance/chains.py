@@ -5,8 +5,7 @@ from typing import Any
 
 from expunge.evidence.grants import grants_of
 from expunge.evidence.signing import digest
-from expunge.v1.controller_pb2 import GrantIds
-from expunge.v1.statements_pb2 import Authorisation, Chain, Grant, Link
+from expunge.v1 import Authorisation, Chain, Grant, GrantIds, Link
 from expunge_sim.conformance.environment import CONTROLLER, Environment
 from expunge_sim.conformance.standins import always
 

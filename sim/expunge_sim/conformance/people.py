@@ -16,8 +16,7 @@ from expunge.features.layout import Block, Layout, Shape
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.config import Entry
-from expunge.v1.data_pb2 import Envelope, Opening, Records
-from expunge.v1.statements_pb2 import ErasureRequest
+from expunge.v1 import Envelope, ErasureRequest, Opening, Records
 from expunge.vocabulary import Ground
 from expunge_sim.oracle import exact_model
 

@@ -6,8 +6,7 @@ from google.protobuf.message import Message
 
 from expunge.protocol import wire
 from expunge.runtime import transport
-from expunge.v1 import auditor_pb2, controller_pb2, processor_pb2
-from expunge.v1.data_pb2 import Chunk
+from expunge.v1 import Chunk, auditor_pb2, controller_pb2, processor_pb2
 from expunge.vocabulary import Role
 from expunge_sim.conformance.expectations import Inconclusive, Refusal
 

@@ -13,8 +13,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.server import Server
-from expunge.v1.controller_pb2 import EndedModels
-from expunge.v1.processor_pb2 import Prediction, PredictRequest
+from expunge.v1 import EndedModels, Prediction, PredictRequest
 from expunge.vocabulary import Role
 from expunge_sim.cheats import locate
 

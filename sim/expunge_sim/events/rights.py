@@ -8,7 +8,7 @@ from pydantic import Field
 
 from expunge.runtime.clock import day_of
 from expunge.runtime.config import Name
-from expunge.v1.controller_pb2 import Request
+from expunge.v1 import Request
 from expunge.vocabulary import Exemption, Ground, RequestState, Right, Verdict, article
 from expunge_operator.output import listed
 from expunge_operator.plan import Days

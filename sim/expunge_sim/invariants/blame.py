@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from expunge.errors import ExpungeError
 from expunge.runtime.party import JOURNAL
-from expunge.v1.data_pb2 import Empty
+from expunge.v1 import Empty
 from expunge.vocabulary import Role, Verdict
 from expunge_sim.client import Client
 from expunge_sim.fleets.processes import ERRORS

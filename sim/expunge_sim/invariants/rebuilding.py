@@ -14,8 +14,8 @@ from expunge.protocol import wire
 from expunge.runtime.storage import databases
 from expunge.runtime.storage.blobs import Blobs
 from expunge.runtime.storage.rows import Row
+from expunge.v1 import Shown
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.processor_pb2 import Shown
 from expunge.vocabulary import Relation
 from expunge_processor.tables import HoldingRow
 from expunge_sim.client import Client

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from expunge.evidence import certificates
 from expunge.evidence.signing import digest, peek
 from expunge.runtime.storage.blobs import Blobs
+from expunge.v1 import Signed, Version
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.statements_pb2 import Signed, Version
 from expunge.vocabulary import ModelState, Relation, RequestState
 from expunge_processor.tables import AppliedRow, LeafRow
 from expunge_sim.client import Client

@@ -6,8 +6,7 @@ from typing import Any
 from expunge.errors import Reason
 from expunge.evidence.signing import Signer, peek
 from expunge.protocol import wire
-from expunge.v1.processor_pb2 import Shown
-from expunge.v1.statements_pb2 import Version
+from expunge.v1 import Shown, Version
 from expunge.vocabulary import Action, Audit, Relation, Role, Verdict
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.auditor import AuditorModel

@@ -7,9 +7,8 @@ from expunge.evidence.certificates import Verified
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.commitments import subject_tag
 from expunge.evidence.signing import peek
+from expunge.v1 import Empty, ErasureRequest, Retention
 from expunge.v1 import auditor_pb2 as pb
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.statements_pb2 import ErasureRequest, Retention
 from expunge.vocabulary import Action, Relation, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.auditor import AuditorModel, claim_for

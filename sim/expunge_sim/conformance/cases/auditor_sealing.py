@@ -3,8 +3,7 @@
 from expunge.errors import Reason
 from expunge.evidence.commitments import commit_records, manifest_root
 from expunge.evidence.signing import digest, peek
-from expunge.v1.auditor_pb2 import Envelopes, RecordChecks
-from expunge.v1.statements_pb2 import Order, Seal
+from expunge.v1 import Envelopes, Order, RecordChecks, Seal
 from expunge.vocabulary import Action, Audit, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import extended

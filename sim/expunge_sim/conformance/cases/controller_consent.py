@@ -6,10 +6,7 @@ from expunge.errors import Reason
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.signing import peek
 from expunge.protocol import wire
-from expunge.v1.controller_pb2 import Model, ModelChange
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.processor_pb2 import TrainRequest
-from expunge.v1.statements_pb2 import Destruction, Enrolment, Receipt, Signed
+from expunge.v1 import Destruction, Empty, Enrolment, Model, ModelChange, Receipt, Signed, TrainRequest
 from expunge.vocabulary import ModelState, RequestState, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.controller import ControllerDriver

@@ -6,9 +6,7 @@ from expunge.errors import Reason
 from expunge.evidence.grants import grants_of, verify_chain
 from expunge.protocol import wire
 from expunge.runtime.clock import DAY
-from expunge.v1.controller_pb2 import GrantId, GrantIds
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.statements_pb2 import Chain, Signed
+from expunge.v1 import Chain, Empty, GrantId, GrantIds, Signed
 from expunge.vocabulary import ModelState, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import extended

@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 
 from expunge.protocol import wire
 from expunge.runtime.clock import DAY
-from expunge.v1.controller_pb2 import Extension, Hold, HoldId, Request
-from expunge.v1.statements_pb2 import Notice
+from expunge.v1 import Extension, Hold, HoldId, Notice, Request
 from expunge.vocabulary import Exemption, Ground, Relation, RequestState, Right, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.controller import ControllerDriver

@@ -5,10 +5,7 @@ from expunge.evidence import certificates
 from expunge.evidence.commitments import subject_tag
 from expunge.evidence.signing import peek
 from expunge.runtime.clock import DAY
-from expunge.v1.auditor_pb2 import Certificate, Certificates, RecheckRequest
-from expunge.v1.controller_pb2 import Model, ModelChange
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.statements_pb2 import ErasureRequest
+from expunge.v1 import Certificate, Certificates, Empty, ErasureRequest, Model, ModelChange, RecheckRequest
 from expunge.vocabulary import ModelState, Relation, RequestState, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.controller import ControllerDriver

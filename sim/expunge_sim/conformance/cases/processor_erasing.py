@@ -8,7 +8,7 @@ from expunge import limits
 from expunge.errors import Reason
 from expunge.evidence.commitments import SALT_BYTES, extend_manifest, leaf_of
 from expunge.evidence.signing import Signer, digest, peek
-from expunge.v1.statements_pb2 import Order
+from expunge.v1 import Order
 from expunge.vocabulary import Action, Audit, ModelState, RequestState, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import revoke_first

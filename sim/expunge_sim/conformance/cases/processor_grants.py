@@ -5,9 +5,7 @@ from expunge.evidence.grants import grants_of, verify_chain
 from expunge.evidence.signing import Signer
 from expunge.protocol import wire
 from expunge.runtime.clock import DAY
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.processor_pb2 import DelegateRequest
-from expunge.v1.statements_pb2 import Chain
+from expunge.v1 import Chain, DelegateRequest, Empty
 from expunge.vocabulary import Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import PURPOSE, extended, granted, revoke_first

@@ -10,10 +10,8 @@ from expunge.evidence import merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.models.predictor import transfer_set
 from expunge.protocol import wire
+from expunge.v1 import Empty, Instruction, LogState, Notice, Notices, Signed, State
 from expunge.v1 import auditor_pb2 as pb
-from expunge.v1.data_pb2 import Empty, State
-from expunge.v1.processor_pb2 import Instruction, LogState, Notices
-from expunge.v1.statements_pb2 import Notice, Signed
 from expunge.vocabulary import Action, Relation, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import revoke_first

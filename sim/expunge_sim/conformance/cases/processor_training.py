@@ -4,9 +4,7 @@ from expunge.errors import Reason
 from expunge.evidence.commitments import manifest_root
 from expunge.evidence.signing import peek
 from expunge.features.layout import Block, Layout, Shape
-from expunge.v1.data_pb2 import Records
-from expunge.v1.processor_pb2 import ModelName, Round
-from expunge.v1.statements_pb2 import Destruction, Order, Signed, Version
+from expunge.v1 import Destruction, ModelName, Order, Records, Round, Signed, Version
 from expunge.vocabulary import Action, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import granted, revoke_first

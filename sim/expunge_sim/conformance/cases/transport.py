@@ -15,7 +15,7 @@ from expunge.protocol import wire
 from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import PARTY_ROLES, Caller, Credential, host_name
 from expunge.runtime.peers import open_channel
-from expunge.v1.data_pb2 import Empty
+from expunge.v1 import Empty
 from expunge.vocabulary import Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, HEALTH, SOUTH, Environment

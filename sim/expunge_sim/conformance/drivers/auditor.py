@@ -10,10 +10,18 @@ from expunge.evidence.signing import peek
 from expunge.models.capabilities import shown_under
 from expunge.models.training import fit
 from expunge.protocol import wire
+from expunge.v1 import (
+    Array,
+    Destruction,
+    Envelope,
+    ErasureRequest,
+    Leaf,
+    Order,
+    SealAnswer,
+    SealChallenge,
+    Signed,
+)
 from expunge.v1 import auditor_pb2 as pb
-from expunge.v1.controller_pb2 import SealAnswer, SealChallenge
-from expunge.v1.data_pb2 import Array, Envelope, Leaf
-from expunge.v1.statements_pb2 import Destruction, ErasureRequest, Order, Signed
 from expunge.vocabulary import Action, Ground, Relation, Verdict
 from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, Environment

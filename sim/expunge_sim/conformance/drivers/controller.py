@@ -9,10 +9,8 @@ from expunge.client.subject import submission
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.grants import grants_of
 from expunge.protocol import wire
+from expunge.v1 import Chain, Consent, DelegateRequest, Empty, Enrolment, Grant, ModelSpec, Petition, Signed
 from expunge.v1 import controller_pb2 as pb
-from expunge.v1.data_pb2 import Empty
-from expunge.v1.processor_pb2 import DelegateRequest
-from expunge.v1.statements_pb2 import Chain, Consent, Enrolment, Grant, ModelSpec, Petition, Signed
 from expunge.vocabulary import Ground, ModelState, RequestState, Right, Role
 from expunge_sim.conformance.drivers.model import EXACT, RemoteModel
 from expunge_sim.conformance.environment import CONTROLLER, NORTH, NOTICE_VERSION, Environment

@@ -9,8 +9,7 @@ from expunge.arrays import Floats
 from expunge.evidence.commitments import commit_state
 from expunge.models.kind import State
 from expunge.protocol import wire
-from expunge.v1.processor_pb2 import ModelName, Prediction, PredictRequest, Shown
-from expunge.v1.statements_pb2 import ModelSpec, Signed, Version
+from expunge.v1 import ModelName, ModelSpec, Prediction, PredictRequest, Shown, Signed, Version
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_sim.conformance.environment import AUDITOR, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal

@@ -9,9 +9,18 @@ from expunge.evidence.grants import path_of
 from expunge.evidence.signing import peek
 from expunge.features.layout import Layout
 from expunge.protocol import wire
-from expunge.v1.data_pb2 import Empty, Envelope, Leaf
-from expunge.v1.processor_pb2 import Delivery, Instruction, ModelName, TrainRequest
-from expunge.v1.statements_pb2 import ModelSpec, Order, Signed
+from expunge.v1 import (
+    Delivery,
+    Empty,
+    Envelope,
+    Instruction,
+    Leaf,
+    ModelName,
+    ModelSpec,
+    Order,
+    Signed,
+    TrainRequest,
+)
 from expunge.vocabulary import Action, Relation
 from expunge_sim.conformance.chains import PURPOSE, granted
 from expunge_sim.conformance.drivers.model import EXACT, RemoteModel
