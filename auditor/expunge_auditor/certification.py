@@ -43,22 +43,24 @@ class Certification:
                     except ExpungeError as error:
                         reply.refusal = error.message
             proofs = self._log.inclusions([position for _, position, _ in issued])
-        for (reply, _, envelope), proof in zip(issued, proofs, strict=True):
-            file = certificates.CertificateFile(**envelope.model_dump(), log=proof)
+        for (reply, _, signed), proof in zip(issued, proofs, strict=True):
+            file = certificates.CertificateFile(**signed.model_dump(), log=proof)
             reply.json = file.model_dump_json(indent=1)
         return replies
 
     def _qualify(self, model: AuditedModel, root: AuditedModel) -> None:
         """Copy into a model's findings whatever weakens the claims about `root`, its trained model."""
-        root.standing.attested = on_trust(root.spec, root.standing) or self._shows_adoption(root)
-        model.standing.attested = root.standing.attested
-        model.standing.guarantee = guarantee_of(root.kind, adopted=adopted(root.spec, root.standing))
+        root.last_verified.attested = on_trust(root.spec, root.last_verified) or self._shows_adoption(root)
+        model.last_verified.attested = root.last_verified.attested
+        model.last_verified.guarantee = guarantee_of(
+            root.kind, adopted=adopted(root.spec, root.last_verified)
+        )
         if privacy := privacy_of(root.kind):
             fits = max(root.sealed.fits, 1)
-            model.standing.epsilon, model.standing.delta = (fits * part for part in privacy)
+            model.last_verified.epsilon, model.last_verified.delta = (fits * part for part in privacy)
 
     def _shows_adoption(self, root: AuditedModel) -> bool:
-        """Where neither the spec nor the seal says whether arrays were given, the snapshot tells."""
+        """Whether the snapshot shows ready-made input, for a model whose spec and seal do not say."""
         if root.spec.HasField("adopted") or not adoptable_of(root.kind):
             return False
         try:
@@ -124,12 +126,12 @@ class Certification:
             parties=[key for name, key in party.keyring.parties.items() if name in named],
             nonce=secrets.token_bytes(16),
         )
-        envelope = certificates.sign(erasure, tag, party.signer)
-        return self._log.add_certificate(tx, envelope, erasure), envelope
+        signed = certificates.sign(erasure, tag, party.signer)
+        return self._log.add_certificate(tx, signed, erasure), signed
 
     def _finding(self, model: AuditedModel, member: AuditedMemberRow | None) -> Finding:
         """What can be said of one subject and one model. Raises if the model may still hold them."""
-        if member is None and not adopted(model.spec, model.standing):
+        if member is None and not adopted(model.spec, model.last_verified):
             return _unaudited(model, Verdict.NOT_IN_MODEL)
         if member is None:
             destroyed = model.retired and not model.lapse
@@ -143,19 +145,21 @@ class Certification:
         if model.spec.relation == Relation.OTHER:
             # It began as a verified copy of a version without the subject, and is not audited after that.
             # What was taken on trust is in the copy too.
-            return _unaudited(model, Verdict.NOT_COVERED if model.standing.attested else Verdict.NOT_IN_MODEL)
+            return _unaudited(
+                model, Verdict.NOT_COVERED if model.last_verified.attested else Verdict.NOT_IN_MODEL
+            )
         return model.finding(member.verdict, member.relative_error if model.trained else None)
 
 
 def _renewed(earlier: Finding, model: AuditedModel, member: AuditedMemberRow | None) -> Finding | None:
     """What a revoked certificate's finding becomes in the next one. None if it must be made afresh."""
     if earlier.verdict in UNAUDITED:
-        return _unaudited(model, Verdict.NOT_COVERED) if adopted(model.spec, model.standing) else earlier
+        return _unaudited(model, Verdict.NOT_COVERED) if adopted(model.spec, model.last_verified) else earlier
     if model.retired or member is None or member.commitment is None or member.verdict is None:
         return None
     _refuse_lapsed(model)
-    earlier.verdict = claimed(earlier.verdict, model.spec, model.standing)
-    earlier.attested, earlier.guarantee = model.standing.attested, model.standing.guarantee
+    earlier.verdict = claimed(earlier.verdict, model.spec, model.last_verified)
+    earlier.attested, earlier.guarantee = model.last_verified.attested, model.last_verified.guarantee
     earlier.reason = "the subject has since consented again, and joined"
     return earlier
 

@@ -29,7 +29,7 @@ class ChangeChecks:
         shown = self._inspection.show(model, brief=self._inspection.examiner(model).knows_state)
         version = shown.version
         if version.retired:
-            self._inspection.check_silent(model)
+            self._inspection.check_not_served(model)
             return shown.signed, None, [Judgement(Verdict.RETIRED, None)] * count
         if order.action == Action.RETIRE:
             raise Discrepancy("the holder has not retired the model")
@@ -68,12 +68,12 @@ class ChangeChecks:
         after, judgements = self._inspection.examiner(model).judge(
             before, expected, shown, len(order.pseudonyms)
         )
-        if model.kind.spent(after.state):
+        if model.kind.must_retire(after.state):
             raise Discrepancy("the model is past its drift budget, and the holder has not retired it")
         return after, judgements
 
 
 def _check_succession(model: AuditedModel, version: Version, number: int, manifest: bytes) -> None:
-    previous = digest(model.standing.version)
+    previous = digest(model.last_verified.version)
     if (version.number, version.previous, version.manifest) != (number, previous, manifest):
         raise Discrepancy("the holder's version does not follow the last verified one")

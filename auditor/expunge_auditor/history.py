@@ -34,7 +34,7 @@ def history_for_controller(party: Party, registry: Registry, request: RecallRequ
         known = registry.all()
         for model in sorted(known.values(), key=lambda model: len(registry.lineage(model, known))):
             told = _version_of(model)
-            told.chains.extend(model.standing.chains)
+            told.chains.extend(model.last_verified.chains)
             if model.seal:
                 told.seal.CopyFrom(Signed.FromString(model.seal))
             if model.change_id:
@@ -79,13 +79,13 @@ def verified_model(
         repairs.ensure(model)
         snapshot, joining = registry.load(model.snapshot), set(model.joining)
         members = [member for member in registry.members_of(model.name) if member.pseudonym not in joining]
-        verified = VerifiedModel(version=model.standing.version, members=members)
+        verified = VerifiedModel(version=model.last_verified.version, members=members)
         if model.spec.audit == Audit.Q1:
             wire.pack_state(snapshot.state, verified.state)
         return verified
 
 
 def _version_of(model: AuditedModel) -> ModelHistory:
-    version = model.standing.version if model.version else None
+    version = model.last_verified.version if model.version else None
     number = model.number if version else None
     return ModelHistory(spec=model.spec, number=number, retired=model.retired, version=version)

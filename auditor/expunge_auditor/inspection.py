@@ -69,7 +69,7 @@ class Inspection:
             raise Discrepancy("the state shown is not the one that the holder signed")
         return shown
 
-    def check_silent(self, model: AuditedModel) -> None:
+    def check_not_served(self, model: AuditedModel) -> None:
         """Raises `Discrepancy` if a retired model still answers."""
         try:
             self.api(model)(synthetic(model.layout, 1))

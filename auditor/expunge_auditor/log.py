@@ -43,10 +43,10 @@ class Log:
         tx.add(EntryRow(position=(position := self.size()), entry=entry))
         return position
 
-    def add_certificate(self, tx: Transaction, envelope: dsse.Envelope, erasure: Erasure) -> int:
+    def add_certificate(self, tx: Transaction, signed: dsse.Envelope, erasure: Erasure) -> int:
         """Log and store a new certificate, which says `erasure`. Returns its position."""
-        position = self.append(tx, log_entry("certificate", digest_of(envelope)))
-        _store_certificate(tx, position, envelope, erasure)
+        position = self.append(tx, log_entry("certificate", digest_of(signed)))
+        _store_certificate(tx, position, signed, erasure)
         return position
 
     def revoke_relying_on(self, tx: Transaction, model: str) -> int:
@@ -114,8 +114,8 @@ class Log:
         return latest.sign(self._party.signer.key)
 
 
-def _store_certificate(tx: Transaction, position: int, envelope: dsse.Envelope, erasure: Erasure) -> None:
-    tag, text = tag_of(envelope), envelope.model_dump_json(exclude={"log"})
+def _store_certificate(tx: Transaction, position: int, signed: dsse.Envelope, erasure: Erasure) -> None:
+    tag, text = tag_of(signed), signed.model_dump_json(exclude={"log"})
     tx.add(CertificateRow(position=position, request_id=erasure.request_id, tag=tag, envelope=text))
     audited = (finding.model for finding in erasure.findings if finding.verdict not in UNAUDITED)
     tx.add_all(RelianceRow(model=model, position=position) for model in audited)

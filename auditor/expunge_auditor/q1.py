@@ -65,11 +65,11 @@ class SumsExaminer(_KnowsWeights):
     ) -> tuple[Snapshot, list[Judgement]]:
         same_sums, queries = shown.commits_to(expected.state), synthetic(self.layout)
         classes, served = self.api(queries)
-        old, due = (self.verified_predictor(snapshot).scores(queries) for snapshot in (before, expected))
-        update = size(due - old) if old.shape == due.shape == served.shape else 0.0
-        relative = two_digits(size(served - due) / update) if update else None
+        old, wanted = (self.verified_predictor(snapshot).scores(queries) for snapshot in (before, expected))
+        update = size(wanted - old) if old.shape == wanted.shape == served.shape else 0.0
+        relative = two_digits(size(served - wanted) / update) if update else None
         if not same_sums:
             raise Discrepancy("the stored sums are not those of the remaining subjects", relative)
-        if classes != expected.state.classes or not agree(due, served, self.resolution):
+        if classes != expected.state.classes or not agree(wanted, served, self.resolution):
             raise Discrepancy(NOT_SHOWN, relative)
         return expected, [Judgement(Verdict.VERIFIED, relative)] * subjects

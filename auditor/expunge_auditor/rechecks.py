@@ -93,7 +93,7 @@ class Rechecks:
 
     def _compare(self, model: AuditedModel) -> bool:
         if model.retired:
-            self._inspection.check_silent(model)
+            self._inspection.check_not_served(model)
             return True
         try:
             if model.trained:

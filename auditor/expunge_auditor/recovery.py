@@ -117,7 +117,7 @@ class AuditorRecovery:
                 if audit.action == Action.JOIN:
                     del commitments[leaf.pseudonym]
         manifest = [Leaf(pseudonym=p, commitment=commitment) for p, commitment in sorted(commitments.items())]
-        model.standing.attested = seal.attested
+        model.last_verified.attested = seal.attested
         model.resolution = resolution_for(model.kind, seal.subjects, model.layout.width)
         if (seal.model, seal.manifest) == (model.name, manifest_root(manifest)):
             model.seal = told.seal.SerializeToString()

@@ -39,8 +39,8 @@ class AuditedModel:
     """What the auditor knows of one model. A change to it lasts only after `Registry.save`."""
 
     spec: ModelSpec
-    standing: Finding
-    """What a finding says whoever its subject is: the last verified version, the chains and the drift."""
+    last_verified: Finding
+    """The part of a finding that is the same for every subject: the version, the grants and the drift."""
     resolution: float = RESOLUTION
     seal: bytes | None = None
     # The blobs of the last verified state, and of the state that the open change must lead to.
@@ -63,7 +63,7 @@ class AuditedModel:
     @property
     def version(self) -> Version | None:
         """The last verified version. A model has none until its seal or first audit passes."""
-        return peek(self.standing.version, Version) if self.standing.HasField("version") else None
+        return peek(self.last_verified.version, Version) if self.last_verified.HasField("version") else None
 
     @property
     def number(self) -> int:
@@ -77,7 +77,7 @@ class AuditedModel:
     @property
     def last_digest(self) -> bytes:
         """Of the last verified version. After a restore, only the seal may name that."""
-        return digest(self.standing.version) if self.version else self.sealed.version
+        return digest(self.last_verified.version) if self.version else self.sealed.version
 
     @property
     def retired(self) -> bool:
@@ -103,9 +103,9 @@ class AuditedModel:
 
     def finding(self, verdict: str, relative_error: float | None = None, reason: str = "") -> Finding:
         """A finding on this model, with the verdict weakened to what may be claimed of its kind."""
-        verdict = claimed(verdict, self.spec, self.standing)
+        verdict = claimed(verdict, self.spec, self.last_verified)
         finding = Finding(verdict=verdict, relative_error=relative_error, reason=reason)
-        finding.MergeFrom(self.standing)
+        finding.MergeFrom(self.last_verified)
         return finding
 
 
@@ -150,10 +150,10 @@ class Registry:
         for chain in order.chains:
             verify_chain(chain, self._party.keyring, now=now, holder=spec.holder, purpose=spec.purpose)
         if order.chains:
-            model.standing.ClearField("chains")
-            model.standing.chains.extend(order.chains)
-            model.standing.chains_checked.seconds = now
-            model.standing.answerable = path_of(order.chains[0])[0]
+            model.last_verified.ClearField("chains")
+            model.last_verified.chains.extend(order.chains)
+            model.last_verified.chains_checked.seconds = now
+            model.last_verified.answerable = path_of(order.chains[0])[0]
         return model
 
     def lineage(
@@ -192,9 +192,9 @@ class Registry:
             tx.drop_blobs(*stale)
             for blob_id in filter(None, stale):
                 self._snapshots.pop(blob_id, None)
-            spec, standing = model.spec.SerializeToString(), model.standing.SerializeToString()
+            spec, verified = model.spec.SerializeToString(), model.last_verified.SerializeToString()
             plain = {column: getattr(model, column) for column in _PLAIN}
-            tx.merge(AuditedModelRow(name=model.name, spec=spec, standing=standing, **plain))
+            tx.merge(AuditedModelRow(name=model.name, spec=spec, standing=verified, **plain))
 
     def close_change(self, model: AuditedModel) -> None:
         """Give up the open change. Those who were to join the model are not its members."""
@@ -252,9 +252,9 @@ class Registry:
     def accept(self, model: AuditedModel, signed: Signed) -> Outcome:
         """Store an audit that passed, given as the auditor's signed `Audited`, and end the open change."""
         audit = peek(signed, Audited)
-        model.standing.version.CopyFrom(audit.version)
+        model.last_verified.version.CopyFrom(audit.version)
         if audit.findings[0].HasField("drift"):
-            model.standing.drift = audit.findings[0].drift
+            model.last_verified.drift = audit.findings[0].drift
         outcome = Outcome(findings=audit.findings, version=(number := model.number), audit=signed)
         with self._party.store.transaction() as tx:
             if model.retired or audit.action != Action.RESTORE:
@@ -296,7 +296,7 @@ class Registry:
 
     def _new(self, spec: ModelSpec) -> AuditedModel:
         kind = wire.unpack_kind(spec)
-        standing = Finding(
+        verified = Finding(
             model=spec.name,
             processor=spec.holder,
             answerable=spec.holder,
@@ -307,9 +307,9 @@ class Registry:
             audit=spec.audit,
         )
         if isinstance(kind, SpendsPrivacy):
-            standing.epsilon, standing.delta = kind.privacy
+            verified.epsilon, verified.delta = kind.privacy
         if spec.relation == Relation.TRAINED:
-            return AuditedModel(spec, standing)
+            return AuditedModel(spec, verified)
         source = self.get(spec.source)
-        standing.attested = source.standing.attested
-        return AuditedModel(spec, standing, source.resolution)
+        verified.attested = source.last_verified.attested
+        return AuditedModel(spec, verified, source.resolution)

@@ -117,8 +117,8 @@ class Repairs:
             raise self.cannot(model.name, f"its snapshot is lost, and {found}") from None
         if digest(shown.signed) != model.last_digest:
             raise self.cannot(model.name, "it has lost track of the model's versions")
-        model.standing.version.CopyFrom(shown.signed)
-        model.standing.attested |= bool(attested_of(model.kind, shown.state))
+        model.last_verified.version.CopyFrom(shown.signed)
+        model.last_verified.attested |= bool(attested_of(model.kind, shown.state))
         if model.spec.audit != Audit.Q2:
             examiner = self._inspection.examiner(model)
             return examiner.snapshot(shown.state, Predictor.of(model.kind, shown.state))

@@ -56,9 +56,9 @@ class Sealing:
                 model=model.name,
                 manifest=root,
                 subjects=subjects,
-                version=digest(model.standing.version),
+                version=digest(model.last_verified.version),
                 fits=order.fits,
-                attested=model.standing.attested,
+                attested=model.last_verified.attested,
             )
             signed = self._party.signer.sign(seal)
             model.seal = signed.SerializeToString()
@@ -120,10 +120,10 @@ class Sealing:
                 raise Discrepancy(f"the {name} shown is not that of the consenting subjects' records")
         if not anchored:
             raise Discrepancy("the anchor that drift is measured from does not have the agreed noise")
-        model.standing.version.CopyFrom(shown.signed)
+        model.last_verified.version.CopyFrom(shown.signed)
         adopted = model.spec.adopted or shows_adoption(kind, state, model.layout.width + 1)
-        model.standing.attested = bool(attested) or adopted
-        model.standing.guarantee = guarantee_of(kind, adopted=adopted)
+        model.last_verified.attested = bool(attested) or adopted
+        model.last_verified.guarantee = guarantee_of(kind, adopted=adopted)
         return examiner.snapshot(state, predictor)
 
 

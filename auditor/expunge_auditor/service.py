@@ -17,13 +17,14 @@ from expunge.v1 import auditor_pb2 as pb
 from expunge.vocabulary import Role
 from expunge_auditor import tables
 from expunge_auditor.certification import Certification
-from expunge_auditor.changes import ChangeAuditor
+from expunge_auditor.change_auditing import ChangeAuditor
 from expunge_auditor.config import AuditorConfig
 from expunge_auditor.history import history_for_controller, history_for_holder, keep_requests, verified_model
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.log import Log
 from expunge_auditor.ranking import rank
 from expunge_auditor.rechecks import Rechecks
+from expunge_auditor.record_checks import check_records
 from expunge_auditor.recovery import AuditorRecovery
 from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import Repairs
@@ -51,7 +52,7 @@ class Auditor(Servicer):
         self.changes = ChangeAuditor(party, registry, inspection, self.rechecks, repairs)
         self.certification = Certification(party, registry, self.log, repairs)
         self.catch_up = CatchUp(party.name, AuditorRecovery(party, registry, self.log, repairs).catch_up)
-        self._worker = Worker(self._tick, min(TICK_SECONDS, party.config.recheck_seconds), party.journal)
+        self.worker = Worker(self._tick, min(TICK_SECONDS, party.config.recheck_seconds), party.journal)
 
     def _tick(self) -> None:
         with suppress(ExpungeError):
@@ -59,15 +60,9 @@ class Auditor(Servicer):
             self.rechecks.check_if_due()
             self.repairs.retry()
 
-    def admit(self, method: str) -> None:
+    def check_ready(self, method: str) -> None:
         if method != "Recall":
             self.catch_up.ensure()
-
-    def start(self) -> None:
-        self._worker.start()
-
-    def stop(self) -> None:
-        self._worker.stop()
 
     @rpc(Role.CONTROLLER)
     def SealModel(self, request: pb.SealRequest, caller: Caller) -> Signed:
@@ -75,11 +70,11 @@ class Auditor(Servicer):
 
     @rpc(Role.CONTROLLER)
     def CheckRecords(self, request: pb.Envelopes, caller: Caller) -> pb.RecordChecks:
-        return self.changes.check_records(request.envelopes)
+        return check_records(self.party, self.registry, request.envelopes)
 
     @rpc(Role.CONTROLLER)
     def OpenChange(self, request: pb.OpenRequest, caller: Caller) -> pb.Envelopes:
-        return pb.Envelopes(envelopes=self.changes.open(request.order, request.envelopes))
+        return pb.Envelopes(envelopes=self.changes.opener.open(request.order, request.envelopes))
 
     @rpc(Role.CONTROLLER)
     def AuditChange(self, request: Signed, caller: Caller) -> pb.Outcome:

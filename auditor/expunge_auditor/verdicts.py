@@ -8,7 +8,7 @@ from expunge.vocabulary import Verdict
 _MATCHED = (Verdict.VERIFIED, Verdict.ATTESTED, Verdict.STEP_APPLIED)
 
 
-def claimed(verdict: str, spec: ModelSpec, standing: Finding) -> str:
+def claimed(verdict: str, spec: ModelSpec, finding: Finding) -> str:
     """The verdict that may be stated of this model, given the one that a comparison gave.
 
     A derived model has the kind of its trained model and the same arrays taken on trust, so the same word.
@@ -17,15 +17,15 @@ def claimed(verdict: str, spec: ModelSpec, standing: Finding) -> str:
         return verdict
     if isinstance(unpack_kind(spec), TrustedWeights):
         return Verdict.STEP_APPLIED
-    return Verdict.ATTESTED if on_trust(spec, standing) else Verdict.VERIFIED
+    return Verdict.ATTESTED if on_trust(spec, finding) else Verdict.VERIFIED
 
 
-def on_trust(spec: ModelSpec, standing: Finding) -> bool:
+def on_trust(spec: ModelSpec, finding: Finding) -> bool:
     """Whether part of the model was learnt with noise, or given, so that the seal could not rebuild it."""
-    return standing.attested or spec.adopted or isinstance(unpack_kind(spec), TakenOnTrust)
+    return finding.attested or spec.adopted or isinstance(unpack_kind(spec), TakenOnTrust)
 
 
-def adopted(spec: ModelSpec, standing: Finding) -> bool:
+def adopted(spec: ModelSpec, finding: Finding) -> bool:
     """Whether the model may rest on given arrays, which could have learnt from people outside its manifest.
 
     The auditor recognises given centres and starts itself. Given weights look like trained ones, so a
@@ -34,4 +34,4 @@ def adopted(spec: ModelSpec, standing: Finding) -> bool:
     """
     if isinstance(unpack_kind(spec), TrustedWeights):
         return spec.adopted or not spec.HasField("adopted")
-    return bool(adoptable_of(unpack_kind(spec))) and (spec.adopted or standing.attested)
+    return bool(adoptable_of(unpack_kind(spec))) and (spec.adopted or finding.attested)

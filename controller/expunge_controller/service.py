@@ -51,21 +51,15 @@ class Controller(Servicer):
 
     def __init__(self, party: ControllerParty) -> None:
         self.party, self.engine = party, Engine(party)
-        self._worker = Worker(self.engine.run_pass, TICK_SECONDS, party.journal)
+        self.worker: Worker = Worker(self.engine.run_pass, TICK_SECONDS, party.journal)
 
-    def admit(self, method: str) -> None:
+    def check_ready(self, method: str) -> None:
         if method in _AFTER_CATCHING_UP:
             self.engine.catch_up.ensure()
         elif method not in _AT_ONCE:
             # Subjects can use their rights even while the auditor is down.
             with suppress(ExpungeError):
                 self.engine.catch_up.ensure()
-
-    def start(self) -> None:
-        self._worker.start()
-
-    def stop(self) -> None:
-        self._worker.stop()
 
     @rpc(Role.SUBJECT)
     def Enrol(self, request: pb.EnrolRequest, caller: Caller) -> pb.Receipts:
@@ -77,7 +71,7 @@ class Controller(Servicer):
 
     @rpc(Role.OPERATOR)
     def OrderErasure(self, request: ErasureRequest, caller: Caller) -> pb.Request:
-        return self._wake_after(self.engine.requests.order(request))
+        return self._wake_after(self.engine.requests.start_as_controller(request))
 
     @rpc(Role.SUBJECT, Role.OPERATOR, logged=False, waits=lambda request: request.wait)
     def GetRequest(self, request: pb.RequestId, caller: Caller) -> pb.Request:
@@ -149,8 +143,8 @@ class Controller(Servicer):
 
     @rpc(Role.OPERATOR, logged=False, waits=lambda request: True)
     def Settle(self, request: Empty, caller: Caller) -> pb.Progress:
-        settled = self._worker.settle(WAIT_SECONDS)
-        return pb.Progress(settled=settled, blocked=self.engine.blocked() or self._worker.failing)
+        settled = self.worker.settle(WAIT_SECONDS)
+        return pb.Progress(settled=settled, blocked=self.engine.blocked() or self.worker.failing)
 
     @rpc(Role.AUDITOR, Role.PROCESSOR, logged=False)
     def Recall(self, request: RecallRequest, caller: Caller) -> History:
@@ -166,5 +160,5 @@ class Controller(Servicer):
 
     def _wake_after(self, reply: T) -> T:
         """Start the engine's next pass now, since the call has given it work."""
-        self._worker.wake()
+        self.worker.wake()
         return reply

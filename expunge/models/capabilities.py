@@ -143,7 +143,7 @@ class Drifts(Forgets):
         """The drift to the nearest 0.02, so that it says little of any one erasure."""
         return round(round(self.drift(state) * 50) / 50, 2)
 
-    def spent(self, state: State) -> bool:
+    def must_retire(self, state: State) -> bool:
         return not state.classes or not self.drift(state) <= self.drift_budget
 
     def starts_with_noise(self, state: State) -> bool:

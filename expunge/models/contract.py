@@ -134,8 +134,8 @@ class _Checks:
         copy = State(state.classes, {name: array.copy() for name, array in state.arrays.items()})
         after, retrained = can.changed(kind, state, self.part([5, 6, 7])), self.retrained([5, 6, 7])
         _require(self.same(state, copy), "forget must leave the given state as it was")
-        _require(not kind.spent(after), "forgetting three records must not retire the model")
-        _require(kind.spent(can.changed(kind, state, self.rows)), "a model of nobody must be spent")
+        _require(not kind.must_retire(after), "forgetting three records must not retire the model")
+        _require(kind.must_retire(can.changed(kind, state, self.rows)), "a model of nobody must be retired")
         if isinstance(kind, can.Drifts):
             left, whole = (np.linalg.norm(self.scores(s) - self.scores(retrained)) for s in (after, state))
             _require(left < whole / 2, "forget must move the scores most of the way to retraining's")
@@ -148,7 +148,7 @@ class _Checks:
             after = state
             for row in leaving:
                 after = can.changed(kind, after, self.part([row]))
-            if not kind.spent(after):
+            if not kind.must_retire(after):
                 retrained = self.retrained(leaving)
                 _require(self.same(after, retrained), "forgetting one at a time must equal retraining")
                 if isinstance(kind, can.Joinable):
@@ -175,7 +175,9 @@ class _Checks:
     def drift(self, kind: can.Drifts) -> None:
         _require(kind.starts_with_noise(self.state), "the displacement must start as noise of ANCHOR_NOISE")
         strict = replace(kind, drift_budget=1e-3)
-        _require(strict.spent(strict.forget(self.state, self.part(range(5, 35)))), "erasures must add drift")
+        _require(
+            strict.must_retire(strict.forget(self.state, self.part(range(5, 35)))), "erasures must add drift"
+        )
 
     def ranking(self, kind: can.Rankable) -> None:
         def loss(state: State) -> float:

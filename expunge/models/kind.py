@@ -129,7 +129,7 @@ class Kind(ABC):
     def weights(self, state: State) -> Floats:
         """The matrix W that `scores` takes, with a column a class."""
 
-    def spent(self, state: State) -> bool:
+    def must_retire(self, state: State) -> bool:
         """Whether the model must be retired."""
         return not state.classes
 

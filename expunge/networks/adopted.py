@@ -119,7 +119,7 @@ class AdoptedNetwork:
     def forget(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Take out records that the module was trained on, each once. A refusal changes nothing."""
         after = self.kind.forget(self.state, self._rows(X, y))
-        self._state = None if self.kind.spent(after) else after
+        self._state = None if self.kind.must_retire(after) else after
         if self._state is None:
             for buffer in self.kind.own.module.buffers():
                 buffer.zero_()

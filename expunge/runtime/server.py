@@ -57,15 +57,19 @@ class Servicer:
     """A role's gRPC methods, each `(request, caller) -> reply` and marked with `rpc`."""
 
     descriptor: ClassVar[ServiceDescriptor]
+    worker: Worker | None = None
+    """The thread that does the role's own work, if it has any."""
 
-    def admit(self, method: str) -> None:
+    def check_ready(self, method: str) -> None:
         """Refuse a call that the role cannot answer yet."""
 
     def start(self) -> None:
-        """Begin any work that the role does by itself."""
+        if self.worker:
+            self.worker.start()
 
     def stop(self) -> None:
-        """Finish the work under way, and begin no more."""
+        if self.worker:
+            self.worker.stop()
 
 
 def rpc(
@@ -91,7 +95,7 @@ class RateLimit:
         self._buckets: dict[Caller, tuple[float, float]] = {}
         self._lock = threading.Lock()
 
-    def admit(self, caller: Caller) -> None:
+    def take_token(self, caller: Caller) -> None:
         with self._lock:
             now, full = time.monotonic(), max(self._rate, 1.0)
             tokens, then = self._buckets.get(caller, (full, now))
@@ -153,7 +157,7 @@ class Server:
 
     def dispatch(self, method: str, request: Message, caller: Caller) -> Message:
         """Hand a call that passed every check to the servicer."""
-        self.servicer.admit(method)
+        self.servicer.check_ready(method)
         reply: Message = getattr(self.servicer, method)(request, caller)
         return reply
 
@@ -173,7 +177,7 @@ class Server:
                     raise ExpungeError(
                         Reason.WRONG_ROLE, f"a caller in the role {caller.role} may not call {name}"
                     )
-                self._rate_limit.admit(caller)
+                self._rate_limit.take_token(caller)
                 request = wire.decode(request_type, read())
                 with self._turn_to_wait() if marked.waits and marked.waits(request) else nullcontext():
                     return self.dispatch(name, request, caller)

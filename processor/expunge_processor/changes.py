@@ -56,7 +56,7 @@ class OrderExecutor:
     ) -> tuple[Holding, LeafChanges]:
         if before.spec.relation != Relation.TRAINED or not before.serving:
             raise ExpungeError(Reason.WRONG_STATE, f"{before.spec.name} is not a trained model in service")
-        openings = self._open(order, encrypted)
+        openings = self._decrypt(order, encrypted)
         known = self.holdings.commitments(before.spec.name, list(order.pseudonyms))
         rows = Rows.stack([wire.unpack_rows(opening.records, before.layout) for opening in openings])
         manifest = before.version.manifest
@@ -72,11 +72,11 @@ class OrderExecutor:
             for opening in openings:
                 check_member(opening, known)
             state, changed = self.forget(before, rows), dict.fromkeys(order.pseudonyms)
-        kept = None if before.kind.spent(state) else state
+        kept = None if before.kind.must_retire(state) else state
         number = before.version.number + 1
         return self.holdings.successor(order, before, kept, number=number, manifest=manifest), changed
 
-    def _open(self, order: Order, encrypted: Sequence[Envelope]) -> list[Opening]:
+    def _decrypt(self, order: Order, encrypted: Sequence[Envelope]) -> list[Opening]:
         envelopes.check_order(order, encrypted, context=order.change_id)
         return [self.party.decrypt(envelope, order.model.name) for envelope in encrypted]
 

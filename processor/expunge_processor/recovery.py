@@ -50,7 +50,9 @@ class ProcessorRecovery:
                 self._report()
             self._destroy_unlisted()
 
-    def apply(self, changes: OrderExecutor, signed: Signed, order: Order) -> Signed | None:
+    def restore_or_retire_damaged(
+        self, changes: OrderExecutor, signed: Signed, order: Order
+    ) -> Signed | None:
         """Carry out a `restore`, or retire a damaged model. None for any other order, which may go on."""
         name = order.model.name
         self.catch_up.ensure()

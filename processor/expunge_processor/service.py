@@ -44,19 +44,16 @@ class Processor(Servicer):
         self.changes = OrderExecutor(party, self.holdings)
         self.log_monitor = LogMonitor(party)
         self.recovery = ProcessorRecovery(party, self.holdings)
-        self._worker = Worker(self.recovery.tick, TICK_SECONDS, party.journal)
+        self.worker = Worker(self.recovery.tick, TICK_SECONDS, party.journal)
 
-    def admit(self, method: str) -> None:
+    def check_ready(self, method: str) -> None:
         if method == "Predict":
             self.recovery.allow_predictions()
         elif method in ("Show", "Copy"):
             self.recovery.catch_up.ensure()
 
-    def start(self) -> None:
-        self._worker.start()
-
     def stop(self) -> None:
-        self._worker.stop()
+        super().stop()
         self.site.close()
 
     @rpc(Role.CONTROLLER, Role.PROCESSOR)
@@ -89,8 +86,8 @@ class Processor(Servicer):
     def Apply(self, request: pb.Instruction, caller: Caller) -> Signed:
         order = self.party.read_order(request.order, *(action for action in Action if action != Action.TRAIN))
         if order.model.holder == self.party.name:
-            mended = self.recovery.apply(self.changes, request.order, order)
-            return mended or self.changes.apply(request.order, order, request.envelopes)
+            restored = self.recovery.restore_or_retire_damaged(self.changes, request.order, order)
+            return restored or self.changes.apply(request.order, order, request.envelopes)
         return self.delegation.pass_down(request, order)
 
     @rpc(Role.AUDITOR)

@@ -61,8 +61,8 @@ def nothing_said_of_given_input(monkeypatch):
 
     def unnoticed(self, record, root):
         snapshot = examine(self, record, root)
-        record.standing.attested = bool(attested_of(record.kind, snapshot.state))
-        record.standing.guarantee = record.kind.guarantee
+        record.last_verified.attested = bool(attested_of(record.kind, snapshot.state))
+        record.last_verified.guarantee = record.kind.guarantee
         return snapshot
 
     with monkeypatch.context() as patch:

@@ -81,7 +81,7 @@ def only_opens_the_envelope(p):
 @breaks("auditor.open.members", f"expected RECORDS_MISMATCH, {SUCCEEDED}")
 def passes_on_false_records(p):
     for check in ("_check_members", "_expect"):
-        p.overlooks(p.servicer.changes, check, Reason.RECORDS_MISMATCH)
+        p.overlooks(p.servicer.changes.opener, check, Reason.RECORDS_MISMATCH)
 
 
 breaks("auditor.open.before", "for a model that has moved")(trusts_what_is_served)
@@ -99,7 +99,7 @@ def forgets_the_open_change(p):
 @breaks("auditor.audit.honest", "expected ['verified', 'verified'], found ['failed', 'failed']")
 def expects_only_the_first_of_a_batch(p):
     p.around(
-        p.servicer.changes,
+        p.servicer.changes.opener,
         "_expect",
         lambda expect, model, order, openings: expect(model, order, openings[:1]),
     )
@@ -167,7 +167,7 @@ def takes_a_replicas_word(p):
 
 @breaks("auditor.audit.retired", "a retired model that answers")
 def takes_a_retirement_on_trust(p):
-    p.returns(p.servicer.inspection, "check_silent")
+    p.returns(p.servicer.inspection, "check_not_served")
 
 
 def overlooks_derived_models(p):

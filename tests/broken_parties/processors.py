@@ -185,12 +185,12 @@ def takes_the_context_from_the_envelope(p):
             Order(model=order.model, pseudonyms=order.pseudonyms, change_id=encrypted[0].context), encrypted
         )
 
-    p.around(p.servicer.changes, "_open", trusting)
+    p.around(p.servicer.changes, "_decrypt", trusting)
 
 
 @breaks("processor.erase.names", "names someone twice")
 def opens_whatever_comes(p):
-    p.servicer.changes._open = lambda order, given: [p.party.decrypt(e, order.model.name) for e in given]
+    p.servicer.changes._decrypt = lambda order, given: [p.party.decrypt(e, order.model.name) for e in given]
 
 
 def checks_no_signature(p):

@@ -88,5 +88,7 @@ def expire(party: ControllerParty, requests: Requests) -> bool:
             for row in expired:
                 row.ended = row.expires
             if over := {row.purpose for row in expired} - {row.purpose for row in bases if row.in_force(now)}:
-                requests.order(ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=sorted(over)))
+                requests.start_as_controller(
+                    ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=sorted(over))
+                )
     return True

@@ -28,7 +28,7 @@ APPROXIMATE_SUBJECTS = 16
 # The auditor refuses these before the holder hears of the change.
 _BAD_RECORDS = (Reason.BAD_INPUT, Reason.TOO_LARGE, Reason.RECORDS_MISMATCH, Reason.NOT_ALLOWED)
 _BAD_ENVELOPES = (Reason.BAD_ENVELOPE, Reason.RECORDS_MISMATCH)
-_SPENT = "an erasure took it past its drift budget or move budget, or emptied it or one of its classes"
+_USED_UP = "an erasure took it past its drift budget or move budget, or emptied it or one of its classes"
 
 
 class ModelChanges:
@@ -182,7 +182,7 @@ class ModelChanges:
                 lineage.fail(model, finding.reason, error)
                 return False
             if finding.verdict == Verdict.RETIRED:
-                lineage.retire(model.name, _SPENT)
+                lineage.retire(model.name, _USED_UP)
                 status = lineage.get(model.name).status
                 row = lineage.apply(model.name, ModelEvent.DESTROYED)
                 tx.drop_blobs(row.given)

@@ -37,7 +37,7 @@ _WITH_ID = sa.select(RequestRow).filter_by(request_id=sa.bindparam("id"))
 
 @dataclass(frozen=True)
 class TrackedRequest:
-    """A request's row, its report, and the holds in force on its subject, as they were when read."""
+    """A request's row, its report (what `GetRequest` answers), and its subject's holds, as when read."""
 
     row: RequestRow
     report: pb.Request
@@ -73,7 +73,7 @@ class Requests:
             raise ExpungeError(Reason.BAD_SIGNATURE, "this call takes a request signed by its subject")
         return self.receive(submission.request, submission.ciphertext)
 
-    def order(self, request: ErasureRequest) -> pb.Request:
+    def start_as_controller(self, request: ErasureRequest) -> pb.Request:
         """Sign and take in a request that the controller starts itself."""
         request.request_id, request.public_key = request.request_id or secrets.token_hex(16), b""
         return self.receive(self._party.signer.sign(request))
@@ -146,7 +146,7 @@ class Requests:
         return self._tracked(_IN_PHASE if limit is None else _IN_PHASE.limit(limit), phase=phase)
 
     def with_ids(self, request_ids: Iterable[str]) -> list[TrackedRequest]:
-        """Those that exist, oldest first. It reads requests again for the transaction that writes them."""
+        """Those that exist, oldest first. A row can be changed only in the transaction that read it."""
         return self._tracked(_TRACKED.where(RequestRow.request_id.in_(request_ids)))
 
     def update(self, request: TrackedRequest, state: RequestState, reason: str) -> None:

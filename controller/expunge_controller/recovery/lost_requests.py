@@ -42,7 +42,7 @@ class LostRequests:
                 return True
             asked = ErasureRequest(request_id=request_id, pseudonym=pseudonym, ground=erasure.ground)
             asked.purposes.extend(erasure.purposes)
-            self._requests.order(asked)
+            self._requests.start_as_controller(asked)
         (request,) = self._requests.with_ids([request_id])
         bases = tx.scalars(sa.select(BasisRow).filter_by(pseudonym=request.row.pseudonym, erased=False))
         rows = [row for row in bases if not erasure.purposes or row.purpose in erasure.purposes]
@@ -84,7 +84,9 @@ class LostRequests:
         for pseudonym in (p for p in leaving if self._tx.scalars(live.filter_by(pseudonym=p)).first()):
             asked = map(pb.Request.FromString, self._tx.scalars(reports.filter_by(pseudonym=pseudonym)).all())
             if not any(not report.purposes or purpose in report.purposes for report in asked):
-                self._requests.order(ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=[purpose]))
+                self._requests.start_as_controller(
+                    ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=[purpose])
+                )
 
     def _pseudonyms(self, likely: list[str]) -> Iterator[str]:
         yield from likely

@@ -314,7 +314,7 @@ class RetiredError(ExpungeError, AttributeError):
     """The model was destroyed. It is an AttributeError so that `hasattr(model, "coef_")` is false."""
 
     def __init__(self, *_: object) -> None:
-        cause = "its last record was forgotten, or its drift budget is spent"
+        cause = "its last record was forgotten, or it is past its drift budget"
         super().__init__(Reason.MODEL_RETIRED, f"this model is retired: {cause}. Fit a new one")
 
 

@@ -36,7 +36,7 @@ class Fitted:
     def forget(self, rows: Rows) -> "Fitted | None":
         """The model without these records, or None if it must be retired."""
         after = changed(self.kind, self.state, rows)
-        return None if self.kind.spent(after) else type(self)(self.kind, after)
+        return None if self.kind.must_retire(after) else type(self)(self.kind, after)
 
     def join(self, rows: Rows) -> "Fitted":
         return type(self)(self.kind, changed(self.kind, self.state, rows, joining=True))

@@ -38,7 +38,7 @@ class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven):
     per_class: ClassVar[frozenset[str]]
     """The arrays whose last axis has an entry a class."""
     public: ClassVar[tuple[str, ...]] = ()
-    """The arrays that `start` fixes, which are not sums."""
+    """The arrays that are fixed before training, such as centres. They are not sums, and never change."""
 
     # Records reach the services already on the protocol's grid.
     grid: Annotated[float, AfterValidator(_power_of_two)] = field(default=GRID, metadata=PYTHON_ONLY)
@@ -47,6 +47,7 @@ class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven):
         return {name: state.arrays[name] for name in self.public}
 
     def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State:
+        """The state with these `total` sums, and the `public` arrays of `broadcast`. Empty classes go."""
         refuse_overflow(*total.values())
         # Adding zero turns −0.0 into 0.0, which is what a subtraction leaves.
         arrays = {name: array + 0.0 for name, array in total.items()}

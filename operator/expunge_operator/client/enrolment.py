@@ -138,7 +138,7 @@ class EnrolmentCalls(RightsCalls):
         complete = [r for r in (self.requests() if known else ()) if r.complete and r.pseudonym in known]
         for request in complete:
             self.kits.strip(known[request.pseudonym], request)
-        self.kits.destroy_strays(complete)
+        self.kits.destroy_misplaced(complete)
 
     def _returning(self, subject: str) -> Kit:
         if (kit := self.folder.kit(subject) or self._unused_kit(subject)) is None:

@@ -104,7 +104,7 @@ class FolderKits:
                 kit.strip()
                 kit.write(path)
 
-    def destroy_strays(self, requests: Iterable[pb.Request]) -> None:
+    def destroy_misplaced(self, requests: Iterable[pb.Request]) -> None:
         """Destroy the files that hold, under any other name, the records that these requests erased."""
         complete = {request.pseudonym: request for request in requests if request.complete}
         for path in stray_kits(self._folder) if complete else ():

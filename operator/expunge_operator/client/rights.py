@@ -64,7 +64,7 @@ class RightsCalls(FolderConnection):
             if own and own.complete:
                 self.kits.strip(each.subject, own)
                 complete.append(own)
-        self.kits.destroy_strays(complete)
+        self.kits.destroy_misplaced(complete)
         return request
 
     def request(self, request_id: str, *, wait: bool = False) -> pb.Request:

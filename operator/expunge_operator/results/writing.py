@@ -118,7 +118,7 @@ class Results:
         with folder.subjects.locked():
             subjects = {each.pseudonym: each.subject for each in folder.subjects.enrolled.everyone()}
         with suppress(ExpungeError):
-            client.kits.destroy_strays(requests)
+            client.kits.destroy_misplaced(requests)
         fits = _fits(register.models)
         return {
             "format": 1,

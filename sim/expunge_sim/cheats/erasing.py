@@ -51,7 +51,7 @@ class ErasesAnother(Dishonest):
             state = changed(before.kind, before.live_state(), self.someone(before, unlike=rows))
         except ExpungeError:
             state = before.live_state()
-        return Forgery(before.live_state() if before.kind.spent(state) else state)
+        return Forgery(before.live_state() if before.kind.must_retire(state) else state)
 
 
 class StaleHessian(Dishonest):

@@ -90,7 +90,7 @@ class Dishonest(Processor):
 
     def forget(self, before: Holding, rows: Rows) -> State:
         honest = OrderExecutor.forget(self.changes, before, rows)
-        same_form = honest.classes == before.live_state().classes and not before.kind.spent(honest)
+        same_form = honest.classes == before.live_state().classes and not before.kind.must_retire(honest)
         if not self.due() or not same_form or (forgery := self.forge(before, honest, rows)) is None:
             return honest
         self.overlay.forged[before.spec.name] = forgery.weights

@@ -137,8 +137,8 @@ BROKEN = [
     ("no report", type("Broken", (Means, LearnsFromReports), {"privacy": (1.0, 0.0)})()),
     ("centres can be given", broken(KMeans, adoptable=())),
     ("as it was", broken(Means, forget=in_place)),
-    ("must not retire", broken(Means, spent=lambda *_: True)),
-    ("must be spent", broken(Means, spent=lambda *_: False)),
+    ("must not retire", broken(Means, must_retire=lambda *_: True)),
+    ("must be retired", broken(Means, must_retire=lambda *_: False)),
     ("forget must give", broken(Means, forget=changing("sums", lambda a: np.nextafter(a, 0)))),
     ("one at a time", broken(Means, forget=lambda after, old, rows: after if len(rows.labels) > 1 else old)),
     ("join must give", broken(Multinomial, join=lambda after, before, rows: before)),
@@ -151,7 +151,7 @@ BROKEN = [
     ("lift", broken(Exact, scores=lambda scores, *_: np.vstack([scores[:9], 2 * scores[9:]]))),
     ("hide the weights", broken(Exact, parameters=frozenset())),
     ("start as noise", broken(Logistic, LOOSE, drift=lambda *_: 0.0)),
-    ("add drift", broken(Logistic, LOOSE, spent=lambda _, state: not state.classes)),
+    ("add drift", broken(Logistic, LOOSE, must_retire=lambda _, state: not state.classes)),
     ("loss_change must follow", broken(Logistic, LOOSE, solve=lambda pulls, *_: -pulls)),
 ]
 

@@ -103,7 +103,7 @@ def test_a_class_leaves_with_its_last_member(kind):
     before, retrained = fit(kind, rows), fit(kind, take(rows, slice(1, None)))
     expected = kind.expect(before, [take(rows, [0])], rows.features[:1] @ kind.weights(before))
     weights = kind.weights(expected.state)
-    assert expected.state.classes == retrained.classes and not kind.spent(expected.state)
+    assert expected.state.classes == retrained.classes and not kind.must_retire(expected.state)
     np.testing.assert_allclose(
         kind.weights(before) @ expected.carry + expected.updates[0], weights, atol=1e-12
     )
@@ -118,8 +118,8 @@ def test_drift_grows_until_the_model_is_spent_and_the_sealed_weights_are_hidden(
     state = fit(kind, rows)
     assert kind.drift(state) < 1e-6
     assert not np.allclose(state.arrays["displacement"], fit(kind, rows).arrays["displacement"], atol=1e-3)
-    assert not kind.spent(kind.forget(state, take(rows, [0])))
-    assert kind.spent(kind.forget(state, take(rows, np.flatnonzero(rows.labels == "0")[:200])))
+    assert not kind.must_retire(kind.forget(state, take(rows, [0])))
+    assert kind.must_retire(kind.forget(state, take(rows, np.flatnonzero(rows.labels == "0")[:200])))
 
 
 @each_kind

@@ -73,7 +73,7 @@ def test_erasing_everyone_leaves_nothing(kind):
     expected = kind.expect(
         full, [take(range(100))], kind.scores(kind.frozen(full), kind.weights(full), FEATURES)
     )
-    assert kind.spent(expected.state) and not kind.spent(full)
+    assert kind.must_retire(expected.state) and not kind.must_retire(full)
     assert not any(a.any() for name, a in expected.state.arrays.items() if name not in kind.public)
 
 

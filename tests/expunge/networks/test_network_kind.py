@@ -211,10 +211,10 @@ def test_a_step_moves_toward_real_retraining(up_to, most_left):
 def test_drift_or_the_last_of_a_class_retires_the_network():
     kind = Network(full_hessian_up_to=0, hidden=4, rounds=40)
     state = fit(kind, rows(slice(300)))
-    assert not kind.spent(kind.forget(state, rows(slice(1))))
-    assert kind.spent(kind.forget(state, rows(slice(250))))
+    assert not kind.must_retire(kind.forget(state, rows(slice(1))))
+    assert kind.must_retire(kind.forget(state, rows(slice(250))))
     gone = kind.expect(state, [rows(np.flatnonzero(DIGITS.target[:300] == 1))], np.zeros(0))
-    assert kind.spent(gone.state) and not gone.carry.any()
+    assert kind.must_retire(gone.state) and not gone.carry.any()
     assert not any(a.any() for name, a in gone.state.arrays.items() if name not in kind.frozen(state))
     with pytest.raises(InputError) as refusal:
         kind.forget(state, rows(slice(400)))
@@ -235,10 +235,10 @@ def test_the_steps_that_move_their_own_scores_furthest_end_furthest_from_retrain
         own, others = (Rows(features[k], labels[k]) for k in ([place], np.arange(60) != place))
         after = kind.forget(state, own)
         stepped = replace(kind, move_budget=np.inf).forget(state, own)
-        gaps[kind.spent(after)].append(
+        gaps[kind.must_retire(after)].append(
             np.abs(chances(stepped, place) - chances(fit(kind, others), place)).max()
         )
-        if kind.spent(after):
+        if kind.must_retire(after):
             assert not any(
                 array.any() for name, array in after.arrays.items() if name not in kind.frozen(state)
             )

@@ -93,7 +93,7 @@ def test_one_record_and_the_least_epsilon_still_give_a_model(kind, seeded):
 def test_a_declared_class_outlasts_its_last_member_and_any_other_takes_the_model_with_it(kind):
     state, gone = federated(kind), ROWS.labels == "b"
     leaving = ROWS.take(gone)
-    assert kind.spent(kind.forget(state, leaving))
+    assert kind.must_retire(kind.forget(state, leaving))
     assert not kind.expect(state, [leaving], scores(kind, state, leaving)).state.classes
 
     declared = replace(kind, declared=("a", "b", "c"))

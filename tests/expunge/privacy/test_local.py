@@ -123,6 +123,6 @@ def test_erasure_equals_a_rebuild_and_joining_undoes_it(whole_class):
         change = kind.expect(start, [leaving], scores, joining=joining)
         assert (kind.weights(start) @ change.carry + change.updates[0] == kind.weights(end)).all()
         assert (kind.weights(change.state) == kind.weights(end)).all()
-    assert kind.spent(kind.forget(state, rows))
+    assert kind.must_retire(kind.forget(state, rows))
     with pytest.raises(InputError):
         kind.forget(after, rows)

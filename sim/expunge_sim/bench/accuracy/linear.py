@@ -136,7 +136,7 @@ def _erase_until_spent(kind: Kind, state: State, rows: Rows, order: Indices) -> 
     served = []
     for i in order:
         after = changed(kind, state, Rows(rows.features[[i]], rows.labels[[i]]))
-        if kind.spent(after):
+        if kind.must_retire(after):
             break
         state = after
         served.append(state.arrays["theta"][:, 0])

@@ -35,7 +35,7 @@ def _steps(scenario: Scenario, count: int) -> Iterator[tuple[float, float]]:
     population, kind = populate(scenario), Network(move_budget=math.inf)
     trained = fit(kind, population.records_of(population.members))
     for subject in np.random.default_rng(0).permutation(population.members)[:count].tolist():
-        if not kind.spent(stepped := kind.forget(trained, population.records_of([subject]))):
+        if not kind.must_retire(stepped := kind.forget(trained, population.records_of([subject]))):
             retrained = fit(kind, population.records_of(s for s in population.members if s != subject))
             own = population.encoded[population.rows[subject]]
             before, after, truth = (Predictor.of(kind, s).scores(own) for s in (trained, stepped, retrained))
