@@ -42,8 +42,8 @@ COMMANDS = {
         "extend": ("rights:extend", "Art. 12(3): extend a request's deadline."),
     },
     "Grants and models": {
-        "status": ("status:status", "Show the parties, models and requests."),
-        "predict": ("predict:predict", "Ask a served model about each record of a file."),
+        "status": ("queries:status", "Show the parties, models and requests."),
+        "predict": ("queries:predict", "Ask a served model about each record of a file."),
         "grant": ("operations:grant", "Art. 28: let a processor use the data."),
         "revoke": ("operations:revoke", "End a grant and all below it."),
         "train": ("operations:train", "Train and seal another model."),
@@ -54,11 +54,11 @@ COMMANDS = {
         "recheck": ("operations:recheck", "Have the auditor check every served model."),
         "delete-records": ("operations:delete_records", "Have the controller destroy the raw records."),
         "records": ("operations:records", "Art. 30: show the record of processing."),
-        "purge": ("purge:purge", "Find the subjects who harm a model, and erase them."),
+        "purge": ("operations:purge", "Find the subjects who harm a model, and erase them."),
     },
     "Evidence": {
         "verify": ("verify:verify", "Check certificates, with no service running."),
-        "log": ("log:log", "Print the auditor's log, and have each party check it."),
+        "log": ("queries:log", "Print the auditor's log, and have each party check it."),
     },
     "Measurement": {
         "attack": ("simulation.attacks:attack", "Attack a model before and after an erasure."),

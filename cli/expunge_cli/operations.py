@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
+from expunge.errors import InputError
 from expunge.runtime.clock import day_of
 from expunge.vocabulary import Audit, Relation, check_name
 from expunge_cli.options import AsJson, Folder, Purposes, SettingsOption, as_dict, assignments, emit
 from expunge_cli.session import attached
-from expunge_operator import actions
+from expunge_operator import actions, purging
 from expunge_operator.output import line, table
 from expunge_operator.plan import GrantPlan, ModelPlan
+from expunge_operator.purging import TrustedExamples, rank_subjects
 from expunge_operator.session import Session
 
 ModelName = Annotated[str, typer.Argument(metavar="MODEL")]
@@ -163,3 +165,31 @@ def records(folder: Folder, as_json: AsJson = False) -> None:
         f"\nRaw records held: {register.raw_records_held:,}. In escrow: {register.escrow_held:,}.",
     )
     emit(as_json, register)
+
+
+def purge(
+    folder: Folder,
+    model: ModelName,
+    count: Annotated[int, typer.Option(min=1, max=100_000, help="The most subjects to erase.")],
+    open_escrow: Annotated[
+        bool, typer.Option("--open-escrow", help="Order that the auditor may read every member's records.")
+    ] = False,
+    examples: Annotated[
+        Path | None, typer.Option(help="Records with trusted labels. Default: those held out.")
+    ] = None,
+    rank_only: Annotated[bool, typer.Option("--rank-only", help="Name them, and erase nobody.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Rank a model's subjects by their influence on its mistakes, and erase the worst through escrow."""
+    if not open_escrow:
+        raise InputError("ranking lets the auditor read every member's records; order it with --open-escrow")
+    with attached(folder, as_json=as_json) as session:
+        trial = TrustedExamples.of(session.client, examples)
+        if rank_only:
+            subjects = rank_subjects(session.client, model, trial.ranking, count)
+            line(session.out, "\n".join(subjects))
+            emit(as_json, {"subjects": subjects})
+            return
+        outcome = purging.purge(session, model, count, trial)
+    emit(as_json, {"subjects": list(outcome.states), **vars(outcome), "recovered": outcome.recovered})
+    raise typer.Exit(bool(session.unmet))

@@ -8,17 +8,8 @@ from typing import Annotated
 import typer
 
 from expunge.errors import InputError, Reason
-from expunge_cli.options import (
-    AsJson,
-    AuditOption,
-    Filters,
-    KindOption,
-    Label,
-    Read,
-    SubjectColumn,
-    emit,
-    read_options,
-)
+from expunge_cli import options
+from expunge_cli.options import AsJson, emit, read_options
 from expunge_cli.session import attached
 from expunge_operator import actions
 from expunge_operator.drafting import apply_choices, for_data_file
@@ -29,13 +20,13 @@ from expunge_operator.plan import Plan
 
 def init(
     data: Annotated[Path, typer.Argument(help="A table, or a set of images.")],
-    label: Label = None,
-    subject: SubjectColumn = None,
+    label: options.Label = None,
+    subject: options.SubjectColumn = None,
     out: Annotated[Path, typer.Option(help="The scenario file to write.")] = Path("scenario.toml"),
-    model: KindOption = None,
-    audit: AuditOption = None,
-    read: Read = None,
-    filters: Filters = None,
+    model: options.KindOption = None,
+    audit: options.AuditOption = None,
+    read: options.Read = None,
+    filters: options.Filters = None,
 ) -> None:
     if out.exists():
         raise InputError(

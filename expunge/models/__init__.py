@@ -3,25 +3,14 @@
 The estimators load on first use, so that a service can import a kind without scikit-learn.
 """
 
+# ruff: noqa: F403, F405
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from expunge.models.estimators.adopted import AdoptedLogistic, AdoptedRidge, AdoptedRidgeClassifier, adopt
-    from expunge.models.estimators.counting import (
-        CategoricalNaiveBayes,
-        GaussianNaiveBayes,
-        NaiveBayes,
-        OneStepKMeans,
-    )
-    from expunge.models.estimators.linear import (
-        ExactClassifier,
-        LeastSquaresSVC,
-        LogisticClassifier,
-        NewtonLogisticClassifier,
-        RidgeRegressor,
-        SmoothHingeSVC,
-    )
+    from expunge.models.estimators.adopted import *
+    from expunge.models.estimators.counting import *
+    from expunge.models.estimators.linear import *
 
 __all__ = [
     "AdoptedLogistic",

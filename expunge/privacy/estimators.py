@@ -22,7 +22,7 @@ from expunge.models.estimators.fitted import Fitted
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.training import train
 from expunge.privacy import noise
-from expunge.privacy.bounds import Bounds, edges, scaled
+from expunge.privacy.bounds import Bounds, edges, scaled, subject_numbers
 from expunge.privacy.central.backbone import PrivateBackbone
 from expunge.privacy.central.objective import PrivateLogistic
 from expunge.privacy.central.pate import Pate
@@ -31,7 +31,6 @@ from expunge.privacy.central.starts import PrivateKMeans, PrivateNewton
 from expunge.privacy.kind import CentrallyPrivate
 from expunge.privacy.local.kind import LocalTree
 from expunge.privacy.moments import PrivateMoments
-from expunge.privacy.subjects import subject_numbers
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -56,7 +55,7 @@ class PrivateEstimator(KindEstimator):
             rows = Rows(self._design(table), self._name(column, learn=False), numbers)
             width, given = rows.features.shape[1], self._given()
             state = train(kind, width, classes, given, lambda sent: kind.summarise(rows, classes, sent))
-            self._settle(self._hold(kind, state))
+            self._keep(self._hold(kind, state))
         return self
 
     @property

@@ -14,9 +14,8 @@ from expunge.models.capabilities import Penalised
 from expunge.models.kind import Rows, squared_loss
 from expunge.privacy import noise
 from expunge.privacy.accounting import check_privacy, gaussian_sigma
-from expunge.privacy.bounds import Bounds, edges, scaled
+from expunge.privacy.bounds import Bounds, edges, scaled, shares, subject_numbers
 from expunge.privacy.kind import GaussianPrivate, Learnt, WhollyPrivate, unit_rows
-from expunge.privacy.subjects import shares, subject_numbers
 
 
 @dataclass(frozen=True, kw_only=True)

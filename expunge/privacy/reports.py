@@ -18,7 +18,7 @@ from expunge.errors import InputError
 from expunge.features.layout import Layout, Shape
 from expunge.privacy import noise
 from expunge.privacy.accounting import check_privacy
-from expunge.privacy.subjects import Indices, subject_numbers
+from expunge.privacy.bounds import Indices, subject_numbers
 
 SILENT = -1
 

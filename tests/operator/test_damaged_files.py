@@ -194,7 +194,7 @@ def test_a_leftover_of_an_erased_subject_is_removed(tmp_path):
 
 
 def test_status_does_not_wait_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr("expunge_cli.status.WAIT_SECONDS", 0.2)
+    monkeypatch.setattr("expunge_cli.queries.WAIT_SECONDS", 0.2)
     run, holding, done = tmp_path / "run", threading.Event(), threading.Event()
     with trained(run, people(tmp_path)) as client:
         command("status", run)

@@ -6,16 +6,8 @@ from typing import Annotated
 import typer
 
 from expunge.errors import InputError
-from expunge_cli.options import (
-    AsJson,
-    KindOption,
-    Label,
-    Read,
-    SettingsOption,
-    SubjectColumn,
-    assignments,
-    read_options,
-)
+from expunge_cli import options
+from expunge_cli.options import AsJson, assignments, read_options
 from expunge_cli.simulation import runs
 from expunge_sim.attacks.plan import AttackName
 from expunge_sim.scenario import Scenario
@@ -37,8 +29,8 @@ def attack(
     method: Annotated[AttackName, typer.Argument(case_sensitive=False, help="The attack.")],
     source: runs.Source,
     out: runs.Out,
-    label: Label = None,
-    subject: SubjectColumn = None,
+    label: options.Label = None,
+    subject: options.SubjectColumn = None,
     erase: runs.EraseIds = None,
     random: Annotated[
         int | None, typer.Option(min=1, help="Erase this many at random. Default: 50, 8 or 1, by the attack.")
@@ -50,9 +42,9 @@ def attack(
     ] = False,
     epsilon: Annotated[float, typer.Option(help="The ε of the private model that is compared.")] = 1.0,
     seed: runs.Seed = None,
-    model: KindOption = None,
-    settings: SettingsOption = None,
-    read: Read = None,
+    model: options.KindOption = None,
+    settings: options.SettingsOption = None,
+    read: options.Read = None,
     as_json: AsJson = False,
 ) -> None:
     """Train, attack, erase and attack again, in place of any events that SOURCE has."""

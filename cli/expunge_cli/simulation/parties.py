@@ -8,8 +8,8 @@ import typer
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.clock import day_of
 from expunge_cli.options import AsJson, Folder, emit
+from expunge_cli.queries import WAIT_SECONDS, show_status
 from expunge_cli.session import attached
-from expunge_cli.status import WAIT_SECONDS, show_status
 from expunge_operator.output import console, line
 from expunge_sim.client import Client
 from expunge_sim.events.operations import AdvanceEvent

@@ -7,20 +7,9 @@ from typing import Annotated
 
 import typer
 
-from expunge_cli.options import (
-    AsJson,
-    AuditOption,
-    Filters,
-    KindOption,
-    Label,
-    Read,
-    SettingsOption,
-    SubjectColumn,
-    assignments,
-    emit,
-    read_options,
-)
-from expunge_cli.status import show_view
+from expunge_cli import options
+from expunge_cli.options import AsJson, assignments, emit, read_options
+from expunge_cli.queries import show_view
 from expunge_operator.output import console, line, table
 from expunge_operator.results.summary import summarise
 from expunge_sim import harness
@@ -90,18 +79,18 @@ def run(
     context: typer.Context,
     source: Source,
     out: Out,
-    label: Label = None,
-    subject: SubjectColumn = None,
+    label: options.Label = None,
+    subject: options.SubjectColumn = None,
     erase: EraseIds = None,
     seed: Seed = None,
-    model: KindOption = None,
-    audit: AuditOption = None,
-    settings: SettingsOption = None,
+    model: options.KindOption = None,
+    audit: options.AuditOption = None,
+    settings: options.SettingsOption = None,
     test: Annotated[
         Path | None, typer.Option(help="Measure accuracy on this file. Default: on 20% held out.")
     ] = None,
-    read: Read = None,
-    filters: Filters = None,
+    read: options.Read = None,
+    filters: options.Filters = None,
     as_json: AsJson = False,
 ) -> None:
     """Train, seal, delete the data, erase, audit and certify.

@@ -65,7 +65,7 @@ class KindEstimator(BaseEstimator):
         with self._all_or_nothing():
             kind = self._kind()
             table, column = self._validate(X, y, reset=True)
-            self._admit(kind, table)
+            self._check_table(kind, table)
             labels = self._name(column, learn=True)
             classes = kind.classes_of(np.unique(labels).tolist())
 
@@ -77,12 +77,12 @@ class KindEstimator(BaseEstimator):
                 )
 
             width = self._design(table[:1]).shape[1]
-            self._settle(self._hold(kind, train(kind, width, classes, self._given(), collect)))
+            self._keep(self._hold(kind, train(kind, width, classes, self._given(), collect)))
         return self
 
     def forget(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Take out records that the model was trained on, each once. A refusal changes nothing."""
-        self._settle(self.model_.forget(self.rows(X, y)))
+        self._keep(self.model_.forget(self.rows(X, y)))
         return self
 
     def rows(self, X: ArrayLike, y: ArrayLike) -> Rows:
@@ -127,14 +127,14 @@ class KindEstimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _admit(self, kind: Kind, table: Any) -> None:
+    def _check_table(self, kind: Kind, table: Any) -> None:
         """Refuse a training table that this kind would get wrong."""
 
     def _name(self, column: NDArray[Any], *, learn: bool, extend: bool = False) -> Labels:
         """Labels as the strings that kinds use."""
         return column.astype(np.str_)
 
-    def _settle(self, model: Fitted | None) -> None:
+    def _keep(self, model: Fitted | None) -> None:
         self._model = model
 
     def _design(self, table: Any) -> Floats:
@@ -189,10 +189,10 @@ class SummedEstimator(KindEstimator):
         with self._all_or_nothing():
             model = self.model_
             table, column = self._validate(X, y, reset=False)
-            self._settle(model.join(Rows(self._design(table), self._name(column, learn=True, extend=True))))
+            self._keep(model.join(Rows(self._design(table), self._name(column, learn=True, extend=True))))
         return self
 
-    def _admit(self, kind: Kind, table: Any) -> None:
+    def _check_table(self, kind: Kind, table: Any) -> None:
         if not isinstance(kind, AddsUp):
             return
         sample = dense(table[:: max(1, table.shape[0] // GRID_SAMPLE)]).astype(np.float64)
@@ -253,8 +253,8 @@ class KindClassifier(ClassifierMixin, KindEstimator):
             message = "a record's label is not a class of this model"
             raise InputError(message, Reason.RECORDS_MISMATCH) from None
 
-    def _settle(self, model: Fitted | None) -> None:
-        super()._settle(model)
+    def _keep(self, model: Fitted | None) -> None:
+        super()._keep(model)
         left = set(model.classes if model else ())
         if len(left) < len(self.classes_):
             kept = self.classes_[[name in left for name in _names(self.classes_)]]

@@ -11,7 +11,7 @@ from torch import nn
 
 from expunge.arrays import Floats
 from expunge.models.kind import Rows
-from expunge.privacy.subjects import owners
+from expunge.privacy.bounds import owners
 
 # How many entries of per-row gradients are held at once. More is slower: they fall out of the cache.
 _ENTRIES = 1 << 21

@@ -20,8 +20,8 @@ from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import LEAD_ONLY, Rows
 from expunge.models.training import add_up
 from expunge.privacy import noise
+from expunge.privacy.bounds import shares
 from expunge.privacy.kind import Learnt, WhollyPrivate, unit_rows
-from expunge.privacy.subjects import shares
 
 # The most of ε that the Jacobian may take, and the share that the last noise takes. The rest buys b.
 JACOBIAN_SHARE = 0.1

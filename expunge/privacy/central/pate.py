@@ -23,8 +23,8 @@ from expunge.models.summation.exact import Exact
 from expunge.models.training import fit
 from expunge.privacy import noise
 from expunge.privacy.accounting import Epsilon, gaussian_sigma
+from expunge.privacy.bounds import owners
 from expunge.privacy.kind import GaussianPrivate, Learnt, WhollyPrivate
-from expunge.privacy.subjects import owners
 
 # How the budget, as 1/σ², is shared between counting the teachers, checking confidence and answering.
 SHARES = (0.02, 0.28, 0.7)

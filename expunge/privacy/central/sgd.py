@@ -20,8 +20,8 @@ from expunge.models.kind import LEAD_ONLY, Rows
 from expunge.models.settings import Positive, Whole
 from expunge.privacy import noise
 from expunge.privacy.accounting import sgd_sigma
+from expunge.privacy.bounds import owners
 from expunge.privacy.kind import WIDTH, GaussianPrivate, Learnt, WhollyPrivate
-from expunge.privacy.subjects import owners
 
 if TYPE_CHECKING:
     from torch import nn

@@ -16,9 +16,9 @@ from expunge.models.summation.clusters import Clustering, KMeans
 from expunge.models.summation.newton import NewtonStep
 from expunge.privacy import noise
 from expunge.privacy.accounting import gaussian_sigma, sgd_sigma
+from expunge.privacy.bounds import shares
 from expunge.privacy.central.sgd import LinearDescent
 from expunge.privacy.kind import GaussianPrivate, Learnt
-from expunge.privacy.subjects import shares
 
 # A count is released at this weight beside its cluster's offsets, which need the precision more.
 COUNT_WEIGHT = 0.3

@@ -14,7 +14,7 @@ from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.summation.exact import Exact
 from expunge.models.training import add_up, train
-from expunge.privacy.subjects import Indices
+from expunge.privacy.bounds import Indices
 from expunge_sim.bench.accuracy.datasets import adult
 from expunge_sim.bench.accuracy.figures import Figure, Sources
 

@@ -1,11 +1,21 @@
-"""`expunge status`."""
+"""The commands that ask the parties how things stand, and order nothing: `status`, `predict` and `log`."""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from expunge.data.tables import read_table
 from expunge.errors import ExpungeError, InputError
+from expunge.protocol import wire
+from expunge.v1 import Empty
+from expunge.vocabulary import ModelState, Role
 from expunge_cli.options import AsJson, Folder, emit
-from expunge_cli.session import open_session
+from expunge_cli.session import attached, open_session
 from expunge_operator.folder.damage import inspect
 from expunge_operator.output import line, table
 from expunge_operator.results import Json, read_result
+from expunge_operator.results.log_copy import LOG, copy_log
 from expunge_operator.results.summary import summarise
 from expunge_operator.results.writing import damage_in
 from expunge_operator.session import Session
@@ -73,3 +83,44 @@ def show_view(session: Session) -> str | None:
     if address := session.results.live_view():
         line(session.out, f"Watch it live, from this machine only: {address}")
     return address
+
+
+def predict(
+    folder: Folder,
+    data: Annotated[Path, typer.Argument(help="Records with the columns that the model was trained on.")],
+    model: Annotated[str | None, typer.Option(help="Default: the first that is serving.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask a served model about each record of a file, as a customer would. Prints one answer a line."""
+    with attached(folder, as_json=as_json, changes=False) as session:
+        client = session.client
+        serving = [m.spec.name for m in client.register().models if m.state == ModelState.SERVING]
+        if not (name := model or next(iter(serving), None)):
+            raise InputError("no model is being served")
+        records = read_table(data, label=None, options=client.folder.scenario.data.read)
+        classes, scores = client.predict(name, records.encode(client.folder.schema))
+        answers = wire.unpack_kind(client.model(name).spec).predictions(classes, scores)
+    line(session.out, "\n".join(answers))
+    emit(as_json, {"model": name, "classes": classes, "predictions": answers, "scores": scores.tolist()})
+
+
+def log(folder: Folder, as_json: AsJson = False) -> None:
+    """Print the auditor's log and copy it to log.txt. Each party checks it against its last checkpoint."""
+    with attached(folder, as_json=as_json, changes=False) as session:
+        client, directory = session.client, session.client.folder.directory
+        entries, witnesses = (
+            client.log(),
+            {directory.controller.name: client.register().log_alarm or "consistent"},
+        )
+        if alarm := copy_log(client).alarm:
+            witnesses[LOG] = alarm
+        for entry in directory.parties:
+            if entry.role is Role.PROCESSOR and client.parties.running(entry.name):
+                try:
+                    client.peers.processor(entry.name).call(lambda stub: stub.CheckLog, Empty())
+                    witnesses[entry.name] = "consistent"
+                except ExpungeError as error:
+                    witnesses[entry.name] = error.message
+    line(session.out, "\n".join([*entries, *(f"{name}: {said}" for name, said in witnesses.items())]))
+    emit(as_json, {"entries": entries, "witnesses": witnesses})
+    raise typer.Exit(set(witnesses.values()) != {"consistent"})
