@@ -97,7 +97,6 @@ def derive(
     relation: Annotated[Relation, typer.Option()] = Relation.REPLICA,
     as_json: AsJson = False,
 ) -> None:
-    """Make a replica, a distilled model, or another copy of a model."""
     plan = ModelPlan.parse(
         {"name": name, "source": source, "holder": holder, "relation": relation}, "the model"
     )

@@ -26,7 +26,6 @@ SHOWN_DAMAGE = 20
 
 
 def status(folder: Folder, as_json: AsJson = False) -> None:
-    """Show the parties, models and requests, and name each damaged file."""
     session = open_session(folder, as_json=as_json)
     with session.client:
         show_status(session, as_json)

@@ -91,7 +91,6 @@ def consent(
 
 
 def access(folder: Folder, subject: Subject, as_json: AsJson = False) -> None:
-    """Art. 15: a subject's purposes, recipients, models and versions."""
     with attached(folder, as_json=as_json, changes=False) as session:
         _show(session, session.client.exercise(subject, Right.ACCESS), as_json)
 
@@ -119,7 +118,6 @@ def hold(
     hold_id: Annotated[str | None, typer.Option("--id", help="Default: a random one.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Art. 17(3): refuse a subject's erasure for as long as an exemption holds."""
     with attached(folder, as_json=as_json) as session:
         placed = session.client.hold(
             subject, exemption, reason, purposes=purposes or (), days=days, hold_id=hold_id
@@ -131,7 +129,6 @@ def hold(
 def lift(
     folder: Folder, hold_id: Annotated[str, typer.Argument(metavar="HOLD")], as_json: AsJson = False
 ) -> None:
-    """End a hold. An erasure that it refused resumes."""
     with attached(folder, as_json=as_json) as session:
         emit(as_json, session.client.lift(hold_id))
         session.say(f"Hold {hold_id} has ended.")

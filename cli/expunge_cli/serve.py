@@ -19,7 +19,6 @@ def serve(
     role: Literal["controller", "processor", "auditor"],
     config: Annotated[Path, typer.Option(metavar="FILE", help="The party.toml in the party's folder.")],
 ) -> None:
-    """Run one party until SIGTERM or Ctrl-C."""
     check_folder(config, Role(role))
     party = resolve_name(f"expunge_{role}.service:open_party")(config)
     server = Server(party, resolve_name(f"expunge_{role}.service:{role.title()}")(party))

@@ -32,11 +32,6 @@ def check_privacy(**values: float) -> None:
     check_settings(_Budget, values)
 
 
-def gaussian_epsilon(sigma: float, delta: float) -> float:
-    """The least ε of one Gaussian release with sensitivity 1 (Balle and Wang, 2018)."""
-    return _least(lambda epsilon: _gaussian_delta(sigma, epsilon) <= delta, floor=1e-12)
-
-
 @lru_cache
 def gaussian_sigma(epsilon: float, delta: float) -> float:
     """The least σ for sensitivity 1. Several releases share it exactly when their 1/σ² add up to its own."""

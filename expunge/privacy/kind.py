@@ -115,7 +115,6 @@ class GaussianPrivate(CentrallyPrivate):
         return self.epsilon, self.delta
 
 
-@dataclass(frozen=True, kw_only=True)
 class Fixed(AddsUp):
     """The exact part of a model that was learnt wholly with noise. State: `weights` (frozen) and `counts`.
 
@@ -138,7 +137,6 @@ class Fixed(AddsUp):
         return state.arrays["weights"]
 
 
-@dataclass(frozen=True, kw_only=True)
 class WhollyPrivate(CentrallyPrivate):
     """A kind whose weights all come from its noisy phase, so that an erasure moves no score."""
 

@@ -24,8 +24,8 @@ class Group(NamedTuple):
 ADULT, MNIST = ("adult.csv", "adult-test.csv"), ("mnist",)
 GROUPS = {
     "kinds": Group("Every kind on Adult", "kinds:kind_figures", ADULT),
-    "inputs": Group("Tables, text and faces", "inputs:input_figures", ("sms-spam.tsv", "faces")),
-    "fashion": Group("The exact model on Fashion-MNIST", "inputs:fashion_figures", fashion=True),
+    "inputs": Group("Tables, text and faces", "kinds:input_figures", ("sms-spam.tsv", "faces")),
+    "fashion": Group("The exact model on Fashion-MNIST", "kinds:fashion_figures", fashion=True),
     "exact": Group("Exact erasure on Adult", "linear:exact_figures", ADULT),
     "influence": Group("Logistic Q1 and Q2 on Adult", "linear:influence_figures", ADULT),
     "drift": Group("Logistic drift on Adult", "linear:drift_figures", ADULT),

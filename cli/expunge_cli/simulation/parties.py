@@ -30,7 +30,6 @@ def start(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Start stopped parties again. They resume where they were."""
     session = RunSession.open(folder, console(quiet=as_json))
     with session.client as client:
         fleet = client.fleet
@@ -79,7 +78,6 @@ def down(folder: Folder, parties: PartyNames = None, as_json: AsJson = False) ->
 def advance(
     folder: Folder, days: Annotated[int, typer.Option(min=0, max=36_500)], as_json: AsJson = False
 ) -> None:
-    """Move every party's clock forward."""
     with attached(folder, as_json=as_json) as session:
         if not isinstance(session, RunSession):
             raise InputError("a deployment runs on the real time", Reason.NOT_ALLOWED)

@@ -69,7 +69,6 @@ def _new_folder(name: str) -> Path:
 
 
 def scenarios(as_json: AsJson = False) -> None:
-    """List the built-in scenarios."""
     titles = {name: Scenario.read(path).title for name, path in built_in().items()}
     table(console(quiet=as_json), ("Name", "What it shows"), titles.items())
     emit(as_json, [{"name": n, "title": titles[n], "path": str(path)} for n, path in built_in().items()])

@@ -1,7 +1,5 @@
 """Logistic loss. Two classes share one column of θ; more have a column each, under a softmax."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import softmax
 
@@ -9,7 +7,6 @@ from expunge.arrays import Floats
 from expunge.models.convex import Convex
 
 
-@dataclass(frozen=True, kw_only=True)
 class Logistic(Convex):
     """Logistic regression, which forgets approximately."""
 

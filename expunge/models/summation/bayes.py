@@ -20,7 +20,6 @@ from expunge.models.settings import Positive, Setting
 from expunge.models.summation import AddsUp
 
 
-@dataclass(frozen=True, kw_only=True)
 class Bayes(AddsUp):
     """State: `sums` (each feature's total in each class, in grid units) and `counts`."""
 
@@ -76,7 +75,6 @@ class Multinomial(Counting, ReadsSchema):
         return self._with_prior(state, self.scale * np.log(smoothed / smoothed.sum(axis=0)), 0.0)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Categorical(Counting):
     """Features are one-hot columns, whose widths are given as `sizes`.
 

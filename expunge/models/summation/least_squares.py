@@ -58,7 +58,6 @@ class Ridge(Exact, Regresses):
         return float(1 - np.square(scores[:, 0] - truth).mean() / spread) if spread else 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class LeastSquaresSvm(Exact):
     """Each class against the rest, with targets of ±1. It adds `totals` (Σφ) to the state."""
 

@@ -90,7 +90,6 @@ class Descent(GaussianPrivate):
         return {"theta": theta, "step": np.array(float(step)), _MEAN: mean, _SQUARE: square}
 
 
-@dataclass(frozen=True, kw_only=True)
 class LinearDescent(Descent):
     """Descent on W itself, from zero."""
 

@@ -71,12 +71,7 @@ def inspect(folder: OperatorFolder) -> None:
 
 def remove_leftovers(folder: OperatorFolder) -> None:
     """Delete the partial files of commands that were killed while they wrote."""
-    for directory in (
-        folder.path,
-        folder.path / "certificates",
-        folder.harness,
-        folder.harness / spares.FOLDER,
-    ):
+    for directory in (folder.path, folder.path / "certificates", folder.harness, folder.spares):
         for path in leftovers(directory):
             with suppress(FileNotFoundError):
                 if path.stat().st_mtime < time.time() - PARTIAL_SECONDS:

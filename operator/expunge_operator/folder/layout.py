@@ -28,6 +28,7 @@ class OperatorFolder:
         self.path = path
         self.harness = path / "harness"
         """What belongs to no party: the clients' credentials, and which subject has which pseudonym."""
+        self.spares = self.harness / spares.FOLDER
         self.damage: dict[Path, str] = {}
         """The damaged files that this process has come across, and what became of each."""
         self.subjects = SubjectFiles(path, self.damage)
@@ -39,7 +40,7 @@ class OperatorFolder:
             raise InputError(f"{path} is not a run's folder; make one with `expunge up`", Reason.NOT_FOUND)
         if folder.deployed and not (folder.harness / DIRECTORY).is_file():
             raise InputError(f"{path} has no certificates yet; `expunge keys install` gives it them")
-        for directory in (folder.subjects.kits, folder.harness / spares.FOLDER):
+        for directory in (folder.subjects.kits, folder.spares):
             directory.mkdir(mode=0o700, exist_ok=True)
         (path / "certificates").mkdir(exist_ok=True)
         return folder
@@ -58,7 +59,7 @@ class OperatorFolder:
         cls.check_free(path)
         folder = cls(path)
         folder.harness.mkdir(mode=0o700, parents=True)
-        (folder.harness / spares.FOLDER).mkdir(mode=0o700)
+        folder.spares.mkdir(mode=0o700)
         folder.subjects.create()
         (path / "certificates").mkdir()
         replace_file(path / "scenario.toml", scenario.toml())
@@ -102,11 +103,7 @@ class OperatorFolder:
 
     def spare(self, path: Path) -> Path:
         """Where the second copy of one of the folder's files is."""
-        return (
-            self.harness
-            / spares.FOLDER
-            / "-".join(path.relative_to(self.path).parts).removeprefix("harness-")
-        )
+        return self.spares / "-".join(path.relative_to(self.path).parts).removeprefix("harness-")
 
     def read_note(self, name: str, default: Any) -> Any:
         """What `write_note` kept, from its second copy if need be. Failing both, the default."""

@@ -24,7 +24,7 @@ from expunge_sim.fleets.processes import Fork, environment
 
 REQUEST_BYTES = 1 << 16
 _PARTY_MODULES = (*(f"expunge_{role}.service" for role in PARTY_ROLES), "sqlalchemy.dialects.sqlite")
-_COMMAND_MODULES = ("expunge_cli", "sklearn.datasets")
+_COMMAND_MODULES = ("expunge_cli.rights", "expunge_cli.set_up", "expunge_sim.session", "sklearn.datasets")
 
 
 class ForkServer:

@@ -6,7 +6,7 @@ from dp_accounting.rdp import RdpAccountant
 
 from expunge.models.kind import Rows
 from expunge.models.training import fit
-from expunge.privacy.accounting import ORDERS, gaussian_epsilon, gaussian_sigma, sgd_epsilon, sgd_sigma
+from expunge.privacy.accounting import ORDERS, gaussian_sigma, sgd_epsilon, sgd_sigma
 from expunge.privacy.central.pate import Pate
 from expunge.privacy.central.starts import COUNT_WEIGHT, PrivateKMeans, PrivateNewton
 
@@ -33,7 +33,6 @@ def test_sgd_agrees_with_an_independent_renyi_accountant(sigma, rate, steps):
 def test_the_gaussian_agrees_with_an_independent_analytic_one(epsilon, delta):
     sigma = gaussian_sigma(epsilon, delta)
     assert sigma == pytest.approx(peer.get_sigma_gaussian(epsilon, delta), rel=1e-5)
-    assert gaussian_epsilon(sigma, delta) == pytest.approx(epsilon, rel=1e-4)
 
 
 @pytest.mark.parametrize("epsilon", [1e-3, 3, 1_000, 1e7])
@@ -48,7 +47,6 @@ def test_the_noise_of_sgd_is_within_the_claim():
 @pytest.mark.parametrize("delta", [1e-5, 0.01])
 def test_huge_noise_never_gives_a_negative_epsilon(delta):
     assert 0 <= sgd_epsilon(1_000, 0.01, 1, delta) < 0.01
-    assert 0 <= gaussian_epsilon(1_000, delta) < 0.01
 
 
 def rows():

@@ -1,7 +1,4 @@
-"""Every kind on Adult, with its default settings: how good it is, and what it costs.
-
-Noise is secure, so no two runs of a private kind are quite alike.
-"""
+"""How good each kind is with its default settings, and what drafted schemas achieve on each type of input."""
 
 import time
 from collections.abc import Iterator
@@ -11,6 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from expunge.arrays import Arrays
+from expunge.data.bundled import bundled_table
+from expunge.data.tables import ReadOptions, Table, read_table
+from expunge.features.layout import design
 from expunge.models.capabilities import (
     LearnsFromPublic,
     LearnsFromReports,
@@ -20,12 +20,15 @@ from expunge.models.capabilities import (
     privacy_of,
 )
 from expunge.models.catalogue import KINDS, kind_named
-from expunge.models.kind import Kind
+from expunge.models.kind import Kind, Rows
+from expunge.models.predictor import Predictor
+from expunge.models.summation.bayes import Multinomial
+from expunge.models.summation.exact import Exact
 from expunge.models.training import fit
 from expunge.privacy.central.pate import Pate
 from expunge.privacy.local.kind import LocalTree
 from expunge.privacy.reports import randomise
-from expunge_sim.bench.accuracy.datasets import Split, adult
+from expunge_sim.bench.accuracy.datasets import Split, adult, fashion
 from expunge_sim.bench.accuracy.figures import Figure, Sources
 
 RUNS, ERASURES = 10, 5
@@ -90,3 +93,34 @@ def _measured(sources: Sources, kind: Kind, target: float | None) -> Iterator[Fi
         kind.weights(changed(kind, state, rows.take(np.array([row]))))
     yield Figure(f"{name}: CPU ms to erase", (time.process_time() - began) * 1e3 / ERASURES)
     yield Figure(f"{name}: kB stored", sum(array.nbytes for array in state.arrays.values()) / 1e3)
+
+
+FOLDS = 5
+
+
+def input_figures(sources: Sources) -> Iterator[Figure]:
+    options = ReadOptions(columns=("label", "text"), quotes=False)
+    sms = read_table(sources.data / "sms-spam.tsv", label="label", options=options)
+    faces = read_table(sources.data / "faces", label="label")
+    yield Figure("breast cancer, exact: accuracy", _folded(bundled_table("breast-cancer"), Exact()))
+    yield Figure("SMS spam, naive-bayes: accuracy", _folded(sms, Multinomial()), least=0.97)
+    yield Figure("SMS spam, exact: accuracy", _folded(sms, Exact()))
+    yield Figure("faces, exact: accuracy", _folded(faces, Exact()))
+
+
+def fashion_figures(sources: Sources) -> Iterator[Figure]:
+    for name, filters, target in (("pixels", None, None), ("100 filters", 100, 0.89)):
+        split = fashion(sources, filters)
+        accuracy = split.quality(Exact(), fit(Exact(), split.rows))
+        yield Figure(f"{name}, exact: accuracy", accuracy, least=None if sources.quick else target)
+
+
+def _folded(table: Table, kind: Kind) -> float:
+    """Cross-validation on every fifth record. Forgetting a fold gives the bits that refitting would."""
+    encoded, labels = table.encode(table.draft().schema), np.array(table.labels)
+    state, right = fit(kind, Rows(design(encoded), labels)), 0
+    for first in range(FOLDS):
+        fold = slice(first, None, FOLDS)
+        predictor = Predictor.of(kind, changed(kind, state, Rows(design(encoded[fold]), labels[fold])))
+        right += int((labels[fold] == kind.predictions(*predictor.answer(encoded[fold]))).sum())
+    return right / len(labels)

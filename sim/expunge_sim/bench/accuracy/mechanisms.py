@@ -4,7 +4,6 @@ The subject who makes the difference has several extreme records, so a bound on 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -50,7 +49,6 @@ class Weakened(Seeded):
         return super().lies(chances / self.cut)
 
 
-@dataclass(frozen=True, kw_only=True)
 class _KnownStart(PrivateBackbone):
     """The attacker knows the starting weights and sees the last layer, as the guarantee allows."""
 
