@@ -3,7 +3,7 @@
 from expunge.client.customer import CustomerClient
 from expunge.client.kits import Kit
 from expunge.client.operator import OperatorClient
-from expunge.client.schemas import read_schema
 from expunge.client.subject import SubjectClient
+from expunge.client.terms import read_terms
 
-__all__ = ["CustomerClient", "Kit", "OperatorClient", "SubjectClient", "read_schema"]
+__all__ = ["CustomerClient", "Kit", "OperatorClient", "SubjectClient", "read_terms"]

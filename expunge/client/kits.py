@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from expunge.arrays import Encoded
+from expunge.client.terms import Terms
 from expunge.errors import InputError
 from expunge.evidence.commitments import SALT_BYTES, pseudonym_of, tagged_hash
 from expunge.evidence.dsse import Base64
@@ -97,8 +98,11 @@ class Kit(BaseModel):
     def fill(self, records: list[Record], labels: list[str]) -> None:
         self.salt, self.records, self.labels = secrets.token_bytes(SALT_BYTES), records, labels
 
-    def randomise(self, schema: Schema, encoded: Encoded, epsilon: float) -> None:
-        """The same records always give this kit the same report, so enrolling again spends no more ε."""
+    def randomise(self, terms: Terms, encoded: Encoded) -> None:
+        """Make the report, if the terms ask for one. The same records give the same, and spend no more ε."""
+        schema, epsilon = terms
+        if epsilon is None:
+            return
         labels, asked = np.array(self.labels), json.dumps([self.labels, epsilon]).encode()
         with drawing_from(Keyed(tagged_hash("report", self.key, wire.pack_encoded(encoded), asked))):
             report, label = randomise(schema.layout, encoded, labels, schema.classes or (), epsilon)
@@ -108,13 +112,15 @@ class Kit(BaseModel):
         """Drop the records and the salt. The key and the receipts stay."""
         self.salt, self.records, self.labels, self.report = b"", [], [], None
 
-    def opening(self, schema: Schema, encoded: Encoded | None = None) -> Opening:
+    def opening(self, terms: Terms, encoded: Encoded | None = None) -> Opening:
         """The encoded records with their salt, as consent commits to them and an erasure sends them.
 
-        The salt depends on the raw cells, so even a change too small for the features is refused. A kit
-        with a report gives that in place of its records. Pass `encoded` if the records already are.
+        The salt depends on the raw cells, so even a change too small for the features is refused. Under local
+        privacy it holds the report instead, and `InputError` is raised if there is none.
         """
-        encoded = schema.encode(self.records) if encoded is None else encoded
+        if terms.local_epsilon is not None and self.report is None:
+            raise InputError("it has lost its report, and its records are never sent")
+        encoded = terms.schema.encode(self.records) if encoded is None else encoded
         if self.report:
             cells: object = [self.records, self.labels]
             records = Records(steps=self.report.steps, labels=[self.report.label])

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from expunge.client.connection import Connection
 from expunge.client.kits import Kit
+from expunge.client.terms import Terms
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.signing import Signer
-from expunge.features.schema import Schema
 from expunge.runtime.config import Directory
 from expunge.v1 import Consent, Enrolment, ErasureRequest, Opening, Petition
 from expunge.v1 import controller_pb2 as pb
@@ -17,17 +17,19 @@ from expunge.vocabulary import Ground, Right, Role
 
 
 class SubjectClient(Connection):
-    """`schema` is always the controller's public one, with which a kit's records are encoded."""
+    """`terms` is from `read_terms`. Under local privacy, no call sends a kit's true records."""
 
     role = Role.SUBJECT
 
-    def consent(self, kit: Kit, schema: Schema, consents: Sequence[Consent]) -> None:
+    def consent(self, kit: Kit, terms: Terms, consents: Sequence[Consent]) -> None:
         """Enrol the kit's owner, or renew their consent, and add the receipt to the kit.
 
         Save the kit before the call and after it: an erasure needs its key and salt.
         """
+        if not kit.report:
+            kit.randomise(terms, terms.schema.encode(kit.records))
         kit.enrolments = later_than(kit.enrolments) if kit.enrolments else 1
-        request = pb.EnrolRequest(enrollees=[enrollee(kit, kit.opening(schema), consents)])
+        request = pb.EnrolRequest(enrollees=[enrollee(kit, kit.opening(terms), consents)])
         kit.receipts.append(self.enrol(request).receipts[0].SerializeToString())
 
     def enrol(self, request: pb.EnrolRequest) -> pb.Receipts:
@@ -37,15 +39,15 @@ class SubjectClient(Connection):
     def request_erasure(
         self,
         kit: Kit,
-        schema: Schema,
+        terms: Terms,
         ground: Ground = Ground.CONSENT_WITHDRAWN,
         purposes: Sequence[str] = (),
     ) -> pb.Request:
         """Ask for erasure from these purposes, or from all, and return once the request is recorded.
 
-        If the kit has no records, the controller takes them from escrow, or else retires the models.
+        If the kit has no records or report, the controller uses escrow, or else retires the models.
         """
-        opening = kit.opening(schema) if kit.records else None
+        opening = kit.opening(terms) if kit.report or (kit.records and terms.local_epsilon is None) else None
         made = submission(self.peers.directory, kit.signer, kit.pseudonym, opening, ground, purposes)
         return self.ask(lambda s: s.RequestErasure, made)
 

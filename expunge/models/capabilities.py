@@ -5,7 +5,7 @@ several of these from exact sums, is in `expunge.models.summation`.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, cast
 
@@ -159,6 +159,8 @@ class TakesGiven(Kind):
 
     adoptable: ClassVar[tuple[str, ...]] = ()
     """The arrays that an operator may give ready-made. Nobody can tell whose records those come from."""
+    descriptive: ClassVar[tuple[str, ...]] = ()
+    """The other arrays that an operator may give. They describe the model, and are learnt from nobody."""
 
     def given_for(self, layout: Layout) -> Arrays:
         """The given arrays that follow from the layout of the records."""
@@ -258,6 +260,11 @@ def privacy_of(kind: Kind) -> tuple[float, float] | None:
     return kind.privacy if isinstance(kind, SpendsPrivacy) else None
 
 
+def report_epsilon(kinds: Iterable[Kind]) -> float | None:
+    """The ε with which devices randomise, if one of these kinds learns from reports."""
+    return next((kind.privacy[0] for kind in kinds if isinstance(kind, LearnsFromReports)), None)
+
+
 def guarantee_of(kind: Kind, *, adopted: bool) -> Guarantee:
     """The guarantee of one model, given whether it is built on adopted arrays."""
     return Guarantee.PARTIAL if adopted and kind.guarantee is Guarantee.EXACT else kind.guarantee
@@ -288,6 +295,10 @@ def given_for(kind: Kind, layout: Layout) -> Arrays:
 
 
 def check_given(kind: Kind, given: Collection[str]) -> None:
-    """Raises `InputError` if an operator gives an array that the kind must learn with noise."""
-    if isinstance(kind, LearnsWithNoise) and (noisy := sorted(set(given) & set(kind.learnt))):
-        raise InputError(f"a {kind.name} model learns {noisy[0]} with noise, so it cannot be given")
+    """Raises `InputError` unless the kind declares each of these arrays as one that an operator may give."""
+    allowed = {*kind.adoptable, *kind.descriptive} if isinstance(kind, TakesGiven) else set()
+    for name in sorted(set(given) - allowed):
+        if isinstance(kind, LearnsWithNoise) and name in kind.learnt:
+            raise InputError(f"a {kind.name} model learns {name} with noise, so it cannot be given")
+        takes = ", ".join(sorted(allowed)) or "none"
+        raise InputError(f"a {kind.name} model takes no given array {name[:80]!r}; it takes {takes}")

@@ -93,6 +93,8 @@ def check_declarations(kind: type[Kind], name: str) -> None:
         raise TypeError(f"its name is {kind.name!r}, and must be that of its entry point")
     if any(each.default is each.default_factory is MISSING for each in fields(kind)):
         raise TypeError("each of its settings must have a default")
+    if hasattr(kind, "spent"):
+        raise TypeError("its method `spent` must be called `must_retire`")
     for capability, needed in (
         (Forgets, True),
         (Drifts, kind.guarantee == Guarantee.APPROXIMATE),

@@ -40,7 +40,7 @@ class Network(Drifts, TrustedWeights, Penalised):
 
     name = "network"
     parameters = frozenset({"theta"})
-    adoptable = ("theta",)
+    adoptable, descriptive = ("theta",), ("architecture", "input_shape")
     max_rounds = 2_001
 
     move_budget: Annotated[float, Field(gt=0)] = 1.0

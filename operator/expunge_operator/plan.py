@@ -194,7 +194,7 @@ class Plan(Settings):
             "purpose": [*purposes, EVALUATION],
             "model": models,
         }
-        for part in (*self.all_grants(), *self.models, *self.events):
+        for part in (*self.all_grants(), *self.all_models(), *self.events):
             for field, what in _REFERENCES.items():
                 value = getattr(part, field, None) or ()
                 for name in (value,) if isinstance(value, str) else value:
@@ -239,8 +239,7 @@ class Plan(Settings):
     def all_models(self) -> list[ModelPlan]:
         """The models made at set-up, then those that events order."""
         later = (dict(event) for event in self.events if _Event.of(event).do == "model")
-        fields = ModelPlan.model_fields
-        return [*self.models, *(ModelPlan(**{k: v for k, v in e.items() if k in fields}) for e in later)]
+        return [*self.models, *(ModelPlan(**{k: e[k] for k in e.keys() - _EVERY_EVENT}) for e in later)]
 
     def sites(self) -> list[str]:
         """The processors that the subjects are divided over."""
@@ -254,10 +253,19 @@ class Plan(Settings):
         return list(dict.fromkeys(s for s in (*self.data.late, *named) if s is not None))
 
 
+# The operator plays no event. But a model that a misspelt one hid could be what asks for local privacy.
+EVENTS = (
+    "access|advance|attack|backup|check|check-model|command|consent|damage|delete-records|erase|extend|faults|"
+    "grant|hold|join|kill|lift|lose-kit|model|purge|reaudit|recheck|recover|repair|restore|restrict|retire|"
+    "revoke|start|stop|unrestrict"
+)
+_EVERY_EVENT = {"do", "say", "refused"}
+
+
 class _Event(BaseModel):
     """As much of an event as bears on set-up."""
 
-    do: str
+    do: Annotated[str, Field(pattern=f"^({EVENTS})$")]
     subject: SubjectId | None = None
     subjects: tuple[SubjectId, ...] = ()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from expunge.errors import InputError
 from expunge.features.schema import Schema
-from expunge.models.capabilities import LearnsFromReports
+from expunge.models.capabilities import report_epsilon
 from expunge.models.catalogue import kind_named
 from expunge.models.kind import Kind
 from expunge.runtime.config import PartyConfig
@@ -50,9 +50,7 @@ def trained_kinds(scenario: Plan) -> list[Kind]:
 
 def local_epsilon(scenario: Plan) -> float | None:
     """The ε with which devices randomise, if the scenario has a model that learns from reports."""
-    return next(
-        (kind.privacy[0] for kind in trained_kinds(scenario) if isinstance(kind, LearnsFromReports)), None
-    )
+    return report_epsilon(trained_kinds(scenario))
 
 
 def declared_kind(name: str, settings: Mapping[str, object], scenario: Plan, schema: Schema) -> Kind:

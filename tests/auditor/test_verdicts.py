@@ -138,6 +138,7 @@ def test_nobody_is_said_to_be_out_of_pates_public_records(tmp_path, monkeypatch,
         with monkeypatch.context() as patch:
             if stored_without_a_word:
                 patch.setattr(Pate, "adoptable", ())
+                patch.setattr(Pate, "descriptive", ("public",))
             make(client, "m", kind="pate", settings={"teachers": 5, "queries": 20, "answers": 20})
             make(client, "copy", source="m", relation="replica", holder="a")
         client.consent([LATE])

@@ -1,17 +1,21 @@
 """What is refused changes nothing."""
 
+import numpy as np
 import pytest
 
 from expunge.client.subject import submission
 from expunge.errors import ExpungeError, Reason
+from expunge.protocol import wire
+from expunge.v1 import Model, ModelSpec, NewModel
 from expunge.v1 import controller_pb2 as pb
 from expunge.v1.auditor_pb2 import Envelopes, OpenRequest
 from expunge.v1.data_pb2 import Empty, Envelope
 from expunge.v1.processor_pb2 import ModelName, Shown
 from expunge.v1.statements_pb2 import ErasureRequest, Order
 from expunge.vocabulary import Right
+from expunge_operator.plan import GrantPlan
 from oracles import assert_trained_on, openable, without
-from simulations import trained
+from simulations import started, trained
 
 
 @pytest.fixture(scope="module")
@@ -103,3 +107,16 @@ def test_nothing_is_subtracted_twice(client):
     client.delete_records()
     assert outcome(client, client.submit(made)) == first
     assert_trained_on(client, "model", without(client))
+
+
+def test_the_controller_refuses_a_given_array_that_the_kind_does_not_declare(tmp_path):
+    with started(tmp_path) as stage:
+        stage.client.grant(GrantPlan(to="a"))
+        spec = ModelSpec(
+            name="m", purpose="training", holder="a", relation="trained", kind="exact", audit="q1"
+        )
+        spec.sites.append("a")
+        new = NewModel(spec=spec, given=wire.pack_arrays({"prior": np.ones(3)}))
+        with pytest.raises(ExpungeError, match="takes no given array 'prior'"):
+            stage.client.operator.controller.bulk(lambda stub: stub.CreateModel, new, Model)
+        assert not stage.client.register().models

@@ -37,7 +37,7 @@ class LocalTree(AddsUp, LearnsFromReports, ReadsSchema, Penalised):
     name = "local-tree"
     parameters = frozenset({"tallies"})
     per_class = frozenset({"tallies", "counts"})
-    public = ("sizes", "shapes", "labels")
+    public, descriptive = ("sizes", "shapes", "labels"), ("labels",)
     loss = staticmethod(squared_loss)
 
     epsilon: Epsilon = 4.0

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from expunge.client.kits import Kit
 from expunge.client.subject import enrollee
+from expunge.client.terms import Terms
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
@@ -37,12 +38,8 @@ class FolderKits:
         """`None` for a kit with no records. Raises `InputError` if they cannot be encoded."""
         if not kit.records:
             return None
-        if self._epsilon is not None and kit.report is None:
-            raise InputError(
-                f"the kit of subject {kit.subject!r} has lost its report, and its records are never sent"
-            )
         try:
-            return kit.opening(self._folder.schema)
+            return kit.opening(self._terms)
         except (InputError, KeyError) as error:
             raise InputError(
                 f"the records in the kit of subject {kit.subject!r} cannot be used: {error}"
@@ -130,17 +127,16 @@ class FolderKits:
         kit.fill(*population.cells_of(kit.subject))
         kit.site = kit.site or population.sites.get(kit.subject, "")
         encoded = population.encoded[rows]
-        if self._epsilon is not None:
-            kit.randomise(self._folder.schema, encoded, self._epsilon)
-        return kit.opening(self._folder.schema, encoded)
+        kit.randomise(self._terms, encoded)
+        return kit.opening(self._terms, encoded)
 
     @cached_property
     def _public(self) -> set[str]:
         return public_people(self._folder)
 
     @cached_property
-    def _epsilon(self) -> float | None:
-        return local_epsilon(self._folder.scenario)
+    def _terms(self) -> Terms:
+        return Terms(self._folder.schema, local_epsilon(self._folder.scenario))
 
 
 def _last_enrolled(kit: Kit) -> int:

@@ -147,3 +147,8 @@ def test_a_service_loads_every_kind_without_heavy_libraries():
         "print({'sklearn', 'torch', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_a_kind_with_a_method_that_nothing_calls_any_more_is_refused():
+    with pytest.raises(TypeError, match="must_retire"):
+        catalogue.check_declarations(type("Old", (Exact,), {"spent": lambda self, state: True}), "exact")
