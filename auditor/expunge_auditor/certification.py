@@ -1,5 +1,6 @@
 """Certificates. The auditor signs one only when its own audits show that no model holds the subject."""
 
+import json
 import secrets
 from collections.abc import Sequence
 
@@ -11,8 +12,8 @@ from expunge.evidence.commitments import subject_tag, verify_request
 from expunge.models.capabilities import adoptable_of, guarantee_of, privacy_of, shows_adoption
 from expunge.protocol.wire import pack_time, unpack_time
 from expunge.runtime.party import Party
-from expunge.runtime.storage.store import Transaction
-from expunge.v1 import Certificate, Claim, Destruction, Erasure, Finding
+from expunge.runtime.storage.store import Transaction, batches
+from expunge.v1 import Certificate, Claim, Destruction, Erasure, ErasureRequest, Finding
 from expunge.vocabulary import UNAUDITED, Relation, Role, Verdict
 from expunge_auditor.log import Log
 from expunge_auditor.registry import AuditedModel, Registry
@@ -20,7 +21,7 @@ from expunge_auditor.repairs import Repairs
 from expunge_auditor.tables import AuditedMemberRow, CertificateRow
 from expunge_auditor.verdicts import adopted, claimed, on_trust
 
-_LAST = sa.select(CertificateRow).filter_by(tag=sa.bindparam("tag")).order_by(CertificateRow.position.desc())
+_TAGGED = sa.select(CertificateRow).where(CertificateRow.tag.in_(sa.bindparam("tags"))).order_by("position")
 
 
 class Certification:
@@ -30,34 +31,46 @@ class Certification:
     def certify(self, claims: Sequence[Claim]) -> list[Certificate]:
         """For each claim that a request is carried out, a certificate or the reason why there is none."""
         replies = [Certificate() for _ in claims]
-        issued: list[tuple[Certificate, int, dsse.Envelope]] = []
+        asked, issued = [], []
+        for claim, reply in zip(claims, replies, strict=True):
+            try:
+                request = self._request_of(claim)
+            except ExpungeError as error:
+                reply.refusal = error.message
+            else:
+                # A request id belongs to one subject, so nobody can collect another's certificate with it.
+                asked.append((subject_tag(request.request_id, request.pseudonym), request, claim, reply))
         self._repairs.destroy_unlisted()
         with self._registry.lock:
             known, lost = self._registry.all(), self._registry.lost()
             for model in known.values():
                 self._qualify(model, self._registry.lineage(model, known)[0])
             with self._party.store.transaction() as tx:
-                for claim, reply in zip(claims, replies, strict=True):
+                pages = (tx.scalars(_TAGGED, {"tags": tags}) for tags in batches(tag for tag, *_ in asked))
+                latest = {row.tag: row for page in pages for row in page}
+                members = self._registry.memberships(request.pseudonym for _, request, *_ in asked)
+                for tag, request, claim, reply in asked:
                     try:
-                        issued.append((reply, *self._issue(tx, claim, known, lost)))
+                        if (last := latest.get(tag)) is None or last.revoked is not None:
+                            rows = {row.model: row for row in members.get(request.pseudonym, ())}
+                            findings = self._findings(request, claim, known, lost, rows, last)
+                            latest[tag] = self._issue(tx, request, claim, tag, findings)
+                        issued.append((reply, latest[tag]))
                     except ExpungeError as error:
                         reply.refusal = error.message
-            proofs = self._log.inclusions([position for _, position, _ in issued])
-        for (reply, _, signed), proof in zip(issued, proofs, strict=True):
-            file = certificates.CertificateFile(**signed.model_dump(), log=proof)
+            proofs = self._log.inclusions([row.position for _, row in issued])
+        for (reply, row), proof in zip(issued, proofs, strict=True):
+            file = certificates.CertificateFile(**json.loads(row.envelope), log=proof)
             reply.json = file.model_dump_json(indent=1)
         return replies
 
     def _qualify(self, model: AuditedModel, root: AuditedModel) -> None:
         """Copy into a model's findings whatever weakens the claims about `root`, its trained model."""
-        root.last_verified.attested = on_trust(root.spec, root.last_verified) or self._shows_adoption(root)
-        model.last_verified.attested = root.last_verified.attested
-        model.last_verified.guarantee = guarantee_of(
-            root.kind, adopted=adopted(root.spec, root.last_verified)
-        )
+        own, trained = model.last_verified, root.last_verified
+        own.attested = trained.attested = on_trust(root.spec, trained) or self._shows_adoption(root)
+        own.guarantee = guarantee_of(root.kind, adopted=adopted(root.spec, trained))
         if privacy := privacy_of(root.kind):
-            fits = max(root.sealed.fits, 1)
-            model.last_verified.epsilon, model.last_verified.delta = (fits * part for part in privacy)
+            own.epsilon, own.delta = (max(root.sealed.fits, 1) * part for part in privacy)
 
     def _shows_adoption(self, root: AuditedModel) -> bool:
         """Whether the snapshot shows ready-made input, for a model whose spec and seal do not say."""
@@ -69,22 +82,26 @@ class Certification:
             # A snapshot that is damaged, or destroyed with its model, rules nothing out.
             return True
 
-    def _issue(
-        self, tx: Transaction, claim: Claim, known: dict[str, AuditedModel], lost: set[str]
-    ) -> tuple[int, dsse.Envelope]:
-        party = self._party
-        request = verify_request(claim.request, party.keyring)
-        if party.keyring.verify(claim.destruction, Destruction, Role.CONTROLLER).scope != request.request_id:
+    def _request_of(self, claim: Claim) -> ErasureRequest:
+        """Raises unless the request, and the controller's statement about it, are properly signed."""
+        request = verify_request(claim.request, keyring := self._party.keyring)
+        if keyring.verify(claim.destruction, Destruction, Role.CONTROLLER).scope != request.request_id:
             raise ExpungeError(Reason.BAD_SIGNATURE, "the controller's statement is about another request")
-        # A request id belongs to one subject, so nobody can collect another's certificate with it.
-        tag = subject_tag(request.request_id, request.pseudonym)
-        last = tx.scalar(_LAST, {"tag": tag})
-        if last and last.revoked is None:
-            return last.position, dsse.Envelope.model_validate_json(last.envelope)
+        return request
+
+    def _findings(
+        self,
+        request: ErasureRequest,
+        claim: Claim,
+        known: dict[str, AuditedModel],
+        lost: set[str],
+        rows: dict[str, AuditedMemberRow],
+        revoked: CertificateRow | None,
+    ) -> list[Finding]:
+        """One for each model that the request concerns. Raises if any may still hold the subject."""
         if unknown := lost - known.keys():
             raise self._repairs.lost_track(min(unknown))
         retained = {retention.purpose for retention in claim.retained}
-        rows = self._registry.memberships(request.pseudonym)
         roots = {name: self._registry.lineage(model, known)[0].name for name, model in known.items()}
 
         def current(model: AuditedModel) -> Finding:
@@ -96,21 +113,25 @@ class Certification:
             _refuse_lapsed(model)
             return model.finding(Verdict.RETIRED)
 
-        if last:
-            earlier = certificates.erasure_in(dsse.Envelope.model_validate_json(last.envelope)).findings
-            findings = [
+        if revoked:
+            earlier = certificates.erasure_in(dsse.Envelope.model_validate_json(revoked.envelope)).findings
+            return [
                 _renewed(f, known[f.model], rows.get(roots[f.model])) or current(known[f.model])
                 for f in earlier
             ]
-        else:
-            # Of a model that is still being trained, the auditor knows too little to say anything.
-            findings = [
-                current(model)
-                for name, model in known.items()
-                if model.spec.purpose in (request.purposes or [model.spec.purpose])
-                and model.spec.purpose not in retained
-                and (model.version or model.seal or not model.trained or name in rows or name in lost)
-            ]
+        # Of a model that is still being trained, the auditor knows too little to say anything.
+        return [
+            current(model)
+            for name, model in known.items()
+            if model.spec.purpose in (request.purposes or [model.spec.purpose])
+            and model.spec.purpose not in retained
+            and (model.version or model.seal or not model.trained or name in rows or name in lost)
+        ]
+
+    def _issue(
+        self, tx: Transaction, request: ErasureRequest, claim: Claim, tag: str, findings: list[Finding]
+    ) -> CertificateRow:
+        party = self._party
         named = {party.directory.controller.name, *(finding.processor for finding in findings)}
         named |= {link.grant.signer for f in findings for chain in f.chains for link in chain.links}
         erasure = Erasure(
@@ -126,8 +147,7 @@ class Certification:
             parties=[key for name, key in party.keyring.parties.items() if name in named],
             nonce=secrets.token_bytes(16),
         )
-        signed = certificates.sign(erasure, tag, party.signer)
-        return self._log.add_certificate(tx, signed, erasure), signed
+        return self._log.add_certificate(tx, certificates.sign(erasure, tag, party.signer), erasure)
 
     def _finding(self, model: AuditedModel, member: AuditedMemberRow | None) -> Finding:
         """What can be said of one subject and one model. Raises if the model may still hold them."""

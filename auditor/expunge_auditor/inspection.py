@@ -7,7 +7,7 @@ from functools import partial
 from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import Drifts, Q2Auditable, require
 from expunge.models.kind import State
-from expunge.models.predictor import Predictor, distil
+from expunge.models.predictor import distil
 from expunge.protocol import wire
 from expunge.runtime.config import CUSTOMER
 from expunge.runtime.party import Party
@@ -79,8 +79,8 @@ class Inspection:
             raise
         raise Discrepancy("the model is said to be retired, and still answers")
 
-    def derived_predictor(self, model: AuditedModel) -> Predictor:
-        """What a derived model must serve, made again from its trained model's verified predictor."""
+    def check_follows(self, model: AuditedModel) -> None:
+        """Raises `Discrepancy` unless a derived model serves what its trained model now gives."""
         root, *derived = self._registry.lineage(model)
         try:
             with holder_answers():
@@ -92,10 +92,5 @@ class Inspection:
         for step in derived:
             if step.spec.relation == Relation.DISTILLED:
                 predictor = distil(step.layout, predictor.answer)
-        return predictor
-
-    def check_follows(self, model: AuditedModel) -> None:
-        """Raises `Discrepancy` unless a derived model serves what its source now gives."""
-        predictor = self.derived_predictor(model)
         complaint = f"it does not serve what {model.spec.source} now gives"
         check_serves(self.api(model), model.layout, predictor, model.resolution, complaint)

@@ -1,5 +1,6 @@
 """The append-only log, and the certificates that it lists. An entry is a hash, and names nobody."""
 
+import itertools
 import time
 from collections.abc import Sequence
 
@@ -23,6 +24,7 @@ PAGE = 1_000
 _UNSEEN = "unseen-certificates"
 _SIZE = sa.select(sa.func.coalesce(sa.func.max(EntryRow.position) + 1, 0))
 _FROM = sa.select(EntryRow.entry).where(EntryRow.position >= sa.bindparam("start")).order_by("position")
+_PAGE = _FROM.limit(PAGE)
 _UNREVOKED = sa.select(CertificateRow).filter_by(revoked=None)
 
 
@@ -35,19 +37,20 @@ class Log:
         self._tree = merkle.Tree()
 
     def size(self) -> int:
-        with self._party.store.transaction() as tx:
-            return tx.scalars(_SIZE).one()
+        return self._party.store.read(_SIZE)[0]
 
     def append(self, tx: Transaction, entry: str) -> int:
         """Returns the entry's position."""
-        tx.add(EntryRow(position=(position := self.size()), entry=entry))
+        if "positions" not in tx.info:
+            tx.info["positions"] = itertools.count(self.size())
+        position: int = next(tx.info["positions"])
+        tx.add(EntryRow(position=position, entry=entry))
         return position
 
-    def add_certificate(self, tx: Transaction, signed: dsse.Envelope, erasure: Erasure) -> int:
-        """Log and store a new certificate, which says `erasure`. Returns its position."""
+    def add_certificate(self, tx: Transaction, signed: dsse.Envelope, erasure: Erasure) -> CertificateRow:
+        """Log and store a new certificate, which says `erasure`."""
         position = self.append(tx, log_entry("certificate", digest_of(signed)))
-        _store_certificate(tx, position, signed, erasure)
-        return position
+        return _store_certificate(tx, position, signed, erasure)
 
     def revoke_relying_on(self, tx: Transaction, model: str) -> int:
         """Log a revocation of every certificate that relies on a model. Returns how many were stored."""
@@ -60,10 +63,9 @@ class Log:
         tx.set_fact(_UNSEEN, "")
         return len(rows)
 
-    def page(self, start: int) -> list[str]:
+    def page(self, start: int) -> Sequence[str]:
         """Up to `PAGE` entries, from this position on."""
-        with self._party.store.transaction() as tx:
-            return list(tx.scalars(_FROM.limit(PAGE), {"start": clamp_position(start)}))
+        return self._party.store.read(_PAGE, start=clamp_position(start))
 
     def checkpoint(self, known_size: int) -> pb.Checkpoint:
         """A newly signed checkpoint, with the proof that it extends the log of `known_size` entries."""
@@ -114,11 +116,14 @@ class Log:
         return latest.sign(self._party.signer.key)
 
 
-def _store_certificate(tx: Transaction, position: int, signed: dsse.Envelope, erasure: Erasure) -> None:
+def _store_certificate(
+    tx: Transaction, index: int, signed: dsse.Envelope, erasure: Erasure
+) -> CertificateRow:
     tag, text = tag_of(signed), signed.model_dump_json(exclude={"log"})
-    tx.add(CertificateRow(position=position, request_id=erasure.request_id, tag=tag, envelope=text))
+    tx.add(row := CertificateRow(position=index, request_id=erasure.request_id, tag=tag, envelope=text))
     audited = (finding.model for finding in erasure.findings if finding.verdict not in UNAUDITED)
-    tx.add_all(RelianceRow(model=model, position=position) for model in audited)
+    tx.add_all(RelianceRow(model=model, position=index) for model in audited)
+    return row
 
 
 def _digest(row: CertificateRow) -> str:

@@ -17,6 +17,9 @@ from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.repairs import LOST_CHANGE, Repairs
 from expunge_auditor.tables import CertificateRow
 
+_REVOKED = sa.select(CertificateRow.request_id, CertificateRow.revoked).order_by("revoked").limit(PAGE)
+_REVOKED_FROM = _REVOKED.where(CertificateRow.revoked >= sa.bindparam("start"))
+
 
 class Rechecks:
     def __init__(
@@ -79,10 +82,9 @@ class Rechecks:
 
     def lapses(self, start: int) -> Lapses:
         """The lapsed models, and a page of the requests revoked at log position `start` or later."""
-        start, row = clamp_position(start), CertificateRow
-        query = sa.select(row.request_id, row.revoked).where(row.revoked >= start).order_by(row.revoked)
+        start = clamp_position(start)
         with self._party.store.transaction() as tx:
-            revoked = tx.execute(query.limit(PAGE)).all()
+            revoked = tx.execute(_REVOKED_FROM, {"start": start}).all()
             return Lapses(
                 models={name: model.lapse for name, model in self._registry.all().items() if model.lapse},
                 revoked_requests=[request_id for request_id, _ in revoked],

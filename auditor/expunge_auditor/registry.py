@@ -28,7 +28,9 @@ from expunge_auditor.verdicts import claimed
 SEAL = ""
 _EXPECTED = "expected-statements"
 _PLAIN = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse", "change")
-_MEMBERSHIPS = sa.select(AuditedMemberRow).filter_by(pseudonym=sa.bindparam("whose"))
+_MODELS = sa.select(AuditedModelRow)
+_MODEL = _MODELS.filter_by(name=sa.bindparam("name"))
+_OUTCOME = sa.select(OutcomeRow.outcome).filter_by(model=sa.bindparam("name"), change_id=sa.bindparam("id"))
 _MEMBERS = sa.select(AuditedMemberRow).where(
     AuditedMemberRow.model == sa.bindparam("name"), AuditedMemberRow.pseudonym.in_(sa.bindparam("among"))
 )
@@ -127,13 +129,11 @@ class Registry:
         self._latest: dict[str, str] = {}
 
     def all(self) -> dict[str, AuditedModel]:
-        with self._party.store.transaction() as tx:
-            rows = sorted(tx.scalars(sa.select(AuditedModelRow)), key=lambda row: row.name)
-            return {row.name: _from_row(row) for row in rows}
+        rows = sorted(self._party.store.read(_MODELS), key=lambda row: row.name)
+        return {row.name: _from_row(row) for row in rows}
 
     def find(self, name: str) -> AuditedModel | None:
-        with self._party.store.transaction() as tx:
-            return _from_row(row) if (row := tx.get(AuditedModelRow, name)) else None
+        return next(map(_from_row, self._party.store.read(_MODEL, name=name)), None)
 
     def get(self, name: str) -> AuditedModel:
         if model := self.find(name):
@@ -186,15 +186,17 @@ class Registry:
 
     def save(self, model: AuditedModel) -> None:
         """Store a model, and destroy each snapshot that it no longer refers to."""
+        columns = {column: getattr(model, column) for column in _PLAIN}
+        columns.update(spec=model.spec.SerializeToString(), standing=model.last_verified.SerializeToString())
         with self._party.store.transaction() as tx:
-            old = tx.get(AuditedModelRow, model.name)
-            stale = {old.snapshot, old.expected} - {model.snapshot, model.expected} if old else set()
-            tx.drop_blobs(*stale)
-            for blob_id in filter(None, stale):
-                self._snapshots.pop(blob_id, None)
-            spec, verified = model.spec.SerializeToString(), model.last_verified.SerializeToString()
-            plain = {column: getattr(model, column) for column in _PLAIN}
-            tx.merge(AuditedModelRow(name=model.name, spec=spec, standing=verified, **plain))
+            if not (row := tx.scalar(_MODEL, {"name": model.name})):
+                tx.add(AuditedModelRow(name=model.name, **columns))
+                return
+            for stale in filter(None, {row.snapshot, row.expected} - {model.snapshot, model.expected}):
+                tx.drop_blobs(stale)
+                self._snapshots.pop(stale, None)
+            for column, value in columns.items():
+                setattr(row, column, value)
 
     def close_change(self, model: AuditedModel) -> None:
         """Give up the open change. Those who were to join the model are not its members."""
@@ -225,14 +227,13 @@ class Registry:
 
     def members(self, name: str, pseudonyms: Sequence[str]) -> dict[str, AuditedMemberRow]:
         """Those of these subjects who are or were in a model, by pseudonym."""
-        with self._party.store.transaction() as tx:
-            rows = tx.scalars(_MEMBERS, {"name": name, "among": list(pseudonyms)})
-            return {row.pseudonym: row for row in rows}
+        rows = self._party.store.read(_MEMBERS, name=name, among=list(pseudonyms))
+        return {row.pseudonym: row for row in rows}
 
-    def memberships(self, pseudonym: str) -> dict[str, AuditedMemberRow]:
-        """A subject's row in each trained model that they are or were in, by the model's name."""
+    def memberships(self, pseudonyms: Iterable[str]) -> dict[str, list[AuditedMemberRow]]:
+        """By pseudonym, a row for each trained model that the subject is or was in."""
         with self._party.store.transaction() as tx:
-            return {row.model: row for row in tx.scalars(_MEMBERSHIPS, {"whose": pseudonym})}
+            return tx.by_pseudonym(AuditedMemberRow, pseudonyms)
 
     def commitments(self, order: Order) -> dict[str, bytes | None]:
         """Of the order's subjects: None for someone erased, and no entry for someone never in the model."""
@@ -246,8 +247,7 @@ class Registry:
 
     def outcome(self, name: str, change_id: str) -> Outcome | None:
         """What the audit of this change to a model found, if it passed."""
-        with self._party.store.transaction() as tx:
-            return Outcome.FromString(row.outcome) if (row := tx.get(OutcomeRow, (name, change_id))) else None
+        return next(map(Outcome.FromString, self._party.store.read(_OUTCOME, name=name, id=change_id)), None)
 
     def accept(self, model: AuditedModel, signed: Signed) -> Outcome:
         """Store an audit that passed, given as the auditor's signed `Audited`, and end the open change."""

@@ -1,6 +1,6 @@
 """The auditor's gRPC methods. Each hands its call to the module that does the work.
 
-An erasure calls `CheckRecords`, `OpenChange` and `AuditChange`, all in changes.py, and then `Certify`.
+An erasure calls `CheckRecords`, `OpenChange` and `AuditChange`, and then `Certify`.
 """
 
 from contextlib import suppress

@@ -11,6 +11,8 @@ from expunge.v1 import Audited, ListEntriesRequest, Signed
 from expunge_controller.tables import AuditRow, LogEntryRow
 
 _SIZE = sa.select(sa.func.max(LogEntryRow.position) + 1)
+_AUDIT = sa.select(AuditRow.position).filter_by(model=sa.bindparam("model"), change_id=sa.bindparam("change"))
+_LAST_AUDIT = sa.select(sa.func.max(AuditRow.position)).filter_by(model=sa.bindparam("model"))
 
 
 class CopyingLogMonitor(LogMonitor):
@@ -18,8 +20,7 @@ class CopyingLogMonitor(LogMonitor):
 
     def size(self) -> int:
         """How many entries it has."""
-        with self._party.store.transaction() as tx:
-            return tx.scalars(_SIZE).first() or 0
+        return self._party.store.read(_SIZE)[0] or 0
 
     def _keep(self, note: str, latest: Checkpoint) -> None:
         start, entries = self.size(), list[str]()
@@ -36,12 +37,12 @@ class CopyingLogMonitor(LogMonitor):
 
 def has_audit(tx: Transaction, model: str, change_id: str) -> bool:
     """Whether the statement about this change is kept."""
-    return bool(tx.scalars(sa.select(AuditRow).filter_by(change_id=change_id, model=model)).first())
+    return tx.scalar(_AUDIT, {"model": model, "change": change_id}) is not None
 
 
 def keep_audit(tx: Transaction, signed: Signed) -> None:
     """Store an auditor's statement once. A model's statements must come oldest first."""
     audit, data = peek(signed, Audited), signed.SerializeToString()
     if not has_audit(tx, audit.model, audit.change_id):
-        last = tx.scalars(sa.select(sa.func.max(AuditRow.position)).filter_by(model=audit.model)).one() or 0
+        last = tx.scalar(_LAST_AUDIT, {"model": audit.model}) or 0
         tx.add(AuditRow(model=audit.model, position=last + 1, change_id=audit.change_id, signed=data))

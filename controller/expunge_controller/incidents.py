@@ -12,6 +12,7 @@ from expunge_controller.tables import IncidentRow
 
 # For how long an incident stays in the register once no model waits on it.
 SHOWN_DAYS = 30
+_OF_PARTY = sa.select(IncidentRow).filter_by(party=sa.bindparam("owner"))
 
 
 def record_incident(party: Party, text: str, *, blocking: bool = False, owner: str | None = None) -> None:
@@ -34,7 +35,7 @@ def record_lost_copy(party: Party, model: ModelSpec, *, blocking: bool) -> None:
 def record_reported_incidents(party: Party, owner: str, current: Sequence[Trouble]) -> None:
     """Record those that another party lists. One that it no longer lists stops blocking."""
     with party.store.transaction() as tx:
-        known = {row.text: row for row in tx.scalars(sa.select(IncidentRow).filter_by(party=owner))}
+        known = {row.text: row for row in tx.scalars(_OF_PARTY, {"owner": owner})}
         listed = {incident.text[:500]: incident for incident in current}
         for text in (text for text, row in known.items() if row.blocking and text not in listed):
             record_incident(party, text, owner=owner)
@@ -47,9 +48,7 @@ def record_reported_incidents(party: Party, owner: str, current: Sequence[Troubl
 def list_incidents(party: Party) -> list[Trouble]:
     """Those that are blocking or recent, oldest first."""
     shown = IncidentRow.blocking | (IncidentRow.noticed > party.clock.now() - SHOWN_DAYS * DAY)
-    query = sa.select(IncidentRow).where(shown).order_by("noticed", "party", "text")
-    with party.store.transaction() as tx:
-        rows = tx.scalars(query).all()
+    rows = party.store.read(sa.select(IncidentRow).where(shown).order_by("noticed", "party", "text"))
     return [
         Trouble(party=row.party, text=row.text, blocking=row.blocking, noticed=wire.pack_time(row.noticed))
         for row in rows

@@ -1,7 +1,6 @@
 """Art. 19: telling each recipient of a subject's data about an erasure or restriction."""
 
 import secrets
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
@@ -16,20 +15,19 @@ from expunge_controller.tables import FormerMemberRow, MemberRow, MembershipRow,
 
 BATCH = 500
 _WAITING = sa.select(NoticeRow.recipient).filter_by(delivered=False).distinct()
+_NEXT = sa.select(NoticeRow).filter_by(recipient=sa.bindparam("to"), delivered=False).limit(BATCH)
+_DELIVERED = sa.update(NoticeRow).where(NoticeRow.notice_id.in_(sa.bindparam("ids"))).values(delivered=True)
 # Each model made from one subject's records, with each of their memberships of its trained model.
 Memberships = list[tuple[TrackedModel, MembershipRow]]
 
 
 def memberships(tx: Transaction, lineage: Lineage, pseudonyms: Collection[str]) -> dict[str, Memberships]:
     """By pseudonym, past memberships included."""
-    rows: list[FormerMemberRow | MemberRow] = [
-        *tx.scalars(sa.select(FormerMemberRow).where(FormerMemberRow.pseudonym.in_(pseudonyms))),
-        *tx.scalars(sa.select(MemberRow).where(MemberRow.pseudonym.in_(pseudonyms))),
-    ]
-    found = defaultdict[str, Memberships](list)
-    for model in lineage.all().values():
-        for row in (row for row in rows if row.model == model.root):
-            found[row.pseudonym].append((model, row))
+    former, latest = tx.by_pseudonym(FormerMemberRow, pseudonyms), tx.by_pseudonym(MemberRow, pseudonyms)
+    models, found = lineage.all().values(), dict[str, Memberships]()
+    for pseudonym in pseudonyms:
+        rows: list[FormerMemberRow | MemberRow] = [*former[pseudonym], *latest[pseudonym]]
+        found[pseudonym] = [(model, row) for model in models for row in rows if row.model == model.root]
     return found
 
 
@@ -51,19 +49,15 @@ def post(tx: Transaction, lineage: Lineage, event: str, about: Sequence[tuple[st
 
 
 def deliver(party: ControllerParty) -> bool:
-    """Send what is queued, and return whether any arrived. A recipient that is down gets its own later."""
-    with party.store.transaction() as tx:
-        waiting, delivered = tx.scalars(_WAITING).all(), False
-    for recipient in waiting:
-        with party.store.transaction() as tx:
-            query = sa.select(NoticeRow).filter_by(recipient=recipient, delivered=False).limit(BATCH)
-            rows = tx.scalars(query).all()
+    """Send each recipient a batch. Returns whether more can go now; one that is down gets its own later."""
+    more = False
+    for recipient in party.store.read(_WAITING):
+        rows = party.store.read(_NEXT, to=recipient)
         batch = [Notice(notice_id=row.notice_id, pseudonym=row.pseudonym, event=row.event) for row in rows]
         with suppress(ExpungeError):
             signed = Notices(notices=map(party.signer.sign, batch))
             party.peers.processor(recipient).call(lambda stub: stub.Notify, signed)
             with party.store.transaction() as tx:
-                sent = NoticeRow.notice_id.in_(notice.notice_id for notice in batch)
-                tx.execute(sa.update(NoticeRow).where(sent).values(delivered=True))
-            delivered = True
-    return delivered
+                tx.connection().execute(_DELIVERED, {"ids": [row.notice_id for row in rows]})
+            more |= len(rows) == BATCH
+    return more

@@ -34,6 +34,10 @@ STUDENT = "head.student"
 # New commitments by pseudonym. None takes a subject out.
 LeafChanges = Mapping[str, bytes | None]
 
+_ANSWER = sa.select(AppliedRow.version).filter_by(model=sa.bindparam("name"), change_id=sa.bindparam("id"))
+_AMONG = (LeafRow.model == sa.bindparam("name")) & LeafRow.pseudonym.in_(sa.bindparam("among"))
+_LEAVES, _DELETE_LEAVES = sa.select(LeafRow).where(_AMONG), sa.delete(LeafRow).where(_AMONG)
+
 
 def predictor_state(predictor: Predictor) -> State:
     name = STUDENT if predictor.is_student else WEIGHTS
@@ -153,8 +157,7 @@ class Holdings:
 
     def live(self) -> list[str]:
         """The names of the stored models that are not retired."""
-        with self._party.store.transaction() as tx:
-            return sorted(tx.scalars(sa.select(HoldingRow.model).where(HoldingRow.blob.is_not(None))))
+        return sorted(self._party.store.read(sa.select(HoldingRow.model).where(HoldingRow.blob.is_not(None))))
 
     def mark_damaged(self, model: str, why: str) -> None:
         """Stop using a model until its next version is committed."""
@@ -164,8 +167,7 @@ class Holdings:
     def has_signed(self, model: str, signed: Signed) -> bool:
         """Whether this version is the answer to an order that the store knows of."""
         version = signed.SerializeToString()
-        with self._party.store.transaction() as tx:
-            return tx.scalar(sa.select(AppliedRow).filter_by(model=model, version=version)) is not None
+        return bool(self._party.store.read(sa.select(AppliedRow).filter_by(model=model, version=version)))
 
     def get(self, model: str) -> Holding:
         if holding := self.find(model):
@@ -174,15 +176,13 @@ class Holdings:
 
     def answer_to(self, order: Order) -> Signed | None:
         """The version that this order gave, if it was carried out before."""
-        with self._party.store.transaction() as tx:
-            row = tx.get(AppliedRow, (order.model.name, order.change_id))
-        return Signed.FromString(row.version) if row else None
+        versions = self._party.store.read(_ANSWER, name=order.model.name, id=order.change_id)
+        return next(map(Signed.FromString, versions), None)
 
     def commitments(self, model: str, pseudonyms: list[str]) -> LeafChanges:
         """Of these subjects: None for someone erased, and no entry for someone never in the model."""
-        with self._party.store.transaction() as tx:
-            query = sa.select(LeafRow).filter_by(model=model).where(LeafRow.pseudonym.in_(pseudonyms))
-            return {row.pseudonym: row.commitment for row in tx.scalars(query)}
+        rows = self._party.store.read(_LEAVES, name=model, among=pseudonyms)
+        return {row.pseudonym: row.commitment for row in rows}
 
     def successor(
         self, order: Order, before: Holding | None, state: State | None, *, number: int, manifest: bytes = b""
@@ -227,18 +227,21 @@ class Holdings:
             _ = holding.solving
         with self._party.store.transaction() as tx:
             self._loaded.pop(model, None)
-            if old := tx.get(HoldingRow, model):
-                tx.drop_blobs(old.blob)
-            leaves, blob = sa.delete(LeafRow).filter_by(model=model), None
-            whole = holding.state is None or change_id is None
-            tx.execute(leaves if whole else leaves.where(LeafRow.pseudonym.in_(list(changed))))
+            if not (row := tx.get(HoldingRow, model)):
+                tx.add(row := HoldingRow(model=model, spec=b"", version=b"", serving=False, blob=None))
+            tx.drop_blobs(row.blob)
+            blob = None
+            if holding.state is None or change_id is None:
+                tx.execute(sa.delete(LeafRow).filter_by(model=model))
+            else:
+                tx.connection().execute(_DELETE_LEAVES, {"name": model, "among": list(changed)})
             if holding.state is not None:
                 kept = embed(Shown.STATE_FIELD_NUMBER, state_pieces(holding.state))
                 blob = tx.put_blob(Shown(salt=holding.salt).SerializeToString(), *kept)
                 rows = ({"model": model, "pseudonym": p, "commitment": c} for p, c in changed.items())
                 tx.insert_all(LeafRow, rows)
-            spec = holding.spec.SerializeToString()
-            tx.merge(HoldingRow(model=model, spec=spec, version=version, serving=holding.serving, blob=blob))
+            row.spec, row.version = holding.spec.SerializeToString(), version
+            row.serving, row.blob = holding.serving, blob
             if change_id:
                 tx.add(AppliedRow(model=model, change_id=change_id, version=version))
         self._loaded[model] = holding

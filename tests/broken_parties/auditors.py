@@ -171,10 +171,10 @@ def takes_a_retirement_on_trust(p):
 
 
 def overlooks_derived_models(p):
-    def issue(honestly, tx, claim, known, lost):
-        return honestly(tx, claim, {name: model for name, model in known.items() if model.trained}, lost)
+    def findings(honestly, request, claim, known, *rest):
+        return honestly(request, claim, {name: m for name, m in known.items() if m.trained}, *rest)
 
-    p.around(p.servicer.certification, "_issue", issue)
+    p.around(p.servicer.certification, "_findings", findings)
 
 
 breaks("auditor.certify.contents", "the verdicts")(overlooks_derived_models)

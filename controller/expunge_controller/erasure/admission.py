@@ -12,7 +12,6 @@ from expunge_controller import law
 from expunge_controller.erasure import envelopes
 from expunge_controller.erasure.requests import UNDER_WAY, Requests, TrackedRequest
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects.eligibility import bases_of
 from expunge_controller.tables import ADMITTED, CLOSED, RECEIVED, BasisRow, SubjectRow
 
 # Art. 18(1)(c): someone may have asked for restriction just so that their data is kept.
@@ -36,7 +35,7 @@ def admit(party: ControllerParty, requests: Requests) -> bool:
         return False
     with party.store.transaction() as tx:
         received = requests.with_ids(request.row.request_id for request in received)
-        bases = bases_of(tx, {request.row.pseudonym for request in received})
+        bases = tx.by_pseudonym(BasisRow, (request.row.pseudonym for request in received))
         for request in received:
             row = request.row
             request.report.bad_records = refusals.get(row.request_id, "")
@@ -83,12 +82,11 @@ def expire(party: ControllerParty, requests: Requests) -> bool:
     with party.store.transaction() as tx:
         if not (pseudonyms := set(tx.scalars(_EXPIRING, {"now": now}))):
             return False
-        for pseudonym, bases in sorted(bases_of(tx, pseudonyms).items()):
+        for pseudonym, bases in sorted(tx.by_pseudonym(BasisRow, pseudonyms).items()):
             expired = [row for row in bases if row.ended is None and not row.in_force(now)]
             for row in expired:
                 row.ended = row.expires
             if over := {row.purpose for row in expired} - {row.purpose for row in bases if row.in_force(now)}:
-                requests.start_as_controller(
-                    ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=sorted(over))
-                )
+                request = ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=sorted(over))
+                requests.start_as_controller(request)
     return True

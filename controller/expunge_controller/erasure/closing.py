@@ -15,16 +15,14 @@ from expunge.v1 import Certificates, CertifyRequest, Destruction, Finding, ListL
 from expunge.vocabulary import UNAUDITED, Exemption, RequestState, Verdict, article
 from expunge_controller import notices
 from expunge_controller.auditor_copies import CopyingLogMonitor
-from expunge_controller.erasure import envelopes
 from expunge_controller.erasure.requests import MEMBER_IS_ASKING, UNDER_WAY, Requests, TrackedRequest
 from expunge_controller.grants import Grants
 from expunge_controller.incidents import record_reported_incidents
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.states import PENDING, RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects.eligibility import bases_of
 from expunge_controller.subjects.record_store import ESCROW, RAW
-from expunge_controller.tables import ADMITTED, CLEARED, CLOSED, MemberRow, SubjectRow
+from expunge_controller.tables import ADMITTED, CLEARED, CLOSED, BasisRow, MemberRow, RequestRow, SubjectRow
 
 RESTRICTED = (
     "the subject is restricted, so the controller must keep their data (Art. 18(2)). "
@@ -56,20 +54,19 @@ class Closing:
                     ready.append(request)
                 else:
                     self._requests.update(request, state, reason)
-            for batch in batches(ready):
+            if ready:
                 # An unlisted blob that was kept since a restore may hold these subjects.
                 self._party.store.destroy_unlisted()
-                self.clear(tx, batch)
+                self.clear(tx, ready)
         return bool(ready)
 
     def clear(self, tx: Transaction, requests: Sequence[TrackedRequest]) -> None:
         """Destroy each envelope and, once no purpose is left, the records, and sign that it is done."""
         pseudonyms = {request.row.pseudonym for request in requests}
-        bases, whose = bases_of(tx, pseudonyms), SubjectRow.pseudonym.in_(pseudonyms)
-        subjects = {row.pseudonym: row for row in tx.scalars(sa.select(SubjectRow).where(whose))}
+        bases, subjects = tx.by_pseudonym(BasisRow, pseudonyms), tx.by_pseudonym(SubjectRow, pseudonyms)
         tx.drop_blobs(*(request.row.envelope for request in requests))
         for row, report in ((request.row, request.report) for request in requests):
-            row.phase, row.envelope, subject = CLEARED, None, subjects[row.pseudonym]
+            row.phase, row.envelope, (subject,) = CLEARED, None, subjects[row.pseudonym]
             for basis in bases[row.pseudonym]:
                 basis.erased |= basis.purpose in report.purposes
             report.complete = all(basis.erased for basis in bases[row.pseudonym])
@@ -78,13 +75,13 @@ class Closing:
         for store in (RAW, ESCROW):
             store.remove(tx, {request.row.pseudonym for request in requests if request.report.complete})
         left = {store.title: store.having(tx, pseudonyms) for store in (RAW, ESCROW)}
-        others = envelopes.admitted(tx, pseudonyms)
+        others = tx.by_pseudonym(RequestRow, pseudonyms)
         notices.post(tx, self._lineage, "erased", [(r.row.pseudonym, r.report.purposes) for r in requests])
         for request in requests:
             statement = Destruction(scope=request.row.request_id, destroyed=["envelope"])
             for title, kept in left.items():
                 (statement.kept if request.row.pseudonym in kept else statement.destroyed).append(title)
-            if any(row.envelope for row in others[request.row.pseudonym]):
+            if any(row.phase == ADMITTED and row.envelope for row in others[request.row.pseudonym]):
                 statement.kept.append("the envelope of another request")
             request.row.destruction = self._party.signer.sign(statement).SerializeToString()
             self._requests.update(request, RequestState.WAITING, UNDER_WAY)
@@ -105,7 +102,7 @@ class Closing:
         """Learn which models failed a re-check, and reopen the requests whose certificates were revoked."""
         party = self._party
         with party.store.transaction() as tx:
-            start = int(tx.fact("revocations") or 0)
+            start, copied = int(tx.fact("revocations") or 0), self.log_monitor.size()
         lapses = party.peers.auditor.call(lambda stub: stub.ListLapses, ListLapsesRequest(start=start))
         with party.store.transaction() as tx:
             known = self._lineage.all()
@@ -123,7 +120,7 @@ class Closing:
             if lapses.next != start:
                 tx.set_fact("revocations", str(lapses.next))
             record_reported_incidents(party, party.directory.auditor.name, lapses.troubles)
-        if lapses.log_size > self.log_monitor.size():
+        if lapses.log_size > copied:
             with suppress(ExpungeError):
                 self.log_monitor.follow()
         return bool(changed) or lapses.next != start

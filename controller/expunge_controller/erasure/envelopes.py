@@ -1,12 +1,8 @@
 """The encrypted records that a request is carried out with: from its subject, escrow or the raw records."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
-import sqlalchemy as sa
-
 from expunge.evidence.commitments import MISMATCH
-from expunge.runtime.storage.store import Transaction
 from expunge.v1 import Envelope, Envelopes, Opening, RecordChecks
 from expunge_controller.incidents import record_incident
 from expunge_controller.party import ControllerParty, encrypt_to_auditor
@@ -37,14 +33,13 @@ def refusals(party: ControllerParty, envelopes: Mapping[str, Envelope]) -> dict[
         return {}
     asked = Envelopes(envelopes=envelopes.values())
     checks = party.peers.auditor.bulk(lambda stub: stub.CheckRecords, asked, RecordChecks)
-    whose = SubjectRow.pseudonym.in_(envelope.pseudonym for envelope in asked.envelopes)
     with party.store.transaction() as tx:
-        enrolled = {row.pseudonym: row.commitment for row in tx.scalars(sa.select(SubjectRow).where(whose))}
+        subjects = tx.by_pseudonym(SubjectRow, (envelope.pseudonym for envelope in asked.envelopes))
     return {
         key: refusal or MISMATCH
         for key, refusal, commitment in zip(envelopes, checks.refusals, checks.commitments, strict=True)
         # The enrolled commitment covers a model that is not sealed yet.
-        if refusal or enrolled[envelopes[key].pseudonym] not in (None, commitment)
+        if refusal or subjects[envelopes[key].pseudonym][0].commitment not in (None, commitment)
     }
 
 
@@ -63,22 +58,12 @@ def replace(party: ControllerParty, request_id: str, *, escrow: bool = True) -> 
 def share(party: ControllerParty, pseudonyms: Collection[str]) -> None:
     """Give all of a subject's admitted requests the records of the newest one that has any."""
     with party.store.transaction() as tx:
-        for rows in (rows for rows in admitted(tx, pseudonyms).values() if len(rows) > 1):
-            if not (found := read(party, rows)):
+        for own in tx.by_pseudonym(RequestRow, pseudonyms).values():
+            rows = sorted((row for row in own if row.phase == ADMITTED), key=lambda row: -row.position)
+            if len(rows) < 2 or not (found := read(party, rows)):
                 continue
             newest = next(iter(found.values()))
             for row in rows:
                 if found.get(row.request_id) != newest:
                     tx.drop_blobs(row.envelope)
                     row.envelope = tx.put_blob(newest.SerializeToString())
-
-
-def admitted(tx: Transaction, pseudonyms: Collection[str]) -> dict[str, list[RequestRow]]:
-    """Each of these subjects' admitted requests, newest first."""
-    query = sa.select(RequestRow).where(RequestRow.pseudonym.in_(pseudonyms))
-    found = defaultdict[str, list[RequestRow]](list)
-    # Asked for the phase too, SQLite would go through everyone's.
-    for row in tx.scalars(query.order_by(RequestRow.position.desc())):
-        if row.phase == ADMITTED:
-            found[row.pseudonym].append(row)
-    return found

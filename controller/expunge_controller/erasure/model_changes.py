@@ -16,7 +16,7 @@ from expunge_controller.erasure import envelopes
 from expunge_controller.erasure.requests import MEMBER_IS_ASKING, TrackedRequest
 from expunge_controller.incidents import record_incident, record_lost_copy
 from expunge_controller.models.cohorts import abandon_join, plan_join
-from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
+from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.states import PENDING, ModelEvent
 from expunge_controller.party import ControllerParty, encrypt_to_auditor
@@ -29,6 +29,9 @@ APPROXIMATE_SUBJECTS = 16
 _BAD_RECORDS = (Reason.BAD_INPUT, Reason.TOO_LARGE, Reason.RECORDS_MISMATCH, Reason.NOT_ALLOWED)
 _BAD_ENVELOPES = (Reason.BAD_ENVELOPE, Reason.RECORDS_MISMATCH)
 _USED_UP = "an erasure took it past its drift budget or move budget, or emptied it or one of its classes"
+_MEMBERS = sa.select(MemberRow).filter_by(model=sa.bindparam("name"))
+_AMONG = _MEMBERS.where(MemberRow.pseudonym.in_(sa.bindparam("among")))
+_ASKING = _MEMBERS.with_only_columns(MemberRow.pseudonym).where(MemberRow.present, MEMBER_IS_ASKING)
 
 
 class ModelChanges:
@@ -48,11 +51,11 @@ class ModelChanges:
         erasing = order.action == Action.ERASE
         outcome = self._erase(model, order, admitted) if erasing else self._join(model, order)
         with self._party.store.transaction() as tx:
+            members = tx.scalars(_AMONG, {"name": model.name, "among": list(order.pseudonyms)}).all()
             if outcome is None or not self._record(model, outcome):
                 return True
             verdicts = dict(zip(order.pseudonyms, (f.verdict for f in outcome.findings), strict=True))
-            members = sa.select(MemberRow).filter_by(model=model.name)
-            for row in tx.scalars(members.where(MemberRow.pseudonym.in_(verdicts))):
+            for row in members:
                 if erasing:
                     row.present, row.erased_version = False, outcome.version
                     row.verdict = verdicts[row.pseudonym]
@@ -128,8 +131,7 @@ class ModelChanges:
     def _leaving(self, model: TrackedModel, requests: Sequence[TrackedRequest]) -> list[str]:
         """The subjects of these requests who must leave the model, oldest request first."""
         wanted = dict.fromkeys(r.row.pseudonym for r in requests if model.spec.purpose in r.erasable)
-        with self._party.store.transaction() as tx:
-            present = set(tx.scalars(members_of(model.name).where(MEMBER_IS_ASKING)) if wanted else ())
+        present = set(self._party.store.read(_ASKING, name=model.name) if wanted else ())
         return [pseudonym for pseudonym in wanted if pseudonym in present]
 
     def _erase(self, model: TrackedModel, order: Order, admitted: Sequence[TrackedRequest]) -> Outcome | None:

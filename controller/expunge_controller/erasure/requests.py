@@ -29,8 +29,9 @@ UNDER_WAY = "the request is being carried out"
 MEMBER_IS_ASKING = MemberRow.pseudonym.in_(sa.select(RequestRow.pseudonym).filter_by(phase=ADMITTED))
 _LAST = sa.select(sa.func.max(RequestRow.position))
 _RESTRICTED = sa.exists().where(SubjectRow.pseudonym == RequestRow.pseudonym, SubjectRow.restricted)
-_TRACKED = sa.select(RequestRow, _RESTRICTED).order_by(RequestRow.position)
+_TRACKED = sa.select(RequestRow, _RESTRICTED, RequestRow.pseudonym.in_(holds.HELD)).order_by("position")
 _IN_PHASE = _TRACKED.where(RequestRow.phase == sa.bindparam("phase"))
+_WITH_IDS = _TRACKED.where(RequestRow.request_id.in_(sa.bindparam("ids")))
 _OPEN = sa.select(RequestRow.phase).where(RequestRow.phase.in_([RECEIVED, ADMITTED, CLEARED])).distinct()
 _WITH_ID = sa.select(RequestRow).filter_by(request_id=sa.bindparam("id"))
 
@@ -147,7 +148,7 @@ class Requests:
 
     def with_ids(self, request_ids: Iterable[str]) -> list[TrackedRequest]:
         """Those that exist, oldest first. A row can be changed only in the transaction that read it."""
-        return self._tracked(_TRACKED.where(RequestRow.request_id.in_(request_ids)))
+        return self._tracked(_WITH_IDS, ids=list(request_ids))
 
     def update(self, request: TrackedRequest, state: RequestState, reason: str) -> None:
         """Store the request's report, as the caller has changed it, with this state."""
@@ -177,8 +178,7 @@ class Requests:
     def page(self, start: int) -> pb.Requests:
         """The reports from position `start` on, without their certificates."""
         query = sa.select(RequestRow).where(RequestRow.position >= clamp_position(start))
-        with self._party.store.transaction() as tx:
-            rows = tx.scalars(query.order_by(RequestRow.position).limit(PAGE + 1)).all()
+        rows = self._party.store.read(query.order_by(RequestRow.position).limit(PAGE + 1))
         following = rows[PAGE].position if len(rows) > PAGE else 0
         page = pb.Requests(requests=map(self._view, rows[:PAGE]), next=following)
         for request in page.requests:
@@ -186,16 +186,15 @@ class Requests:
         return page
 
     def _row(self, request_id: str) -> RequestRow:
-        with self._party.store.transaction() as tx:
-            if row := tx.scalars(_WITH_ID, {"id": request_id}).first():
-                return row
+        if rows := self._party.store.read(_WITH_ID, id=request_id):
+            return rows[0]
         raise ExpungeError(Reason.NOT_FOUND, "there is no such request")
 
-    def _tracked(self, query: sa.Select[RequestRow, bool], **values: str) -> list[TrackedRequest]:
+    def _tracked(self, query: sa.Select[RequestRow, bool, bool], **values: object) -> list[TrackedRequest]:
         with self._party.store.transaction() as tx:
             rows = tx.execute(query, values).all()
-            tracked, in_force = [], holds.listed(self._party) if rows else []
-        for row, restricted in rows:
+            tracked, in_force = [], holds.listed(self._party) if any(held for *_, held in rows) else []
+        for row, restricted, _ in rows:
             report = pb.Request.FromString(row.report)
             own = [hold for hold in in_force if hold.pseudonym == row.pseudonym]
             kept = restricted and report.started_by == Role.CONTROLLER

@@ -173,8 +173,7 @@ class ModelAdministration:
         """What a certificate says of a trained model. Format 1 is silent, as is one made after retirement."""
         telling = [Verdict.VERIFIED, Verdict.ATTESTED, Verdict.NOT_COVERED]
         telling += [Verdict.NOT_IN_MODEL] * (not self._lineage.get(name).status.ending)
-        with self._party.store.transaction() as tx:
-            reports = tx.scalars(sa.select(RequestRow.report).order_by(RequestRow.position.desc())).all()
+        reports = self._party.store.read(sa.select(RequestRow.report).order_by(RequestRow.position.desc()))
         keys = self._party.directory.auditor.signing_keys
         for report in map(pb.Request.FromString, reports):
             for finding in report.findings if report.certificate else ():

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import LearnsWithNoise, privacy_of
 from expunge.protocol import wire
-from expunge.runtime.storage.store import Transaction, batches
+from expunge.runtime.storage.store import Transaction
 from expunge_controller.config import Budget
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.tables import MemberRow
@@ -58,13 +58,6 @@ def check_budget(
         what = "fitting it again" if most_fits(tx, model) else "it"
         message = f"{what} would overspend the privacy budget ({limit}) of {over:,} subjects"
         raise ExpungeError(Reason.OVER_BUDGET, message)
-
-
-def charge(tx: Transaction, model: TrackedModel, cohort: Collection[str]) -> None:
-    """Count a fit before it starts, since one that is cut short may still have given its result."""
-    counting = sa.update(MemberRow).filter_by(model=model.name).values(fits=MemberRow.fits + 1)
-    for batch in batches(cohort) if draws_noise(model) else ():
-        tx.execute(counting.where(MemberRow.pseudonym.in_(batch)))
 
 
 def most_fits(tx: Transaction, model: TrackedModel) -> int:

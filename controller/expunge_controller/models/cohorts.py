@@ -41,7 +41,7 @@ def choose(
             raise InputError(f"the controller has no records that may be used for {spec.purpose}")
         check_budget(tx, party.config.privacy_budget, lineage.all().values(), model, sites.keys())
         known = set(tx.scalars(sa.select(MemberRow.pseudonym).filter_by(model=model.name)))
-        set_present(tx, model, (known - present(party.store, model)) & sites.keys(), present=True)
+        update_members(tx, model.name, known & sites.keys(), present=True)
         row = {"model": model.name, "present": True, "fits": 0 if draws_noise(model) else 1}
         new = (row | {"pseudonym": p, "site": site} for p, site in sites.items() if p not in known)
         tx.insert_all(MemberRow, new)
@@ -80,17 +80,11 @@ def abandon_join(party: ControllerParty, name: str, order: Order, reason: str) -
         row.change, row.join_wanted, row.refusal = None, False, f"a join was refused: {reason}"
 
 
-def present(store: Store, model: TrackedModel) -> set[str]:
-    """The pseudonyms of those who are in the model now."""
-    with store.transaction() as tx:
-        return set(tx.scalars(members_of(model.name)))
-
-
-def set_present(tx: Transaction, model: TrackedModel, pseudonyms: Iterable[str], *, present: bool) -> None:
-    """Record whether these members are in the model."""
-    marking = sa.update(MemberRow).filter_by(model=model.name).values(present=present)
+def update_members(tx: Transaction, name: str, pseudonyms: Iterable[str], **columns: object) -> None:
+    """Set these columns for any number of a model's members."""
+    update = sa.update(MemberRow).filter_by(model=name).values(columns)
     for batch in batches(pseudonyms):
-        tx.execute(marking.where(MemberRow.pseudonym.in_(batch)))
+        tx.execute(update.where(MemberRow.pseudonym.in_(batch)))
 
 
 def fill_manifest(

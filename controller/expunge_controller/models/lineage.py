@@ -17,6 +17,8 @@ from expunge_controller.subjects.eligibility import eligible
 from expunge_controller.table_cache import TableCache
 from expunge_controller.tables import MemberRow, ModelRow
 
+_MODELS = sa.select(ModelRow).order_by(ModelRow.position)
+
 
 @dataclass(frozen=True)
 class TrackedModel:
@@ -117,14 +119,13 @@ class Lineage:
     def holds_ineligible(self, model: TrackedModel) -> bool:
         """Whether anyone is in it whose records may no longer be used for its purpose."""
         outside = MemberRow.pseudonym.not_in(eligible(model.spec.purpose, self._party.clock.now()))
-        with self._party.store.transaction() as tx:
-            return tx.scalars(members_of(model.root).where(outside).limit(1)).first() is not None
+        return bool(self._party.store.read(members_of(model.root).where(outside).limit(1)))
 
 
 def _read_models(tx: Transaction) -> dict[str, TrackedModel]:
     known: dict[str, TrackedModel] = {}
     # The cache outlives the transaction, so it keeps read-only copies of the rows.
-    for row in map(replace, tx.scalars(sa.select(ModelRow).order_by(ModelRow.position))):
+    for row in map(replace, tx.scalars(_MODELS)):
         make_transient_to_detached(row)
         spec, status = ModelSpec.FromString(row.spec), ModelStatus.model_validate_json(row.status)
         root = known[spec.source].root if spec.source else row.name

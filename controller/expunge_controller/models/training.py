@@ -36,8 +36,8 @@ from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
 from expunge_controller.models import cohorts
-from expunge_controller.models.budget import charge, most_fits
-from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.budget import draws_noise, most_fits
+from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.states import SEALING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -67,15 +67,17 @@ class Training:
         cohorts.fill_manifest(party.store, sites, request.manifest)
         try:
             self._deliver(model, signed, sites)
-            with party.store.transaction() as tx:
-                charge(tx, model, sites)
+            if draws_noise(model):
+                # A fit is charged before it starts, since one that is cut short may still give its result.
+                with party.store.transaction() as tx:
+                    cohorts.update_members(tx, model.name, sites, fits=MemberRow.fits + 1)
             party.peers.processor(spec.holder).bulk(lambda stub: stub.Train, request, Signed, LONG_TIMEOUT)
         finally:
             statements = self.release(model)
         with party.store.transaction() as tx:
             # Those of an earlier attempt are out, now that the lead has replaced it.
-            left_out = cohorts.present(party.store, model).difference(sites)
-            cohorts.set_present(tx, model, left_out, present=False)
+            left_out = set(tx.scalars(members_of(model.name))).difference(sites)
+            cohorts.update_members(tx, model.name, left_out, present=False)
             if not self._lineage.holds_ineligible(model):
                 members = sa.update(MemberRow).filter_by(model=model.name, present=True)
                 tx.execute(members.values(first_version=0))
@@ -85,8 +87,7 @@ class Training:
 
     def has_members(self, model: TrackedModel) -> bool:
         """Whether anyone's records may have been sent for it."""
-        with self._party.store.transaction() as tx:
-            return tx.scalars(sa.select(MemberRow).filter_by(model=model.name).limit(1)).first() is not None
+        return bool(self._party.store.read(sa.select(MemberRow).filter_by(model=model.name).limit(1)))
 
     def release(self, model: TrackedModel) -> list[Signed]:
         """Have every site destroy its records. Those that can be reached do, even if one cannot."""
@@ -111,7 +112,7 @@ class Training:
         with party.store.transaction() as tx:
             order.fits = most_fits(tx, model)
         request = SealRequest(order=self._orders.sign(model, order))
-        cohorts.fill_manifest(party.store, cohorts.present(party.store, model), request.manifest)
+        cohorts.fill_manifest(party.store, party.store.read(members_of(model.name)), request.manifest)
         seal = party.peers.auditor.bulk(lambda stub: stub.SealModel, request, Signed, LONG_TIMEOUT)
         statements = pb.Model(statements=[seal, *pb.Model.FromString(model.row.statements).statements])
         with party.store.transaction() as tx:
@@ -126,7 +127,7 @@ class Training:
             raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not being sealed")
         kind, layout = wire.unpack_kind(model.spec), self._party.config.layout
         cohort = Cohort(layout.width)
-        for openings in cohorts.openings(store, cohorts.present(store, model)):
+        for openings in cohorts.openings(store, store.read(members_of(model.name))):
             records, owned = cohorts.pooled(openings)
             encoded, labels = wire.unpack_encoded(records.steps, layout), np.array(records.labels, np.str_)
             cohort.parts.append(SubjectRecords(encoded, labels, np.array(owned, np.int64)))

@@ -2,12 +2,11 @@
 
 from contextlib import suppress
 
-import sqlalchemy as sa
 from google.protobuf.message import DecodeError
 
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
-from expunge.runtime.storage.store import Transaction, batches
+from expunge.runtime.storage.store import Transaction
 from expunge.v1 import Bundle, Envelope, Opening
 from expunge_controller.incidents import record_incident
 from expunge_controller.party import ControllerParty
@@ -57,9 +56,8 @@ def ciphertext_of(party: ControllerParty, request_id: str) -> bytes:
 
 def _commitments(tx: Transaction, pseudonyms: set[str]) -> dict[str, bytes]:
     """The commitments of those of them who are still enrolled."""
-    query = sa.select(SubjectRow.pseudonym, SubjectRow.commitment)
-    pages = (tx.execute(query.where(SubjectRow.pseudonym.in_(batch))) for batch in batches(pseudonyms))
-    return {pseudonym: commitment for page in pages for pseudonym, commitment in page if commitment}
+    subjects = tx.by_pseudonym(SubjectRow, pseudonyms)
+    return {pseudonym: row.commitment for pseudonym, (row,) in subjects.items() if row.commitment}
 
 
 def _belongs(store: RecordStore, item: bytes, commitment: bytes) -> bool:

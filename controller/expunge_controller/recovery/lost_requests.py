@@ -84,9 +84,8 @@ class LostRequests:
         for pseudonym in (p for p in leaving if self._tx.scalars(live.filter_by(pseudonym=p)).first()):
             asked = map(pb.Request.FromString, self._tx.scalars(reports.filter_by(pseudonym=pseudonym)).all())
             if not any(not report.purposes or purpose in report.purposes for report in asked):
-                self._requests.start_as_controller(
-                    ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=[purpose])
-                )
+                request = ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=[purpose])
+                self._requests.start_as_controller(request)
 
     def _pseudonyms(self, likely: list[str]) -> Iterator[str]:
         yield from likely

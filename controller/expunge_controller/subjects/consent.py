@@ -30,8 +30,7 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]
     wire.unpack_encoded(b"".join(enrollee.opening.records.steps for enrollee in enrollees), layout)
     receipts, fresh, subjects, bases = [], [], [], list[Mapping[str, object]]()
     with party.store.transaction() as tx:
-        rows = tx.scalars(sa.select(SubjectRow).where(SubjectRow.pseudonym.in_(enrolments)))
-        known = {row.pseudonym: row for row in rows}
+        known = {p: row for p, (row,) in tx.by_pseudonym(SubjectRow, enrolments).items()}
         repeats = {p for p, row in known.items() if row.receipt and row.sequence == enrolments[p].sequence}
         _replace_earlier(tx, {p: row for p, row in known.items() if p not in repeats}, enrolments)
         for enrollee, (pseudonym, enrolment) in zip(enrollees, enrolments.items(), strict=True):

@@ -1,8 +1,5 @@
 """Whose records may be used for a purpose, and refusing a model that would leave some of them out."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
@@ -15,14 +12,6 @@ from expunge_controller.tables import RECEIVED, BasisRow, RecordBlobRow, Request
 def in_force(now: int) -> sa.ColumnElement[bool]:
     """The condition that a legal basis has neither ended nor expired."""
     return BasisRow.ended.is_(None) & (BasisRow.expires.is_(None) | (BasisRow.expires > now))
-
-
-def bases_of(tx: Transaction, pseudonyms: Iterable[str]) -> dict[str, list[BasisRow]]:
-    """Each of these subjects' legal bases, ended or not."""
-    found = defaultdict[str, list[BasisRow]](list)
-    for row in tx.scalars(sa.select(BasisRow).where(BasisRow.pseudonym.in_(pseudonyms))):
-        found[row.pseudonym].append(row)
-    return found
 
 
 def enrolled(purpose: str) -> sa.Select[str]:
@@ -44,10 +33,8 @@ def trainable(spec: ModelSpec, now: int) -> sa.Select[str]:
 
 def require_records(tx: Transaction, spec: ModelSpec, now: int) -> None:
     """Refuse to train unless the controller has the raw records of everyone whom it may train on."""
-    everyone, readable = (
-        trainable(spec, now),
-        RAW.pseudonyms.where(RecordBlobRow.blob.not_in(RAW.damaged(tx))),
-    )
+    everyone = trainable(spec, now)
+    readable = RAW.pseudonyms.where(RecordBlobRow.blob.not_in(RAW.damaged(tx)))
     if missing := count(tx, everyone.where(SubjectRow.pseudonym.not_in(readable))):
         total = count(tx, everyone)
         raise ExpungeError(

@@ -14,6 +14,8 @@ REASON_CHARACTERS = 1_000
 LOST_REASON = "(lost through damage or a restore at the controller)"
 _ALL = sa.select(HoldRow).order_by(HoldRow.hold_id)
 _IN_FORCE = _ALL.where(HoldRow.reason.is_not(None))
+# The pseudonyms of those who are under a hold.
+HELD = sa.select(HoldRow.pseudonym).where(HoldRow.reason.is_not(None))
 _OVER = _IN_FORCE.where(HoldRow.ends <= sa.bindparam("now"))
 
 
@@ -54,9 +56,8 @@ def lift(party: ControllerParty, hold_id: str) -> Hold:
 
 def expire(party: ControllerParty) -> None:
     """Lift the holds whose time is up."""
-    with party.store.transaction() as tx:
-        for row in tx.scalars(_OVER, {"now": party.clock.now()}).all():
-            lift(party, row.hold_id)
+    for row in party.store.read(_OVER, now=party.clock.now()):
+        lift(party, row.hold_id)
 
 
 def listed(party: ControllerParty, *, ended: bool = False) -> list[Hold]:

@@ -8,6 +8,8 @@ from expunge.runtime.storage.store import Transaction, batches
 from expunge.v1 import Bundle
 from expunge_controller.tables import RecordBlobRow
 
+_AMONG = RecordBlobRow.pseudonym.in_(sa.bindparam("whose"))
+
 
 class RecordStore:
     """One item of bytes for each subject, by pseudonym. The `title` is for messages."""
@@ -15,7 +17,7 @@ class RecordStore:
     def __init__(self, name: str, title: str) -> None:
         self._name, self.title = name, title
         self.pseudonyms = sa.select(RecordBlobRow.pseudonym).filter_by(store=name)
-        self._blobs = sa.select(RecordBlobRow.blob).filter_by(store=name)
+        self._among = self.pseudonyms.add_columns(RecordBlobRow.blob).where(_AMONG)
 
     def put(self, tx: Transaction, items: Mapping[str, bytes]) -> None:
         """Store these in one new blob, in place of whatever their subjects had."""
@@ -24,16 +26,14 @@ class RecordStore:
             blob = tx.put_blob(Bundle(items=items).SerializeToString())
             tx.insert_all(RecordBlobRow, ({"store": self._name, "pseudonym": p, "blob": blob} for p in items))
 
-    def blobs(self, tx: Transaction, pseudonyms: Collection[str] | None = None) -> list[str]:
-        """The ids of the blobs that hold these subjects, or of all."""
-        if pseudonyms is None:
-            return sorted(tx.scalars(self._blobs.distinct()))
-        queries = (self._blobs.where(RecordBlobRow.pseudonym.in_(batch)) for batch in batches(pseudonyms))
-        return sorted({blob for query in queries for blob in tx.scalars(query)})
+    def blobs(self, tx: Transaction) -> list[str]:
+        """The ids of all its blobs."""
+        return sorted(tx.scalars(self.pseudonyms.with_only_columns(RecordBlobRow.blob).distinct()))
 
-    def having(self, tx: Transaction, pseudonyms: Collection[str]) -> set[str]:
-        """Those of these subjects who have an item."""
-        return set(tx.scalars(self.pseudonyms.where(RecordBlobRow.pseudonym.in_(pseudonyms))))
+    def having(self, tx: Transaction, pseudonyms: Collection[str]) -> dict[str, str]:
+        """Those of these subjects who have an item, each with the id of its blob."""
+        pages = (tx.execute(self._among, {"whose": batch}) for batch in batches(pseudonyms))
+        return {pseudonym: blob for page in pages for pseudonym, blob in page}
 
     def read(self, tx: Transaction, blob: str) -> dict[str, bytes]:
         """Everyone's item in one blob. Raises `ExpungeError` if it is damaged."""
@@ -41,12 +41,13 @@ class RecordStore:
 
     def get(self, tx: Transaction, pseudonyms: Collection[str]) -> dict[str, bytes]:
         """These subjects' items. Those in a damaged blob are left out."""
-        bundles = [Bundle.FromString(tx.find_blob(blob) or b"").items for blob in self.blobs(tx, pseudonyms)]
+        blobs = set(self.having(tx, pseudonyms).values())
+        bundles = [Bundle.FromString(tx.find_blob(blob) or b"").items for blob in blobs]
         return {p: bundle[p] for bundle in bundles for p in pseudonyms if p in bundle}
 
     def remove(self, tx: Transaction, pseudonyms: Collection[str]) -> None:
         """Write the others in each affected blob under a new key, and destroy the old one."""
-        for blob in self.blobs(tx, pseudonyms):
+        for blob in set(self.having(tx, pseudonyms).values()):
             items = dict(Bundle.FromString(tx.find_blob(blob) or b"").items)
             inside = RecordBlobRow.pseudonym.in_(items) if items else RecordBlobRow.blob == blob
             tx.execute(sa.delete(RecordBlobRow).filter_by(store=self._name).where(inside))

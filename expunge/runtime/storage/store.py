@@ -9,11 +9,13 @@ such blobs until its party has asked the others.
 
 import secrets
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -25,6 +27,7 @@ from expunge.runtime.storage.files import sync, write_secret
 from expunge.runtime.storage.rows import BlobRow, FactRow, Row
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Row)
 
 # Holds the id of the folder's database.
 ID_FILE = "store.id"
@@ -35,6 +38,12 @@ _FACT = sa.select(FactRow.value).filter_by(name=sa.bindparam("name"))
 _FORGET = sa.delete(FactRow).filter_by(name=sa.bindparam("name"))
 _LISTED = sa.select(BlobRow.id).where(BlobRow.id.in_(sa.bindparam("ids")))
 _UNLIST = sa.delete(BlobRow).where(BlobRow.id.in_(sa.bindparam("ids")))
+_insert = cache(sa.insert)
+
+
+@cache
+def _of_subjects(table: type[Row]) -> sa.Select[Any]:
+    return sa.select(table).where(table.__table__.c.pseudonym.in_(sa.bindparam("whose")))
 
 
 def batches(items: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
@@ -56,7 +65,15 @@ class Transaction(Session):
         """Insert any number of rows, each given as its columns' values, without making an object of each."""
         for batch in batches(rows):
             self.flush()
-            self.connection().execute(sa.insert(table), batch)
+            self.connection().execute(_insert(table), batch)
+
+    def by_pseudonym(self, table: type[R], pseudonyms: Iterable[str]) -> defaultdict[str, list[R]]:
+        """Each of these subjects' rows, in a table that has a `pseudonym` column."""
+        found = defaultdict[str, list[R]](list)
+        for batch in batches(set(pseudonyms)):
+            for row in self.scalars(_of_subjects(table), {"whose": batch}):
+                found[row.pseudonym].append(row)
+        return found
 
     def fact(self, name: str) -> str:
         """A single named value, or the empty string."""
@@ -70,7 +87,7 @@ class Transaction(Session):
         """Store these end to end, encrypted, and return the new blob's id."""
         self.touched.add(blob_id := self._blobs.new_id())
         self._blobs.put(blob_id, list(pieces))
-        self.connection().execute(sa.insert(BlobRow), {"id": blob_id})
+        self.connection().execute(_insert(BlobRow), {"id": blob_id})
         return blob_id
 
     def get_blob(self, blob_id: str) -> bytes:
@@ -106,8 +123,7 @@ class Store:
         try:
             with databases.readable(self.engine):
                 self._attach(folder, tables)
-                with self.transaction() as tx:
-                    self.unlisted = frozenset(self.blobs.ids() - set(tx.scalars(sa.select(BlobRow.id))))
+                self.unlisted = frozenset(self.blobs.ids() - set(self.read(sa.select(BlobRow.id))))
         except BaseException:
             self.close()
             raise
@@ -136,6 +152,11 @@ class Store:
                 tx.set_fact("id", proposed.read_text())
         if proposed.exists():
             proposed.replace(id_file)
+
+    def read(self, query: sa.Select[T], **values: object) -> Sequence[T]:
+        """What a query with these bound values finds, in this thread's transaction or one of its own."""
+        with self.transaction() as tx:
+            return tx.scalars(query, values).all()
 
     def read_unlisted(self) -> Iterator[bytes]:
         """The contents of each unlisted blob that can be read."""

@@ -135,13 +135,14 @@ def test_more_blobs_can_be_dropped_than_a_statement_has_room_for(store, monkeypa
     assert len(destroyed) == 66_000
 
 
-def test_rows_are_inserted_in_batches(store, monkeypatch):
+def test_rows_are_inserted_and_found_in_batches(store, monkeypatch):
     monkeypatch.setattr("expunge.runtime.storage.store._MOST_VALUES", 4)
     with store.transaction() as tx:
         tx.insert_all(
             tables.RecordBlobRow, ({"store": "", "pseudonym": str(n), "blob": ""} for n in range(9))
         )
         assert sorted(tx.scalars(sa.select(tables.RecordBlobRow.pseudonym))) == list("012345678")
+        assert sorted(tx.by_pseudonym(tables.RecordBlobRow, "12345679")) == list("1234567")
 
 
 def test_another_partys_database_is_refused(tmp_path, url, store):
