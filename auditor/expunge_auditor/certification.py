@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 
 import sqlalchemy as sa
 
@@ -44,7 +45,9 @@ class Certification:
         with self._registry.lock:
             known, lost = self._registry.all(), self._registry.lost()
             for model in known.values():
-                self._qualify(model, self._registry.lineage(model, known)[0])
+                # If its kind's package is missing, only the claims that need a verdict on it are refused.
+                with suppress(ExpungeError):
+                    self._qualify(model, self._registry.lineage(model, known)[0])
             with self._party.store.transaction() as tx:
                 pages = (tx.scalars(_TAGGED, {"tags": tags}) for tags in batches(tag for tag, *_ in asked))
                 latest = {row.tag: row for page in pages for row in page}

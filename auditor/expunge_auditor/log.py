@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from expunge import v1 as pb
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import dsse, merkle
 from expunge.evidence.certificates import CertificateFile, Inclusion, digest_of, erasure_in, log_entry, tag_of
@@ -13,8 +14,6 @@ from expunge.evidence.checkpoints import Checkpoint, log_origin
 from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
 from expunge.runtime.storage.store import Transaction
-from expunge.v1 import Erasure, History
-from expunge.v1 import auditor_pb2 as pb
 from expunge.vocabulary import UNAUDITED
 from expunge_auditor.tables import CertificateRow, EntryRow, RelianceRow
 
@@ -47,7 +46,7 @@ class Log:
         tx.add(EntryRow(position=position, entry=entry))
         return position
 
-    def add_certificate(self, tx: Transaction, signed: dsse.Envelope, erasure: Erasure) -> CertificateRow:
+    def add_certificate(self, tx: Transaction, signed: dsse.Envelope, erasure: pb.Erasure) -> CertificateRow:
         """Log and store a new certificate, which says `erasure`."""
         position = self.append(tx, log_entry("certificate", digest_of(signed)))
         return _store_certificate(tx, position, signed, erasure)
@@ -78,7 +77,7 @@ class Log:
             note, tree = self._sign_latest(tx), self._tree
             return [Inclusion(index=p, checkpoint=note, proof=tree.inclusion(p)) for p in positions]
 
-    def catch_up(self, tx: Transaction, history: History) -> bool:
+    def catch_up(self, tx: Transaction, history: pb.History) -> bool:
         """Add the entries and certificates that a restore lost. Returns whether there were any.
 
         Raises `DAMAGED` unless they give the checkpoint that was signed, so no second log is ever begun.
@@ -117,7 +116,7 @@ class Log:
 
 
 def _store_certificate(
-    tx: Transaction, index: int, signed: dsse.Envelope, erasure: Erasure
+    tx: Transaction, index: int, signed: dsse.Envelope, erasure: pb.Erasure
 ) -> CertificateRow:
     tag, text = tag_of(signed), signed.model_dump_json(exclude={"log"})
     tx.add(row := CertificateRow(position=index, request_id=erasure.request_id, tag=tag, envelope=text))

@@ -34,6 +34,7 @@ class AuditorRecovery:
         party, registry, size = self._party, self._registry, self._log.size()
         # What an answer shows to exist is stored at once, so that no later answer can take it back.
         incomplete = registry.expect(self._seals_and_audits(history := recall(party, Role.CONTROLLER, size)))
+        incomplete -= self._retired()
         if wanted := [m.spec.name for m in history.models if m.spec.name in incomplete or self._behind(m)]:
             registry.expect(self._seals_and_audits(history := recall(party, Role.CONTROLLER, size, wanted)))
         with registry.lock, party.store.transaction() as tx:
@@ -48,16 +49,21 @@ class AuditorRecovery:
             registry.expect(())
         if wanted or log_grew:
             self._repairs.note("", _RESTORED)
-        for name in registry.lost():
+        for name in registry.lost() - self._retired():
             self._repairs.note(name, f"it has lost track of {name}")
 
-    def _seals_and_audits(self, history: History) -> Iterator[tuple[str, str]]:
-        """The model and change id of each one that the history mentions. A retirement hides nobody."""
+    def _retired(self) -> set[str]:
+        return {name for name, model in self._registry.all().items() if model.retired}
+
+    def _seals_and_audits(self, history: History) -> Iterator[tuple[str, str | int]]:
+        """Each one that the history mentions, as `Registry.expect` takes it. A retirement hides nobody."""
         keyring, keys = self._party.keyring, self._party.directory.auditor.signing_keys
         for told in history.models:
             if told.HasField("number") and not told.retired:
                 if told.spec.relation == Relation.TRAINED:
                     yield told.spec.name, SEAL
+                    if told.number > (model.number if (model := self._registry.find(told.spec.name)) else 0):
+                        yield told.spec.name, told.number
                 if told.last_audit:
                     yield told.spec.name, told.last_audit
             with suppress(ExpungeError):

@@ -165,18 +165,24 @@ class Registry:
         source = known[model.spec.source] if known else self.get(model.spec.source)
         return [*self.lineage(source, known), model]
 
-    def expect(self, more: Iterable[tuple[str, str]]) -> set[str]:
-        """Remember that these seals and audits exist, by model and change id, until they are stored.
+    def expect(self, more: Iterable[tuple[str, str | int]]) -> set[str]:
+        """Remember that these seals, audits (by change id) and versions (by number) exist, until stored.
 
         Returns the models that lack one, of these or of those given before.
         """
         with self._party.store.transaction() as tx:
             expected = {(name, change) for name, change in (*json.loads(tx.fact(_EXPECTED) or "[]"), *more)}
-            sealed = {(name, SEAL) for name, model in self.all().items() if model.seal}
-            missing = sorted(pair for pair in expected - sealed if not self.outcome(*pair))
+            missing = [pair for pair in expected if not self._has(*pair)]
             if missing or tx.fact(_EXPECTED):
                 tx.set_fact(_EXPECTED, json.dumps(missing))
         return {name for name, _ in missing}
+
+    def _has(self, name: str, change: str | int) -> bool:
+        if not (model := self.find(name)) or change == SEAL:
+            return bool(model and model.seal)
+        if isinstance(change, int):
+            return not model.retired and model.number >= change
+        return self.outcome(name, change) is not None
 
     def lost(self) -> set[str]:
         """The trained model behind each model that lacks a seal or audit. An unknown one is named itself."""

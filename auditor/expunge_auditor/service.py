@@ -6,14 +6,13 @@ An erasure calls `CheckRecords`, `OpenChange` and `AuditChange`, and then `Certi
 from contextlib import suppress
 from pathlib import Path
 
+from expunge import v1 as pb
 from expunge.errors import ExpungeError
 from expunge.runtime.catching_up import CatchUp
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
-from expunge.v1 import Empty, History, KeptRequests, Ranking, RecallRequest, Signed, VerifiedModel
-from expunge.v1 import auditor_pb2 as pb
 from expunge.vocabulary import Role
 from expunge_auditor import tables
 from expunge_auditor.certification import Certification
@@ -39,7 +38,7 @@ def open_party(config: Path) -> Party[AuditorConfig]:
 
 
 class Auditor(Servicer):
-    descriptor = pb.DESCRIPTOR.services_by_name["AuditorService"]
+    descriptor = pb.auditor_pb2.DESCRIPTOR.services_by_name["AuditorService"]
 
     def __init__(self, party: Party[AuditorConfig]) -> None:
         self.party = party
@@ -65,7 +64,7 @@ class Auditor(Servicer):
             self.catch_up.ensure()
 
     @rpc(Role.CONTROLLER)
-    def SealModel(self, request: pb.SealRequest, caller: Caller) -> Signed:
+    def SealModel(self, request: pb.SealRequest, caller: Caller) -> pb.Signed:
         return self.sealing.seal(request)
 
     @rpc(Role.CONTROLLER)
@@ -77,11 +76,11 @@ class Auditor(Servicer):
         return pb.Envelopes(envelopes=self.changes.opener.open(request.order, request.envelopes))
 
     @rpc(Role.CONTROLLER)
-    def AuditChange(self, request: Signed, caller: Caller) -> pb.Outcome:
+    def AuditChange(self, request: pb.Signed, caller: Caller) -> pb.Outcome:
         return self.changes.audit(request)
 
     @rpc(Role.CONTROLLER)
-    def CancelChange(self, request: Signed, caller: Caller) -> pb.Outcome:
+    def CancelChange(self, request: pb.Signed, caller: Caller) -> pb.Outcome:
         return self.changes.cancel(request)
 
     @rpc(Role.CONTROLLER)
@@ -89,7 +88,7 @@ class Auditor(Servicer):
         return pb.Certificates(certificates=self.certification.certify(request.claims))
 
     @rpc(Role.CONTROLLER)
-    def Rank(self, request: pb.RankRequest, caller: Caller) -> Ranking:
+    def Rank(self, request: pb.RankRequest, caller: Caller) -> pb.Ranking:
         return rank(self.party, self.registry, self.inspection, self.log, request)
 
     @rpc(Role.CONTROLLER, Role.OPERATOR)
@@ -112,17 +111,17 @@ class Auditor(Servicer):
         return pb.Entries(entries=self.log.page(request.start))
 
     @rpc(Role.CONTROLLER, Role.PROCESSOR, logged=False)
-    def Recall(self, request: RecallRequest, caller: Caller) -> History:
+    def Recall(self, request: pb.RecallRequest, caller: Caller) -> pb.History:
         if caller.role is Role.PROCESSOR:
             self.catch_up.ensure()
             return history_for_holder(self.registry, caller.name)
         return history_for_controller(self.party, self.registry, request)
 
     @rpc(Role.PROCESSOR)
-    def GetVerifiedModel(self, request: Signed, caller: Caller) -> VerifiedModel:
+    def GetVerifiedModel(self, request: pb.Signed, caller: Caller) -> pb.VerifiedModel:
         return verified_model(self.party, self.registry, self.repairs, request, caller.name)
 
     @rpc(Role.CONTROLLER, logged=False)
-    def KeepRequests(self, request: KeptRequests, caller: Caller) -> Empty:
+    def KeepRequests(self, request: pb.KeptRequests, caller: Caller) -> pb.Empty:
         keep_requests(self.party, request.requests)
-        return Empty()
+        return pb.Empty()

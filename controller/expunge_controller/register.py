@@ -1,8 +1,7 @@
 """The register: the operator's overview of all that the controller processes (Art. 30)."""
 
+from expunge import v1 as pb
 from expunge.protocol import wire
-from expunge.v1 import Signed
-from expunge.v1 import controller_pb2 as pb
 from expunge_controller.engine import Engine
 from expunge_controller.incidents import list_incidents
 from expunge_controller.subjects import holds
@@ -22,7 +21,7 @@ def read_register(engine: Engine) -> pb.Register:
             holds=holds.listed(party, ended=True),
             raw_records_held=count(tx, RAW.pseudonyms),
             escrow_held=count(tx, ESCROW.pseudonyms),
-            deletion=Signed.FromString(bytes.fromhex(text)) if (text := tx.fact("deletion")) else None,
+            deletion=pb.Signed.FromString(bytes.fromhex(text)) if (text := tx.fact("deletion")) else None,
             log_alarm=engine.closing.log_monitor.alarm(),
             troubles=list_incidents(party),
         )

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
+from expunge import v1 as pb
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import pseudonym_of
 from expunge.evidence.signing import peek, verify
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
-from expunge.v1 import Petition, Signed
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Right, Role, parse
 from expunge_controller import notices
 from expunge_controller.models.budget import spending
@@ -21,9 +20,9 @@ from expunge_controller.subjects.record_store import ESCROW, RAW
 from expunge_controller.tables import BasisRow, FormerEnrolmentRow, NoticeRow, RequestRow, SubjectRow
 
 
-def petition(party: ControllerParty, lineage: Lineage, signed: Signed) -> pb.Access:
+def petition(party: ControllerParty, lineage: Lineage, signed: pb.Signed) -> pb.Access:
     """Exercise the right that a subject signed for. An old petition cannot lift a later restriction."""
-    asked = verify(signed, Petition, [peek(signed, Petition).public_key])
+    asked = verify(signed, pb.Petition, [peek(signed, pb.Petition).public_key])
     pseudonym, right = pseudonym_of(asked.public_key), parse(Right, asked.right)
     with party.store.transaction() as tx:
         subject = subject_row(tx, pseudonym)
@@ -81,5 +80,5 @@ def _add_models(access: pb.Access, held: notices.Memberships) -> None:
 def _consents(tx: Transaction, subject: SubjectRow) -> Iterator[pb.ConsentRecord]:
     former = sa.select(FormerEnrolmentRow).filter_by(pseudonym=subject.pseudonym).order_by("sequence")
     for row in (row for row in (*tx.scalars(former), subject) if row.receipt):
-        enrolment = Signed.FromString(row.enrolment) if row.enrolment else None
-        yield pb.ConsentRecord(enrolment=enrolment, receipt=Signed.FromString(row.receipt))
+        enrolment = pb.Signed.FromString(row.enrolment) if row.enrolment else None
+        yield pb.ConsentRecord(enrolment=enrolment, receipt=pb.Signed.FromString(row.receipt))

@@ -4,13 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from expunge import v1 as pb
 from expunge.errors import ExpungeError
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
-from expunge.v1 import Chain, Empty, ErasureRequest, Grant, History, Ranking, RankOrder, RecallRequest, Signed
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Right, Role, parse
 from expunge_controller import rights, tables
 from expunge_controller.config import ControllerConfig
@@ -47,7 +46,7 @@ def open_party(config: Path) -> ControllerParty:
 class Controller(Servicer):
     """The controller's service. controller.proto describes each method."""
 
-    descriptor = pb.DESCRIPTOR.services_by_name["ControllerService"]
+    descriptor = pb.controller_pb2.DESCRIPTOR.services_by_name["ControllerService"]
 
     def __init__(self, party: ControllerParty) -> None:
         self.party, self.engine = party, Engine(party)
@@ -70,7 +69,7 @@ class Controller(Servicer):
         return self._wake_after(self.engine.requests.submit(request))
 
     @rpc(Role.OPERATOR)
-    def OrderErasure(self, request: ErasureRequest, caller: Caller) -> pb.Request:
+    def OrderErasure(self, request: pb.ErasureRequest, caller: Caller) -> pb.Request:
         return self._wake_after(self.engine.requests.start_as_controller(request))
 
     @rpc(Role.SUBJECT, Role.OPERATOR, logged=False, waits=lambda request: request.wait)
@@ -101,20 +100,20 @@ class Controller(Servicer):
         return holds.lift(self.party, request.hold_id)
 
     @rpc(Role.OPERATOR)
-    def IssueGrant(self, request: Grant, caller: Caller) -> Chain:
+    def IssueGrant(self, request: pb.Grant, caller: Caller) -> pb.Chain:
         return self.engine.grants.issue(request)
 
     @rpc(Role.PROCESSOR)
-    def AuthoriseGrant(self, request: Chain, caller: Caller) -> Signed:
+    def AuthoriseGrant(self, request: pb.Chain, caller: Caller) -> pb.Signed:
         return self.engine.grants.authorise(request, caller.name)
 
     @rpc(Role.OPERATOR)
-    def RevokeGrant(self, request: pb.GrantId, caller: Caller) -> Empty:
+    def RevokeGrant(self, request: pb.GrantId, caller: Caller) -> pb.Empty:
         self.engine.grants.revoke(request.grant_id)
-        return self._wake_after(Empty())
+        return self._wake_after(pb.Empty())
 
     @rpc(Role.PROCESSOR, Role.AUDITOR, logged=False)
-    def ListRevokedGrants(self, request: Empty, caller: Caller) -> pb.GrantIds:
+    def ListRevokedGrants(self, request: pb.Empty, caller: Caller) -> pb.GrantIds:
         return pb.GrantIds(grant_ids=self.engine.grants.revoked())
 
     @rpc(Role.OPERATOR)
@@ -126,7 +125,7 @@ class Controller(Servicer):
         return self._wake_after(self.engine.administration.change(request.model, request.change))
 
     @rpc(Role.OPERATOR)
-    def RankSubjects(self, request: RankOrder, caller: Caller) -> Ranking:
+    def RankSubjects(self, request: pb.RankOrder, caller: Caller) -> pb.Ranking:
         return self.engine.administration.rank(request)
 
     @rpc(Role.AUDITOR)
@@ -134,20 +133,20 @@ class Controller(Servicer):
         return self.engine.training.answer(request)
 
     @rpc(Role.OPERATOR)
-    def DeleteRecords(self, request: Empty, caller: Caller) -> Signed:
+    def DeleteRecords(self, request: pb.Empty, caller: Caller) -> pb.Signed:
         return delete_records(self.party, self.engine.lineage)
 
     @rpc(Role.OPERATOR, logged=False)
-    def GetRegister(self, request: Empty, caller: Caller) -> pb.Register:
+    def GetRegister(self, request: pb.Empty, caller: Caller) -> pb.Register:
         return read_register(self.engine)
 
     @rpc(Role.OPERATOR, logged=False, waits=lambda request: True)
-    def Settle(self, request: Empty, caller: Caller) -> pb.Progress:
+    def Settle(self, request: pb.Empty, caller: Caller) -> pb.Progress:
         settled = self.worker.settle(WAIT_SECONDS)
         return pb.Progress(settled=settled, blocked=self.engine.blocked() or self.worker.failing)
 
     @rpc(Role.AUDITOR, Role.PROCESSOR, logged=False)
-    def Recall(self, request: RecallRequest, caller: Caller) -> History:
+    def Recall(self, request: pb.RecallRequest, caller: Caller) -> pb.History:
         if caller.role is Role.PROCESSOR:
             return self.engine.history.for_holder(caller.name)
         self.engine.catch_up.ensure()

@@ -4,11 +4,10 @@ import secrets
 import time
 from collections.abc import Sequence
 
+from expunge import v1 as pb
 from expunge.client.connection import Connection
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1 import Empty, ErasureRequest, RecheckRequest, Signed
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Ground, Right, Role
 
 
@@ -19,7 +18,7 @@ class OperatorClient(Connection):
 
     def order_erasure(self, pseudonym: str, ground: Ground, purposes: Sequence[str] = ()) -> pb.Request:
         """Start an erasure without the subject, from these purposes or from all."""
-        order = ErasureRequest(
+        order = pb.ErasureRequest(
             request_id=secrets.token_hex(16), pseudonym=pseudonym, ground=ground, purposes=purposes
         )
         return self.ask(lambda s: s.OrderErasure, order)
@@ -42,7 +41,7 @@ class OperatorClient(Connection):
         """Wait until the controller can do nothing more. A party that has just returned is given time."""
         blocked_since = None
         while True:
-            progress = self.ask(lambda s: s.Settle, Empty())
+            progress = self.ask(lambda s: s.Settle, pb.Empty())
             if not progress.settled:
                 continue
             blocked_since = blocked_since or time.monotonic()
@@ -79,17 +78,17 @@ class OperatorClient(Connection):
             )
         return known[name]
 
-    def delete_records(self) -> Signed:
+    def delete_records(self) -> pb.Signed:
         """Have the controller destroy the raw records. Returns its signed `Destruction`."""
-        return self.ask(lambda s: s.DeleteRecords, Empty())
+        return self.ask(lambda s: s.DeleteRecords, pb.Empty())
 
     def recheck(self) -> list[str]:
         """Have the auditor check what every model serves now. Returns those that it could not check."""
         auditor = self.peers.auditor
         return list(
-            self.retry(lambda: auditor.call(lambda s: s.Recheck, RecheckRequest(), LONG_TIMEOUT)).unchecked
+            self.retry(lambda: auditor.call(lambda s: s.Recheck, pb.RecheckRequest(), LONG_TIMEOUT)).unchecked
         )
 
     def register(self) -> pb.Register:
         """The controller's record of processing (Art. 30): purposes, grants, models and holds."""
-        return self.ask(lambda s: s.GetRegister, Empty())
+        return self.ask(lambda s: s.GetRegister, pb.Empty())

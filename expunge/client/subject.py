@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Sequence
 
+from expunge import v1 as pb
 from expunge.client.connection import Connection
 from expunge.client.kits import Kit
 from expunge.client.terms import Terms
@@ -11,8 +12,6 @@ from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.signing import Signer
 from expunge.runtime.config import Directory
-from expunge.v1 import Consent, Enrolment, ErasureRequest, Opening, Petition
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Ground, Right, Role
 
 
@@ -21,7 +20,7 @@ class SubjectClient(Connection):
 
     role = Role.SUBJECT
 
-    def consent(self, kit: Kit, terms: Terms, consents: Sequence[Consent]) -> None:
+    def consent(self, kit: Kit, terms: Terms, consents: Sequence[pb.Consent]) -> None:
         """Enrol the kit's owner, or renew their consent, and add the receipt to the kit.
 
         Save the kit before the call and after it: an erasure needs its key and salt.
@@ -58,7 +57,7 @@ class SubjectClient(Connection):
     def exercise(self, kit: Kit, right: Right) -> pb.Access:
         """Use the right of access or restriction, and return what the controller holds on the subject."""
         kit.petitions = later_than(kit.petitions)
-        petition = Petition(public_key=kit.signer.public_key, sequence=kit.petitions, right=right)
+        petition = pb.Petition(public_key=kit.signer.public_key, sequence=kit.petitions, right=right)
         return self.ask(lambda s: s.ExerciseRight, pb.RightRequest(petition=kit.signer.sign(petition)))
 
 
@@ -67,9 +66,9 @@ def later_than(sequence: int) -> int:
     return max(sequence + 1, time.time_ns() // 1_000)
 
 
-def enrollee(kit: Kit, opening: Opening, consents: Sequence[Consent]) -> pb.Enrollee:
+def enrollee(kit: Kit, opening: pb.Opening, consents: Sequence[pb.Consent]) -> pb.Enrollee:
     """A signed enrolment, numbered `kit.enrolments`, with the records that it commits to."""
-    enrolment = Enrolment(
+    enrolment = pb.Enrolment(
         public_key=kit.signer.public_key,
         sequence=kit.enrolments,
         commitment=commit_records(opening),
@@ -82,12 +81,12 @@ def submission(
     directory: Directory,
     signer: Signer,
     pseudonym: str,
-    opening: Opening | None,
+    opening: pb.Opening | None,
     ground: Ground = Ground.CONSENT_WITHDRAWN,
     purposes: Sequence[str] = (),
 ) -> pb.Submission:
     """A signed request, with the records encrypted to the auditor. The controller cannot read them."""
-    request = ErasureRequest(
+    request = pb.ErasureRequest(
         request_id=secrets.token_hex(16),
         pseudonym=pseudonym,
         public_key=signer.public_key,

@@ -5,14 +5,13 @@ An erasure calls `Apply` (changes.py, which stores through holdings.py), then `S
 
 from pathlib import Path
 
+from expunge import v1 as pb
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
-from expunge.v1 import Chain, Empty, Signed, State
-from expunge.v1 import processor_pb2 as pb
 from expunge.vocabulary import Action, Role
 from expunge_processor import tables
 from expunge_processor.changes import OrderExecutor
@@ -33,7 +32,7 @@ def open_party(config: Path) -> Party[ProcessorConfig]:
 
 
 class Processor(Servicer):
-    descriptor = pb.DESCRIPTOR.services_by_name["ProcessorService"]
+    descriptor = pb.processor_pb2.DESCRIPTOR.services_by_name["ProcessorService"]
 
     def __init__(self, party: Party, holdings: Holdings | None = None) -> None:
         self.party = party
@@ -57,21 +56,21 @@ class Processor(Servicer):
         self.site.close()
 
     @rpc(Role.CONTROLLER, Role.PROCESSOR)
-    def AcceptGrant(self, request: Chain, caller: Caller) -> Empty:
+    def AcceptGrant(self, request: pb.Chain, caller: Caller) -> pb.Empty:
         self.delegation.accept(request)
-        return Empty()
+        return pb.Empty()
 
     @rpc(Role.OPERATOR)
-    def Delegate(self, request: pb.DelegateRequest, caller: Caller) -> Chain:
+    def Delegate(self, request: pb.DelegateRequest, caller: Caller) -> pb.Chain:
         return self.delegation.delegate(request)
 
     @rpc(Role.CONTROLLER)
-    def Deliver(self, request: pb.Delivery, caller: Caller) -> Empty:
+    def Deliver(self, request: pb.Delivery, caller: Caller) -> pb.Empty:
         self.site.receive(request)
-        return Empty()
+        return pb.Empty()
 
     @rpc(Role.CONTROLLER)
-    def Train(self, request: pb.TrainRequest, caller: Caller) -> Signed:
+    def Train(self, request: pb.TrainRequest, caller: Caller) -> pb.Signed:
         return self.lead.train(request)
 
     @rpc(Role.PROCESSOR)
@@ -79,11 +78,11 @@ class Processor(Servicer):
         return self.site.answer(request, caller.name)
 
     @rpc(Role.CONTROLLER)
-    def Release(self, request: pb.ModelName, caller: Caller) -> Signed:
+    def Release(self, request: pb.ModelName, caller: Caller) -> pb.Signed:
         return self.site.release(request.model)
 
     @rpc(Role.CONTROLLER, Role.PROCESSOR)
-    def Apply(self, request: pb.Instruction, caller: Caller) -> Signed:
+    def Apply(self, request: pb.Instruction, caller: Caller) -> pb.Signed:
         order = self.party.read_order(request.order, *(action for action in Action if action != Action.TRAIN))
         if order.model.holder == self.party.name:
             restored = self.recovery.restore_or_retire_damaged(self.changes, request.order, order)
@@ -95,7 +94,7 @@ class Processor(Servicer):
         return self.holdings.get(request.model).show(brief=request.brief)
 
     @rpc(Role.PROCESSOR)
-    def Copy(self, request: Signed, caller: Caller) -> State:
+    def Copy(self, request: pb.Signed, caller: Caller) -> pb.State:
         order = self.party.read_order(request, Action.FOLLOW, Action.RESTORE)
         return wire.pack_state(predictor_state(self.changes.copy(order, caller.name)))
 
@@ -104,10 +103,10 @@ class Processor(Servicer):
         return self.holdings.get(request.model).predict(request.steps)
 
     @rpc(Role.CONTROLLER)
-    def Notify(self, request: pb.Notices, caller: Caller) -> Empty:
+    def Notify(self, request: pb.Notices, caller: Caller) -> pb.Empty:
         take_notices(self.party, self.log_monitor, request.notices)
-        return Empty()
+        return pb.Empty()
 
     @rpc(Role.OPERATOR)
-    def CheckLog(self, request: Empty, caller: Caller) -> pb.LogState:
+    def CheckLog(self, request: pb.Empty, caller: Caller) -> pb.LogState:
         return self.log_monitor.follow()

@@ -80,16 +80,19 @@ class ModelAdministration:
         return self.view(name)
 
     def view(self, name: str) -> pb.Model:
-        """A model as the protocol reports it."""
+        """A model as the protocol reports it. It has no guarantee while its kind's package is missing."""
         with self._party.store.transaction() as tx:
             model = self._lineage.get(name)
             subjects = 0 if model.status.stage is RETIRED else count(tx, members_of(model.root))
+        guarantee = ""
+        with suppress(ExpungeError):
+            guarantee = guarantee_of(wire.unpack_kind(model.spec), adopted=self._may_be_adopted(model))
         return pb.Model(
             spec=model.spec,
             state=model.status.reported,
             reason=model.status.retirement or model.row.obstacle or model.row.refusal,
             failure=model.fault,
-            guarantee=guarantee_of(wire.unpack_kind(model.spec), adopted=self._may_be_adopted(model)),
+            guarantee=guarantee,
             version=model.row.version,
             subjects=subjects,
             drift=model.row.drift,

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import sqlalchemy as sa
 
+from expunge import v1 as pb
 from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import commit_state
@@ -17,22 +18,6 @@ from expunge.models.predictor import Predictor
 from expunge.models.training import train
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1 import (
-    Delivery,
-    Destruction,
-    Empty,
-    Envelopes,
-    Instruction,
-    ModelName,
-    Opening,
-    OpenRequest,
-    Order,
-    SealRequest,
-    Signed,
-    TrainRequest,
-    data_pb2,
-)
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
 from expunge_controller.models import cohorts
@@ -54,16 +39,16 @@ class Training:
     def train(self, model: TrackedModel) -> None:
         """One attempt. The model stays pending if anyone in it withdrew meanwhile, and is trained again."""
         party, spec = self._party, model.spec
-        order = Order(change_id=secrets.token_hex(16), action=Action.TRAIN)
+        order = pb.Order(change_id=secrets.token_hex(16), action=Action.TRAIN)
         signed, given = self._orders.sign(model, order), self._given(model)
         check_kind(party.config, kind := wire.unpack_kind(spec))
         # Nobody becomes a member, and so has to wait for this model, while a site or the lead is down.
         self.release(model)
         # The auditor hears of it first, so that no restore of the controller leaves it held and unknown.
-        party.peers.auditor.bulk(lambda stub: stub.OpenChange, OpenRequest(order=signed), Envelopes)
+        party.peers.auditor.bulk(lambda stub: stub.OpenChange, pb.OpenRequest(order=signed), pb.Envelopes)
         sites = cohorts.choose(party, self._lineage, model, everyone=adopts_weights(kind, given))
         classes = self._classes(model, sites)
-        request = TrainRequest(order=signed, classes=classes, given=wire.pack_arrays(given))
+        request = pb.TrainRequest(order=signed, classes=classes, given=wire.pack_arrays(given))
         cohorts.fill_manifest(party.store, sites, request.manifest)
         try:
             self._deliver(model, signed, sites)
@@ -71,7 +56,7 @@ class Training:
                 # A fit is charged before it starts, since one that is cut short may still give its result.
                 with party.store.transaction() as tx:
                     cohorts.update_members(tx, model.name, sites, fits=MemberRow.fits + 1)
-            party.peers.processor(spec.holder).bulk(lambda stub: stub.Train, request, Signed, LONG_TIMEOUT)
+            party.peers.processor(spec.holder).bulk(lambda stub: stub.Train, request, pb.Signed, LONG_TIMEOUT)
         finally:
             statements = self.release(model)
         with party.store.transaction() as tx:
@@ -89,14 +74,14 @@ class Training:
         """Whether anyone's records may have been sent for it."""
         return bool(self._party.store.read(sa.select(MemberRow).filter_by(model=model.name).limit(1)))
 
-    def release(self, model: TrackedModel) -> list[Signed]:
+    def release(self, model: TrackedModel) -> list[pb.Signed]:
         """Have every site destroy its records. Those that can be reached do, even if one cannot."""
         statements, errors = [], []
         for site in dict.fromkeys([*model.spec.sites, model.spec.holder]):
             try:
                 peer = self._party.peers.processor(site)
-                statements.append(peer.call(lambda stub: stub.Release, ModelName(model=model.name)))
-                self._party.keyring.verify(statements[-1], Destruction, Role.PROCESSOR, site)
+                statements.append(peer.call(lambda stub: stub.Release, pb.ModelName(model=model.name)))
+                self._party.keyring.verify(statements[-1], pb.Destruction, Role.PROCESSOR, site)
             except ExpungeError as error:
                 errors.append(error)
         if errors:
@@ -106,14 +91,14 @@ class Training:
     def seal(self, model: TrackedModel) -> None:
         """Have the holder serve the trained model, and the auditor check it. The auditor calls `answer`."""
         party, holder = self._party, self._party.peers.processor(model.spec.holder)
-        serve = self._orders.sign(model, Order(change_id="serve", action=Action.SERVE))
-        holder.bulk(lambda stub: stub.Apply, Instruction(order=serve), Signed)
-        order = model.change or Order()
+        serve = self._orders.sign(model, pb.Order(change_id="serve", action=Action.SERVE))
+        holder.bulk(lambda stub: stub.Apply, pb.Instruction(order=serve), pb.Signed)
+        order = model.change or pb.Order()
         with party.store.transaction() as tx:
             order.fits = most_fits(tx, model)
-        request = SealRequest(order=self._orders.sign(model, order))
+        request = pb.SealRequest(order=self._orders.sign(model, order))
         cohorts.fill_manifest(party.store, party.store.read(members_of(model.name)), request.manifest)
-        seal = party.peers.auditor.bulk(lambda stub: stub.SealModel, request, Signed, LONG_TIMEOUT)
+        seal = party.peers.auditor.bulk(lambda stub: stub.SealModel, request, pb.Signed, LONG_TIMEOUT)
         statements = pb.Model(statements=[seal, *pb.Model.FromString(model.row.statements).statements])
         with party.store.transaction() as tx:
             row = self._lineage.apply(model.name, ModelEvent.SEALED)
@@ -140,7 +125,7 @@ class Training:
             classes=state.classes,
             scores=wire.pack_array(scores),
             commitment=commit_state(challenge.salt, shown) if challenge.salt else b"",
-            shapes={name: data_pb2.Array(shape=array.shape) for name, array in shown.arrays.items()},
+            shapes={name: pb.data_pb2.Array(shape=array.shape) for name, array in shown.arrays.items()},
         )
         for name, direction in wire.unpack_arrays(challenge.directions).items():
             if (
@@ -158,20 +143,20 @@ class Training:
             raise InputError("a subject's label is not among the declared classes")
         return trainable_classes(kind, self._party.config.layout.width, labels)
 
-    def _deliver(self, model: TrackedModel, order: Signed, sites: Mapping[str, str]) -> None:
+    def _deliver(self, model: TrackedModel, order: pb.Signed, sites: Mapping[str, str]) -> None:
         chains = {site: self._grants.require(site, model.spec.purpose)[0] for site in model.spec.sites}
         sent = dict.fromkeys(chains, 0)
 
-        def send(site: str, openings: list[Opening], *, last: bool) -> None:
+        def send(site: str, openings: list[pb.Opening], *, last: bool) -> None:
             records, owned = cohorts.pooled(openings)
-            delivery = Delivery(
+            delivery = pb.Delivery(
                 order=order, chain=chains[site], part=sent[site], last=last, records=records, owned=owned
             )
-            self._party.peers.processor(site).bulk(lambda stub: stub.Deliver, delivery, Empty)
+            self._party.peers.processor(site).bulk(lambda stub: stub.Deliver, delivery, pb.Empty)
             sent[site] += 1
 
         for openings in cohorts.openings(self._party.store, sites):
-            shares: defaultdict[str, list[Opening]] = defaultdict(list)
+            shares: defaultdict[str, list[pb.Opening]] = defaultdict(list)
             for opening in openings:
                 shares[sites[opening.pseudonym]].append(opening)
             for site, share in shares.items():
@@ -181,6 +166,6 @@ class Training:
 
     def _given(self, model: TrackedModel) -> Arrays:
         with self._party.store.transaction() as tx:
-            stored = data_pb2.State.FromString(tx.get_blob(model.row.given) if model.row.given else b"")
+            stored = pb.data_pb2.State.FromString(tx.get_blob(model.row.given) if model.row.given else b"")
         fixed = given_for(wire.unpack_kind(model.spec), self._party.config.layout)
         return fixed | wire.unpack_arrays(stored.arrays)

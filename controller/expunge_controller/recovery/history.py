@@ -6,13 +6,12 @@ import secrets
 import sqlalchemy as sa
 
 from expunge import limits
+from expunge import v1 as pb
 from expunge.evidence.certificates import CertificateFile
 from expunge.evidence.signing import payload_type
 from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.storage.rows import clamp_position
 from expunge.runtime.storage.store import Transaction, batches
-from expunge.v1 import History, KeptRequest, KeptRequests, ModelHistory, RecallRequest, Seal, Signed
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Action, Relation
 from expunge_controller.erasure.requests import Requests, TrackedRequest
 from expunge_controller.grants import Grants
@@ -28,12 +27,12 @@ class HistorySharing:
 
     def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage, requests: Requests) -> None:
         self._party, self._grants, self._lineage, self._requests = party, grants, lineage, requests
-        self._sent: dict[str, KeptRequest] = {}
+        self._sent: dict[str, pb.KeptRequest] = {}
 
-    def for_holder(self, holder: str) -> History:
+    def for_holder(self, holder: str) -> pb.History:
         """The last verified version of each model that a processor holds."""
         held = [model for model in self._lineage.all().values() if model.spec.holder == holder]
-        return History(models=map(_version_of, held))
+        return pb.History(models=map(_version_of, held))
 
     def take_report(self, holder: str, report: pb.HoldingsReport) -> pb.EndedModels:
         """Mark damaged models for a restore order, and name those that the holder should no longer have."""
@@ -55,11 +54,11 @@ class HistorySharing:
                     record_lost_copy(party, model.spec, blocking=False)
         return ended
 
-    def for_auditor(self, request: RecallRequest) -> History:
+    def for_auditor(self, request: pb.RecallRequest) -> pb.History:
         """Every model, in full if it is asked for, and the log and certificates from `log_size` on."""
         # An auditor that has just started may have lost the waiting requests.
         self._sent = {}
-        history, size = History(), clamp_position(request.log_size)
+        history, size = pb.History(), clamp_position(request.log_size)
         with self._party.store.transaction() as tx:
             for model in self._lineage.all().values():
                 history.models.append(_version_of(model))
@@ -82,29 +81,29 @@ class HistorySharing:
             del sent[request_id]
         new = [(request_id, kept) for request_id, kept in waiting.items() if sent.get(request_id) != kept]
         for batch in map(dict, batches(new, limits.CHANGE_SUBJECTS)):
-            asked = KeptRequests(requests=batch.values())
+            asked = pb.KeptRequests(requests=batch.values())
             self._party.peers.auditor.call(lambda stub: stub.KeepRequests, asked)
             sent.update(batch)
 
 
-def _to_keep(request: TrackedRequest) -> KeptRequest:
-    signed = Signed.FromString(request.row.signed)
-    kept = KeptRequest(request=signed, received=request.report.received, restricted=request.restricted)
+def _to_keep(request: TrackedRequest) -> pb.KeptRequest:
+    signed = pb.Signed.FromString(request.row.signed)
+    kept = pb.KeptRequest(request=signed, received=request.report.received, restricted=request.restricted)
     for hold in map(copy.deepcopy, request.blocking):
         hold.ClearField("reason")
         kept.holds.append(hold.SerializeToString())
     return kept
 
 
-def _version_of(model: TrackedModel) -> ModelHistory:
+def _version_of(model: TrackedModel) -> pb.ModelHistory:
     number = model.row.version if model.status.audited else None
-    return ModelHistory(spec=model.spec, number=number, retired=model.status.stage is RETIRED)
+    return pb.ModelHistory(spec=model.spec, number=number, retired=model.status.stage is RETIRED)
 
 
-def _add_evidence(tx: Transaction, model: TrackedModel, known: ModelHistory, *, full: bool) -> None:
+def _add_evidence(tx: Transaction, model: TrackedModel, known: pb.ModelHistory, *, full: bool) -> None:
     known.lapse = model.status.lapse
     for signed in pb.Model.FromString(model.row.statements).statements:
-        if signed.payload_type == payload_type(Seal):
+        if signed.payload_type == payload_type(pb.Seal):
             known.seal.CopyFrom(signed)
     if model.change and model.change.action in (Action.ERASE, Action.JOIN):
         known.change.CopyFrom(model.change)
@@ -112,7 +111,7 @@ def _add_evidence(tx: Transaction, model: TrackedModel, known: ModelHistory, *, 
     known.last_audit = tx.scalars(last.limit(1)).first() or ""
     if full:
         audits = sa.select(AuditRow.signed).filter_by(model=model.name).order_by(AuditRow.position)
-        known.audits.extend(map(Signed.FromString, tx.scalars(audits)))
+        known.audits.extend(map(pb.Signed.FromString, tx.scalars(audits)))
         members = (
             sa.select(MemberRow.pseudonym, MemberRow.present, SubjectRow.commitment)
             .join(SubjectRow, SubjectRow.pseudonym == MemberRow.pseudonym)

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
+from expunge import v1 as pb
 from expunge.evidence.grants import grants_of
 from expunge.evidence.signing import peek
 from expunge.runtime.storage.store import Transaction, batches
-from expunge.v1 import Audited, Chain, Consent, Member, ModelHistory, Seal, Signed, Version
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Action, Relation
 from expunge_controller.grants import ACTIVE, NOTICE
 from expunge_controller.incidents import record_lost_copy
@@ -20,7 +19,7 @@ from expunge_controller.subjects.eligibility import enrolled
 from expunge_controller.tables import BasisRow, GrantRow, MemberRow, SubjectRow
 
 # In place of a consent that was given after the backup.
-_UNKNOWN = Consent(notice_version="unknown")
+_UNKNOWN = pb.Consent(notice_version="unknown")
 
 
 class LostModels:
@@ -31,12 +30,12 @@ class LostModels:
         self.enrolled: set[str] = set()
         """The subjects whom it found to have enrolled after the backup."""
 
-    def take_model(self, model: ModelHistory) -> list[str]:
+    def take_model(self, model: pb.ModelHistory) -> list[str]:
         """Record a model as the auditor has it. Returns those who have left it since, or are leaving."""
         tx, lineage, spec, name = self._tx, self._lineage, model.spec, model.spec.name
         for links in (granted.links for granted in model.chains):
             for end in range(1, len(links) + 1):
-                self._take_grant(Chain(links=links[:end]))
+                self._take_grant(pb.Chain(links=links[:end]))
         if name not in lineage.all():
             lineage.add(tx, spec)
         before, row = lineage.get(name), lineage.apply(name, ModelEvent.REPAIRED)
@@ -65,13 +64,13 @@ class LostModels:
         tx.insert_all(MemberRow, (member | {"pseudonym": pseudonym} for pseudonym in everyone))
         return []
 
-    def enrol_returned(self, model: ModelHistory) -> None:
+    def enrol_returned(self, model: pb.ModelHistory) -> None:
         """Those who are in a live model after their certified erasure must have consented again."""
         erased = set(self._tx.scalars(enrolled(model.spec.purpose).filter_by(erased=True)))
         returned = (member for member in model.members if member.commitment and member.pseudonym in erased)
         self._enrol(() if model.retired else returned, model.spec.purpose)
 
-    def _take_grant(self, chain: Chain) -> None:
+    def _take_grant(self, chain: pb.Chain) -> None:
         grant_id, data = grants_of(chain)[-1].grant_id, chain.SerializeToString()
         if not (row := self._tx.get(GrantRow, grant_id)):
             now = self._party.clock.now()
@@ -79,12 +78,12 @@ class LostModels:
         elif row.state == NOTICE:
             row.chain, row.state = data, ACTIVE
 
-    def _take_members(self, model: ModelHistory, known: int) -> list[str]:
+    def _take_members(self, model: pb.ModelHistory, known: int) -> list[str]:
         """`known` is the version that the controller had."""
         tx, spec, change = self._tx, model.spec, model.change
-        audits = (peek(signed, Audited) for signed in oldest_first(model.audits))
+        audits = (peek(signed, pb.Audited) for signed in oldest_first(model.audits))
         joined: dict[str, int | None] = {
-            leaf.pseudonym: peek(audit.version, Version).number
+            leaf.pseudonym: peek(audit.version, pb.Version).number
             for audit in audits
             if audit.action == Action.JOIN
             for leaf in audit.leaves
@@ -96,7 +95,7 @@ class LostModels:
         sealed = own.where(MemberRow.first_version.is_not(None))
         sites = dict(tx.execute(own).all())
         fits = dict(tx.execute(sealed.with_only_columns(MemberRow.pseudonym, MemberRow.fits)).all())
-        most_fits = max(peek(model.seal, Seal).fits, 1) if model.HasField("seal") else 1
+        most_fits = max(peek(model.seal, pb.Seal).fits, 1) if model.HasField("seal") else 1
         # The records of any others were sent for an attempt that was never sealed, or a join never begun.
         tx.execute(sa.update(MemberRow).filter_by(model=spec.name).values(present=False, first_version=None))
         for batch in batches(member.pseudonym for member in model.members):
@@ -118,7 +117,7 @@ class LostModels:
         left = [m.pseudonym for m in model.members if not m.commitment and m.version > known]
         return [*change.pseudonyms, *left] if change.action == Action.ERASE else left
 
-    def _enrol(self, members: Iterable[Member], purpose: str) -> None:
+    def _enrol(self, members: Iterable[pb.Member], purpose: str) -> None:
         """Those who enrolled after the backup. Their kits have the receipts, and the controller has not."""
         tx, now = self._tx, self._party.clock.now()
         for batch in batches(members):
@@ -134,14 +133,14 @@ class LostModels:
             tx.insert_all(BasisRow, (row for p in names for row in basis_rows(p, terms, _UNKNOWN, now)))
 
 
-def is_behind(own: TrackedModel | None, model: ModelHistory) -> bool:
+def is_behind(own: TrackedModel | None, model: pb.ModelHistory) -> bool:
     """Whether the auditor knows more of a model than a lost answer to the last call would explain."""
     if own is None:
         return True
     if own.status.stage is RETIRED or not model.HasField("number"):
         return False
     asked = own.change.change_id if own.change else ""
-    last = peek(model.version, Version).change_id
+    last = peek(model.version, pb.Version).change_id
     opened = model.change.change_id not in ("", asked)
     if not opened and (last == asked or last.startswith(f"{own.status.restore_id}-")):
         return False
@@ -151,12 +150,12 @@ def is_behind(own: TrackedModel | None, model: ModelHistory) -> bool:
     return bool(model.number > number or (model.number == number and opened))
 
 
-def oldest_first(audits: Iterable[Signed]) -> list[Signed]:
+def oldest_first(audits: Iterable[pb.Signed]) -> list[pb.Signed]:
     """One model's Audited statements, in the order of its versions."""
 
-    def place(signed: Signed) -> tuple[bool, int, bool]:
-        audit = peek(signed, Audited)
-        version = peek(audit.version, Version)
+    def place(signed: pb.Signed) -> tuple[bool, int, bool]:
+        audit = peek(signed, pb.Audited)
+        version = peek(audit.version, pb.Version)
         return version.retired, version.number, audit.action == Action.RESTORE
 
     return sorted(audits, key=place)

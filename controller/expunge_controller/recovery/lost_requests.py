@@ -5,13 +5,12 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
+from expunge import v1 as pb
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates, dsse
 from expunge.evidence.commitments import subject_tag
 from expunge.evidence.signing import peek
 from expunge.runtime.storage.store import Transaction
-from expunge.v1 import ErasureRequest, KeptRequest
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Ground
 from expunge_controller.erasure.closing import Closing
 from expunge_controller.erasure.requests import Requests
@@ -40,7 +39,7 @@ class LostRequests:
             matches = (p for p in self._pseudonyms(likely) if subject_tag(request_id, p) == tag)
             if not (pseudonym := next(matches, None)):
                 return True
-            asked = ErasureRequest(request_id=request_id, pseudonym=pseudonym, ground=erasure.ground)
+            asked = pb.ErasureRequest(request_id=request_id, pseudonym=pseudonym, ground=erasure.ground)
             asked.purposes.extend(erasure.purposes)
             self._requests.start_as_controller(asked)
         (request,) = self._requests.with_ids([request_id])
@@ -58,9 +57,9 @@ class LostRequests:
         self._closing.clear(tx, [request])
         return True
 
-    def take_request(self, kept: KeptRequest) -> bool:
+    def take_request(self, kept: pb.KeptRequest) -> bool:
         """Take a waiting request in again, with its deadline and holds. Returns whether it had been lost."""
-        tx, request = self._tx, peek(kept.request, ErasureRequest)
+        tx, request = self._tx, peek(kept.request, pb.ErasureRequest)
         if not (subject := tx.get(SubjectRow, request.pseudonym)):
             return False
         for hold in map(pb.Hold.FromString, kept.holds):
@@ -84,7 +83,7 @@ class LostRequests:
         for pseudonym in (p for p in leaving if self._tx.scalars(live.filter_by(pseudonym=p)).first()):
             asked = map(pb.Request.FromString, self._tx.scalars(reports.filter_by(pseudonym=pseudonym)).all())
             if not any(not report.purposes or purpose in report.purposes for report in asked):
-                request = ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=[purpose])
+                request = pb.ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=[purpose])
                 self._requests.start_as_controller(request)
 
     def _pseudonyms(self, likely: list[str]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from expunge import limits
+from expunge import v1 as pb
 from expunge.client.kits import Kit
 from expunge.client.subject import later_than
 from expunge.data.subject_ids import DIFFERENCE, both, person_of
@@ -10,8 +11,6 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.background import ahead
-from expunge.v1 import Consent, Enrolment
-from expunge.v1 import controller_pb2 as pb
 from expunge_operator.client.rights import RightsCalls
 from expunge_operator.folder.pseudonyms import Identity
 
@@ -55,11 +54,11 @@ class EnrolmentCalls(RightsCalls):
         """
         self._enrol_all(self._spelt_once(subjects), self._consents(purposes, None), progress, first=True)
 
-    def _consents(self, purposes: Sequence[str], expires_days: int | None) -> list[Consent]:
+    def _consents(self, purposes: Sequence[str], expires_days: int | None) -> list[pb.Consent]:
         notices = {purpose.name: purpose.notice_version for purpose in self.folder.scenario.purposes}
         expires = wire.pack_time(self._in_days(expires_days))
         return [
-            Consent(purpose=p, notice_version=notices.get(p, "1"), expires=expires)
+            pb.Consent(purpose=p, notice_version=notices.get(p, "1"), expires=expires)
             for p in purposes or notices
         ]
 
@@ -78,7 +77,7 @@ class EnrolmentCalls(RightsCalls):
         return list(spellings.values())
 
     def _enrol_all(
-        self, subjects: Sequence[str], consents: list[Consent], progress: Progress, *, first: bool
+        self, subjects: Sequence[str], consents: list[pb.Consent], progress: Progress, *, first: bool
     ) -> None:
         """In the order of pseudonyms, which hides the order of the data and lets indexes just grow."""
         files = self.folder.subjects
@@ -112,13 +111,13 @@ class EnrolmentCalls(RightsCalls):
                         self._catch_up(message, consents, first=first)
             progress(len(batch))
 
-    def _sign(self, kit: Kit, sequence: int, consents: list[Consent]) -> Signing:
+    def _sign(self, kit: Kit, sequence: int, consents: list[pb.Consent]) -> Signing:
         highest, kit.enrolments, kit.unanswered = max(kit.enrolments, sequence), sequence, True
         signed = self.kits.enrolment(kit, consents)
         kit.enrolments = highest
         return kit, signed
 
-    def _sign_from_disk(self, subject: str, consents: list[Consent], first: bool) -> Signing | None:
+    def _sign_from_disk(self, subject: str, consents: list[pb.Consent], first: bool) -> Signing | None:
         self._spelt_once([subject])
         if not first:
             kit = self._returning(subject)
@@ -166,11 +165,11 @@ class EnrolmentCalls(RightsCalls):
         for (kit, signed), receipt in zip(message, receipts, strict=True):
             kit.receipts.append(receipt.SerializeToString())
             kit.unanswered = (
-                kit.enrolments > 1 and peek(signed.enrolment, Enrolment).sequence < kit.enrolments
+                kit.enrolments > 1 and peek(signed.enrolment, pb.Enrolment).sequence < kit.enrolments
             )
         files.finish(kits)
 
-    def _catch_up(self, message: Sequence[Signing], consents: list[Consent], *, first: bool) -> None:
+    def _catch_up(self, message: Sequence[Signing], consents: list[pb.Consent], *, first: bool) -> None:
         """After a refusal, allow for enrolments that the controller has and this copy of the folder lacks."""
         files = self.folder.subjects
         known = {kit.subject for kit, _ in message if self.access(kit.pseudonym)}

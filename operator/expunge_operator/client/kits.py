@@ -7,14 +7,13 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
+from expunge import v1 as pb
 from expunge.client.kits import Kit
 from expunge.client.subject import enrollee
 from expunge.client.terms import Terms
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
-from expunge.v1 import Consent, Opening, Receipt, Signed
-from expunge.v1 import controller_pb2 as pb
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.stray_kits import is_stray, owners, stray_kits
 from expunge_operator.inputs.population import Population
@@ -34,7 +33,7 @@ class FolderKits:
         self._folder, self._files = folder, folder.subjects
         self._population, self._access = population, access
 
-    def opening(self, kit: Kit) -> Opening | None:
+    def opening(self, kit: Kit) -> pb.Opening | None:
         """`None` for a kit with no records. Raises `InputError` if they cannot be encoded."""
         if not kit.records:
             return None
@@ -45,7 +44,7 @@ class FolderKits:
                 f"the records in the kit of subject {kit.subject!r} cannot be used: {error}"
             ) from None
 
-    def enrolment(self, kit: Kit, consents: Sequence[Consent]) -> pb.Enrollee:
+    def enrolment(self, kit: Kit, consents: Sequence[pb.Consent]) -> pb.Enrollee:
         """Sign an enrolment. Someone whose kit has no records brings them from the data."""
         return enrollee(kit, self.opening(kit) or self._fill(kit), consents)
 
@@ -122,7 +121,7 @@ class FolderKits:
             or any(not basis.HasField("ended") for basis in access.bases)
         )
 
-    def _fill(self, kit: Kit) -> Opening:
+    def _fill(self, kit: Kit) -> pb.Opening:
         population, rows = self._population(), self.rows_of(kit.subject)
         kit.fill(*population.cells_of(kit.subject))
         kit.site = kit.site or population.sites.get(kit.subject, "")
@@ -141,5 +140,5 @@ class FolderKits:
 
 def _last_enrolled(kit: Kit) -> int:
     with suppress(ExpungeError, DecodeError, IndexError):
-        return peek(Signed.FromString(kit.receipts[-1]), Receipt).enrolled.seconds
+        return peek(pb.Signed.FromString(kit.receipts[-1]), pb.Receipt).enrolled.seconds
     return 0

@@ -1,18 +1,17 @@
 """The calls that concern grants and models."""
 
 from expunge import limits
+from expunge import v1 as pb
 from expunge.arrays import Encoded, Floats
 from expunge.evidence.grants import grants_of
 from expunge.protocol import wire
-from expunge.v1 import DelegateRequest, Grant, ModelSpec
-from expunge.v1 import controller_pb2 as pb
 from expunge_operator.client.connection import FolderConnection
 from expunge_operator.inputs.models import provide
 from expunge_operator.plan import GrantPlan, ModelPlan
 
 
 class ModelCalls(FolderConnection):
-    def grant(self, plan: GrantPlan) -> Grant:
+    def grant(self, plan: GrantPlan) -> pb.Grant:
         """Have the controller, or a processor, issue a grant. A repeat continues one that is under notice."""
         known = {record.grant.grant_id: record.grant for record in self.register().grants}.get(plan.grant_id)
         expires = wire.pack_time(self._in_days(plan.expires_days))
@@ -20,7 +19,7 @@ class ModelCalls(FolderConnection):
             expires = known.expires
         if plan.issuer is None:
             delegates = bool(plan.sub_processors) or plan.notice_days is not None
-            terms = Grant(
+            terms = pb.Grant(
                 grant_id=plan.grant_id,
                 holder=plan.to,
                 purposes=plan.purposes,
@@ -31,7 +30,7 @@ class ModelCalls(FolderConnection):
             )
             return grants_of(self.ask(lambda s: s.IssueGrant, terms))[-1]
         issuer = self.peers.processor(plan.issuer)
-        request = DelegateRequest(
+        request = pb.DelegateRequest(
             grant_id=plan.grant_id,
             holder=plan.to,
             parent_id=plan.parent or "",
@@ -46,7 +45,7 @@ class ModelCalls(FolderConnection):
         scenario = self.folder.scenario
         settings, given = provide(plan, scenario, self.folder.schema, lambda: self.population)
         sites = plan.sites or scenario.sites()
-        spec = ModelSpec(
+        spec = pb.ModelSpec(
             name=plan.name,
             purpose=plan.purpose or scenario.purposes[0].name,
             holder=plan.holder or sites[0],

@@ -7,13 +7,12 @@ each call reaches all of their identities.
 import secrets
 from collections.abc import Sequence
 
+from expunge import v1 as pb
 from expunge.client import OperatorClient
 from expunge.client.kits import Kit
 from expunge.client.subject import submission
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.protocol import wire
-from expunge.v1 import Empty
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Exemption, Ground, RequestState, Right
 from expunge_operator.client.connection import FolderConnection
 from expunge_operator.folder.pseudonyms import Identity
@@ -123,7 +122,7 @@ class RightsCalls(FolderConnection):
         """End a hold. An erasure that it refused then resumes."""
         lifted = self.ask(lambda s: s.LiftHold, pb.HoldId(hold_id=hold_id))
         if lifted.pseudonym in self.folder.subjects.enrolled.copies:
-            for hold in self.ask(lambda s: s.GetRegister, Empty()).holds:
+            for hold in self.ask(lambda s: s.GetRegister, pb.Empty()).holds:
                 if hold.hold_id.startswith(hold_id + _COPY):
                     self.ask(lambda s: s.LiftHold, pb.HoldId(hold_id=hold.hold_id))
         return lifted

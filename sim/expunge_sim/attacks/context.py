@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from expunge import v1 as pb
 from expunge.arrays import UNIT, Encoded, Floats
 from expunge.attacks import Sample, Scorer, model_of
 from expunge.attacks.target import with_constant
@@ -16,7 +17,6 @@ from expunge.models.kind import Kind, Rows, State
 from expunge.models.training import fit
 from expunge.privacy.moments import PrivateMoments
 from expunge.protocol import wire
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import ModelState, Right, Verdict
 from expunge_operator.inputs.models import provide
 from expunge_operator.results import Json

@@ -8,14 +8,13 @@ import numpy as np
 import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
 
+from expunge import v1 as pb
 from expunge.errors import ExpungeError
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.storage import databases
 from expunge.runtime.storage.blobs import Blobs
 from expunge.runtime.storage.rows import Row
-from expunge.v1 import Shown
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Relation
 from expunge_processor.tables import HoldingRow
 from expunge_sim.client import Client
@@ -64,7 +63,7 @@ def _held(client: Client, model: pb.Model) -> State | None:
     blobs = Blobs(client.folder.party(model.spec.holder))
     for row in holder_rows(client, model, HoldingRow):
         with suppress(ExpungeError, OSError, InvalidTag, ValueError):
-            return wire.unpack_state(Shown.FromString(blobs.get(row.blob)).state) if row.blob else None
+            return wire.unpack_state(pb.Shown.FromString(blobs.get(row.blob)).state) if row.blob else None
     return None
 
 

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+from expunge import v1 as pb
 from expunge.evidence import certificates
 from expunge.evidence.signing import digest, peek
 from expunge.runtime.storage.blobs import Blobs
-from expunge.v1 import Signed, Version
-from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import ModelState, Relation, RequestState
 from expunge_processor.tables import AppliedRow, LeafRow
 from expunge_sim.client import Client
@@ -82,14 +81,14 @@ def _of_blobs(client: Client, register: pb.Register) -> Iterator[str]:
 def _of_versions(client: Client, model: pb.Model, *, whole: bool) -> Iterator[str]:
     """Each version names the one before. One that restores a model also has that one's number."""
     spec = model.spec
-    answers = [Signed.FromString(row.version) for row in holder_rows(client, model, AppliedRow)]
-    versions = {digest(answer): peek(answer, Version) for answer in answers}
+    answers = [pb.Signed.FromString(row.version) for row in holder_rows(client, model, AppliedRow)]
+    versions = {digest(answer): peek(answer, pb.Version) for answer in answers}
     restoring = {
         key
         for key, version in versions.items()
         if version.previous in versions and versions[version.previous].number == version.number
     }
-    numbers = sorted(peek(answer, Version).number for answer in answers if digest(answer) not in restoring)
+    numbers = sorted(peek(answer, pb.Version).number for answer in answers if digest(answer) not in restoring)
     # A derived model may pass over a version of its source that was replaced at once.
     wanted = range(model.version + 1) if spec.relation == Relation.TRAINED else {*numbers, model.version}
     if numbers[-1:] != [model.version] or (whole and numbers != sorted(wanted)):

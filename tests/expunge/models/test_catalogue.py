@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.metadata import EntryPoints
 from typing import Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from expunge.models.summation.exact import Exact
 from expunge.protocol import wire
 from expunge.v1.statements_pb2 import ModelSpec
 from expunge_operator.plan import ModelPlan
+from simulations import trained, verdicts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,3 +154,14 @@ def test_a_service_loads_every_kind_without_heavy_libraries():
 def test_a_kind_with_a_method_that_nothing_calls_any_more_is_refused():
     with pytest.raises(TypeError, match="must_retire"):
         catalogue.check_declarations(type("Old", (Exact,), {"spent": lambda self, state: True}), "exact")
+
+
+def test_a_package_that_goes_holds_up_no_other_purpose(install, tmp_path, monkeypatch):
+    install("one", "typed = plugin:Typed")
+    models = [{"name": "own", "purpose": "x"}, {"name": "added", "kind": "typed", "purpose": "y"}]
+    with trained(tmp_path / "run", purposes=[{"name": "x"}, {"name": "y"}], models=models) as client:
+        assert verdicts(client.erase(client.population.members[0], purposes=["x"])) == {"own": "verified"}
+        monkeypatch.setattr(catalogue, "entry_points", lambda group: EntryPoints())
+        catalogue._added.cache_clear()
+        assert verdicts(client.erase(client.population.members[1], purposes=["x"])) == {"own": "verified"}
+        assert [model.guarantee for model in client.register().models] == ["exact", ""]

@@ -8,7 +8,7 @@ from expunge.v1.recovery_pb2 import Audited
 from expunge.v1.statements_pb2 import Destruction, ErasureRequest
 from expunge_operator import actions
 from mishaps import MODELS, SMALL, back_up, restore, troubles
-from simulations import started
+from simulations import started, trained, verdicts
 
 
 def without_a_member(history, pseudonym):
@@ -147,3 +147,36 @@ def test_or_once_the_model_is_retired_and_then_nobody_is_said_to_have_been_outsi
     }
     client.settle()
     assert not any(trouble.blocking for trouble in client.register().troubles)
+
+
+def test_a_version_that_comes_without_its_audits_may_hold_anyone(tmp_path):
+    def with_only_the_number(history, pseudonym):
+        for field in ("last_audit", "audits"):
+            history.models[0].ClearField(field)
+
+    with trained(tmp_path / "run", data={"late": ["5"]}) as client:
+        backup = back_up(client, "auditor", tmp_path / "backup")
+        client.consent(["5"])
+        client.change_model("model", "join")
+        client.settle()
+        restore_the_auditor(client, backup, with_only_the_number, "")
+        assert "has lost track" in certify(client, client.pseudonym("5")).refusal
+        client.fleet.stop("auditor")
+        client.fleet.start("auditor")
+        assert verdicts(client.erase("5")) == {"model": "verified"}
+
+
+def test_a_retired_model_that_cannot_be_rebuilt_is_reported_once(tmp_path):
+    with started(tmp_path / "run", models=[{"name": "old"}, {"name": "live"}], **SMALL) as stage:
+        client, backup = stage.client, back_up(stage.client, "auditor", tmp_path / "backup")
+        actions.set_up(stage)
+        client.change_model("old", "retire")
+        client.erase(client.population.members[0])
+        client.fleet.stop("auditor")
+        restore(client, "auditor", backup)
+        client.log()
+        assert client.fleet.servers["auditor"].servicer.repairs.troubles()
+        client.fleet.stop("auditor")
+        client.fleet.start("auditor")
+        client.log()
+        assert client.fleet.servers["auditor"].servicer.repairs.troubles() == []

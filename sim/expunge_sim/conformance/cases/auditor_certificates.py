@@ -2,13 +2,12 @@
 
 import time
 
+from expunge import v1 as pb
 from expunge.evidence import certificates, merkle
 from expunge.evidence.certificates import Verified
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.commitments import subject_tag
 from expunge.evidence.signing import peek
-from expunge.v1 import Empty, ErasureRequest, Retention
-from expunge.v1 import auditor_pb2 as pb
 from expunge.vocabulary import Action, Relation, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.auditor import AuditorModel, claim_for
@@ -66,7 +65,7 @@ def contents(env: Environment) -> None:
     model.settle(Action.ERASE, person := model.people[0])
     replica.settle(Action.FOLLOW, version=1)
     claim = claim_for(env, person, model.spec.purpose)
-    verified, request_id = _certified(env, claim), peek(claim.request, ErasureRequest).request_id
+    verified, request_id = _certified(env, claim), peek(claim.request, pb.ErasureRequest).request_id
     expect_equal("the subject's tag", verified.subject_tag, subject_tag(request_id, person.pseudonym))
     wanted = {model.name: "verified", replica.name: "verified", other.name: "not-in-model"}
     expect_equal("the verdicts", {f.model: f.verdict for f in verified.erasure.findings}, wanted)
@@ -107,7 +106,7 @@ def purposes(env: Environment) -> None:
     kept = AuditorModel(env, model.people, purpose=env.unique("purpose")).sealed().spec.purpose
     expect_equal("the purposes", list(_certified(env, claim).erasure.purposes), [model.spec.purpose])
     _expect_withheld(env, "every purpose", claim := claim_for(env, model.people[0]))
-    claim.retained.append(retention := Retention(purpose=kept, bases=["contract"]))
+    claim.retained.append(retention := pb.Retention(purpose=kept, bases=["contract"]))
     expect_equal("what is retained", list(_certified(env, claim).erasure.retained), [retention])
 
 
@@ -115,7 +114,7 @@ def purposes(env: Environment) -> None:
 def signed_claim(env: Environment) -> None:
     """A claim needs its subject's signature, and the controller's Destruction for that request."""
     model, good = _erased(env)
-    impostor, request = model.people[1].signer, peek(good.request, ErasureRequest)
+    impostor, request = model.people[1].signer, peek(good.request, pb.ErasureRequest)
     request.public_key = impostor.public_key
     forged = pb.Claim(request=impostor.sign(request), received=good.received, destruction=good.destruction)
     _expect_withheld(env, "a request that someone else signed", forged)
@@ -176,7 +175,7 @@ def revokes(env: Environment) -> None:
         verified = _certified(env, claim)
 
     def recheck() -> tuple[bool, bool, bool]:
-        env.client(AUDITOR, Role.OPERATOR).call("Recheck", pb.RecheckRequest(model=model.name), Empty)
+        env.client(AUDITOR, Role.OPERATOR).call("Recheck", pb.RecheckRequest(model=model.name), pb.Empty)
         lapses = env.client(AUDITOR).call("ListLapses", pb.ListLapsesRequest(), pb.Lapses)
         logged = f"revocation {verified.digest}" in _entries(env, verified.index)
         return model.name in lapses.models, verified.erasure.request_id in lapses.revoked_requests, logged

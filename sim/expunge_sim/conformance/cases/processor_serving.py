@@ -5,13 +5,12 @@ import itertools
 import numpy as np
 
 from expunge import limits
+from expunge import v1 as pb
 from expunge.errors import Reason
 from expunge.evidence import merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.models.predictor import transfer_set
 from expunge.protocol import wire
-from expunge.v1 import Empty, Instruction, LogState, Notice, Notices, Signed, State
-from expunge.v1 import auditor_pb2 as pb
 from expunge.vocabulary import Action, Relation, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import revoke_first
@@ -99,9 +98,9 @@ def route(env: Environment) -> None:
     model, other = ProcessorModel(env, path=[SOUTH, WEST]), ProcessorModel(env, path=[NORTH, WEST])
     order = model.order(Action.RETIRE, chains=[*model.chains, *other.chains])
     with refused("an instruction routed by a chain that it is not on", Reason.NOT_AUTHORISED):
-        env.client(NORTH).call("Apply", Instruction(order=order, route=0), Signed)
+        env.client(NORTH).call("Apply", pb.Instruction(order=order, route=0), pb.Signed)
     expect(not env.calls("Apply"), "it passed the instruction on all the same")
-    model.version(env.client(NORTH).call("Apply", Instruction(order=order, route=1), Signed))
+    model.version(env.client(NORTH).call("Apply", pb.Instruction(order=order, route=1), pb.Signed))
 
 
 @case("follow.replica", RULE)
@@ -139,26 +138,26 @@ def guarded(env: Environment) -> None:
     copy = source.derived(Relation.REPLICA, SOUTH)
     order = copy.order(Action.FOLLOW, version=0)
     with refused("Copy by another processor", Reason.NOT_AUTHORISED):
-        env.client(NORTH, WEST).call("Copy", order, State)
+        env.client(NORTH, WEST).call("Copy", order, pb.State)
     with refused("Copy of a version that it does not have", Reason.WRONG_STATE):
-        env.client(NORTH, SOUTH).call("Copy", copy.order(Action.FOLLOW, version=1), State)
+        env.client(NORTH, SOUTH).call("Copy", copy.order(Action.FOLLOW, version=1), pb.State)
     copy.apply(order)
     copy.expect_serves(source.people)
     revoke_first(env, copy.chains[0])
     with refused("Copy under a revoked grant", Reason.GRANT_REVOKED):
-        env.client(NORTH, SOUTH).call("Copy", order, State)
+        env.client(NORTH, SOUTH).call("Copy", order, pb.State)
 
 
 @case("notify.signed", "GDPR Art. 19")
 def notices(env: Environment) -> None:
     """It takes the controller's notices, repeats too, and nobody else's."""
     person = new_people(env.rng)[0]
-    notice = Notice(notice_id=env.unique("notice"), pseudonym=person.pseudonym, event="erased")
+    notice = pb.Notice(notice_id=env.unique("notice"), pseudonym=person.pseudonym, event="erased")
     good, forged = (env.signers[name].sign(notice) for name in (CONTROLLER, SOUTH))
     for _ in range(2):
-        env.client(NORTH).call("Notify", Notices(notices=[good]), Empty)
+        env.client(NORTH).call("Notify", pb.Notices(notices=[good]), pb.Empty)
     with refused("a notice that a processor signed", Reason.BAD_SIGNATURE):
-        env.client(NORTH).call("Notify", Notices(notices=[good, forged]), Empty)
+        env.client(NORTH).call("Notify", pb.Notices(notices=[good, forged]), pb.Empty)
 
 
 @case("log.witness", "protocol.md#certificates-and-the-log", destructive=True)
@@ -167,13 +166,13 @@ def witness(env: Environment) -> None:
     so_far = env.client(AUDITOR).call("ListEntries", pb.ListEntriesRequest(), pb.Entries).entries
     dates = itertools.count(1_800_000_000)
 
-    def check_log(more: str, origin: str = "example.org/log") -> LogState:
+    def check_log(more: str, origin: str = "example.org/log") -> pb.LogState:
         tree = merkle.Tree(merkle.leaf_hash(entry.encode()) for entry in (*so_far, *more))
         note = Checkpoint(origin, len(tree), tree.root(), next(dates)).sign(env.signers[AUDITOR].key)
         env.stand_ins[AUDITOR].scripts["GetCheckpoint"] = lambda asked, _: pb.Checkpoint(
             note=note, consistency=tree.consistency(asked.known_size)
         )
-        return env.client(NORTH, Role.OPERATOR).call("CheckLog", Empty(), LogState)
+        return env.client(NORTH, Role.OPERATOR).call("CheckLog", pb.Empty(), pb.LogState)
 
     for entries in ("abc", "abc", "abcdefg"):
         expect_equal("the size of the log", check_log(entries).size, len(so_far) + len(entries))
