@@ -4,7 +4,7 @@ from expunge.arrays import Floats
 from expunge.models.capabilities import changed
 from expunge.models.kind import Rows, State
 from expunge.models.predictor import Predictor
-from expunge.runtime.background import begin
+from expunge.runtime.worker import begin
 from expunge.vocabulary import Verdict
 from expunge_auditor.examiner import Examiner, UpdateExaminer, check_serves, synthetic
 from expunge_auditor.judgement import Discrepancy, Judgement, agree, judge_updates, noise_in, size, two_digits

@@ -16,8 +16,8 @@ from expunge.runtime.storage.files import write_secret
 from expunge.vocabulary import Role, check_name
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.output import console, line
+from expunge_operator.party_settings import party_config
 from expunge_operator.plan import Plan
-from expunge_operator.terms import party_config
 
 app = typer.Typer(help="Make, rotate and install one host's keys.", no_args_is_help=True)
 

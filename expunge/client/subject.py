@@ -36,11 +36,7 @@ class SubjectClient(Connection):
         return self.ask(lambda s: s.Enrol, request)
 
     def request_erasure(
-        self,
-        kit: Kit,
-        terms: Terms,
-        ground: Ground = Ground.CONSENT_WITHDRAWN,
-        purposes: Sequence[str] = (),
+        self, kit: Kit, terms: Terms, ground: Ground = Ground.CONSENT_WITHDRAWN, purposes: Sequence[str] = ()
     ) -> pb.Request:
         """Ask for erasure from these purposes, or from all, and return once the request is recorded.
 

@@ -11,15 +11,7 @@ from inspect import isabstract
 from pkgutil import resolve_name
 
 from expunge.errors import InputError
-from expunge.models.capabilities import (
-    Drifts,
-    Forgets,
-    LearnsWithNoise,
-    Q2Auditable,
-    SpendsPrivacy,
-    TakenOnTrust,
-    TakesGiven,
-)
+from expunge.models import capabilities
 from expunge.models.kind import Guarantee, Kind
 from expunge.models.settings import PYTHON_ONLY
 
@@ -96,17 +88,17 @@ def check_declarations(kind: type[Kind], name: str) -> None:
     if hasattr(kind, "spent"):
         raise TypeError("its method `spent` must be called `must_retire`")
     for capability, needed in (
-        (Forgets, True),
-        (Drifts, kind.guarantee == Guarantee.APPROXIMATE),
-        (LearnsWithNoise, kind.guarantee == Guarantee.PRIVATE or hasattr(kind, "learnt")),
-        (Q2Auditable, "q2" in kind.audits),
-        (SpendsPrivacy, hasattr(kind, "privacy")),
-        (TakenOnTrust, hasattr(kind, "attested")),
-        (TakesGiven, hasattr(kind, "adoptable") or hasattr(kind, "given_for")),
+        (capabilities.Forgets, True),
+        (capabilities.Drifts, kind.guarantee == Guarantee.APPROXIMATE),
+        (capabilities.LearnsWithNoise, kind.guarantee == Guarantee.PRIVATE or hasattr(kind, "learnt")),
+        (capabilities.Q2Auditable, "q2" in kind.audits),
+        (capabilities.SpendsPrivacy, hasattr(kind, "privacy")),
+        (capabilities.TakenOnTrust, hasattr(kind, "attested")),
+        (capabilities.TakesGiven, hasattr(kind, "adoptable") or hasattr(kind, "given_for")),
     ):
         if needed and not issubclass(kind, capability):
             raise TypeError(f"it must inherit expunge.models.capabilities.{capability.__name__}")
-    for capability in (Drifts, LearnsWithNoise):
+    for capability in (capabilities.Drifts, capabilities.LearnsWithNoise):
         if issubclass(kind, capability) and kind.guarantee is not capability.guarantee:
             raise TypeError(
                 f"it inherits {capability.__name__}, so its guarantee must be {capability.guarantee}"

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from expunge.networks.layers import as_given
 
 __all__ = ["AdoptedNetwork", "as_given", "as_module"]
-
-_HOMES = {"AdoptedNetwork": "adopted", "as_given": "layers", "as_module": "conversion"}
+_HOMES = dict(zip(__all__, ("adopted", "layers", "conversion"), strict=True))
 
 
 def __getattr__(name: str) -> object:

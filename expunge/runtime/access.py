@@ -12,9 +12,9 @@ from grpc_health.v1.health import HealthServicer
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime import transport
-from expunge.runtime.background import begin
 from expunge.runtime.keys.identity import Caller, serial_of
 from expunge.runtime.party import Party
+from expunge.runtime.worker import begin
 
 REFLECTION_STREAMS = 16
 

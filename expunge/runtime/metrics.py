@@ -1,13 +1,6 @@
 """Prometheus metrics. Labels come from the code's own words, never from a caller."""
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    start_http_server,
-)
+import prometheus_client as prometheus
 
 from expunge.errors import InputError
 from expunge.runtime.party import Party
@@ -17,23 +10,29 @@ _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
 
 class Metrics:
     def __init__(self, party: Party, port: int) -> None:
-        registry, host = CollectorRegistry(), party.config.metrics_host
-        ProcessCollector(registry=registry)
-        self._calls = Counter("expunge_calls", "Calls answered", ["method", "outcome"], registry=registry)
-        self._seconds = Histogram(
+        registry, host = prometheus.CollectorRegistry(), party.config.metrics_host
+        prometheus.ProcessCollector(registry=registry)
+        self._calls = prometheus.Counter(
+            "expunge_calls", "Calls answered", ["method", "outcome"], registry=registry
+        )
+        self._seconds = prometheus.Histogram(
             "expunge_call_seconds", "Time to answer", ["method"], buckets=_SECONDS, registry=registry
         )
-        self._events = Counter("expunge_events", "Journal lines", ["event", "state"], registry=registry)
-        expiry = Gauge(
+        self._events = prometheus.Counter(
+            "expunge_events", "Journal lines", ["event", "state"], registry=registry
+        )
+        expiry = prometheus.Gauge(
             "expunge_credential_expiry_seconds",
             "When the TLS certificate expires, since 1970",
             registry=registry,
         )
         expiry.set_function(lambda: party.credential.expires.timestamp())
-        serial = Gauge("expunge_directory_serial", "Which directory is in force", registry=registry)
+        serial = prometheus.Gauge(
+            "expunge_directory_serial", "Which directory is in force", registry=registry
+        )
         serial.set_function(lambda: party.directory.serial)
         try:
-            self._server, _ = start_http_server(port, host, registry)
+            self._server, _ = prometheus.start_http_server(port, host, registry)
         except OSError as error:
             raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
         party.journal.listener = self._count_event

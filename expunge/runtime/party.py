@@ -19,9 +19,10 @@ from expunge.evidence import envelopes
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Signer
 from expunge.runtime.clock import Clock
-from expunge.runtime.config import CUSTOMER, DIRECTORY, IDENTITY, Directory, Entry, PartyConfig
+from expunge.runtime.config import DIRECTORY, IDENTITY, Directory, Entry, PartyConfig
 from expunge.runtime.journal import Journal
 from expunge.runtime.keys.authority import Authority
+from expunge.runtime.keys.bundles import credentials_of
 from expunge.runtime.keys.identity import Caller, Credential, load_envelope_key, load_signing_key, save_key
 from expunge.runtime.peers import Peers
 from expunge.runtime.storage.store import Store
@@ -38,10 +39,8 @@ CLOCK = "clock"
 def create_identity(folder: Path, owner: Caller, address: str, authority: Authority) -> Entry:
     """Write a new party's keys, and return what the others need to know of it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    authority.issue(owner, folder / IDENTITY)
-    if owner.role is Role.AUDITOR:
-        # The same name as any other customer, so that a processor cannot tell who is asking.
-        authority.issue(Caller(Role.CUSTOMER, Role.CUSTOMER), folder / CUSTOMER)
+    for place, caller in credentials_of(owner.role, owner.name).items():
+        authority.issue(caller, folder / place)
     signing = save_key(folder / IDENTITY / "signing.key", Ed25519PrivateKey.generate())
     envelope = save_key(folder / IDENTITY / "envelope.key", X25519PrivateKey.generate())
     return Entry(

@@ -17,15 +17,7 @@ from grpc_reflection.v1alpha import reflection
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.protocol import wire
-from expunge.runtime import transport
-from expunge.runtime.access import (
-    GuardStandardServices,
-    Health,
-    Revoked,
-    caller_of,
-    refuse_revoked,
-    server_credentials,
-)
+from expunge.runtime import access, transport
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.worker import Worker
@@ -119,9 +111,9 @@ class Server:
         methods = {method.name: self._handler(method) for method in service.methods}
         handler = grpc.method_handlers_generic_handler(service.full_name, methods)
         self._server = grpc.server(
-            ThreadPoolExecutor(WORKERS), [handler], [GuardStandardServices(party)], options=_OPTIONS
+            ThreadPoolExecutor(WORKERS), [handler], [access.GuardStandardServices(party)], options=_OPTIONS
         )
-        self._health = Health()
+        self._health = access.Health()
         self._health.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = [service.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
@@ -129,7 +121,7 @@ class Server:
 
     def start(self) -> None:
         config, address = self.party.config, self.party.config.listen
-        tls = server_credentials(self.party)
+        tls = access.server_credentials(self.party)
         try:
             self._server.add_secure_port(address, tls)
         except RuntimeError:
@@ -171,8 +163,8 @@ class Server:
         def answer(read: Callable[[], bytes], context: grpc.ServicerContext) -> Message:
             caller, outcome, began = None, "OK", time.monotonic()
             try:
-                caller = caller_of(context)
-                refuse_revoked(context, self.party)
+                caller = access.caller_of(context)
+                access.refuse_revoked(context, self.party)
                 if caller.role not in marked.roles:
                     raise ExpungeError(
                         Reason.WRONG_ROLE, f"a caller in the role {caller.role} may not call {name}"
@@ -185,7 +177,7 @@ class Server:
                 refusal = error if isinstance(error, ExpungeError) else self._fault(error)
                 # Its frames hold the request, and would outlive the call until a garbage collection.
                 error.__traceback__ = error.__context__ = None
-                outcome = "REVOKED" if isinstance(error, Revoked) else refusal.reason.name
+                outcome = "REVOKED" if isinstance(error, access.Revoked) else refusal.reason.name
                 context.abort_with_status(transport.status_of(refusal))
             finally:
                 seconds, who = round(time.monotonic() - began, 4), caller and caller.name

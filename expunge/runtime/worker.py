@@ -1,7 +1,9 @@
-"""A thread that repeats a role's own work."""
+"""Work in other threads: a role's own, which is repeated, and single pieces that overlap with other work."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 from expunge.errors import ExpungeError
 from expunge.runtime.journal import Journal
@@ -57,3 +59,22 @@ class Worker:
                 self._settled = asked
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._stopping or self._wanted > self._settled, self._interval)
+
+
+T = TypeVar("T")
+
+
+def begin(work: Callable[[], T]) -> Future[T]:
+    """Start the work in a thread of its own."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work)
+    pool.shutdown(wait=False)
+    return future
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, each made while the one before is in use. None may be `None`."""
+    following = begin(lambda: next(items, None))
+    while (item := following.result()) is not None:
+        following = begin(lambda: next(items, None))
+        yield item

@@ -4,15 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
+from rich import progress as bars
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    SpinnerColumn,
-    TextColumn,
-    TimeElapsedColumn,
-)
 
 from expunge.errors import ExpungeError
 from expunge.runtime.clock import Clock
@@ -47,16 +40,16 @@ class Session:
     @contextmanager
     def working(self, text: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
         """Show progress on a terminal. Elsewhere, long work is announced by a line."""
-        counted = [BarColumn(), MofNCompleteColumn()] if total else []
+        counted = [bars.BarColumn(), bars.MofNCompleteColumn()] if total else []
         columns = [
-            SpinnerColumn(),
-            TextColumn("{task.description}", markup=False),
+            bars.SpinnerColumn(),
+            bars.TextColumn("{task.description}", markup=False),
             *counted,
-            TimeElapsedColumn(),
+            bars.TimeElapsedColumn(),
         ]
         if not self.out.is_terminal and (total or 0) >= 1_000:
             self.out.print(f"{printable(text)} ...", soft_wrap=True)
-        with Progress(
+        with bars.Progress(
             *columns, console=self.out, transient=True, disable=not self.out.is_terminal
         ) as progress:
             task = progress.add_task(printable(text), total=total)

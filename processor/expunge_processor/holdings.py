@@ -20,8 +20,8 @@ from expunge.models.kind import Kind, State
 from expunge.models.predictor import Predictor
 from expunge.protocol import wire
 from expunge.protocol.raw import embed, state_pieces
-from expunge.runtime.background import begin
 from expunge.runtime.party import Party
+from expunge.runtime.worker import begin
 from expunge.v1 import ModelSpec, Order, Prediction, Shown, Signed, Version
 from expunge.vocabulary import Relation
 from expunge_processor.tables import AppliedRow, HoldingRow, LeafRow

@@ -16,8 +16,8 @@ from expunge.runtime.storage.files import file_name, replace_file
 from expunge_operator.folder import spares
 from expunge_operator.folder.damage import make_again, mend
 from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
+from expunge_operator.party_settings import party_config
 from expunge_operator.plan import Plan
-from expunge_operator.terms import party_config
 
 
 class RunFolder(OperatorFolder):

@@ -1,9 +1,14 @@
-"""A scenario file: a plan, the events that follow, and the outcomes that it expects."""
+"""A scenario: a plan and the events that follow. It comes from a file, a built-in name or a data file."""
 
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
 
+from expunge.errors import InputError, Reason
+from expunge.vocabulary import Audit
+from expunge_operator.drafting import apply_choices, for_data_file
 from expunge_operator.plan import Plan
 from expunge_sim.cheats import locate
 from expunge_sim.events import AnyEvent
@@ -20,3 +25,38 @@ class Scenario(Plan):
             if plan.cheat is not None:
                 locate(role, plan.cheat)
         return self
+
+
+def built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
+
+
+def resolve(
+    source: str,
+    data: Mapping[str, object],
+    *,
+    settings: Mapping[str, object] | None = None,
+    erase: Sequence[str] = (),
+    seed: int | None = None,
+    kind: str | None = None,
+    audit: Audit | None = None,
+) -> Scenario:
+    """A scenario file, a built-in name or a data file, with the command line's choices applied."""
+    path = Path(source) if Path(source).is_file() else built_in().get(source, Path(source))
+    if not path.exists():
+        raise InputError(
+            f"{source} is no file, and no built-in scenario; see `expunge scenarios`", Reason.NOT_FOUND
+        )
+    if path.suffix.lower() == ".toml":
+        values = Scenario.read(path).model_dump(by_alias=True)
+        if values["data"]["bundled"] and (data.get("label") or data.get("subject")):
+            raise InputError(f"{source} uses bundled data, so --label and --subject do not apply")
+    else:
+        values = for_data_file(path, data.get("label"), kind)
+    apply_choices(values, data, kind, audit, settings)
+    if seed is not None:
+        values["seed"] = seed
+    if erase:
+        named = list(dict.fromkeys(name.strip() for name in erase))
+        values["events"] = [*values["events"], {"do": "erase", "subjects": named, "together": False}]
+    return Scenario.parse(values, source)

@@ -48,13 +48,13 @@ def reads_rubbish_as_empty(party):
 
 
 def has_one_allowance_for_all(party):
-    party.around(party._rate_limit, "admit", lambda admit, caller: admit("everyone"))
+    party.around(party._rate_limit, "take_token", lambda admit, caller: admit("everyone"))
     # So that the flood's effect cannot wear off before the next caller comes.
     party._rate_limit._rate = 1e-3
 
 
 def has_no_rate_limit(party):
-    party.returns(party._rate_limit, "admit")
+    party.returns(party._rate_limit, "take_token")
 
 
 for role, method in PRIVATE.items():

@@ -73,10 +73,10 @@ def test_nobody_is_held_out_where_the_label_is_the_person():
 
 
 def test_settings_follow_from_the_schema(tmp_path):
-    assert provided("private-backbone", {"bundled": "digit-images"})[1].settings == {"height": 8}
+    assert provided("private-backbone", {"bundled": "digit-images"})[1][0] == {"height": 8}
     (tmp_path / "t.csv").write_text("text,label\none,a\ntwo,b\n")
     schema = {"columns": [{"type": "text", "name": "text", "cap": 4}]}
-    assert provided("naive-bayes", {"path": tmp_path / "t.csv"}, schema=schema)[1].settings == {"scale": 4}
+    assert provided("naive-bayes", {"path": tmp_path / "t.csv"}, schema=schema)[1][0] == {"scale": 4}
 
 
 def test_public_records_come_from_a_share_that_never_enrols_or_from_a_file(tmp_path):
@@ -86,7 +86,7 @@ def test_public_records_come_from_a_share_that_never_enrols_or_from_a_file(tmp_p
 
     table, path = population.public, tmp_path / "public.csv"
     path.write_text("\n".join(map(",".join, [table.columns, *(r.values() for r in table.records)])))
-    assert np.array_equal(provided("pate", {"public": path})[1].given["public"], given["public"])
+    assert np.array_equal(provided("pate", {"public": path})[1][1]["public"], given["public"])
 
 
 def test_nothing_is_both_public_and_erasable(tmp_path):

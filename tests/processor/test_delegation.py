@@ -17,8 +17,7 @@ from expunge.v1.statements_pb2 import Order
 from expunge_operator import actions
 from expunge_operator.plan import GrantPlan, ModelPlan
 from expunge_sim import harness
-from expunge_sim.scenario import Scenario
-from expunge_sim.scenarios import built_in
+from expunge_sim.scenario import Scenario, built_in
 from oracles import assert_trained_on, openable, probes, rebuilt_weights, without
 from simulations import started, trained, verdicts
 

@@ -2,8 +2,7 @@ import pytest
 
 from expunge.errors import InputError
 from expunge.runtime.storage.files import file_name
-from expunge_sim.scenario import Scenario
-from expunge_sim.scenarios import built_in
+from expunge_sim.scenario import Scenario, built_in
 from simulations import expunge, started
 
 DATA = 'data = { bundled = "iris" }\n'

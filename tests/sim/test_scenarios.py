@@ -1,7 +1,7 @@
 import pytest
 
 from expunge_sim import harness
-from expunge_sim.scenarios import resolve
+from expunge_sim.scenario import resolve
 from simulations import started
 
 # Each scenario's guarantees, and an accuracy that noise almost never takes it under.

@@ -10,8 +10,7 @@ from expunge_cli import options
 from expunge_cli.options import AsJson, assignments, read_options
 from expunge_cli.simulation import runs
 from expunge_sim.attacks.plan import AttackName
-from expunge_sim.scenario import Scenario
-from expunge_sim.scenarios import resolve
+from expunge_sim.scenario import Scenario, resolve
 
 # How many are erased if nobody is named: enough for an interval that can exclude chance.
 DRAWN = {

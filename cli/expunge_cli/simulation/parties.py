@@ -16,8 +16,7 @@ from expunge_sim.events.operations import AdvanceEvent
 from expunge_sim.fleets.processes import pid_in, stop_parties
 from expunge_sim.folder import RunFolder
 from expunge_sim.report import live
-from expunge_sim.results import RunResults
-from expunge_sim.session import RunSession
+from expunge_sim.session import RunResults, RunSession
 
 PartyNames = Annotated[list[str] | None, typer.Argument(metavar="[PARTY]...", help="Default: all of them.")]
 

@@ -15,8 +15,7 @@ from expunge_operator.results.summary import summarise
 from expunge_sim import harness
 from expunge_sim.report import live
 from expunge_sim.report.page import NAME as REPORT
-from expunge_sim.scenario import Scenario
-from expunge_sim.scenarios import built_in, resolve
+from expunge_sim.scenario import Scenario, built_in, resolve
 
 Source = Annotated[str, typer.Argument(help="A scenario file, a built-in scenario's name, or a data file.")]
 Out = Annotated[Path, typer.Option(help="A new or empty folder for the run.")]

@@ -13,14 +13,7 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve, cholesky, solve_tri
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.capabilities import (
-    ANCHOR_NOISE,
-    Drifts,
-    Joinable,
-    Q2Auditable,
-    Rankable,
-    require,
-)
+from expunge.models import capabilities
 from expunge.models.kind import Expectation, Rows, State, carry_classes, remaining_classes, spans
 
 # Newton's method stops when gᵀH⁻¹g is below this share of the risk, and takes that last step.
@@ -28,7 +21,7 @@ CONVERGED = 1e-18
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convex(Drifts, Q2Auditable, Rankable):
+class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankable):
     """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw) and `displacement`."""
 
     parameters = frozenset({"theta"})
@@ -107,7 +100,7 @@ class Convex(Drifts, Q2Auditable, Rankable):
     ) -> Expectation:
         rows, before = Rows.stack(subjects), state.arrays
         if joining:
-            require(self, Joinable)
+            capabilities.require(self, capabilities.Joinable)
         targets = rows.targets(state.classes)
         counts = before["counts"] - targets.sum(axis=0)
         classes = remaining_classes(state.classes, counts)
@@ -143,7 +136,7 @@ class Convex(Drifts, Q2Auditable, Rankable):
             return math.inf
         moved = state.arrays["displacement"].T.ravel() / self._reach()
         squared = moved @ state.arrays["hessian"] @ moved / state.arrays["mass"]
-        return float(np.sqrt(np.maximum(0.0, squared - ANCHOR_NOISE**2)))
+        return float(np.sqrt(np.maximum(0.0, squared - capabilities.ANCHOR_NOISE**2)))
 
     def _carry_hessian(self, hessian: Floats, carry: Floats) -> Floats:
         old, new = carry.shape
@@ -176,5 +169,5 @@ def _solve(hessian: Floats, gradients: Floats) -> Floats:
 
 def _anchor_noise(hessian: Floats, mass: float, shape: tuple[int, ...]) -> Floats:
     direction = np.random.default_rng().standard_normal(len(hessian))
-    direction *= ANCHOR_NOISE * math.sqrt(mass) / np.linalg.norm(direction)
+    direction *= capabilities.ANCHOR_NOISE * math.sqrt(mass) / np.linalg.norm(direction)
     return np.asarray(solve_triangular(cholesky(hessian), direction), dtype=np.float64).reshape(shape[::-1]).T

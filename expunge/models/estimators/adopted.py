@@ -16,18 +16,11 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
+from expunge.models import kind
 from expunge.models.capabilities import Forgets, Penalised
 from expunge.models.convex.logistic import Logistic
 from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier
 from expunge.models.estimators.linear import LogisticClassifier, PenalisedEstimator
-from expunge.models.kind import (
-    Guarantee,
-    Kind,
-    Rows,
-    State,
-    remaining_classes,
-    squared_loss,
-)
 
 # A fit that had converged on the same records moves by less than this share of its predictions' spread.
 MOST_POLISH = 0.05
@@ -43,7 +36,7 @@ class PolishedLogistic(Logistic):
     def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         return given or super().start(width, classes, given)
 
-    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
+    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> kind.State | Arrays:
         theta = broadcast["theta"]
         width, columns = theta.shape
         # A shift of every class's intercept changes no probability; its penalty stays, to pin it at 0.
@@ -66,9 +59,9 @@ class CentredRidge(Forgets, Penalised):
     """
 
     name = "centred-ridge"
-    guarantee = Guarantee.APPROXIMATE
+    guarantee = kind.Guarantee.APPROXIMATE
     parameters = frozenset({"mean", "scatter"})
-    loss = staticmethod(squared_loss)
+    loss = staticmethod(kind.squared_loss)
 
     intercept: bool = True
     classifies: bool = False
@@ -76,24 +69,24 @@ class CentredRidge(Forgets, Penalised):
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         return super().classes_of(labels) if self.classifies else TARGET
 
-    def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+    def summarise(self, rows: kind.Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         counts = rows.targets(classes).sum(axis=0) if self.classifies else np.full(1, float(len(rows.labels)))
         inputs = rows.features[:, :-1] if self.intercept else rows.features
         centred = np.hstack([inputs, self.targets(rows, classes)]) - broadcast.get("mean", 0.0)
         scatter = {"scatter": centred.T @ centred} if broadcast else {}
         return scatter | {"sum": centred.sum(axis=0), "counts": counts}
 
-    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
+    def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> kind.State | Arrays:
         shift = total["sum"] / max(1.0, total["counts"].sum())
         if not broadcast:
             return {"mean": shift}
-        left = remaining_classes(classes, total["counts"])
+        left = kind.remaining_classes(classes, total["counts"])
         kept = np.concatenate([np.full(len(shift) - len(classes), True), total["counts"] > 0])
         scatter = (total["scatter"] - np.outer(total["sum"], shift))[np.ix_(kept, kept)]
         arrays = {"mean": (broadcast["mean"] + shift)[kept], "scatter": scatter}
-        return State(left, arrays | {"counts": total["counts"][total["counts"] > 0]})
+        return kind.State(left, arrays | {"counts": total["counts"][total["counts"] > 0]})
 
-    def weights(self, state: State) -> Floats:
+    def weights(self, state: kind.State) -> Floats:
         mean, moments, split = state.arrays["mean"], state.arrays["scatter"], -len(state.classes)
         if not self.intercept:
             moments = moments + state.arrays["counts"].sum() * np.outer(mean, mean)
@@ -105,14 +98,14 @@ class CentredRidge(Forgets, Penalised):
             raise InputError(message, Reason.RECORDS_MISMATCH) from None
         return np.vstack([slopes, mean[split:] - mean[:split] @ slopes]) if self.intercept else slopes
 
-    def forget(self, state: State, rows: Rows) -> State:
+    def forget(self, state: kind.State, rows: kind.Rows) -> kind.State:
         share = self.summarise(rows, state.classes, state.arrays)
         left = {name: state.arrays.get(name, 0.0) - array for name, array in share.items()}
         after = self.advance(state.classes, state.arrays, left)
-        assert isinstance(after, State)
+        assert isinstance(after, kind.State)
         return after
 
-    def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
+    def targets(self, rows: kind.Rows, classes: Sequence[str]) -> Floats:
         return 2 * rows.targets(classes) - 1 if self.classifies else rows.labels.astype(np.float64)[:, None]
 
 
@@ -123,7 +116,7 @@ class AdoptedLogistic(LogisticClassifier):
     _: KW_ONLY
     intercept_share: float = 0.0
 
-    def _kind(self) -> Kind:
+    def _kind(self) -> kind.Kind:
         share = self.intercept_share if self.fit_intercept else 1.0
         return PolishedLogistic(l2=self.l2, drift_budget=self.drift_budget, intercept_share=share)
 
@@ -139,7 +132,7 @@ class AdoptedLogistic(LogisticClassifier):
 class AdoptedRidge(KindRegressor, PenalisedEstimator):
     """scikit-learn's ridge regression, with λ = alpha."""
 
-    def _kind(self) -> Kind:
+    def _kind(self) -> kind.Kind:
         return CentredRidge(l2=self.l2, intercept=self.fit_intercept)
 
 
@@ -148,7 +141,7 @@ class AdoptedRidgeClassifier(LinearClassifier, PenalisedEstimator):
 
     _contrast = 0.5
 
-    def _kind(self) -> Kind:
+    def _kind(self) -> kind.Kind:
         return CentredRidge(l2=self.l2, intercept=self.fit_intercept, classifies=True)
 
 

@@ -12,11 +12,7 @@ from expunge.errors import InputError
 from expunge.features.layout import Layout, Shape
 from expunge.features.schema import Schema
 from expunge.models.capabilities import LearnsFromReports, Penalised, ReadsSchema
-from expunge.models.kind import (
-    Rows,
-    State,
-    squared_loss,
-)
+from expunge.models.kind import Rows, State, squared_loss
 from expunge.models.settings import Whole
 from expunge.models.summation import AddsUp
 from expunge.privacy.accounting import Epsilon

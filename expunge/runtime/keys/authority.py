@@ -11,16 +11,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from expunge.runtime.keys.identity import (
-    PARTY_ROLES,
-    Caller,
-    certificate_pem,
-    host_name,
-    load_certificate,
-    load_key_of,
-    new_tls_key,
-    save_key,
-)
+from expunge.runtime.keys import identity
 from expunge.vocabulary import Role
 
 
@@ -33,17 +24,10 @@ class Authority:
 
     @classmethod
     def create(cls) -> "Authority":
-        key, name, now = new_tls_key(), _common_name("Expunge authority"), datetime.now(UTC)
-        builder = x509.CertificateBuilder(
-            issuer_name=name,
-            subject_name=name,
-            public_key=key.public_key(),
-            serial_number=x509.random_serial_number(),
-            not_valid_before=now - timedelta(hours=1),
-            not_valid_after=now + timedelta(days=3650),
-        )
+        key, name, now = identity.new_tls_key(), _common_name("Expunge authority"), datetime.now(UTC)
         builder = (
-            builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            _builder(name, name, key.public_key(), now - timedelta(hours=1), now + timedelta(days=3650))
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(_key_usage(authority=True), critical=True)
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         )
@@ -51,12 +35,12 @@ class Authority:
 
     @classmethod
     def load(cls, key: Path, certificate: Path) -> "Authority":
-        parsed = load_certificate(certificate)
-        return cls(load_key_of(parsed, key, certificate), parsed)
+        parsed = identity.load_certificate(certificate)
+        return cls(identity.load_key_of(parsed, key, certificate), parsed)
 
     def certify(
         self,
-        owner: Caller,
+        owner: identity.Caller,
         key: ec.EllipticCurvePublicKey,
         *,
         days: int = 365,
@@ -66,20 +50,16 @@ class Authority:
         """A TLS certificate. Only a party's may be used to serve."""
         names = [x509.UniformResourceIdentifier(owner.uri), *also]
         uses, expires = [ExtendedKeyUsageOID.CLIENT_AUTH], datetime.now(UTC) + timedelta(days=days)
-        if owner.role in PARTY_ROLES:
-            names += [x509.DNSName(host_name(owner.name, earlier)) for earlier in range(generation + 1)]
+        if owner.role in identity.PARTY_ROLES:
+            names += [
+                x509.DNSName(identity.host_name(owner.name, earlier)) for earlier in range(generation + 1)
+            ]
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         if owner.role is Role.CUSTOMER:
             # Exact dates would link the auditor's customer certificate to its own.
             expires = datetime(expires.year + 1, 1, 1, tzinfo=UTC)
-        builder = x509.CertificateBuilder(
-            issuer_name=self.certificate.subject,
-            subject_name=_common_name(owner.role),
-            public_key=key,
-            serial_number=x509.random_serial_number(),
-            not_valid_before=self.certificate.not_valid_before_utc,
-            not_valid_after=min(expires, self.certificate.not_valid_after_utc),
-        )
+        start, end = self.certificate.not_valid_before_utc, min(expires, self.certificate.not_valid_after_utc)
+        builder = _builder(self.certificate.subject, _common_name(owner.role), key, start, end)
         # Every customer of one authority must have the same extensions, or the auditor's would stand out
         # after a rotation. So an authority whose own certificate has no key identifier never adds these.
         with suppress(x509.ExtensionNotFound):
@@ -97,15 +77,21 @@ class Authority:
         )
 
     def issue(
-        self, owner: Caller, folder: Path, *, days: int = 365, also: Iterable[x509.GeneralName] = ()
+        self, owner: identity.Caller, folder: Path, *, days: int = 365, also: Iterable[x509.GeneralName] = ()
     ) -> x509.Certificate:
         """Write a new TLS credential, key and all, into the folder."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        key = save_key(folder / "tls.key", new_tls_key())
+        key = identity.save_key(folder / "tls.key", identity.new_tls_key())
         certificate = self.certify(owner, key.public_key(), days=days, also=also)
-        (folder / "tls.pem").write_bytes(certificate_pem(certificate))
-        (folder / "ca.pem").write_bytes(certificate_pem(self.certificate))
+        (folder / "tls.pem").write_bytes(identity.certificate_pem(certificate))
+        (folder / "ca.pem").write_bytes(identity.certificate_pem(self.certificate))
         return certificate
+
+
+def _builder(
+    issuer: x509.Name, subject: x509.Name, key: ec.EllipticCurvePublicKey, start: datetime, end: datetime
+) -> x509.CertificateBuilder:
+    return x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), start, end)
 
 
 def _key_usage(*, authority: bool) -> x509.KeyUsage:

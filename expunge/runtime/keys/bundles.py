@@ -39,7 +39,7 @@ def fingerprint(text: str) -> str:
 
 
 def credentials_of(role: Role, name: str) -> dict[str, Caller]:
-    """The TLS credentials that a host needs, by folder. All customers share a name, as do all subjects."""
+    """The TLS credentials that a host needs, by folder. Customers, the auditor among them, share a name."""
     subject, customer = Caller(Role.SUBJECT, Role.SUBJECT), Caller(Role.CUSTOMER, Role.CUSTOMER)
     others: dict[Role, dict[str, Caller]] = {
         Role.AUDITOR: {IDENTITY: Caller(role, name), CUSTOMER: customer},

@@ -10,19 +10,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from expunge.errors import InputError, Reason
 from expunge.runtime.config import CONFIG, DIRECTORY, IDENTITY, Directory
+from expunge.runtime.keys import identity
 from expunge.runtime.keys.bundles import Bundle, KeyRequest, credentials_of, tls_public_key
-from expunge.runtime.keys.identity import (
-    PARTY_ROLES,
-    Caller,
-    PrivateKey,
-    certificate_pem,
-    load_certificate,
-    load_envelope_key,
-    load_signing_key,
-    load_tls_key,
-    new_tls_key,
-    save_key,
-)
 from expunge.runtime.storage.files import replace_secret
 from expunge.vocabulary import Role
 
@@ -32,17 +21,17 @@ PENDING = "pending"
 
 def make_keys(home: Path, role: Role, name: str, address: str | None, *, new_envelope: bool) -> KeyRequest:
     """Write new keys and the request for them. The keys in use are left as they are."""
-    tls = {folder: new_tls_key() for folder in credentials_of(role, name)}
+    tls = {folder: identity.new_tls_key() for folder in credentials_of(role, name)}
     points = {
         folder: key.public_key().public_bytes(Encoding.X962, PublicFormat.CompressedPoint)
         for folder, key in tls.items()
     }
-    keys: dict[Path, PrivateKey] = {Path(folder, "tls.key"): key for folder, key in tls.items()}
+    keys: dict[Path, identity.PrivateKey] = {Path(folder, "tls.key"): key for folder, key in tls.items()}
     values: dict[str, object] = {"role": role, "name": name, "address": address, "tls_keys": points}
-    if role in PARTY_ROLES:
+    if role in identity.PARTY_ROLES:
         in_use = home / IDENTITY / "envelope.key"
         reuse = in_use.exists() and not new_envelope
-        envelope = load_envelope_key(in_use) if reuse else X25519PrivateKey.generate()
+        envelope = identity.load_envelope_key(in_use) if reuse else X25519PrivateKey.generate()
         for use, key in (("signing", Ed25519PrivateKey.generate()), ("envelope", envelope)):
             keys[Path(IDENTITY, f"{use}.key")] = key
             values[f"{use}_key"] = key.public_key().public_bytes_raw()
@@ -51,7 +40,7 @@ def make_keys(home: Path, role: Role, name: str, address: str | None, *, new_env
     shutil.rmtree(home / PENDING, ignore_errors=True)
     for place, private in keys.items():
         (home / PENDING / place).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        save_key(home / PENDING / place, private)
+        identity.save_key(home / PENDING / place, private)
     (home / REQUEST).write_text(request.toml(), encoding="utf-8")
     return request
 
@@ -60,7 +49,10 @@ def install(home: Path, bundle: Bundle) -> Directory:
     """Take up a bundle, and return the directory now in force. After a crash, install it again."""
     request, directory = KeyRequest.load(home / REQUEST), bundle.verify()
     pinned = home / min(request.tls_keys) / "ca.pem"
-    if pinned.exists() and certificate_pem(load_certificate(pinned)).decode() != bundle.authority:
+    if (
+        pinned.exists()
+        and identity.certificate_pem(identity.load_certificate(pinned)).decode() != bundle.authority
+    ):
         raise InputError(f"the bundle is from another authority than {pinned}", Reason.BAD_SIGNATURE)
     known = Directory.load(home / DIRECTORY) if (home / DIRECTORY).exists() else None
     if bundle.certificates:
@@ -86,9 +78,9 @@ def check_folder(config: Path, role: Role) -> None:
         raise InputError(f"{config} is not a file; give the {CONFIG} in a party's folder", Reason.NOT_FOUND)
     if not (path := config.parent / IDENTITY / "tls.pem").exists():
         raise InputError(f"{config.parent} has no certificate yet; `expunge keys install` gives it one")
-    names = load_certificate(path, load_certificate(path.with_name("ca.pem"))).extensions
+    names = identity.load_certificate(path, identity.load_certificate(path.with_name("ca.pem"))).extensions
     uris = names.get_extension_for_class(x509.SubjectAlternativeName).value
-    owner = Caller.from_uri(uris.get_values_for_type(x509.UniformResourceIdentifier)[0])
+    owner = identity.Caller.from_uri(uris.get_values_for_type(x509.UniformResourceIdentifier)[0])
     if owner is None or owner.role is not role:
         raise InputError(f"{config.parent} holds the keys of the {owner and owner.role}, not of the {role}")
 
@@ -118,11 +110,15 @@ def _check_keys(home: Path, request: KeyRequest) -> None:
     fits = {}
     for folder, point in request.tls_keys.items():
         path = newest(folder, "tls.key")
-        fits[path] = load_tls_key(path).public_key() == tls_public_key(point)
-    if request.role in PARTY_ROLES:
+        fits[path] = identity.load_tls_key(path).public_key() == tls_public_key(point)
+    if request.role in identity.PARTY_ROLES:
         signing, envelope = newest(IDENTITY, "signing.key"), newest(IDENTITY, "envelope.key")
-        fits[signing] = load_signing_key(signing).public_key().public_bytes_raw() == request.signing_key
-        fits[envelope] = load_envelope_key(envelope).public_key().public_bytes_raw() == request.envelope_key
+        fits[signing] = (
+            identity.load_signing_key(signing).public_key().public_bytes_raw() == request.signing_key
+        )
+        fits[envelope] = (
+            identity.load_envelope_key(envelope).public_key().public_bytes_raw() == request.envelope_key
+        )
     if wrong := [path for path, good in fits.items() if not good]:
         raise InputError(
             f"{wrong[0]} is not the key in {home / REQUEST}; `expunge keys rotate` makes new ones"

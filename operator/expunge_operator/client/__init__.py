@@ -1,8 +1,68 @@
 """The client that works from an operator's folder. The command line and scenarios both go through it."""
 
+from expunge import limits
+from expunge import v1 as pb
+from expunge.arrays import Encoded, Floats
+from expunge.evidence.grants import grants_of
+from expunge.protocol import wire
 from expunge_operator.client.enrolment import EnrolmentCalls
-from expunge_operator.client.operations import ModelCalls
+from expunge_operator.inputs.models import provide
+from expunge_operator.plan import GrantPlan, ModelPlan
 
 
-class FolderClient(EnrolmentCalls, ModelCalls):
+class FolderClient(EnrolmentCalls):
     """The operator's client, which knows subjects by their ids, and signs for them with the folder's kits."""
+
+    def grant(self, plan: GrantPlan) -> pb.Grant:
+        """Have the controller, or a processor, issue a grant. A repeat continues one that is under notice."""
+        known = {record.grant.grant_id: record.grant for record in self.register().grants}.get(plan.grant_id)
+        expires = wire.pack_time(self._in_days(plan.expires_days))
+        if known and expires and known.HasField("expires"):
+            expires = known.expires
+        if plan.issuer is None:
+            delegates = bool(plan.sub_processors) or plan.notice_days is not None
+            terms = pb.Grant(
+                grant_id=plan.grant_id,
+                holder=plan.to,
+                purposes=plan.purposes,
+                expires=expires,
+                depth=(limits.CHAIN_DEPTH - 1) * delegates if plan.depth is None else plan.depth,
+                sub_processors=plan.sub_processors,
+                notice_days=plan.notice_days,
+            )
+            return grants_of(self.ask(lambda s: s.IssueGrant, terms))[-1]
+        issuer = self.peers.processor(plan.issuer)
+        request = pb.DelegateRequest(
+            grant_id=plan.grant_id,
+            holder=plan.to,
+            parent_id=plan.parent or "",
+            purposes=plan.purposes,
+            expires=expires,
+            depth=plan.depth,
+        )
+        return grants_of(self.retry(lambda: issuer.call(lambda s: s.Delegate, request)))[-1]
+
+    def create_model(self, plan: ModelPlan) -> pb.Model:
+        """Order a model to be trained or derived. `settle` waits for it."""
+        scenario = self.folder.scenario
+        settings, given = provide(plan, scenario, self.folder.schema, lambda: self.population)
+        sites = plan.sites or scenario.sites()
+        spec = pb.ModelSpec(
+            name=plan.name,
+            purpose=plan.purpose or scenario.purposes[0].name,
+            holder=plan.holder or sites[0],
+            relation=plan.relation,
+            kind=plan.kind,
+            audit=plan.audit,
+            sites=sites,
+            source=plan.source or "",
+            **wire.pack_settings(settings),
+        )
+        new = pb.NewModel(spec=spec, given=wire.pack_arrays(given))
+        return self.retry(lambda: self.peers.controller.bulk(lambda s: s.CreateModel, new, pb.Model))
+
+    def predict(self, model: str, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
+        """A model's classes, and its scores for encoded records, from its holder's prediction API."""
+        if model not in self._holders:
+            self._holders[model] = self.model(model).spec.holder
+        return self.as_customer.predict(self._holders[model], model, encoded)

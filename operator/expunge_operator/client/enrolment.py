@@ -10,7 +10,7 @@ from expunge.data.subject_ids import DIFFERENCE, both, person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
 from expunge.protocol import wire
-from expunge.runtime.background import ahead
+from expunge.runtime.worker import ahead
 from expunge_operator.client.rights import RightsCalls
 from expunge_operator.folder.pseudonyms import Identity
 

@@ -18,7 +18,7 @@ from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.stray_kits import is_stray, owners, stray_kits
 from expunge_operator.inputs.population import Population
 from expunge_operator.inputs.rereading import public_people
-from expunge_operator.terms import local_epsilon
+from expunge_operator.party_settings import local_epsilon
 
 
 class FolderKits:

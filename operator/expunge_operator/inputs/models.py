@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError
@@ -14,55 +13,42 @@ from expunge.data.tables import Table
 from expunge.errors import InputError
 from expunge.features.cells import number
 from expunge.features.schema import Schema
-from expunge.models.capabilities import (
-    LearnsFromPublic,
-    LearnsFromReports,
-    ReadsSchema,
-    Regresses,
-    adopts_weights,
-    check_given,
-    given_for,
-)
+from expunge.models import capabilities
 from expunge.models.cohort import trainable_classes
 from expunge.models.kind import Rows
 from expunge.models.settings import Setting
 from expunge_operator.inputs.population import Population, read_population
+from expunge_operator.party_settings import declared_kind
 from expunge_operator.plan import ModelPlan, Plan
-from expunge_operator.terms import declared_kind
-
-
-class ModelInput(NamedTuple):
-    """The settings and given arrays that a model is ordered with."""
-
-    settings: dict[str, Setting]
-    given: Arrays
 
 
 def provide(
     plan: ModelPlan, scenario: Plan, schema: Schema, population: Callable[[], Population]
-) -> ModelInput:
-    """The settings and input to order this model with, unless what it would certify would be untrue."""
+) -> tuple[dict[str, Setting], Arrays]:
+    """The settings and given arrays to order this model with. Raises if its certificates would be untrue."""
     if plan.source:
-        return ModelInput({}, {})
+        return {}, {}
     kind, given = declared_kind(plan.kind, plan.settings, scenario, schema), _read(plan.given)
-    check_given(kind, given)
+    capabilities.check_given(kind, given)
     settings = plan.settings
-    if isinstance(kind, ReadsSchema):
+    if isinstance(kind, capabilities.ReadsSchema):
         settings, given = kind.settings_for(schema) | settings, given | kind.given_by(schema)
-    if isinstance(kind, LearnsFromPublic) and given.keys().isdisjoint(kind.adoptable):
+    if isinstance(kind, capabilities.LearnsFromPublic) and given.keys().isdisjoint(kind.adoptable):
         if (public := population().public) is None:
             raise InputError(
                 f"a {kind.name} model needs public records: write a scenario with `expunge init`, "
                 "and under [data] set public to a file, or public_share to the share that is public"
             )
         given |= kind.given_from(public.encode(schema))
-    if adopts_weights(kind, given) and (outside := len(population().rows) - len(population().members)):
+    if capabilities.adopts_weights(kind, given) and (
+        outside := len(population().rows) - len(population().members)
+    ):
         # Nothing could take them out of weights that were learnt from them.
         raise InputError(
             f"adopted weights need all their training subjects enrolled, and {outside:,} are not: "
             "under [data] set holdout = 0 or a test file, and no limit, late or public_share"
         )
-    return ModelInput(settings, given)
+    return settings, given
 
 
 def _read(path: Path | None) -> Arrays:
@@ -101,7 +87,7 @@ def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> No
     table, layout = population.table, population.schema.layout
     settings, given = provide(model, scenario, population.schema, lambda: population)
     kind = declared_kind(model.kind, settings, scenario, population.schema)
-    if isinstance(kind, LearnsFromReports):
+    if isinstance(kind, capabilities.LearnsFromReports):
         if (split := scenario.data.split) != "even":
             raise InputError(
                 f'a {kind.name} model cannot have split = "{split}": '
@@ -111,11 +97,11 @@ def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> No
     elif kind.declared:
         _check_classes(table, kind.declared, population.sites)
     labels = {table.labels[row] for subject in population.members for row in population.rows[subject]}
-    if isinstance(kind, Regresses):
+    if isinstance(kind, capabilities.Regresses):
         for label, row in zip(table.labels, table.lines, strict=True):
             if number(label) is None:
                 raise InputError(f"{table.name}, row {row}: a {kind.name} model's labels must be numbers")
     if labels:
         classes = trainable_classes(kind, layout.width, labels)
         kind.targets(Rows(np.zeros((len(labels), 0)), np.array(sorted(labels))), classes)
-        kind.start(layout.width + 1, classes, given_for(kind, layout) | given)
+        kind.start(layout.width + 1, classes, capabilities.given_for(kind, layout) | given)

@@ -23,8 +23,8 @@ from expunge.features.schema import Schema
 from expunge.models.capabilities import privacy_of
 from expunge.models.kind import Rows
 from expunge_operator.inputs.poison import poison
+from expunge_operator.party_settings import local_epsilon, trained_kinds
 from expunge_operator.plan import DataPlan, Plan
-from expunge_operator.terms import local_epsilon, trained_kinds
 
 
 def read_data(plan: DataPlan) -> Table:

@@ -48,7 +48,7 @@ class AttackContext:
         if outside := set(subjects) - set(members):
             raise InputError(f"subject {min(outside)!r} is not in {self.name}, so there is nothing to attack")
         planned = next(planned for planned in scenario.all_models() if planned.name == self.name)
-        public = provide(planned, scenario, self.schema, lambda: client.population).given
+        _, public = provide(planned, scenario, self.schema, lambda: client.population)
         self.given = given_for(self.kind, self.schema.layout) | public
         self.classes = client.predict(self.name, self._probes[:1])[0]
         self.members = self.sample(members)

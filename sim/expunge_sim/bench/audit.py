@@ -5,25 +5,30 @@ Cheats are tried on 60 of the iris records, and honest parties on the breast can
 """
 
 import math
+import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import product
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from expunge.data.bundled import bundled_table
 from expunge.data.tables import Table
+from expunge.errors import InputError
 from expunge.features.schema import Schema
 from expunge.models.capabilities import Drifts
 from expunge.models.catalogue import kind_class
-from expunge.v1 import Request
-from expunge.vocabulary import Audit, ModelState, Relation, RequestState, Role, Verdict
+from expunge.v1 import Order, Request
+from expunge.vocabulary import Action, Audit, ModelState, Relation, RequestState, Role, Verdict
+from expunge_auditor.service import Auditor
+from expunge_controller.party import encrypt_to_auditor
+from expunge_controller.service import Controller
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_sim import harness
-from expunge_sim.bench.undone_erasure import verdict_on_erasing
 from expunge_sim.cheats import CHEATS
+from expunge_sim.cheats.processor import Dishonest
 from expunge_sim.cheats.subject import FalseKit, submit_falsely
 from expunge_sim.client import Client
 from expunge_sim.fleets.threads import ThreadFleet
@@ -41,7 +46,7 @@ EXPECTED = dict.fromkeys((*(n for names in CHEATS.values() for n in names), *_SU
 EXPECTED["rolls-back"] = REVOKED
 
 # The cheats that show at the seal, and those that take a second processor.
-_AT_THE_SEAL = {name for name, where in CHEATS[Role.PROCESSOR].items() if where.startswith("training:")}
+_AT_THE_SEAL = {name for name, where in CHEATS[Role.PROCESSOR].items() if where == "training"}
 _WITH_TWO_PROCESSORS = {"forges-answer", "stale-replica", "stops-early"}
 # This breaks every later request of their run, so each trial needs a run to itself.
 _LASTING = {"rewrites-log"}
@@ -170,7 +175,7 @@ def _trials(session: RunSession, cheat: str, setup: Setup, purpose: str, count: 
     for subject in session.rng.choice(client.population.members, count - 1, replace=False).tolist():
         if (verdict := verdict_on_erasing(client, model, subject)) != Verdict.FAILED:
             missed = INCONCLUSIVE if verdict == Verdict.INCONCLUSIVE else CERTIFIED
-            # The auditor has moved on, so this model is spent and the rest count as missed too.
+            # The auditor has moved on, so this model is used up and the rest count as missed too.
             return outcomes + [missed] * (count - len(outcomes))
         outcomes.append(CAUGHT)
     return [*outcomes, _whole_request(session, cheat, purpose)]
@@ -203,3 +208,23 @@ def _request(session: RunSession, cheat: str, purpose: str) -> Request:
     request_id = submit_falsely(client, subject, _SUBJECTS[cheat]).request_id
     client.settle()
     return client.request(request_id)
+
+
+def verdict_on_erasing(client: Client, name: str, subject: str) -> str:
+    """Have the real holder and auditor erase a subject, then put both back for the next trial."""
+    servicers = {party: server.servicer for party, server in cast(ThreadFleet, client.fleet).servers.items()}
+    controller, auditor = cast(Controller, servicers["controller"]), cast(Auditor, servicers["auditor"])
+    model, kit = controller.engine.lineage.get(name), client.folder.kit(subject)
+    if not (opening := kit and client.kits.opening(kit)):
+        raise InputError(f"subject {subject} has no records")
+    holder, sealed = servicers[model.spec.holder], auditor.registry.get(name)
+    order = Order(change_id=secrets.token_hex(16), action=Action.ERASE, pseudonyms=[opening.pseudonym])
+    if isinstance(holder, Dishonest):
+        holder.overlay.forged[name] = None
+    envelope = encrypt_to_auditor(controller.party, opening, order.change_id)
+    outcome = controller.engine.orders.carry_out(model, order, [envelope])
+    if isinstance(holder, Dishonest):
+        holder.overlay.undo(name)
+    if outcome.version == 0:
+        auditor.registry.save(sealed)
+    return outcome.findings[0].verdict

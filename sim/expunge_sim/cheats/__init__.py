@@ -3,32 +3,18 @@
 from expunge.errors import InputError
 from expunge.vocabulary import Role
 
+# The cheats of each module. A cheat's class has its name, in CamelCase.
+_PROCESSORS = {
+    "erasing": "does-nothing partial-step flips-sign adds-noise erases-another stale-hessian serves-old "
+    "ignores-drift",
+    "training": "false-hessian stops-early trains-on-outsider counts-twice",
+    "serving": "rolls-back matches-seen-probes new-for-repeats lies-about-loss serves-retired",
+    "orders": "denies-membership stale-replica swallows-request forges-answer",
+}
 CHEATS: dict[Role, dict[str, str]] = {
-    Role.PROCESSOR: {
-        "does-nothing": "erasing:DoesNothing",
-        "partial-step": "erasing:PartialStep",
-        "flips-sign": "erasing:FlipsSign",
-        "adds-noise": "erasing:AddsNoise",
-        "erases-another": "erasing:ErasesAnother",
-        "stale-hessian": "erasing:StaleHessian",
-        "serves-old": "erasing:ServesOld",
-        "ignores-drift": "erasing:IgnoresDrift",
-        "false-hessian": "training:FalseHessian",
-        "stops-early": "training:StopsEarly",
-        "trains-on-outsider": "training:TrainsOnOutsider",
-        "counts-twice": "training:CountsTwice",
-        "rolls-back": "serving:RollsBack",
-        "matches-seen-probes": "serving:MatchesSeenProbes",
-        "new-for-repeats": "serving:NewForRepeats",
-        "lies-about-loss": "serving:LiesAboutLoss",
-        "serves-retired": "serving:ServesRetired",
-        "denies-membership": "orders:DeniesMembership",
-        "stale-replica": "orders:StaleReplica",
-        "swallows-request": "orders:SwallowsRequest",
-        "forges-answer": "orders:ForgesAnswer",
-    },
-    Role.CONTROLLER: {"drops-holder": "controller:DropsHolder"},
-    Role.AUDITOR: {"rewrites-log": "auditor:RewritesLog"},
+    Role.PROCESSOR: {name: module for module, names in _PROCESSORS.items() for name in names.split()},
+    Role.CONTROLLER: {"drops-holder": "controller"},
+    Role.AUDITOR: {"rewrites-log": "auditor"},
 }
 
 
@@ -36,4 +22,4 @@ def locate(role: Role, cheat: str) -> str:
     """The `module:Class` of a dishonest service. Raises `InputError` if the role has no such cheat."""
     if cheat not in CHEATS[role]:
         raise InputError(f"a {role} has no cheat {cheat!r}; choose from {', '.join(CHEATS[role])}")
-    return f"{__name__}.{CHEATS[role][cheat]}"
+    return f"{__name__}.{CHEATS[role][cheat]}:{cheat.title().replace('-', '')}"

@@ -1,33 +1,16 @@
-"""The events that a scenario can list. Each is told apart by its `do`."""
+"""The events that a scenario can list: each class of these modules that declares a `do`."""
 
-from typing import Annotated
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from expunge_sim.events import attacks, commands, disks, faults, operations, rights
+from expunge_sim.events import attacks, base, commands, disks, faults, operations, rights
 
-AnyEvent = Annotated[
-    rights.EraseEvent
-    | rights.CheckEvent
-    | rights.ConsentEvent
-    | rights.PetitionEvent
-    | rights.HoldEvent
-    | rights.ExtendEvent
-    | rights.LoseKitEvent
-    | operations.NewModelEvent
-    | operations.ChangeModelEvent
-    | operations.NewGrantEvent
-    | operations.EndEvent
-    | operations.AdvanceEvent
-    | operations.SwitchEvent
-    | operations.OrderEvent
-    | operations.PurgeEvent
-    | attacks.AttackEvent
-    | faults.FaultsEvent
-    | faults.RecoverEvent
-    | commands.CommandEvent
-    | disks.BackupEvent
-    | disks.RestoreEvent
-    | disks.DamageEvent,
-    Field(discriminator="do"),
-]
+if TYPE_CHECKING:
+    AnyEvent = base.Event
+else:
+    _found = (x for m in (rights, operations, attacks, faults, commands, disks) for x in vars(m).values())
+    _events = [x for x in _found if isinstance(x, type) and "do" in getattr(x, "model_fields", ())]
+    AnyEvent = Annotated[reduce(or_, _events), Field(discriminator="do")]

@@ -11,8 +11,7 @@ import real_data
 from browsers import fits_its_window, report_of, visiting
 from expunge.errors import InputError
 from expunge_sim import harness
-from expunge_sim.scenario import Scenario
-from expunge_sim.scenarios import built_in
+from expunge_sim.scenario import Scenario, built_in
 from simulations import expunge, result_in, scenario, started
 
 

@@ -7,8 +7,7 @@ from expunge.evidence import certificates
 from expunge.v1.data_pb2 import Empty
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
-from expunge_sim.bench.audit import EXPECTED, SETUPS, try_cheat
-from expunge_sim.bench.undone_erasure import verdict_on_erasing
+from expunge_sim.bench.audit import EXPECTED, SETUPS, try_cheat, verdict_on_erasing
 from expunge_sim.cheats import CHEATS
 from oracles import assert_trained_on, without
 from simulations import started, trained, verdicts

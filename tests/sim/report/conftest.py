@@ -2,8 +2,7 @@ import pytest
 
 import browsers
 from expunge_sim import harness
-from expunge_sim.scenario import Scenario
-from expunge_sim.scenarios import built_in
+from expunge_sim.scenario import Scenario, built_in
 from simulations import started
 
 

@@ -28,8 +28,7 @@ from expunge.runtime import transport
 from expunge.runtime.keys.identity import load_envelope_key, load_signing_key
 from expunge.v1 import data_pb2
 from expunge.v1.statements_pb2 import Chain, ErasureRequest, Grant, ModelSpec, Signed
-from expunge_sim.scenario import Scenario
-from expunge_sim.scenarios import built_in
+from expunge_sim.scenario import Scenario, built_in
 from simulations import trained
 
 fuzz = settings(

@@ -11,14 +11,7 @@ from expunge.arrays import Arrays
 from expunge.data.bundled import bundled_table
 from expunge.data.tables import ReadOptions, Table, read_table
 from expunge.features.layout import design
-from expunge.models.capabilities import (
-    LearnsFromPublic,
-    LearnsFromReports,
-    Regresses,
-    changed,
-    given_for,
-    privacy_of,
-)
+from expunge.models import capabilities
 from expunge.models.catalogue import KINDS, kind_named
 from expunge.models.kind import Kind, Rows
 from expunge.models.predictor import Predictor
@@ -56,16 +49,16 @@ def majority(data: Path) -> float:
 
 def prepared(data: Path, kind: Kind) -> tuple[Split, Arrays]:
     """Adult as this kind takes it, and the kind's public input."""
-    split = adult(data, private=bool(privacy_of(kind)))
-    given, classes = given_for(kind, split.layout), sorted(set(split.y.tolist()))
-    if isinstance(kind, Regresses):
+    split = adult(data, private=bool(capabilities.privacy_of(kind)))
+    given, classes = capabilities.given_for(kind, split.layout), sorted(set(split.y.tolist()))
+    if isinstance(kind, capabilities.Regresses):
         y, y_test = (np.where(labels == classes[1], "1", "0") for labels in (split.y, split.y_test))
         split = replace(split, y=y, y_test=y_test)
-    elif isinstance(kind, LearnsFromReports):
+    elif isinstance(kind, capabilities.LearnsFromReports):
         subjects, epsilon = np.arange(len(split.y)), kind.privacy[0]
         encoded, y = randomise(split.layout, split.encoded, split.y, classes, epsilon, subjects=subjects)
         split = replace(split, encoded=encoded, y=y)
-    elif isinstance(kind, LearnsFromPublic):
+    elif isinstance(kind, capabilities.LearnsFromPublic):
         # The first training records stand in for public ones, and no teacher sees them.
         given |= kind.given_from(split.encoded)
         public = len(given[kind.adoptable[0]])
@@ -74,7 +67,7 @@ def prepared(data: Path, kind: Kind) -> tuple[Split, Arrays]:
 
 
 def _measured(sources: Sources, kind: Kind, target: float | None) -> Iterator[Figure]:
-    name = f"{kind.name}, ε = {privacy[0]:g}" if (privacy := privacy_of(kind)) else kind.name
+    name = f"{kind.name}, ε = {privacy[0]:g}" if (privacy := capabilities.privacy_of(kind)) else kind.name
     runs = 1 if sources.quick or not privacy or kind.name in SHORTENED else RUNS
     qualities, seconds = [], []
     for _ in range(runs):
@@ -90,7 +83,7 @@ def _measured(sources: Sources, kind: Kind, target: float | None) -> Iterator[Fi
     yield Figure(f"{name}: CPU seconds to train", float(np.median(seconds)))
     began = time.process_time()
     for row in range(ERASURES):
-        kind.weights(changed(kind, state, rows.take(np.array([row]))))
+        kind.weights(capabilities.changed(kind, state, rows.take(np.array([row]))))
     yield Figure(f"{name}: CPU ms to erase", (time.process_time() - began) * 1e3 / ERASURES)
     yield Figure(f"{name}: kB stored", sum(array.nbytes for array in state.arrays.values()) / 1e3)
 
@@ -121,6 +114,8 @@ def _folded(table: Table, kind: Kind) -> float:
     state, right = fit(kind, Rows(design(encoded), labels)), 0
     for first in range(FOLDS):
         fold = slice(first, None, FOLDS)
-        predictor = Predictor.of(kind, changed(kind, state, Rows(design(encoded[fold]), labels[fold])))
+        predictor = Predictor.of(
+            kind, capabilities.changed(kind, state, Rows(design(encoded[fold]), labels[fold]))
+        )
         right += int((labels[fold] == kind.predictions(*predictor.answer(encoded[fold]))).sum())
     return right / len(labels)

@@ -11,8 +11,7 @@ from expunge_sim import harness
 from expunge_sim.bench.accuracy.figures import Figure, Sources
 from expunge_sim.events.operations import PurgeEvent
 from expunge_sim.fleets.threads import ThreadFleet
-from expunge_sim.scenario import Scenario
-from expunge_sim.scenarios import resolve
+from expunge_sim.scenario import Scenario, resolve
 
 
 def poison_figures(sources: Sources) -> Iterator[Figure]:

@@ -4,23 +4,12 @@ import secrets
 from collections.abc import Sequence
 from typing import Any, Self
 
+from expunge import v1 as pb
 from expunge.evidence.commitments import leaf_of
 from expunge.evidence.grants import path_of
 from expunge.evidence.signing import peek
 from expunge.features.layout import Layout
 from expunge.protocol import wire
-from expunge.v1 import (
-    Delivery,
-    Empty,
-    Envelope,
-    Instruction,
-    Leaf,
-    ModelName,
-    ModelSpec,
-    Order,
-    Signed,
-    TrainRequest,
-)
 from expunge.vocabulary import Action, Relation
 from expunge_sim.conformance.chains import PURPOSE, granted
 from expunge_sim.conformance.drivers.model import EXACT, RemoteModel
@@ -43,18 +32,18 @@ class ProcessorModel(RemoteModel):
     ) -> None:
         usual: dict[str, Any] = EXACT | {"purpose": PURPOSE, "layout": wire.pack_layout(layout)}
         usual |= {"holder": path[-1], "sites": path[-1:]}
-        super().__init__(env, ModelSpec(name=env.unique("model"), **usual | spec))
+        super().__init__(env, pb.ModelSpec(name=env.unique("model"), **usual | spec))
         self.people = list(people or new_people(env.rng, layout=layout))
         self.chains = [granted(env, path, purposes=[self.spec.purpose])]
         self.training = self.order(Action.TRAIN)
 
     @property
-    def manifest(self) -> list[Leaf]:
+    def manifest(self) -> list[pb.Leaf]:
         return sorted((leaf_of(person.opening) for person in self.people), key=lambda leaf: leaf.pseudonym)
 
-    def order(self, action: Action, people: Sequence[Person] = (), **fields: Any) -> Signed:
+    def order(self, action: Action, people: Sequence[Person] = (), **fields: Any) -> pb.Signed:
         fields = {"change_id": secrets.token_hex(16), "model": self.spec, "chains": self.chains, **fields}
-        order = Order(action=action, pseudonyms=[person.pseudonym for person in people], **fields)
+        order = pb.Order(action=action, pseudonyms=[person.pseudonym for person in people], **fields)
         return self.env.signers[CONTROLLER].sign(order)
 
     def derived(self, relation: Relation, *path: str) -> Self:
@@ -71,14 +60,14 @@ class ProcessorModel(RemoteModel):
             "records": records_of(people),
             "owned": [len(person.labels) for person in people],
         }
-        self.env.client(site).call("Deliver", Delivery(**usual | fields), Empty)
+        self.env.client(site).call("Deliver", pb.Delivery(**usual | fields), pb.Empty)
 
-    def fit(self, order: Signed | None = None, *, at: str = "") -> Signed:
+    def fit(self, order: pb.Signed | None = None, *, at: str = "") -> pb.Signed:
         classes = sorted({label for person in self.people for label in person.labels})
-        request = TrainRequest(order=order or self.training, classes=classes, manifest=self.manifest)
-        return self.env.client(at or self.holder).call("Train", request, Signed)
+        request = pb.TrainRequest(order=order or self.training, classes=classes, manifest=self.manifest)
+        return self.env.client(at or self.holder).call("Train", request, pb.Signed)
 
-    def train(self) -> Signed:
+    def train(self) -> pb.Signed:
         """Share the records out among the sites, train, and release them."""
         sites = self.spec.sites
         for place, site in enumerate(sites):
@@ -86,7 +75,7 @@ class ProcessorModel(RemoteModel):
             self.deliver([], site, part=1)
         first = self.fit()
         for site in sites:
-            self.env.client(site).call("Release", ModelName(model=self.name), Signed)
+            self.env.client(site).call("Release", pb.ModelName(model=self.name), pb.Signed)
         return first
 
     def served(self) -> Self:
@@ -96,15 +85,15 @@ class ProcessorModel(RemoteModel):
             self.apply(self.order(Action.SERVE))
         return self
 
-    def envelopes(self, order: Signed, people: Sequence[Person]) -> list[Envelope]:
-        holder, change = self.env.entry(self.holder), peek(order, Order).change_id
+    def envelopes(self, order: pb.Signed, people: Sequence[Person]) -> list[pb.Envelope]:
+        holder, change = self.env.entry(self.holder), peek(order, pb.Order).change_id
         return [person.envelope(holder, change, self.name) for person in people]
 
-    def apply(self, order: Signed, envelopes: Sequence[Envelope] = ()) -> Signed:
-        instruction = Instruction(order=order, route=0, envelopes=envelopes)
-        return self.env.client(path_of(self.chains[0])[0]).call("Apply", instruction, Signed)
+    def apply(self, order: pb.Signed, envelopes: Sequence[pb.Envelope] = ()) -> pb.Signed:
+        instruction = pb.Instruction(order=order, route=0, envelopes=envelopes)
+        return self.env.client(path_of(self.chains[0])[0]).call("Apply", instruction, pb.Signed)
 
-    def change(self, action: Action, *people: Person) -> Signed:
+    def change(self, action: Action, *people: Person) -> pb.Signed:
         """Order an erasure or a join, with the people's records. Returns the holder's signed version."""
         order = self.order(action, people)
         return self.apply(order, self.envelopes(order, people))
