@@ -100,7 +100,7 @@ def run(tmp_path_factory):
     return SimpleNamespace(
         folder=folder,
         kit=second,
-        devices=client.kits,
+        kits=client.kits,
         text=text,
         keys=keys,
         verified=certificates.verify(text, keys),
