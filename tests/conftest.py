@@ -55,7 +55,6 @@ QUICK = (
     "sim/report/test_facts.py",
     "system/recovery/test_damage.py::test_one_bad_envelope",
     "system/recovery/test_restores.py::test_a_restored_",
-    "upgrade/test_released_folders.py::test_a_stopped_simulation",
 )
 
 

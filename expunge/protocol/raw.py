@@ -3,7 +3,7 @@ much.
 
 `check_parts` bounds memory: the library parses 16 MiB of empty fields into 700 MiB, and a stream may be 320
 MiB. `state_pieces` stores a state without copying it. For the 10 MB of an exact model of Fashion-MNIST that
-takes 7 ms against the library's 25, twice in an erasure of about 230 ms. For one array at the limit of 4,096
+takes 7 ms against the library's 25, twice in an erasure of about 170 ms. For one array at the limit of 4,096
 features it takes 0.1 s and 4 MiB, against 0.7 s and 390 MiB.
 """
 
