@@ -39,7 +39,9 @@ def init(
     apply_choices(values, chosen, model, audit)
     scenario = Plan.parse(values, str(data.absolute()))
     population, to, values = populate(scenario), console(), scenario.model_dump(by_alias=True)
-    values |= {"schema": population.schema, "events": [{"do": "erase", "random": 1}]}
+    # With its defaults spelt out it is written as an [[events]] table, to which a user can add more.
+    defaults = {"ground": "consent-withdrawn", "by": "subject", "together": True, "expect": "erased"}
+    values |= {"schema": population.schema, "events": [{"do": "erase", "random": 1} | defaults]}
     values["data"]["path"] = os.path.relpath(data.resolve(), out.resolve().parent)
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("x", encoding="utf-8") as file:

@@ -52,3 +52,12 @@ def test_every_id_has_a_file_name_of_its_own_inside_the_folder():
     names = [file_name(text) for text in ids]
     assert len({name.lower() for name in names}) == len(ids)
     assert all("/" not in name and name[0] not in ".-" and len(name) < 200 for name in names)
+
+
+def test_events_and_models_can_be_added_at_the_end_of_a_drafted_scenario(tmp_path):
+    rows = (f"{number % 7},{'yes' if number % 2 else 'no'}" for number in range(60))
+    (tmp_path / "people.csv").write_text("\n".join(["a,outcome", *rows]))
+    expunge("init", tmp_path / "people.csv", "--label", "outcome", "--out", path := tmp_path / "s.toml")
+    path.write_text(path.read_text() + '[[events]]\ndo = "recheck"\n[[models]]\nname = "second"\n')
+    scenario = Scenario.read(path)
+    assert [event.do for event in scenario.events] == ["erase", "recheck"] and len(scenario.models) == 2
