@@ -13,8 +13,17 @@ from expunge.features.layout import design
 from expunge.models.capabilities import Q2Auditable
 from expunge.models.kind import State
 from expunge.models.predictor import Predictor
-from expunge_auditor import judgement
 from expunge_auditor.examiner import NOT_SERVED, UpdateExaminer, synthetic
+from expunge_auditor.judgement import (
+    MARGIN,
+    TOLERANCE,
+    Discrepancy,
+    Judgement,
+    agree,
+    judge_updates,
+    noise_in,
+    size,
+)
 from expunge_auditor.snapshots import Snapshot
 
 
@@ -41,12 +50,12 @@ class LossExaminer(UpdateExaminer):
             queries = synthetic(self.layout, factor * width + self.layout.covering_count)
             classes, scores = self.api(queries)
             if classes != state.classes:
-                raise judgement.Discrepancy("the prediction API does not have the classes that it should")
+                raise Discrepancy("the prediction API does not have the classes that it should")
             lifted = self.kind.lift(frozen, design(queries))
             if (weights := _interpolate(lifted, scores, wanted)) is None:
                 continue
-            if not judgement.agree(lifted @ weights, scores, self.resolution):
-                raise judgement.Discrepancy("the prediction API's answers do not come from one model")
+            if not agree(lifted @ weights, scores, self.resolution):
+                raise Discrepancy("the prediction API's answers do not come from one model")
             return Predictor(self.kind, classes, frozen, weights)
         raise Unspanned
 
@@ -57,27 +66,23 @@ class LossExaminer(UpdateExaminer):
     def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Predictor:
         rows = kept.probes if needed is None else np.vstack([kept.probes, needed])
         predictor = self.observe(kept.state, rows)
-        if not judgement.agree(kept.values, self._values_of(kept, predictor.weights), self.resolution):
-            raise judgement.Discrepancy(NOT_SERVED)
+        if not agree(kept.values, self._values_of(kept, predictor.weights), self.resolution):
+            raise Discrepancy(NOT_SERVED)
         return predictor
 
     def _values_of(self, kept: Snapshot, weights: Floats) -> Floats:
         return self.kind.lift(self.kind.frozen(kept.state), kept.probes) @ weights
 
-    def _judge(self, expected: Snapshot, after: Snapshot) -> list[judgement.Judgement]:
-        noise = judgement.noise_in(expected.values, self.resolution)
-        judgements = judgement.judge_updates(
-            expected.values, after.values, expected.updates, noise, "probes' scores"
-        )
+    def _judge(self, expected: Snapshot, after: Snapshot) -> list[Judgement]:
+        noise = noise_in(expected.values, self.resolution)
+        judgements = judge_updates(expected.values, after.values, expected.updates, noise, "probes' scores")
         count, classes = expected.values.shape
         targets = np.eye(classes)[np.random.default_rng().integers(classes, size=count)]
         losses = [self.kind.loss(snapshot.values, targets) for snapshot in (expected, after)]
         # An error in the scores reaches the loss through its slope, which is at most about this.
-        slope = judgement.MARGIN * classes * (1 + float(np.abs(expected.values).max()))
-        if not judgement.size(losses[1] - losses[0]) <= slope * max(
-            judgement.TOLERANCE * float(expected.updates.min()), noise
-        ):
-            raise judgement.Discrepancy("the probes' losses did not change as this erasure requires")
+        slope = MARGIN * classes * (1 + float(np.abs(expected.values).max()))
+        if not size(losses[1] - losses[0]) <= slope * max(TOLERANCE * float(expected.updates.min()), noise):
+            raise Discrepancy("the probes' losses did not change as this erasure requires")
         return judgements
 
 
@@ -95,4 +100,4 @@ def _interpolate(queries: Floats, scores: Floats, wanted: Floats) -> Floats | No
     solved = np.zeros((len(gram), right.shape[1]))
     for _ in range(4):
         solved += cho_solve(factor, queries.T @ (right - queries @ solved), check_finite=False)
-    return solved[:, :-2] if judgement.agree(wanted @ made_up, wanted @ solved[:, -2:], 1e-13) else None
+    return solved[:, :-2] if agree(wanted @ made_up, wanted @ solved[:, -2:], 1e-13) else None

@@ -7,7 +7,7 @@ import grpc
 from broken_parties.breaking import breaks
 from expunge.errors import InputError
 from expunge.protocol import wire
-from expunge.runtime import server
+from expunge.runtime import access, server
 from expunge.vocabulary import Role
 
 # A call that must be closed to customers.
@@ -18,9 +18,9 @@ def asks_for_no_certificate(patch):
     def one_way(party):
         return grpc.ssl_server_credentials([(party.credential.key, party.credential.certificate)])
 
-    patch.setattr(server, "server_credentials", one_way)
+    patch.setattr(access, "server_credentials", one_way)
     unguarded = SimpleNamespace(intercept_service=lambda go_on, call: go_on(call))
-    patch.setattr(server, "GuardStandardServices", lambda _: unguarded)
+    patch.setattr(access, "GuardStandardServices", lambda _: unguarded)
 
 
 def has_no_reflection(patch):
