@@ -25,10 +25,11 @@ class SubjectClient(Connection):
 
         Save the kit before the call and after it: an erasure needs its key and salt.
         """
+        encoded = terms.schema.encode(kit.records)
         if not kit.report:
-            kit.randomise(terms, terms.schema.encode(kit.records))
+            kit.randomise(terms, encoded)
         kit.enrolments = later_than(kit.enrolments) if kit.enrolments else 1
-        request = pb.EnrolRequest(enrollees=[enrollee(kit, kit.opening(terms), consents)])
+        request = pb.EnrolRequest(enrollees=[enrollee(kit, kit.opening(terms, encoded), consents)])
         kit.receipts.append(self.enrol(request).receipts[0].SerializeToString())
 
     def enrol(self, request: pb.EnrolRequest) -> pb.Receipts:

@@ -12,7 +12,7 @@ from expunge.runtime.clock import Clock
 from expunge.runtime.journal import Journal
 from expunge.runtime.party import CLOCK, JOURNAL
 from expunge_operator.client import FolderClient
-from expunge_operator.output import printable
+from expunge_operator.output import line, printable
 from expunge_operator.results.writing import Results
 
 
@@ -29,7 +29,7 @@ class Session:
 
     def say(self, text: str) -> None:
         """Tell the user, and keep the text in the journal for the report."""
-        self.out.print(printable(text), soft_wrap=True)
+        line(self.out, text)
         self.journal.record("told", text=text.strip())
 
     def expect(self, what: str, expected: object, found: object) -> None:
@@ -48,7 +48,7 @@ class Session:
             bars.TimeElapsedColumn(),
         ]
         if not self.out.is_terminal and (total or 0) >= 1_000:
-            self.out.print(f"{printable(text)} ...", soft_wrap=True)
+            line(self.out, f"{text} ...")
         with bars.Progress(
             *columns, console=self.out, transient=True, disable=not self.out.is_terminal
         ) as progress:

@@ -9,7 +9,7 @@ from expunge_operator.client import FolderClient
 from expunge_operator.inputs.population import Population
 from expunge_sim.faults.fleet import FAULT_EVENTS, FaultyFleet
 from expunge_sim.fleets.processes import Fleet
-from expunge_sim.folder import RunFolder, mend_run
+from expunge_sim.folder import RunFolder, mend_parties
 
 
 class Client(FolderClient):
@@ -24,7 +24,7 @@ class Client(FolderClient):
             folder if isinstance(folder, RunFolder) else RunFolder.open(Path(folder)), population
         )
         if not self.folder.deployed:
-            mend_run(self.folder)
+            mend_parties(self.folder)
             faulty = any(event["do"] in FAULT_EVENTS for event in self.folder.scenario.events)
             self.parties = (FaultyFleet if faulty and fleet is Fleet else fleet)(self.folder)
         self.operator, self.subject, self.customer = self.peers, self.as_subject.peers, self.as_customer.peers

@@ -14,7 +14,7 @@ from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, public_key_pem
 from expunge.runtime.storage.files import file_name, replace_file
 from expunge_operator.folder import spares
-from expunge_operator.folder.damage import make_again, mend
+from expunge_operator.folder.damage import make_again
 from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
 from expunge_operator.party_settings import party_config
 from expunge_operator.plan import Plan
@@ -86,9 +86,8 @@ def reserve_port(stack: ExitStack) -> str:
     return f"127.0.0.1:{reservation.getsockname()[1]}"
 
 
-def mend_run(folder: RunFolder) -> None:
-    """Mend the operator's files, then each party's directory and clock, which are copies of those."""
-    mend(folder)
+def mend_parties(folder: RunFolder) -> None:
+    """Mend each party's directory and clock. They are copies of the operator's, so call `mend` first."""
     directory = (folder.harness / DIRECTORY).read_bytes()
     for home in folder.homes():
         if spares.is_damaged(home / DIRECTORY, directory, Directory.load):

@@ -13,7 +13,7 @@ from expunge_operator.inputs.examples import Examples
 from expunge_operator.inputs.models import populate
 from expunge_operator.inputs.population import Population
 from expunge_operator.inputs.rereading import note_draw
-from expunge_operator.output import console, printable
+from expunge_operator.output import console, line
 from expunge_operator.results import Json
 from expunge_sim.attacks.validation import check_attack
 from expunge_sim.client import Client
@@ -94,4 +94,4 @@ def _show_schema(session: RunSession, population: Population, *, full: bool) -> 
     described = schema.describe() if full else []
     lines = described[:20] + [f"and {len(described) - 20} more"] * (len(described) > 20)
     for text in (*lines, *population.omissions()):
-        session.out.print(printable(f"  {text}"), soft_wrap=True)
+        line(session.out, f"  {text}")

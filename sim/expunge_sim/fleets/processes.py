@@ -17,9 +17,10 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.config import CONFIG
 from expunge.runtime.party import LOCK, running_pid
 from expunge_operator.client.parties import Parties
+from expunge_operator.folder.damage import mend
 from expunge_sim.cheats import locate
 from expunge_sim.fleets.launch import DETACH
-from expunge_sim.folder import RunFolder, mend_run
+from expunge_sim.folder import RunFolder, mend_parties
 
 START_SECONDS = 180
 STOP_SECONDS = 15
@@ -115,7 +116,8 @@ class Fleet(Parties):
 
     def start(self, *names: str) -> None:
         """Start these parties, or all, and wait until they answer. One that fails does not stop the rest."""
-        mend_run(self.folder)
+        mend(self.folder)
+        mend_parties(self.folder)
         if sys.platform != "linux":
             self.folder.ports.close()
         stopped = [name for name in names or self.names if self._is_stopped(name)]
