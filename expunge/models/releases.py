@@ -1,0 +1,52 @@
+"""Noisy releases: a holder stores a model exactly, and serves it with noise.
+
+Two exact answers, from before and after an erasure, give the erased record back. So each version is served as
+one *release*: its weights, disturbed by random *draws* that the auditor chooses for that version alone.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from expunge.arrays import Floats
+from expunge.models.kind import Kind, State
+
+DEFAULT_NOISE = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noisy(Kind):
+    """The capability to be served with noise that is about as large as any one record's effect."""
+
+    noise: Annotated[float, Field(ge=0, le=100)] = DEFAULT_NOISE
+    """σ, on the scale of a score that is 1 for the right class and 0 for the others."""
+
+    @abstractmethod
+    def draw_count(self, state: State) -> int:
+        """How many draws a release of this state takes. The state may lack its `parameters`."""
+
+    def draw_size(self, state: State, weights: Floats | None) -> float:
+        """The standard deviation of the next version's draws. A first version has no `weights` to go by."""
+        return self.noise
+
+    @abstractmethod
+    def release(self, state: State, draws: Floats) -> Floats:
+        """The weights that are served, given `draw_count` normal draws. Zeros must give `weights`."""
+
+
+class AddsNoise(Noisy):
+    """The release is the weights plus a term that needs no `parameters`, so a Q2 audit can subtract it."""
+
+    @abstractmethod
+    def noise_term(self, state: State, draws: Floats) -> Floats:
+        """What is added to the weights. It is linear in the draws."""
+
+    def release(self, state: State, draws: Floats) -> Floats:
+        return self.weights(state) + self.noise_term(state, draws)
+
+
+def noise_of(kind: Kind) -> float:
+    """The σ of a kind's releases, which is 0 if it is served exactly."""
+    return kind.noise if isinstance(kind, Noisy) else 0.0
