@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve
@@ -10,6 +10,7 @@ from scipy.linalg import solve
 from expunge.arrays import UNIT, Arrays, Encoded, Floats
 from expunge.features.layout import Layout, Shape, design
 from expunge.models.kind import Kind, State
+from expunge.models.releases import Noisy
 from expunge.models.summation.exact import Exact
 
 STUDENT_L2 = 0.1
@@ -40,6 +41,23 @@ class Predictor:
     def answer(self, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
         """What the prediction API gives."""
         return self.classes, self.scores(encoded)
+
+
+@dataclass(frozen=True)
+class Release:
+    """One version of a model: as its state defines it, and as customers get it."""
+
+    exact: Predictor
+    served: Predictor
+
+    @classmethod
+    def of(cls, kind: Kind, state: State, draws: Floats) -> "Release":
+        """A version that has no draws is served exactly."""
+        if not (draws.size and isinstance(kind, Noisy)):
+            return cls(exact := Predictor.of(kind, state), exact)
+        weights, released = kind.weights_and_release(state, draws)
+        exact = Predictor(kind, state.classes, kind.frozen(state), weights)
+        return cls(exact, replace(exact, weights=released))
 
 
 def transfer_set(layout: Layout) -> Encoded:

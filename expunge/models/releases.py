@@ -13,7 +13,7 @@ from pydantic import Field
 from expunge.arrays import Floats
 from expunge.models.kind import Kind, State
 
-DEFAULT_NOISE = 0.25
+DEFAULT_NOISE = 0.35
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,10 @@ class Noisy(Kind):
     @abstractmethod
     def release(self, state: State, draws: Floats) -> Floats:
         """The weights that are served, given `draw_count` normal draws. Zeros must give `weights`."""
+
+    def weights_and_release(self, state: State, draws: Floats) -> tuple[Floats, Floats]:
+        """Both at once, for a kind that can share the work."""
+        return self.weights(state), self.release(state, draws)
 
 
 class AddsNoise(Noisy):

@@ -10,11 +10,12 @@ from scipy.linalg import blas
 from expunge.arrays import Arrays, Floats
 from expunge.models.capabilities import Q2Auditable, Rankable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
+from expunge.models.releases import AddsNoise
 from expunge.models.summation import Summed, refuse_overflow, triangles
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exact(Summed, Q2Auditable, Rankable):
+class Exact(Summed, Q2Auditable, Rankable, AddsNoise):
     """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid units, and `counts`."""
 
     name = "exact"
@@ -40,6 +41,22 @@ class Exact(Summed, Q2Auditable, Rankable):
     def weights(self, state: State) -> Floats:
         return self.solve(state, self.right_side(state.arrays))
 
+    def draw_count(self, state: State) -> int:
+        return triangles.side(state.arrays["gram"]) * len(state.classes)
+
+    def noise_term(self, state: State, draws: Floats) -> Floats:
+        """L⁻ᵀZ, for H = LLᵀ. One record moves W by at most its leave-one-out residual in the norm of H."""
+        return triangles.colour(self._factor(state), self.noise_matrix(state, draws))
+
+    def noise_matrix(self, state: State, draws: Floats) -> Floats:
+        """Z, shaped like W. Every record's targets add up to the same, so Z is centred across the classes."""
+        matrix = draws.reshape(triangles.side(state.arrays["gram"]), len(state.classes))
+        return np.asarray(matrix - matrix.mean(axis=1, keepdims=True)) if state.classes else matrix
+
+    def weights_and_release(self, state: State, draws: Floats) -> tuple[Floats, Floats]:
+        weights = triangles.solve_factorised(lower := self._factor(state), self.right_side(state.arrays))
+        return weights, weights + triangles.colour(lower, self.noise_matrix(state, draws))
+
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(0.5 * np.square(self.slopes(scores, targets)).sum(axis=1))
 
@@ -48,7 +65,7 @@ class Exact(Summed, Q2Auditable, Rankable):
 
     def solve(self, state: State, gradients: Floats) -> Floats:
         """H⁻¹g, for one gradient shaped like W or a stack of them."""
-        return triangles.solve(state.arrays["gram"], self.grid**2, self.l2, gradients)
+        return triangles.solve_factorised(self._factor(state), gradients)
 
     def as_trained(self, features: Floats) -> Floats:
         return self.encode(features) * self.grid
@@ -74,6 +91,9 @@ class Exact(Summed, Q2Auditable, Rankable):
         updates = np.stack([pulls[:, s] @ slopes[s] for s in spans(subjects)])
         updates[0] += arrivals
         return Expectation(after, carry, updates)
+
+    def _factor(self, state: State) -> Floats:
+        return triangles.factorise(state.arrays["gram"], self.grid**2, self.l2)
 
     def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:
         """One record goes straight into a copy of the Gram matrix, which is far quicker."""

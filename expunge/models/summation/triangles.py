@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.linalg import LinAlgError, blas, cho_solve, lapack
+from scipy.linalg import LinAlgError, blas, cho_solve, lapack, solve_triangular
 
 from expunge.arrays import Floats
 from expunge.errors import InputError
@@ -53,6 +53,16 @@ def factorise(triangle: Floats, scale: float, l2: float) -> Floats:
 
 def solve(triangle: Floats, scale: float, l2: float, right: Floats) -> Floats:
     """(scale·triangle + λI)⁻¹ times a matrix or a stack of matrices."""
-    columns, upper = np.moveaxis(right, -2, 0), factorise(triangle, scale, l2).T
+    return solve_factorised(factorise(triangle, scale, l2), right)
+
+
+def solve_factorised(lower: Floats, right: Floats) -> Floats:
+    """(LLᵀ)⁻¹ times a matrix or a stack of matrices."""
+    columns, upper = np.moveaxis(right, -2, 0), lower.T
     solved = cho_solve((upper, False), columns.reshape(len(upper), -1), check_finite=False)
     return np.moveaxis(np.asarray(solved, dtype=np.float64).reshape(columns.shape), 0, -2)
+
+
+def colour(lower: Floats, draws: Floats) -> Floats:
+    """L⁻ᵀ times the draws. Each column of standard normal draws then has the covariance (LLᵀ)⁻¹."""
+    return np.asarray(solve_triangular(lower.T, draws, check_finite=False), dtype=np.float64)
