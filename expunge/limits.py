@@ -14,6 +14,8 @@ CURVATURE = FEATURES + 1
 # One subject's encoded records and labels, at two bytes a feature.
 SUBJECT_BYTES = 2 * MIB
 ENVELOPE_BYTES = SUBJECT_BYTES + 1024
+# The random numbers of one release.
+DRAWS = CURVATURE**2
 MESSAGE_BYTES = 4 * MIB
 STREAM_BYTES = 320 * MIB
 # A message may have so many fields, and one more for each so many of its bytes.

@@ -11,6 +11,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates, dsse
 from expunge.evidence.commitments import subject_tag, verify_request
 from expunge.models.capabilities import adoptable_of, guarantee_of, privacy_of, shows_adoption
+from expunge.models.releases import noise_of
 from expunge.protocol.wire import pack_time, unpack_time
 from expunge.runtime.party import Party
 from expunge.runtime.storage.store import Transaction, batches
@@ -72,6 +73,7 @@ class Certification:
         own, trained = model.last_verified, root.last_verified
         own.attested = trained.attested = on_trust(root.spec, trained) or self._shows_adoption(root)
         own.guarantee = guarantee_of(root.kind, adopted=adopted(root.spec, trained))
+        own.noise = noise_of(root.kind) if root.version and root.version.HasField("drawn") else 0.0
         if privacy := privacy_of(root.kind):
             own.epsilon, own.delta = (max(root.sealed.fits, 1) * part for part in privacy)
 

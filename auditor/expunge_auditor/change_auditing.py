@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import Drifts
+from expunge.models.releases import noise_of
 from expunge.runtime.party import Party
 from expunge.v1 import Audited, Finding, Leaf, Order, Outcome, Signed
 from expunge.vocabulary import Action, Verdict
@@ -86,6 +87,8 @@ class ChangeAuditor:
         """Keep the new version and destroy every earlier one."""
         if after and isinstance(model.kind, Drifts):
             model.last_verified.drift = model.kind.published_drift(after.state)
+        if after:
+            model.last_verified.noise = noise_of(model.kind) if after.draws.size else 0.0
         commitments = self._registry.commitments(order)
         audit = Audited(
             model=model.name,

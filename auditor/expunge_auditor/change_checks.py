@@ -5,7 +5,7 @@ from expunge.evidence.signing import digest
 from expunge.v1 import Leaf, Order, Signed, Version
 from expunge.vocabulary import Action, Relation, Verdict
 from expunge_auditor.inspection import Inspection
-from expunge_auditor.judgement import Discrepancy, Judgement
+from expunge_auditor.judgement import Discrepancy, Judgement, check_draws
 from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.snapshots import ShownVersion, Snapshot
 
@@ -50,6 +50,7 @@ class ChangeChecks:
         _check_succession(model, shown.version, last.number, last.manifest)
         if not shown.commits_to(kept.state):
             raise Discrepancy("the restored state is not the one that was verified")
+        check_draws(model.kind, kept.state, kept.draws, shown.draws)
         self._inspection.examiner(model).confirm(kept)
 
     def _judge(
@@ -65,6 +66,8 @@ class ChangeChecks:
         before, expected = self._registry.load(model.snapshot), self._registry.load(model.expected)
         if not expected.state.classes:
             raise Discrepancy("nothing is left of the model, and the holder has not retired it")
+        expected = shown.as_drawn(expected, order.change_id)
+        check_draws(model.kind, expected.state, expected.draws, shown.draws)
         after, judgements = self._inspection.examiner(model).judge(
             before, expected, shown, len(order.pseudonyms)
         )

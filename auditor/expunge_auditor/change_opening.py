@@ -12,6 +12,7 @@ from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Envelope, Opening, Order, Signed
 from expunge.vocabulary import Action, Audit, Relation, Role
+from expunge_auditor.drawing import with_next_draws
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy
 from expunge_auditor.rechecks import Rechecks
@@ -77,17 +78,18 @@ class ChangeOpener:
         examiner = self._inspection.examiner(model)
         try:
             with holder_answers():
-                predictor = examiner.confirm(before, Rows.stack(subjects).features)
+                release = examiner.confirm(before, Rows.stack(subjects).features)
         except Discrepancy as found:
             if not self._repairs.made_lost_change(model):
                 self._rechecks.lapse(model, found.message)
                 raise
             if model.spec.audit == Audit.Q2:
                 raise self._repairs.cannot(model.name, LOST_CHANGE) from None
-            predictor = examiner.verified_predictor(before)
-        expected = examiner.expect(before, predictor, subjects, joining=joining)
+            release = examiner.verified_release(before)
+        expected = examiner.expect(before, release.exact, subjects, joining=joining)
         if len(expected.state.classes) > limits.CLASSES:
             raise InputError(f"the model would have more than {limits.CLASSES} classes", Reason.TOO_LARGE)
+        examiner.prepare(expected := with_next_draws(model.kind, before, release.exact.weights, expected))
         with self._party.store.transaction():
             model.change_id, model.expected = order.change_id, self._registry.keep(model, expected)
             model.change = summary_of(order)

@@ -11,7 +11,7 @@ from expunge.arrays import Encoded, Floats
 from expunge.features.layout import Layout
 from expunge.models.capabilities import Forgets, require
 from expunge.models.kind import Kind, Rows, State
-from expunge.models.predictor import Predictor
+from expunge.models.predictor import Predictor, Release
 from expunge.vocabulary import Verdict
 from expunge_auditor.judgement import Discrepancy, Judgement, agree, check_form, check_state, size
 from expunge_auditor.snapshots import ShownVersion, Snapshot
@@ -50,26 +50,27 @@ class Examiner(ABC):
     resolution: float
 
     @abstractmethod
-    def observe(self, state: State, needed: Floats | None = None) -> Predictor:
+    def observe(self, state: State, draws: Floats, needed: Floats | None = None) -> Release:
         """What the holder serves, valid at least for the `needed` rows of features. It is never stored."""
 
     @abstractmethod
-    def snapshot(self, state: State, predictor: Predictor) -> Snapshot:
-        """What to keep of a state and its predictor."""
+    def snapshot(self, state: State, draws: Floats, release: Release) -> Snapshot:
+        """What to keep of a state and its release."""
 
     @abstractmethod
-    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Predictor:
-        """The predictor that is being served, if it is the one of this snapshot."""
+    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Release:
+        """The release that is being served, if it is the one of this snapshot."""
 
-    def verified_predictor(self, kept: Snapshot) -> Predictor:
-        """The predictor of a snapshot. Without the weights, it can only be had from the holder."""
+    def verified_release(self, kept: Snapshot) -> Release:
+        """The release of a snapshot. Without the weights, it can only be had from the holder."""
         return self.confirm(kept)
 
     @abstractmethod
-    def expect(
-        self, before: Snapshot, predictor: Predictor, subjects: list[Rows], *, joining: bool
-    ) -> Snapshot:
-        """The snapshot that erasing or adding these subjects must lead to. `confirm` gives the predictor."""
+    def expect(self, before: Snapshot, exact: Predictor, subjects: list[Rows], *, joining: bool) -> Snapshot:
+        """The snapshot that erasing or adding these subjects must lead to, as yet without its draws."""
+
+    def prepare(self, expected: Snapshot) -> None:  # noqa: B027
+        """Start on whatever `judge` will need, while the holder does its own work."""
 
     @abstractmethod
     def judge(
@@ -79,12 +80,10 @@ class Examiner(ABC):
 
 
 class UpdateExaminer(Examiner):
-    """Keeps values that are linear in the weights, and compares their change with each subject's update."""
+    """Keeps values that are linear in the exact weights, and compares their change with each update."""
 
-    def expect(
-        self, before: Snapshot, predictor: Predictor, subjects: list[Rows], *, joining: bool
-    ) -> Snapshot:
-        scores = self.kind.scores(predictor.frozen, predictor.weights, Rows.stack(subjects).features)
+    def expect(self, before: Snapshot, exact: Predictor, subjects: list[Rows], *, joining: bool) -> Snapshot:
+        scores = self.kind.scores(exact.frozen, exact.weights, Rows.stack(subjects).features)
         change = require(self.kind, Forgets).expect(before.state, subjects, scores, joining=joining)
         updates = self._values_of(before, change.updates)
         values = before.values @ change.carry + updates.sum(axis=0)
@@ -94,8 +93,8 @@ class UpdateExaminer(Examiner):
         self, before: Snapshot, expected: Snapshot, shown: ShownVersion, subjects: int
     ) -> tuple[Snapshot, list[Judgement]]:
         check_form(expected.state, shown.state)
-        weights = self.observe(shown.state, before.probes).weights
-        after = Snapshot(shown.state, probes=before.probes)
+        weights = self.observe(shown.state, expected.draws, before.probes).exact.weights
+        after = Snapshot(shown.state, probes=before.probes, draws=expected.draws, slow=expected.slow)
         after.values = self._values_of(after, weights)
         judgements = self._judge(expected, after)
         if not check_state(self.kind, before.state, expected.state, shown.state):

@@ -80,6 +80,8 @@ def verified_model(
         snapshot, joining = registry.load(model.snapshot), set(model.joining)
         members = [member for member in registry.members_of(model.name) if member.pseudonym not in joining]
         verified = VerifiedModel(version=model.last_verified.version, members=members)
+        if snapshot.draws.size:
+            verified.draws.CopyFrom(wire.pack_array(snapshot.draws))
         if model.spec.audit == Audit.Q1:
             wire.pack_state(snapshot.state, verified.state)
         return verified

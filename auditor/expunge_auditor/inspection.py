@@ -4,17 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import numpy as np
+
+from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
+from expunge.evidence.commitments import commit_draws
 from expunge.models.capabilities import Drifts, Q2Auditable, require
 from expunge.models.kind import State
-from expunge.models.predictor import distil
+from expunge.models.predictor import Predictor, distil
 from expunge.protocol import wire
 from expunge.runtime.config import CUSTOMER
 from expunge.runtime.party import Party
-from expunge.v1 import ModelName, Shown, Version
+from expunge.v1 import Drawn, ModelName, Shown, Version
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_auditor.examiner import Api, Examiner, check_serves, synthetic
-from expunge_auditor.judgement import Discrepancy
+from expunge_auditor.judgement import OWN_NOISE, Discrepancy
 from expunge_auditor.q1 import ParameterExaminer, SumsExaminer
 from expunge_auditor.q2 import LossExaminer
 from expunge_auditor.registry import AuditedModel, Registry
@@ -64,10 +68,21 @@ class Inspection:
         if version.model != model.name:
             raise Discrepancy("the holder signed a version of another model")
         state = State((), {}) if brief else wire.unpack_state(reply.state)
-        shown = ShownVersion(reply.version, version, reply.salt, state)
+        shown = ShownVersion(reply.version, version, reply.salt, state, self._own_draws(version, reply))
         if model.trained and not (brief or version.retired or shown.commits_to(state)):
             raise Discrepancy("the state shown is not the one that the holder signed")
         return shown
+
+    def _own_draws(self, version: Version, reply: Shown) -> Floats:
+        if not version.HasField("drawn"):
+            return np.zeros(0)
+        drawn, draws = (
+            self._party.keyring.verify(version.drawn, Drawn, Role.AUDITOR),
+            wire.unpack_draws(reply.draws),
+        )
+        if (drawn.model, drawn.digest) != (version.model, commit_draws(draws)):
+            raise Discrepancy(OWN_NOISE)
+        return draws
 
     def check_not_served(self, model: AuditedModel) -> None:
         """Raises `Discrepancy` if a retired model still answers."""
@@ -79,12 +94,12 @@ class Inspection:
             raise
         raise Discrepancy("the model is said to be retired, and still answers")
 
-    def check_follows(self, model: AuditedModel) -> None:
-        """Raises `Discrepancy` unless a derived model serves what its trained model now gives."""
+    def served_predictor(self, model: AuditedModel) -> Predictor:
+        """What a model must serve, given its trained model's verified version. Q2 has to ask that holder."""
         root, *derived = self._registry.lineage(model)
         try:
             with holder_answers():
-                predictor = self.examiner(root).verified_predictor(self._registry.load(root.snapshot))
+                predictor = self.examiner(root).verified_release(self._registry.load(root.snapshot)).served
         except Discrepancy:
             raise ExpungeError(
                 Reason.UNAVAILABLE, f"{root.name} does not serve its verified version"
@@ -92,5 +107,9 @@ class Inspection:
         for step in derived:
             if step.spec.relation == Relation.DISTILLED:
                 predictor = distil(step.layout, predictor.answer)
+        return predictor
+
+    def check_follows(self, model: AuditedModel) -> None:
+        """Raises `Discrepancy` unless a derived model serves what its trained model now gives."""
         complaint = f"it does not serve what {model.spec.source} now gives"
-        check_serves(self.api(model), model.layout, predictor, model.resolution, complaint)
+        check_serves(self.api(model), model.layout, self.served_predictor(model), model.resolution, complaint)

@@ -8,6 +8,7 @@ from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import Drifts, Penalised
 from expunge.models.kind import Kind, State
+from expunge.models.releases import Noisy
 from expunge.vocabulary import Verdict
 
 # The error allowed, as a share of a subject's own update.
@@ -20,6 +21,8 @@ CURVATURE_RESOLUTION = 1e-13
 RESOLUTION = 1e-10
 # An update must be this many times the resolution before it can be told from doing nothing.
 MARGIN = 10.0
+
+OWN_NOISE = "the holder's version does not have the noise that the auditor drew for it"
 
 
 class Discrepancy(ExpungeError):
@@ -82,6 +85,13 @@ def judge_updates(
         else:
             raise Discrepancy(f"the {what} did not change as this erasure requires", relative)
     return judgements
+
+
+def check_draws(kind: Kind, state: State, expected: Floats, shown: Floats) -> None:
+    """Raises `Discrepancy` unless a version has the expected draws, and they fit its state."""
+    fitting = not shown.size or (isinstance(kind, Noisy) and len(shown) == kind.draw_count(state))
+    if not (fitting and np.array_equal(expected, shown)):
+        raise Discrepancy(OWN_NOISE)
 
 
 def check_form(expected: State, shown: State) -> None:

@@ -1,9 +1,12 @@
 """The Q1 audit, in which the auditor keeps a model's whole state."""
 
+from concurrent.futures import Future
+from functools import partial
+
 from expunge.arrays import Floats
 from expunge.models.capabilities import changed
 from expunge.models.kind import Rows, State
-from expunge.models.predictor import Predictor
+from expunge.models.predictor import Predictor, Release
 from expunge.runtime.worker import begin
 from expunge.vocabulary import Verdict
 from expunge_auditor.examiner import Examiner, UpdateExaminer, check_serves, synthetic
@@ -14,24 +17,29 @@ NOT_SHOWN = "the prediction API does not serve the model that was shown"
 
 
 class _KnowsWeights(Examiner):
-    def observe(self, state: State, needed: Floats | None = None) -> Predictor:
-        predictor = Predictor.of(self.kind, state)
-        check_serves(self.api, self.layout, predictor, self.resolution, NOT_SHOWN)
-        return predictor
+    def observe(self, state: State, draws: Floats, needed: Floats | None = None) -> Release:
+        release = Release.of(self.kind, state, draws)
+        check_serves(self.api, self.layout, release.served, self.resolution, NOT_SHOWN)
+        return release
 
-    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Predictor:
-        check_serves(self.api, self.layout, predictor := self.verified_predictor(kept), self.resolution)
-        return predictor
+    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Release:
+        release = self.verified_release(kept)
+        check_serves(self.api, self.layout, release.served, self.resolution)
+        return release
+
+    def verified_release(self, kept: Snapshot) -> Release:
+        return self._solving(kept).result()
+
+    def _solving(self, kept: Snapshot) -> Future[Release]:
+        kept.release = kept.release or begin(partial(Release.of, self.kind, kept.state, kept.draws))
+        return kept.release
 
 
 class ParameterExaminer(_KnowsWeights, UpdateExaminer):
     """For a kind that drifts: keeps the weights, and compares their change with the expected one."""
 
-    def snapshot(self, state: State, predictor: Predictor) -> Snapshot:
-        return Snapshot(state, predictor.weights)
-
-    def verified_predictor(self, kept: Snapshot) -> Predictor:
-        return Predictor(self.kind, kept.state.classes, self.kind.frozen(kept.state), kept.values)
+    def snapshot(self, state: State, draws: Floats, release: Release) -> Snapshot:
+        return Snapshot(state, release.exact.weights, draws=draws)
 
     def _values_of(self, kept: Snapshot, weights: Floats) -> Floats:
         return weights
@@ -46,27 +54,25 @@ class SumsExaminer(_KnowsWeights):
 
     knows_state = True
 
-    def snapshot(self, state: State, predictor: Predictor) -> Snapshot:
-        return Snapshot(state, predictor=begin(lambda: predictor))
+    def snapshot(self, state: State, draws: Floats, release: Release) -> Snapshot:
+        kept = Snapshot(state, draws=draws)
+        kept.release = begin(lambda: release)
+        return kept
 
-    def verified_predictor(self, kept: Snapshot) -> Predictor:
-        kept.predictor = kept.predictor or begin(lambda: Predictor.of(self.kind, kept.state))
-        return kept.predictor.result()
+    def expect(self, before: Snapshot, exact: Predictor, subjects: list[Rows], *, joining: bool) -> Snapshot:
+        return Snapshot(changed(self.kind, before.state, Rows.stack(subjects), joining=joining))
 
-    def expect(
-        self, before: Snapshot, predictor: Predictor, subjects: list[Rows], *, joining: bool
-    ) -> Snapshot:
-        """The weights are solved for while the holder does its own work."""
-        state = changed(self.kind, before.state, Rows.stack(subjects), joining=joining)
-        return Snapshot(state, predictor=begin(lambda: Predictor.of(self.kind, state)))
+    def prepare(self, expected: Snapshot) -> None:
+        self._solving(expected)
 
     def judge(
         self, before: Snapshot, expected: Snapshot, shown: ShownVersion, subjects: int
     ) -> tuple[Snapshot, list[Judgement]]:
         same_sums, queries = shown.commits_to(expected.state), synthetic(self.layout)
         classes, served = self.api(queries)
-        old, wanted = (self.verified_predictor(snapshot).scores(queries) for snapshot in (before, expected))
-        update = size(wanted - old) if old.shape == wanted.shape == served.shape else 0.0
+        old, new = (self.verified_release(snapshot).exact.scores(queries) for snapshot in (before, expected))
+        wanted = self.verified_release(expected).served.scores(queries)
+        update = size(new - old) if old.shape == new.shape == served.shape else 0.0
         relative = two_digits(size(served - wanted) / update) if update else None
         if not same_sums:
             raise Discrepancy("the stored sums are not those of the remaining subjects", relative)

@@ -4,15 +4,18 @@ The probes are never sent. Their scores are derived from fresh queries, so a hol
 query to recognise.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.features.layout import design
-from expunge.models.capabilities import Q2Auditable
+from expunge.models.capabilities import Q2Auditable, require
 from expunge.models.kind import State
-from expunge.models.predictor import Predictor
+from expunge.models.predictor import Predictor, Release
+from expunge.models.releases import AddsNoise
 from expunge_auditor.examiner import NOT_SERVED, UpdateExaminer, synthetic
 from expunge_auditor.judgement import (
     MARGIN,
@@ -37,11 +40,11 @@ class Unspanned(ExpungeError):
 
 
 class LossExaminer(UpdateExaminer):
-    """Works out the weights from served scores, and keeps only their scores on the probes."""
+    """Works out the weights from served scores, takes the noise off, and keeps their scores on the probes."""
 
     kind: Q2Auditable
 
-    def observe(self, state: State, needed: Floats | None = None) -> Predictor:
+    def observe(self, state: State, draws: Floats, needed: Floats | None = None) -> Release:
         frozen = self.kind.frozen(state)
         width = self.kind.lift(frozen, design(synthetic(self.layout, 1))).shape[1]
         wanted = design(synthetic(self.layout))
@@ -56,19 +59,21 @@ class LossExaminer(UpdateExaminer):
                 continue
             if not agree(lifted @ weights, scores, self.resolution):
                 raise Discrepancy("the prediction API's answers do not come from one model")
-            return Predictor(self.kind, classes, frozen, weights)
+            served = Predictor(self.kind, classes, frozen, weights)
+            noise = require(self.kind, AddsNoise).noise_term(state, draws) if draws.size else 0.0
+            return Release(replace(served, weights=weights - noise), served)
         raise Unspanned
 
-    def snapshot(self, state: State, predictor: Predictor) -> Snapshot:
-        probes = design(synthetic(self.layout))
-        return Snapshot(state, self.kind.scores(predictor.frozen, predictor.weights, probes), probes)
+    def snapshot(self, state: State, draws: Floats, release: Release) -> Snapshot:
+        probes, exact = design(synthetic(self.layout)), release.exact
+        return Snapshot(state, self.kind.scores(exact.frozen, exact.weights, probes), probes, draws=draws)
 
-    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Predictor:
+    def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Release:
         rows = kept.probes if needed is None else np.vstack([kept.probes, needed])
-        predictor = self.observe(kept.state, rows)
-        if not agree(kept.values, self._values_of(kept, predictor.weights), self.resolution):
+        release = self.observe(kept.state, kept.draws, rows)
+        if not agree(kept.values, self._values_of(kept, release.exact.weights), self.resolution):
             raise Discrepancy(NOT_SERVED)
-        return predictor
+        return release
 
     def _values_of(self, kept: Snapshot, weights: Floats) -> Floats:
         return self.kind.lift(self.kind.frozen(kept.state), kept.probes) @ weights

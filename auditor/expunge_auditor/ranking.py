@@ -29,7 +29,7 @@ def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, req
             raise InputError("a ranking needs a count, and at least one example of the model's classes")
         kept = registry.load(model.snapshot)
         with holder_answers():
-            weights = inspection.examiner(model).confirm(kept, examples.features).weights
+            weights = inspection.examiner(model).confirm(kept, examples.features).exact.weights
         change_without = kind.loss_change(kept.state, weights, examples)
         with party.store.transaction() as tx:
             leaves = {member.pseudonym: member.commitment for member in registry.members_of(order.model)}

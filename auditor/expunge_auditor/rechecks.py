@@ -121,7 +121,8 @@ class Rechecks:
                     raise self._repairs.cannot(model.name, LOST_CHANGE) from None
                 raise
             # With a change open, the holder may already have made it.
-            examiner.confirm(self._registry.load(model.expected))
+            shown = self._inspection.show(model, brief=True)
+            examiner.confirm(shown.as_drawn(self._registry.load(model.expected), model.change_id))
 
     def _comparable(self, model: AuditedModel) -> bool:
         """Whether a derived model should, just now, serve what its trained model gives."""

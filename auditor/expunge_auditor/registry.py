@@ -14,11 +14,12 @@ from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
 from expunge.models.capabilities import SpendsPrivacy
 from expunge.models.kind import Kind
+from expunge.models.releases import noise_of
 from expunge.protocol import wire
 from expunge.protocol.raw import state_pieces
 from expunge.runtime.party import Party
 from expunge.v1 import Audited, Finding, Leaf, Member, ModelSpec, Order, Outcome, Seal, Signed, Version
-from expunge.vocabulary import Action, Relation
+from expunge.vocabulary import AUDITED, Action, Relation
 from expunge_auditor.judgement import RESOLUTION
 from expunge_auditor.snapshots import Snapshot
 from expunge_auditor.tables import AuditedMemberRow, AuditedModelRow, OutcomeRow
@@ -108,6 +109,8 @@ class AuditedModel:
         verdict = claimed(verdict, self.spec, self.last_verified)
         finding = Finding(verdict=verdict, relative_error=relative_error, reason=reason)
         finding.MergeFrom(self.last_verified)
+        if verdict not in AUDITED:
+            finding.ClearField("noise")
         return finding
 
 
@@ -127,6 +130,8 @@ class Registry:
         """Held for the whole of a seal, audit, re-check or certification."""
         self._snapshots: dict[str, Snapshot] = {}
         self._latest: dict[str, str] = {}
+        self.seeds: dict[str, bytes] = {}
+        """By model, the seed of draws that no snapshot holds yet. It ends when a version is verified."""
 
     def all(self) -> dict[str, AuditedModel]:
         rows = sorted(self._party.store.read(_MODELS), key=lambda row: row.name)
@@ -195,7 +200,10 @@ class Registry:
         columns = {column: getattr(model, column) for column in _PLAIN}
         columns.update(spec=model.spec.SerializeToString(), standing=model.last_verified.SerializeToString())
         with self._party.store.transaction() as tx:
-            if not (row := tx.scalar(_MODEL, {"name": model.name})):
+            row = tx.scalar(_MODEL, {"name": model.name})
+            if model.retired or model.snapshot != (row and row.snapshot):
+                self.seeds.pop(model.name, None)
+            if not row:
                 tx.add(AuditedModelRow(name=model.name, **columns))
                 return
             for stale in filter(None, {row.snapshot, row.expected} - {model.snapshot, model.expected}):
@@ -259,6 +267,8 @@ class Registry:
         """Store an audit that passed, given as the auditor's signed `Audited`, and end the open change."""
         audit = peek(signed, Audited)
         model.last_verified.version.CopyFrom(audit.version)
+        if audit.findings[0].HasField("noise"):
+            model.last_verified.noise = audit.findings[0].noise
         if audit.findings[0].HasField("drift"):
             model.last_verified.drift = audit.findings[0].drift
         outcome = Outcome(findings=audit.findings, version=(number := model.number), audit=signed)
@@ -312,6 +322,7 @@ class Registry:
             guarantee=kind.guarantee,
             audit=spec.audit,
         )
+        verified.noise = noise_of(kind)
         if isinstance(kind, SpendsPrivacy):
             verified.epsilon, verified.delta = kind.privacy
         if spec.relation == Relation.TRAINED:

@@ -1,11 +1,12 @@
 """The auditor's own damaged snapshots: making them again, and never blaming a holder for them."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import digest
 from expunge.models.capabilities import attested_of
-from expunge.models.predictor import Predictor
+from expunge.models.predictor import Release
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Trouble
@@ -121,9 +122,11 @@ class Repairs:
         model.last_verified.attested |= bool(attested_of(model.kind, shown.state))
         if model.spec.audit != Audit.Q2:
             examiner = self._inspection.examiner(model)
-            return examiner.snapshot(shown.state, Predictor.of(model.kind, shown.state))
+            return examiner.snapshot(
+                shown.state, shown.draws, Release.of(model.kind, shown.state, shown.draws)
+            )
         # Under Q2 no version commits to the parameters, so what a holder serves now proves nothing.
         for snapshot in map(Snapshot.parse, self._party.store.read_unlisted()):
             if shown.commits_to(snapshot.state):
-                return snapshot
+                return replace(snapshot, draws=shown.draws, slow=snapshot.slow[:0])
         raise self.cannot(model.name, "its snapshot is lost, and under Q2 nobody else has the probes' scores")

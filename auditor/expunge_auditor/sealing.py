@@ -16,7 +16,7 @@ from expunge.v1 import Seal, SealAnswer, SealChallenge, SealRequest, Signed
 from expunge.vocabulary import Action
 from expunge_auditor.examiner import synthetic
 from expunge_auditor.inspection import Inspection, holder_answers
-from expunge_auditor.judgement import Discrepancy, agree, resolution_for, size
+from expunge_auditor.judgement import OWN_NOISE, Discrepancy, agree, check_draws, resolution_for, size
 from expunge_auditor.q2 import Unspanned
 from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.snapshots import Snapshot
@@ -46,7 +46,7 @@ class Sealing:
             root, subjects = manifest_root(request.manifest), len(request.manifest)
             model.resolution = resolution_for(model.kind, subjects, model.layout.width)
             try:
-                snapshot = self._examine(model, root)
+                snapshot = self._examine(model, root, order.change_id)
             except (Discrepancy, Unspanned) as discrepancy:
                 # Its members are recorded all the same: none gets a certificate until it is destroyed.
                 self._store(model, request)
@@ -74,7 +74,7 @@ class Sealing:
             self._registry.save(model)
             self._registry.set_members(model.name, request.manifest)
 
-    def _examine(self, model: AuditedModel, root: bytes) -> Snapshot:
+    def _examine(self, model: AuditedModel, root: bytes, change_id: str) -> Snapshot:
         """The challenge is chosen after the holder has committed, and it and its answer are never stored."""
         kind, examiner, probes = model.kind, self._inspection.examiner(model), synthetic(model.layout)
         with holder_answers():
@@ -85,8 +85,12 @@ class Sealing:
             if kind.declared and state.classes != kind.declared:
                 raise Discrepancy("the model does not have the declared classes")
             attested = attested_of(kind, state)
-            predictor = examiner.observe(state)
-            served = predictor.scores(probes)
+            # Only a model that an earlier release of Expunge began has no `noise` on record.
+            if (model.last_verified.noise or shown.draws.size) and not shown.drawn_for(change_id):
+                raise Discrepancy(OWN_NOISE)
+            check_draws(kind, state, shown.draws, shown.draws)
+            release = examiner.observe(state, shown.draws)
+            served = release.exact.scores(probes)
             anchored = not isinstance(kind, Drifts) or kind.starts_with_noise(state)
         challenge = SealChallenge(
             model=model.name, probes=wire.pack_encoded(probes), attested=wire.pack_arrays(attested)
@@ -124,7 +128,7 @@ class Sealing:
         adopted = model.spec.adopted or shows_adoption(kind, state, model.layout.width + 1)
         model.last_verified.attested = bool(attested) or adopted
         model.last_verified.guarantee = guarantee_of(kind, adopted=adopted)
-        return examiner.snapshot(state, predictor)
+        return examiner.snapshot(state, shown.draws, release)
 
 
 def _check_form(state: State, answer: SealAnswer) -> None:

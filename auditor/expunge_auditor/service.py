@@ -1,6 +1,6 @@
 """The auditor's gRPC methods. Each hands its call to the module that does the work.
 
-An erasure calls `CheckRecords`, `OpenChange` and `AuditChange`, and then `Certify`.
+An erasure calls `CheckRecords`, `OpenChange`, `GetDraws` and `AuditChange`, and then `Certify`.
 """
 
 from contextlib import suppress
@@ -18,6 +18,7 @@ from expunge_auditor import tables
 from expunge_auditor.certification import Certification
 from expunge_auditor.change_auditing import ChangeAuditor
 from expunge_auditor.config import AuditorConfig
+from expunge_auditor.drawing import Drawing
 from expunge_auditor.history import history_for_controller, history_for_holder, keep_requests, verified_model
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.log import Log
@@ -49,6 +50,7 @@ class Auditor(Servicer):
         self.repairs = repairs = Repairs(party, registry, inspection)
         self.rechecks = Rechecks(party, registry, inspection, self.log, repairs)
         self.changes = ChangeAuditor(party, registry, inspection, self.rechecks, repairs)
+        self.drawing = Drawing(party, registry, repairs)
         self.certification = Certification(party, registry, self.log, repairs)
         self.catch_up = CatchUp(party.name, AuditorRecovery(party, registry, self.log, repairs).catch_up)
         self.worker = Worker(self._tick, min(TICK_SECONDS, party.config.recheck_seconds), party.journal)
@@ -74,6 +76,10 @@ class Auditor(Servicer):
     @rpc(Role.CONTROLLER)
     def OpenChange(self, request: pb.OpenRequest, caller: Caller) -> pb.Envelopes:
         return pb.Envelopes(envelopes=self.changes.opener.open(request.order, request.envelopes))
+
+    @rpc(Role.PROCESSOR)
+    def GetDraws(self, request: pb.DrawsRequest, caller: Caller) -> pb.Draws:
+        return self.drawing.draws(request, caller.name)
 
     @rpc(Role.CONTROLLER)
     def AuditChange(self, request: pb.Signed, caller: Caller) -> pb.Outcome:

@@ -1,19 +1,20 @@
 """What the auditor keeps of a model, and what a holder shows of it."""
 
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from expunge.arrays import Floats
 from expunge.evidence.commitments import commit_state
+from expunge.evidence.signing import peek
 from expunge.models.kind import State
-from expunge.models.predictor import Predictor
+from expunge.models.predictor import Release
 from expunge.protocol import wire
-from expunge.v1 import Signed, Version, data_pb2
+from expunge.v1 import Drawn, Signed, Version, data_pb2
 
-# The names under which a snapshot's values, probes and updates are stored.
-_STORED = ("audit.values", "audit.probes", "audit.steps")
+# The names under which a snapshot's arrays other than its state's are stored.
+_STORED = ("audit.values", "audit.probes", "audit.steps", "audit.draws", "audit.slow")
 
 
 @dataclass
@@ -27,12 +28,16 @@ class Snapshot:
     """Under Q2, φ of each probe."""
     updates: Floats = field(default_factory=lambda: np.zeros(0))
     """In the snapshot that a change must lead to, the size of each subject's share of the values' change."""
-    predictor: Future[Predictor] | None = None
-    """Under Q1, the predictor that follows from exact sums. It is never stored."""
+    draws: Floats = field(default_factory=lambda: np.zeros(0))
+    """The random numbers of the release. A version without any is served exactly."""
+    slow: Floats = field(default_factory=lambda: np.zeros(0))
+    """The part of the draws that the next version's are correlated with, where it is known."""
+    release: Future[Release] | None = field(default=None, init=False)
+    """Under Q1, the release that follows from the state and the draws. It is never stored."""
 
     def flatten(self) -> State:
         """Everything that is stored, as one state."""
-        own = dict(zip(_STORED, (self.values, self.probes, self.updates), strict=True))
+        own = dict(zip(_STORED, (self.values, self.probes, self.updates, self.draws, self.slow), strict=True))
         return State(self.state.classes, self.state.arrays | own)
 
     @classmethod
@@ -40,8 +45,8 @@ class Snapshot:
         """The reverse of `flatten`, from its serialised form."""
         flat = wire.unpack_state(data_pb2.State.FromString(blob))
         arrays = dict(flat.arrays)
-        values, probes, updates = map(arrays.pop, _STORED)
-        return cls(State(flat.classes, arrays), values, probes, updates)
+        own = [arrays.pop(name, np.zeros(0)) for name in _STORED]
+        return cls(State(flat.classes, arrays), *own)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,18 @@ class ShownVersion:
     salt: bytes
     state: State
     """The state that the version commits to. It is empty if the auditor did not ask for it."""
+    draws: Floats
+    """Those that the version names, which the auditor itself once gave. Empty if it names none."""
+
+    def drawn_for(self, change_id: str) -> bool:
+        """Whether the draws were given for this order."""
+        return bool(self.draws.size) and peek(self.version.drawn, Drawn).change_id == change_id
+
+    def as_drawn(self, expected: Snapshot, change_id: str | None) -> Snapshot:
+        """The expected snapshot with these draws, if they were given for this change and since forgotten."""
+        if change_id and self.drawn_for(change_id) and not np.array_equal(self.draws, expected.draws):
+            return replace(expected, draws=self.draws, slow=np.zeros(0))
+        return expected
 
     def commits_to(self, state: State) -> bool:
         return self.version.commitment == commit_state(self.salt, state)

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from expunge.runtime.storage.migrations import versioned
 from expunge.runtime.storage.rows import Row
 
-metadata = versioned("auditor_2", __file__)
+metadata = versioned("auditor_3", __file__)
 
 
 class _Row(Row):

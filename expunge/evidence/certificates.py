@@ -19,7 +19,7 @@ from expunge.vocabulary import AUDITED, UNAUDITED, Role, Verdict
 PAYLOAD_TYPE: Final = "application/vnd.in-toto+json"
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 # The last part is the version of the certificate's format.
-PREDICATE_TYPE: Final = "urn:expunge:erasure:v2"
+PREDICATE_TYPE: Final = "urn:expunge:erasure:v3"
 
 _SETTLED = (*AUDITED, Verdict.RETIRED)
 
@@ -36,7 +36,9 @@ class Statement(BaseModel):
 
     type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
     subject: tuple[ResourceDescriptor]
-    predicate_type: Literal["urn:expunge:erasure:v1", "urn:expunge:erasure:v2"] = Field(alias="predicateType")
+    predicate_type: Literal["urn:expunge:erasure:v1", "urn:expunge:erasure:v2", "urn:expunge:erasure:v3"] = (
+        Field(alias="predicateType")
+    )
     predicate: dict[str, Any]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from expunge import limits
+from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import merkle
 from expunge.evidence.signing import Keyring, peek, verify
@@ -68,6 +69,11 @@ def commit_state(salt: bytes, state: State) -> bytes:
         shape = b"".join(size.to_bytes(8) for size in array.shape)
         fields += [name.encode(), shape, np.ascontiguousarray(array, dtype="<f8").data]
     return tagged_hash("state", *fields)
+
+
+def commit_draws(draws: Floats) -> bytes:
+    """The hash of a release's draws."""
+    return tagged_hash("draws", np.ascontiguousarray(draws, dtype="<f8").data)
 
 
 def subject_tag(request_id: str, pseudonym: str) -> str:

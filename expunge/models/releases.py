@@ -20,6 +20,8 @@ DEFAULT_NOISE = 0.35
 class Noisy(Kind):
     """The capability to be served with noise that is about as large as any one record's effect."""
 
+    ability = "be served with noise"
+
     noise: Annotated[float, Field(ge=0, le=100)] = DEFAULT_NOISE
     """σ, on the scale of a score that is 1 for the right class and 0 for the others."""
 

@@ -49,6 +49,11 @@ def unpack_array(message: data_pb2.Array) -> Floats:
     return array
 
 
+def unpack_draws(message: data_pb2.Array) -> Floats:
+    """A release's draws. An array that is not set means that there are none."""
+    return unpack_array(message).ravel() if message.shape else np.zeros(0)
+
+
 def pack_arrays(arrays: Arrays) -> dict[str, data_pb2.Array]:
     return {name: pack_array(array) for name, array in arrays.items()}
 

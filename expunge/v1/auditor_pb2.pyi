@@ -125,6 +125,60 @@ class OpenRequest(_message.Message):
 Global___OpenRequest: _TypeAlias = OpenRequest  # noqa: Y015
 
 @_typing.final
+class DrawsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ORDER_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """How many draws the release of the new state takes."""
+    @_builtins.property
+    def order(self) -> _statements_pb2.Signed:
+        """A train, erase or join Order."""
+
+    def __init__(
+        self,
+        *,
+        order: _statements_pb2.Signed | None = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "order", b"order"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrawsRequest: _TypeAlias = DrawsRequest  # noqa: Y015
+
+@_typing.final
+class Draws(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    STATEMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _data_pb2.Array:
+        """One dimension. They are already multiplied by the model's noise."""
+
+    @_builtins.property
+    def statement(self) -> _statements_pb2.Signed:
+        """A Drawn, for the Version."""
+
+    def __init__(
+        self,
+        *,
+        values: _data_pb2.Array | None = ...,
+        statement: _statements_pb2.Signed | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["statement", b"statement", "values", b"values"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["statement", b"statement", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Draws: _TypeAlias = Draws  # noqa: Y015
+
+@_typing.final
 class Outcome(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

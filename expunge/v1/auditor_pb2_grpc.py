@@ -53,6 +53,11 @@ class AuditorServiceStub:
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.GetDraws = channel.stream_stream(
+                '/expunge.v1.AuditorService/GetDraws',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
         self.AuditChange = channel.unary_unary(
                 '/expunge.v1.AuditorService/AuditChange',
                 request_serializer=expunge_dot_v1_dot_statements__pb2.Signed.SerializeToString,
@@ -131,6 +136,13 @@ class AuditorServiceServicer:
     def OpenChange(self, request_iterator, context):
         """controller. Bulk: OpenRequest, Envelopes. Fix the "before", then seal the records to the holder.
         For a train or follow order it only puts the model on record.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDraws(self, request_iterator, context):
+        """processor (the order's holder). Bulk: DrawsRequest, Draws. The noise of the version that it will sign.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -229,6 +241,11 @@ def add_AuditorServiceServicer_to_server(servicer, server):
             ),
             'OpenChange': grpc.stream_stream_rpc_method_handler(
                     servicer.OpenChange,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'GetDraws': grpc.stream_stream_rpc_method_handler(
+                    servicer.GetDraws,
                     request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                     response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
@@ -368,6 +385,33 @@ class AuditorService:
             request_iterator,
             target,
             '/expunge.v1.AuditorService/OpenChange',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDraws(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.AuditorService/GetDraws',
             expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,

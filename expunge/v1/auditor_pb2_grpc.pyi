@@ -27,6 +27,8 @@ class AuditorServiceStub:
     """controller. Bulk: OpenRequest, Envelopes. Fix the "before", then seal the records to the holder.
     For a train or follow order it only puts the model on record.
     """
+    GetDraws: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """processor (the order's holder). Bulk: DrawsRequest, Draws. The noise of the version that it will sign."""
     AuditChange: _grpc.UnaryUnaryMultiCallable[_statements_pb2.Signed, _auditor_pb2.Outcome]
     """controller. Audit what the holder did with an erase, join, follow, restore or retire Order."""
     CancelChange: _grpc.UnaryUnaryMultiCallable[_statements_pb2.Signed, _auditor_pb2.Outcome]
@@ -80,6 +82,14 @@ class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
         """controller. Bulk: OpenRequest, Envelopes. Fix the "before", then seal the records to the holder.
         For a train or follow order it only puts the model on record.
         """
+
+    @_abc_1.abstractmethod
+    def GetDraws(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """processor (the order's holder). Bulk: DrawsRequest, Draws. The noise of the version that it will sign."""
 
     @_abc_1.abstractmethod
     def AuditChange(

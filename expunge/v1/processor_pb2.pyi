@@ -253,6 +253,7 @@ class Shown(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     SALT_FIELD_NUMBER: _builtins.int
+    DRAWS_FIELD_NUMBER: _builtins.int
     salt: _builtins.bytes
     @_builtins.property
     def version(self) -> _statements_pb2.Signed: ...
@@ -260,16 +261,21 @@ class Shown(_message.Message):
     def state(self) -> _data_pb2.State:
         """Trained models that are not retired. Under Q2, without the parameters."""
 
+    @_builtins.property
+    def draws(self) -> _data_pb2.Array:
+        """The draws that the version names, if any."""
+
     def __init__(
         self,
         *,
         version: _statements_pb2.Signed | None = ...,
         state: _data_pb2.State | None = ...,
         salt: _builtins.bytes = ...,
+        draws: _data_pb2.Array | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["state", b"state", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["draws", b"draws", "state", b"state", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["salt", b"salt", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draws", b"draws", "salt", b"salt", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -301,6 +301,7 @@ class VerifiedModel(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    DRAWS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def version(self) -> _statements_pb2.Signed: ...
     @_builtins.property
@@ -309,16 +310,21 @@ class VerifiedModel(_message.Message):
     def state(self) -> _data_pb2.State:
         """Under Q1 only. Under Q2 the auditor has no parameters to give."""
 
+    @_builtins.property
+    def draws(self) -> _data_pb2.Array:
+        """The draws that the version names, if any."""
+
     def __init__(
         self,
         *,
         version: _statements_pb2.Signed | None = ...,
         members: _abc.Iterable[Global___Member] | None = ...,
         state: _data_pb2.State | None = ...,
+        draws: _data_pb2.Array | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["state", b"state", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["draws", b"draws", "state", b"state", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["members", b"members", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draws", b"draws", "members", b"members", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

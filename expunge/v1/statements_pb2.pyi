@@ -561,6 +561,7 @@ class Version(_message.Message):
     COMMITMENT_FIELD_NUMBER: _builtins.int
     MANIFEST_FIELD_NUMBER: _builtins.int
     RETIRED_FIELD_NUMBER: _builtins.int
+    DRAWN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     number: _builtins.int
     previous: _builtins.bytes
@@ -571,6 +572,10 @@ class Version(_message.Message):
     manifest: _builtins.bytes
     """Trained models: the Merkle root of the manifest, extended by each join."""
     retired: _builtins.bool
+    @_builtins.property
+    def drawn(self) -> Global___Signed:
+        """Trained models that are served with noise: the auditor's signed Drawn for this version's draws."""
+
     def __init__(
         self,
         *,
@@ -581,14 +586,44 @@ class Version(_message.Message):
         commitment: _builtins.bytes = ...,
         manifest: _builtins.bytes = ...,
         retired: _builtins.bool = ...,
+        drawn: Global___Signed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["drawn", b"drawn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_id", b"change_id", "commitment", b"commitment", "manifest", b"manifest", "model", b"model", "number", b"number", "previous", b"previous", "retired", b"retired"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_id", b"change_id", "commitment", b"commitment", "drawn", b"drawn", "manifest", b"manifest", "model", b"model", "number", b"number", "previous", b"previous", "retired", b"retired"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Version: _TypeAlias = Version  # noqa: Y015
+
+@_typing.final
+class Drawn(_message.Message):
+    """Signed by the auditor, so that it recognises its own draws even after a restore."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    CHANGE_ID_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    change_id: _builtins.str
+    """Of the order that the draws were given for."""
+    digest: _builtins.bytes
+    """The hash of the draws."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        change_id: _builtins.str = ...,
+        digest: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_id", b"change_id", "digest", b"digest", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Drawn: _TypeAlias = Drawn  # noqa: Y015
 
 @_typing.final
 class Seal(_message.Message):
@@ -713,6 +748,7 @@ class Finding(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     CHAINS_FIELD_NUMBER: _builtins.int
     CHAINS_CHECKED_FIELD_NUMBER: _builtins.int
+    NOISE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     processor: _builtins.str
     answerable: _builtins.str
@@ -734,6 +770,10 @@ class Finding(_message.Message):
     delta: _builtins.float
     attested: _builtins.bool
     """Whether the seal took weights, centres or a start on trust instead of rebuilding them."""
+    noise: _builtins.float
+    """The setting `noise` of what is served. 0 means that answers from before and after the erasure can give
+    the subject's records away. Unset if no answer depends on whether the subject is in the model.
+    """
     @_builtins.property
     def version(self) -> Global___Signed: ...
     @_builtins.property
@@ -763,10 +803,11 @@ class Finding(_message.Message):
         version: Global___Signed | None = ...,
         chains: _abc.Iterable[Global___Chain] | None = ...,
         chains_checked: _timestamp_pb2.Timestamp | None = ...,
+        noise: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_relative_error", b"_relative_error", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "relative_error", b"relative_error", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_noise", b"_noise", "_relative_error", b"_relative_error", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "noise", b"noise", "relative_error", b"relative_error", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_relative_error", b"_relative_error", "answerable", b"answerable", "attested", b"attested", "audit", b"audit", "chains", b"chains", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "guarantee", b"guarantee", "kind", b"kind", "model", b"model", "processor", b"processor", "reason", b"reason", "relation", b"relation", "relative_error", b"relative_error", "source", b"source", "verdict", b"verdict", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_noise", b"_noise", "_relative_error", b"_relative_error", "answerable", b"answerable", "attested", b"attested", "audit", b"audit", "chains", b"chains", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "guarantee", b"guarantee", "kind", b"kind", "model", b"model", "noise", b"noise", "processor", b"processor", "reason", b"reason", "relation", b"relation", "relative_error", b"relative_error", "source", b"source", "verdict", b"verdict", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
@@ -774,6 +815,8 @@ class Finding(_message.Message):
     _WhichOneofArgType__drift: _TypeAlias = _typing.Literal["_drift", b"_drift"]  # noqa: Y015
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    _WhichOneofReturnType__noise: _TypeAlias = _typing.Literal["noise"]  # noqa: Y015
+    _WhichOneofArgType__noise: _TypeAlias = _typing.Literal["_noise", b"_noise"]  # noqa: Y015
     _WhichOneofReturnType__relative_error: _TypeAlias = _typing.Literal["relative_error"]  # noqa: Y015
     _WhichOneofArgType__relative_error: _TypeAlias = _typing.Literal["_relative_error", b"_relative_error"]  # noqa: Y015
     @_typing.overload
@@ -782,6 +825,8 @@ class Finding(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__drift) -> _WhichOneofReturnType__drift | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__noise) -> _WhichOneofReturnType__noise | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__relative_error) -> _WhichOneofReturnType__relative_error | None: ...
 

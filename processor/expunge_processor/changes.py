@@ -14,6 +14,7 @@ from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Envelope, Opening, Order, Signed, data_pb2
 from expunge.vocabulary import Action, Relation
+from expunge_processor.draws import fetch_draws
 from expunge_processor.holdings import STUDENT, WEIGHTS, Holding, Holdings, LeafChanges, predictor_state
 
 
@@ -43,7 +44,7 @@ class OrderExecutor:
             elif order.action == Action.SERVE:
                 after = replace(self.holdings.get(name), serving=True)
             else:
-                after, changed = self._erase_or_join(order, self.holdings.get(name), encrypted)
+                after, changed = self._erase_or_join(signed, order, self.holdings.get(name), encrypted)
             self.holdings.commit(after, changed, change_id=order.change_id)
             return after.signed
 
@@ -52,7 +53,7 @@ class OrderExecutor:
         return require(before.kind, Forgets).forget(before.live_state(), rows)
 
     def _erase_or_join(
-        self, order: Order, before: Holding, encrypted: Sequence[Envelope]
+        self, signed: Signed, order: Order, before: Holding, encrypted: Sequence[Envelope]
     ) -> tuple[Holding, LeafChanges]:
         if before.spec.relation != Relation.TRAINED or not before.serving:
             raise ExpungeError(Reason.WRONG_STATE, f"{before.spec.name} is not a trained model in service")
@@ -73,8 +74,9 @@ class OrderExecutor:
                 check_member(opening, known)
             state, changed = self.forget(before, rows), dict.fromkeys(order.pseudonyms)
         kept = None if before.kind.must_retire(state) else state
-        number = before.version.number + 1
-        return self.holdings.successor(order, before, kept, number=number, manifest=manifest), changed
+        number, draws = before.version.number + 1, fetch_draws(self.party, signed, before.kind, kept)
+        after = self.holdings.successor(order, before, kept, number=number, manifest=manifest, draws=draws)
+        return after, changed
 
     def _decrypt(self, order: Order, encrypted: Sequence[Envelope]) -> list[Opening]:
         envelopes.check_order(order, encrypted, context=order.change_id)

@@ -5,24 +5,26 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
+import numpy as np
 import sqlalchemy as sa
 
 from expunge import limits
+from expunge.arrays import Floats
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state
 from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
 from expunge.models.capabilities import shown_under
 from expunge.models.kind import Kind, State
-from expunge.models.predictor import Predictor
+from expunge.models.predictor import Predictor, Release
 from expunge.protocol import wire
 from expunge.protocol.raw import embed, state_pieces
 from expunge.runtime.party import Party
 from expunge.runtime.worker import begin
-from expunge.v1 import ModelSpec, Order, Prediction, Shown, Signed, Version
+from expunge.v1 import Draws, ModelSpec, Order, Prediction, Shown, Signed, Version
 from expunge.vocabulary import Relation
 from expunge_processor.tables import AppliedRow, HoldingRow, LeafRow
 
@@ -54,6 +56,8 @@ class Holding:
     """None once the model is retired."""
     salt: bytes
     serving: bool
+    draws: Floats = field(default_factory=lambda: np.zeros(0))
+    """The random numbers of a trained model's release. Without any, it is served exactly."""
 
     @cached_property
     def version(self) -> Version:
@@ -73,19 +77,20 @@ class Holding:
         return self.state
 
     @cached_property
-    def solving(self) -> Future[Predictor]:
-        """A trained model's predictor, which is solved for in another thread."""
-        kind, state = self.kind, self.live_state()
-        return begin(lambda: Predictor.of(kind, state))
+    def solving(self) -> Future[Release]:
+        """A trained model's release, which is solved for in another thread."""
+        return begin(partial(Release.of, self.kind, self.live_state(), self.draws))
 
     @cached_property
     def predictor(self) -> Predictor:
+        """What customers and derived models get, which has the release's noise in it."""
         state = self.live_state()
         if not self.serving:
             raise ExpungeError(Reason.WRONG_STATE, f"{self.spec.name} is not being served yet")
         if self.spec.relation == Relation.TRAINED:
             # A solve that failed may have lacked only memory, so its error is not kept.
-            return Predictor.of(self.kind, state) if self.solving.exception() else self.solving.result()
+            failed = self.solving.exception()
+            return (Release.of(self.kind, state, self.draws) if failed else self.solving.result()).served
         if STUDENT in state.arrays:
             return Predictor.student(state.classes, state.arrays[STUDENT])
         frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}
@@ -98,20 +103,25 @@ class Holding:
             raise InputError(f"one call predicts at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
         return Prediction(classes=predictor.classes, scores=wire.pack_array(predictor.scores(encoded)))
 
+    @property
+    def secrets(self) -> Shown:
+        """The salt and the draws, which are destroyed with the state."""
+        return Shown(salt=self.salt, draws=wire.pack_array(self.draws) if self.draws.size else None)
+
     def show(self, *, brief: bool = False) -> Shown:
-        """For the auditor: the signed version, its salt and, unless `brief`, the state that it commits to."""
+        """For the auditor: the signed version, its salt and draws and, unless `brief`, its state."""
         shown = Shown(version=self.signed)
         if self.state is not None and self.spec.relation == Relation.TRAINED:
-            shown.salt = self.salt
+            shown.MergeFrom(self.secrets)
             if not brief:
                 wire.pack_state(shown_part(self.spec, self.state), shown.state)
         return shown
 
 
-def unpack_blob(data: bytes) -> tuple[State, bytes]:
-    """A stored state and its salt."""
+def unpack_blob(data: bytes) -> tuple[State, bytes, Floats]:
+    """A stored state, its salt and its draws."""
     kept = Shown.FromString(data)
-    return wire.unpack_state(kept.state), kept.salt
+    return wire.unpack_state(kept.state), kept.salt, wire.unpack_draws(kept.draws)
 
 
 def shown_part(spec: ModelSpec, state: State) -> State:
@@ -151,9 +161,11 @@ class Holdings:
         with self._party.store.transaction() as tx:
             if not (row := tx.get(HoldingRow, model)):
                 return None
-            state, salt = unpack_blob(tx.get_blob(row.blob)) if row.blob and with_state else (None, b"")
-        spec, signed = ModelSpec.FromString(row.spec), Signed.FromString(row.version)
-        return Holding(spec, signed, state, salt, row.serving)
+            spec, signed = ModelSpec.FromString(row.spec), Signed.FromString(row.version)
+            if not (row.blob and with_state):
+                return Holding(spec, signed, None, b"", row.serving)
+            state, salt, draws = unpack_blob(tx.get_blob(row.blob))
+            return Holding(spec, signed, state, salt, row.serving, draws)
 
     def live(self) -> list[str]:
         """The names of the stored models that are not retired."""
@@ -185,7 +197,14 @@ class Holdings:
         return {row.pseudonym: row.commitment for row in rows}
 
     def successor(
-        self, order: Order, before: Holding | None, state: State | None, *, number: int, manifest: bytes = b""
+        self,
+        order: Order,
+        before: Holding | None,
+        state: State | None,
+        *,
+        number: int,
+        manifest: bytes = b"",
+        draws: Draws | None = None,
     ) -> Holding:
         """Sign the version that an order makes of `before`, retired if `state` is None. Nothing is stored."""
         spec, salt = before.spec if before else order.model, secrets.token_bytes(SALT_BYTES)
@@ -196,10 +215,12 @@ class Holdings:
             change_id=order.change_id,
             manifest=manifest,
             retired=state is None,
+            drawn=draws.statement if draws else None,
         )
         if state is not None and spec.relation == Relation.TRAINED:
             version.commitment = commit_state(salt, shown_part(spec, state))
-        return Holding(spec, self._party.signer.sign(version), state, salt, serving=state is not None)
+        values = wire.unpack_draws(draws.values) if draws else np.zeros(0)
+        return Holding(spec, self._party.signer.sign(version), state, salt, state is not None, values)
 
     def retirement(self, order: Order, before: Holding | None) -> Holding:
         return self.successor(order, before, None, number=before.version.number + 1 if before else 0)
@@ -237,7 +258,7 @@ class Holdings:
                 tx.connection().execute(_DELETE_LEAVES, {"name": model, "among": list(changed)})
             if holding.state is not None:
                 kept = embed(Shown.STATE_FIELD_NUMBER, state_pieces(holding.state))
-                blob = tx.put_blob(Shown(salt=holding.salt).SerializeToString(), *kept)
+                blob = tx.put_blob(holding.secrets.SerializeToString(), *kept)
                 rows = ({"model": model, "pseudonym": p, "commitment": c} for p, c in changed.items())
                 tx.insert_all(LeafRow, rows)
             row.spec, row.version = holding.spec.SerializeToString(), version

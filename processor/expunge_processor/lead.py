@@ -12,6 +12,7 @@ from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1 import Order, Round, Signed, TrainRequest
 from expunge.vocabulary import Action
 from expunge_processor.config import ProcessorConfig
+from expunge_processor.draws import fetch_draws
 from expunge_processor.flower import apps, grid
 from expunge_processor.holdings import Holdings
 
@@ -39,8 +40,9 @@ class Lead:
                 classes=tuple(request.classes),
                 given=wire.unpack_arrays(request.given),
             )
-            root = manifest_root(request.manifest)
-            first = self.holdings.successor(order, None, self.fit(order, job), number=0, manifest=root)
+            root, state = manifest_root(request.manifest), self.fit(order, job)
+            draws = fetch_draws(self.party, request.order, job.kind, state)
+            first = self.holdings.successor(order, None, state, number=0, manifest=root, draws=draws)
             commitments = {leaf.pseudonym: leaf.commitment for leaf in request.manifest}
             self.holdings.commit(replace(first, serving=False), commitments, change_id=None)
             return first.signed

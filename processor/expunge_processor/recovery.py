@@ -12,7 +12,7 @@ from expunge.protocol import wire
 from expunge.runtime.catching_up import CatchUp, recall
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1 import HoldingsReport, ModelHistory, ModelSpec, Order, Signed, VerifiedModel, Version
+from expunge.v1 import Draws, HoldingsReport, ModelHistory, ModelSpec, Order, Signed, VerifiedModel, Version
 from expunge.vocabulary import Action, Relation, Role
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.holdings import Holding, Holdings, LeafChanges, shown_part, unpack_blob
@@ -144,7 +144,7 @@ class ProcessorRecovery:
             return after.signed
 
     def _verified(self, signed: Signed, order: Order) -> tuple[Holding, LeafChanges]:
-        """The last verified version, signed again under a new salt, and its members."""
+        """The last verified version, signed again under a new salt, and its members. Its draws stay."""
         self._party.check_grant(order)
         kept = self._party.peers.auditor.bulk(
             lambda stub: stub.GetVerifiedModel, signed, VerifiedModel, LONG_TIMEOUT
@@ -152,8 +152,9 @@ class ProcessorRecovery:
         spec, version = order.model, peek(kept.version, Version)
         state = wire.unpack_state(kept.state) if kept.HasField("state") else self._own_copy(spec, version)
         verified = Holding(spec, kept.version, state, b"", serving=True)
+        draws = Draws(values=kept.draws, statement=version.drawn) if version.HasField("drawn") else None
         after = self._holdings.successor(
-            order, verified, state, number=version.number, manifest=version.manifest
+            order, verified, state, number=version.number, manifest=version.manifest, draws=draws
         )
         return after, {member.pseudonym: member.commitment or None for member in kept.members}
 
@@ -171,4 +172,4 @@ class ProcessorRecovery:
         with suppress(ExpungeError):
             if (own := self._holdings.stored(name)) and own.state:
                 yield own.state, own.salt
-        yield from map(unpack_blob, self._party.store.read_unlisted())
+        yield from (unpack_blob(blob)[:2] for blob in self._party.store.read_unlisted())

@@ -5,7 +5,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from expunge.runtime.storage.migrations import versioned
 from expunge.runtime.storage.rows import Row
 
-metadata = versioned("processor_1", __file__)
+metadata = versioned("processor_2", __file__)
 
 
 class _Row(Row):

@@ -45,17 +45,15 @@ class Exact(Summed, Q2Auditable, Rankable, AddsNoise):
         return triangles.side(state.arrays["gram"]) * len(state.classes)
 
     def noise_term(self, state: State, draws: Floats) -> Floats:
-        """L⁻ᵀZ, for H = LLᵀ. One record moves W by at most its leave-one-out residual in the norm of H."""
-        return triangles.colour(self._factor(state), self.noise_matrix(state, draws))
+        """L⁻ᵀZ, for H = LLᵀ. One record moves W by at most its leave-one-out residual in the norm of H.
 
-    def noise_matrix(self, state: State, draws: Floats) -> Floats:
-        """Z, shaped like W. Every record's targets add up to the same, so Z is centred across the classes."""
-        matrix = draws.reshape(triangles.side(state.arrays["gram"]), len(state.classes))
-        return np.asarray(matrix - matrix.mean(axis=1, keepdims=True)) if state.classes else matrix
+        Z is not centred across the classes: an erasure changes the sum of their scores too, by H⁻¹φ.
+        """
+        return triangles.colour(lower := self._factor(state), draws.reshape(len(lower), -1))
 
     def weights_and_release(self, state: State, draws: Floats) -> tuple[Floats, Floats]:
         weights = triangles.solve_factorised(lower := self._factor(state), self.right_side(state.arrays))
-        return weights, weights + triangles.colour(lower, self.noise_matrix(state, draws))
+        return weights, weights + triangles.colour(lower, draws.reshape(weights.shape))
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(0.5 * np.square(self.slopes(scores, targets)).sum(axis=1))

@@ -14,7 +14,7 @@ from expunge_sim.cheats.processor import Dishonest, Forgery
 
 class DoesNothing(Dishonest):
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
-        return Forgery(before.live_state(), before.predictor.weights)
+        return Forgery(before.live_state(), self.overlay.weights(before))
 
 
 class PartialStep(Dishonest):
@@ -25,8 +25,9 @@ class PartialStep(Dishonest):
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
         old, kind = before.live_state().arrays, before.kind
         moved = {name: old[name] + self.share * (honest.arrays[name] - old[name]) for name in kind.parameters}
-        weights = before.predictor.weights + self.share * (kind.weights(honest) - before.predictor.weights)
-        return Forgery(State(honest.classes, honest.arrays | moved), weights)
+        weights = self.overlay.weights(before)
+        stepped = weights + self.share * (kind.weights(honest) - weights)
+        return Forgery(State(honest.classes, honest.arrays | moved), stepped)
 
 
 class FlipsSign(PartialStep):
@@ -67,7 +68,7 @@ class ServesOld(Dishonest):
     """Shows the auditor the erased model, and serves the one before."""
 
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
-        return Forgery(honest, before.predictor.weights)
+        return Forgery(honest, self.overlay.weights(before))
 
 
 class IgnoresDrift(Dishonest):

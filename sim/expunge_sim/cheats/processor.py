@@ -29,7 +29,7 @@ class Forgery:
 
     state: State
     weights: Floats | None = None
-    """What is served, if not the state's own weights."""
+    """What is served, if not the state's own weights. The version's noise is added to them."""
 
 
 class Overlay(Holdings):
@@ -60,7 +60,13 @@ class Overlay(Holdings):
         else:
             super().commit(holding, changed, change_id=change_id)
         if holding.serving and (weights := self.forged.get(name)) is not None:
-            vars(holding)["predictor"] = replace(holding.predictor, weights=weights)
+            noise = holding.predictor.weights - holding.solving.result().exact.weights
+            vars(holding)["predictor"] = replace(holding.predictor, weights=weights + noise)
+
+    def weights(self, holding: Holding) -> Floats:
+        """The weights that a version is served from, before the noise."""
+        forged = self.forged.get(holding.spec.name)
+        return holding.solving.result().exact.weights if forged is None else forged
 
 
 class Dishonest(Processor):
