@@ -37,11 +37,20 @@ def query(home, sql, *values):
         return database.execute(sql, values).fetchall()
 
 
-def held_state(client, model):
-    """The state that a model's holder has on disk."""
+def _held(client, model):
     home = client.folder.party(client.model(model).spec.holder)
     [(blob,)] = query(home, "select blob from holdings where model = ?", model)
-    return wire.unpack_state(Shown.FromString(openable(home)[blob]).state)
+    return Shown.FromString(openable(home)[blob])
+
+
+def held_state(client, model):
+    """The state that a model's holder has on disk."""
+    return wire.unpack_state(_held(client, model).state)
+
+
+def held_draws(client, model):
+    """The draws of the release that a model's holder has on disk."""
+    return np.frombuffer(_held(client, model).draws.data, "<f8")
 
 
 def rows_of(client, subjects):
@@ -65,6 +74,14 @@ def rebuilt_weights(client, subjects):
     return (
         Ridge(alpha=1, fit_intercept=False).fit(encoded / 1024, targets).coef_.T.reshape(encoded.shape[1], -1)
     )
+
+
+def rebuilt_release(client, model, subjects):
+    """The weights that an exact model of these subjects must serve, given the draws that its holder has."""
+    features, draws = rows_of(client, subjects)[0] / 1024, held_draws(client, model)
+    lower = np.linalg.cholesky(features.T @ features + np.eye(features.shape[1]))
+    noise = np.linalg.solve(lower.T, draws.reshape(len(lower), -1)) if draws.size else 0
+    return rebuilt_weights(client, subjects) + noise
 
 
 def assert_trained_on(client, model, subjects):

@@ -13,11 +13,22 @@ def features_of(encoded: Encoded) -> Floats:
     return np.column_stack([encoded / 1024, np.ones(len(encoded))])
 
 
-def exact_model(encoded: Encoded, labels: Sequence[str], l2: float = 1.0) -> tuple[State, Floats]:
-    """The sums over these records, in integers, and the weights (Σφφᵀ + λI)⁻¹Σφyᵀ."""
+def exact_model(
+    encoded: Encoded, labels: Sequence[str], l2: float = 1.0, draws: Floats | None = None
+) -> tuple[State, Floats]:
+    """The sums over these records, in integers, and the weights (Σφφᵀ + λI)⁻¹Σφyᵀ, with any draws' noise."""
     classes, s = tuple(sorted(set(labels))), (features_of(encoded) * 1024).astype(np.int64)
     y = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)
     gram, moments = s.T @ s, s.T @ y
     sums = {"gram": gram[np.tril_indices(len(gram))], "moments": moments, "counts": y.sum(axis=0)}
-    weights = np.linalg.solve(gram / 1024**2 + l2 * np.eye(len(gram)), moments / 1024).astype(np.float64)
+    hessian = gram / 1024**2 + l2 * np.eye(len(gram))
+    weights = np.linalg.solve(hessian, moments / 1024).astype(np.float64)
+    if draws is not None and draws.size == weights.size:
+        weights += noise_term(hessian, draws)
     return State(classes, {name: array.astype(np.float64) for name, array in sums.items()}), weights
+
+
+def noise_term(hessian: Floats, draws: Floats) -> Floats:
+    """What a release adds to the weights: L⁻ᵀZ, where H = LLᵀ and Z is the draws, row by row."""
+    matrix = draws.reshape(len(hessian), -1)
+    return np.linalg.solve(np.linalg.cholesky(hessian).T, matrix).astype(np.float64)

@@ -9,13 +9,14 @@ import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
 
 from expunge import v1 as pb
+from expunge.arrays import Floats
 from expunge.errors import ExpungeError
 from expunge.models.kind import State
-from expunge.protocol import wire
 from expunge.runtime.storage import databases
 from expunge.runtime.storage.blobs import Blobs
 from expunge.runtime.storage.rows import Row
 from expunge.vocabulary import Relation
+from expunge_processor.holdings import unpack_blob
 from expunge_processor.tables import HoldingRow
 from expunge_sim.client import Client
 from expunge_sim.oracle import exact_model, features_of
@@ -29,9 +30,14 @@ def differences(client: Client, model: pb.Model, subjects: Sequence[str], whom: 
     if spec.kind != "exact":
         return
     rows, l2 = [row for subject in subjects for row in population.rows[subject]], spec.settings.get("l2", 1.0)
-    rebuilt, weights = exact_model(population.encoded[rows], [population.table.labels[r] for r in rows], l2)
+    root = model
+    while root.spec.source:
+        root = client.model(root.spec.source)
+    held, draws = _held(client, root)
+    labels = [population.table.labels[row] for row in rows]
+    rebuilt, weights = exact_model(population.encoded[rows], labels, l2, draws)
     if spec.relation == Relation.TRAINED:
-        if (held := _held(client, model)) is None:
+        if held is None:
             yield f"{spec.holder} has no sums of {spec.name} that can be read"
         elif _bits(held) != _bits(rebuilt):
             yield f"the sums of {spec.name} are not those of a rebuild from {whom}"
@@ -59,12 +65,14 @@ def holder_rows(client: Client, model: pb.Model, table: type[Row]) -> Sequence[A
         engine.dispose()
 
 
-def _held(client: Client, model: pb.Model) -> State | None:
+def _held(client: Client, model: pb.Model) -> tuple[State | None, Floats | None]:
+    """The state that a trained model's holder has stored, and the draws of its release."""
     blobs = Blobs(client.folder.party(model.spec.holder))
     for row in holder_rows(client, model, HoldingRow):
         with suppress(ExpungeError, OSError, InvalidTag, ValueError):
-            return wire.unpack_state(pb.Shown.FromString(blobs.get(row.blob)).state) if row.blob else None
-    return None
+            if row.blob:
+                return unpack_blob(blobs.get(row.blob))[::2]
+    return None, None
 
 
 def _bits(state: State) -> tuple[object, ...]:
