@@ -5,6 +5,7 @@ from expunge.attacks.inversion import Recognition, invert, recognise
 from expunge.attacks.membership import likelihood_ratio, loss_threshold, shadow_models, single_shadow
 from expunge.attacks.reconstruction import Likeness, from_leftover, from_versions, likeness
 from expunge.attacks.separation import Estimate, Exposure, Separation, separation
+from expunge.attacks.stored import Recovery, read_stored, recovery
 from expunge.attacks.target import Loss, Sample, Scorer, Train, model_of, trainer
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Likeness",
     "Loss",
     "Recognition",
+    "Recovery",
     "Sample",
     "Scorer",
     "Separation",
@@ -26,7 +28,9 @@ __all__ = [
     "likeness",
     "loss_threshold",
     "model_of",
+    "read_stored",
     "recognise",
+    "recovery",
     "separation",
     "shadow_models",
     "single_shadow",
