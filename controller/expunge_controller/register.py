@@ -21,6 +21,7 @@ def read_register(engine: Engine) -> pb.Register:
             holds=holds.listed(party, ended=True),
             raw_records_held=count(tx, RAW.pseudonyms),
             escrow_held=count(tx, ESCROW.pseudonyms),
+            escrow=party.config.escrow,
             deletion=pb.Signed.FromString(bytes.fromhex(text)) if (text := tx.fact("deletion")) else None,
             log_alarm=engine.closing.log_monitor.alarm(),
             troubles=list_incidents(party),

@@ -2,27 +2,29 @@
 
 import json
 import secrets
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from google.protobuf.message import DecodeError
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from expunge.arrays import Encoded
 from expunge.client.terms import Terms
-from expunge.errors import InputError
-from expunge.evidence.commitments import SALT_BYTES, pseudonym_of, tagged_hash
+from expunge.errors import ExpungeError, InputError
+from expunge.evidence.commitments import SALT_BYTES, commit_records, pseudonym_of, tagged_hash
 from expunge.evidence.dsse import Base64
-from expunge.evidence.signing import Signer
+from expunge.evidence.signing import Signer, peek
 from expunge.features.cells import Record
 from expunge.features.schema import Schema
 from expunge.privacy.noise import Keyed, drawing_from
 from expunge.privacy.reports import randomise
 from expunge.protocol import wire
 from expunge.runtime.storage.files import replace_file
-from expunge.v1 import Opening, Records
+from expunge.v1 import Opening, Receipt, Records, Signed
 
 
 class Report(BaseModel):
@@ -35,10 +37,12 @@ class Report(BaseModel):
 class Kit(BaseModel):
     """All that a subject keeps in order to use their rights. Whoever has it can act as them."""
 
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     subject: str
     key: Base64 = Field(min_length=32, max_length=32)
     salt: Base64 = b""
+    salt_correction: Base64 = Field(default=b"", max_length=SALT_BYTES)
+    """Set by `trim`: it turns the salt of the cells that are left into the one that was enrolled."""
     records: list[Record] = Field(default_factory=list)
     labels: list[str] = Field(default_factory=list)
     report: Report | None = None
@@ -53,14 +57,26 @@ class Kit(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, values: Any) -> Any:
-        if isinstance(values, dict) and values.get("format") == 1:
-            return values | {"format": 2, "receipts": [values["receipt"]] if values.get("receipt") else []}
+    def _from_earlier_formats(cls, values: Any) -> Any:
+        match values:
+            case {"format": 1}:
+                return values | {
+                    "format": 3,
+                    "receipts": [values["receipt"]] if values.get("receipt") else [],
+                }
+            case {"format": 2}:
+                return values | {"format": 3}
         return values
 
     @classmethod
-    def create(cls, subject: str, records: list[Record], labels: list[str]) -> Self:
-        """A kit with a new key, for these records. Each record maps a column's name to its text."""
+    def create(
+        cls, subject: str, records: list[Record], labels: list[str], terms: Terms | None = None
+    ) -> Self:
+        """A kit with a new key, for these records. Each record maps a column's name to its text.
+
+        Given the terms, it takes only the schema's columns. Otherwise its first consent drops the others.
+        """
+        records = used_cells(records, terms.schema) if terms else records
         key, salt = secrets.token_bytes(32), secrets.token_bytes(SALT_BYTES)
         return cls(subject=subject, key=key, salt=salt, records=records, labels=labels)
 
@@ -95,8 +111,34 @@ class Kit(BaseModel):
         columns = {column.name for column in schema.columns}
         return len(self.records) == len(self.labels) and all(columns <= each.keys() for each in self.records)
 
+    def needs_trimming(self, schema: Schema) -> bool:
+        """Whether its records are whole, and have cells that the schema does not use."""
+        return self.fits(schema) and any(len(each) > len(schema.columns) for each in self.records)
+
+    def trim(self, terms: Terms) -> bool:
+        """Drop the cells that the schema does not use, and return whether it did.
+
+        It does so only if the records match the latest receipt, which shows that these are the right terms.
+        The salt is replaced, so that nothing is left with which to test a guess at a dropped cell.
+        """
+        if not self.needs_trimming(terms.schema) or not self.opens(last_receipt(self), terms):
+            return False
+        enrolled = self._opening_salt()
+        self.salt, self.salt_correction = secrets.token_bytes(SALT_BYTES), b""
+        self.records = used_cells(self.records, terms.schema)
+        self.salt_correction = _xor(self._opening_salt(), enrolled)
+        return True
+
+    def opens(self, receipt: Receipt, terms: Terms) -> bool:
+        """Whether its records are the ones that this receipt was given for."""
+        try:
+            return commit_records(self.opening(terms)) == receipt.commitment
+        except InputError:
+            return False
+
     def fill(self, records: list[Record], labels: list[str]) -> None:
-        self.salt, self.records, self.labels = secrets.token_bytes(SALT_BYTES), records, labels
+        self.salt, self.salt_correction = secrets.token_bytes(SALT_BYTES), b""
+        self.records, self.labels = records, labels
 
     def randomise(self, terms: Terms, encoded: Encoded) -> None:
         """Make the report, if the terms ask for one. The same records give the same, and spend no more ε."""
@@ -110,7 +152,7 @@ class Kit(BaseModel):
 
     def strip(self) -> None:
         """Drop the records and the salt. The key and the receipts stay."""
-        self.salt, self.records, self.labels, self.report = b"", [], [], None
+        self.salt, self.salt_correction, self.records, self.labels, self.report = b"", b"", [], [], None
 
     def opening(self, terms: Terms, encoded: Encoded | None = None) -> Opening:
         """The encoded records with their salt, as consent commits to them and an erasure sends them.
@@ -122,9 +164,29 @@ class Kit(BaseModel):
             raise InputError("it has lost its report, and its records are never sent")
         encoded = terms.schema.encode(self.records) if encoded is None else encoded
         if self.report:
-            cells: object = [self.records, self.labels]
             records = Records(steps=self.report.steps, labels=[self.report.label])
         else:
-            cells, records = self.records, Records(steps=wire.pack_encoded(encoded), labels=self.labels)
+            records = Records(steps=wire.pack_encoded(encoded), labels=self.labels)
+        return Opening(pseudonym=self.pseudonym, salt=self._opening_salt(), records=records)
+
+    def _opening_salt(self) -> bytes:
+        cells = [self.records, self.labels] if self.report else self.records
         salt = tagged_hash("salt", self.salt, json.dumps(cells, sort_keys=True).encode())
-        return Opening(pseudonym=self.pseudonym, salt=salt, records=records)
+        return _xor(salt, self.salt_correction)
+
+
+def used_cells(records: list[Record], schema: Schema) -> list[Record]:
+    """The records without the columns that the schema does not name."""
+    names = {column.name for column in schema.columns}
+    return [{name: cell for name, cell in record.items() if name in names} for record in records]
+
+
+def last_receipt(kit: Kit) -> Receipt:
+    """What a kit's latest receipt says. It is empty if there is none that can be read."""
+    with suppress(ExpungeError, DecodeError, IndexError):
+        return peek(Signed.FromString(kit.receipts[-1]), Receipt)
+    return Receipt()
+
+
+def _xor(first: bytes, second: bytes) -> bytes:
+    return (int.from_bytes(first) ^ int.from_bytes(second)).to_bytes(SALT_BYTES)

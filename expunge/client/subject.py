@@ -8,6 +8,7 @@ from expunge import v1 as pb
 from expunge.client.connection import Connection
 from expunge.client.kits import Kit
 from expunge.client.terms import Terms
+from expunge.errors import InputError
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.signing import Signer
@@ -23,14 +24,18 @@ class SubjectClient(Connection):
     def consent(self, kit: Kit, terms: Terms, consents: Sequence[pb.Consent]) -> None:
         """Enrol the kit's owner, or renew their consent, and add the receipt to the kit.
 
-        Save the kit before the call and after it: an erasure needs its key and salt.
+        Save the kit before the call and after it: an erasure needs its key and salt. Cells that the
+        schema does not use are dropped from it. Raises `InputError` for a kit that has no records.
         """
+        if not kit.records:
+            raise InputError("consent is given for records, and this kit has none; ask for one that has them")
         encoded = terms.schema.encode(kit.records)
         if not kit.report:
             kit.randomise(terms, encoded)
         kit.enrolments = later_than(kit.enrolments) if kit.enrolments else 1
         request = pb.EnrolRequest(enrollees=[enrollee(kit, kit.opening(terms, encoded), consents)])
         kit.receipts.append(self.enrol(request).receipts[0].SerializeToString())
+        kit.trim(terms)
 
     def enrol(self, request: pb.EnrolRequest) -> pb.Receipts:
         """Send many subjects' signed enrolments at once, each made by `enrollee`."""

@@ -30,7 +30,9 @@ class Enrollee(_message.Message):
     OPENING_FIELD_NUMBER: _builtins.int
     SITE_FIELD_NUMBER: _builtins.int
     site: _builtins.str
-    """The site that trains on these records. Empty lets the controller choose."""
+    """The site that trains on these records. Empty keeps the subject's present one, if they have
+    one, and otherwise lets the controller choose.
+    """
     @_builtins.property
     def enrolment(self) -> _statements_pb2.Signed: ...
     @_builtins.property
@@ -963,11 +965,14 @@ class Register(_message.Message):
     LOG_ALARM_FIELD_NUMBER: _builtins.int
     DELETION_FIELD_NUMBER: _builtins.int
     TROUBLES_FIELD_NUMBER: _builtins.int
+    ESCROW_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     raw_records_held: _builtins.int
     escrow_held: _builtins.int
     log_alarm: _builtins.str
     """Set for good once the auditor's log contradicts a checkpoint that it signed."""
+    escrow: _builtins.bool
+    """Whether it puts the records of those who enrol now in escrow."""
     @_builtins.property
     def now(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -1000,10 +1005,11 @@ class Register(_message.Message):
         log_alarm: _builtins.str = ...,
         deletion: _statements_pb2.Signed | None = ...,
         troubles: _abc.Iterable[_recovery_pb2.Trouble] | None = ...,
+        escrow: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["deletion", b"deletion", "now", b"now"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "deletion", b"deletion", "escrow_held", b"escrow_held", "grants", b"grants", "holds", b"holds", "log_alarm", b"log_alarm", "models", b"models", "now", b"now", "purposes", b"purposes", "raw_records_held", b"raw_records_held", "troubles", b"troubles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "deletion", b"deletion", "escrow", b"escrow", "escrow_held", b"escrow_held", "grants", b"grants", "holds", b"holds", "log_alarm", b"log_alarm", "models", b"models", "now", b"now", "purposes", b"purposes", "raw_records_held", b"raw_records_held", "troubles", b"troubles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -177,7 +177,7 @@ def test_the_controller_takes_nothing_but_a_report_under_local_privacy(tmp_path,
         if slip == "site":
             client.population.sites[subject] = "a"
         else:
-            vars(client.kits)["_terms"] = client.kits._terms._replace(local_epsilon=None)
+            client.folder.terms = client.folder.terms._replace(local_epsilon=None)
         with pytest.raises(ExpungeError, match=cause):
             client.consent([subject])
         assert client.register().raw_records_held == 0

@@ -51,7 +51,7 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]
                 bases += basis_rows(pseudonym, config.purpose(consent.purpose), consent, now)
             subject = {
                 "pseudonym": pseudonym,
-                "site": enrollee.site,
+                "site": enrollee.site or (before.site if before else ""),
                 "commitment": enrolment.commitment,
                 "sequence": enrolment.sequence,
                 "receipt": receipts[-1].SerializeToString(),

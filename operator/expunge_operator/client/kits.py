@@ -1,24 +1,18 @@
 """Filling the folder's kits from the data file, and emptying them after an erasure."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
-
 from expunge import v1 as pb
-from expunge.client.kits import Kit
+from expunge.client.kits import Kit, last_receipt
 from expunge.client.subject import enrollee
-from expunge.client.terms import Terms
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence.signing import peek
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.stray_kits import is_stray, owners, stray_kits
 from expunge_operator.inputs.population import Population
 from expunge_operator.inputs.rereading import public_people
-from expunge_operator.party_settings import local_epsilon
 
 
 class FolderKits:
@@ -38,7 +32,7 @@ class FolderKits:
         if not kit.records:
             return None
         try:
-            return kit.opening(self._terms)
+            return kit.opening(self._folder.terms)
         except (InputError, KeyError) as error:
             raise InputError(
                 f"the records in the kit of subject {kit.subject!r} cannot be used: {error}"
@@ -92,7 +86,8 @@ class FolderKits:
             if kit.pseudonym == request.pseudonym:
                 # The numbers differ if a renewal never arrived, or the controller was restored.
                 erased = kit.enrolments <= request.enrolment or (
-                    _last_enrolled(kit) <= request.received.seconds and self._stays_erased(request)
+                    last_receipt(kit).enrolled.seconds <= request.received.seconds
+                    and self._stays_erased(request)
                 )
             else:
                 erased = self._access(kit.pseudonym) is None and self._stays_erased(request)
@@ -126,19 +121,9 @@ class FolderKits:
         kit.fill(*population.cells_of(kit.subject))
         kit.site = kit.site or population.sites.get(kit.subject, "")
         encoded = population.encoded[rows]
-        kit.randomise(self._terms, encoded)
-        return kit.opening(self._terms, encoded)
+        kit.randomise(self._folder.terms, encoded)
+        return kit.opening(self._folder.terms, encoded)
 
     @cached_property
     def _public(self) -> set[str]:
         return public_people(self._folder)
-
-    @cached_property
-    def _terms(self) -> Terms:
-        return Terms(self._folder.schema, local_epsilon(self._folder.scenario))
-
-
-def _last_enrolled(kit: Kit) -> int:
-    with suppress(ExpungeError, DecodeError, IndexError):
-        return peek(pb.Signed.FromString(kit.receipts[-1]), pb.Receipt).enrolled.seconds
-    return 0

@@ -123,13 +123,18 @@ def make_again(folder: OperatorFolder, path: Path, content: bytes) -> None:
 
 
 def _inspect_kits(folder: OperatorFolder) -> None:
-    """Among a million kits, only those that changed since they were last all sound are read again."""
-    files, began, since = folder.subjects, time.time_ns(), folder.read_note("inspected", 0)
+    """Among a million kits, only those that changed since they were last all sound are read again.
+
+    A kit of an earlier format loses the cells that the schema does not use.
+    """
+    files, began, since = folder.subjects, time.time_ns(), folder.read_note("inspected", {}).get("since", 0)
     suspects = []
     for subject in list(folder.pseudonyms):
         path = files.path(subject)
         with suppress(ExpungeError, OSError):
-            if path.stat().st_ctime_ns < since or not _flaw(folder, subject, Kit.read(path)):
+            if path.stat().st_ctime_ns < since:
+                continue
+            if not (_flaw(folder, subject, found := Kit.read(path)) or found.needs_trimming(folder.schema)):
                 continue
         suspects.append(subject)
     with files.locked():
@@ -138,10 +143,12 @@ def _inspect_kits(folder: OperatorFolder) -> None:
                 files.note_damage(subject, InputError("is missing"))
             elif (kit := files.usable_kit(subject)) and (flaw := _flaw(folder, subject, kit)):
                 files.note_damage(subject, InputError(flaw))
+            elif kit and kit.trim(folder.terms):
+                kit.write(files.path(subject))
     if not any(files.path(subject).exists() for subject in suspects):
         with suppress(OSError):
             # File times lag the clock a little.
-            replace_file(folder.harness / "inspected.json", str(began - 10**9))
+            replace_file(folder.harness / "inspected.json", json.dumps({"since": began - 10**9}))
 
 
 def _flaw(folder: OperatorFolder, subject: str, kit: Kit) -> str | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from expunge.client.kits import Kit
+from expunge.client.terms import Terms
 from expunge.errors import InputError, Reason
 from expunge.features.schema import Schema
 from expunge.runtime import party
@@ -16,6 +17,7 @@ from expunge.runtime.storage.files import replace_file
 from expunge.vocabulary import Role
 from expunge_operator.folder import spares
 from expunge_operator.folder.subject_files import SubjectFiles
+from expunge_operator.party_settings import local_epsilon
 from expunge_operator.plan import Plan
 
 CLIENT_ROLES = (Role.OPERATOR, Role.SUBJECT, Role.CUSTOMER)
@@ -80,6 +82,10 @@ class OperatorFolder:
         if self.scenario.features is None:
             raise InputError(f"{self.path / 'scenario.toml'} has lost its schema")
         return self.scenario.features
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms(self.schema, local_epsilon(self.scenario))
 
     @cached_property
     def directory(self) -> Directory:

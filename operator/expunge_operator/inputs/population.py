@@ -9,7 +9,7 @@ import numpy as np
 
 from expunge import limits
 from expunge.arrays import Encoded
-from expunge.client.kits import Kit
+from expunge.client.kits import Kit, used_cells
 from expunge.data.bundled import bundled_table
 from expunge.data.headers import find_column
 from expunge.data.labels import respell
@@ -81,13 +81,13 @@ class Population:
         return Rows(design(self.encoded[rows]), np.array(self.table.labels, dtype=np.str_)[rows])
 
     def cells_of(self, subject: str) -> tuple[list[Record], list[str]]:
-        """A subject's records and labels for their kit, with the columns named as in the schema."""
+        """A subject's records and labels for their kit, with only the schema's columns, named as there."""
         table, rows = self.table, self.rows[subject]
         records = [table.records[row] for row in rows]
         if not records[0].keys() >= self._columns.keys():
             names = {find_column(name, table.columns): name for name in self._columns}
             records = [{names.get(name, name): cell for name, cell in each.items()} for each in records]
-        return records, [table.labels[row] for row in rows]
+        return used_cells(records, self.schema), [table.labels[row] for row in rows]
 
     def matches(self, kit: Kit) -> bool:
         """Whether a subject's rows are the records in their kit, however each value is written."""
