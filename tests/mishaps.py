@@ -7,7 +7,7 @@ import numpy as np
 
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
-from oracles import probes, rebuilt_weights
+from oracles import probes, rebuilt_release
 
 MODELS = [
     {"name": "model", "holder": "a"},
@@ -62,7 +62,7 @@ def assert_serves(client, subjects, models=("model", "copy")):
     for model in models:
         np.testing.assert_allclose(
             eventually(lambda name=model: client.predict(name, encoded))[1],
-            features @ rebuilt_weights(client, subjects),
+            features @ rebuilt_release(client, client.model(model).spec.source or model, subjects),
             atol=1e-8,
         )
 

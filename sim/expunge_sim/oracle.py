@@ -30,5 +30,5 @@ def exact_model(
 
 def noise_term(hessian: Floats, draws: Floats) -> Floats:
     """What a release adds to the weights: L⁻ᵀZ, where H = LLᵀ and Z is the draws, row by row."""
-    matrix = draws.reshape(len(hessian), -1)
+    matrix = draws.reshape(len(hessian), -1) if draws.size else np.zeros((len(hessian), 1))
     return np.linalg.solve(np.linalg.cholesky(hessian).T, matrix).astype(np.float64)

@@ -17,6 +17,7 @@ from expunge.vocabulary import Verdict
 from expunge_auditor import (
     certification,
     change_checks,
+    change_opening,
     examiner,
     judgement,
     q1,
@@ -227,3 +228,18 @@ def revokes_nothing(p):
         p.servicer.registry.save(model)
 
     p.servicer.rechecks.lapse = lapse
+
+
+@breaks("auditor.noise.draws", "has the draws of the one before")
+def keeps_the_draws(p):
+    p.patch(
+        change_opening, "with_next_draws", lambda _, before, __, after: replace(after, draws=before.draws)
+    )
+
+
+@breaks("auditor.noise.holder-only", f"expected NOT_AUTHORISED, {SUCCEEDED}")
+def draws_for_anyone(p):
+    p.around(p.servicer.drawing, "draws", lambda honestly, request, _: honestly(request, "north"))
+
+
+breaks("auditor.noise.served", VERIFIED)(trusts_what_is_served)

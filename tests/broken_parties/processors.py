@@ -13,7 +13,7 @@ from expunge.evidence.signing import peek
 from expunge.models.kind import Rows, State
 from expunge.protocol import wire
 from expunge.v1.statements_pb2 import Destruction, Order
-from expunge_processor import holdings
+from expunge_processor import changes, holdings
 
 SUCCEEDED = "but the call succeeded"
 
@@ -287,3 +287,18 @@ def checks_only_the_first_notice(p):
 @breaks("processor.log.witness", "once it was put back")
 def forgives_a_rewritten_log(p):
     p.returns(p.servicer.log_monitor, "alarm", "")
+
+
+breaks("processor.noise.drawn", "scores served")(lambda p: p.cheat("keeps-noise"))
+
+
+@breaks("processor.noise.zero", "scores served")
+def adds_noise_of_its_own(p):
+    p.alters_reply(
+        "Predict", lambda reply: reply.scores.CopyFrom(wire.pack_array(wire.unpack_array(reply.scores) + 0.1))
+    )
+
+
+@breaks("processor.noise.unavailable", f"expected UNAVAILABLE, {SUCCEEDED}")
+def goes_on_without_draws(p):
+    p.overlooks(changes, "fetch_draws", Reason.UNAVAILABLE)

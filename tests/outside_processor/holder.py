@@ -13,6 +13,7 @@ from model import Model, load_all, save
 from rounds import run_round
 from wire import features, labelled, require, to_array, width
 
+from expunge.v1.auditor_pb2 import Draws, DrawsRequest
 from expunge.v1.data_pb2 import State
 from expunge.v1.processor_pb2 import Prediction, Shown
 from expunge.v1.statements_pb2 import Signed, Version
@@ -47,8 +48,13 @@ class Holder:
             commitment=state_commitment(model.salt, model.shown()) if model.state else b"",
             manifest=model.manifest,
             retired=model.stage == "retired",
+            drawn=model.drawn,
         )
         return replace(model, version=self.party.sign(version))
+
+    def _draw(self, signed_order, count):
+        request = DrawsRequest(order=signed_order, count=count)
+        return self.party.call_bulk(self.party.auditor, "GetDraws", request, Draws)
 
     def _keep(self, model, order):
         before = self.models.get(order.model.name, model)
@@ -71,7 +77,10 @@ class Holder:
             state = kind_of(spec).train(rounds, width(spec.layout) + 1, classes)
             leaves = {leaf.pseudonym: leaf.commitment for leaf in request.manifest}
             model = Model(spec, "trained", leaves=leaves, manifest=manifest_root(leaves))
-            return self._keep(self._signed(model.with_state(classes, state), order), order)
+            return self._keep(
+                self._signed(model.with_state(classes, state, partial(self._draw, request.order)), order),
+                order,
+            )
 
     def apply(self, instruction, _caller):
         actions = {
@@ -114,7 +123,8 @@ class Holder:
         if not after:
             return self._retire(order, instruction)
         left = {pseudonym: leaf for pseudonym, leaf in model.leaves.items() if pseudonym not in leaves}
-        changed = model.with_state(*after, leaves=left, erased=model.erased.union(leaves))
+        draw = partial(self._draw, instruction.order)
+        changed = model.with_state(*after, draw, leaves=left, erased=model.erased.union(leaves))
         return self._signed(changed, order, model)
 
     def _join(self, order, instruction):
@@ -123,6 +133,7 @@ class Holder:
         require(model.leaves.keys().isdisjoint(leaves), "ALREADY_EXISTS", "A subject is in the manifest.")
         changed = model.with_state(
             *kind_of(model.spec).join(model.classes, model.state, phi, labels),
+            partial(self._draw, instruction.order),
             leaves=model.leaves | leaves,
             erased=model.erased.difference(leaves),
             manifest=tagged("manifest", model.manifest, manifest_root(leaves)),
@@ -153,7 +164,8 @@ class Holder:
 
     def show(self, request, _caller):
         model = self._model(request.model)
-        return Shown(version=model.version, state=model.shown() if model.state else None, salt=model.salt)
+        state, draws = model.shown() if model.state else None, to_array(model.draws) if model.drawn else None
+        return Shown(version=model.version, state=state, salt=model.salt, draws=draws)
 
     def copy(self, signed, caller):
         order = self.party.order(signed, "follow", "restore")

@@ -28,12 +28,16 @@ class Exact:
     def train(self, run_round, _rows, _classes):
         return run_round({})
 
-    def weights(self, state):
+    def draw_count(self, state):
+        return state["moments"].size
+
+    def release(self, state, draws):
         hessian = np.zeros((len(state["moments"]),) * 2)
         rows, columns = np.tril_indices(len(hessian))
         hessian[rows, columns] = hessian[columns, rows] = state["gram"] / ONE**2
         hessian += self.l2 * np.eye(len(hessian))
-        return np.linalg.solve(hessian, state["moments"] / ONE)
+        noise = np.linalg.solve(np.linalg.cholesky(hessian).T, draws.reshape(state["moments"].shape))
+        return np.linalg.solve(hessian, state["moments"] / ONE) + noise
 
     def erase(self, classes, state, phi, labels):
         """The classes and the state that follow, or None if the model must retire."""
@@ -60,6 +64,14 @@ class Logistic:
     def weights(self, state):
         theta = state["theta"]
         return np.hstack([-theta / 2, theta / 2]) if theta.shape[1] == 1 else theta
+
+    def draw_count(self, state):
+        return state["theta"].size
+
+    def release(self, state, draws):
+        noise = np.linalg.solve(np.linalg.cholesky(state["hessian"]).T, draws)
+        noise = self.weights({"theta": noise.reshape(state["theta"].shape, order="F")})
+        return self.weights(state) + noise - noise.mean(axis=1, keepdims=True)
 
     def sums(self, broadcast, phi, y):
         shape = phi.shape[1], columns(y.shape[1])

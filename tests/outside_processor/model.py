@@ -29,6 +29,8 @@ class Model:
     # The rest is for trained models only.
     state: dict = field(default_factory=dict)
     salt: bytes = b""
+    draws: np.ndarray | None = None
+    drawn: Signed | None = None
     manifest: bytes = b""
     leaves: dict = field(default_factory=dict)
     erased: frozenset = frozenset()
@@ -42,8 +44,15 @@ class Model:
         arrays = {name: to_array(values) for name, values in self.state.items() if name != hidden}
         return State(classes=self.classes, arrays=arrays)
 
-    def with_state(self, classes, state, **changes):
-        weights, salt = kind_of(self.spec).weights(state), secrets.token_bytes(32)
+    def with_state(self, classes, state, draw, **changes):
+        """`draw(count)` gives the auditor's draws."""
+        kind, salt = kind_of(self.spec), secrets.token_bytes(32)
+        draws = np.zeros(kind.draw_count(state))
+        if self.spec.settings.get("noise") != 0:
+            given = draw(len(draws))
+            draws = np.frombuffer(given.values.data, "<f8")
+            changes |= {"draws": draws, "drawn": given.statement}
+        weights = kind.release(state, draws)
         return replace(self, classes=classes, state=state, weights=weights, salt=salt, **changes)
 
 

@@ -18,7 +18,7 @@ from expunge_operator import actions
 from expunge_operator.plan import GrantPlan, ModelPlan
 from expunge_sim import harness
 from expunge_sim.scenario import Scenario, built_in
-from oracles import assert_trained_on, openable, probes, rebuilt_weights, without
+from oracles import assert_trained_on, openable, probes, rebuilt_release, without
 from simulations import started, trained, verdicts
 
 
@@ -52,7 +52,7 @@ def test_each_model_down_the_chain_agrees_with_a_rebuild(tmp_path, audit):
         transfer = np.column_stack([transfer, np.ones(len(transfer))])
 
         def rebuilt(subjects):
-            weights = rebuilt_weights(client, subjects)
+            weights = rebuilt_release(client, "model", subjects)
             student = (
                 Ridge(alpha=0.1, fit_intercept=False).fit(transfer, transfer @ weights).predict(features)
             )

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from expunge.errors import ExpungeError, Reason
 from expunge.vocabulary import Ground, Right
 from expunge_operator.plan import GrantPlan, ModelPlan
-from oracles import probes, rebuilt_weights
+from oracles import probes, rebuilt_release
 from simulations import trained
 
 PEOPLE = [str(number) for number in (1, 2, 3, 60, 61, 110)]
@@ -128,7 +128,7 @@ class History(RuleBasedStateMachine):
         self.client.settle()
         encoded, features = probes(self.client, 150)
         for name, root in self.root_of.items():
-            expected = features @ rebuilt_weights(self.client, self.members[root])
+            expected = features @ rebuilt_release(self.client, root, self.members[root])
             np.testing.assert_allclose(self.client.predict(name, encoded)[1], expected, atol=1e-9)
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from expunge.errors import ExpungeError, Reason
 from expunge.v1.processor_pb2 import ModelName, Shown
 from expunge_sim import harness
-from oracles import assert_trained_on, held_state, openable, probes, rebuilt_weights, rows_of, without
+from oracles import assert_trained_on, held_state, openable, probes, rebuilt_release, rows_of, without
 from real_data import require
 from simulations import started, trained, verdicts
 
@@ -18,7 +18,7 @@ EVERY_WAY = [
         "name": f"{kind}-{audit}",
         "kind": kind,
         "audit": audit,
-        "settings": {"drift_budget": 9} if kind == "logistic" else {},
+        "settings": {"drift_budget": 9, "noise": 0} if kind == "logistic" else {},
     }
     for kind in ("exact", "logistic")
     for audit in ("q1", "q2")
@@ -51,7 +51,9 @@ def test_federated_models_equal_pooled_ones_before_and_after_erasure(tmp_path, d
         for audit in ("q1", "q2"):
             assert_trained_on(client, f"exact-{audit}", left)
             served = client.predict(f"exact-{audit}", encoded)[1]
-            np.testing.assert_allclose(served, features @ rebuilt_weights(client, left), atol=1e-9)
+            np.testing.assert_allclose(
+                served, features @ rebuilt_release(client, f"exact-{audit}", left), atol=1e-9
+            )
             error = client.predict(f"logistic-{audit}", encoded)[1] - after
             assert np.linalg.norm(error) < 0.1 * np.linalg.norm(before - after)
 
@@ -157,6 +159,6 @@ def test_a_thousand_erasures_from_adult(tmp_path):
         encoded, features = probes(client, 2_000)
         assert_trained_on(client, "exact", left)
         np.testing.assert_allclose(
-            client.predict("exact", encoded)[1], features @ rebuilt_weights(client, left), atol=1e-9
+            client.predict("exact", encoded)[1], features @ rebuilt_release(client, "exact", left), atol=1e-9
         )
         assert held_state(client, "logistic").arrays["counts"].sum() == len(left)

@@ -7,6 +7,7 @@ from expunge.vocabulary import Role
 _PROCESSORS = {
     "erasing": "does-nothing partial-step flips-sign adds-noise erases-another stale-hessian serves-old "
     "ignores-drift",
+    "noise": "omits-noise keeps-noise",
     "training": "false-hessian stops-early trains-on-outsider counts-twice",
     "serving": "rolls-back matches-seen-probes new-for-repeats lies-about-loss serves-retired",
     "orders": "denies-membership stale-replica swallows-request forges-answer",

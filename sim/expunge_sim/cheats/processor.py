@@ -12,6 +12,7 @@ from expunge.arrays import Floats
 from expunge.evidence.signing import peek
 from expunge.features.layout import design
 from expunge.models.kind import Rows, State
+from expunge.models.predictor import Release
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
@@ -30,6 +31,8 @@ class Forgery:
     state: State
     weights: Floats | None = None
     """What is served, if not the state's own weights. The version's noise is added to them."""
+    draws: Floats | None = None
+    """The draws that are served with, if not the version's own."""
 
 
 class Overlay(Holdings):
@@ -39,6 +42,8 @@ class Overlay(Holdings):
         super().__init__(party)
         self.forged: dict[str, Floats | None] = {}
         """The models whose versions are no longer stored, and the weights that they serve."""
+        self.draws: dict[str, Floats | None] = {}
+        """For forged models, the draws that they are served with."""
         self.earlier: dict[str, Holding] = {}
         """The version before each model's latest, which an honest holder destroys."""
         self._answers: dict[tuple[str, str | None], Signed] = {}
@@ -48,7 +53,7 @@ class Overlay(Holdings):
 
     def undo(self, name: str) -> None:
         """Go back to the stored version."""
-        for kept in (self.forged, self.earlier, self._loaded):
+        for kept in (self.forged, self.draws, self.earlier, self._loaded):
             kept.pop(name, None)
 
     def commit(self, holding: Holding, changed: LeafChanges, *, change_id: str | None) -> None:
@@ -62,6 +67,8 @@ class Overlay(Holdings):
         if holding.serving and (weights := self.forged.get(name)) is not None:
             noise = holding.predictor.weights - holding.solving.result().exact.weights
             vars(holding)["predictor"] = replace(holding.predictor, weights=weights + noise)
+        if holding.serving and (draws := self.draws.get(name)) is not None:
+            vars(holding)["predictor"] = Release.of(holding.kind, holding.live_state(), draws).served
 
     def weights(self, holding: Holding) -> Floats:
         """The weights that a version is served from, before the noise."""
@@ -100,6 +107,7 @@ class Dishonest(Processor):
         if not self.due() or not same_form or (forgery := self.forge(before, honest, rows)) is None:
             return honest
         self.overlay.forged[before.spec.name] = forgery.weights
+        self.overlay.draws[before.spec.name] = forgery.draws
         return forgery.state
 
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery | None:

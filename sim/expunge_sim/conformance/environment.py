@@ -81,6 +81,8 @@ class Environment:
             self._open.callback(stand_in.party.close)
             stand_in.start()
             self._open.callback(stand_in.stop)
+        if self.role is Role.PROCESSOR:
+            self.stand_ins[AUDITOR].draw_unasked()
         self._open.callback(self._close_clients)
         self.running = self._launch(self.role, self.home(self.tested) / CONFIG)
         self._open.callback(lambda: self.running.stop(kill=False))

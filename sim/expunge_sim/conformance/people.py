@@ -69,6 +69,7 @@ def records_of(people: Sequence[Person]) -> Records:
     return Records(steps=encoded, labels=[label for person in people for label in person.labels])
 
 
-def model_of(people: Sequence[Person], l2: float = 1.0) -> tuple[State, Floats]:
-    """The state and the weights of an exact model of just these people."""
-    return exact_model(np.vstack([person.encoded for person in people]), records_of(people).labels, l2)
+def model_of(people: Sequence[Person], l2: float = 1.0, draws: Floats | None = None) -> tuple[State, Floats]:
+    """The state and the weights of an exact model of just these people, with any draws' noise."""
+    encoded = np.vstack([person.encoded for person in people])
+    return exact_model(encoded, records_of(people).labels, l2, draws)

@@ -10,10 +10,14 @@ from typing import Any
 from google.protobuf.message import Message
 
 from expunge.errors import ExpungeError, Reason
+from expunge.evidence.commitments import commit_draws
+from expunge.evidence.signing import peek
+from expunge.privacy.draws import normal
+from expunge.privacy.noise import Keyed
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.server import Server
-from expunge.v1 import EndedModels, Prediction, PredictRequest
+from expunge.v1 import Drawn, Draws, DrawsRequest, EndedModels, Order, Prediction, PredictRequest
 from expunge.vocabulary import Role
 from expunge_sim.cheats import locate
 
@@ -49,10 +53,6 @@ def skewed(request: PredictRequest, honestly: Callable[[PredictRequest], Predict
     )
 
 
-# The suite itself orders the models, so a stand-in controller would have them destroyed as unknown.
-_UNLESS_SCRIPTED = {"ReportHoldings": always(EndedModels())}
-
-
 class StandIn(Server):
     """Adds each call to `received`, and answers it with the method's entry in `scripts` if it has one."""
 
@@ -62,6 +62,8 @@ class StandIn(Server):
         self._role, self._received = role, received
         self._started = resolve_name(f"{service}:{role.title()}")(party)
         self.scripts: dict[str, Script] = {}
+        # The suite itself orders the models, so a stand-in controller would have them destroyed as unknown.
+        self._unless_scripted: dict[str, Script] = {"ReportHoldings": always(EndedModels())}
         self.fault = ""
         """What went wrong in it during this case, other than a refusal."""
         super().__init__(party, self._started)
@@ -69,6 +71,20 @@ class StandIn(Server):
     def cheat(self, name: str) -> None:
         """Answer as one of the simulation's dishonest parties from now on."""
         self.servicer = resolve_name(locate(self._role, name))(self.party, 0)
+
+    def draw_unasked(self) -> None:
+        """As the auditor, give draws even for a change that was sent straight to its holder."""
+
+        def draw(request: DrawsRequest, honestly: Callable[[DrawsRequest], Draws]) -> Draws:
+            order = peek(request.order, Order)
+            known = self._started.registry.find(order.model.name)
+            if known and known.change_id == order.change_id:
+                return honestly(request)
+            values = normal(Keyed(order.change_id.encode()), request.count)
+            drawn = Drawn(model=order.model.name, change_id=order.change_id, digest=commit_draws(values))
+            return Draws(values=wire.pack_array(values), statement=self.party.signer.sign(drawn))
+
+        self._unless_scripted["GetDraws"] = draw
 
     def reset(self) -> None:
         """Drop the scripts and any cheat."""
@@ -86,7 +102,7 @@ class StandIn(Server):
         def honestly(sent: Message) -> Message:
             return Server.dispatch(self, method, sent, caller)
 
-        script = self.scripts.get(method) or _UNLESS_SCRIPTED.get(method)
+        script = self.scripts.get(method) or self._unless_scripted.get(method)
         self._received.append(ReceivedCall(self.party.name, method, deepcopy(request), caller))
         try:
             return script(request, honestly) if script else honestly(request)

@@ -107,7 +107,7 @@ def version(env: Environment, model: AuditorModel) -> None:
     true = model.show()
     for what, (signer, difference) in lies.items():
         (false := peek(true.version, Version)).MergeFrom(difference)
-        shown = Shown(version=signer.sign(false), state=true.state, salt=true.salt)
+        shown = Shown(version=signer.sign(false), state=true.state, salt=true.salt, draws=true.draws)
         env.stand_ins[NORTH].scripts["Show"] = always(shown)
         model.expect_verdict(what, order, Verdict.FAILED)
 

@@ -17,7 +17,7 @@ from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import CONTROLLER, NORTH, SOUTH, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
 from expunge_sim.conformance.people import LABELS, new_people
-from expunge_sim.oracle import features_of
+from expunge_sim.oracle import features_of, noise_term
 
 case = Cases(Role.PROCESSOR)
 RULE = "protocol.md#what-a-processor-must-do"
@@ -209,7 +209,8 @@ def logistic(env: Environment) -> None:
     for name, change, tolerance in (("hessian", -curvature, 1e-6), ("theta", step, 1e-3)):
         error = np.linalg.norm(after[name] - before[name] - change) / np.linalg.norm(change)
         expect(error <= tolerance, f"{name} is off by {error:.1e} of the subject's share")
-    model.expect_scores(LABELS[:2], np.hstack([-after["theta"], after["theta"]]) / 2)
+    released = after["theta"] + noise_term(after["hessian"], model.draws())
+    model.expect_scores(LABELS[:2], np.hstack([-released, released]) / 2)
 
 
 @case("join.exact", RULE)

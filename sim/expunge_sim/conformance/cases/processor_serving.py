@@ -125,7 +125,7 @@ def distilled(env: Environment) -> None:
     gram = features.T @ features
     for number in range(2):
         student.apply(student.order(Action.FOLLOW, version=number))
-        taught = gram @ model_of(source.people[number:])[1]
+        taught = gram @ model_of(source.people[number:], draws=source.draws())[1]
         weights = np.linalg.solve(gram + 0.1 * np.eye(len(gram)), taught)
         student.expect_scores(LABELS, weights.astype(np.float64))
         source.change(Action.ERASE, source.people[number])

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from expunge.arrays import Floats
-from expunge.evidence.commitments import commit_state
+from expunge.evidence.commitments import commit_draws, commit_state
 from expunge.models.kind import State
 from expunge.protocol import wire
-from expunge.v1 import ModelName, ModelSpec, Prediction, PredictRequest, Shown, Signed, Version
+from expunge.v1 import Drawn, ModelName, ModelSpec, Prediction, PredictRequest, Shown, Signed, Version
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_sim.conformance.environment import AUDITOR, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal
@@ -44,6 +44,20 @@ class RemoteModel:
         expect(signed == commit_state(shown.salt, state), "the version does not commit to the state shown")
         return state
 
+    def draws(self) -> Floats:
+        """Those of the release. Raises `Failed` unless they are the ones that the version names."""
+        if self.spec.source:
+            source = ModelSpec(name=self.spec.source, holder=self.spec.source_holder, layout=self.spec.layout)
+            return RemoteModel(self.env, source).draws()
+        shown = self.show()
+        draws, version = wire.unpack_draws(shown.draws), self.version(shown.version)
+        if draws.size or version.HasField("drawn"):
+            drawn = self.env.keyring.verify(version.drawn, Drawn, Role.AUDITOR)
+            expect(
+                drawn.digest == commit_draws(draws), "the draws shown are not those that the version names"
+            )
+        return draws
+
     def predict(self, encoded: bytes | None = None) -> Prediction:
         encoded = wire.pack_encoded(self.layout.synthesise(1, self.env.rng)) if encoded is None else encoded
         request = PredictRequest(model=self.name, steps=encoded)
@@ -70,7 +84,7 @@ class RemoteModel:
         expect(error <= SCORE_TOLERANCE, f"the scores served are up to {error:.1e} away from φᵀW")
 
     def expect_serves(self, people: Sequence[Person]) -> None:
-        state, weights = model_of(people, self.spec.settings.get("l2", 1.0))
+        state, weights = model_of(people, self.spec.settings.get("l2", 1.0), self.draws())
         self.expect_scores(state.classes, weights)
 
     def expect_holds(self, people: Sequence[Person]) -> None:
