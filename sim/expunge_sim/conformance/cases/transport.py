@@ -47,7 +47,7 @@ ALLOWED = {
     | {
         Role.CONTROLLER: "SealModel CheckRecords OpenChange AuditChange Certify Rank Recheck ListLapses "
         f"CancelChange KeepRequests Recall {_ANYONE}",
-        Role.PROCESSOR: f"Recall GetVerifiedModel {_ANYONE}",
+        Role.PROCESSOR: f"Recall GetDraws GetVerifiedModel {_ANYONE}",
         Role.OPERATOR: f"Recheck {_ANYONE}",
     },
 }
