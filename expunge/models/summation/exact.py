@@ -49,10 +49,10 @@ class Exact(Summed, Q2Auditable, Rankable, AddsNoise):
 
         Z is not centred across the classes: an erasure changes the sum of their scores too, by H⁻¹φ.
         """
-        return triangles.colour(lower := self._factor(state), draws.reshape(len(lower), -1))
+        return triangles.colour(lower := self.factor(state), draws.reshape(len(lower), -1))
 
     def weights_and_release(self, state: State, draws: Floats) -> tuple[Floats, Floats]:
-        weights = triangles.solve_factorised(lower := self._factor(state), self.right_side(state.arrays))
+        weights = triangles.solve_factorised(lower := self.factor(state), self.right_side(state.arrays))
         return weights, weights + triangles.colour(lower, draws.reshape(weights.shape))
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
@@ -63,7 +63,7 @@ class Exact(Summed, Q2Auditable, Rankable, AddsNoise):
 
     def solve(self, state: State, gradients: Floats) -> Floats:
         """H⁻¹g, for one gradient shaped like W or a stack of them."""
-        return triangles.solve_factorised(self._factor(state), gradients)
+        return triangles.solve_factorised(self.factor(state), gradients)
 
     def as_trained(self, features: Floats) -> Floats:
         return self.encode(features) * self.grid
@@ -90,7 +90,8 @@ class Exact(Summed, Q2Auditable, Rankable, AddsNoise):
         updates[0] += arrivals
         return Expectation(after, carry, updates)
 
-    def _factor(self, state: State) -> Floats:
+    def factor(self, state: State) -> Floats:
+        """The lower triangular L for which the Hessian is LLᵀ."""
         return triangles.factorise(state.arrays["gram"], self.grid**2, self.l2)
 
     def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:

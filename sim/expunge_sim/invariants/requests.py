@@ -10,8 +10,9 @@ from expunge.runtime.storage.blobs import Blobs
 from expunge.vocabulary import ModelState, Relation, RequestState
 from expunge_processor.tables import AppliedRow, LeafRow
 from expunge_sim.client import Client
+from expunge_sim.holders import holder_rows
 from expunge_sim.invariants.blame import blame
-from expunge_sim.invariants.rebuilding import differences, holder_rows
+from expunge_sim.invariants.rebuilding import differences
 
 
 def violations(client: Client, rolled_back: Collection[str] = ()) -> list[str]:
