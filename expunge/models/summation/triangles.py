@@ -16,6 +16,12 @@ def pack(matrix: Floats) -> Floats:
     return np.asarray(lapack.dtrttp(matrix.T)[0], dtype=np.float64)
 
 
+def unpack(triangle: Floats) -> Floats:
+    """The whole symmetric matrix."""
+    upper = np.triu(lapack.dtpttr(side(triangle), triangle)[0])
+    return np.asarray(upper + np.triu(upper, 1).T, dtype=np.float64)
+
+
 def side(triangle: Floats) -> int:
     """The side of the packed matrix. Raises `InputError` if no matrix packs to this shape."""
     width = math.isqrt(2 * triangle.size)
