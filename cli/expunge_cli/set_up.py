@@ -51,6 +51,8 @@ def init(
         to,
         "\n  ".join(["This schema will be public:", *population.schema.describe(), *population.omissions()]),
     )
+    for sentence in population.rare_features():
+        line(to, sentence)
     line(to, f"Wrote {out}. Run it with: expunge run {quote(str(out))} --out run")
 
 

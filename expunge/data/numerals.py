@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from expunge.data.grids import Native
 from expunge.features.cells import NO_NUMBER, CellError, narrow, number, quoted
-from expunge.features.drafting import MOSTLY
+from expunge.features.drafting.contents import MOSTLY
 
 _DRESSED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+−]?)[$€£¥₹]?\s?(?P<inner>[-−]?)(?P<digits>[0-9.,][0-9.,'’\s]{0,40}?)"

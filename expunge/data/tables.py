@@ -62,15 +62,24 @@ class Table:
         rows = self.rows_by_subject()
         return self.taken([row for subject in subjects for row in rows[subject]])
 
-    def draft(self, skip: Collection[str] = (), *, filters: int | None = None) -> Draft:
-        """A schema for the usable columns not in `skip`. Images get pixels, or 16 features a filter."""
+    def draft(
+        self,
+        skip: Collection[str] = (),
+        *,
+        filters: int | None = None,
+        trained: Collection[str] | None = None,
+    ) -> Draft:
+        """A schema for the usable columns not in `skip`. Images get pixels, or 16 features a filter.
+
+        Name the subjects who will be `trained` on, unless all will. Two calls differ, so keep the result.
+        """
         with _naming(self.name, self.lines):
             if filters is not None and not self.images:
                 raise InputError("filters are for images, and it holds none")
             skipped = {find_column(name, self.columns) for name in skip}
             declared = [fitted_image(name, *size, filters) for name, size in self.images.items()]
             columns = [name for name in self.columns if name not in skipped]
-            return draft_schema(self.records, self.subjects, columns, declared)
+            return draft_schema(self.records, self.subjects, columns, declared, trained)
 
     def encode(self, schema: Schema) -> Encoded:
         """The records' features. The schema's columns are found in any order and letter case."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from expunge import limits
@@ -36,18 +37,41 @@ class Column(BaseModel):
 
 
 class NumberColumn(Column):
-    """A number, clipped to its bounds and shared between the nearest two of `bins + 1` even knots."""
+    """A number, clipped to its bounds and shared between the nearest two of `bins + 1` knots."""
 
     type: Literal["number"] = "number"
     low: FiniteFloat
     high: FiniteFloat
     bins: int = Field(default=1, ge=1, le=limits.FEATURES - 2)
+    knots: tuple[FiniteFloat, ...] | None = None
+    """The `bins - 1` knots between the bounds, if they are not evenly spaced."""
+    missing: FiniteFloat | None = None
+    """What a missing value is taken for. The last feature, which would mark it, is then always 0."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if not 0 < self.high - self.low < math.inf:
             raise ValueError(f"column {self.name!r}: low must be below high")
+        if self.knots is not None and (
+            len(self.knots) != self.bins - 1 or (np.diff(self._all_knots) <= 0).any()
+        ):
+            raise ValueError(
+                f"column {self.name!r}: knots must be bins - 1 rising numbers between low and high"
+            )
         return self
+
+    @property
+    def _all_knots(self) -> Floats:
+        if self.knots is None:
+            return self.low + (self.high - self.low) * np.arange(self.bins + 1) / self.bins
+        return np.array([self.low, *self.knots, self.high])
+
+    def keeping(self, inner: Sequence[int]) -> Self:
+        """The column with only these of its inner knots, which are numbered from 1."""
+        if len(inner) == self.bins - 1:
+            return self
+        knots = tuple(self._all_knots[list(inner)].tolist())
+        return self.model_copy(update={"bins": len(knots) + 1, "knots": knots or None})
 
     @property
     def block(self) -> Block:
@@ -55,10 +79,11 @@ class NumberColumn(Column):
 
     def encode(self, cells: Sequence[str]) -> Encoded:
         values = numbers(self.name, cells)
+        if self.missing is not None:
+            values[np.isnan(values)] = self.missing
         missing = np.isnan(values)
         rows = np.flatnonzero(~missing)
-        along = (values[rows].clip(self.low, self.high) - self.low) / (self.high - self.low)
-        position = np.rint(along * (self.bins * UNIT)).astype(np.int64)
+        position = self._positions(values[rows].clip(self.low, self.high))
         knot = np.minimum(position // UNIT, self.bins - 1)
         share = position - knot * UNIT
         encoded = np.zeros((len(cells), self.bins + 2), dtype=np.int16)
@@ -67,9 +92,18 @@ class NumberColumn(Column):
         encoded[missing, -1] = UNIT
         return encoded
 
+    def _positions(self, values: Floats) -> NDArray[np.int64]:
+        """How far along the knots each value lies, with `UNIT` to a bin."""
+        if self.knots is None:
+            return np.rint((values - self.low) / (self.high - self.low) * (self.bins * UNIT)).astype(np.int64)
+        knots, below = self._all_knots, np.searchsorted(self.knots, values)
+        along = (values - knots[below]) / (knots[below + 1] - knots[below])
+        return np.asarray(below * UNIT + np.rint(along * UNIT), dtype=np.int64)
+
     def describe(self) -> str:
-        bins = "1 bin" if self.bins == 1 else f"{self.bins} bins"
-        return f"a number from {self.low:,.12g} to {self.high:,.12g}, in {bins}"
+        bins = "1 bin" if self.bins == 1 else f"{self.bins} {'uneven ' * bool(self.knots)}bins"
+        missing = "" if self.missing is None else f"; {self.missing:,.12g} if missing"
+        return f"a number from {self.low:,.12g} to {self.high:,.12g}, in {bins}{missing}"
 
 
 class CategoryColumn(Column):
@@ -77,28 +111,34 @@ class CategoryColumn(Column):
 
     type: Literal["category"] = "category"
     values: tuple[str, ...] = Field(min_length=1)
+    other: str | None = None
+    """Which of `values` anything else, or a missing value, is taken for. There is then no last slot."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         if len({fold(value) for value in self.values} - {""}) != len(self.values):
             raise ValueError(f"column {self.name!r}: values must not be empty, and must differ beyond case")
+        if self.other is not None and self.other not in self.values:
+            raise ValueError(f"column {self.name!r}: other must be one of the values")
         return self
 
     @property
     def block(self) -> Block:
-        return Block(Shape.CHOICE, len(self.values) + 1)
+        return Block(Shape.CHOICE, len(self.values) + (self.other is None))
 
     def encode(self, cells: Sequence[str]) -> Encoded:
         declared = {fold(value): slot for slot, value in enumerate(self.values)}
-        slots = {cell: declared.get(fold(cell), len(declared)) for cell in set(cells)}
-        encoded = np.zeros((len(cells), len(declared) + 1), dtype=np.int16)
+        other = len(declared) if self.other is None else self.values.index(self.other)
+        slots = {cell: declared.get(fold(cell), other) for cell in set(cells)}
+        encoded = np.zeros((len(cells), self.block.size), dtype=np.int16)
         encoded[np.arange(len(cells)), [slots[cell] for cell in cells]] = UNIT
         return encoded
 
     def describe(self) -> str:
         shown = ", ".join(self.values[:6])
         more = f" and {len(self.values) - 6} more" if len(self.values) > 6 else ""
-        return f"one of {shown}{more}, or anything else"
+        other = ", or anything else" if self.other is None else f"; anything else counts as {self.other}"
+        return f"one of {shown}{more}{other}"
 
 
 def numbers(column: str, cells: Sequence[str]) -> Floats:

@@ -1,5 +1,7 @@
 """The public description of a record, and its encoding as features."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
@@ -19,13 +21,15 @@ AnyColumn = Annotated[
     NumberColumn | CategoryColumn | TextColumn | ImageColumn | ModuleColumn, Field(discriminator="type")
 ]
 
+_SINCE_VERSION_2 = {"knots", "missing", "other"}
+
 
 class Schema(BaseModel):
     """The columns of a record, without its label. A record encodes the same alone or in any batch."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     drafted_from_subjects: bool = False
     """Whether it was drafted from the very records that are trained on, which no ε would then cover."""
     classes: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=limits.CLASSES)
@@ -41,12 +45,24 @@ class Schema(BaseModel):
             seen.add(fold(column.name))
         if self.classes and len(set(self.classes)) != len(self.classes):
             raise ValueError("a class is declared twice")
+        for column in self.columns if self.version == 1 else ():
+            if later := _SINCE_VERSION_2 & column.model_dump(exclude_none=True).keys():
+                raise ValueError(f"column {column.name!r}: {min(later)} needs version = 2")
         _ = self.layout
         return self
 
     @property
     def layout(self) -> Layout:
         return Layout(tuple(column.block for column in self.columns))
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256, in hex, of the columns as canonical JSON. A certificate names a schema by it.
+
+        It is the same however a file is laid out, and wherever a module's weights are kept.
+        """
+        columns = [c.model_dump(mode="json", exclude_none=True, exclude={"weights"}) for c in self.columns]
+        return hashlib.sha256(json.dumps(columns, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
     def encode(self, records: Sequence[Record]) -> Encoded:
         """A row of features for each record. Cells that the schema does not name are ignored."""

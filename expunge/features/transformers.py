@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from expunge import noise
 from expunge.arrays import GRID, Floats
 from expunge.errors import InputError
 from expunge.features.cells import Record, text_of
@@ -21,10 +22,14 @@ if TYPE_CHECKING:
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """A data frame, array or list of dicts, by the given schema or else by one drafted in `fit`."""
+    """A data frame, array or list of dicts, by the given schema or else by one drafted in `fit`.
 
-    def __init__(self, schema: Schema | None = None) -> None:
-        self.schema = schema
+    A draft has secure noise, so two fits differ. A `random_state` makes them repeatable, and lets anyone who
+    guesses it take the noise away.
+    """
+
+    def __init__(self, schema: Schema | None = None, random_state: int | None = None) -> None:
+        self.schema, self.random_state = schema, random_state
 
     def fit(self, X: Any, y: Any = None, subjects: Sequence[Any] | None = None) -> Self:
         """Sets `schema_` and `left_out_`. Pass `subjects` if one person has several rows."""
@@ -33,7 +38,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             return self
         records = _records(X)
         owners = [str(owner) for owner in (range(len(records)) if subjects is None else subjects)]
-        draft = draft_schema(records, owners, list(records[0]) if records else [])
+        with noise.drawing_from(
+            noise.source() if self.random_state is None else noise.Seeded(self.random_state)
+        ):
+            draft = draft_schema(records, owners, list(records[0]) if records else [])
         self.schema_, self.left_out_ = draft.schema, draft.left_out
         return self
 

@@ -3,6 +3,7 @@
 from expunge.evidence.signing import peek
 from expunge.v1 import Destruction, Grant, Model
 from expunge.vocabulary import ModelState
+from expunge_operator.output import line
 from expunge_operator.plan import EVALUATION, GrantPlan, ModelPlan
 from expunge_operator.session import Session
 
@@ -98,6 +99,8 @@ def enrol(session: Session) -> None:
         client.enrol(population.held_out, [EVALUATION], progress=advance)
     held = f", and {len(population.held_out):,} only to measuring accuracy" if population.held_out else ""
     session.say(f"{len(population.members):,} subjects consent to training{held}.")
+    for sentence in population.rare_features():
+        line(session.out, sentence)
 
 
 def set_up(session: Session) -> None:

@@ -18,8 +18,10 @@ from expunge.data.tables import Table, read_table
 from expunge.errors import InputError, Reason
 from expunge.features.cells import Record, fold, number
 from expunge.features.drafting import Draft
+from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.layout import design
 from expunge.features.schema import Schema
+from expunge.features.text import TextColumn
 from expunge.models.capabilities import privacy_of
 from expunge.models.kind import Rows
 from expunge_operator.inputs.poison import poison
@@ -71,6 +73,28 @@ class Population:
 
     def omissions(self) -> list[str]:
         return [f"{name}: left out, {why}" for name, why in self.left_out.items()]
+
+    def rare_features(self) -> list[str]:
+        """A sentence that names the columns with a feature that few members use, if there are any.
+
+        A declared schema can have such features. Those of a text do no harm: its sums are stored with noise.
+        """
+        spans = [self.rows[subject] for subject in self.members]
+        if not spans:
+            return []
+        used = (self.encoded > 0)[np.concatenate(spans)]
+        users = np.logical_or.reduceat(used, np.cumsum([0, *map(len, spans[:-1])])).sum(axis=0)
+        ends = np.cumsum([column.block.size for column in self.schema.columns])
+        names = [
+            column.name
+            for column, counts in zip(self.schema.columns, np.split(users, ends[:-1]), strict=True)
+            if not isinstance(column, TextColumn) and ((counts > 0) & (counts < LEAST_SUBJECTS)).any()
+        ]
+        listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+        return [
+            f"Fewer than {LEAST_SUBJECTS} subjects use some features of {listed}. A model's stored sums can "
+            "give away those subjects' records; make the schema coarser, or train on more subjects."
+        ] * bool(names)
 
     def rows_of(self, subject: str) -> list[int]:
         _require(subject, self.table, self.rows)
@@ -149,8 +173,8 @@ def read_population(scenario: Plan, table: Table | None = None, first: Draw | No
     poisoners: list[str] = []
     if plan.poison:
         table, poisoners = poison(table, plan.poison, others)
-    draft = _schema(scenario, table, [*held_out, *published])
     members = [subject for subject in (*named, *others) if subject not in plan.late]
+    draft = _schema(scenario, table, members, [*held_out, *published])
     population = Population(table, draft.schema, draft.left_out, members, held_out, draw=draw)
     population.public, population.published, population.poisoners = public, published, poisoners
     if local_epsilon(scenario) is None:
@@ -171,14 +195,14 @@ def _require(subject: str, table: Table, known: Collection[str]) -> None:
         raise InputError(f"{table.name} has no subject {subject!r}{hint}", Reason.NOT_FOUND)
 
 
-def _schema(scenario: Plan, table: Table, outsiders: list[str]) -> Draft:
+def _schema(scenario: Plan, table: Table, members: list[str], outsiders: list[str]) -> Draft:
     """A draft is no private release, so for a private model it is made from people who are not in it."""
     plan, private = scenario.data, any(privacy_of(kind) for kind in trained_kinds(scenario))
     outside = None
     if scenario.features:
         draft = Draft(scenario.features, {})
     elif not private or table.images:
-        draft = table.draft(plan.skip, filters=plan.filters)
+        draft = table.draft(plan.skip, filters=plan.filters, trained=members)
     elif outsiders:
         outside = replace(
             table.of_subjects(outsiders), name=f"the part of {table.name} that is not trained on"
@@ -189,7 +213,7 @@ def _schema(scenario: Plan, table: Table, outsiders: list[str]) -> Draft:
         wanted = {find_column(name, outside.columns) for name in table.columns if name not in plan.skip}
         draft = outside.draft(set(outside.columns) - wanted, filters=plan.filters)
     else:
-        draft = table.draft(plan.skip, filters=plan.filters)
+        draft = table.draft(plan.skip, filters=plan.filters, trained=members)
     schema = draft.schema.model_copy(update={"drafted_from_subjects": False}) if outside else draft.schema
     if not (schema.classes or schema.drafted_from_subjects):
         schema = schema.model_copy(update={"classes": _public_classes(scenario, table, outsiders)})
@@ -215,7 +239,8 @@ def _public_classes(scenario: Plan, table: Table, outsiders: list[str]) -> tuple
 def _shared_labels(table: Table) -> set[str]:
     """A label that only one person has would stand for that person in the schema."""
     holders = Counter(label for label, _ in set(zip(table.labels, table.subjects, strict=True)))
-    return {label for label, count in holders.items() if count > 1}
+    noisy = Noisy(len(set(table.subjects)))
+    return {label for label, count in holders.items() if count >= noisy.threshold(2)}
 
 
 def _divide(population: Population, plan: DataPlan, subjects: list[str], sites: list[str]) -> dict[str, str]:

@@ -1,0 +1,122 @@
+"""Drafting a schema from records, so that the draft holds nothing that one person decides.
+
+A schema outlives every erasure. So every count and rank behind it has secure noise, and two drafts of one
+table differ. And the sums of a feature with one user are that user's record, so every feature of a drafted
+number or category is used by `LEAST_SUBJECTS` or more.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from expunge import limits
+from expunge.errors import InputError, Reason
+from expunge.features.cells import Record
+from expunge.features.columns import NumberColumn, numbers
+from expunge.features.drafting.categories import coded, draft_category
+from expunge.features.drafting.contents import Content, content_of
+from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
+from expunge.features.drafting.owners import Owners
+from expunge.features.drafting.scales import draft_number
+from expunge.features.drafting.span import Span
+from expunge.features.schema import AnyColumn, Schema, cells_of
+from expunge.features.text import TextColumn
+
+# A subject's texts count towards the number of buckets up to this many.
+_MOST_TEXTS = 4
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A schema, and why each column that it lacks was left out."""
+
+    schema: Schema
+    left_out: dict[str, str]
+
+
+def draft_schema(
+    records: Sequence[Record],
+    subjects: Sequence[str],
+    columns: Sequence[str],
+    declared: Sequence[AnyColumn] = (),
+    trained: Collection[str] | None = None,
+) -> Draft:
+    """A schema for these columns, of which some may be `declared`. `subjects` names each record's owner.
+
+    If only the subjects in `trained` will be trained on, the others' records just help to tell each column's
+    type. Unless every column is declared, the schema is marked as drafted from subjects.
+    """
+    if not records or len(records) != len(subjects):
+        raise InputError("drafting a schema takes at least one record, and a subject for each")
+    given = {column.name: column for column in declared}
+    drafts = given | _draft_columns(records, subjects, [c for c in columns if c not in given], trained)
+    left_out = {name: draft for name in columns if isinstance(draft := drafts[name], str)}
+    kept = [draft for name in columns if not isinstance(draft := drafts[name], str)]
+    if not kept:
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:5])
+        raise InputError(f"no column is usable ({reasons or 'there are none'}); declare a schema instead")
+    drafted = any(name not in given for name in columns)
+    return Draft(Schema(columns=tuple(_fit(kept, given)), drafted_from_subjects=drafted), left_out)
+
+
+def _draft_columns(
+    records: Sequence[Record], subjects: Sequence[str], names: list[str], trained: Collection[str] | None
+) -> dict[str, AnyColumn | str]:
+    """Each column, or the reason to leave it out."""
+    everyone, wanted = Owners(subjects), set(subjects if trained is None else trained)
+    contents = {name: content_of(name, cells_of(records, name), everyone) for name in names}
+    counted = np.array([subject in wanted for subject in subjects])
+    # A handful of subjects can share nothing, so a trial with so few takes the schema of the whole table.
+    if everyone.having(counted) < Noisy(0).threshold(LEAST_SUBJECTS + 7):
+        counted[:] = True
+    records, owners = list(compress(records, counted)), everyone.taken(counted)
+    drafts: dict[str, AnyColumn | str] = {name: why for name, why in contents.items() if isinstance(why, str)}
+    span = Span(owners)
+    # Categories go first. Where a number repeats one, as a code does its name, it is the number that goes.
+    for name in sorted(
+        contents.keys() - drafts.keys(), key=lambda n: (contents[n] is Content.NUMBERS, names.index(n))
+    ):
+        cells = cells_of(records, name)
+        match contents[name]:
+            case Content.CATEGORIES:
+                drafts[name] = draft_category(name, cells, owners, span)
+            case Content.NUMBERS:
+                drafts[name] = draft_number(name, numbers(name, cells), owners, span)
+            case _:
+                drafts[name] = _draft_text(name, cells, owners)
+    return drafts
+
+
+def _draft_text(name: str, cells: Sequence[str], owners: Owners) -> TextColumn:
+    """About a bucket for each text."""
+    values, codes = coded(cells)
+    texts = np.bincount(owners.numbers, (codes > 0) | bool(values[0])).clip(max=_MOST_TEXTS).sum()
+    about = round(_MOST_TEXTS * Noisy(owners.count).about(texts / _MOST_TEXTS))
+    return TextColumn(name=name, buckets=min(2048, 1 << (max(256, about) - 1).bit_length()))
+
+
+def _fit(columns: list[AnyColumn], declared: Collection[str]) -> list[AnyColumn]:
+    """The columns, made as much coarser as it takes to stay within the limit on features."""
+    for buckets, bins in ((2048, 16), (1024, 16), (512, 16), (512, 8), (256, 4), (128, 2), (64, 1)):
+        columns = [c if c.name in declared else _coarser(c, buckets, bins) for c in columns]
+        if (width := sum(column.block.size for column in columns)) <= limits.FEATURES:
+            return columns
+    widest = max(columns, key=lambda column: column.block.size)
+    raise InputError(
+        f"the columns need {width:,} features, and the limit is {limits.FEATURES:,}; "
+        f"skip some (the widest is {widest.name!r}, with {widest.block.size:,})",
+        Reason.TOO_LARGE,
+    )
+
+
+def _coarser(column: AnyColumn, buckets: int, bins: int) -> AnyColumn:
+    match column:
+        case NumberColumn() if column.bins > bins:
+            # Knots are only taken away, so those that stay keep their users.
+            return column.keeping([knot * column.bins // bins for knot in range(1, bins)])
+        case TextColumn():
+            return column.model_copy(update={"buckets": min(column.buckets, buckets)})
+        case _:
+            return column
