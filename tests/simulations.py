@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
 from expunge.data.bundled import bundled_table
+from expunge.noise import Seeded, drawing_from
 from expunge_operator import actions
 from expunge_sim import harness
 from expunge_sim.fleets.processes import Fleet
@@ -41,10 +42,13 @@ def scenario(processors=("a",), data=None, **settings):
 
 @contextmanager
 def started(folder, plan=None, *, processes=False, table=None, **settings):
-    """The stage of a simulation whose parties are up, with nobody enrolled."""
+    """The stage of a simulation whose parties are up, with nobody enrolled. Its draft is seeded."""
     plan = plan or scenario(**settings)
     table = table or (bundled(plan.data.bundled) if plan.data.bundled else None)
-    with harness.running(plan, folder, table=table, fleet=Fleet if processes else ThreadFleet) as stage:
+    with ExitStack() as stack:
+        with drawing_from(Seeded(0)):
+            fleet = Fleet if processes else ThreadFleet
+            stage = stack.enter_context(harness.running(plan, folder, table=table, fleet=fleet))
         yield stage
 
 

@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from expunge.errors import InputError
+from expunge.noise import Seeded, drawing_from
 from expunge_operator.inputs.models import populate, provide
 from expunge_operator.plan import ModelPlan
 from simulations import bundled, scenario, started
@@ -14,7 +15,8 @@ from simulations import bundled, scenario, started
 
 def provided(kind, data, table=None, model=None, **settings):
     plan = scenario(data=data, models=[{"name": "m", "kind": kind} | (model or {})], **settings)
-    population = populate(plan, table or (bundled(plan.data.bundled) if plan.data.bundled else None))
+    with drawing_from(Seeded(0)):
+        population = populate(plan, table or (bundled(plan.data.bundled) if plan.data.bundled else None))
     return population, provide(plan.models[0], plan, population.schema, lambda: population)
 
 
@@ -53,8 +55,8 @@ def test_bad_given_input(tmp_path, kind, arrays, cause):
 def test_a_private_models_schema_does_not_depend_on_its_members():
     table, data = bundled("breast-cancer"), {"holdout": 0.3}
     population, _ = provided("private-logistic", data)
-    inside, zeros = set(population.members), dict.fromkeys(table.columns, "0")
-    records = [zeros if s in inside else r for s, r in zip(table.subjects, table.records, strict=True)]
+    inside, negated = set(population.members), lambda record: {k: f"-{v}" for k, v in record.items()}
+    records = [negated(r) if s in inside else r for s, r in zip(table.subjects, table.records, strict=True)]
     changed = replace(table, records=records)
     assert provided("private-logistic", data, changed)[0].schema == population.schema
     assert provided("exact", data, changed)[0].schema != provided("exact", data)[0].schema

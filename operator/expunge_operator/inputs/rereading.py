@@ -25,7 +25,8 @@ def read_again(folder: OperatorFolder) -> Population:
     numbered = plan.path and plan.subject is None and table.subjects == numbers
     if numbered and first and first.rows != len(numbers):
         raise _renumbered(table, f"it has {len(numbers):,} rows, not {first.rows:,}")
-    population = read_population(folder.scenario, table, first)
+    # Drafts differ from one another, so a folder that has lost its schema must not get a new one.
+    population = read_population(folder.scenario.model_copy(update={"features": folder.schema}), table, first)
     if numbered:
         _compare_with_kits(folder, population)
     if first is None:

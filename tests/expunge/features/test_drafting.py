@@ -14,15 +14,16 @@ def draft(subjects=None, **columns):
 
 
 def test_a_category_needs_ten_subjects_not_ten_records():
-    cells = ["common"] * 10 + ["nine"] * 9 + ["mine"] * 50
-    assert draft([*map(str, range(19)), *["x"] * 50], c=cells).schema.columns[0].values == ("common",)
+    cells = ["common", "usual"] * 20 + ["nine"] * 9 + ["mine"] * 50
+    for _ in range(50):
+        (column,) = draft([*map(str, range(49)), *["x"] * 50], c=cells).schema.columns
+        assert column.values == ("common", "usual")
 
 
 def test_one_subjects_outliers_do_not_move_the_bounds():
     subjects = [*map(str, range(200)), *["x"] * 40]
-    usual = draft(subjects, age=AGES + [45] * 40).schema
-    assert draft(subjects, age=AGES + [987654, -4321] * 20).schema == usual
-    assert (usual.columns[0].low, usual.columns[0].high) == (20, 70)
+    (column,) = draft(subjects, age=AGES + [987654, -4321] * 20).schema.columns
+    assert 20 <= column.low <= 25 and 65 <= column.high <= 70
 
 
 @pytest.mark.parametrize(
@@ -30,11 +31,12 @@ def test_one_subjects_outliers_do_not_move_the_bounds():
     [
         ("n", range(200), "id"),
         ("patientId", [i * 7919 for i in range(200)], "id"),
-        ("email", [f"p{i}@example.org" for i in range(200)], "shared by 10"),
+        ("email", [f"p{i}@example.org" for i in range(200)], "shared by enough"),
         ("same", ["a", "A"] * 100, "same in every"),
         ("blank", [""] * 200, "empty"),
         ("rare", [1] + [0] * 199, "all but a few"),
-        ("sparse", [1, 2, 3] + [""] * 197, "fewer than 10"),
+        ("sparse", [1, 2, 3] + [""] * 197, "too few subjects"),
+        ("note", ["a long note about one person, and nobody else"] + [""] * 199, "shared by enough"),
         ("born", ["1990-01-02", "1985-12-30"] * 100, "dates"),
     ],
 )
@@ -67,13 +69,14 @@ def test_a_stray_word_does_not_make_a_category(words):
 
 
 def test_nothing_usable_says_why():
-    with pytest.raises(InputError, match="age: fewer than 10 subjects"):
+    with pytest.raises(InputError, match="age: too few subjects"):
         draft(age=[1, 2, 3])
 
 
-def test_a_wide_table_is_coarsened_and_then_refused():
-    values = np.random.default_rng(0).random(12).round(3)
-    assert draft(**{f"x{i}": values for i in range(1300)}).schema.layout.width == 3900 <= limits.FEATURES
-    with pytest.raises(InputError, match=r"5,001 features.*'town'") as caught:
-        draft(town=[f"t{i // 10}" for i in range(50_000)])
+def test_a_wide_table_is_coarsened_and_then_refused(monkeypatch):
+    monkeypatch.setattr(limits, "FEATURES", 40)
+    values = np.random.default_rng(0).random((13, 1_200)).round(3)
+    assert draft(**{f"x{i}": column for i, column in enumerate(values)}).schema.layout.width == 39
+    with pytest.raises(InputError, match=r"41 features.*'town'") as caught:
+        draft(town=[f"t{i // 30}" for i in range(1_230)])
     assert caught.value.reason is Reason.TOO_LARGE

@@ -1,4 +1,5 @@
 import tomllib
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -69,6 +70,35 @@ def test_categories_ignore_case_spacing_and_composition():
     assert encoded.argmax(axis=1).tolist() == [0, 1, 2, 3, 3]
 
 
+def test_uneven_knots_interpolate_and_a_missing_value_can_stand_for_a_number():
+    column = NumberColumn(name="x", low=0, high=100, bins=3, knots=(1, 30), missing=30)
+    values = np.r_[np.random.default_rng(1).uniform(-20, 120, 500), 0, 0.5, 1, 30, 100]
+    hats = np.stack([np.interp(values, [0, 1, 30, 100], knot) for knot in np.eye(5, 4)], axis=1)
+    assert np.abs(column.encode(list(map(str, values))) - hats * UNIT).max() <= 0.5 + 1e-9
+    assert column.encode(["", "30"]).tolist() == [[0, 0, UNIT, 0, 0]] * 2
+
+
+def test_anything_else_can_take_a_values_slot():
+    column = CategoryColumn(name="c", values=("a", "b"), other="b")
+    assert column.encode(["a", "b", "c", ""]).tolist() == [[UNIT, 0], *[[0, UNIT]] * 3]
+
+
+def test_version_1_means_what_it_meant_and_has_no_later_settings():
+    stored = SCHEMA.model_dump(exclude_none=True) | {"version": 1}
+    assert np.array_equal(Schema.model_validate(stored).encode(records(20)), SCHEMA.encode(records(20)))
+    with pytest.raises(ValidationError, match="other needs version = 2"):
+        Schema(version=1, columns=(CategoryColumn(name="c", values=("a",), other="a"),))
+
+
+def test_the_digest_is_of_the_documented_text():
+    text = '[{"bins":1,"high":90.0,"low":10.0,"name":"\\u00e5r","type":"number"}]'
+    column = {"type": "number", "name": "år", "low": 10, "high": 90}
+    for rest in ({}, {"version": 1}, {"drafted_from_subjects": True}):
+        assert Schema.model_validate({"columns": [column]} | rest).digest == sha256(text.encode()).hexdigest()
+    changes = [{}, {"high": 91}, {"bins": 2}, {"missing": 10}, {"name": "x"}]
+    assert len({Schema.model_validate({"columns": [column | change]}).digest for change in changes}) == 5
+
+
 def test_an_absent_column_is_not_a_missing_value():
     with pytest.raises(InputError, match="record 1, column 'city'"):
         SCHEMA.encode([{"age": "3"}])
@@ -80,6 +110,9 @@ def test_an_absent_column_is_not_a_missing_value():
         ([{"type": "number", "low": 1, "high": 1}], "low must be below high"),
         ([{"type": "number", "low": 0, "high": 1, "bnis": 3}], "bnis"),
         ([{"type": "category", "values": ["a", "A"]}], "must differ"),
+        ([{"type": "category", "values": ["a"], "other": "b"}], "one of the values"),
+        ([{"type": "number", "low": 0, "high": 1, "knots": [0.5]}], "bins - 1 rising"),
+        ([{"type": "number", "low": 0, "high": 1, "bins": 2, "knots": [1]}], "bins - 1 rising"),
         ([{"type": "text"}, {"type": "text", "name": "X"}], "declared twice"),
         ([{"type": "image", "height": 100, "width": 100}], "limit is 4,096"),
         ([{"type": "image", "height": 6, "width": 6, "filters": 2}], "8 or more pixels"),

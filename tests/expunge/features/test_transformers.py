@@ -14,18 +14,26 @@ from expunge.features.transformers import ImageEncoder, TableEncoder, TextEncode
 
 
 def test_a_table_encoder_works_in_a_pipeline():
-    pipeline = make_pipeline(TableEncoder(), RidgeClassifier())
+    pipeline = make_pipeline(TableEncoder(random_state=0), RidgeClassifier())
     assert cross_val_score(pipeline, *load_wine(return_X_y=True, as_frame=True), cv=3).mean() > 0.93
     with pytest.raises(NotFittedError):
         TableEncoder().transform([{"a": 1}])
 
 
+def test_only_a_random_state_makes_a_draft_repeatable():
+    table = load_wine(as_frame=True).data
+    assert len({TableEncoder(random_state=1).fit(table).schema_ for _ in range(3)}) == 1
+    assert len({TableEncoder().fit(table).schema_ for _ in range(3)}) > 1
+
+
 def test_a_frames_missing_values_and_subjects_are_understood():
-    frame = pd.DataFrame({"n": pd.array([1, 2, None] * 20, dtype="Int64"), "c": ["a", None, "b"] * 20})
+    frame = pd.DataFrame(
+        {"n": pd.array([1, 2, None] * 20, dtype="Int64"), "c": np.repeat(["a", None, "b"], 20)}
+    )
     encoder = TableEncoder().fit(frame)
-    expected = [[1, 0, 0, 1, 0, 0], [0, 1, 0, 0, 0, 1], [0, 0, 1, 0, 1, 0]]
-    assert encoder.transform(frame[:3]).tolist() == expected
-    assert clone(TableEncoder(encoder.schema_)).fit_transform(frame[:3]).tolist() == expected
+    rows, expected = frame.iloc[[0, 22, 41]], [[1, 0, 0, 1, 0, 0], [0, 1, 0, 0, 0, 1], [0, 0, 1, 0, 1, 0]]
+    assert encoder.transform(rows).tolist() == expected
+    assert clone(TableEncoder(encoder.schema_)).fit_transform(rows).tolist() == expected
     with pytest.raises(InputError, match="no column is usable"):
         TableEncoder().fit(frame, subjects=[0, 1] * 30)
 
