@@ -6,7 +6,7 @@ one *release*: its weights, disturbed by random *draws* that the auditor chooses
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -24,14 +24,16 @@ class Noisy(Kind):
 
     noise: Annotated[float, Field(ge=0, le=100)] = DEFAULT_NOISE
     """σ, on the scale of a score that is 1 for the right class and 0 for the others."""
+    noise_scale: ClassVar[float] = 1.0
+    """The size of this kind's draws when σ is 1, chosen so that one σ protects alike in every kind."""
 
     @abstractmethod
     def draw_count(self, state: State) -> int:
-        """How many draws a release of this state takes. The state may lack its `parameters`."""
+        """How many draws a release of this state takes. Under Q2, the state lacks its `parameters`."""
 
     def draw_size(self, state: State, weights: Floats | None) -> float:
         """The standard deviation of the next version's draws. A first version has no `weights` to go by."""
-        return self.noise
+        return self.noise * self.noise_scale
 
     @abstractmethod
     def release(self, state: State, draws: Floats) -> Floats:
@@ -51,6 +53,10 @@ class AddsNoise(Noisy):
 
     def release(self, state: State, draws: Floats) -> Floats:
         return self.weights(state) + self.noise_term(state, draws)
+
+
+class NeverChanges(Kind):
+    """No erasure changes the weights, so there is no difference between two versions for noise to hide."""
 
 
 def noise_of(kind: Kind) -> float:

@@ -6,6 +6,8 @@ and say little, and the floor rises with the most negative of them, up to λ. Kr
 negative eigenvalues, except as the remains of a subtraction, and λ is added to their products.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from expunge.arrays import Arrays, Floats
@@ -13,16 +15,23 @@ from expunge.arrays import Arrays, Floats
 
 def apply_power(arrays: Arrays, l2: float, exponent: float, vectors: Floats) -> Floats:
     """H to this power, times each row of `vectors`."""
+    return apply_function(arrays, l2, lambda values: values**exponent, vectors)
+
+
+def apply_function(
+    arrays: Arrays, l2: float, function: Callable[[Floats], Floats], vectors: Floats
+) -> Floats:
+    """The matrix with H's eigenvectors and this function of its eigenvalues, times each row of `vectors`."""
     if "hessian" in arrays:
         values, basis = np.linalg.eigh(arrays["hessian"])
         floor = min(l2, l2 / 10 + max(0.0, -(values[0] + l2)))
-        return np.asarray((vectors @ basis * np.maximum(np.abs(values + l2), floor) ** exponent) @ basis.T)
+        return np.asarray((vectors @ basis * function(np.maximum(np.abs(values + l2), floor))) @ basis.T)
     parts, start = [], 0
     for i in range(sum(name.startswith("inputs_") for name in arrays)):
         (rows, left), (columns, right) = (np.linalg.eigh(arrays[f"{s}_{i}"]) for s in ("outputs", "inputs"))
         values = np.abs(np.outer(rows, columns)) / max(1.0, arrays["counts"].sum()) + l2
         matrices = vectors[:, start : start + values.size].reshape(-1, *values.shape)
-        scaled = left.T @ matrices @ right * values**exponent
+        scaled = left.T @ matrices @ right * function(values)
         parts.append((left @ scaled @ right.T).reshape(-1, values.size))
         start += values.size
-    return np.hstack([*parts, vectors[:, start:] * (np.abs(arrays["diagonal"]) + l2) ** exponent])
+    return np.hstack([*parts, vectors[:, start:] * function(np.abs(arrays["diagonal"]) + l2)])

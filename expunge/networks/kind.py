@@ -20,18 +20,21 @@ from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
 from expunge.models.capabilities import ANCHOR_NOISE, Drifts, Joinable, Penalised, TrustedWeights, require
 from expunge.models.kind import Expectation, Rows, State, remaining_classes
+from expunge.models.releases import AddsNoise
 from expunge.models.settings import Whole
-from expunge.networks.curvature import apply_power
+from expunge.networks.curvature import apply_function, apply_power
 from expunge.networks.descent import descend
 
 if TYPE_CHECKING:
     from expunge.networks.function import Function
 
 ARCHITECTURE = ("architecture", "input_shape")
+# The share of λ that noise counts as the records' curvature in every direction, so that none is free of it.
+LEAST_CURVATURE = 0.001
 
 
 @dataclass(frozen=True, kw_only=True)
-class Network(Drifts, TrustedWeights, Penalised):
+class Network(Drifts, TrustedWeights, Penalised, AddsNoise):
     """State: the architecture, `theta`, the curvature (without λ), `counts`, `mass` and `displacement`.
 
     The curvature is `hessian` or the arrays of `kronecker_factors`. The rest are as for `Logistic`.
@@ -128,6 +131,20 @@ class Network(Drifts, TrustedWeights, Penalised):
     def weights(self, state: State) -> Floats:
         """θ as one column."""
         return state.arrays["theta"][:, None]
+
+    def draw_count(self, state: State) -> int:
+        return state.arrays["displacement"].size
+
+    def noise_term(self, state: State, draws: Floats) -> Floats:
+        return apply_function(state.arrays, self.l2, self.deviations, draws[None]).T
+
+    def deviations(self, curvatures: Floats) -> Floats:
+        """The noise that a draw of 1 adds along each eigenvector of H, given the eigenvalues.
+
+        Its covariance is about H⁻¹(H − λI)H⁻¹. The records have no gradient in a direction in which they have
+        no curvature, so noise there would hide nothing, and a large network has enough of those to ruin it.
+        """
+        return np.asarray(np.sqrt(np.abs(curvatures - self.l2) + LEAST_CURVATURE * self.l2) / curvatures)
 
     def scores(self, frozen: Arrays, weights: Floats, features: Floats) -> Floats:
         return self.function(frozen).scores(weights[:, 0], features[:, :-1])

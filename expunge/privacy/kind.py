@@ -10,6 +10,7 @@ noise, so such a model is spent as soon as one of them loses its last member.
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
 from expunge.models.capabilities import Forgets, Joinable, LearnsWithNoise, LiftsFeatures, require
 from expunge.models.kind import Expectation, Rows, State
+from expunge.models.releases import NeverChanges, Noisy
 from expunge.models.summation import AddsUp
 from expunge.privacy.accounting import Delta, Epsilon
 
@@ -115,6 +117,28 @@ class GaussianPrivate(CentrallyPrivate):
         return self.epsilon, self.delta
 
 
+@dataclass(frozen=True, kw_only=True)
+class PartlyPrivate(CentrallyPrivate, Noisy):
+    """A private kind whose exact part an erasure changes. It is served as that part would be."""
+
+    @property
+    def _served(self) -> Noisy:
+        """`exact`, which a subclass makes with its own `noise`."""
+        return cast(Noisy, self.exact)
+
+    def draw_count(self, state: State) -> int:
+        return self._served.draw_count(state) if state.classes else 0
+
+    def draw_size(self, state: State, weights: Floats | None) -> float:
+        return self._served.draw_size(state, weights)
+
+    def release(self, state: State, draws: Floats) -> Floats:
+        return self._served.release(state, draws)
+
+    def weights_and_release(self, state: State, draws: Floats) -> tuple[Floats, Floats]:
+        return self._served.weights_and_release(state, draws)
+
+
 class Fixed(AddsUp):
     """The exact part of a model that was learnt wholly with noise. State: `weights` (frozen) and `counts`.
 
@@ -137,7 +161,7 @@ class Fixed(AddsUp):
         return state.arrays["weights"]
 
 
-class WhollyPrivate(CentrallyPrivate):
+class WhollyPrivate(CentrallyPrivate, NeverChanges):
     """A kind whose weights all come from its noisy phase, so that an erasure moves no score."""
 
     learnt = ("weights",)

@@ -15,16 +15,18 @@ from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
 from expunge.models import capabilities
 from expunge.models.kind import Expectation, Rows, State, carry_classes, remaining_classes, spans
+from expunge.models.releases import AddsNoise
 
 # Newton's method stops when gᵀH⁻¹g is below this share of the risk, and takes that last step.
 CONVERGED = 1e-18
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankable):
+class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankable, AddsNoise):
     """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw) and `displacement`."""
 
     parameters = frozenset({"theta"})
+    noise_scale = 2.0
 
     @abstractmethod
     def _curvature(
@@ -83,6 +85,17 @@ class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankabl
     def weights(self, state: State) -> Floats:
         theta = state.arrays["theta"]
         return theta @ _coding(theta.shape[1], len(state.classes))
+
+    def draw_count(self, state: State) -> int:
+        return state.arrays["displacement"].size
+
+    def noise_term(self, state: State, draws: Floats) -> Floats:
+        """L⁻ᵀz on θ, for H = LLᵀ. A softmax's columns always add up to zero, and so do these."""
+        shape, classes = state.arrays["displacement"].shape, len(state.classes)
+        if classes < 2:
+            return np.zeros((shape[0], classes))
+        noise = _coloured(state.arrays["hessian"], draws, shape)
+        return noise @ _coding(shape[1], classes) @ self._mixing(classes)
 
     def solve(self, state: State, gradients: Floats) -> Floats:
         coding = _coding(state.arrays["displacement"].shape[1], len(state.classes))
@@ -170,4 +183,9 @@ def _solve(hessian: Floats, gradients: Floats) -> Floats:
 def _anchor_noise(hessian: Floats, mass: float, shape: tuple[int, ...]) -> Floats:
     direction = np.random.default_rng().standard_normal(len(hessian))
     direction *= capabilities.ANCHOR_NOISE * math.sqrt(mass) / np.linalg.norm(direction)
-    return np.asarray(solve_triangular(cholesky(hessian), direction), dtype=np.float64).reshape(shape[::-1]).T
+    return _coloured(hessian, direction, shape)
+
+
+def _coloured(hessian: Floats, draws: Floats, shape: tuple[int, ...]) -> Floats:
+    """L⁻ᵀ times the draws, shaped like θ."""
+    return np.asarray(solve_triangular(cholesky(hessian), draws), dtype=np.float64).reshape(shape[::-1]).T

@@ -25,6 +25,7 @@ class Hinge(Convex):
 
     name = "svm"
     max_rounds = 300
+    noise_scale = 2.5
 
     smoothing: Positive = SOFT
 

@@ -4,6 +4,7 @@ The weights are logarithms of the sums, so scores alone do not tell how they cha
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,10 +18,10 @@ from expunge.features.text import TextColumn
 from expunge.models.capabilities import ReadsSchema
 from expunge.models.kind import Rows, State
 from expunge.models.settings import Positive, Setting
-from expunge.models.summation import AddsUp
+from expunge.models.summation.noisy_sums import LEAST_DEVIATION, NoisySums, count_deviation
 
 
-class Bayes(AddsUp):
+class Bayes(NoisySums):
     """State: `sums` (each feature's total in each class, in grid units) and `counts`."""
 
     parameters = frozenset({"sums"})
@@ -35,6 +36,17 @@ class Bayes(AddsUp):
             "sums": self._terms(self.encode(rows.features[:, :-1])).T @ targets,
             "counts": targets.sum(axis=0),
         }
+
+    def deviations(self, state: State) -> Arrays:
+        counts = np.full(len(state.classes), LEAST_DEVIATION)
+        return {"sums": self._sum_deviations(state), "counts": counts}
+
+    def nearest_possible(self, noisy: Arrays) -> Arrays:
+        return {"sums": noisy["sums"].clip(0), "counts": noisy["counts"].clip(1)}
+
+    @abstractmethod
+    def _sum_deviations(self, state: State) -> Floats:
+        """The noise that a draw of 1 adds to each of the `sums`."""
 
     def _terms(self, encoded: Floats) -> Floats:
         if (encoded < 0).any():
@@ -61,6 +73,7 @@ class Multinomial(Counting, ReadsSchema):
     """Features are word counts, divided by `scale` (the text column's cap) to fit in [0, 1]."""
 
     name = "naive-bayes"
+    noise_scale = 3.0
 
     scale: Positive = 1.0
 
@@ -73,6 +86,10 @@ class Multinomial(Counting, ReadsSchema):
     def weights(self, state: State) -> Floats:
         smoothed = state.arrays["sums"] * (self.grid * self.scale) + self.alpha
         return self._with_prior(state, self.scale * np.log(smoothed / smoothed.sum(axis=0)), 0.0)
+
+    def _sum_deviations(self, state: State) -> Floats:
+        word = 1 / (self.grid * self.scale)
+        return count_deviation(state.arrays["sums"] / word) * word
 
 
 class Categorical(Counting):
@@ -105,6 +122,14 @@ class Categorical(Counting):
         totals = np.log(counts + self.alpha * np.maximum(sizes, 2)[:, None])
         return self._with_prior(state, weights, unseen.sum(axis=0) - totals.sum(axis=0))
 
+    def nearest_possible(self, noisy: Arrays) -> Arrays:
+        near = super().nearest_possible(noisy)
+        return near | {"sums": np.minimum(near["sums"], near["counts"] / self.grid)}
+
+    def _sum_deviations(self, state: State) -> Floats:
+        seen = state.arrays["sums"] * self.grid
+        return count_deviation(seen * (1 - seen / state.arrays["counts"].clip(1))) / self.grid
+
     def _terms(self, encoded: Floats) -> Floats:
         if (encoded * self.grid > 1).any():
             raise InputError("a categorical model's features must lie between 0 and 1")
@@ -130,14 +155,22 @@ class GaussianBayes(Bayes):
         sums, counts = state.arrays["sums"], state.arrays["counts"]
         if not state.classes:
             return np.zeros((len(sums) + 1, 0))
-        means, variances = self._moments(sums, counts)
-        widest = self._moments(sums.sum(axis=1), counts.sum(keepdims=True))[1].max()
-        variances += self.var_smoothing * max(widest, self.grid**2)
+        means, variances = self._smoothed_moments(sums, counts)
         offsets = -0.5 * (np.log(2 * math.pi * variances) + np.square(means) / variances).sum(axis=0)
         return self._with_prior(state, np.vstack([-0.5 / variances, means / variances]), offsets)
 
     def _terms(self, encoded: Floats) -> Floats:
         return np.hstack([np.square(encoded), encoded])
+
+    def _sum_deviations(self, state: State) -> Floats:
+        counts = state.arrays["counts"]
+        deviations = count_deviation(counts * self._smoothed_moments(state.arrays["sums"], counts)[1])
+        return np.vstack([deviations / self.grid**2, deviations / self.grid])
+
+    def _smoothed_moments(self, sums: Floats, counts: Floats) -> tuple[Floats, Floats]:
+        means, variances = self._moments(sums, counts)
+        widest = self._moments(sums.sum(axis=1), counts.sum(keepdims=True))[1].max()
+        return means, variances + self.var_smoothing * max(widest, self.grid**2)
 
     def _moments(self, sums: Floats, counts: Floats) -> tuple[Floats, Floats]:
         squares, means = np.split(sums / counts, 2)

@@ -16,7 +16,8 @@ from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.settings import Whole
-from expunge.models.summation import AddsUp, refuse_overflow
+from expunge.models.summation import refuse_overflow
+from expunge.models.summation.noisy_sums import LEAST_DEVIATION, NoisySums, count_deviation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,7 @@ class Clustering(Kind):
 
 
 @dataclass(frozen=True, kw_only=True)
-class KMeans(Clustering, AddsUp):
+class KMeans(Clustering, NoisySums):
     """State: the given `centres`, a row each, and each cluster's `sums` in grid units and `counts`."""
 
     name = "k-means"
@@ -83,6 +84,24 @@ class KMeans(Clustering, AddsUp):
         means = state.arrays["sums"] * self.grid / counts.clip(1)
         centres = np.where(counts > 0, means, state.arrays["centres"].T)
         return np.vstack([centres, -0.5 * np.square(centres).sum(axis=0)])
+
+    def deviations(self, state: State) -> Arrays:
+        """A feature from 0 to 1 with the mean m has a variance of at most m(1 − m).
+
+        Every sum also gets noise as large as a whole record's typical distance from the mean of all, so that
+        a cluster of a few records does not show them.
+        """
+        sums, counts = state.arrays["sums"] * self.grid, state.arrays["counts"]
+        overall = sums.sum(axis=1) / counts.sum()
+        variances = sums * (1 - sums / counts.clip(1)) + (overall * (1 - overall)).sum()
+        return {
+            "sums": count_deviation(variances) / self.grid,
+            "counts": np.full(len(counts), LEAST_DEVIATION),
+        }
+
+    def nearest_possible(self, noisy: Arrays) -> Arrays:
+        counts = np.rint(noisy["counts"]).clip(0)
+        return {"sums": noisy["sums"].clip(0, counts / self.grid), "counts": counts}
 
     def _scattered(self, count: int, width: int) -> Floats:
         """Centres in the unit cube. Many features would make the shortest centre everyone's nearest."""

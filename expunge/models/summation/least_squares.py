@@ -1,15 +1,18 @@
 """Two more models of the Gram matrix: ridge regression and the least-squares SVM."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
 from expunge.models.capabilities import Regresses
 from expunge.models.kind import Rows, State
+from expunge.models.settings import Positive
 from expunge.models.summation import refuse_overflow, triangles
 from expunge.models.summation.exact import Exact
 
@@ -25,6 +28,9 @@ class Ridge(Exact, Regresses):
 
     name = "ridge"
     metric = "R²"
+
+    spread: Positive | None = None
+    """The labels' standard deviation, roughly. It is public, and the noise is in proportion to it."""
 
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         return ("value",)
@@ -49,6 +55,9 @@ class Ridge(Exact, Regresses):
     def right_side(self, sums: Arrays) -> Floats:
         return np.asarray((sums["moments"] * PLACES[:, None]).sum(axis=1) * self.grid)
 
+    def draw_size(self, state: State, weights: Floats | None) -> float:
+        return super().draw_size(state, weights) * (self.spread or self._fitted_spread(state, weights))
+
     def predictions(self, classes: Sequence[str], scores: Floats) -> list[str]:
         return [f"{value:.6g}" for value in scores[:, 0]]
 
@@ -57,11 +66,22 @@ class Ridge(Exact, Regresses):
         spread = truth.var()
         return float(1 - np.square(scores[:, 0] - truth).mean() / spread) if spread else 0.0
 
+    def _fitted_spread(self, state: State, weights: Floats | None) -> float:
+        """The standard deviation of the members' predictions, rounded up to a power of two."""
+        if weights is None or not state.classes:
+            return 0.0
+        column, count = weights[:, 0], state.arrays["counts"].sum()
+        # Σφ times each prediction. The last feature is the constant, so the last entry is their sum.
+        products = blas.dspmv(len(column), self.grid**2 / count, state.arrays["gram"], column)
+        variance = column @ products - products[-1] ** 2
+        return float(2.0 ** math.ceil(math.log2(variance) / 2)) if variance > 0 else 0.0
+
 
 class LeastSquaresSvm(Exact):
     """Each class against the rest, with targets of ±1. It adds `totals` (Σφ) to the state."""
 
     name = "ls-svm"
+    noise_scale = 2.0
 
     def label_sums(self, encoded: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
         return super().label_sums(encoded, rows, classes) | {"totals": encoded.sum(axis=0)}

@@ -16,6 +16,7 @@ from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
 from expunge.models.capabilities import Q2Auditable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
+from expunge.models.releases import AddsNoise
 from expunge.models.summation import Summed, refuse_overflow, triangles
 
 START_GRID = 2.0**-20
@@ -26,7 +27,7 @@ BLANK_WEIGHT, BLANK_RESPONSE = 0.25, -0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class NewtonStep(Summed, Q2Auditable):
+class NewtonStep(Summed, Q2Auditable, AddsNoise):
     """State: `start`, `curvatures` (Σwφφᵀ), `moments` (Σzφ) and `counts`, with an entry a class.
 
     `gram` (Σφφᵀ) and `totals` (Σφ) give the sums of a class that joins later, from a start of zero.
@@ -37,6 +38,7 @@ class NewtonStep(Summed, Q2Auditable):
     parameters = frozenset({"moments"})
     per_class = frozenset({"start", "curvatures", "moments", "counts"})
     public = adoptable = ("start",)
+    noise_scale = 2.0
 
     def curvature_size(self, width: int, classes: int) -> int:
         """The side of one matrix as large as all of this state's together."""
@@ -80,6 +82,16 @@ class NewtonStep(Summed, Q2Auditable):
             weights[:, [k]] = self._solve(state, k, weights[:, [k]])
         return weights
 
+    def draw_count(self, state: State) -> int:
+        return state.arrays["start"].size
+
+    def noise_term(self, state: State, draws: Floats) -> Floats:
+        """For each class, L⁻ᵀz with its own Hessian's factor."""
+        term = draws.reshape(state.arrays["start"].shape).copy()
+        for k in range(len(state.classes)):
+            term[:, k] = triangles.colour(self._factor(state, k), term[:, k])
+        return term
+
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(np.logaddexp(0, (1 - 2 * targets) * scores).sum(axis=1))
 
@@ -119,9 +131,11 @@ class NewtonStep(Summed, Q2Auditable):
         return weights, np.rint(responses / RESPONSE_GRID)
 
     def _solve(self, state: State, column: int, right: Floats) -> Floats:
-        return triangles.solve(
-            state.arrays["curvatures"][..., column], self.grid**2 * WEIGHT_GRID, self.l2, right
-        )
+        return triangles.solve_factorised(self._factor(state, column), right)
+
+    def _factor(self, state: State, column: int) -> Floats:
+        curvature = state.arrays["curvatures"][..., column]
+        return triangles.factorise(curvature, self.grid**2 * WEIGHT_GRID, self.l2)
 
     def _with_classes(self, state: State, classes: Sequence[str]) -> State:
         moved = super()._with_classes(state, classes)

@@ -20,6 +20,7 @@ from expunge.models.training import add_up
 from expunge.privacy.accounting import Epsilon
 from expunge.privacy.central.backbone_sizes import FILTERS, HIDDEN, pooled_shapes
 from expunge.privacy.central.sgd import Descent
+from expunge.privacy.kind import PartlyPrivate
 
 if TYPE_CHECKING:
     from expunge.privacy.central.backbone_networks import Backbone
@@ -73,8 +74,8 @@ class BackboneHead(Exact, ImageShape):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateBackbone(Descent, ImageShape, ReadsSchema, Penalised):
-    """The head has no noise, so ε bounds what is left of an erased subject, not of one who remains.
+class PrivateBackbone(Descent, PartlyPrivate, ImageShape, ReadsSchema, Penalised):
+    """The head is stored exactly, so ε bounds what is left of an erased subject, not of one who remains.
 
     Real records switch on units that no synthetic query does, so Q2 cannot derive their scores.
     """
@@ -94,7 +95,9 @@ class PrivateBackbone(Descent, ImageShape, ReadsSchema, Penalised):
 
     @property
     def exact(self) -> BackboneHead:
-        return BackboneHead(l2=self.l2, height=self.height, channels=self.channels, declared=self.declared)
+        return BackboneHead(
+            l2=self.l2, height=self.height, channels=self.channels, noise=self.noise, declared=self.declared
+        )
 
     def network(self, width: int, classes: int) -> "Backbone":
         return self.exact.network(width, classes)

@@ -10,7 +10,8 @@ from pydantic import Field
 
 from expunge.arrays import Arrays, Floats
 from expunge.models.capabilities import Penalised, Q2Auditable
-from expunge.models.kind import Kind, Rows
+from expunge.models.kind import Kind, Rows, State
+from expunge.models.releases import AddsNoise
 from expunge.models.settings import Positive, Whole
 from expunge.models.summation.clusters import Clustering, KMeans
 from expunge.models.summation.newton import NewtonStep
@@ -18,7 +19,7 @@ from expunge.privacy import noise
 from expunge.privacy.accounting import gaussian_sigma, sgd_sigma
 from expunge.privacy.bounds import shares
 from expunge.privacy.central.sgd import LinearDescent
-from expunge.privacy.kind import GaussianPrivate, Learnt
+from expunge.privacy.kind import GaussianPrivate, Learnt, PartlyPrivate
 
 # A count is released at this weight beside its cluster's offsets, which need the precision more.
 COUNT_WEIGHT = 0.3
@@ -27,7 +28,7 @@ SCALING_SHARE, SAFE_SCORE, LARGEST_SCORE = 0.1, 2.0, 16.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateNewton(LinearDescent, Q2Auditable, Penalised):
+class PrivateNewton(LinearDescent, PartlyPrivate, Q2Auditable, Penalised, AddsNoise):
     """DP-SGD on each class against the rest, then one exact Newton step.
 
     Clipping makes DP-SGD overconfident, and Newton's method diverges from such a start. So one more
@@ -42,7 +43,10 @@ class PrivateNewton(LinearDescent, Q2Auditable, Penalised):
 
     @property
     def exact(self) -> NewtonStep:
-        return NewtonStep(l2=self.l2, declared=self.declared)
+        return NewtonStep(l2=self.l2, noise=self.noise, declared=self.declared)
+
+    def noise_term(self, state: State, draws: Floats) -> Floats:
+        return self.exact.noise_term(state, draws)
 
     @property
     def sigma(self) -> float:
@@ -73,7 +77,7 @@ class PrivateNewton(LinearDescent, Q2Auditable, Penalised):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateKMeans(Clustering, GaussianPrivate):
+class PrivateKMeans(Clustering, GaussianPrivate, PartlyPrivate):
     """Lloyd's algorithm on noisy sums of clipped offsets from the centres, then one exact step."""
 
     name = "private-k-means"
@@ -86,7 +90,7 @@ class PrivateKMeans(Clustering, GaussianPrivate):
 
     @property
     def exact(self) -> KMeans:
-        return KMeans(clusters=self.clusters)
+        return KMeans(clusters=self.clusters, noise=self.noise)
 
     @property
     def sigma(self) -> float:

@@ -14,7 +14,7 @@ from expunge.features.schema import Schema
 from expunge.models.capabilities import LearnsFromReports, Penalised, ReadsSchema
 from expunge.models.kind import Rows, State, squared_loss
 from expunge.models.settings import Whole
-from expunge.models.summation import AddsUp
+from expunge.models.summation.noisy_sums import NoisySums
 from expunge.privacy.accounting import Epsilon
 from expunge.privacy.local.tree import Leaf, grow, probabilities, reconstruct
 from expunge.privacy.reports import SILENT, Columns, truth_chance
@@ -23,7 +23,7 @@ _SHAPES = (Shape.CHOICE, Shape.SCALE, Shape.DENSE)
 
 
 @dataclass(frozen=True, kw_only=True)
-class LocalTree(AddsUp, LearnsFromReports, ReadsSchema, Penalised):
+class LocalTree(NoisySums, LearnsFromReports, ReadsSchema, Penalised):
     """State: `tallies`, the number of reports of each value and class, which are its weights, and `counts`.
 
     It is trained and erased with reports of one column each, and it scores ordinary records. Stored
@@ -33,6 +33,8 @@ class LocalTree(AddsUp, LearnsFromReports, ReadsSchema, Penalised):
     name = "local-tree"
     parameters = frozenset({"tallies"})
     per_class = frozenset({"tallies", "counts"})
+    counted = ("tallies",)
+    noise_scale = 1.0
     public, descriptive = ("sizes", "shapes", "labels"), ("labels",)
     loss = staticmethod(squared_loss)
 
