@@ -38,7 +38,11 @@ def query(home, sql, *values):
 
 
 def _held(client, model):
-    home = client.folder.party(client.model(model).spec.holder)
+    return stored_at(client.folder.party(client.model(model).spec.holder), model)
+
+
+def stored_at(home, model):
+    """The state, salt and draws in a holder's folder."""
     [(blob,)] = query(home, "select blob from holdings where model = ?", model)
     return Shown.FromString(openable(home)[blob])
 

@@ -13,7 +13,7 @@ from expunge.models.capabilities import require
 from expunge.models.kind import Kind, State
 from expunge.models.releases import Noisy, noise_of
 from expunge.privacy.draws import following, normal, slow_part_of
-from expunge.privacy.noise import Keyed, Noise
+from expunge.noise import Keyed, Noise
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Drawn, Draws, DrawsRequest, Order

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from expunge.arrays import Floats
-from expunge.privacy.noise import Noise
+from expunge.noise import Noise
 
 SLOW_SHARE = 0.4
 # The correlation between the slow parts of two neighbouring versions.

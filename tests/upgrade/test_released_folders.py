@@ -15,11 +15,15 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from expunge.protocol import wire
+from expunge_sim.oracle import noise_term
+from oracles import query, stored_at
 from simulations import COMMAND, expunge
 
 RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/simulation.tar.xz"))
 PARTIES = {"controller": "controller", "auditor": "auditor", "north": "processor", "south": "processor"}
 MODELS = ("exact", "logistic", "private", "replica")
+HOLDS = "select 1 from holdings where model = ?"
 ADDRESS = re.compile(r"127\.0\.0\.1:\d+")
 
 pytestmark = pytest.mark.parametrize("release", RELEASES)
@@ -66,11 +70,32 @@ def states(result):
     return [(request["subject"], request["state"]) for request in result["requests"]]
 
 
-def rebuilt_scores(root, erased):
-    """Everyone's scores from an exact and a logistic model that scikit-learn trains on those who remain."""
+def people(root):
     rows = list(csv.DictReader((root / "people.csv").read_text().splitlines()))
     a, b = (np.array([int(row[column]) for row in rows]) / 128 for column in "ab")
-    features = np.column_stack([1 - a, a, 1 - b, b, np.ones(len(rows))])
+    return rows, np.column_stack([1 - a, a, 1 - b, b, np.ones(len(rows))])
+
+
+def noise_in_scores(root, model):
+    """What its holder's draws add to everyone's scores. A model stored without any must now have some."""
+    homes = [path.parent for path in root.rglob("store.sqlite")]
+    holders = [home for home in homes if query(home, "select 1 from sqlite_master where name = 'holdings'")]
+    [held] = [stored_at(home, model) for home in holders if query(home, HOLDS, model)]
+    arrays, draws = wire.unpack_state(held.state).arrays, wire.unpack_array(held.draws)
+    assert draws.std() > 0.1
+    if "hessian" in arrays:
+        noise = noise_term(arrays["hessian"], draws) * [-0.5, 0.5]
+    else:
+        gram = np.zeros((7, 7))
+        gram[np.tril_indices(7)] = arrays["gram"] / 1024**2
+        noise = noise_term(gram + np.tril(gram, -1).T + np.eye(7), draws)
+    # Nobody's value is missing, so nobody uses the third feature of either column.
+    return people(root)[1] @ np.delete(noise, [2, 5], axis=0)
+
+
+def rebuilt_scores(root, erased):
+    """Everyone's scores from an exact and a logistic model that scikit-learn trains on those who remain."""
+    rows, features = people(root)
     yes = np.array([row["outcome"] == "yes" for row in rows])
     kept = np.array([row["person"] not in erased for row in rows])
     exact = Ridge(alpha=1, fit_intercept=False).fit(features[kept], np.column_stack([~yes, yes])[kept] * 1.0)
@@ -111,12 +136,12 @@ def check_all_goes_on(root, folder, old):
 
     served = {m: answer("predict", folder, root / "people.csv", "--model", m)["scores"] for m in MODELS}
     exact, logistic = rebuilt_scores(root, erased)
-    np.testing.assert_allclose(served["exact"], exact, rtol=0, atol=1e-9)
-    np.testing.assert_allclose(served["replica"], exact, rtol=0, atol=1e-9)
+    for name in ("exact", "replica"):
+        np.testing.assert_allclose(served[name], exact + noise_in_scores(root, "exact"), rtol=0, atol=1e-9)
     np.testing.assert_allclose(served["private"], facts(root)["private scores"], rtol=0, atol=1e-9)
     # A logistic erasure is approximate: it must be far nearer the rebuild than if anyone had been missed.
     missed = min(np.abs(rebuilt_scores(root, {*erased} - {one})[1] - logistic).max() for one in erased)
-    assert np.abs(served["logistic"] - logistic).max() < missed / 5
+    assert np.abs(served["logistic"] - noise_in_scores(root, "logistic") - logistic).max() < missed / 5
 
     assert set(answer("log", folder)["witnesses"].values()) == {"consistent"}
     assert len(old) == 2 and old.items() < certificates_in(folder).items()

@@ -73,6 +73,13 @@ def not_shown(certificate: Verified, standing: Standing, *, owner_checked: bool)
             for finding in erasure.findings
             if verdict_today(finding, certificate.format) == Verdict.NOT_COVERED
         ),
+        *(
+            f"That the erasure was not seen: {finding.model} is served without noise, so its answers from "
+            "before and after can give the subject's records away."
+            for finding in held
+            if not finding.noise
+            and (finding.HasField("noise") or _predates_noise(finding, certificate.format))
+        ),
         *(sentence for sentence, wanted in applies.items() if wanted),
     ]
 
@@ -91,6 +98,11 @@ def verdict_today(finding: Finding, certificate_format: int) -> str:
     return finding.verdict
 
 
+def _predates_noise(finding: Finding, certificate_format: int) -> bool:
+    """Before format 3, every model was served exactly. Few private ones changed with an erasure."""
+    return certificate_format < 3 and finding.guarantee != "private"
+
+
 def _sentence(finding: Finding, verdict: str) -> str:
     what = finding.kind if finding.relation == Relation.TRAINED else f"{finding.relation} of {finding.source}"
     word = verdict if verdict == finding.verdict else f'{verdict} (format 1 wrote "{finding.verdict}")'
@@ -99,6 +111,7 @@ def _sentence(finding: Finding, verdict: str) -> str:
         figures = [f"audit {finding.audit.upper()}"]
         figures += [f"error {finding.relative_error:g} of the step"] * finding.HasField("relative_error")
         figures += [f"drift {finding.drift:g}"] * finding.HasField("drift")
+        figures += [f"noise {finding.noise:g}"] * finding.HasField("noise")
         figures += [f"ε = {finding.epsilon:g}, δ = {finding.delta:g}"] * finding.HasField("epsilon")
         # Under these two verdicts the auditor has not checked all that the guarantee says.
         label = "Claimed guarantee" if verdict in (Verdict.ATTESTED, Verdict.STEP_APPLIED) else "Guarantee"

@@ -65,8 +65,9 @@ class Overlay(Holdings):
         else:
             super().commit(holding, changed, change_id=change_id)
         if holding.serving and (weights := self.forged.get(name)) is not None:
-            noise = holding.predictor.weights - holding.solving.result().exact.weights
-            vars(holding)["predictor"] = replace(holding.predictor, weights=weights + noise)
+            if holding.draws.size:
+                weights = weights + holding.predictor.weights - holding.solving.result().exact.weights
+            vars(holding)["predictor"] = replace(holding.predictor, weights=weights)
         if holding.serving and (draws := self.draws.get(name)) is not None:
             vars(holding)["predictor"] = Release.of(holding.kind, holding.live_state(), draws).served
 

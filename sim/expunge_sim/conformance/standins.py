@@ -13,7 +13,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import commit_draws
 from expunge.evidence.signing import peek
 from expunge.privacy.draws import normal
-from expunge.privacy.noise import Keyed
+from expunge.noise import Keyed
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.server import Server
