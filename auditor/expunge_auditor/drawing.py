@@ -12,8 +12,8 @@ from expunge.evidence.commitments import commit_draws
 from expunge.models.capabilities import require
 from expunge.models.kind import Kind, State
 from expunge.models.releases import Noisy, noise_of
-from expunge.privacy.draws import following, normal, slow_part_of
 from expunge.noise import Keyed, Noise
+from expunge.privacy.draws import following, normal, slow_part_of
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Drawn, Draws, DrawsRequest, Order

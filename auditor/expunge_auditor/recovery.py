@@ -53,7 +53,9 @@ class AuditorRecovery:
             self._repairs.note(name, f"it has lost track of {name}")
 
     def _retired(self) -> set[str]:
-        return {name for name, model in self._registry.all().items() if model.retired}
+        """The models whose gaps no longer matter. A retired replica's still holds up its source."""
+        known = self._registry.all()
+        return {name for name, model in known.items() if self._registry.lineage(model, known)[0].retired}
 
     def _seals_and_audits(self, history: History) -> Iterator[tuple[str, str | int]]:
         """Each one that the history mentions, as `Registry.expect` takes it. A retirement hides nobody."""
@@ -110,8 +112,13 @@ class AuditorRecovery:
         registry.save(model)
         root = registry.lineage(model)[0]
         for signed, audit in _chained(model, audits) if model.trained else audits:
-            if model.trained or _may_follow(model, root, audit):
-                registry.accept(model, signed)
+            retired, number = _place(audit)
+            # A derived model never gets ahead of what is known of its trained model, and never goes back.
+            if model.trained or retired or (root.seal is not None and number <= root.number):
+                if model.trained or (retired, number) >= (model.retired, model.number):
+                    registry.accept(model, signed)
+                else:
+                    registry.keep_outcome(signed)
 
     def _take_seal(self, model: AuditedModel, told: ModelHistory, audits: Sequence[Audited]) -> None:
         """Work back from today's members to those that were sealed. They must give the signed root."""
@@ -134,13 +141,6 @@ def _place(audit: Audited) -> tuple[bool, int]:
     """Whether the audited version is a retirement, and its number."""
     version = peek(audit.version, Version)
     return version.retired, version.number
-
-
-def _may_follow(model: AuditedModel, root: AuditedModel, audit: Audited) -> bool:
-    """A derived model never goes back, and never gets ahead of what is known of its trained model."""
-    retired, number = _place(audit)
-    known = root.seal is not None and number <= root.number
-    return (retired, number) >= (model.retired, model.number) and (retired or known)
 
 
 def _chained(model: AuditedModel, audits: Sequence[_SignedAudit]) -> Iterator[_SignedAudit]:

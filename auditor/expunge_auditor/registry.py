@@ -271,8 +271,8 @@ class Registry:
             model.last_verified.noise = audit.findings[0].noise
         if audit.findings[0].HasField("drift"):
             model.last_verified.drift = audit.findings[0].drift
-        outcome = Outcome(findings=audit.findings, version=(number := model.number), audit=signed)
-        with self._party.store.transaction() as tx:
+        number = model.number
+        with self._party.store.transaction():
             if model.retired or audit.action != Action.RESTORE:
                 model.change_id = model.expected = model.change = None
             if model.retired or not model.trained:
@@ -285,8 +285,16 @@ class Registry:
                     row.commitment, row.verdict, row.version = None, findings[pseudonym].verdict, number
                     row.relative_error = relative_error_in(findings[pseudonym])
             self.save(model)
-            stored = outcome.SerializeToString()
-            tx.add(OutcomeRow(model=model.name, change_id=audit.change_id, outcome=stored))
+            return self.keep_outcome(signed)
+
+    def keep_outcome(self, signed: Signed) -> Outcome:
+        """Store only the outcome of a signed `Audited`, and leave its model as it is."""
+        audit = peek(signed, Audited)
+        outcome = Outcome(findings=audit.findings, version=peek(audit.version, Version).number, audit=signed)
+        with self._party.store.transaction() as tx:
+            tx.add(
+                OutcomeRow(model=audit.model, change_id=audit.change_id, outcome=outcome.SerializeToString())
+            )
         return outcome
 
     def keep(self, model: AuditedModel, snapshot: Snapshot) -> str:

@@ -12,8 +12,8 @@ from google.protobuf.message import Message
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import commit_draws
 from expunge.evidence.signing import peek
-from expunge.privacy.draws import normal
 from expunge.noise import Keyed
+from expunge.privacy.draws import normal
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.server import Server

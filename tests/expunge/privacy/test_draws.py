@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from expunge.noise import Seeded
 
+from expunge.noise import Seeded
 from expunge.privacy import draws
 
 

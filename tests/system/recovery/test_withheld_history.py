@@ -136,6 +136,25 @@ def test_certificates_come_again_once_the_whole_history_is_given(erased_twice):
     assert not any(trouble.blocking for trouble in client.register().troubles)
 
 
+def with_only_the_replicas_retirement(history, pseudonym):
+    audits = history.models[1].audits
+    audits.sort(key=lambda signed: peek(signed, Audited).action != "retire")
+    del audits[1:]
+
+
+def test_even_if_the_gap_is_in_a_replica_that_has_since_been_retired(erased_twice):
+    client, backup, member = erased_twice
+    client.change_model("copy", "retire")
+    client.settle()
+    restore_the_auditor(client, backup, with_only_a_certificate, member)
+    restore_the_auditor(client, None, with_only_the_replicas_retirement, member)
+    assert certify(client, "b" * 32).refusal
+    client.fleet.stop("auditor")
+    client.fleet.start("auditor")
+    client.log()
+    assert certify(client, "b" * 32).json
+
+
 def test_or_once_the_model_is_retired_and_then_nobody_is_said_to_have_been_outside_it(erased_twice):
     client, backup, member = erased_twice
     restore_the_auditor(client, backup, without_a_member, member)
