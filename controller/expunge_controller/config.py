@@ -2,11 +2,13 @@
 
 from typing import Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from expunge import limits
 from expunge.errors import InputError, Reason
-from expunge.features.layout import Block, Layout
+from expunge.features.layout import Block, Layout, Shape
 from expunge.runtime.config import Name, PartyConfig, Settings
 from expunge.vocabulary import Basis
 
@@ -32,9 +34,11 @@ class Budget(Settings):
 class ControllerConfig(PartyConfig):
     """The controller's party.toml."""
 
-    format: Literal[1, 2] = 2  # type: ignore[assignment]
+    format: Literal[1, 2, 3] = 3  # type: ignore[assignment]
     purposes: tuple[Purpose, ...] = Field(min_length=1)
     blocks: tuple[Block, ...]
+    text_blocks: tuple[int, ...] = ()
+    """The positions, from 0, of the blocks that count words."""
     escrow: bool = False
     privacy_budget: Budget = Budget()
     drafted_from_subjects: bool = True
@@ -49,6 +53,19 @@ class ControllerConfig(PartyConfig):
         if self.local_epsilon and self.local_epsilon > self.privacy_budget.epsilon:
             raise ValueError("a report with this local_epsilon would overspend the privacy_budget")
         return self
+
+    @model_validator(mode="after")
+    def _text_is_dense(self) -> Self:
+        dense = {place for place, block in enumerate(self.blocks) if block.shape is Shape.DENSE}
+        if not dense.issuperset(self.text_blocks):
+            raise ValueError("each of text_blocks must be the position, from 0, of a dense block")
+        return self
+
+    @property
+    def text_features(self) -> NDArray[np.bool_]:
+        """Which features of φ count words. The constant is the last."""
+        text = [place in self.text_blocks for place in range(len(self.blocks))]
+        return np.repeat([*text, False], [*(block.size for block in self.blocks), 1])
 
     @property
     def layout(self) -> Layout:

@@ -113,8 +113,10 @@ def from_noisy_rows(pairs: Floats, rounds: int = 12) -> Encoded:
     np.fill_diagonal(excess, 0)
     np.fill_diagonal(evidence, 0)
     prior, rare = np.log(counts / records), np.argsort(counts)[: 3 * len(counts) // 4 : 3]
-    leading = np.linalg.eigh(excess)[1][:, -32:].T * len(counts) ** 0.5
-    beliefs = np.vstack([expit(prior + evidence[rare]), leading > 1, leading < -1])
+    leading = np.linalg.eigh(excess)[1][:, -16:].T
+    starts = np.vstack([leading, -leading])
+    clusters = [_densest(starts, excess, size) for size in (24, 48, 96) if size < len(counts)]
+    beliefs = np.vstack([expit(prior + evidence[rare]), *clusters])
     for _ in range(rounds):
         beliefs[np.arange(len(rare)), rare] = 1
         beliefs = (beliefs + expit(prior + beliefs @ evidence)) / 2
@@ -130,3 +132,12 @@ def from_small_classes(state: State, width: int) -> Encoded:
     # Sums of squares, where there are any, come first.
     own = sums[width : 2 * width] if len(sums) == 2 * width else sums[:width]
     return np.asarray(own[:, counts == 1].T.clip(0, UNIT), dtype=np.int16)
+
+
+def _densest(starts: Floats, excess: Floats, size: int) -> Floats:
+    """From each start, the features that are most often paired with each other: so many, marked by 1."""
+    scores = starts
+    for _ in range(8):
+        chosen = (scores >= np.partition(scores, -size, axis=1)[:, [-size]]).astype(np.float64)
+        scores = chosen @ excess
+    return np.asarray(chosen)

@@ -20,6 +20,8 @@ from expunge.models.settings import PYTHON_ONLY, check_settings
 
 # Marks the arrays of a broadcast that only the leading processor reads. They are never sent to the sites.
 LEAD_ONLY = "lead."
+# Marks the given arrays that are added to the trained state. No kind and no site sees them.
+OFFSET = "offset."
 
 
 class Guarantee(StrEnum):

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.models.kind import LEAD_ONLY, Kind, Rows, State
+from expunge.models.kind import LEAD_ONLY, OFFSET, Kind, Rows, State
 
 
 def add_up(parts: Iterable[Arrays]) -> Arrays:
@@ -21,12 +23,13 @@ def train(
     kind: Kind, width: int, classes: Sequence[str], given: Arrays, collect: Callable[[Arrays], Arrays]
 ) -> State:
     """Run rounds until the kind is done. `collect` returns the summed answers to one broadcast."""
-    broadcast = kind.start(width, classes, given)
+    offsets = {name.removeprefix(OFFSET): a for name, a in given.items() if name.startswith(OFFSET)}
+    broadcast = kind.start(width, classes, {n: a for n, a in given.items() if not n.startswith(OFFSET)})
     for _ in range(kind.max_rounds):
         public = {name: array for name, array in broadcast.items() if not name.startswith(LEAD_ONLY)}
         outcome = kind.advance(classes, broadcast, collect(public))
         if isinstance(outcome, State):
-            return outcome
+            return _with_offsets(outcome, offsets)
         broadcast = outcome
     message = f"training has not converged after {kind.max_rounds} rounds; scale the features or raise λ (l2)"
     raise ExpungeError(Reason.NOT_CONVERGED, message)
@@ -38,3 +41,13 @@ def fit(kind: Kind, rows: Rows, given: Arrays | None = None) -> State:
     return train(
         kind, rows.features.shape[1], classes, given or {}, lambda sent: kind.summarise(rows, classes, sent)
     )
+
+
+def _with_offsets(state: State, offsets: Arrays) -> State:
+    """An array that the state lacks counts as zeros."""
+    arrays = dict(state.arrays)
+    for name, offset in offsets.items():
+        if arrays.get(name, offset).shape != offset.shape:
+            raise InputError(f"the offsets for {name[:80]} do not have the shape of that array")
+        arrays[name] = np.asarray(arrays.get(name, 0.0) + offset)
+    return State(state.classes, arrays)

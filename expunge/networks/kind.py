@@ -22,6 +22,7 @@ from expunge.models.capabilities import ANCHOR_NOISE, Drifts, Joinable, Penalise
 from expunge.models.kind import Expectation, Rows, State, remaining_classes
 from expunge.models.releases import AddsNoise
 from expunge.models.settings import Whole
+from expunge.models.text_noise import KeepsPairs
 from expunge.networks.curvature import apply_function, apply_power
 from expunge.networks.descent import descend
 
@@ -34,7 +35,7 @@ LEAST_CURVATURE = 0.001
 
 
 @dataclass(frozen=True, kw_only=True)
-class Network(Drifts, TrustedWeights, Penalised, AddsNoise):
+class Network(Drifts, TrustedWeights, Penalised, AddsNoise, KeepsPairs):
     """State: the architecture, `theta`, the curvature (without λ), `counts`, `mass` and `displacement`.
 
     The curvature is `hessian` or the arrays of `kronecker_factors`. The rest are as for `Logistic`.

@@ -8,6 +8,7 @@ from expunge.features.schema import Schema
 from expunge.models.capabilities import report_epsilon
 from expunge.models.catalogue import kind_named
 from expunge.models.kind import Kind
+from expunge.models.text_noise import needs_offsets
 from expunge.runtime.config import PartyConfig
 from expunge.vocabulary import Role
 from expunge_auditor.config import AuditorConfig
@@ -36,6 +37,7 @@ def _controller_config(scenario: Plan, schema: Schema, shared: dict[str, Any]) -
         "purposes": (*scenario.purposes, Purpose(name=EVALUATION)),
         "escrow": scenario.escrow,
         "blocks": schema.layout.blocks,
+        "text_blocks": [place for place, column in enumerate(schema.columns) if column.type == "text"],
         "privacy_budget": scenario.privacy_budget,
         "drafted_from_subjects": schema.drafted_from_subjects,
         "classes": schema.classes,
@@ -58,4 +60,5 @@ def declared_kind(name: str, settings: Mapping[str, object], scenario: Plan, sch
     config = _controller_config(scenario, schema, {"name": scenario.controller.name})
     kind = kind_named(name, settings, public_classes(config, kind_named(name, settings)))
     check_kind(config, kind)
+    needs_offsets(kind, config.text_features)
     return kind

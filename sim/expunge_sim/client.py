@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import cast
 
 from expunge.errors import InputError
+from expunge.models.kind import State
 from expunge.runtime.clock import DAY
 from expunge_operator.client import FolderClient
 from expunge_operator.inputs.population import Population
@@ -27,6 +28,8 @@ class Client(FolderClient):
             mend_parties(self.folder)
             faulty = any(event["do"] in FAULT_EVENTS for event in self.folder.scenario.events)
             self.parties = (FaultyFleet if faulty and fleet is Fleet else fleet)(self.folder)
+        self.offsets: dict[str, State] = {}
+        """By model, as `expunge_sim.offsets` has found them."""
         self.operator, self.subject, self.customer = self.peers, self.as_subject.peers, self.as_customer.peers
 
     @property

@@ -18,8 +18,10 @@ from expunge_operator.results import Json
 from expunge_sim.attacks.validation import check_attack
 from expunge_sim.client import Client
 from expunge_sim.events.attacks import AttackEvent
+from expunge_sim.events.faults import RecoverEvent
 from expunge_sim.fleets.processes import Fleet
 from expunge_sim.folder import RunFolder
+from expunge_sim.offsets import note_offsets
 from expunge_sim.scenario import Scenario
 from expunge_sim.session import RunSession
 
@@ -78,6 +80,8 @@ def temporary(scenario: Scenario, table: Table | None, fleet: type[Fleet]) -> It
 def play(session: RunSession) -> Json:
     """Set up, play the events, and write result.json, whose content is returned."""
     actions.set_up(session)
+    if any(isinstance(event, RecoverEvent) and event.everyone for event in session.events):
+        note_offsets(session.client)
     for place, event in enumerate(session.events, 1):
         event.play(session, place)
     session.client.fleet.start(session.client.folder.directory.controller.name)

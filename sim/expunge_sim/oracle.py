@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from expunge.arrays import Encoded, Floats
-from expunge.models.kind import State
+from expunge.models.kind import State, carry_classes
 
 
 def features_of(encoded: Encoded) -> Floats:
@@ -14,13 +14,26 @@ def features_of(encoded: Encoded) -> Floats:
 
 
 def exact_model(
-    encoded: Encoded, labels: Sequence[str], l2: float = 1.0, draws: Floats | None = None
+    encoded: Encoded,
+    labels: Sequence[str],
+    l2: float = 1.0,
+    draws: Floats | None = None,
+    offsets: State | None = None,
 ) -> tuple[State, Floats]:
-    """The sums over these records, in integers, and the weights (Σφφᵀ + λI)⁻¹Σφyᵀ, with any draws' noise."""
+    """The sums over these records, in integers, and the weights (Σφφᵀ + λI)⁻¹Σφyᵀ, with any draws' noise.
+
+    A model of text has `offsets`, which are added to the sums. A class that came later has none.
+    """
     classes, s = tuple(sorted(set(labels))), (features_of(encoded) * 1024).astype(np.int64)
     y = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)
     gram, moments = s.T @ s, s.T @ y
-    sums = {"gram": gram[np.tril_indices(len(gram))], "moments": moments, "counts": y.sum(axis=0)}
+    lower, marks = np.tril_indices(len(gram)), {}
+    if offsets:
+        gram[lower] += offsets.arrays["gram"].astype(np.int64)
+        gram.T[lower] = gram[lower]
+        moments += (offsets.arrays["moments"] @ carry_classes(offsets.classes, classes)).astype(np.int64)
+        marks = {"text_noise": np.asarray(offsets.arrays["text_noise"])}
+    sums = {"gram": gram[lower], "moments": moments, "counts": y.sum(axis=0)} | marks
     hessian = gram / 1024**2 + l2 * np.eye(len(gram))
     weights = np.linalg.solve(hessian, moments / 1024).astype(np.float64)
     if draws is not None and draws.size == weights.size:

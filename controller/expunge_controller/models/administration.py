@@ -10,10 +10,11 @@ from expunge.models.capabilities import Joinable, adoptable_of, check_given, gua
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1 import Envelope, ModelSpec, Ranking, RankOrder, RankRequest, RecheckRequest, State
+from expunge.v1 import Envelope, ModelSpec, Ranking, RankOrder, RankRequest, RecheckRequest
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
+from expunge_controller.models import given
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -34,7 +35,7 @@ class ModelAdministration:
         """Record a model for the engine to make. Whatever is refused is refused before any data moves."""
         party = self._party
         check_name(new.spec.name)
-        wire.unpack_arrays(new.given)
+        arrays, stored = wire.unpack_arrays(new.given), b""
         with party.store.transaction() as tx:
             trained = parse(Relation, new.spec.relation) is Relation.TRAINED
             spec, known = self._trained(new) if trained else self._derived(new.spec), self._lineage.all()
@@ -47,11 +48,11 @@ class ModelAdministration:
                 self._grants.require(processor, spec.purpose)
             if trained:
                 check_kind(party.config, wire.unpack_kind(spec))
+                stored = given.to_store(party.config, wire.unpack_kind(spec), arrays)
                 require_records(tx, spec, party.clock.now())
             else:
                 self._check_copyable(known[spec.source])
-            given = State(arrays=new.given).SerializeToString()
-            self._lineage.add(tx, spec, tx.put_blob(given) if given and trained else None)
+            self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)
         keys = ("holder", "purpose", "relation", "source", "kind", "audit")
         facts = {key: getattr(spec, key) for key in keys}
         party.journal.record("model", model=spec.name, sites=list(spec.sites), **facts)

@@ -84,13 +84,19 @@ class Lineage:
         tx.add(ModelRow(name=spec.name, position=len(self.all()), spec=data, status=status, given=given))
 
     def apply(self, name: str, event: ModelEvent, text: str = "") -> ModelRow:
-        """Move a model on from its present status, as `ModelStatus.after` does, and return its row."""
+        """Move a model on from its present status, as `ModelStatus.after` does, and return its row.
+
+        Its given arrays are destroyed once it is sealed or retired.
+        """
         with self._party.store.transaction() as tx:
             row = tx.get_one(ModelRow, name)
             status = ModelStatus.model_validate_json(row.status).after(event, text)
             row.status = status.model_dump_json()
             if not status.failure:
                 row.relative_error = None
+            if status.audited:
+                tx.drop_blobs(row.given)
+                row.given = None
             return row
 
     def retire(self, name: str, reason: str) -> None:

@@ -9,10 +9,9 @@ import numpy as np
 import sqlalchemy as sa
 
 from expunge import v1 as pb
-from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import commit_state
-from expunge.models.capabilities import adopts_weights, given_for, shown_under
+from expunge.models.capabilities import adopts_weights, shown_under
 from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
 from expunge.models.predictor import Predictor
 from expunge.models.training import train
@@ -20,7 +19,7 @@ from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
-from expunge_controller.models import cohorts
+from expunge_controller.models import cohorts, given
 from expunge_controller.models.budget import draws_noise, most_fits
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.orders import Orders
@@ -40,15 +39,16 @@ class Training:
         """One attempt. The model stays pending if anyone in it withdrew meanwhile, and is trained again."""
         party, spec = self._party, model.spec
         order = pb.Order(change_id=secrets.token_hex(16), action=Action.TRAIN)
-        signed, given = self._orders.sign(model, order), self._given(model)
+        signed, arrays = self._orders.sign(model, order), given.without_offsets(party, model)
         check_kind(party.config, kind := wire.unpack_kind(spec))
         # Nobody becomes a member, and so has to wait for this model, while a site or the lead is down.
         self.release(model)
         # The auditor hears of it first, so that no restore of the controller leaves it held and unknown.
         party.peers.auditor.bulk(lambda stub: stub.OpenChange, pb.OpenRequest(order=signed), pb.Envelopes)
-        sites = cohorts.choose(party, self._lineage, model, everyone=adopts_weights(kind, given))
+        sites = cohorts.choose(party, self._lineage, model, everyone=adopts_weights(kind, arrays))
         classes = self._classes(model, sites)
-        request = pb.TrainRequest(order=signed, classes=classes, given=wire.pack_arrays(given))
+        arrays |= given.offsets(party, model, classes)
+        request = pb.TrainRequest(order=signed, classes=classes, given=wire.pack_arrays(arrays))
         cohorts.fill_manifest(party.store, sites, request.manifest)
         try:
             self._deliver(model, signed, sites)
@@ -102,8 +102,7 @@ class Training:
         statements = pb.Model(statements=[seal, *pb.Model.FromString(model.row.statements).statements])
         with party.store.transaction() as tx:
             row = self._lineage.apply(model.name, ModelEvent.SEALED)
-            tx.drop_blobs(row.given)
-            row.change, row.given, row.statements = None, None, statements.SerializeToString()
+            row.change, row.statements = None, statements.SerializeToString()
 
     def answer(self, challenge: pb.SealChallenge) -> pb.SealAnswer:
         """Train the model again from the raw records, so that nothing is needed from its holder."""
@@ -117,8 +116,9 @@ class Training:
             encoded, labels = wire.unpack_encoded(records.steps, layout), np.array(records.labels, np.str_)
             cohort.parts.append(SubjectRecords(encoded, labels, np.array(owned, np.int64)))
         classes = kind.classes_of({label for part in cohort.parts for label in part.labels.tolist()})
-        given = wire.unpack_arrays(challenge.attested) | self._given(model)
-        state = train(kind, layout.width + 1, classes, given, partial(cohort.summarise, kind, classes))
+        arrays = wire.unpack_arrays(challenge.attested) | given.without_offsets(self._party, model)
+        arrays |= given.offsets(self._party, model, classes)
+        state = train(kind, layout.width + 1, classes, arrays, partial(cohort.summarise, kind, classes))
         scores = Predictor.of(kind, state).scores(wire.unpack_encoded(challenge.probes, layout))
         shown = shown_under(model.spec.audit, kind, state)
         answer = pb.SealAnswer(
@@ -163,9 +163,3 @@ class Training:
                 send(site, share, last=False)
         for site in chains:
             send(site, [], last=True)
-
-    def _given(self, model: TrackedModel) -> Arrays:
-        with self._party.store.transaction() as tx:
-            stored = pb.data_pb2.State.FromString(tx.get_blob(model.row.given) if model.row.given else b"")
-        fixed = given_for(wire.unpack_kind(model.spec), self._party.config.layout)
-        return fixed | wire.unpack_arrays(stored.arrays)

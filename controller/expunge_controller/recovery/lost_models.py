@@ -46,8 +46,7 @@ class LostModels:
             record_lost_copy(self._party, before.spec, blocking=False)
         if model.HasField("number"):
             lineage.apply(name, ModelEvent.CAUGHT_UP)
-            tx.drop_blobs(row.given)
-            row.version, row.given = model.number, None
+            row.version = model.number
         if model.HasField("seal") and not before.status.audited:
             row.statements = pb.Model(statements=[model.seal]).SerializeToString()
         if model.retired or not model.HasField("number"):

@@ -16,13 +16,14 @@ from expunge.errors import InputError
 from expunge.models import capabilities
 from expunge.models.kind import Expectation, Rows, State, carry_classes, remaining_classes, spans
 from expunge.models.releases import AddsNoise
+from expunge.models.text_noise import KeepsPairs
 
 # Newton's method stops when gᵀH⁻¹g is below this share of the risk, and takes that last step.
 CONVERGED = 1e-18
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankable, AddsNoise):
+class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankable, AddsNoise, KeepsPairs):
     """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw) and `displacement`."""
 
     parameters = frozenset({"theta"})

@@ -17,6 +17,7 @@ from expunge.errors import InputError, Reason
 from expunge.models.capabilities import Forgets, Joinable, LiftsFeatures, Penalised, TakesGiven
 from expunge.models.kind import Guarantee, Rows, State, carry_classes, remaining_classes
 from expunge.models.settings import PYTHON_ONLY
+from expunge.models.text_noise import TEXT_NOISE
 
 LARGEST_EXACT = 2.0**53
 
@@ -51,7 +52,8 @@ class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven):
         refuse_overflow(*total.values())
         # Adding zero turns −0.0 into 0.0, which is what a subtraction leaves.
         arrays = {name: array + 0.0 for name, array in total.items()}
-        state = State(tuple(classes), arrays | {name: broadcast[name] for name in self.public})
+        kept = (*self.public, *broadcast.keys() & {TEXT_NOISE})
+        state = State(tuple(classes), arrays | {name: broadcast[name] for name in kept})
         return self._with_classes(state, self.classes_left(classes, total["counts"]))
 
     def classes_left(self, classes: Sequence[str], counts: Floats) -> tuple[str, ...]:
@@ -61,7 +63,8 @@ class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven):
 
     def forget(self, state: State, rows: Rows) -> State:
         left = self._changed(state, rows, -1)
-        if not self.possible(left):
+        # Offsets stay in the sums when a class's last record has gone, so only the counts then tell.
+        if (left["counts"] < 0).any() if TEXT_NOISE in state.arrays else not self.possible(left):
             raise InputError("these records were not all in the model", Reason.RECORDS_MISMATCH)
         return self.advance(state.classes, state.arrays, left)
 

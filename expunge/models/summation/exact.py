@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats
-from expunge.models.capabilities import Q2Auditable, Rankable, changed
+from expunge.models.capabilities import LiftsFeatures, Q2Auditable, Rankable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
 from expunge.models.summation import Summed, refuse_overflow, triangles
+from expunge.models.text_noise import KeepsPairs, TextDraws
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exact(Summed, Q2Auditable, Rankable, AddsNoise):
+class Exact(Summed, Q2Auditable, Rankable, AddsNoise, KeepsPairs):
     """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid units, and `counts`."""
 
     name = "exact"
@@ -33,6 +34,16 @@ class Exact(Summed, Q2Auditable, Rankable, AddsNoise):
         """All the sums but the Gram matrix, given the encoded rows."""
         targets = rows.targets(classes)
         return {"moments": encoded.T @ targets, "counts": targets.sum(axis=0)}
+
+    def check_text(self) -> None:
+        """The offsets are for the plain features, and so do not suit a subclass that lifts them."""
+        if type(self).lift is not LiftsFeatures.lift:
+            super().check_text()
+
+    def offsets(self, draws: TextDraws, classes: Sequence[str]) -> Arrays:
+        """The moments get them too: those of a class with one member are that member's record."""
+        gram = triangles.pack(draws.with_penalty(draws.pairs()))
+        return {"gram": gram, "moments": draws.words(len(classes))}
 
     def right_side(self, sums: Arrays) -> Floats:
         """Σφyᵀ in the features' own units."""

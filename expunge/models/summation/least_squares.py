@@ -15,6 +15,7 @@ from expunge.models.kind import Rows, State
 from expunge.models.settings import Positive
 from expunge.models.summation import refuse_overflow, triangles
 from expunge.models.summation.exact import Exact
+from expunge.models.text_noise import UNPROTECTED, TextDraws
 
 # A target is written as four digits, each at most 2¹⁵ in size, and each digit has its own sum.
 # Prices and probabilities then both fit, with no scale learnt from the data.
@@ -52,6 +53,20 @@ class Ridge(Exact, Regresses):
         refuse_overflow(np.sqrt(total["counts"].clip(0) * squares) * LARGEST_DIGIT)
         return super().advance(classes, broadcast, total)
 
+    def check_text(self) -> None:
+        super().check_text()
+        if not self.spread:
+            raise InputError(
+                "a ridge model on a text column needs the setting spread, the labels' rough standard "
+                "deviation: noise of that size keeps a label from linking one person's words. " + UNPROTECTED,
+                Reason.NOT_ALLOWED,
+            )
+
+    def offsets(self, draws: TextDraws, classes: Sequence[str]) -> Arrays:
+        """Each digit's sum gets noise as large as that digit's share of the labels' spread."""
+        digits = draws.words(len(PLACES), np.minimum((self.spread or 0.0) / PLACES, LARGEST_DIGIT))
+        return super().offsets(draws, classes) | {"moments": digits[:, :, None]}
+
     def right_side(self, sums: Arrays) -> Floats:
         return np.asarray((sums["moments"] * PLACES[:, None]).sum(axis=1) * self.grid)
 
@@ -85,6 +100,11 @@ class LeastSquaresSvm(Exact):
 
     def label_sums(self, encoded: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
         return super().label_sums(encoded, rows, classes) | {"totals": encoded.sum(axis=0)}
+
+    def offsets(self, draws: TextDraws, classes: Sequence[str]) -> Arrays:
+        """The totals repeat the moments' noise, so that comparing the two cannot lower it."""
+        offsets = super().offsets(draws, classes)
+        return offsets | {"totals": offsets["moments"].sum(axis=1)}
 
     def right_side(self, sums: Arrays) -> Floats:
         return (2 * sums["moments"] - sums["totals"][:, None]) * self.grid

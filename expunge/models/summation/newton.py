@@ -18,6 +18,7 @@ from expunge.models.capabilities import Q2Auditable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
 from expunge.models.summation import Summed, refuse_overflow, triangles
+from expunge.models.text_noise import KeepsPairs, TextDraws
 
 START_GRID = 2.0**-20
 WEIGHT_GRID = 2.0**-12
@@ -27,7 +28,7 @@ BLANK_WEIGHT, BLANK_RESPONSE = 0.25, -0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class NewtonStep(Summed, Q2Auditable, AddsNoise):
+class NewtonStep(Summed, Q2Auditable, AddsNoise, KeepsPairs):
     """State: `start`, `curvatures` (Σwφφᵀ), `moments` (Σzφ) and `counts`, with an entry a class.
 
     `gram` (Σφφᵀ) and `totals` (Σφ) give the sums of a class that joins later, from a start of zero.
@@ -75,6 +76,22 @@ class NewtonStep(Summed, Q2Auditable, AddsNoise):
         moments = np.sqrt(squares * total["counts"].sum()) * 2 / RESPONSE_GRID
         refuse_overflow(squares * (BLANK_WEIGHT / WEIGHT_GRID), moments)
         return super().advance(classes, broadcast, total)
+
+    def check_text(self) -> None:
+        """Its offsets hide text."""
+
+    def offsets(self, draws: TextDraws, classes: Sequence[str]) -> Arrays:
+        """All the matrices hold the same pairs, so their mean and their differences must both stay noisy.
+
+        Each therefore gets noise that they share, and noise of its own.
+        """
+        shared, totals = draws.pairs(), draws.words()
+        gram, *own = (
+            triangles.pack(draws.with_penalty(shared + draws.pairs(), 2)) for _ in range(len(classes) + 1)
+        )
+        moments = totals * (BLANK_RESPONSE / RESPONSE_GRID) + draws.words(len(classes), 1 / RESPONSE_GRID)
+        curvatures = np.stack(own, axis=-1) * (BLANK_WEIGHT / WEIGHT_GRID)
+        return {"gram": gram, "curvatures": curvatures, "totals": totals[:, 0], "moments": moments}
 
     def weights(self, state: State) -> Floats:
         weights = state.arrays["moments"] * (self.grid * RESPONSE_GRID)

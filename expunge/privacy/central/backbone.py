@@ -16,6 +16,7 @@ from expunge.models.capabilities import Penalised, ReadsSchema
 from expunge.models.kind import Kind, Rows
 from expunge.models.settings import Positive, Setting, Whole
 from expunge.models.summation.exact import Exact
+from expunge.models.text_noise import KeepsPairs
 from expunge.models.training import add_up
 from expunge.privacy.accounting import Epsilon
 from expunge.privacy.central.backbone_sizes import FILTERS, HIDDEN, pooled_shapes
@@ -74,7 +75,7 @@ class BackboneHead(Exact, ImageShape):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateBackbone(Descent, PartlyPrivate, ImageShape, ReadsSchema, Penalised):
+class PrivateBackbone(Descent, PartlyPrivate, ImageShape, ReadsSchema, Penalised, KeepsPairs):
     """The head is stored exactly, so ε bounds what is left of an erased subject, not of one who remains.
 
     Real records switch on units that no synthetic query does, so Q2 cannot derive their scores.

@@ -15,6 +15,7 @@ from expunge.models.releases import AddsNoise
 from expunge.models.settings import Positive, Whole
 from expunge.models.summation.clusters import Clustering, KMeans
 from expunge.models.summation.newton import NewtonStep
+from expunge.models.text_noise import KeepsPairs, TextDraws
 from expunge.privacy import noise
 from expunge.privacy.accounting import gaussian_sigma, sgd_sigma
 from expunge.privacy.bounds import shares
@@ -28,7 +29,7 @@ SCALING_SHARE, SAFE_SCORE, LARGEST_SCORE = 0.1, 2.0, 16.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateNewton(LinearDescent, PartlyPrivate, Q2Auditable, Penalised, AddsNoise):
+class PrivateNewton(LinearDescent, PartlyPrivate, Q2Auditable, Penalised, AddsNoise, KeepsPairs):
     """DP-SGD on each class against the rest, then one exact Newton step.
 
     Clipping makes DP-SGD overconfident, and Newton's method diverges from such a start. So one more
@@ -44,6 +45,12 @@ class PrivateNewton(LinearDescent, PartlyPrivate, Q2Auditable, Penalised, AddsNo
     @property
     def exact(self) -> NewtonStep:
         return NewtonStep(l2=self.l2, noise=self.noise, declared=self.declared)
+
+    def check_text(self) -> None:
+        self.exact.check_text()
+
+    def offsets(self, draws: TextDraws, classes: Sequence[str]) -> Arrays:
+        return self.exact.offsets(draws, classes)
 
     def noise_term(self, state: State, draws: Floats) -> Floats:
         return self.exact.noise_term(state, draws)

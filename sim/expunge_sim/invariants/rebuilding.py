@@ -10,6 +10,7 @@ from expunge.models.kind import State
 from expunge.vocabulary import Relation
 from expunge_sim.client import Client
 from expunge_sim.holders import held_by
+from expunge_sim.offsets import known_offsets
 from expunge_sim.oracle import exact_model, features_of
 
 PROBES = 200
@@ -26,7 +27,8 @@ def differences(client: Client, model: pb.Model, subjects: Sequence[str], whom: 
         root = client.model(root.spec.source)
     held, draws = held_by(client, root)
     labels = [population.table.labels[row] for row in rows]
-    rebuilt, weights = exact_model(population.encoded[rows], labels, l2, draws)
+    offsets = known_offsets(client, root.spec.name, held, subjects)
+    rebuilt, weights = exact_model(population.encoded[rows], labels, l2, draws, offsets)
     if spec.relation == Relation.TRAINED:
         if held is None:
             yield f"{spec.holder} has no sums of {spec.name} that can be read"

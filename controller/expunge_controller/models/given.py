@@ -1,0 +1,50 @@
+"""The given arrays of a model's training, which the controller keeps only until the model is sealed.
+
+Beside the operator's arrays lies the secret seed of the model's offsets, if it has any. The lead must not
+choose those: it could hide a second copy of someone's record in them.
+"""
+
+import secrets
+from collections.abc import Sequence
+
+import numpy as np
+
+from expunge.arrays import Arrays
+from expunge.models.capabilities import given_for
+from expunge.models.kind import OFFSET, Kind
+from expunge.models.text_noise import given_offsets, needs_offsets
+from expunge.noise import Keyed
+from expunge.protocol import wire
+from expunge.v1 import State
+from expunge_controller.config import ControllerConfig
+from expunge_controller.models.lineage import TrackedModel
+from expunge_controller.party import ControllerParty
+
+_SEED = OFFSET + "seed"
+
+
+def to_store(config: ControllerConfig, kind: Kind, given: Arrays) -> bytes:
+    """What to keep for a new model, which may be nothing. Raises `InputError` if it would expose text."""
+    if needs_offsets(kind, config.text_features):
+        given = given | {_SEED: np.array(list(secrets.token_bytes(32)), np.float64)}
+    return State(arrays=wire.pack_arrays(given)).SerializeToString()
+
+
+def without_offsets(party: ControllerParty, model: TrackedModel) -> Arrays:
+    """The arrays that the operator gave, and those that follow from the layout."""
+    stored = {name: array for name, array in _stored(party, model).items() if name != _SEED}
+    return given_for(wire.unpack_kind(model.spec), party.config.layout) | stored
+
+
+def offsets(party: ControllerParty, model: TrackedModel, classes: Sequence[str]) -> Arrays:
+    """The model's offsets as given arrays. They are the same for the training and for the seal."""
+    if (seed := _stored(party, model).get(_SEED)) is None:
+        return {}
+    source = Keyed(seed.astype(np.uint8).tobytes())
+    return given_offsets(wire.unpack_kind(model.spec), party.config.text_features, classes, source)
+
+
+def _stored(party: ControllerParty, model: TrackedModel) -> Arrays:
+    with party.store.transaction() as tx:
+        stored = State.FromString(tx.get_blob(model.row.given) if model.row.given else b"")
+    return wire.unpack_arrays(stored.arrays)
