@@ -10,8 +10,8 @@ from expunge.client.kits import Kit
 from expunge.client.terms import Terms
 from expunge.errors import InputError
 from expunge.evidence import envelopes
-from expunge.evidence.commitments import commit_records
-from expunge.evidence.signing import Signer
+from expunge.evidence.commitments import commit_parts, commit_records
+from expunge.evidence.signing import Signer, peek
 from expunge.runtime.config import Directory
 from expunge.vocabulary import Ground, Right, Role
 
@@ -70,13 +70,21 @@ def later_than(sequence: int) -> int:
 
 def enrollee(kit: Kit, opening: pb.Opening, consents: Sequence[pb.Consent]) -> pb.Enrollee:
     """A signed enrolment, numbered `kit.enrolments`, with the records that it commits to."""
-    enrolment = pb.Enrolment(
-        public_key=kit.signer.public_key,
-        sequence=kit.enrolments,
-        commitment=commit_records(opening),
-        consents=consents,
+    enrolment = _enrolment(kit, commit_records(opening), consents)
+    return pb.Enrollee(enrolment=enrolment, opening=opening, site=kit.site)
+
+
+def site_enrollee(kit: Kit, custodies: Sequence[pb.Signed], consents: Sequence[pb.Consent]) -> pb.Enrollee:
+    """A signed enrolment, numbered `kit.enrolments`, of someone whose records stay at these sites."""
+    commitment = commit_parts(peek(signed, pb.Custody).commitment for signed in custodies)
+    return pb.Enrollee(enrolment=_enrolment(kit, commitment, consents), custodies=custodies)
+
+
+def _enrolment(kit: Kit, commitment: bytes, consents: Sequence[pb.Consent]) -> pb.Signed:
+    key, sequence = kit.signer.public_key, kit.enrolments
+    return kit.signer.sign(
+        pb.Enrolment(public_key=key, sequence=sequence, commitment=commitment, consents=consents)
     )
-    return pb.Enrollee(enrolment=kit.signer.sign(enrolment), opening=opening, site=kit.site)
 
 
 def submission(

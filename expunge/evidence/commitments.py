@@ -1,7 +1,8 @@
 """Salted hashes that fix a subject's records, a model's members and a model's state."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import merkle
 from expunge.evidence.signing import Keyring, peek, verify
 from expunge.models.kind import State
-from expunge.v1 import ErasureRequest, Leaf, Opening, Signed
+from expunge.protocol.wire import join_records
+from expunge.v1 import ErasureRequest, Leaf, Opening, Part, Records, Signed
 from expunge.vocabulary import Ground, Role, check_id, parse
 
 SALT_BYTES = 32
@@ -34,8 +36,40 @@ def pseudonym_of(public_key: bytes) -> str:
 
 def commit_records(opening: Opening) -> bytes:
     """The salted hash of a subject's records, which stands for them in a manifest."""
+    if opening.parts:
+        return commit_parts(map(commit_records, _parts_of(opening)))
     labels = (label.encode() for label in opening.records.labels)
     return tagged_hash("records", opening.salt, opening.pseudonym.encode(), opening.records.steps, *labels)
+
+
+def commit_parts(commitments: Iterable[bytes]) -> bytes:
+    """A subject's commitment, from that of their records at each site. One part's stands as it is."""
+    parts = sorted(commitments)
+    return parts[0] if len(parts) == 1 else tagged_hash("parts", *parts)
+
+
+def merge_parts(parts: Sequence[Opening]) -> Opening:
+    """One opening of `commit_parts`, from the opening of each part. Raises `RECORDS_MISMATCH`."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.pseudonym for part in parts}) != 1 or any(part.parts for part in parts):
+        raise ExpungeError(Reason.RECORDS_MISMATCH, "these are not the parts of one subject's records")
+    return Opening(
+        pseudonym=parts[0].pseudonym,
+        records=join_records([part.records for part in parts]),
+        parts=[Part(salt=part.salt, rows=len(part.records.labels)) for part in parts],
+    )
+
+
+def _parts_of(opening: Opening) -> Iterator[Opening]:
+    """Every byte of the records must fall in a part, or the commitment would not fix it."""
+    steps, labels, rows = opening.records.steps, opening.records.labels, [p.rows for p in opening.parts]
+    if len(rows) < 2 or not all(rows) or sum(rows) != len(labels) or len(steps) % len(labels):
+        raise ExpungeError(Reason.RECORDS_MISMATCH, "the records do not divide into their parts")
+    size = len(steps) // len(labels)
+    for part, (start, end) in zip(opening.parts, pairwise(accumulate(rows, initial=0)), strict=True):
+        records = Records(steps=steps[start * size : end * size], labels=labels[start:end])
+        yield Opening(pseudonym=opening.pseudonym, salt=part.salt, records=records)
 
 
 def leaf_of(opening: Opening) -> Leaf:

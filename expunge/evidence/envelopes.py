@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence.commitments import tagged_hash
+from expunge.evidence.commitments import merge_parts, tagged_hash
 from expunge.protocol.wire import decode
 from expunge.v1 import Envelope, Opening, Order
 
@@ -30,15 +30,23 @@ def encrypt(opening: Opening, *, context: str, model: str, recipient: str, publi
     return Envelope(pseudonym=opening.pseudonym, context=context, ciphertext=ciphertext)
 
 
+def of_parts(pseudonym: str, context: str, ciphertexts: Sequence[bytes]) -> Envelope:
+    """One envelope for a subject whose parts were each encrypted under this context."""
+    return Envelope(
+        pseudonym=pseudonym, context=context, ciphertext=ciphertexts[0], other_parts=ciphertexts[1:]
+    )
+
+
 def decrypt(envelope: Envelope, *, model: str, recipient: str, private_key: X25519PrivateKey) -> Opening:
-    """Raises `BAD_ENVELOPE` if it was changed, or is for another model or recipient."""
+    """Its parts as one opening. Raises `BAD_ENVELOPE` if it was changed, or is for another recipient."""
     info = _info(envelope.context, model, recipient, envelope.pseudonym)
+    ciphertexts = (envelope.ciphertext, *envelope.other_parts)
     try:
-        opening = decode(Opening, _SUITE.decrypt(envelope.ciphertext, private_key, info=info))
+        parts = [decode(Opening, _SUITE.decrypt(each, private_key, info=info)) for each in ciphertexts]
     except (InvalidTag, ValueError):
         message = "the envelope is damaged, or is for another request, subject, model or recipient"
         raise ExpungeError(Reason.BAD_ENVELOPE, message) from None
-    if opening.pseudonym != envelope.pseudonym:
+    if (opening := merge_parts(parts)).pseudonym != envelope.pseudonym:
         raise ExpungeError(Reason.RECORDS_MISMATCH, "the envelope holds another subject's records")
     return opening
 

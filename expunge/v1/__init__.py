@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 from expunge.v1.auditor_pb2 import *
 from expunge.v1.controller_pb2 import *
+from expunge.v1.custody_pb2 import *
 from expunge.v1.data_pb2 import *
 from expunge.v1.processor_pb2 import *
 from expunge.v1.recovery_pb2 import *

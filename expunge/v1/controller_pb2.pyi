@@ -29,6 +29,7 @@ class Enrollee(_message.Message):
     ENROLMENT_FIELD_NUMBER: _builtins.int
     OPENING_FIELD_NUMBER: _builtins.int
     SITE_FIELD_NUMBER: _builtins.int
+    CUSTODIES_FIELD_NUMBER: _builtins.int
     site: _builtins.str
     """The site that trains on these records. Empty keeps the subject's present one, if they have
     one, and otherwise lets the controller choose.
@@ -37,16 +38,21 @@ class Enrollee(_message.Message):
     def enrolment(self) -> _statements_pb2.Signed: ...
     @_builtins.property
     def opening(self) -> _data_pb2.Opening: ...
+    @_builtins.property
+    def custodies(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Signed]:
+        """In place of the opening and the site: the signed Custody of each site that has the subject's records."""
+
     def __init__(
         self,
         *,
         enrolment: _statements_pb2.Signed | None = ...,
         opening: _data_pb2.Opening | None = ...,
         site: _builtins.str = ...,
+        custodies: _abc.Iterable[_statements_pb2.Signed] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["enrolment", b"enrolment", "opening", b"opening"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["enrolment", b"enrolment", "opening", b"opening", "site", b"site"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["custodies", b"custodies", "enrolment", b"enrolment", "opening", b"opening", "site", b"site"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -162,6 +168,7 @@ class Request(_message.Message):
     COMPLETE_FIELD_NUMBER: _builtins.int
     ENROLMENT_FIELD_NUMBER: _builtins.int
     BAD_RECORDS_FIELD_NUMBER: _builtins.int
+    UNSUPPLIED_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     state: _builtins.str
     """waiting, erased, refused or failed."""
@@ -179,6 +186,8 @@ class Request(_message.Message):
     """Then, the sequence number of the last enrolment that was erased."""
     bad_records: _builtins.str
     """Why the records that came with it could not be used. It then goes on as if none had come."""
+    unsupplied: _builtins.str
+    """Why the subject's custodians have not supplied their records, while a model waits for those."""
     @_builtins.property
     def purposes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -209,10 +218,11 @@ class Request(_message.Message):
         complete: _builtins.bool = ...,
         enrolment: _builtins.int = ...,
         bad_records: _builtins.str = ...,
+        unsupplied: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["due", b"due", "received", b"received"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_records", b"bad_records", "certificate", b"certificate", "complete", b"complete", "due", b"due", "enrolment", b"enrolment", "extended", b"extended", "findings", b"findings", "ground", b"ground", "overdue", b"overdue", "pseudonym", b"pseudonym", "purposes", b"purposes", "reason", b"reason", "received", b"received", "request_id", b"request_id", "retained", b"retained", "started_by", b"started_by", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_records", b"bad_records", "certificate", b"certificate", "complete", b"complete", "due", b"due", "enrolment", b"enrolment", "extended", b"extended", "findings", b"findings", "ground", b"ground", "overdue", b"overdue", "pseudonym", b"pseudonym", "purposes", b"purposes", "reason", b"reason", "received", b"received", "request_id", b"request_id", "retained", b"retained", "started_by", b"started_by", "state", b"state", "unsupplied", b"unsupplied"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -461,6 +471,7 @@ class Access(_message.Message):
     EPSILON_SPENT_FIELD_NUMBER: _builtins.int
     DELTA_SPENT_FIELD_NUMBER: _builtins.int
     CONSENTS_FIELD_NUMBER: _builtins.int
+    CUSTODIANS_FIELD_NUMBER: _builtins.int
     restricted: _builtins.bool
     raw_records_held: _builtins.bool
     escrow_held: _builtins.bool
@@ -478,6 +489,8 @@ class Access(_message.Message):
     def consents(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConsentRecord]:
         """Oldest first."""
 
+    @_builtins.property
+    def custodians(self) -> _containers.RepeatedCompositeFieldContainer[Global___Custodian]: ...
     def __init__(
         self,
         *,
@@ -491,14 +504,45 @@ class Access(_message.Message):
         epsilon_spent: _builtins.float = ...,
         delta_spent: _builtins.float = ...,
         consents: _abc.Iterable[Global___ConsentRecord] | None = ...,
+        custodians: _abc.Iterable[Global___Custodian] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "consents", b"consents", "delta_spent", b"delta_spent", "epsilon_spent", b"epsilon_spent", "escrow_held", b"escrow_held", "models", b"models", "raw_records_held", b"raw_records_held", "recipients", b"recipients", "request_ids", b"request_ids", "restricted", b"restricted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "consents", b"consents", "custodians", b"custodians", "delta_spent", b"delta_spent", "epsilon_spent", b"epsilon_spent", "escrow_held", b"escrow_held", "models", b"models", "raw_records_held", b"raw_records_held", "recipients", b"recipients", "request_ids", b"request_ids", "restricted", b"restricted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Access: _TypeAlias = Access  # noqa: Y015
+
+@_typing.final
+class Custodian(_message.Message):
+    """A site that enrolled subjects from its own file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SITE_FIELD_NUMBER: _builtins.int
+    SUBJECTS_FIELD_NUMBER: _builtins.int
+    RECORDS_HELD_FIELD_NUMBER: _builtins.int
+    site: _builtins.str
+    subjects: _builtins.int
+    """How many of them it has not yet signed for destroying, and of how many it has the encoded records.
+    In an Access, each is 0 or 1.
+    """
+    records_held: _builtins.int
+    def __init__(
+        self,
+        *,
+        site: _builtins.str = ...,
+        subjects: _builtins.int = ...,
+        records_held: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["records_held", b"records_held", "site", b"site", "subjects", b"subjects"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Custodian: _TypeAlias = Custodian  # noqa: Y015
 
 @_typing.final
 class Hold(_message.Message):
@@ -966,6 +1010,7 @@ class Register(_message.Message):
     DELETION_FIELD_NUMBER: _builtins.int
     TROUBLES_FIELD_NUMBER: _builtins.int
     ESCROW_FIELD_NUMBER: _builtins.int
+    CUSTODIANS_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     raw_records_held: _builtins.int
     escrow_held: _builtins.int
@@ -991,6 +1036,8 @@ class Register(_message.Message):
     def troubles(self) -> _containers.RepeatedCompositeFieldContainer[_recovery_pb2.Trouble]:
         """Those that are blocking, and those noticed in the last 30 days."""
 
+    @_builtins.property
+    def custodians(self) -> _containers.RepeatedCompositeFieldContainer[Global___Custodian]: ...
     def __init__(
         self,
         *,
@@ -1006,10 +1053,11 @@ class Register(_message.Message):
         deletion: _statements_pb2.Signed | None = ...,
         troubles: _abc.Iterable[_recovery_pb2.Trouble] | None = ...,
         escrow: _builtins.bool = ...,
+        custodians: _abc.Iterable[Global___Custodian] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["deletion", b"deletion", "now", b"now"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "deletion", b"deletion", "escrow", b"escrow", "escrow_held", b"escrow_held", "grants", b"grants", "holds", b"holds", "log_alarm", b"log_alarm", "models", b"models", "now", b"now", "purposes", b"purposes", "raw_records_held", b"raw_records_held", "troubles", b"troubles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "custodians", b"custodians", "deletion", b"deletion", "escrow", b"escrow", "escrow_held", b"escrow_held", "grants", b"grants", "holds", b"holds", "log_alarm", b"log_alarm", "models", b"models", "now", b"now", "purposes", b"purposes", "raw_records_held", b"raw_records_held", "troubles", b"troubles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

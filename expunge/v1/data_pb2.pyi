@@ -188,24 +188,54 @@ class Opening(_message.Message):
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     SALT_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.str
     salt: _builtins.bytes
     @_builtins.property
     def records(self) -> Global___Records: ...
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
+        """In place of the salt, for a subject at several sites: how the records divide into parts, in order."""
+
     def __init__(
         self,
         *,
         pseudonym: _builtins.str = ...,
         salt: _builtins.bytes = ...,
         records: Global___Records | None = ...,
+        parts: _abc.Iterable[Global___Part] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["records", b"records"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pseudonym", b"pseudonym", "records", b"records", "salt", b"salt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts", "pseudonym", b"pseudonym", "records", b"records", "salt", b"salt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Opening: _TypeAlias = Opening  # noqa: Y015
+
+@_typing.final
+class Part(_message.Message):
+    """A subject's records at one site."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SALT_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    salt: _builtins.bytes
+    rows: _builtins.int
+    def __init__(
+        self,
+        *,
+        salt: _builtins.bytes = ...,
+        rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows", "salt", b"salt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Part: _TypeAlias = Part  # noqa: Y015
 
 @_typing.final
 class Leaf(_message.Message):
@@ -240,20 +270,26 @@ class Envelope(_message.Message):
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     CIPHERTEXT_FIELD_NUMBER: _builtins.int
+    OTHER_PARTS_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.str
     context: _builtins.str
     """The request id or change id that the envelope is bound to, or "escrow"."""
     ciphertext: _builtins.bytes
+    @_builtins.property
+    def other_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """For a subject at several sites: the other parts' Openings, each encrypted in the same way by its site."""
+
     def __init__(
         self,
         *,
         pseudonym: _builtins.str = ...,
         context: _builtins.str = ...,
         ciphertext: _builtins.bytes = ...,
+        other_parts: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "context", b"context", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "context", b"context", "other_parts", b"other_parts", "pseudonym", b"pseudonym"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

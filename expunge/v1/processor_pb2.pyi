@@ -96,6 +96,7 @@ class Delivery(_message.Message):
     LAST_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
     OWNED_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
     part: _builtins.int
     """Counts up from 0 within one order."""
     last: _builtins.bool
@@ -113,6 +114,10 @@ class Delivery(_message.Message):
     def owned(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """How many of the rows each subject owns, in order."""
 
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Leaf]:
+        """In place of the records: the parts that the site is custodian of, each with its own commitment."""
+
     def __init__(
         self,
         *,
@@ -122,14 +127,37 @@ class Delivery(_message.Message):
         last: _builtins.bool = ...,
         records: _data_pb2.Records | None = ...,
         owned: _abc.Iterable[_builtins.int] | None = ...,
+        parts: _abc.Iterable[_data_pb2.Leaf] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "order", b"order", "records", b"records"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "last", b"last", "order", b"order", "owned", b"owned", "part", b"part", "records", b"records"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "last", b"last", "order", b"order", "owned", b"owned", "part", b"part", "parts", b"parts", "records", b"records"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Delivery: _TypeAlias = Delivery  # noqa: Y015
+
+@_typing.final
+class Delivered(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLASSES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The classes of a model trained on the delivered parts alone. Empty if there were none."""
+
+    def __init__(
+        self,
+        *,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Delivered: _TypeAlias = Delivered  # noqa: Y015
 
 @_typing.final
 class TrainRequest(_message.Message):

@@ -673,6 +673,8 @@ class Destruction(_message.Message):
     SCOPE_FIELD_NUMBER: _builtins.int
     DESTROYED_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
+    CUSTODIANS_FIELD_NUMBER: _builtins.int
+    STATEMENTS_FIELD_NUMBER: _builtins.int
     scope: _builtins.str
     """The model or request that it belonged to."""
     @_builtins.property
@@ -681,16 +683,24 @@ class Destruction(_message.Message):
     def kept(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What is still held, for purposes that go on."""
 
+    @_builtins.property
+    def custodians(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The controller's only: the sites that were custodians of it, and the signed Destruction of each."""
+
+    @_builtins.property
+    def statements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Signed]: ...
     def __init__(
         self,
         *,
         scope: _builtins.str = ...,
         destroyed: _abc.Iterable[_builtins.str] | None = ...,
         kept: _abc.Iterable[_builtins.str] | None = ...,
+        custodians: _abc.Iterable[_builtins.str] | None = ...,
+        statements: _abc.Iterable[Global___Signed] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["destroyed", b"destroyed", "kept", b"kept", "scope", b"scope"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["custodians", b"custodians", "destroyed", b"destroyed", "kept", b"kept", "scope", b"scope", "statements", b"statements"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
