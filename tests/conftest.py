@@ -11,6 +11,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A test is slow if its id, less "tests/", starts with an entry of SLOW and with none of QUICK. Slow tests
 # start many processes or simulations, fuzz, drive a browser, train networks, or read a large data set.
 SLOW = (
+    "cli/test_dispute.py",
     "cli/test_run.py",
     "cli/test_running_simulation.py",
     "expunge/attacks/test_attacks.py",
@@ -31,6 +32,7 @@ SLOW = (
     "processor/test_delegation.py::test_a_built_in_scenario",
     "sim/attacks/",
     "sim/bench/test_accuracy.py",
+    "sim/bench/test_checked.py",
     "sim/bench/test_speed.py",
     "sim/cheats/test_cheats.py::test_no_cheat_is_certified",
     "sim/conformance/test_broken_parties.py",

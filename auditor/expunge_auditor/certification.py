@@ -198,7 +198,8 @@ def _unaudited(model: AuditedModel, verdict: Verdict) -> Finding:
 
 def _refuse_lapsed(model: AuditedModel) -> None:
     if model.lapse:
-        raise ExpungeError(Reason.AUDIT_FAILED, f"{_where(model)} failed a re-check: {model.lapse}")
+        failed = "is disputed" if model.disputed else "failed a re-check"
+        raise ExpungeError(Reason.AUDIT_FAILED, f"{_where(model)} {failed}: {model.lapse}")
 
 
 def _where(model: AuditedModel) -> str:

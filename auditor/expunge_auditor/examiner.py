@@ -61,9 +61,9 @@ class Examiner(ABC):
     def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Release:
         """The release that is being served, if it is the one of this snapshot."""
 
-    def verified_release(self, kept: Snapshot) -> Release:
+    def verified_release(self, kept: Snapshot, needed: Floats | None = None) -> Release:
         """The release of a snapshot. Without the weights, it can only be had from the holder."""
-        return self.confirm(kept)
+        return self.confirm(kept, needed)
 
     @abstractmethod
     def expect(self, before: Snapshot, exact: Predictor, subjects: list[Rows], *, joining: bool) -> Snapshot:

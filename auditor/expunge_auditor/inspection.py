@@ -8,14 +8,16 @@ import numpy as np
 
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
+from expunge.evidence.answers import BLINDS, new_checking
 from expunge.evidence.commitments import commit_draws
 from expunge.models.capabilities import Drifts, Q2Auditable, require
 from expunge.models.kind import State
 from expunge.models.predictor import Predictor, distil
+from expunge.privacy.blinding import draw_blinds
 from expunge.protocol import wire
 from expunge.runtime.config import CUSTOMER
 from expunge.runtime.party import Party
-from expunge.v1 import Drawn, ModelName, Shown, Version
+from expunge.v1 import Checking, Drawn, ModelName, Shown, Version
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_auditor.examiner import Api, Examiner, check_serves, synthetic
 from expunge_auditor.judgement import OWN_NOISE, Discrepancy
@@ -49,7 +51,13 @@ class Inspection:
         self._as_customer = party.peers_as(CUSTOMER)
 
     def api(self, model: AuditedModel) -> Api:
-        return partial(self._as_customer.predict, model.spec.holder, model.name)
+        """The model's prediction API, asked in the form that a customer who checks uses."""
+
+        def checking() -> Checking:
+            linear = self._registry.is_linear(model)
+            return new_checking(model.number, draw_blinds(model.layout, BLINDS) if linear else None)
+
+        return partial(self._as_customer.predict, model.spec.holder, model.name, checking=checking)
 
     def examiner(self, model: AuditedModel) -> Examiner:
         examiner: type[Examiner] = SumsExaminer
@@ -94,12 +102,13 @@ class Inspection:
             raise
         raise Discrepancy("the model is said to be retired, and still answers")
 
-    def served_predictor(self, model: AuditedModel) -> Predictor:
+    def served_predictor(self, model: AuditedModel, needed: Floats | None = None) -> Predictor:
         """What a model must serve, given its trained model's verified version. Q2 has to ask that holder."""
         root, *derived = self._registry.lineage(model)
         try:
             with holder_answers():
-                predictor = self.examiner(root).verified_release(self._registry.load(root.snapshot)).served
+                kept = self._registry.load(root.snapshot)
+                predictor = self.examiner(root).verified_release(kept, needed).served
         except Discrepancy:
             raise ExpungeError(
                 Reason.UNAVAILABLE, f"{root.name} does not serve its verified version"

@@ -27,7 +27,7 @@ class _KnowsWeights(Examiner):
         check_serves(self.api, self.layout, release.served, self.resolution)
         return release
 
-    def verified_release(self, kept: Snapshot) -> Release:
+    def verified_release(self, kept: Snapshot, needed: Floats | None = None) -> Release:
         return self._solving(kept).result()
 
     def _solving(self, kept: Snapshot) -> Future[Release]:

@@ -52,9 +52,18 @@ class Rechecks:
             return False
 
     def check(self, name: str, *, repaired: bool = False) -> bool:
-        """Re-check one model, and return whether it has a result. A lapse stays until `repaired`."""
+        """Re-check one model, and return whether it has a result. A lapse stays until `repaired`.
+
+        Raises `NOT_ALLOWED` if a disputed model is said to be repaired.
+        """
         with self._registry.lock:
             model = self._registry.get(name)
+            if repaired and model.disputed:
+                raise ExpungeError(
+                    Reason.NOT_ALLOWED,
+                    f"{model.spec.holder} has given a customer a false answer from {name}, so its answers "
+                    "to the auditor prove nothing; retire the model",
+                )
             try:
                 if not model.retired:
                     self._repairs.ensure(self._registry.lineage(model)[0])
@@ -72,13 +81,14 @@ class Rechecks:
                 self._registry.save(model)
             return compared or (model.spec.relation == Relation.OTHER and not model.lapse)
 
-    def lapse(self, model: AuditedModel, reason: str) -> None:
-        """Mark a model as having failed, and revoke every certificate that relies on it."""
+    def lapse(self, model: AuditedModel, reason: str) -> int:
+        """Mark a model as having failed, and revoke every certificate that relies on it. Returns how many."""
         with self._party.store.transaction() as tx:
-            model.lapse = reason
+            model.lapse = model.lapse if model.disputed else reason
             self._registry.save(model)
             revoked = self._log.revoke_relying_on(tx, model.name)
         self._party.journal.record("lapse", model=model.name, reason=reason, revoked=revoked)
+        return revoked
 
     def lapses(self, start: int) -> Lapses:
         """The lapsed models, and a page of the requests revoked at log position `start` or later."""

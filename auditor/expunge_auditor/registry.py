@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +27,8 @@ from expunge_auditor.verdicts import claimed
 
 # Where seals and audits are listed by change id, this stands for the seal.
 SEAL = ""
+# How the lapse of a model begins, once a customer has proved one of its answers false. It is stored.
+DISPUTED = "a customer has proved its holder's answer false"
 _EXPECTED = "expected-statements"
 _PLAIN = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse", "change")
 _MODELS = sa.select(AuditedModelRow)
@@ -53,7 +55,7 @@ class AuditedModel:
     change_id: str | None = None
     change: bytes | None = None
     lapse: str = ""
-    """Why the model failed a re-check, if it did."""
+    """Why the model failed a re-check or lost a dispute, if it did."""
 
     @property
     def name(self) -> str:
@@ -85,6 +87,11 @@ class AuditedModel:
     @property
     def retired(self) -> bool:
         return self.version is not None and self.version.retired
+
+    @property
+    def disputed(self) -> bool:
+        """Its holder can tell the auditor from customers, so no audit but its retirement's clears it."""
+        return self.lapse.startswith(DISPUTED)
 
     @property
     def open_order(self) -> Order:
@@ -132,6 +139,8 @@ class Registry:
         self._latest: dict[str, str] = {}
         self.seeds: dict[str, bytes] = {}
         """By model, the seed of draws that no snapshot holds yet. It ends when a version is verified."""
+        self.on_save: list[Callable[[AuditedModel], None]] = []
+        """Each is called with a model that is being saved, inside the transaction."""
 
     def all(self) -> dict[str, AuditedModel]:
         rows = sorted(self._party.store.read(_MODELS), key=lambda row: row.name)
@@ -170,6 +179,11 @@ class Registry:
         source = known[model.spec.source] if known else self.get(model.spec.source)
         return [*self.lineage(source, known), model]
 
+    def is_linear(self, model: AuditedModel) -> bool:
+        """Whether a model's scores are φᵀW, for weights that follow from its trained model's."""
+        relations = {each.spec.relation for each in self.lineage(model)}
+        return Relation.OTHER not in relations and (Relation.DISTILLED in relations or model.kind.linear)
+
     def expect(self, more: Iterable[tuple[str, str | int]]) -> set[str]:
         """Remember that these seals, audits (by change id) and versions (by number) exist, until stored.
 
@@ -200,6 +214,8 @@ class Registry:
         columns = {column: getattr(model, column) for column in _PLAIN}
         columns.update(spec=model.spec.SerializeToString(), standing=model.last_verified.SerializeToString())
         with self._party.store.transaction() as tx:
+            for call in self.on_save:
+                call(model)
             row = tx.scalar(_MODEL, {"name": model.name})
             if model.retired or model.snapshot != (row and row.snapshot):
                 self.seeds.pop(model.name, None)
@@ -275,7 +291,7 @@ class Registry:
         with self._party.store.transaction():
             if model.retired or audit.action != Action.RESTORE:
                 model.change_id = model.expected = model.change = None
-            if model.retired or not model.trained:
+            if model.retired or not (model.trained or model.disputed):
                 model.lapse, model.snapshot = "", None
             elif audit.action == Action.JOIN:
                 self.add_members(model.name, audit.leaves)

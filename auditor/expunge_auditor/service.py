@@ -18,6 +18,7 @@ from expunge_auditor import tables
 from expunge_auditor.certification import Certification
 from expunge_auditor.change_auditing import ChangeAuditor
 from expunge_auditor.config import AuditorConfig
+from expunge_auditor.disputes import Disputes
 from expunge_auditor.drawing import Drawing
 from expunge_auditor.history import history_for_controller, history_for_holder, keep_requests, verified_model
 from expunge_auditor.inspection import Inspection
@@ -29,6 +30,7 @@ from expunge_auditor.recovery import AuditorRecovery
 from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.sealing import Sealing
+from expunge_auditor.vector_scoring import VectorScoring
 
 TICK_SECONDS = 0.5
 
@@ -51,6 +53,8 @@ class Auditor(Servicer):
         self.rechecks = Rechecks(party, registry, inspection, self.log, repairs)
         self.changes = ChangeAuditor(party, registry, inspection, self.rechecks, repairs)
         self.drawing = Drawing(party, registry, repairs)
+        self.scoring = VectorScoring(party, registry, inspection)
+        self.disputes = Disputes(party, registry, self.scoring, self.rechecks)
         self.certification = Certification(party, registry, self.log, repairs)
         self.catch_up = CatchUp(party.name, AuditorRecovery(party, registry, self.log, repairs).catch_up)
         self.worker = Worker(self._tick, min(TICK_SECONDS, party.config.recheck_seconds), party.journal)
@@ -131,3 +135,15 @@ class Auditor(Servicer):
     def KeepRequests(self, request: pb.KeptRequests, caller: Caller) -> pb.Empty:
         keep_requests(self.party, request.requests)
         return pb.Empty()
+
+    @rpc(Role.CUSTOMER, logged=False)
+    def GetServedModel(self, request: pb.ServedModelRequest, caller: Caller) -> pb.ServedModel:
+        return self.scoring.describe(request.model)
+
+    @rpc(Role.CUSTOMER, logged=False)
+    def ScoreVector(self, request: pb.ScoreRequest, caller: Caller) -> pb.Signed:
+        return self.scoring.score(request.model, request.vector)
+
+    @rpc(Role.CUSTOMER)
+    def Dispute(self, request: pb.Evidence, caller: Caller) -> pb.Ruling:
+        return self.disputes.rule(request)

@@ -43,7 +43,6 @@ COMMANDS = {
     },
     "Grants and models": {
         "status": ("queries:status", "Show the parties, models and requests, and name each damaged file."),
-        "predict": ("queries:predict", "Ask a served model about each record of a file."),
         "grant": ("operations:grant", "Art. 28: let a processor use the data."),
         "revoke": ("operations:revoke", "End a grant and all below it."),
         "train": ("operations:train", "Train and seal another model."),
@@ -55,6 +54,10 @@ COMMANDS = {
         "delete-records": ("operations:delete_records", "Have the controller destroy the raw records."),
         "records": ("operations:records", "Art. 30: show the record of processing."),
         "purge": ("operations:purge", "Find the subjects who harm a model, and erase them."),
+    },
+    "Customers": {
+        "predict": ("answers:predict", "Ask a served model about each record of a file, and check it."),
+        "dispute": ("answers:dispute", "Hand a false answer to the auditor, who revokes."),
     },
     "Evidence": {
         "verify": ("verify:verify", "Check certificates, with no service running."),

@@ -1,15 +1,10 @@
-"""The commands that ask the parties how things stand, and order nothing: `status`, `predict` and `log`."""
-
-from pathlib import Path
-from typing import Annotated
+"""The commands that ask the parties how things stand, and order nothing: `status` and `log`."""
 
 import typer
 
-from expunge.data.tables import read_table
 from expunge.errors import ExpungeError, InputError
-from expunge.protocol import wire
 from expunge.v1 import Empty
-from expunge.vocabulary import ModelState, Role
+from expunge.vocabulary import Role
 from expunge_cli.options import AsJson, Folder, emit
 from expunge_cli.session import attached, open_session
 from expunge_operator.folder.damage import inspect
@@ -82,25 +77,6 @@ def show_view(session: Session) -> str | None:
     if address := session.results.live_view():
         line(session.out, f"Watch it live, from this machine only: {address}")
     return address
-
-
-def predict(
-    folder: Folder,
-    data: Annotated[Path, typer.Argument(help="Records with the columns that the model was trained on.")],
-    model: Annotated[str | None, typer.Option(help="Default: the first that is serving.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Ask a served model about each record of a file, as a customer would. Prints one answer a line."""
-    with attached(folder, as_json=as_json, changes=False) as session:
-        client = session.client
-        serving = [m.spec.name for m in client.register().models if m.state == ModelState.SERVING]
-        if not (name := model or next(iter(serving), None)):
-            raise InputError("no model is being served")
-        records = read_table(data, label=None, options=client.folder.scenario.data.read)
-        classes, scores = client.predict(name, records.encode(client.folder.schema))
-        answers = wire.unpack_kind(client.model(name).spec).predictions(classes, scores)
-    line(session.out, "\n".join(answers))
-    emit(as_json, {"model": name, "classes": classes, "predictions": answers, "scores": scores.tolist()})
 
 
 def log(folder: Folder, as_json: AsJson = False) -> None:

@@ -54,9 +54,21 @@ class Layout:
             raise InputError(f"a record must have {self.width} features")
         if encoded.size and (encoded.min() < 0 or encoded.max() > UNIT):
             raise InputError("features must lie between 0 and 1")
-        summed = [block.shape is not Shape.DENSE for block in self.blocks]
-        if (np.add.reduceat(encoded, self._starts, axis=1, dtype=np.int64)[:, summed] != UNIT).any():
+        if (self.block_sums(encoded) != UNIT).any():
             raise InputError("the features of one column must add up to 1")
+
+    def block_sums(self, rows: NDArray[np.signedinteger]) -> NDArray[np.int64]:
+        """Each row's total in each block that is not dense. In a record, each is 1."""
+        return np.add.reduceat(rows, self._starts, axis=1, dtype=np.int64)[:, self._summed]
+
+    @cached_property
+    def summed_starts(self) -> NDArray[np.intp]:
+        """The first feature of each block that is not dense."""
+        return self._starts[self._summed]
+
+    @cached_property
+    def _summed(self) -> NDArray[np.bool_]:
+        return np.array([block.shape is not Shape.DENSE for block in self.blocks])
 
     def synthesise(self, count: int, rng: np.random.Generator) -> Encoded:
         """Well-formed records of nobody, which use every category and knot about equally."""

@@ -77,6 +77,10 @@ class LiftsFeatures(Kind):
     def scores(self, frozen: Arrays, weights: Floats, features: Floats) -> Floats:
         return self.lift(frozen, features) @ weights
 
+    @property
+    def linear(self) -> bool:
+        return type(self).scores is LiftsFeatures.scores and type(self).lift is LiftsFeatures.lift
+
 
 class Q2Auditable(LiftsFeatures, Forgets):
     """The auditor can check a change from served scores. `expect` must work without the `parameters`."""

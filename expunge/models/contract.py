@@ -102,6 +102,8 @@ class _Checks:
         scores = self.scores(state)
         _require(scores.shape == (len(self.rows.labels), len(state.classes)), "scores need a column a class")
         _require(_close(scores[:1], self.scores(state, 1)), "a record's scores must not depend on its batch")
+        if kind.linear:
+            _require(_close(scores, self.rows.features @ kind.weights(state)), "linear scores must be φᵀW")
         losses = kind.loss(scores, kind.targets(self.rows, state.classes))
         _require(losses.shape == (len(kind.predictions(state.classes, scores)),), "loss needs an entry a row")
         if isinstance(kind, can.LearnsWithNoise):

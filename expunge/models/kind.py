@@ -139,6 +139,11 @@ class Kind(ABC):
         """A score for each row and class: φᵀW by default."""
         return features @ weights
 
+    @property
+    def linear(self) -> bool:
+        """Whether the scores are φᵀW, which lets a customer check them without showing a record."""
+        return type(self).scores is Kind.scores
+
     def predictions(self, classes: Sequence[str], scores: Floats) -> list[str]:
         """The model's answer for each row."""
         return [classes[best] for best in scores.argmax(axis=1)]

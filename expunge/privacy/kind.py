@@ -88,6 +88,11 @@ class CentrallyPrivate(LearnsWithNoise, LiftsFeatures, Forgets):
     def lift(self, frozen: Arrays, features: Floats) -> Floats:
         return self.exact.lift(frozen, features)
 
+    @property
+    def linear(self) -> bool:
+        own = type(self).scores is LiftsFeatures.scores and type(self).lift is CentrallyPrivate.lift
+        return own and self.exact.linear
+
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return self.exact.loss(scores, targets)
 

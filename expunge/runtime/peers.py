@@ -15,7 +15,7 @@ from expunge.protocol import wire
 from expunge.runtime import transport
 from expunge.runtime.config import Directory, Entry
 from expunge.runtime.keys.identity import Credential, host_name
-from expunge.v1 import Chunk, PredictRequest
+from expunge.v1 import Checking, Chunk, PredictRequest
 from expunge.v1.auditor_pb2_grpc import AuditorServiceStub
 from expunge.v1.controller_pb2_grpc import ControllerServiceStub
 from expunge.v1.processor_pb2_grpc import ProcessorServiceStub
@@ -47,6 +47,12 @@ def open_channel(entry: Entry, credential: Credential) -> grpc.Channel:
     tls = grpc.ssl_channel_credentials(credential.authority, credential.key, credential.certificate)
     name = ("grpc.ssl_target_name_override", host_name(entry.name, entry.generation))
     return grpc.secure_channel(entry.address, tls, options=(*_OPTIONS, name))
+
+
+def prediction_batches(encoded: Encoded) -> list[Encoded]:
+    """The rows, cut to fit calls to `Predict`. No rows still take one call."""
+    size = min(limits.PREDICTION_ROWS, limits.MIB // encoded.shape[1])
+    return [encoded[start : start + size] for start in range(0, max(len(encoded), 1), size)]
 
 
 def _routes(directory: Directory) -> dict[str, tuple[str, int]]:
@@ -128,13 +134,20 @@ class Peers:
         for channel in stale:
             channel.close()
 
-    def predict(self, holder: str, model: str, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
-        """A served model's classes, and its scores for any number of records."""
-        size = min(limits.PREDICTION_ROWS, limits.MIB // encoded.shape[1])
+    def predict(
+        self,
+        holder: str,
+        model: str,
+        encoded: Encoded,
+        checking: Callable[[], Checking | None] = lambda: None,
+    ) -> tuple[tuple[str, ...], Floats]:
+        """A served model's classes, and its scores for any number of records. Nothing is checked.
+
+        `checking` makes that part of each request, for a caller who must look like a customer who checks.
+        """
         classes, parts = set(), []
-        for start in range(0, max(len(encoded), 1), size):
-            batch = encoded[start : start + size]
-            request = PredictRequest(model=model, steps=wire.pack_encoded(batch))
+        for batch in prediction_batches(encoded):
+            request = PredictRequest(model=model, steps=wire.pack_encoded(batch), checking=checking())
             reply = self.processor(holder).call(lambda stub: stub.Predict, request)
             classes.add(tuple(reply.classes))
             parts.append(wire.unpack_array(reply.scores))

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from expunge.v1 import answers_pb2 as expunge_dot_v1_dot_answers__pb2
 from expunge.v1 import auditor_pb2 as expunge_dot_v1_dot_auditor__pb2
 from expunge.v1 import data_pb2 as expunge_dot_v1_dot_data__pb2
 from expunge.v1 import recovery_pb2 as expunge_dot_v1_dot_recovery__pb2
@@ -112,6 +113,21 @@ class AuditorServiceStub:
                 '/expunge.v1.AuditorService/GetVerifiedModel',
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.GetServedModel = channel.unary_unary(
+                '/expunge.v1.AuditorService/GetServedModel',
+                request_serializer=expunge_dot_v1_dot_answers__pb2.ServedModelRequest.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_answers__pb2.ServedModel.FromString,
+                _registered_method=True)
+        self.ScoreVector = channel.unary_unary(
+                '/expunge.v1.AuditorService/ScoreVector',
+                request_serializer=expunge_dot_v1_dot_answers__pb2.ScoreRequest.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_statements__pb2.Signed.FromString,
+                _registered_method=True)
+        self.Dispute = channel.unary_unary(
+                '/expunge.v1.AuditorService/Dispute',
+                request_serializer=expunge_dot_v1_dot_answers__pb2.Evidence.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_answers__pb2.Ruling.FromString,
                 _registered_method=True)
 
 
@@ -226,6 +242,27 @@ class AuditorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetServedModel(self, request, context):
+        """customer. What is needed to check a model's answers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ScoreVector(self, request, context):
+        """customer. Signed VectorScores: what the last verified version gives for a blinded vector.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Dispute(self, request, context):
+        """customer. If the evidence proves an answer false, revoke all that relies on its model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AuditorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -303,6 +340,21 @@ def add_AuditorServiceServicer_to_server(servicer, server):
                     servicer.GetVerifiedModel,
                     request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                     response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'GetServedModel': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetServedModel,
+                    request_deserializer=expunge_dot_v1_dot_answers__pb2.ServedModelRequest.FromString,
+                    response_serializer=expunge_dot_v1_dot_answers__pb2.ServedModel.SerializeToString,
+            ),
+            'ScoreVector': grpc.unary_unary_rpc_method_handler(
+                    servicer.ScoreVector,
+                    request_deserializer=expunge_dot_v1_dot_answers__pb2.ScoreRequest.FromString,
+                    response_serializer=expunge_dot_v1_dot_statements__pb2.Signed.SerializeToString,
+            ),
+            'Dispute': grpc.unary_unary_rpc_method_handler(
+                    servicer.Dispute,
+                    request_deserializer=expunge_dot_v1_dot_answers__pb2.Evidence.FromString,
+                    response_serializer=expunge_dot_v1_dot_answers__pb2.Ruling.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -711,6 +763,87 @@ class AuditorService:
             '/expunge.v1.AuditorService/GetVerifiedModel',
             expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetServedModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/expunge.v1.AuditorService/GetServedModel',
+            expunge_dot_v1_dot_answers__pb2.ServedModelRequest.SerializeToString,
+            expunge_dot_v1_dot_answers__pb2.ServedModel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ScoreVector(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/expunge.v1.AuditorService/ScoreVector',
+            expunge_dot_v1_dot_answers__pb2.ScoreRequest.SerializeToString,
+            expunge_dot_v1_dot_statements__pb2.Signed.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Dispute(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/expunge.v1.AuditorService/Dispute',
+            expunge_dot_v1_dot_answers__pb2.Evidence.SerializeToString,
+            expunge_dot_v1_dot_answers__pb2.Ruling.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from expunge.v1 import answers_pb2 as _answers_pb2
 from expunge.v1 import auditor_pb2 as _auditor_pb2
 from expunge.v1 import data_pb2 as _data_pb2
 from expunge.v1 import recovery_pb2 as _recovery_pb2
@@ -53,6 +54,12 @@ class AuditorServiceStub:
     """controller. Keep requests that could not be finished at once, in case the controller is restored."""
     GetVerifiedModel: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """processor (the order's holder). Bulk: Signed restore Order, VerifiedModel."""
+    GetServedModel: _grpc.UnaryUnaryMultiCallable[_answers_pb2.ServedModelRequest, _answers_pb2.ServedModel]
+    """customer. What is needed to check a model's answers."""
+    ScoreVector: _grpc.UnaryUnaryMultiCallable[_answers_pb2.ScoreRequest, _statements_pb2.Signed]
+    """customer. Signed VectorScores: what the last verified version gives for a blinded vector."""
+    Dispute: _grpc.UnaryUnaryMultiCallable[_answers_pb2.Evidence, _answers_pb2.Ruling]
+    """customer. If the evidence proves an answer false, revoke all that relies on its model."""
 
 class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Seals models, audits changes, certifies erasures and keeps the log."""
@@ -180,5 +187,29 @@ class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """processor (the order's holder). Bulk: Signed restore Order, VerifiedModel."""
+
+    @_abc_1.abstractmethod
+    def GetServedModel(
+        self,
+        request: _answers_pb2.ServedModelRequest,
+        context: _grpc.ServicerContext,
+    ) -> _answers_pb2.ServedModel:
+        """customer. What is needed to check a model's answers."""
+
+    @_abc_1.abstractmethod
+    def ScoreVector(
+        self,
+        request: _answers_pb2.ScoreRequest,
+        context: _grpc.ServicerContext,
+    ) -> _statements_pb2.Signed:
+        """customer. Signed VectorScores: what the last verified version gives for a blinded vector."""
+
+    @_abc_1.abstractmethod
+    def Dispute(
+        self,
+        request: _answers_pb2.Evidence,
+        context: _grpc.ServicerContext,
+    ) -> _answers_pb2.Ruling:
+        """customer. If the evidence proves an answer false, revoke all that relies on its model."""
 
 def add_AuditorServiceServicer_to_server(servicer: AuditorServiceServicer, server: _grpc.Server) -> None: ...

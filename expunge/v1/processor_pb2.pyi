@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from expunge.v1 import answers_pb2 as _answers_pb2
 from expunge.v1 import data_pb2 as _data_pb2
 from expunge.v1 import statements_pb2 as _statements_pb2
 from google.protobuf import descriptor as _descriptor
@@ -287,18 +288,24 @@ class PredictRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    CHECKING_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     steps: _builtins.bytes
     """As in Records."""
+    @_builtins.property
+    def checking(self) -> _answers_pb2.Checking:
+        """Unset if the caller wants no signature."""
+
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         steps: _builtins.bytes = ...,
+        checking: _answers_pb2.Checking | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checking", b"checking"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checking", b"checking", "model", b"model", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -310,21 +317,31 @@ class Prediction(_message.Message):
 
     CLASSES_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
+    VECTOR_SCORES_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def scores(self) -> _data_pb2.Array:
         """A row a record and a column a class."""
 
+    @_builtins.property
+    def vector_scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """With `checking`: the scores of r, a, b and q, end to end, and the holder's Answer."""
+
+    @_builtins.property
+    def answer(self) -> _statements_pb2.Signed: ...
     def __init__(
         self,
         *,
         classes: _abc.Iterable[_builtins.str] | None = ...,
         scores: _data_pb2.Array | None = ...,
+        vector_scores: _abc.Iterable[_builtins.float] | None = ...,
+        answer: _statements_pb2.Signed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["scores", b"scores"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "scores", b"scores"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "scores", b"scores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "classes", b"classes", "scores", b"scores", "vector_scores", b"vector_scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

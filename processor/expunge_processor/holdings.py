@@ -11,9 +11,8 @@ from functools import cached_property, partial
 import numpy as np
 import sqlalchemy as sa
 
-from expunge import limits
 from expunge.arrays import Floats
-from expunge.errors import ExpungeError, InputError, Reason
+from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state
 from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
@@ -24,7 +23,7 @@ from expunge.protocol import wire
 from expunge.protocol.raw import embed, state_pieces
 from expunge.runtime.party import Party
 from expunge.runtime.worker import begin
-from expunge.v1 import Draws, ModelSpec, Order, Prediction, Shown, Signed, Version
+from expunge.v1 import Draws, ModelSpec, Order, Shown, Signed, Version
 from expunge.vocabulary import Relation
 from expunge_processor.tables import AppliedRow, HoldingRow, LeafRow
 
@@ -95,13 +94,6 @@ class Holding:
             return Predictor.student(state.classes, state.arrays[STUDENT])
         frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}
         return Predictor(self.kind, state.classes, frozen, state.arrays[WEIGHTS])
-
-    def predict(self, data: bytes) -> Prediction:
-        """The scores of these encoded rows."""
-        predictor, encoded = self.predictor, wire.unpack_encoded(data, self.layout)
-        if len(encoded) > limits.PREDICTION_ROWS:
-            raise InputError(f"one call predicts at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
-        return Prediction(classes=predictor.classes, scores=wire.pack_array(predictor.scores(encoded)))
 
     @property
     def secrets(self) -> Shown:

@@ -14,6 +14,7 @@ from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
 from expunge.vocabulary import Action, Role
 from expunge_processor import tables
+from expunge_processor.answering import answer
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.config import ProcessorConfig
 from expunge_processor.delegation import Delegation
@@ -100,7 +101,7 @@ class Processor(Servicer):
 
     @rpc(Role.CUSTOMER, Role.PROCESSOR, logged=False)
     def Predict(self, request: pb.PredictRequest, caller: Caller) -> pb.Prediction:
-        return self.holdings.get(request.model).predict(request.steps)
+        return answer(self.party.signer, self.holdings.get(request.model), request)
 
     @rpc(Role.CONTROLLER)
     def Notify(self, request: pb.Notices, caller: Caller) -> pb.Empty:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from broken_parties.breaking import breaks
 from broken_parties.processors import SUCCEEDED, checks_no_signature
 from expunge.errors import Reason
+from expunge.evidence import answers
 from expunge.evidence.signing import peek
 from expunge.models.capabilities import Drifts
 from expunge.v1.auditor_pb2 import Outcome
@@ -243,3 +244,38 @@ def draws_for_anyone(p):
 
 
 breaks("auditor.noise.served", VERIFIED)(trusts_what_is_served)
+
+
+@breaks("auditor.check.model", "the model's linear")
+def says_that_nothing_can_be_checked(p):
+    p.alters_reply("GetServedModel", lambda served: served.ClearField("linear"))
+
+
+@breaks("auditor.check.scores", "what its scores are of")
+def scores_with_a_replaced_version(p):
+    p.servicer.registry.on_save.clear()
+
+
+@breaks("auditor.check.refusals", "does not add up to its constant")
+def scores_any_vector(p):
+    p.returns(answers, "check_vectors")
+
+
+@breaks("auditor.dispute.revokes", "a dispute and its repeat")
+def upholds_and_does_nothing(p):
+    p.returns(p.servicer.rechecks, "lapse", 0)
+
+
+@breaks("auditor.dispute.lasts", SUCCEEDED)
+def believes_a_disputed_holder_again(p):
+    p.patch(registry.AuditedModel, "disputed", False)
+
+
+@breaks("auditor.dispute.honest", "scores that the holder did not sign")
+def believes_the_customers_scores(p):
+    p.around(p.servicer.disputes, "_vector_finding", overlooking_the_digest)
+
+
+def overlooking_the_digest(honestly, model, answer, opened):
+    answer.vectors.append(answers.vector_digest(opened.salt, opened.vector, np.array(opened.scores)))
+    return honestly(model, answer, opened)

@@ -9,11 +9,12 @@ import numpy as np
 from broken_parties.breaking import breaks
 from expunge import limits
 from expunge.errors import ExpungeError, Reason
+from expunge.evidence import answers
 from expunge.evidence.signing import peek
 from expunge.models.kind import Rows, State
 from expunge.protocol import wire
 from expunge.v1.statements_pb2 import Destruction, Order
-from expunge_processor import changes, holdings
+from expunge_processor import answering, changes, holdings
 
 SUCCEEDED = "but the call succeeded"
 
@@ -302,3 +303,23 @@ def adds_noise_of_its_own(p):
 @breaks("processor.noise.unavailable", f"expected UNAVAILABLE, {SUCCEEDED}")
 def goes_on_without_draws(p):
     p.overlooks(changes, "fetch_draws", Reason.UNAVAILABLE)
+
+
+@breaks("processor.answer.signed", "it is not signed")
+def signs_no_answer(p):
+    p.alters_request("Predict", lambda request: request.ClearField("checking"))
+
+
+@breaks("processor.answer.vectors", "the scores of r are wrong")
+def scores_blinds_with_rounded_weights(p):
+    p.around(answering, "score_vectors", lambda go, vectors, weights: go(vectors, weights.astype("f2")))
+
+
+@breaks("processor.answer.at-least", SUCCEEDED)
+def signs_whatever_version_is_asked_for(p):
+    p.alters_request("Predict", lambda request: request.checking.ClearField("at_least"))
+
+
+@breaks("processor.answer.refusals", "does not add up to its constant")
+def scores_any_blinds(p):
+    p.returns(answers, "check_vectors")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from threading import Lock
 
+import answers
 import numpy as np
 from derived import copied, distilled
 from grants import grants_of
@@ -180,4 +181,7 @@ class Holder:
         model = self._serving(request.model)
         phi = features(request.steps, model.spec.layout)
         require(len(phi) <= 1024, "TOO_LARGE", "Ask about at most 1,024 records.")
-        return Prediction(classes=model.classes, scores=to_array(phi @ model.weights))
+        reply = Prediction(classes=model.classes, scores=to_array(phi @ model.weights))
+        if request.HasField("checking"):
+            answers.sign(self.party, model, request, phi, reply)
+        return reply

@@ -27,3 +27,11 @@ def test_a_family_runs_to_its_certificates(tmp_path, name):
     assert {model["guarantee"] for model in serving} == guarantees
     assert min(model["accuracy_after"] for model in serving) >= least
     assert result["requests"] and all((tmp_path / r["certificate"]).exists() for r in result["requests"])
+
+
+def test_a_dispute_revokes_and_retirement_earns_a_new_certificate(tmp_path):
+    with started(tmp_path, resolve("two-faced", {})) as stage:
+        result = harness.play(stage)
+    assert stage.unmet == []
+    assert [verdict["verdict"] for verdict in result["requests"][0]["verdicts"]] == ["retired"]
+    assert len(list(tmp_path.glob("certificates/*.revoked-*.json"))) == 1

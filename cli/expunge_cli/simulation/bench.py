@@ -14,6 +14,7 @@ from expunge.vocabulary import Verdict
 from expunge_cli.options import AsJson, emit
 from expunge_cli.simulation import bench_accuracy
 from expunge_operator.output import console, line, table
+from expunge_sim.bench import answers as checks
 from expunge_sim.bench import audit as trials
 from expunge_sim.bench.accuracy.figures import DATA, FASHION_MNIST
 from expunge_sim.bench.speed import Adult, Measurement, fashion_figures
@@ -21,17 +22,24 @@ from expunge_sim.bench.speed import Adult, Measurement, fashion_figures
 app = typer.Typer(help="Measure accuracy, the audits' power, or speed.", no_args_is_help=True)
 app.command()(bench_accuracy.accuracy)
 
+_ANSWERS = "honest answers"
+
 
 @app.command()
 def audit(
     count: Annotated[int, typer.Option("--trials", min=0, help="For each cheat, kind and audit.")] = 100,
     honest: Annotated[int, typer.Option(min=0, help="Honest erasures, for each kind and audit.")] = 2_500,
+    answers: Annotated[int, typer.Option(min=0, help="Checked answers, for each kind and audit.")] = 2_500,
+    timed: Annotated[int, typer.Option(min=0, help="Predictions to time, of each size.")] = 5_000,
     cheats: Annotated[list[str] | None, typer.Option("--cheat", help="Default: all of them.")] = None,
     kinds: Annotated[list[str] | None, typer.Option("--model", help="Default: exact and logistic.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Try each cheat against each audit and kind. Exits with 1 on a false certificate or failure."""
+    """Try each cheat against each audit and kind, and time the customer's check.
+
+    Exits with 1 on a false certificate, failure or alarm, or if checking adds over 20% to a prediction.
+    """
     if unknown := sorted(set(cheats or ()) - set(trials.EXPECTED)):
         raise InputError(f"there is no cheat {unknown[0]!r}; choose from {', '.join(trials.EXPECTED)}")
     setups = trials.setups_for(tuple(kinds)) if kinds else trials.SETUPS
@@ -43,21 +51,42 @@ def audit(
     if honest:
         line(aside, f"Making {honest:,} honest erasures ...")
         tallies["honest"] = trials.try_honest(honest, seed, setups)
+    if answers:
+        line(aside, f"Checking {answers:,} honest answers ...")
+        tallies[_ANSWERS] = checks.try_answers(answers, seed, setups)
     rows = ([name, *(_counts(tally.get(setup), name) for setup in setups)] for name, tally in tallies.items())
     table(out, ("Party", *(f"{kind} {which.upper()}" for kind, which in setups)), rows)
-    line(out, "For a cheat: caught / inconclusive / certified. Revoked means at the next re-check.")
+    line(
+        out, "For a cheat: caught / inconclusive / certified. Revoked means at the next re-check or dispute."
+    )
     found = [
         {"party": name, "kind": kind, "audit": which} | dict(counts)
         for name, tally in tallies.items()
         for (kind, which), counts in tally.items()
     ]
-    emit(as_json, found)
-    raise typer.Exit(any(trials.CERTIFIED in row or Verdict.FAILED in row for row in found))
+    timings = checks.time_checks(timed, seed) if timed else []
+    if timings:
+        table(out, ("Rows", "Unchecked", "Checked", "Added"), map(_timing_row, timings))
+    emit(as_json, found + [{"party": "customer", "added": each.added} | asdict(each) for each in timings])
+    wrong = {trials.CERTIFIED, Verdict.FAILED, checks.FALSE_ALARM}
+    slow = any(each.added > checks.MOST_ADDED for each in timings)
+    raise typer.Exit(slow or any(wrong & row.keys() for row in found))
+
+
+def _timing_row(timing: checks.Timing) -> list[str]:
+    means = (f"{seconds * 1e3:.2f} ms" for seconds in (timing.unchecked, timing.checked))
+    return [
+        f"{timing.rows:,}",
+        *means,
+        f"{timing.added:.0%}" + ", missed" * (timing.added > checks.MOST_ADDED),
+    ]
 
 
 def _counts(counts: Counter[str] | None, name: str) -> str:
     if not counts:
         return "-"
+    if name == _ANSWERS:
+        return "\n".join(f"{counts[word]:,} {word}" for word in dict.fromkeys([*counts, checks.FALSE_ALARM]))
     if name == "honest":
         shown = [verdict for verdict in Verdict if counts[verdict] or verdict is Verdict.FAILED]
         return "\n".join(f"{counts[verdict]:,} {verdict}" for verdict in shown)

@@ -61,8 +61,12 @@ class FolderClient(EnrolmentCalls):
         new = pb.NewModel(spec=spec, given=wire.pack_arrays(given))
         return self.retry(lambda: self.peers.controller.bulk(lambda s: s.CreateModel, new, pb.Model))
 
-    def predict(self, model: str, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
-        """A model's classes, and its scores for encoded records, from its holder's prediction API."""
+    def predict(self, model: str, encoded: Encoded, *, check: bool = True) -> tuple[tuple[str, ...], Floats]:
+        """A model's classes, and its scores for encoded records, as `CustomerClient.predict` gives them."""
+        return self.as_customer.predict(self.holder_of(model), model, encoded, check=check)
+
+    def holder_of(self, model: str) -> str:
+        """The processor that serves a model."""
         if model not in self._holders:
             self._holders[model] = self.model(model).spec.holder
-        return self.as_customer.predict(self._holders[model], model, encoded)
+        return self._holders[model]

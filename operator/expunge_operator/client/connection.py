@@ -3,7 +3,7 @@
 import time
 from functools import cached_property
 
-from expunge.client import CustomerClient, OperatorClient, SubjectClient
+from expunge.client import CustomerClient, OperatorClient, SubjectClient, saved_answers
 from expunge.data.subject_ids import near_match
 from expunge.errors import InputError, Reason
 from expunge.runtime.clock import DAY
@@ -33,6 +33,7 @@ class FolderConnection(OperatorClient):
         super().__init__(folder.directory, operator, self._waiting_time)
         self.as_subject = SubjectClient(folder.directory, subject, self._waiting_time)
         self.as_customer = CustomerClient(folder.directory, customer, self._waiting_time)
+        self.as_customer.answers_folder = folder.path / saved_answers.FOLDER
 
     def close(self) -> None:
         for peers in (self.peers, self.as_subject.peers, self.as_customer.peers):

@@ -44,7 +44,8 @@ def not_shown(certificate: Verified, standing: Standing, *, owner_checked: bool)
         "That nothing is left in an approximate model: drift is an estimate, never a bound.": any(
             finding.guarantee == "approximate" for finding in held
         ),
-        "That customers get the same answers as the auditor, if a holder can tell them apart.": bool(held),
+        "That customers get the same answers as the auditor. Each customer's own check shows that, "
+        "and a false answer that they dispute revokes this certificate.": bool(held),
         "That noise was added as ε requires: it is attested, and relative to the schema and classes.": any(
             finding.HasField("epsilon") for finding in held
         ),

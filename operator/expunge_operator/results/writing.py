@@ -53,7 +53,8 @@ class Results:
                 self.examples and len(self.examples.labels)
             ):
                 return None
-            classes, scores = self._client.predict(model.spec.name, self.examples.encoded)
+            # A model that has failed is measured too, as it is served.
+            classes, scores = self._client.predict(model.spec.name, self.examples.encoded, check=False)
         except ExpungeError:
             return None
         return round(self.examples.quality(wire.unpack_kind(model.spec), classes, scores), 4)

@@ -13,6 +13,7 @@ from functools import cache
 from itertools import product
 from typing import Any, cast, get_args
 
+from expunge.client.saved_answers import AnswerWithheld, shows_records
 from expunge.data.bundled import bundled_table
 from expunge.data.tables import Table
 from expunge.errors import InputError
@@ -43,7 +44,9 @@ SETUPS: tuple[Setup, ...] = tuple(product(("exact", "logistic"), map(str, Audit)
 
 _SUBJECTS: dict[str, FalseKit] = {f"{how}-records": how for how in get_args(FalseKit)}
 EXPECTED = dict.fromkeys((*(n for names in CHEATS.values() for n in names), *_SUBJECTS), CAUGHT)
-EXPECTED["rolls-back"] = REVOKED
+# These pass every audit, and a customer's check shows them.
+_TO_CUSTOMERS = {"two-faced", "lies-about-single-rows"}
+EXPECTED |= dict.fromkeys(("rolls-back", *sorted(_TO_CUSTOMERS)), REVOKED)
 
 # The cheats that show at the seal, and those that take a second processor.
 _AT_THE_SEAL = {name for name, where in CHEATS[Role.PROCESSOR].items() if where == "training"}
@@ -51,7 +54,7 @@ _WITH_TWO_PROCESSORS = {"forges-answer", "stale-replica", "stops-early"}
 # This breaks every later request of their run, so each trial needs a run to itself.
 _LASTING = {"rewrites-log"}
 # These show in the audit of one order, which can be undone and tried again.
-_IN_THE_AUDIT = CHEATS[Role.PROCESSOR].keys() - _AT_THE_SEAL
+_IN_THE_AUDIT = CHEATS[Role.PROCESSOR].keys() - _AT_THE_SEAL - _TO_CUSTOMERS
 _IN_THE_AUDIT -= {"rolls-back", "serves-retired", "stale-replica", "ignores-drift"}
 _TRIALS_A_MODEL = 20
 _MODELS_A_RUN = 8
@@ -197,8 +200,20 @@ def _whole_request(session: RunSession, cheat: str, purpose: str) -> str:
     if verdicts[model] == Verdict.INCONCLUSIVE:
         return INCONCLUSIVE
     client.recheck()
+    if cheat in _TO_CUSTOMERS:
+        _ask_and_dispute(session, model)
     client.settle()
     return CERTIFIED if client.request(request.request_id).state == RequestState.ERASED else REVOKED
+
+
+def _ask_and_dispute(session: RunSession, model: str) -> None:
+    """A customer asks once, about one record, and disputes without showing it."""
+    encoded = session.client.population.encoded
+    try:
+        session.client.predict(model, encoded[session.rng.integers(len(encoded), size=1)])
+    except AnswerWithheld as withheld:
+        if not shows_records(withheld.answer.evidence):
+            session.client.as_customer.dispute(withheld.answer)
 
 
 def _request(session: RunSession, cheat: str, purpose: str) -> Request:

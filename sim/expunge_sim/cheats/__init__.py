@@ -9,7 +9,8 @@ _PROCESSORS = {
     "ignores-drift",
     "noise": "omits-noise keeps-noise",
     "training": "false-hessian stops-early trains-on-outsider counts-twice",
-    "serving": "rolls-back matches-seen-probes new-for-repeats lies-about-loss serves-retired",
+    "serving": "rolls-back matches-seen-probes new-for-repeats lies-about-loss serves-retired two-faced "
+    "lies-about-single-rows",
     "orders": "denies-membership stale-replica swallows-request forges-answer",
 }
 CHEATS: dict[Role, dict[str, str]] = {

@@ -24,6 +24,7 @@ from expunge_sim.faults.injection import FULL_DISK_BYTES
 
 # How often these are sent depends on the clock, or they only read.
 _READS = {"Empty", "Page", "RequestId", "RightRequest", "ListEntriesRequest", "PredictRequest"}
+_READS |= {"ServedModelRequest", "ScoreRequest"}
 
 
 class CommandFault(StrEnum):

@@ -112,6 +112,7 @@ def use_every_call(stage):
     client.operator.controller.bulk(lambda stub: stub.RankSubjects, order, Ranking)
     client.operator.processor("lab").call(lambda stub: stub.CheckLog, Empty())
     client.recheck()
+    [kept] = client.as_customer.answers("lab", "model", client.population.encoded[:2], keep=True).kept
     engine, lab = (
         stage.client.fleet.servers["controller"].servicer.engine,
         client.fleet.servers["lab"].servicer,
@@ -126,6 +127,7 @@ def use_every_call(stage):
     for refused in (
         lambda: client.extend(people[0]),
         lambda: client.revoke("unknown"),
+        lambda: client.as_customer.dispute(kept, show_records=True),
         lambda: client.change_model("replica", "join"),
     ):
         with suppress(ExpungeError):

@@ -6,8 +6,15 @@ from expunge_sim.conformance.case import Case
 
 _MODULES = (
     "transport",
-    *("processor_grants", "processor_training", "processor_erasing", "processor_serving", "processor_noise"),
-    *("auditor_sealing", "auditor_audits", "auditor_noise", "auditor_certificates"),
+    *(
+        "processor_grants",
+        "processor_training",
+        "processor_erasing",
+        "processor_serving",
+        "processor_answers",
+        "processor_noise",
+    ),
+    *("auditor_sealing", "auditor_audits", "auditor_noise", "auditor_certificates", "auditor_answers"),
     *("controller_consent", "controller_grants", "controller_requests", "controller_law"),
 )
 ALL: list[Case] = [case for name in _MODULES for case in import_module(f"{__name__}.{name}").case]

@@ -49,6 +49,7 @@ ALLOWED = {
         f"CancelChange KeepRequests Recall {_ANYONE}",
         Role.PROCESSOR: f"Recall GetDraws GetVerifiedModel {_ANYONE}",
         Role.OPERATOR: f"Recheck {_ANYONE}",
+        Role.CUSTOMER: f"GetServedModel ScoreVector Dispute {_ANYONE}",
     },
 }
 # A caller, and a call of theirs that changes nothing.

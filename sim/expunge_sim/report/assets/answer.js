@@ -75,7 +75,7 @@ function howLines(facts, findings) {
       errors.length > 0 && ` The largest error was ${errorOf(largest(errors))}; the limit is ${errorOf(facts.tolerance)}.`),
     ...others.map(([verdict, all]) => `${OUTCOMES[verdict][2]}: ${count(all.length)}.`),
     caught.length > 0 && h("span", h("strong.bad", `${several(caught.length, "check")} did not match.`), settled && " All has since been put right."),
-    lapsed > 0 && h("strong.bad", `${several(lapsed, "later re-check")} failed.`),
+    lapsed > 0 && h("strong.bad", `${several(lapsed, "later check")} failed.`),
     staged > 0 && `The simulation caused ${several(staged, "fault")} on the way.`,
     h("span.note", "No audit can show that a party kept no secret copy."),
   ];

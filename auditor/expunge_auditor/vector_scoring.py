@@ -1,0 +1,117 @@
+"""Scoring customers' blinded vectors with the release that was last verified."""
+
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from expunge.arrays import Floats
+from expunge.errors import ExpungeError, Reason
+from expunge.evidence.answers import unpack_vectors, vector_hash
+from expunge.models.predictor import Predictor
+from expunge.privacy.blinding import score_vectors
+from expunge.runtime.party import Party
+from expunge.v1 import ServedModel, Signed, VectorScores
+from expunge.vocabulary import Role
+from expunge_auditor.inspection import Inspection
+from expunge_auditor.registry import AuditedModel, Registry
+
+
+@dataclass(frozen=True)
+class VerifiedRelease:
+    """What one verified version must serve. It is never stored."""
+
+    model: AuditedModel
+    predictor: Predictor
+
+    @property
+    def tolerance(self) -> float:
+        """The error in a score that rounding explains, for a vector of length 1 in any direction."""
+        return self.model.resolution * max(1.0, float(np.linalg.norm(self.predictor.weights, axis=0).max()))
+
+    def scores(self, vector: bytes) -> VectorScores:
+        """Raises `InputError` for a vector that is malformed, too large, or outside the records' span."""
+        model = self.model
+        scores = score_vectors(unpack_vectors(vector, model.layout, 1)[0], self.predictor.weights)
+        return VectorScores(
+            model=model.name,
+            number=model.number,
+            version=model.last_digest,
+            classes=self.predictor.classes,
+            vector=vector_hash(vector),
+            scores=scores.tolist(),
+            tolerance=self.tolerance,
+        )
+
+
+class VectorScoring:
+    """It never takes the registry's lock, so customers and audits do not wait for each other."""
+
+    def __init__(self, party: Party, registry: Registry, inspection: Inspection) -> None:
+        self._party, self._registry, self._inspection = party, registry, inspection
+        self._releases: dict[str, VerifiedRelease] = {}
+        self._finding: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        registry.on_save.append(self._drop_replaced)
+
+    def describe(self, name: str) -> ServedModel:
+        """What a customer needs to check a model's answers. Raises unless they can be checked now."""
+        model = self._in_good_standing(name)
+        return ServedModel(
+            holder=model.spec.holder,
+            signing_keys=self._party.directory.named(model.spec.holder, Role.PROCESSOR).signing_keys,
+            layout=model.spec.layout,
+            linear=self._registry.is_linear(model),
+            number=model.number,
+            version=model.last_digest,
+        )
+
+    def score(self, name: str, vector: bytes) -> Signed:
+        """The signed `VectorScores` of a model's last verified version."""
+        if not (release := self._releases.get(name)):
+            if not self._registry.is_linear(model := self._in_good_standing(name)):
+                raise ExpungeError(Reason.NOT_ALLOWED, f"the auditor cannot score a vector for {name}")
+            with self._finding[name]:
+                release = self._releases.get(name) or self._keep(model)
+        return self._party.signer.sign(release.scores(vector))
+
+    def release(self, model: AuditedModel, needed: Floats | None = None) -> VerifiedRelease:
+        """Valid at least for the `needed` rows of φ. Raises `UNAVAILABLE` while the version is changing."""
+        root = self._registry.lineage(model)[0]
+        if root.name in self._registry.lost():
+            raise ExpungeError(Reason.DAMAGED, f"the auditor has lost track of {root.name}")
+        if root.retired or root.number != model.number:
+            raise ExpungeError(Reason.UNAVAILABLE, f"{model.name} has yet to follow {root.name}")
+        predictor = self._inspection.served_predictor(model, needed)
+        self._check_unchanged(root)
+        return VerifiedRelease(model, predictor)
+
+    def _keep(self, model: AuditedModel) -> VerifiedRelease:
+        release = self.release(model)
+        # No model is saved during another thread's transaction, so none is saved between these two lines.
+        with self._party.store.transaction():
+            self._check_unchanged(model)
+            self._releases[model.name] = release
+        return release
+
+    def _check_unchanged(self, model: AuditedModel) -> None:
+        if _standing(self._registry.get(model.name)) != _standing(model):
+            raise ExpungeError(Reason.UNAVAILABLE, f"{model.name} changed while it was being checked")
+
+    def _drop_replaced(self, model: AuditedModel) -> None:
+        if (release := self._releases.get(model.name)) and _standing(release.model) != _standing(model):
+            del self._releases[model.name]
+
+    def _in_good_standing(self, name: str) -> AuditedModel:
+        model = self._registry.get(name)
+        if model.retired:
+            raise ExpungeError(Reason.MODEL_RETIRED, f"{name} is retired")
+        if model.lapse:
+            raise ExpungeError(Reason.AUDIT_FAILED, f"{name} has failed: {model.lapse}")
+        if model.version is None:
+            raise ExpungeError(Reason.WRONG_STATE, f"the auditor has verified no version of {name}")
+        return model
+
+
+def _standing(model: AuditedModel) -> tuple[bytes, str]:
+    return model.last_digest, model.lapse
