@@ -30,7 +30,7 @@ def with_next_draws(kind: Kind, before: Snapshot, weights: Floats, expected: Sna
     count, size, source = kind.draw_count(expected.state), kind.draw_size(before.state, weights), Noise()
     if len(before.slow) == count:
         slow = before.slow
-    elif len(before.draws) == count and before.draws.any():
+    elif len(before.draws) == count and before.draws.any() and size:
         slow = slow_part_of(before.draws / size, source)
     else:
         slow = normal(source, count)

@@ -14,7 +14,7 @@ from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
 from expunge.models.capabilities import SpendsPrivacy
 from expunge.models.kind import Kind
-from expunge.models.releases import noise_of
+from expunge.models.releases import NeverChanges, noise_of
 from expunge.protocol import wire
 from expunge.protocol.raw import state_pieces
 from expunge.runtime.party import Party
@@ -116,7 +116,7 @@ class AuditedModel:
         verdict = claimed(verdict, self.spec, self.last_verified)
         finding = Finding(verdict=verdict, relative_error=relative_error, reason=reason)
         finding.MergeFrom(self.last_verified)
-        if verdict not in AUDITED:
+        if verdict not in AUDITED or isinstance(self.kind, NeverChanges):
             finding.ClearField("noise")
         return finding
 

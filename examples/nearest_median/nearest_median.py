@@ -10,15 +10,16 @@ from scipy.spatial.distance import cdist
 
 from expunge.arrays import Arrays, Floats
 from expunge.models.kind import Rows, State
-from expunge.models.summation import AddsUp
+from expunge.models.summation.noisy_sums import NoisySums
 
 
 @dataclass(frozen=True, kw_only=True)
-class NearestMedian(AddsUp):
+class NearestMedian(NoisySums):
     """State: `histograms`, the number of records by level, feature and class, and `counts`."""
 
     name = "nearest-median"
     per_class = frozenset({"histograms", "counts"})
+    counted = ("histograms",)
 
     levels: Annotated[int, Field(ge=2, le=256)] = 33
     """How many evenly spaced values, from 0 to 1, each feature is rounded to."""
@@ -31,8 +32,8 @@ class NearestMedian(AddsUp):
 
     def weights(self, state: State) -> Floats:
         """Each feature's median in each class."""
-        below = state.arrays["histograms"].cumsum(axis=0) < state.arrays["counts"] / 2
-        return np.asarray(below.sum(axis=0) / (self.levels - 1))
+        running = state.arrays["histograms"].cumsum(axis=0)
+        return np.asarray((running < running[-1] / 2).sum(axis=0) / (self.levels - 1))
 
     def scores(self, frozen: Arrays, weights: Floats, features: Floats) -> Floats:
         return np.asarray(-cdist(features, weights.T, self.distance))

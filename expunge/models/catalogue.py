@@ -11,7 +11,7 @@ from inspect import isabstract
 from pkgutil import resolve_name
 
 from expunge.errors import InputError
-from expunge.models import capabilities
+from expunge.models import capabilities, releases
 from expunge.models.kind import Guarantee, Kind
 from expunge.models.settings import PYTHON_ONLY
 
@@ -95,9 +95,13 @@ def check_declarations(kind: type[Kind], name: str) -> None:
         (capabilities.SpendsPrivacy, hasattr(kind, "privacy")),
         (capabilities.TakenOnTrust, hasattr(kind, "attested")),
         (capabilities.TakesGiven, hasattr(kind, "adoptable") or hasattr(kind, "given_for")),
+        (releases.Noisy, hasattr(kind, "draw_count")),
+        (releases.AddsNoise, "q2" in kind.audits and issubclass(kind, releases.Noisy)),
     ):
         if needed and not issubclass(kind, capability):
-            raise TypeError(f"it must inherit expunge.models.capabilities.{capability.__name__}")
+            raise TypeError(f"it must inherit {capability.__module__}.{capability.__name__}")
+    if issubclass(kind, releases.ScalesToLabels) and not kind.drafted <= set(setting_names(kind)):
+        raise TypeError("its `drafted` must name only settings")
     for capability in (capabilities.Drifts, capabilities.LearnsWithNoise):
         if issubclass(kind, capability) and kind.guarantee is not capability.guarantee:
             raise TypeError(

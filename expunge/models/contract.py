@@ -15,6 +15,7 @@ from expunge.features.text import TextColumn
 from expunge.models import capabilities as can
 from expunge.models.catalogue import check_declarations, setting_names
 from expunge.models.kind import Kind, Rows, State
+from expunge.models.releases import AddsNoise, NeverChanges, Noisy, ScalesToLabels
 from expunge.models.training import add_up, train
 
 LAYOUT = Layout((Block(Shape.CHOICE, 3), Block(Shape.SCALE, 4), Block(Shape.DENSE, 5)))
@@ -51,6 +52,12 @@ def check_kind(kind: Kind, rows: Rows | None = None, given: Arrays | None = None
         checks.drift(kind)
     if isinstance(kind, can.Rankable):
         checks.ranking(kind)
+    if isinstance(kind, Noisy):
+        checks.releases(kind)
+    if isinstance(kind, AddsNoise):
+        checks.noise_term(kind)
+    if isinstance(kind, NeverChanges):
+        checks.never_changes()
 
 
 @dataclass
@@ -192,6 +199,48 @@ class _Checks:
             [(estimate(self.part([i])), loss(self.retrained([i])) - loss(self.state)) for i in range(5, 15)]
         )
         _require(np.corrcoef(pairs.T)[0, 1] > 0.8, "loss_change must follow the change that retraining makes")
+
+    def releases(self, kind: Noisy) -> None:
+        if isinstance(kind, ScalesToLabels):
+            drafted = kind.settings_from(self.rows.labels)
+            _require(drafted.keys() <= kind.drafted, "settings_from must name only drafted settings")
+        _require(kind.draw_size(State((), {}), None) >= 0, "a first version must have a draw_size")
+        for state in (self.state, can.changed(kind, self.state, self.part([5]))):
+            weights, draws = kind.weights(state), self.draws(kind, state)
+            _require(
+                np.array_equal(kind.release(state, 0 * draws), weights), "zero draws must give the weights"
+            )
+            release = kind.release(state, draws)
+            served = kind.scores(kind.frozen(state), release, self.rows.features)
+            _require(release.shape == weights.shape and np.isfinite(served).all(), "a release must be finite")
+            _require(not _close(release, weights), "draws must change the weights")
+            both = kind.weights_and_release(state, draws)
+            _require(_close(both[0], weights) and _close(both[1], release), "a release must be repeatable")
+            rounded = State(state.classes, {name: a * (1 + 2e-16) for name, a in state.arrays.items()})
+            same = not isinstance(kind, can.Drifts) or _close(kind.release(rounded, draws), release)
+            _require(same, "rounding in the state must not change a release")
+
+    def noise_term(self, kind: AddsNoise) -> None:
+        state, draws = self.state, self.draws(kind, self.state)
+        term, other = kind.noise_term(state, draws), kind.noise_term(state, draws[::-1])
+        _require(
+            _close(kind.release(state, draws), kind.weights(state) + term), "a release must add noise_term"
+        )
+        linear = _close(kind.noise_term(state, 2 * draws - draws[::-1]), 2 * term - other)
+        _require(linear, "noise_term must be linear in the draws")
+        for audit in kind.audits:
+            shown, same = can.shown_under(audit, kind, state), False
+            with suppress(KeyError):
+                same = kind.draw_count(shown) == len(draws) and _close(kind.noise_term(shown, draws), term)
+            _require(same, "draw_count and noise_term must not read the parameters")
+
+    def draws(self, kind: Noisy, state: State) -> Floats:
+        return np.random.default_rng(0).standard_normal(kind.draw_count(state))
+
+    def never_changes(self) -> None:
+        after = can.changed(self.kind, self.state, self.part([5, 6, 7]))
+        same = np.array_equal(self.kind.weights(after), self.kind.weights(self.state))
+        _require(same, "no erasure may change the weights of a kind that never changes")
 
 
 def _close(one: Floats, other: Floats) -> bool:

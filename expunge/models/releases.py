@@ -10,7 +10,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from expunge.arrays import Floats
+from expunge.arrays import Floats, Labels
 from expunge.models.kind import Kind, State
 
 DEFAULT_NOISE = 0.35
@@ -32,7 +32,7 @@ class Noisy(Kind):
         """How many draws a release of this state takes. Under Q2, the state lacks its `parameters`."""
 
     def draw_size(self, state: State, weights: Floats | None) -> float:
-        """The standard deviation of the next version's draws. A first version has no `weights` to go by."""
+        """The standard deviation of the next version's draws. For a first version, the state is empty."""
         return self.noise * self.noise_scale
 
     @abstractmethod
@@ -53,6 +53,17 @@ class AddsNoise(Noisy):
 
     def release(self, state: State, draws: Floats) -> Floats:
         return self.weights(state) + self.noise_term(state, draws)
+
+
+class ScalesToLabels(Noisy):
+    """The noise is in the labels' units, so its size needs public figures that describe them."""
+
+    drafted: ClassVar[frozenset[str]]
+    """The settings that hold those figures. The controller drafts any that a model's order leaves out."""
+
+    @abstractmethod
+    def settings_from(self, labels: Labels) -> dict[str, float]:
+        """Those that can be drafted from these labels, one a subject. No one label may decide a value."""
 
 
 class NeverChanges(Kind):

@@ -39,7 +39,7 @@ def test_an_adopted_model_is_served_erased_from_and_retired_with_a_class(tmp_pat
     encoded = table.encode(schema)
     model = mlp(activation="tanh").fit(encoded * GRID, table.labels)
     save_file(as_given(as_module(model), [encoded.shape[1]]), tmp_path / "given")
-    plan = {"name": "m", "kind": "network", "given": tmp_path / "given"}
+    plan = {"name": "m", "kind": "network", "given": tmp_path / "given", "settings": {"noise": 0}}
     with trained(tmp_path / "run", table=table, schema=schema, models=[plan]) as client:
         before = client.predict("m", encoded)[1]
         assert np.allclose(softmax(before, axis=1), model.predict_proba(encoded * GRID))

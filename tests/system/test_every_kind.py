@@ -1,12 +1,16 @@
 """Each kind through the services: trained by Flower, sealed, erased, audited and certified."""
 
+import numpy as np
 import pytest
 
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
 from expunge.models.catalogue import KINDS, kind_class
+from expunge.models.predictor import Release
+from expunge.protocol import wire
 from expunge.vocabulary import Exemption
 from expunge_operator import actions
+from oracles import held_draws, held_state
 from simulations import bundled, started, verdicts
 
 DESCENT = {"steps": 2, "rate": 0.5}
@@ -23,6 +27,7 @@ SETTINGS = {
     "local-tree": {"epsilon": 50},
 }
 PRIVATE = [name for name in KINDS if name.startswith("private") or name == "pate"]
+UNCHANGING = ["private-logistic", "private-moments", "private-sgd", "pate"]
 APART = ["logistic", "svm", "network", "local-tree"]
 # Kinds that go through the same steps share a simulation.
 GROUPS = [
@@ -91,6 +96,15 @@ def erase_in_one_order(client, subjects):
     return [client.request(request_id) for request_id in ids]
 
 
+def assert_serves_its_release(client, name):
+    """The holder's answers are those of its stored draws, and are not the exact ones."""
+    kind, draws = wire.unpack_kind(client.model(name).spec), held_draws(client, name)
+    release, queries = Release.of(kind, held_state(client, name), draws), client.population.encoded[:30]
+    served = client.predict(name, queries)[1]
+    np.testing.assert_allclose(served, release.served.scores(queries), atol=1e-8)
+    assert np.array_equal(release.served.weights, release.exact.weights) == (kind.name in UNCHANGING)
+
+
 @pytest.mark.parametrize(("guarantee", "kinds"), GROUPS)
 def test_honest_erasures_are_certified_and_doing_nothing_is_caught(tmp_path, guarantee, kinds):
     # A network is retired with a class's last member, which test_adoption.py shows.
@@ -110,6 +124,11 @@ def test_honest_erasures_are_certified_and_doing_nothing_is_caught(tmp_path, gua
         assert {(f.kind, f.guarantee, f.HasField("epsilon")) for f in findings} == {
             (kind, guarantee, kind in [*PRIVATE, "local-tree"]) for kind in kinds
         }
+        assert {(f.kind, f.noise if f.HasField("noise") else None) for f in findings} == {
+            (kind, None if kind in UNCHANGING else 0.35) for kind in kinds
+        }
+        for name in trained:
+            assert_serves_its_release(client, name)
         assert {model.version for model in client.register().models} == {1}
 
         if joins:

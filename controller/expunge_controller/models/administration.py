@@ -14,7 +14,7 @@ from expunge.v1 import Envelope, ModelSpec, Ranking, RankOrder, RankRequest, Rec
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
-from expunge_controller.models import given
+from expunge_controller.models import drafted_settings, given
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -50,6 +50,7 @@ class ModelAdministration:
                 check_kind(party.config, wire.unpack_kind(spec))
                 stored = given.to_store(party.config, wire.unpack_kind(spec), arrays)
                 require_records(tx, spec, party.clock.now())
+                spec.settings.update(drafted_settings.draft(party, tx, spec))
             else:
                 self._check_copyable(known[spec.source])
             self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)
@@ -196,4 +197,6 @@ def _same(stored: ModelSpec, asked: ModelSpec) -> bool:
         compared.ClearField("adopted")
     if not stored.classes:
         compared.ClearField("classes")
+    for name in drafted_settings.left_out(asked).intersection(stored.settings):
+        compared.settings[name] = stored.settings[name]
     return compared == stored

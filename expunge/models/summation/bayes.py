@@ -26,6 +26,7 @@ class Bayes(NoisySums):
 
     parameters = frozenset({"sums"})
     per_class = frozenset({"sums", "counts"})
+    noise_scale = 2.5
 
     def curvature_size(self, width: int, classes: int) -> int:
         return 1

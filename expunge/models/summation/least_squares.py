@@ -10,8 +10,10 @@ from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
+from expunge.features.drafting.spread import draft_spread
 from expunge.models.capabilities import Regresses
 from expunge.models.kind import Rows, State
+from expunge.models.releases import ScalesToLabels
 from expunge.models.settings import Positive
 from expunge.models.summation import refuse_overflow, triangles
 from expunge.models.summation.exact import Exact
@@ -24,11 +26,12 @@ LARGEST_DIGIT = 2.0**15
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ridge(Exact, Regresses):
+class Ridge(Exact, Regresses, ScalesToLabels):
     """Regression on labels that are numbers. Its one score column is the prediction."""
 
     name = "ridge"
     metric = "R²"
+    drafted = frozenset({"spread"})
 
     spread: Positive | None = None
     """The labels' standard deviation, roughly. It is public, and the noise is in proportion to it."""
@@ -70,7 +73,12 @@ class Ridge(Exact, Regresses):
     def right_side(self, sums: Arrays) -> Floats:
         return np.asarray((sums["moments"] * PLACES[:, None]).sum(axis=1) * self.grid)
 
+    def settings_from(self, labels: Labels) -> dict[str, float]:
+        spread = draft_spread(_numbers(labels))
+        return {"spread": spread} if spread else {}
+
     def draw_size(self, state: State, weights: Floats | None) -> float:
+        """Without a `spread` it goes by the version before, so a first version has no noise."""
         return super().draw_size(state, weights) * (self.spread or self._fitted_spread(state, weights))
 
     def predictions(self, classes: Sequence[str], scores: Floats) -> list[str]:

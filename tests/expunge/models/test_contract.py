@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 
 from expunge.features.layout import design
-from expunge.models.capabilities import LearnsFromReports, Regresses, given_for
+from expunge.models.capabilities import LearnsFromReports, Q2Auditable, Regresses, given_for
 from expunge.models.catalogue import KINDS, kind_named
 from expunge.models.contract import LAYOUT, ContractError, check_kind
 from expunge.models.convex import Convex
 from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Guarantee, Kind, Rows, State, squared_loss
+from expunge.models.releases import NeverChanges, Noisy
 from expunge.models.summation import Summed
 from expunge.models.summation.bayes import Multinomial
 from expunge.models.summation.clusters import KMeans
 from expunge.models.summation.exact import Exact
+from expunge.models.summation.least_squares import Ridge
 from expunge.privacy.kind import Learnt
 from expunge.privacy.moments import PrivateMoments
 from expunge.privacy.reports import randomise
@@ -116,6 +118,11 @@ def in_place(after, before, rows):
     return after
 
 
+def by_last_bits(term, state, draws):
+    return term * (1 + state.arrays["hessian"].view(np.int64).sum() % 101)
+
+
+NOISY = {"draw_count": lambda *_: 1, "release": lambda *_: None}
 LOOSE = {"drift_budget": 10}
 BROKEN = [
     ("inherit .*Drifts", broken(Exact, guarantee=Guarantee.APPROXIMATE)),
@@ -153,6 +160,23 @@ BROKEN = [
     ("start as noise", broken(Logistic, LOOSE, drift=lambda *_: 0.0)),
     ("add drift", broken(Logistic, LOOSE, must_retire=lambda _, state: not state.classes)),
     ("loss_change must follow", broken(Logistic, LOOSE, solve=lambda pulls, *_: -pulls)),
+    ("inherit .*Noisy", type("Broken", (Means,), NOISY)()),
+    ("inherit .*AddsNoise", type("Broken", (Means, Q2Auditable, Noisy), NOISY)()),
+    ("`drafted` must name", broken(Ridge, drafted=frozenset({"size"}))),
+    ("only drafted", broken(Ridge, settings_from=lambda *_: {"l2": 1})),
+    ("a draw_size", broken(Exact, draw_size=lambda *_: np.nan)),
+    ("zero draws", broken(Multinomial, release=lambda weights, *_: weights + 1e-9)),
+    ("must be finite", broken(Multinomial, release=lambda w, _, draws: w * np.nan if draws.any() else w)),
+    ("draws must change", broken(Logistic, LOOSE, noise_term=lambda term, *_: 0 * term)),
+    (
+        "repeatable",
+        broken(Logistic, LOOSE, noise_term=lambda term, *_: term * np.random.default_rng().random()),
+    ),
+    ("rounding in the state", broken(Logistic, LOOSE, noise_term=by_last_bits)),
+    ("must add noise_term", broken(Logistic, LOOSE, release=lambda w, _, draws: w + draws.sum())),
+    ("linear in the draws", broken(Logistic, LOOSE, noise_term=lambda term, *_: abs(term))),
+    ("read the parameters", broken(Logistic, LOOSE, draw_count=lambda _, state: state.arrays["theta"].size)),
+    ("never changes", type("Broken", (Means, NeverChanges), {})()),
 ]
 
 

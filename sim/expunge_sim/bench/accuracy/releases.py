@@ -18,11 +18,12 @@ from expunge.models import capabilities
 from expunge.models.catalogue import kind_named
 from expunge.models.kind import State
 from expunge.models.predictor import Release
-from expunge.models.releases import AddsNoise, Noisy
+from expunge.models.releases import AddsNoise, Noisy, ScalesToLabels
 from expunge.models.summation.noisy_sums import NoisySums
 from expunge.models.training import fit
 from expunge.networks.curvature import apply_function
 from expunge.networks.kind import Network
+from expunge.noise import Seeded, drawing_from
 from expunge.privacy.draws import correlation
 from expunge.privacy.reports import randomise
 from expunge_sim.bench.accuracy.datasets import Split
@@ -49,7 +50,8 @@ def release_figures(sources: Sources) -> Iterator[Figure]:
     for data, (subjects, kinds) in MEASURED.items():
         split = split_of(sources.data, data, QUICK_SUBJECTS if sources.quick else subjects)
         for name in kinds:
-            model = Model.trained(name, split)
+            with drawing_from(Seeded(0)):
+                model = Model.trained(name, split)
             size = model.kind.draw_size(model.state, None)
             bare, (anyone, outlier) = model.picked([NEGLIGIBLE * size, size])
             found = {
@@ -75,7 +77,8 @@ def split_of(folder: Path, data: str, subjects: int) -> Split:
     table = tables[data]()
     order = np.random.default_rng(0).permutation(len(table.labels)).tolist()
     training, test = table.taken(order[:subjects]), table.taken(order[subjects:][:TEST_RECORDS])
-    return Split.of(training.draft().schema, training, test)
+    with drawing_from(Seeded(0)):
+        return Split.of(training.draft().schema, training, test)
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,8 @@ class Model:
     @classmethod
     def trained(cls, name: str, split: Split) -> "Model":
         kind = kind_named(name, {})
-        if isinstance(kind, capabilities.Regresses):
-            kind = kind_named(name, {"spread": float(split.y.astype(np.float64).std())})
+        if isinstance(kind, ScalesToLabels):
+            kind = kind_named(name, kind.settings_from(split.y))
         if isinstance(kind, capabilities.LearnsFromReports):
             classes, subjects = sorted(set(split.y.tolist())), np.arange(len(split.y))
             reports, y = randomise(
