@@ -96,9 +96,9 @@ class CustomerClient(Connection):
         if encoded.ndim != 2 or encoded.shape[1] != checks.layout.width:
             raise InputError(f"a record must have {checks.layout.width} features")
         batches = prediction_batches(encoded.astype(np.int16, copy=False))
-        signed, levels = zip(
-            *(self.retry(partial(checks.ask, b, self.check_share)) for b in batches), strict=True
-        )
+        # What is kept shows its blinds, so a check must spend them.
+        share = 1 if keep else self.check_share
+        signed, levels = zip(*(self.retry(partial(checks.ask, b, share)) for b in batches), strict=True)
         if any(answer.classes != signed[0].classes for answer in signed):
             raise ExpungeError(Reason.UNAVAILABLE, f"the classes of {model} changed while it was answering")
         return Answers(

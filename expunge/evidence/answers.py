@@ -7,6 +7,7 @@ signed a false score for a, b or q. None of these three shows a record by itself
 
 import hashlib
 import secrets
+from functools import lru_cache
 
 import numpy as np
 
@@ -34,6 +35,13 @@ def new_checking(at_least: int, blinds: Vectors | None) -> Checking:
 def pack_vectors(vectors: Vectors) -> bytes:
     """Vectors as they travel."""
     return vectors.astype("<i8", copy=False).tobytes()
+
+
+# A customer sends the same blinds many times.
+@lru_cache(64)
+def unpack_blinds(data: bytes, layout: Layout) -> Vectors:
+    """A request's three blinds. Raises as `unpack_vectors` does."""
+    return unpack_vectors(data, layout, BLINDS)
 
 
 def unpack_vectors(data: bytes, layout: Layout, count: int) -> Vectors:

@@ -44,6 +44,10 @@ class Layout:
             message = f"the records have {self.width:,} features, and the limit is {limits.FEATURES:,}"
             raise InputError(message, Reason.TOO_LARGE)
 
+    def __hash__(self) -> int:
+        """Quick, since a layout is part of a cache's key at each prediction."""
+        return self.width
+
     @cached_property
     def width(self) -> int:
         return sum(block.size for block in self.blocks)

@@ -24,6 +24,8 @@ BLIND = (1 << 13) * COEFFICIENT * UNIT
 # No entry of a vector is larger, so a double holds it exactly, and a block's total fits 64 bits.
 LARGEST = 1 << 50
 
+_COEFFICIENTS: Floats = np.r_[-COEFFICIENT : -COEFFICIENT // 2, COEFFICIENT // 2 : COEFFICIENT].astype(float)
+
 
 def draw_blinds(layout: Layout, count: int) -> Vectors:
     """Secure random vectors in the span of well-formed records, where a Q2 auditor knows the weights."""
@@ -42,9 +44,7 @@ def check_vectors(layout: Layout, vectors: Vectors) -> None:
 
 def coefficients_from(random: bytes) -> Floats:
     """One for each two bytes: u is those, little-endian, modulo 4096, and gives u − 4096 or else u."""
-    drawn: Floats = (np.frombuffer(random, "<u2") % COEFFICIENT).astype(np.float64)
-    drawn[drawn < COEFFICIENT // 2] -= COEFFICIENT
-    return drawn
+    return _COEFFICIENTS.take(np.frombuffer(random, "<u2"), mode="wrap")
 
 
 def draw_coefficients(count: int) -> Floats:

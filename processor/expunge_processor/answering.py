@@ -3,7 +3,7 @@
 from expunge import limits
 from expunge.arrays import Encoded, Floats
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence.answers import BLINDS, ScoredRows, unpack_vectors
+from expunge.evidence.answers import ScoredRows, unpack_blinds
 from expunge.evidence.signing import Signer, digest
 from expunge.models.predictor import Predictor
 from expunge.privacy.blinding import score_vectors
@@ -33,7 +33,7 @@ def with_blinds(holding: Holding, request: PredictRequest, encoded: Encoded, sco
         return ScoredRows(request, encoded, None, scores)
     if not holding.predictor.kind.linear:
         raise InputError(f"the scores of {holding.spec.name} are not linear, so it takes no blinds")
-    return ScoredRows(request, encoded, unpack_vectors(blinds, holding.layout, BLINDS), scores)
+    return ScoredRows(request, encoded, unpack_blinds(blinds, holding.layout), scores)
 
 
 def scores_of_vectors(predictor: Predictor, scored: ScoredRows) -> Floats:

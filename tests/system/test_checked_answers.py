@@ -137,6 +137,13 @@ def test_no_blind_serves_two_checks_even_in_threads(client):
     assert len(vectors) > 15 and apart.min() > 1
 
 
+def test_blinds_that_a_kept_answer_shows_are_never_used_again(client):
+    row, asked = client.population.encoded[:1], intercept(client, "a", "Predict")
+    for keep in (False, False, True, False):
+        client.as_customer.answers("a", "model", row, keep=keep)
+    assert asked[2].checking.blinds != asked[3].checking.blinds
+
+
 def test_the_auditors_queries_have_the_form_of_a_customers(client):
     asked, server = [], client.fleet.servers["a"]
     server.dispatch = lambda name, request, caller, go=server.dispatch: (

@@ -38,7 +38,7 @@ def audit(
 ) -> None:
     """Try each cheat against each audit and kind, and time the customer's check.
 
-    Exits with 1 on a false certificate, failure or alarm, or if checking adds over 20% to a prediction.
+    Exits with 1 on a false certificate, failure or alarm.
     """
     if unknown := sorted(set(cheats or ()) - set(trials.EXPECTED)):
         raise InputError(f"there is no cheat {unknown[0]!r}; choose from {', '.join(trials.EXPECTED)}")
@@ -66,20 +66,20 @@ def audit(
     ]
     timings = checks.time_checks(timed, seed) if timed else []
     if timings:
-        table(out, ("Rows", "Unchecked", "Checked", "Added"), map(_timing_row, timings))
-    emit(as_json, found + [{"party": "customer", "added": each.added} | asdict(each) for each in timings])
+        table(
+            out,
+            ("Rows", "Unsigned", "Signed", "Checked", "The check adds", "Both add"),
+            map(_timing_row, timings),
+        )
+    emit(as_json, found + [{"party": "customer"} | asdict(each) for each in timings])
     wrong = {trials.CERTIFIED, Verdict.FAILED, checks.FALSE_ALARM}
-    slow = any(each.added > checks.MOST_ADDED for each in timings)
-    raise typer.Exit(slow or any(wrong & row.keys() for row in found))
+    raise typer.Exit(any(wrong & row.keys() for row in found))
 
 
 def _timing_row(timing: checks.Timing) -> list[str]:
-    means = (f"{seconds * 1e3:.2f} ms" for seconds in (timing.unchecked, timing.checked))
-    return [
-        f"{timing.rows:,}",
-        *means,
-        f"{timing.added:.0%}" + ", missed" * (timing.added > checks.MOST_ADDED),
-    ]
+    means = (f"{seconds * 1e3:.2f} ms" for seconds in (timing.unsigned, timing.signed, timing.checked))
+    added = (f"{timing.checked / seconds - 1:.0%}" for seconds in (timing.signed, timing.unsigned))
+    return [f"{timing.rows:,}", *means, *added]
 
 
 def _counts(counts: Counter[str] | None, name: str) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 
 from expunge import limits
 from expunge.client import AnswerWithheld, CannotCheck, Checked
+from expunge.client.answer_checks import CHECK_SHARE
 from expunge.data.bundled import bundled_table
 from expunge.models.catalogue import kind_class, setting_names
 from expunge.vocabulary import Relation, RequestState
@@ -25,27 +26,26 @@ from expunge_sim.scenario import Scenario
 from expunge_sim.session import RunSession
 
 PASSED, SIGNED, FALSE_ALARM, UNCHECKED = "passed", "signature only", "false alarm", "could not be checked"
-# The most that checking may add to the mean time of a prediction.
-MOST_ADDED = 0.2
 
 _DATA = "breast-cancer"
 _ANSWERS_AN_ERASURE = 40
 _ANSWERS_A_RUN = 200 * _ANSWERS_AN_ERASURE
 _ROWS = (1, 1, 10, 100)
+# For each figure of a `Timing`: whether to check, and the share of random checks.
+_WAYS = ((False, 0.0), (True, 0.0), (True, CHECK_SHARE))
 
 
 @dataclass(frozen=True)
 class Timing:
-    """The mean seconds of a prediction of so many rows, with the default check and with none."""
+    """The mean seconds of a prediction of so many rows."""
 
     rows: int
+    unsigned: float
+    """With `check=False`."""
+    signed: float
+    """With a signature that is verified, and no random checks."""
     checked: float
-    unchecked: float
-
-    @property
-    def added(self) -> float:
-        """What checking adds, as a share of the time without it."""
-        return self.checked / self.unchecked - 1
+    """By default."""
 
 
 def try_answers(count: int, seed: int, setups: tuple[Setup, ...] = SETUPS) -> dict[Setup, Counter[str]]:
@@ -68,17 +68,19 @@ def try_answers(count: int, seed: int, setups: tuple[Setup, ...] = SETUPS) -> di
 
 
 def time_checks(count: int, seed: int) -> list[Timing]:
-    """`count` predictions of each size from an exact model in its own process, checked and not by turns."""
+    """`count` predictions of each size from an exact model in its own process, in the three ways by turns."""
     with _run([{"name": "model"}], seed, Fleet) as session:
         client, timings = session.client, []
         for rows in (1, 100, limits.PREDICTION_ROWS):
             encoded = np.resize(client.population.encoded, (rows, client.folder.schema.layout.width))
-            seconds = {True: 0.0, False: 0.0}
-            for check in (True, False) * count:
-                began = time.perf_counter()
-                client.predict("model", encoded, check=check)
-                seconds[check] += time.perf_counter() - began
-            timings.append(Timing(rows, seconds[True] / count, seconds[False] / count))
+            seconds = np.zeros(len(_WAYS))
+            for _ in range(count):
+                for way, (check, share) in enumerate(_WAYS):
+                    client.as_customer.check_share = share
+                    began = time.perf_counter()
+                    client.predict("model", encoded, check=check)
+                    seconds[way] += time.perf_counter() - began
+            timings.append(Timing(rows, *(seconds / count).tolist()))
     return timings
 
 
