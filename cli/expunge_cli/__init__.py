@@ -35,6 +35,7 @@ COMMANDS = {
         "erase": ("rights:erase", "Erase subjects from every model, and fetch their certificates."),
         "withdraw": ("rights:withdraw", "Withdraw consent."),
         "consent": ("rights:consent", "Enrol subjects, new or returning."),
+        "kit": ("kits:kit", "Write a subject's kit, for them to use on their own device."),
         "access": ("rights:access", "Art. 15: a subject's purposes, recipients, models and versions."),
         "restrict": ("rights:restrict", "Art. 18: keep a subject out of new training."),
         "hold": ("rights:hold", "Art. 17(3): refuse a subject's erasure for as long as an exemption holds."),
@@ -74,6 +75,7 @@ COMMANDS = {
         "ca": ("authority:app", "Issue, rotate and revoke a deployment's certificates."),
         "serve": ("serve:serve", "Run one party until SIGTERM or Ctrl-C."),
         "set-up": ("set_up:set_up", "Enrol, grant, train, seal and delete, as the scenario says."),
+        "drop-kits": ("kits:drop_kits", "Delete every record and id from an operator's folder."),
     },
 }
 

@@ -40,7 +40,7 @@ def create(
     """Make a host's folder, with its settings, its keys and a request for the authority."""
     check_name(name)
     OperatorFolder.check_free(out)
-    plan, home, config = Plan.read(scenario) if scenario else None, out, None
+    plan, home, config = Plan.read(scenario).for_deployment() if scenario else None, out, None
     if role in PARTY_ROLES:
         if address is None:
             raise InputError(f"the {role} needs --address, at which the others will reach it")
@@ -53,7 +53,11 @@ def create(
     elif role is Role.OPERATOR:
         if plan is None or plan.features is None:
             raise InputError("the operator needs --scenario, with a schema; `expunge init` drafts one")
-        home = OperatorFolder.lay_out(out, plan).harness
+        home = OperatorFolder.lay_out(out, plan, kits=not plan.escrow).harness
+        if not plan.escrow:
+            line(
+                console(), f"The scenario says escrow = false, so {out} will hold everyone's id and records."
+            )
     request = host_keys.make_keys(home, role, name, address, new_envelope=True)
     if config:
         write_secret(home / CONFIG, config.toml().encode())

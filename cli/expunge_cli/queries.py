@@ -34,7 +34,7 @@ def _current_result(session: Session) -> Json:
     try:
         inspect(folder)
         if client.parties.running(folder.directory.controller.name):
-            return session.results.write(inspect=True)
+            return session.results.with_ids(session.results.write(inspect=True), read=True)
     except (ExpungeError, OSError) as error:
         why = f"The result could not be brought up to date: {error}"
     if not (result := read_result(folder.path)):

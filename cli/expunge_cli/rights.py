@@ -5,21 +5,37 @@ from typing import Annotated
 
 import typer
 
-from expunge.errors import ExpungeError, InputError
+from expunge.data.subject_ids import person_of
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
 from expunge.runtime.clock import day_of
 from expunge.v1 import Access, ConsentRecord, Receipt
 from expunge.vocabulary import Exemption, Ground, RequestState, Right, article
 from expunge_cli.options import AsJson, Folder, Purposes, emit
 from expunge_cli.session import attached
+from expunge_operator.client import FolderClient
 from expunge_operator.inputs.population import Population, read_data
 from expunge_operator.output import console, line, listed, table
+from expunge_operator.results import Json
 from expunge_operator.results.summary import summarise
 from expunge_operator.session import Session
 
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT")]
 Subjects = Annotated[list[str], typer.Argument(metavar="SUBJECT...")]
 InDays = Annotated[int | None, typer.Option(min=1, max=36_500, help="When it ends. Default: never.")]
+Data = Annotated[Path | None, typer.Option(help="Where their records are. Default: the scenario's data.")]
+
+
+def read_from(client: FolderClient, data: Path | None) -> None:
+    """Have the client take records from this file, if one is given, and not from the scenario's data."""
+    plan = client.folder.scenario.data
+    if data is None:
+        return
+    if plan.subject is None:
+        raise InputError("this run's subjects are row numbers, so another file cannot say who is who")
+    if plan.public and plan.public.resolve() == data.resolve():
+        raise InputError(f"{data.name} holds the public records, which no erasure can reach")
+    client.population = Population(read_data(plan.model_copy(update={"path": data})), client.folder.schema)
 
 
 def erase(
@@ -30,29 +46,41 @@ def erase(
     by_controller: Annotated[
         bool, typer.Option("--by-controller", help="Start it without the subject.")
     ] = False,
+    data: Annotated[
+        Path | None, typer.Option(help="A file with their records, if escrow has lost them.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Erase subjects from every model, and fetch their certificates. Exits with 1 unless all are erased."""
     with attached(folder, as_json=as_json, changes=False) as session:
         client, subjects = session.client, list(dict.fromkeys(subjects))
+        if data and (by_controller or not client.derived):
+            raise InputError("--data is for a subject's own request, in a folder that keeps no kits")
+        read_from(client, data)
+        for subject in subjects:
+            _is_forgotten(client, subject)
         # Two ids of one person make one request.
-        subjects = list({client.identities(subject)[0]: subject for subject in subjects}.values())
+        subjects = list({person_of(subject): subject for subject in subjects}.values())
         with session.working("Erasing and auditing"):
             errors = []
             for subject in subjects:
                 try:
-                    client.request_erasure(subject, ground, purposes or (), by_controller=by_controller)
+                    client.request_erasure(
+                        subject, ground, purposes or (), by_controller=by_controller, records=bool(data)
+                    )
                 except ExpungeError as error:
                     errors.append((subject, error))
             if len(errors) == len(subjects):
                 raise errors[0][1]
             client.settle()
-            result, ids = session.results.write(), set(client.accepted)
+            result, ids = session.results.with_ids(session.results.write()), set(client.accepted)
     requests = [request for request in result["requests"] if request["id"] in ids]
     summarise(session.out, result | {"requests": requests}, folder)
     for request in (request for request in requests if request["bad_records"]):
         cause = request["bad_records"].rstrip(".")
         line(session.out, f"\nThe kit of subject {request['subject']} is treated as lost: {cause}.")
+    if client.derived:
+        _name_certificates(session, result["requests"], requests)
     for subject, refusal in errors:
         line(console(stderr=True), f"No request was made for subject {subject}: {refusal}.")
     emit(as_json, {"requests": requests})
@@ -69,30 +97,34 @@ def consent(
     subjects: Subjects,
     purposes: Purposes = None,
     expires_days: InDays = None,
-    data: Annotated[
-        Path | None, typer.Option(help="Where their records are. Default: the scenario's data.")
-    ] = None,
+    data: Data = None,
     as_json: AsJson = False,
 ) -> None:
     """Enrol subjects, new or returning. `join` then adds them to an exact model."""
     with attached(folder, as_json=as_json) as session:
-        client, plan = session.client, session.client.folder.scenario.data
-        if data:
-            if plan.subject is None:
-                raise InputError("this run's subjects are row numbers, so another file cannot say who is who")
-            if plan.public and plan.public.resolve() == data.resolve():
-                raise InputError(f"{data.name} holds the public records, which no erasure can reach")
-            client.population = Population(
-                read_data(plan.model_copy(update={"path": data})), client.folder.schema
-            )
+        read_from(client := session.client, data)
         client.consent(subjects, purposes or (), expires_days, compare=data is not None)
-        session.say(f"Consent from {listed(subjects)}. Each receipt is in its subject's kit.")
-        emit(as_json, {"kits": {subject: str(client.folder.kit_path(subject)) for subject in subjects}})
+        where = (
+            "`expunge kit` hands out a kit with the receipts"
+            if client.derived
+            else "Each receipt is in its subject's kit"
+        )
+        session.say(f"Consent from {listed(subjects)}. {where}.")
+        kept = () if client.derived else subjects
+        emit(as_json, {"kits": {subject: str(client.folder.kit_path(subject)) for subject in kept}})
 
 
 def access(folder: Folder, subject: Subject, as_json: AsJson = False) -> None:
     with attached(folder, as_json=as_json, changes=False) as session:
-        _show(session, session.client.exercise(subject, Right.ACCESS), as_json)
+        if _is_forgotten(session.client, subject):
+            line(
+                session.out,
+                f"Subject {subject} was erased. The parties keep only evidence, under a pseudonym that this "
+                "folder no longer knows.",
+            )
+            emit(as_json, Access())
+        else:
+            _show(session, session.client.exercise(subject, Right.ACCESS), as_json)
 
 
 def restrict(
@@ -145,6 +177,28 @@ def extend(
         request = session.client.extend(subject, cause)
         session.say(f"The request is now due on {day_of(request.due.seconds)}.")
         emit(as_json, request)
+
+
+def _name_certificates(session: Session, everyone: list[Json], made: list[Json]) -> None:
+    """Once someone is erased, a folder without kits can no longer say which certificate is theirs."""
+    subjects, folder = {request["subject"] for request in made}, session.client.folder.path
+    line(session.out)
+    for request in (request for request in everyone if request["subject"] in subjects):
+        verb, path = "is" if request["certificate"] else "will be", f"certificates/{request['id']}.json"
+        # A refused request that has purposes to erase is only put off.
+        if request["state"] != RequestState.REFUSED or request["purposes"]:
+            line(session.out, f"The certificate of subject {request['subject']} {verb} {folder / path}.")
+
+
+def _is_forgotten(client: FolderClient, subject: str) -> bool:
+    """Whether a folder without kits has erased this subject. Raises `InputError` if they never enrolled."""
+    try:
+        client.identities(subject)
+    except ExpungeError as error:
+        if error.reason is not Reason.ALREADY_ERASED:
+            raise
+        return True
+    return False
 
 
 def _consent_row(record: ConsentRecord) -> tuple[str, str, str]:

@@ -85,10 +85,9 @@ def revoke(session: Session, grant_id: str) -> None:
 
 def delete_records(session: Session) -> None:
     kept = "".join(f", but for {what}" for what in peek(session.client.delete_records(), Destruction).kept)
-    escrow = session.client.folder.scenario.escrow
-    session.say(
-        f"The raw records are deleted{kept}. The subjects' kits{' and escrow' * escrow} hold them now."
-    )
+    escrow = " and escrow" * session.client.register().escrow
+    keepers = "Escrow holds" if session.client.derived else f"The subjects' kits{escrow} hold"
+    session.say(f"The raw records are deleted{kept}. {keepers} them now.")
 
 
 def enrol(session: Session) -> None:

@@ -35,7 +35,7 @@ def party_config(role: Role, scenario: Plan | None, **shared: Any) -> PartyConfi
 def _controller_config(scenario: Plan, schema: Schema, shared: dict[str, Any]) -> ControllerConfig:
     terms = {
         "purposes": (*scenario.purposes, Purpose(name=EVALUATION)),
-        "escrow": scenario.escrow,
+        "escrow": bool(scenario.escrow),
         "blocks": schema.layout.blocks,
         "text_blocks": [place for place, column in enumerate(schema.columns) if column.type == "text"],
         "privacy_budget": scenario.privacy_budget,

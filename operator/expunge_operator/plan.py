@@ -160,7 +160,8 @@ class Plan(Settings):
     description: str = ""
     seed: int = Field(default=0, ge=0)
     start: date | None = Field(default=None, ge=date(1971, 1, 1), le=date(8000, 1, 1))
-    escrow: bool = False
+    escrow: bool | None = None
+    """If unset, a deployment keeps escrow and a simulation does not."""
     keep_records: bool = False
     """Leave the raw records with the controller until a delete-records event."""
     recheck_seconds: float = Field(default=60, gt=0)
@@ -226,6 +227,10 @@ class Plan(Settings):
         return scenario.model_copy(
             update=parts | {"data": scenario.data.anchored(folder), "features": schema}
         )
+
+    def for_deployment(self) -> Self:
+        """With the defaults that differ in a deployment."""
+        return self.model_copy(update={"escrow": self.escrow is not False})
 
     def parties(self) -> list[tuple[Role, PartyPlan]]:
         leading = [(Role.CONTROLLER, self.controller), (Role.AUDITOR, self.auditor)]

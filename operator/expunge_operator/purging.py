@@ -47,7 +47,10 @@ class TrustedExamples:
 
 
 def rank_subjects(client: FolderClient, model: str, examples: Examples, count: int) -> list[str]:
-    """Up to `count` subjects, the most harmful first. The auditor opens every member's escrow for it."""
+    """Up to `count` subjects, the most harmful first. The auditor opens every member's escrow for it.
+
+    Someone whose id cannot be told is given by their pseudonym.
+    """
     kind = require(wire.unpack_kind(client.model(model).spec), Rankable)
     classes = client.predict(model, examples.encoded[:1])[0]
     labels = examples.spelled(classes)
@@ -55,8 +58,8 @@ def rank_subjects(client: FolderClient, model: str, examples: Examples, count: i
     records = Records(steps=wire.pack_encoded(examples.encoded[usable]), labels=labels[usable].tolist())
     order = RankOrder(model=model, examples=records, count=count)
     ranking = client.peers.controller.bulk(lambda stub: stub.RankSubjects, order, Ranking, LONG_TIMEOUT)
-    subjects = {pseudonym: subject for subject, pseudonym in client.folder.pseudonyms.items()}
-    return [subjects[pseudonym] for pseudonym in ranking.pseudonyms]
+    ids = client.ids_of(ranking.pseudonyms)
+    return [ids.get(pseudonym, pseudonym) for pseudonym in ranking.pseudonyms]
 
 
 def unpoisoned_quality(client: FolderClient, model: str, trusted: TrustedExamples) -> float | None:

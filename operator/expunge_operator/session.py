@@ -28,9 +28,10 @@ class Session:
         return Journal(folder.harness / JOURNAL, Clock(None if folder.deployed else folder.harness / CLOCK))
 
     def say(self, text: str) -> None:
-        """Tell the user, and keep the text in the journal for the report."""
+        """Tell the user, and keep the text in the journal for the report. It may name a subject."""
         line(self.out, text)
-        self.journal.record("told", text=text.strip())
+        if not self.client.folder.hashed:
+            self.journal.record("told", text=text.strip())
 
     def expect(self, what: str, expected: object, found: object) -> None:
         """Add to `unmet` if something is expected, and what was found differs."""

@@ -1,13 +1,16 @@
 """Connecting from an operator's folder, and finding a subject's pseudonyms in it."""
 
 import time
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from expunge.client import CustomerClient, OperatorClient, SubjectClient, saved_answers
+from expunge import v1 as pb
 from expunge.data.subject_ids import near_match
 from expunge.errors import InputError, Reason
 from expunge.runtime.clock import DAY
 from expunge.runtime.keys.identity import Credential
+from expunge_operator.client.derived_kits import DerivedKits
 from expunge_operator.client.kits import FolderKits
 from expunge_operator.client.parties import Parties
 from expunge_operator.folder.damage import mend
@@ -29,6 +32,10 @@ class FolderConnection(OperatorClient):
         if population:
             self.population = population
         self.kits = FolderKits(folder, lambda: self.population, self.access)
+        self.derived = folder.hashed and DerivedKits(
+            folder, folder.hashed, self, self.kits, lambda: self.population
+        )
+        """Set in a folder without kits."""
         operator, subject, customer = (Credential.load(folder.harness / role) for role in CLIENT_ROLES)
         super().__init__(folder.directory, operator, self._waiting_time)
         self.as_subject = SubjectClient(folder.directory, subject, self._waiting_time)
@@ -50,14 +57,33 @@ class FolderConnection(OperatorClient):
 
     def pseudonym(self, subject: str) -> str:
         """The name by which the parties know a subject."""
-        self.identities(subject)
-        return self.folder.pseudonyms[subject]
+        return [each for each in self.identities(subject) if each.subject == subject][-1].pseudonym
+
+    def ids_of(self, pseudonyms: Collection[str], *, read: bool = True) -> dict[str, str]:
+        """By pseudonym, the ids that can be told. With `read`, a folder without kits tries the data file."""
+        if self.derived:
+            return self.derived.ids_of(pseudonyms, read=read)
+        wanted = set(pseudonyms)
+        return {
+            each.pseudonym: each.subject
+            for each in self.folder.subjects.enrolled.everyone()
+            if each.pseudonym in wanted
+        }
+
+    def discard_erased(self, requests: Sequence[pb.Request]) -> None:
+        """Destroy what the folder holds, outside their own kits, of those whom these requests erased."""
+        if self.derived:
+            self.derived.forget_erased(requests)
+        else:
+            self.kits.destroy_misplaced(requests)
 
     def identities(self, subject: str) -> list[Identity]:
         """All that a person is enrolled as: one identity, unless the folder enrolled them twice.
 
         Someone who was enrolled after this copy of the folder was made is found at the controller.
         """
+        if self.derived:
+            return self.derived.identities(subject)
         files = self.folder.subjects
         with files.locked():
             known = files.enrolled.identities(subject)

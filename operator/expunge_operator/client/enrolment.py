@@ -1,8 +1,7 @@
 """Enrolling subjects. However often it is interrupted or repeated, each person is enrolled once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from expunge import limits
 from expunge import v1 as pb
 from expunge.client.kits import Kit
 from expunge.client.subject import later_than
@@ -11,13 +10,10 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.worker import ahead
+from expunge_operator.client.batches import BATCH_SUBJECTS, Progress, Signing, lost_kit, messages
+from expunge_operator.client.escrow_enrolment import EscrowEnrolment
 from expunge_operator.client.rights import RightsCalls
 from expunge_operator.folder.pseudonyms import Identity
-
-BATCH_SUBJECTS = 1_000
-
-Signing = tuple[Kit, pb.Enrollee]
-Progress = Callable[[int], None]
 
 
 class EnrolmentCalls(RightsCalls):
@@ -36,6 +32,11 @@ class EnrolmentCalls(RightsCalls):
         Every subject is checked before any is enrolled.
         """
         files, subjects = self.folder.subjects, self._spelt_once(subjects)
+        if self.derived:
+            EscrowEnrolment(self, self.derived, self._consents(purposes, expires_days), progress).consent(
+                subjects
+            )
+            return
         self._strip_erased(subjects)
         for subject in subjects:
             if files.is_new(subject) or not self.kits.opening(kit := self._returning(subject)):
@@ -52,7 +53,11 @@ class EnrolmentCalls(RightsCalls):
         It signs only a first enrolment, which the controller never takes twice. So it cannot bring back
         someone who has withdrawn or been erased, whatever this folder knows of them.
         """
-        self._enrol_all(self._spelt_once(subjects), self._consents(purposes, None), progress, first=True)
+        subjects, consents = self._spelt_once(subjects), self._consents(purposes, None)
+        if self.derived:
+            EscrowEnrolment(self, self.derived, consents, progress).enrol(subjects)
+        else:
+            self._enrol_all(subjects, consents, progress, first=True)
 
     def _consents(self, purposes: Sequence[str], expires_days: int | None) -> list[pb.Consent]:
         notices = {purpose.name: purpose.notice_version for purpose in self.folder.scenario.purposes}
@@ -102,7 +107,7 @@ class EnrolmentCalls(RightsCalls):
                     else self._sign_from_disk(subject, consents, first)
                     for subject, ready in batch.items()
                 ]
-                for message in _messages([signing for signing in signings if signing]):
+                for message in messages([signing for signing in signings if signing]):
                     try:
                         self._send(message)
                     except ExpungeError as error:
@@ -141,7 +146,7 @@ class EnrolmentCalls(RightsCalls):
 
     def _returning(self, subject: str) -> Kit:
         if (kit := self.folder.kit(subject) or self._unused_kit(subject)) is None:
-            raise _lost(subject)
+            raise lost_kit(subject)
         return kit
 
     def _unused_kit(self, subject: str) -> Kit | None:
@@ -178,7 +183,7 @@ class EnrolmentCalls(RightsCalls):
         if first:
             message = [signing for signing in message if signing[0].subject not in known]
         elif lost:
-            raise _lost(lost[0].subject)
+            raise lost_kit(lost[0].subject)
         else:
             message = [
                 self._sign(kit, later_than(kit.enrolments), consents)
@@ -188,19 +193,3 @@ class EnrolmentCalls(RightsCalls):
             ]
         if message:
             self._send(message)
-
-
-def _lost(subject: str) -> InputError:
-    return InputError(f"subject {subject!r} has lost their kit, so cannot sign a consent", Reason.NOT_FOUND)
-
-
-def _messages(signings: Sequence[Signing]) -> Iterator[Sequence[Signing]]:
-    """Parts that each fit one message."""
-    start = size = 0
-    for place, (_, signed) in enumerate(signings):
-        size += signed.ByteSize()
-        if place > start and size > limits.MESSAGE_BYTES * 3 // 4:
-            yield signings[start:place]
-            start, size = place, signed.ByteSize()
-    if signings:
-        yield signings[start:]

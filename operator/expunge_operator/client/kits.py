@@ -7,12 +7,11 @@ from pathlib import Path
 from expunge import v1 as pb
 from expunge.client.kits import Kit, last_receipt
 from expunge.client.subject import enrollee
-from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.stray_kits import is_stray, owners, stray_kits
 from expunge_operator.inputs.population import Population
-from expunge_operator.inputs.rereading import public_people
+from expunge_operator.inputs.rereading import public_share
 
 
 class FolderKits:
@@ -40,12 +39,12 @@ class FolderKits:
 
     def enrolment(self, kit: Kit, consents: Sequence[pb.Consent]) -> pb.Enrollee:
         """Sign an enrolment. Someone whose kit has no records brings them from the data."""
-        return enrollee(kit, self.opening(kit) or self._fill(kit), consents)
+        return enrollee(kit, self.opening(kit) or self.fill(kit), consents)
 
     def rows_of(self, subject: str) -> list[int]:
         """Where a subject's records are in the data. Raises `InputError` if they cannot be enrolled."""
         rows = self._population().rows_of(subject)
-        if person_of(subject) in self._public:
+        if self._is_public(subject):
             raise InputError(f"subject {subject!r} is in the public share, which no erasure can reach")
         return rows
 
@@ -116,14 +115,16 @@ class FolderKits:
             or any(not basis.HasField("ended") for basis in access.bases)
         )
 
-    def _fill(self, kit: Kit) -> pb.Opening:
+    def fill(self, kit: Kit, salt: tuple[bytes, bytes] | None = None) -> pb.Opening:
+        """Put its owner's rows from the data into a kit, with a new salt or this one and its correction."""
         population, rows = self._population(), self.rows_of(kit.subject)
         kit.fill(*population.cells_of(kit.subject))
+        kit.salt, kit.salt_correction = salt or (kit.salt, b"")
         kit.site = kit.site or population.sites.get(kit.subject, "")
         encoded = population.encoded[rows]
         kit.randomise(self._folder.terms, encoded)
         return kit.opening(self._folder.terms, encoded)
 
     @cached_property
-    def _public(self) -> set[str]:
-        return public_people(self._folder)
+    def _is_public(self) -> Callable[[str], bool]:
+        return public_share(self._folder)

@@ -29,14 +29,20 @@ class RightsCalls(FolderConnection):
         purposes: Sequence[str] = (),
         *,
         by_controller: bool = False,
+        records: bool = False,
     ) -> pb.Request:
-        """Submit a request and return at once. Without a usable kit, the controller signs it."""
+        """Submit a request and return at once. Without a usable kit, the controller signs it.
+
+        With `records`, a folder without kits sends the subject's rows from `population`, in place of escrow.
+        """
         with self.folder.subjects.locked():
             identities = self.identities(subject)
             if len(identities) > 1:
                 left = [each for each in identities if self._not_erased(each, purposes)]
                 identities = sorted(left or identities[:1], key=lambda each: each.subject == subject)
-            made = [self._request_erasure(each, ground, purposes, by_controller) for each in identities]
+            made = [
+                self._request_erasure(each, ground, purposes, by_controller, records) for each in identities
+            ]
         return made[-1]
 
     def submit(self, made: pb.Submission) -> pb.Request:
@@ -54,16 +60,17 @@ class RightsCalls(FolderConnection):
         by_controller: bool = False,
     ) -> pb.Request:
         """Request an erasure, and return its state once nothing more can be done for now."""
+        identities = self.identities(subject)
         request_id = self.request_erasure(subject, ground, purposes, by_controller=by_controller).request_id
         self.settle()
         request = self.request(request_id)
         complete = []
-        for each in self.identities(subject):
+        for each in identities:
             own = request if each.pseudonym == request.pseudonym else self._latest(each)
             if own and own.complete:
                 self.kits.strip(each.subject, own)
                 complete.append(own)
-        self.kits.destroy_misplaced(complete)
+        self.discard_erased(complete)
         return request
 
     def request(self, request_id: str, *, wait: bool = False) -> pb.Request:
@@ -93,6 +100,23 @@ class RightsCalls(FolderConnection):
             other.delta_spent += answer.delta_spent
             answer.MergeFrom(other)
         return answer
+
+    def hand_out(self, subject: str, *, records: bool = False) -> Kit:
+        """A subject's kit, for their own device. It has their records if asked, or if escrow lacks them.
+
+        Raises `InputError` if it is lost, or if records are asked for and cannot be had.
+        """
+        *_, identity = self.identities(subject)
+        kit = self._erasing_kit(identity, records=records)
+        if kit is None:
+            raise InputError(f"this folder has no key for subject {subject!r}", Reason.NOT_FOUND)
+        if records and not kit.records:
+            raise InputError(f"the records of subject {subject!r} are erased or lost", Reason.NOT_FOUND)
+        if records or not (self.access(identity.pseudonym) or pb.Access()).escrow_held:
+            kit.trim(self.folder.terms)
+        else:
+            kit.strip()
+        return kit
 
     def hold(
         self,
@@ -136,10 +160,13 @@ class RightsCalls(FolderConnection):
             files.note_damage(kit.subject, InputError("holds a key that was never enrolled"))
         return None
 
+    def _erasing_kit(self, identity: Identity, *, records: bool) -> Kit | None:
+        return self.derived.erasing_kit(identity, records=records) if self.derived else self._kit(identity)
+
     def _request_erasure(
-        self, identity: Identity, ground: Ground, purposes: Sequence[str], by_controller: bool
+        self, identity: Identity, ground: Ground, purposes: Sequence[str], by_controller: bool, records: bool
     ) -> pb.Request:
-        if by_controller or (kit := self._kit(identity)) is None:
+        if by_controller or (kit := self._erasing_kit(identity, records=records)) is None:
             request = self.order_erasure(identity.pseudonym, ground, purposes)
             self.accepted.append(request.request_id)
             return request

@@ -19,7 +19,7 @@ from expunge.runtime.journal import read_line
 from expunge.runtime.keys.identity import read_public_keys
 from expunge.runtime.keys.issuing import TRUST, trust_file
 from expunge.runtime.storage.files import leftovers, replace_file
-from expunge_operator.folder import spares
+from expunge_operator.folder import hashed_subjects, notes, parts, pseudonyms, spares
 from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
 from expunge_operator.plan import Plan
 
@@ -31,7 +31,7 @@ PARTIAL_SECONDS = 60
 def mend(folder: OperatorFolder) -> None:
     """Check the few files that every command needs. Raises `InputError` if one is beyond repair."""
     checks: dict[Path, spares.Check] = {folder.path / "scenario.toml": _check_scenario}
-    checks |= {folder.harness / f"{name}.json": _check_note for name in NOTES}
+    checks |= {folder.harness / f"{name}.json": _check_note for name in (*NOTES, *hashed_subjects.NOTES)}
     credentials = {
         folder.harness / role / name: _check_pem
         for role in CLIENT_ROLES
@@ -48,13 +48,36 @@ def mend(folder: OperatorFolder) -> None:
             raise InputError(f"{path} is damaged or missing; `expunge keys rotate` asks for new keys")
     if not spares.usable(folder.path / TRUST, read_public_keys):
         make_again(folder, folder.path / TRUST, trust_file(folder.directory))
+    if folder.hashed and (folder.harness / pseudonyms.NAME).exists():
+        _finish_dropping_kits(folder, folder.hashed)
+
+
+def _finish_dropping_kits(folder: OperatorFolder, hashed: hashed_subjects.HashedSubjects) -> None:
+    """Delete all that may hold an id or a record. The old list goes last, as the sign that work is left."""
+    with hashed.locked():
+        path, text = folder.path / "scenario.toml", parts.without_ids(folder.scenario).toml()
+        # A spare that the scenario only cuts short would be put back over it.
+        spares.write_spare(folder.spare(path), text.encode())
+        replace_file(path, text)
+        del folder.scenario
+        old = [path.with_suffix(".damaged.toml"), folder.path / "result.json", folder.harness / party.JOURNAL]
+        old += [
+            file
+            for name in ("draw", "held-out", "strays", "unmet")
+            for file in notes.paths(folder.harness, name)
+        ]
+        for file in (
+            *old,
+            *(each for home in (folder.path, folder.harness, folder.spares) for each in leftovers(home)),
+        ):
+            file.unlink(missing_ok=True)
+        folder.subjects.destroy()
 
 
 def inspect(folder: OperatorFolder) -> None:
     """Check the files that other commands read only when they need them."""
-    files = folder.subjects
-    with files.locked():
-        _ = files.seed
+    with folder.subjects.locked():
+        _ = folder.hashed.pseudonyms if folder.hashed else folder.subjects.seed
     _inspect_kits(folder)
     # Nothing else depends on these, and nothing can make them again.
     for pattern, check, loss in (

@@ -1,13 +1,12 @@
 """An operator's folder: what is where in it, and laying out a new one."""
 
-import json
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from expunge.client.kits import Kit
 from expunge.client.terms import Terms
+from expunge.data.subject_ids import person_of
 from expunge.errors import InputError, Reason
 from expunge.features.schema import Schema
 from expunge.runtime import party
@@ -15,7 +14,9 @@ from expunge.runtime.config import DIRECTORY, Directory
 from expunge.runtime.keys.host import REQUEST
 from expunge.runtime.storage.files import replace_file
 from expunge.vocabulary import Role
-from expunge_operator.folder import spares
+from expunge_operator.folder import notes, parts, spares
+from expunge_operator.folder.hashed_subjects import PARTS, HashedSubjects
+from expunge_operator.folder.key_tree import KeyTree
 from expunge_operator.folder.subject_files import SubjectFiles
 from expunge_operator.party_settings import local_epsilon
 from expunge_operator.plan import Plan
@@ -34,6 +35,10 @@ class OperatorFolder:
         self.damage: dict[Path, str] = {}
         """The damaged files that this process has come across, and what became of each."""
         self.subjects = SubjectFiles(path, self.damage)
+        self.hashed = (
+            None if self.subjects.in_use else HashedSubjects(self.harness, self.damage, self.subjects.locked)
+        )
+        """What a folder without kits keeps of its subjects."""
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -56,13 +61,22 @@ class OperatorFolder:
             )
 
     @classmethod
-    def lay_out(cls, path: Path, scenario: Plan) -> Self:
-        """All but the keys and the parties."""
+    def lay_out(cls, path: Path, scenario: Plan, *, kits: bool = True) -> Self:
+        """All but the keys and the parties. Without `kits`, no subject's id is written."""
         cls.check_free(path)
         folder = cls(path)
         folder.harness.mkdir(mode=0o700, parents=True)
         folder.spares.mkdir(mode=0o700)
-        folder.subjects.create()
+        folder.subjects.kits.mkdir(mode=0o700)
+        if kits:
+            folder.subjects.create()
+        else:
+            tree = KeyTree.create()
+            named = parts.named_in(scenario, lambda subject: tree.name(person_of(subject), 0))
+            HashedSubjects(folder.harness, folder.damage, folder.subjects.locked).create(
+                tree, (), {PARTS: named}
+            )
+            folder, scenario = cls(path), parts.without_ids(scenario)
         (path / "certificates").mkdir()
         replace_file(path / "scenario.toml", scenario.toml())
         replace_file(folder.harness / party.CLOCK, "0")
@@ -113,17 +127,11 @@ class OperatorFolder:
 
     def read_note(self, name: str, default: Any) -> Any:
         """What `write_note` kept, from its second copy if need be. Failing both, the default."""
-        path = self.harness / f"{name}.json"
-        for read in (path.read_bytes, lambda: spares.read_spare(self.spare(path)) or b""):
-            with suppress(OSError, ValueError, RecursionError):
-                if type(value := json.loads(read())) is type(default):
-                    return value
-        return default
+        return notes.read(self.harness, name, default)
 
     def write_note(self, name: str, value: object) -> None:
         """Keep a JSON value for later commands, with a second copy."""
-        replace_file(path := self.harness / f"{name}.json", text := json.dumps(value))
-        spares.write_spare(self.spare(path), text.encode())
+        notes.write(self.harness, name, value)
 
     def add_to_note(self, name: str, more: dict[str, Any] | list[Any]) -> None:
         """Extend a note, whatever another command adds to it meanwhile."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from expunge.data.subject_ids import person_of
 from expunge.runtime.storage.files import replace_file, sync
 
 NAME = "register.jsonl"
-_PSEUDONYM = re.compile("[0-9a-f]{32}")
+PSEUDONYM = re.compile("[0-9a-f]{32}")
 
 
 class Identity(NamedTuple):
@@ -24,7 +24,7 @@ class Identity(NamedTuple):
 class PseudonymList:
     """Lines of `[subject, pseudonym]` in two files, so that either can be made again from the other.
 
-    Its caller holds the folder's lock for `read`, `add` and `rewrite`.
+    Its caller holds the folder's lock for `read`, `add`, `remove` and `rewrite`.
     """
 
     def __init__(self, path: Path, spare: Path) -> None:
@@ -68,6 +68,13 @@ class PseudonymList:
                 sync(path)
             self.remember(new)
             self._read = self._stamps()
+
+    def remove(self, subjects: Collection[str]) -> None:
+        """Durably take these subjects out."""
+        gone, everyone = set(subjects), self.everyone()
+        self.pseudonyms, self.copies, self._first = {}, {}, {}
+        self.remember(each for each in everyone if each.subject not in gone)
+        self.rewrite()
 
     def remember(self, identities: Iterable[Identity]) -> None:
         """Add these in memory only."""
@@ -134,6 +141,6 @@ def _parse(text: bytes) -> tuple[list[Identity], bool]:
     found = []
     for row in rows:
         match row:
-            case [str(subject), str(pseudonym)] if _PSEUDONYM.fullmatch(pseudonym):
+            case [str(subject), str(pseudonym)] if PSEUDONYM.fullmatch(pseudonym):
                 found.append(Identity(subject, pseudonym))
     return found, len(found) == text.count(b"\n") == len(lines)

@@ -6,6 +6,7 @@ second pseudonym. Their salt is random, so nothing here opens their commitment o
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -19,6 +20,7 @@ from expunge.runtime.keys.identity import Credential
 from expunge.runtime.storage.files import file_name, leftovers, replace_file, sync, write_file
 from expunge.vocabulary import Role
 from expunge_operator.folder import pseudonyms, spares
+from expunge_operator.folder.hashed_subjects import keeps_kits
 from expunge_operator.folder.locks import Lock
 from expunge_operator.folder.pseudonyms import Identity, PseudonymList
 
@@ -29,6 +31,8 @@ MANY_FILES = 32
 
 
 class SubjectFiles:
+    """In a folder without kits it finds no kit and nobody enrolled, and only its lock is used."""
+
     def __init__(self, folder: Path, damage: dict[Path, str]) -> None:
         self.kits, self._harness, self._damage = folder / "subjects", folder / "harness", damage
         self.wait_seconds = 120.0
@@ -38,10 +42,10 @@ class SubjectFiles:
         self._enrolled = PseudonymList(self._harness / pseudonyms.NAME, spare / pseudonyms.NAME)
         self._seeds = (self._harness / SEED, spare / SEED)
         self._swept = False
+        self.in_use = keeps_kits(self._harness)
 
     def create(self) -> None:
         """Lay out the files of a new folder."""
-        self.kits.mkdir(mode=0o700)
         self._write_seed(secrets.token_bytes(32))
         self._enrolled.rewrite()
 
@@ -49,14 +53,18 @@ class SubjectFiles:
     def locked(self) -> Iterator[None]:
         """Keep other commands away from these files, after finishing what an interrupted one left."""
         with self._lock.held(self.wait_seconds) as outermost:
-            if outermost:
+            if outermost and self.in_use:
+                if not keeps_kits(self._harness):
+                    raise InputError(
+                        "another command has just dropped this folder's kits; run this one again"
+                    )
                 self._recover()
             yield
 
     @property
     def enrolled(self) -> PseudonymList:
         """As the files are now."""
-        if self._enrolled.changed():
+        if self.in_use and self._enrolled.changed():
             with self.locked():
                 self._read_enrolled()
         return self._enrolled
@@ -66,6 +74,8 @@ class SubjectFiles:
 
     def kit(self, subject: str) -> Kit | None:
         """A subject's kit, or `None` if there is none. Raises `ExpungeError` for a damaged one."""
+        if not self.in_use:
+            return None
         if not self._enrolling.exists():
             with suppress(ExpungeError):
                 if kit := self._read(subject):
@@ -95,7 +105,7 @@ class SubjectFiles:
         return not self._enrolled.identities(subject) and not self.path(subject).exists()
 
     def add(self, identities: Iterable[Identity]) -> None:
-        """PseudonymList identities that the controller turns out to know."""
+        """List identities that the controller turns out to know."""
         with self.locked():
             self.enrolled.add(identities)
 
@@ -123,6 +133,14 @@ class SubjectFiles:
         """Drop what `begin` wrote."""
         self._enrolling.unlink(missing_ok=True)
         sync(self._harness)
+
+    def destroy(self) -> None:
+        """Delete the kits, the seed and, last of all, the list. The caller holds the lock."""
+        for path in self.kits.iterdir():
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        sync(self.kits)
+        for path in (self._enrolling, *self._seeds, *reversed(self._enrolled.paths)):
+            path.unlink(missing_ok=True)
 
     @cached_property
     def seed(self) -> bytes:

@@ -10,7 +10,9 @@ from expunge.data.labels import respell
 from expunge.data.tables import Table, read_table
 from expunge.features.schema import Schema
 from expunge.models.kind import Kind
+from expunge_operator.folder.hashed_subjects import PARTS
 from expunge_operator.folder.layout import OperatorFolder
+from expunge_operator.inputs.population import read_data
 
 
 class Examples(NamedTuple):
@@ -26,10 +28,17 @@ class Examples(NamedTuple):
 
     @classmethod
     def read(cls, folder: OperatorFolder, path: Path | None = None) -> Self:
-        """From this file, or else the scenario's test file, or else the kits of the held-out subjects."""
+        """From this file, or else the scenario's test file, or else the held-out subjects' kits.
+
+        A folder without kits reads the rows of those who are held out, and not erased, from the data file.
+        """
         plan, files = folder.scenario.data, folder.subjects
         if path := path or plan.test:
             return cls.of(read_table(path, label=plan.label, options=plan.read), folder.schema)
+        if (hashed := folder.hashed) and (noted := folder.read_note(PARTS, {})).get("held_out"):
+            table, names = read_data(plan), hashed.pseudonyms.keys() & set(noted["held_out"])
+            subjects = [subject for subject in table.rows_by_subject() if hashed.name(subject) in names]
+            return cls.of(table.of_subjects(subjects), folder.schema)
         with files.locked():
             found = map(files.usable_kit, folder.read_note("held-out", []))
             kits = [kit for kit in found if kit and kit.fits(folder.schema)]

@@ -68,6 +68,11 @@ class Population:
         return self.table.rows_by_subject()
 
     @cached_property
+    def spelling(self) -> dict[str, str]:
+        """How the table writes each person's id."""
+        return {person_of(subject): subject for subject in self.rows}
+
+    @cached_property
     def encoded(self) -> Encoded:
         return self.table.encode(self.schema)
 

@@ -2,51 +2,106 @@
 
 The folder notes the number of rows and who was drawn for what, and no hash of the records: with the other
 rows, a hash would confirm a guess at an erased person's. Rows are compared with those in the kits instead.
+A folder without kits notes people by name, and compares a short, salted check of each enrolled row.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 from expunge.data.subject_ids import person_of
 from expunge.data.tables import Table
 from expunge.errors import InputError, Reason
+from expunge_operator.folder import parts
+from expunge_operator.folder.hashed_subjects import PARTS, ROW_CHECKS, HashedSubjects, row_check
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.inputs.population import Draw, Population, read_data, read_population
+from expunge_operator.plan import Plan
 
 
 def note_draw(folder: OperatorFolder, population: Population) -> None:
     """Tie a folder to the table that it is made from."""
     noted = dict(vars(population.draw))
+    if folder.hashed:
+        folder.add_to_note(PARTS, parts.by_name(noted, folder.hashed.name))
+        return
     folder.write_note("held-out", noted.pop("held_out"))
     folder.write_note("draw", noted)
 
 
 def read_again(folder: OperatorFolder) -> Population:
     """The scenario's people, drawn as at first. Raises `InputError` if the file no longer says who is who."""
-    plan, table, first = folder.scenario.data, read_data(folder.scenario.data), _noted_draw(folder)
+    plan, table = folder.scenario.data, read_data(folder.scenario.data)
+    scenario, noted = _with_ids(folder, table)
+    first = _draw(noted)
     numbers = [str(number) for number in range(1, len(table.subjects) + 1)]
     numbered = plan.path and plan.subject is None and table.subjects == numbers
     if numbered and first and first.rows != len(numbers):
         raise _renumbered(table, f"it has {len(numbers):,} rows, not {first.rows:,}")
     # Drafts differ from one another, so a folder that has lost its schema must not get a new one.
-    population = read_population(folder.scenario.model_copy(update={"features": folder.schema}), table, first)
-    if numbered:
+    population = read_population(scenario.model_copy(update={"features": folder.schema}), table, first)
+    if numbered and folder.hashed:
+        _compare_with_checks(folder, folder.hashed, population)
+    elif numbered:
         _compare_with_kits(folder, population)
     if first is None:
-        population = _as_enrolled(folder, table, population)
+        population = _as_enrolled(folder, scenario, noted.get("held_out", []), population)
         note_draw(folder, population)
     return population
 
 
-def public_people(folder: OperatorFolder) -> set[str]:
-    """Everyone in the public share, in the form in which ids are compared."""
-    if not (draw := _noted_draw(folder)) and folder.scenario.data.public_share:
-        draw = read_again(folder).draw
-    return set(map(person_of, draw.published if draw else ()))
+def public_share(folder: OperatorFolder) -> Callable[[str], bool]:
+    """A test of whether an id is that of someone in the public share."""
+    if not noted_draw(folder) and folder.scenario.data.public_share:
+        read_again(folder)
+    published = (noted_draw(folder) or Draw()).published
+    if hashed := folder.hashed:
+        names = set(published)
+        return lambda subject: bool(names) and hashed.name(subject) in names
+    people = set(map(person_of, published))
+    return lambda subject: person_of(subject) in people
 
 
-def _noted_draw(folder: OperatorFolder) -> Draw | None:
-    match folder.read_note("draw", {}):
+def noted_draw(folder: OperatorFolder) -> Draw | None:
+    """The first draw, if it was noted. A folder without kits has names in it, and not ids."""
+    return _draw(_noted(folder))
+
+
+def _noted(folder: OperatorFolder) -> dict[str, Any]:
+    if folder.hashed:
+        return dict(folder.read_note(PARTS, {}))
+    return {**folder.read_note("draw", {}), "held_out": folder.read_note("held-out", [])}
+
+
+def _draw(noted: dict[str, Any]) -> Draw | None:
+    match noted:
         case {"rows": int(rows), "published": list(published), "trained": list() | None as trained}:
-            return Draw(rows, folder.read_note("held-out", []), published, trained)
+            return Draw(rows, noted.get("held_out", []), published, trained)
     return None
+
+
+def _with_ids(folder: OperatorFolder, table: Table) -> tuple[Plan, dict[str, Any]]:
+    """The scenario and what the folder noted, with people in both by their ids in this table."""
+    noted = _noted(folder)
+    if not folder.hashed:
+        return folder.scenario, noted
+    found = parts.by_id(noted, set(table.subjects), folder.hashed.name)
+    if not _draw(noted) and (missing := len(noted.get("named", ())) - len(found.get("named", ()))):
+        message = (
+            f"{table.name} lacks {missing:,} of the subjects whom the scenario named, as late or in events"
+        )
+        raise InputError(message, Reason.NOT_FOUND)
+    return parts.with_ids(folder.scenario, found), found
+
+
+def _compare_with_checks(folder: OperatorFolder, hashed: HashedSubjects, population: Population) -> None:
+    checks, listed = folder.read_note(ROW_CHECKS, {}), hashed.pseudonyms
+    for subject in population.rows:
+        if (name := hashed.listed_name(subject, listed)) in checks and (
+            kit := hashed.kit(subject, name or "")
+        ):
+            kit.records, kit.labels = population.cells_of(subject)
+            if row_check(kit) != checks[name]:
+                raise _renumbered(population.table, f"the row of subject {subject!r} is not the enrolled one")
 
 
 def _compare_with_kits(folder: OperatorFolder, population: Population) -> None:
@@ -58,9 +113,11 @@ def _compare_with_kits(folder: OperatorFolder, population: Population) -> None:
             raise _renumbered(population.table, f"the row of subject {subject!r} is not the one in their kit")
 
 
-def _as_enrolled(folder: OperatorFolder, table: Table, population: Population) -> Population:
+def _as_enrolled(
+    folder: OperatorFolder, scenario: Plan, held_out: list[str], population: Population
+) -> Population:
     """In a folder that noted no draw, a new one must fit those who are already held out and enrolled."""
-    draw, held_out = population.draw, folder.read_note("held-out", []) or population.held_out
+    table, draw, held_out = population.table, population.draw, held_out or population.held_out
     if held_out == draw.held_out and not any(map(folder.subjects.enrolled.identities, draw.published)):
         return population
     if draw.published:
@@ -69,7 +126,7 @@ def _as_enrolled(folder: OperatorFolder, table: Table, population: Population) -
             "the public share; put the file back as it was",
             Reason.RECORDS_MISMATCH,
         )
-    return read_population(folder.scenario, table, Draw(draw.rows, held_out, [], draw.trained))
+    return read_population(scenario, table, Draw(draw.rows, held_out, [], draw.trained))
 
 
 def _renumbered(table: Table, cause: str) -> InputError:

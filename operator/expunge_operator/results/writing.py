@@ -42,8 +42,12 @@ class Results:
 
     @cached_property
     def examples(self) -> Examples | None:
-        """The test file if it is still there, or else the records in the held-out subjects' kits."""
+        """The test file if it is still there, or else the held-out subjects' records, if they are."""
         test = self._folder.scenario.data.test
+        if self._folder.hashed:
+            with suppress(ExpungeError, OSError):
+                return Examples.read(self._folder)
+            return None
         return None if test and not test.exists() else Examples.read(self._folder)
 
     def quality(self, model: pb.Model) -> float | None:
@@ -80,6 +84,12 @@ class Results:
             replace_file(folder.path / "result.json", json.dumps(result, indent=2, ensure_ascii=False) + "\n")
             self._write_report(result)
         return result
+
+    def with_ids(self, result: Json, *, read: bool = False) -> Json:
+        """For showing. A folder without kits writes pseudonyms, and this puts in the ids that it can."""
+        ids = self._client.ids_of([request["subject"] for request in result["requests"]], read=read)
+        named = [each | {"subject": ids.get(each["subject"], each["subject"])} for each in result["requests"]]
+        return result | {"requests": named} if self._folder.hashed else result
 
     def live_view(self) -> str | None:
         """The address at which the report is served, if it is."""
@@ -119,7 +129,7 @@ class Results:
         with folder.subjects.locked():
             subjects = {each.pseudonym: each.subject for each in folder.subjects.enrolled.everyone()}
         with suppress(ExpungeError):
-            client.kits.destroy_misplaced(requests)
+            client.discard_erased(requests)
         fits = _fits(register.models)
         return {
             "format": 1,

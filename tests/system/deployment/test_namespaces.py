@@ -114,6 +114,7 @@ def test_an_audited_erasure_completes_across_a_partition_that_heals(postgres_pro
         assert network.run("north", "ls", hosts.root).split() == ["expunge"]
         network.run("desk", COMMAND, "set-up", "expunge")
 
+        network.run("desk", COMMAND, "kit", "expunge", 7, "--out", "kit.json")
         network.unplug("north")
         (request,) = json.loads(network.run("desk", COMMAND, "erase", "expunge", 7, "--json", code=1))[
             "requests"
@@ -137,7 +138,7 @@ def test_an_audited_erasure_completes_across_a_partition_that_heals(postgres_pro
             server.terminate()
         assert [server.wait(60) for server in servers] == [0] * 4
     desk = hosts.folder("desk")
-    kit, trust = desk / "subjects" / "7.json", hosts.ca / "auditor.pub"
+    kit, trust = hosts.host("desk") / "kit.json", hosts.ca / "auditor.pub"
     hosts.run(
         "verify", desk / request["certificate"], "--trust", trust, "--kit", kit, "--log", desk / "log.txt"
     )

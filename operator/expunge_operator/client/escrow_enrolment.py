@@ -1,0 +1,112 @@
+"""Enrolling subjects from a folder without kits. Their records go into escrow, and are never written here.
+
+A person's key and salt are derived, so an enrolment that is interrupted is the same when it is repeated.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from expunge import v1 as pb
+from expunge.client.kits import Kit
+from expunge.client.subject import enrollee, later_than
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge_operator.client.batches import BATCH_SUBJECTS, Progress, Signing, lost_kit, messages
+from expunge_operator.client.connection import FolderConnection
+from expunge_operator.client.derived_kits import DerivedKits
+from expunge_operator.folder.hashed_subjects import ROW_CHECKS, row_check
+from expunge_operator.folder.pseudonyms import Identity
+
+
+class _Waiting(NamedTuple):
+    """An enrolment that is still to be signed. Among a million, the kits themselves would fill the memory."""
+
+    pseudonym: str
+    name: str
+    subject: str
+    sequence: int
+    check: str
+
+
+class EscrowEnrolment:
+    """Raises `InputError` if the controller keeps no escrow, since nobody would then have the records."""
+
+    def __init__(
+        self, client: FolderConnection, kits: DerivedKits, consents: Sequence[pb.Consent], progress: Progress
+    ) -> None:
+        self._client, self._kits, self._consents, self._progress = client, kits, consents, progress
+        require_escrow(client)
+
+    def enrol(self, subjects: Sequence[str]) -> None:
+        """Sign the first enrolment of each who is not listed or forgotten. None is ever taken twice."""
+        files, waiting = self._kits.files, []
+        listed = files.pseudonyms
+        for subject in subjects:
+            if (name := files.name(subject)) not in listed and (kit := files.kit(subject, name)):
+                waiting.append(self._first(kit, name))
+        self._progress(len(subjects) - len(waiting))
+        self._send_all(waiting, first=True)
+
+    def consent(self, subjects: Sequence[str]) -> None:
+        """Enrol new subjects and renew the others. Everyone is checked before anyone is enrolled."""
+        waiting = []
+        for person in map(self._kits.look_up, subjects):
+            if (present := next((each for each in person.enrolled if not each.erased), None)) is None:
+                waiting.append(self._first(person.next_kit, person.next_name))
+            elif present.kit and present.kit.salt:
+                kit = self._kits.completed(present.kit, present.access, records=True)
+                sequence = later_than(kit.enrolments)
+                waiting.append(_Waiting(kit.pseudonym, present.name, kit.subject, sequence, row_check(kit)))
+            else:
+                raise lost_kit(person.next_kit.subject)
+        self._send_all(waiting, first=False)
+
+    def _first(self, kit: Kit, name: str) -> _Waiting:
+        self._kits.fill(kit)
+        return _Waiting(kit.pseudonym, name, kit.subject, 1, row_check(kit))
+
+    def _send_all(self, waiting: list[_Waiting], *, first: bool) -> None:
+        """In the order of pseudonyms, which hides the order of the data."""
+        folder, files = self._client.folder, self._kits.files
+        waiting.sort()
+        if folder.scenario.data.subject is None and waiting:
+            folder.add_to_note(ROW_CHECKS, {each.name: each.check for each in waiting})
+        for start in range(0, len(waiting), BATCH_SUBJECTS):
+            batch = {each.pseudonym: each for each in waiting[start : start + BATCH_SUBJECTS]}
+            # Signed under the lock, so that nobody is enrolled with a key that has just been forgotten.
+            with files.locked():
+                signings = [self._sign(each, first=first) for each in batch.values()]
+                for message in messages([signing for signing in signings if signing]):
+                    self._send(message, first=first)
+                    files.add(Identity(batch[kit.pseudonym].name, kit.pseudonym) for kit, _ in message)
+            self._progress(len(batch))
+
+    def _sign(self, waiting: _Waiting, *, first: bool) -> Signing | None:
+        if (kit := self._kits.files.kit(waiting.subject, waiting.name)) is None:
+            if first:
+                return None
+            raise ExpungeError(Reason.WRONG_STATE, f"subject {waiting.subject!r} has just been erased")
+        opening, kit.enrolments = self._kits.fill(kit), waiting.sequence
+        if waiting.sequence > 1:
+            kit.site = ""  # They keep the site that they have.
+        return kit, enrollee(kit, opening, self._consents)
+
+    def _send(self, message: Sequence[Signing], *, first: bool) -> None:
+        client = self._client
+        try:
+            client.as_subject.enrol(pb.EnrolRequest(enrollees=[signed for _, signed in message]))
+        except ExpungeError as error:
+            if not first or error.reason not in (Reason.WRONG_STATE, Reason.RECORDS_MISMATCH):
+                raise
+            # The controller has later enrolments of some, which this copy of the folder lacks.
+            if new := [signed for kit, signed in message if client.access(kit.pseudonym) is None]:
+                client.as_subject.enrol(pb.EnrolRequest(enrollees=new))
+
+
+def require_escrow(client: FolderConnection) -> None:
+    """Raise `InputError` unless the controller puts new subjects' records in escrow."""
+    if not (register := client.register()).escrow:
+        raise InputError(
+            f"{register.controller} keeps no escrow, so without kits in {client.folder.path} nobody would "
+            "have the records that an erasure needs. Set escrow = true in its party.toml and start it again. "
+            "Only a folder that is made from a scenario with escrow = false keeps kits"
+        )

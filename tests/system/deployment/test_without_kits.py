@@ -1,0 +1,369 @@
+"""By default a deployment's operator keeps no record and no id, and can still do everything by id."""
+
+import base64
+import itertools
+import shutil
+import subprocess
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from client_faults import FAILURES, command, enrolled, interrupted, write_table
+from expunge.client import Kit, SubjectClient, read_terms
+from expunge.protocol import wire
+from expunge.v1 import Consent
+from expunge.vocabulary import Right, Role
+from expunge_operator.client import FolderClient
+from expunge_operator.folder.layout import OperatorFolder
+from expunge_sim.fleets.launch import build
+from simulations import COMMAND, result_in
+
+HEADER = "email,name,a,b,outcome"
+IDS = [f"canary{number}@example.org" for number in range(40)]
+ANN, BOB, CAT, DAN, EVE, LATE = IDS[:6]
+ROWS = [
+    [subject, f"CanaryName{number}x", f"{a:.6f}1", f"{b:.6f}1", "yes" if a > b else "no"]
+    for number, (subject, (a, b)) in enumerate(
+        zip(IDS, np.random.default_rng(0).uniform(10, 90, (40, 2)), strict=True)
+    )
+]
+NEW = ["canary-new@example.org", "CanaryNew", "31.415926", "27.182818", "yes"]
+SCENARIO = f"""
+processors = [{{ name = "north" }}, {{ name = "south" }}]
+events = [{{ do = "erase", subjects = {IDS[:5]}, say = "{ANN} asks" }}]
+
+[data]
+path = "people.csv"
+label = "outcome"
+subject = "email"
+late = ["{LATE}"]
+
+[schema]
+classes = ["no", "yes"]
+columns = [
+    {{ type = "number", name = "a", low = 0, high = 100 }},
+    {{ type = "number", name = "b", low = 0, high = 100 }},
+]
+"""
+
+
+class Deployment:
+    """`settings` go at the top of the scenario. The parties are threads, unless they are `processes`."""
+
+    def __init__(self, hosts, stack, free_address, settings="", scenario=SCENARIO, processes=False):
+        self.hosts, self.desk, self.processes = hosts, hosts.folder("desk"), processes
+        self.data = write_table(hosts.host("desk") / "people.csv", ROWS, HEADER)
+        hosts.scenario.write_text(settings + scenario)
+        hosts.lay_out(lambda name: ["--address", free_address()])
+        self.terms = read_terms(hosts.scenario)
+        self.running = {name: stack.enter_context(ExitStack()) for name, _ in hosts.parties}
+        for wait in [self.start(name) for name in self.running]:
+            wait()
+
+    def start(self, name):
+        role, config, stack = (
+            dict(self.hosts.parties)[name],
+            self.hosts.folder(name) / "party.toml",
+            self.running[name],
+        )
+        if self.processes:
+            serve = [COMMAND, "serve", role, "--config", config]
+            party = stack.enter_context(subprocess.Popen(serve, stderr=subprocess.PIPE, text=True))
+            stack.callback(party.terminate)
+            return lambda: next(line for line in party.stderr if "is serving" in line)
+        server = build(Role(role), config)
+        server.start()
+        stack.callback(server.party.close)
+        stack.callback(server.stop)
+        return lambda: None
+
+    def set_escrow(self, on):
+        self.running["controller"].close()
+        config = self.hosts.folder("controller") / "party.toml"
+        config.write_text(config.read_text().replace(f"escrow = {not on}".lower(), f"escrow = {on}".lower()))
+        self.start("controller")()
+
+    def __call__(self, name, *arguments, code=0):
+        return command(name, self.desk, *arguments, code=code)
+
+    def client(self):
+        return FolderClient(OperatorFolder.open(self.desk))
+
+    def enrolled(self):
+        with self.client() as client:
+            return enrolled(client)
+
+    def erase(self, *arguments):
+        """Each request's subject and verdicts."""
+        requests = self("erase", *arguments, "--json").json["requests"]
+        return [(each["subject"], *(v["verdict"] for v in each["verdicts"])) for each in requests]
+
+    def exposed(self):
+        """Which of ids, cells and encoded records are in the operator's files, or in their names."""
+        paths = list(self.desk.rglob("*"))
+        held = b"\0".join(
+            [
+                *(bytes(p.relative_to(self.desk)) for p in paths),
+                *(p.read_bytes() for p in paths if p.is_file()),
+            ]
+        )
+        records = [{"a": a, "b": b} for _, _, a, b, _ in (*ROWS, NEW)]
+        encoded = [wire.pack_encoded(self.terms.schema.encode([record])) for record in records]
+        canaries = {
+            "ids": [b"canary", b"Canary", b"CANARY"],
+            "cells": [cell.encode() for record in records for cell in record.values()],
+            "encoded": [
+                spelt(each)
+                for each in encoded
+                for spelt in (bytes, lambda b: b.hex().encode(), lambda b: base64.b64encode(b)[:10])
+            ],
+        }
+        return {what for what, words in canaries.items() if any(word in held for word in words)}
+
+
+@pytest.fixture
+def deploy(hosts, free_address):
+    with ExitStack() as stack:
+        yield lambda *given, **named: Deployment(hosts, stack, free_address, *given, **named)
+
+
+@pytest.fixture
+def desk(deploy):
+    (made := deploy())("set-up")
+    return made
+
+
+def test_everything_works_by_id_and_no_canary_is_left(deploy, hosts):
+    desk = deploy(processes=True)
+    assert desk.exposed() == set()
+    result = desk("set-up", "--json").json
+    assert (result["models"][0]["subjects"], result["raw_records_held"]) == (31, 0)
+    assert result["models"][0]["accuracy_before"] > 0.5
+    assert desk("records", "--json").json["escrow_held"] == 39
+    assert desk.exposed() == set()
+
+    ranked = desk("purge", "model", "--count", 2, "--open-escrow", "--rank-only", "--json").json["subjects"]
+    assert set(ranked) <= set(IDS)
+    assert f"did you mean {ANN!r}" in desk("erase", "canary0@exampel.org", code=2).err
+    desk("consent", LATE)
+    desk("consent", NEW[0], "--data", write_table(hosts.root / "more.csv", [NEW], HEADER))
+    assert desk("join", "model", "--json").json["subjects"] == 33
+    desk("delete-records")
+    desk.data.unlink()
+
+    desk("kit", ANN, "--out", kit := hosts.root / "ann.json")
+    [request] = desk("erase", ANN.upper(), "--json").json["requests"]
+    assert (request["subject"], request["started_by"]) == (ANN.upper(), "subject")
+    command("verify", desk.desk / request["certificate"], "--trust", desk.desk / "auditor.pub", "--kit", kit)
+    assert desk("restrict", BOB, "--json").json["restricted"]
+    assert "certificate of subject " + BOB in desk("withdraw", BOB).out
+    desk("hold", CAT, "--exemption", "archiving", "--reason", "A study", "--id", "study")
+    assert "will be" in desk("erase", CAT, code=1).out
+    assert desk("access", CAT, "--json").json["escrow_held"]
+    desk("lift", "study")
+    assert desk.erase(NEW[0], "--by-controller") == [(NEW[0], "verified")]
+    result = desk("status", "--json").json
+    assert [request["state"] for request in result["requests"]] == ["erased"] * 4
+    assert (result["models"][0]["subjects"], result["damage"]) == (29, [])
+    assert desk.exposed() == set()
+
+
+def test_without_escrow_the_folder_keeps_the_kits_and_the_search_finds_them(deploy, hosts):
+    (desk := deploy("escrow = false"))("set-up")
+    assert desk.exposed() == {"ids", "cells"}
+    assert desk("records", "--json").json["escrow_held"] == 0
+    assert desk("kit", BOB, "--out", hosts.root / "bob.json", "--json").json["records"] == 1
+    assert desk.erase(ANN) == [(ANN, "verified")]
+
+
+def test_nobody_is_enrolled_while_the_controller_keeps_no_escrow(deploy):
+    (desk := deploy()).set_escrow(False)
+    assert "keeps no escrow" in desk("set-up", code=2).err
+    assert "keeps no escrow" in desk("consent", ANN, code=2).err
+    assert desk.enrolled() == 0
+    desk.set_escrow(True)
+    desk("set-up")
+
+
+def test_the_secret_is_random_whatever_the_scenarios_seed(hosts):
+    for name in ("one", "two"):
+        hosts.create(name, "operator")
+    one, two = (OperatorFolder(hosts.folder(name)).hashed for name in ("one", "two"))
+    assert one.name("17") != two.name("17") and one.tree.nodes != two.tree.nodes
+    assert (hosts.folder("one") / "harness" / "key-tree").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("records", [(), ("--records",)])
+def test_a_kit_that_is_handed_out_serves_on_its_owners_device(desk, hosts, records):
+    assert "is inside" in desk("kit", ANN, "--out", desk.desk / "ann.json", code=2).err
+    desk("kit", ANN, "--out", path := hosts.root / "ann.json", *records)
+    assert "never overwritten" in desk("kit", BOB, "--out", path, code=2).err
+    kit = Kit.read(path)
+    assert path.stat().st_mode & 0o777 == 0o600 and len(kit.receipts) == 1
+    assert kit.records == [{"a": ROWS[0][2], "b": ROWS[0][3]}] * len(records)
+    hosts.create("phone", "subject")
+    hosts.certify("phone")
+    hosts.install("phone")
+    with SubjectClient.from_keys(hosts.folder("phone")) as phone, desk.client() as client:
+        assert phone.exercise(kit, Right.RESTRICT).restricted
+        if records:
+            phone.consent(kit, desk.terms, [Consent(purpose="training", notice_version="1")])
+        asked = phone.request_erasure(kit, desk.terms)
+        client.settle()
+        request = phone.request(asked.request_id)
+    assert ([finding.verdict for finding in request.findings], request.bad_records) == (["verified"], "")
+    assert [request["subject"] for request in desk("status", "--json").json["requests"]] == [ANN]
+    assert "no longer knows" in desk("kit", ANN, "--out", hosts.root / "again.json", code=1).err
+    assert desk.exposed() == set()
+
+
+def test_an_erasure_cuts_the_id_from_the_pseudonym(desk):
+    with desk.client() as client:
+        held_out = client.population.held_out[0]
+        before = {
+            subject: (client.folder.hashed.name(subject), client.pseudonym(subject))
+            for subject in (ANN, held_out)
+        }
+    desk.erase(ANN, held_out)
+    files = b"".join(path.read_bytes() for path in (desk.desk / "harness").rglob("*") if path.is_file())
+    hashed = OperatorFolder(desk.desk).hashed
+    for subject, (name, pseudonym) in before.items():
+        assert hashed.kit(subject, name) is None
+        assert name.encode() not in files and pseudonym.encode() not in files
+    assert desk("access", ANN, "--json").json["bases"] == []
+    done = desk("erase", ANN, BOB, code=1)
+    assert "was erased" in done.err and f"certificate of subject {BOB} is" in done.out
+
+    desk("consent", ANN)
+    assert desk("join", "model", "--json").json["subjects"] == 30
+    with desk.client() as client:
+        assert client.pseudonym(ANN) != before[ANN][1]
+        pseudonym = client.pseudonym(CAT)
+    assert desk.erase(ANN, pseudonym) == [(ANN, "verified"), (CAT, "verified")]
+
+
+def test_the_first_backup_of_the_folder_reaches_everyone(deploy, hosts):
+    desk = deploy()
+    backup = shutil.copytree(desk.desk, hosts.root / "backup")
+
+    def restore():
+        shutil.rmtree(desk.desk)
+        shutil.copytree(backup, desk.desk)
+
+    desk("consent", ANN, BOB, CAT)
+    desk("consent", BOB)
+    desk("withdraw", ANN, BOB, CAT)
+    desk("consent", CAT)
+    restore()
+    assert desk("set-up", "--json").json["models"][0]["subjects"] == 29
+    restore()
+    desk("consent", DAN)
+    assert desk.enrolled() == 37
+    assert desk.erase(CAT, DAN) == [(CAT, "verified"), (DAN, "verified")]
+
+
+def test_damage_loses_nobody_and_never_gives_a_new_secret(desk):
+    harness = desk.desk / "harness"
+    for name, subject in (("key-tree", ANN), ("pseudonyms.jsonl", BOB), ("parts.json", CAT)):
+        (harness / name).write_bytes(b"\xff")
+        assert name in desk("erase", subject).err
+    trees = {path: path.read_bytes() for path in harness.rglob("key-tree")}
+    for path in (*trees, *harness.rglob("pseudonyms.jsonl"))[:3]:
+        path.unlink()
+    assert "from any backup" in desk("consent", DAN, code=2).err
+    (harness / "key-tree").write_bytes(trees[harness / "key-tree"])
+    assert desk.erase(DAN) == [(DAN, "verified")]
+
+
+@pytest.mark.parametrize("how", FAILURES)
+def test_consent_and_erasure_interrupted_at_each_step(deploy, how):
+    desk = deploy()
+    for step in itertools.count(1):
+        with desk.client() as client, interrupted(how, step) as struck:
+            client.consent([ANN])
+            client.erase(ANN)
+        assert desk.exposed() == set()
+        desk("consent", ANN)
+        assert desk.enrolled() == 1
+        desk("erase", ANN)
+        assert desk.enrolled() == 0 and OperatorFolder(desk.desk).hashed.pseudonyms == {}
+        if not struck or step > 200:
+            break
+    assert not struck and step > 10
+
+
+def test_when_escrow_is_lost_the_data_file_still_erases(desk, hosts):
+    desk.running["controller"].close()
+    for path in (hosts.folder("controller") / "keys").iterdir():
+        path.unlink()
+    desk.start("controller")
+    desk("erase", ANN, code=None)
+    moved = desk.data.rename(hosts.root / "moved.csv")
+    assert desk("erase", BOB, "--json", code=1).json["requests"][0]["state"] == "waiting"
+    changed = write_table(hosts.root / "changed.csv", [[*ROWS[1][:3], "1", "yes"]], HEADER)
+    assert "are not those" in desk("erase", BOB, "--data", changed, code=2).err
+    desk("erase", BOB, "--data", moved)
+    result = desk("status", "--json").json
+    assert [request["state"] for request in result["requests"]] == ["erased"] * 3
+    assert (result["models"][0]["state"], result["models"][0]["subjects"]) == ("serving", 29)
+
+
+def test_under_local_privacy_escrow_holds_the_report(deploy, hosts):
+    (desk := deploy('models = [{ name = "model", kind = "local-tree" }]'))("set-up")
+    desk("consent", ANN)
+    desk("kit", BOB, "--out", hosts.root / "bob.json", "--records")
+    assert Kit.read(hosts.root / "bob.json").report
+    desk("delete-records")
+    desk.data.unlink()
+    desk.erase(ANN)
+    assert (result_in(desk.desk)["models"][0]["state"], desk.exposed()) == ("serving", set())
+
+
+def test_rows_that_have_moved_are_refused_where_subjects_are_row_numbers(deploy):
+    numbered = SCENARIO.replace('subject = "email"', "").replace(LATE, "6").replace(str(IDS[:5]), "[1, 2]")
+    (desk := deploy(scenario=numbered))("set-up")
+    desk.erase(1)
+    write_table(desk.data, [*ROWS[1:], NEW], HEADER)
+    assert "has changed" in desk("consent", 6, code=2).err
+    write_table(desk.data, [NEW, *ROWS[1:]], HEADER)
+    desk("consent", 6)
+
+
+def test_dropping_the_kits_waits_for_escrow(deploy):
+    (desk := deploy("escrow = false"))("set-up")
+    assert "keeps no escrow" in desk("drop-kits", code=2).err
+    desk.set_escrow(True)
+    desk.erase(ANN)
+    desk("consent", BOB)
+    waiting = desk("drop-kits", "--json", code=1).json["outside_escrow"]
+    assert set(waiting) == set(IDS) - {ANN, BOB, LATE}
+    assert desk.erase(CAT) == [(CAT, "verified")]
+
+
+@pytest.mark.parametrize("how", FAILURES)
+def test_dropping_the_kits_interrupted_at_each_step(deploy, hosts, how):
+    desk = deploy("escrow = false", SCENARIO.replace("late =", "limit = 10\nlate ="))
+    desk.set_escrow(True)
+    desk("set-up")
+    desk.erase(ANN)
+    before = shutil.copytree(desk.desk, hosts.root / "before")
+    with desk.client() as client:
+        pseudonym, held_out = client.pseudonym(BOB), client.population.held_out
+    for step in itertools.count(1, 3):
+        shutil.rmtree(desk.desk)
+        shutil.copytree(before, desk.desk)
+        with interrupted(how, step) as struck:
+            desk("drop-kits", code=None)
+        with desk.client() as client:
+            assert client.pseudonym(BOB) == pseudonym
+        desk("drop-kits")
+        assert desk.exposed() == set()
+        if not struck:
+            break
+    assert step > 30
+    with desk.client() as client:
+        assert client.population.held_out == held_out and LATE not in client.population.members
+    assert "was erased" in desk("erase", ANN, code=1).err
+    desk("consent", BOB, LATE)
+    assert desk.erase(BOB, CAT) == [(BOB, "verified"), (CAT, "verified")]
