@@ -40,13 +40,21 @@ def kit(
     emit(as_json, {"kit": str(out), "pseudonym": made.pseudonym, "records": len(made.records)})
 
 
-def drop_kits(folder: Folder, as_json: AsJson = False) -> None:
+def drop_kits(
+    folder: Folder,
+    fill_escrow: Annotated[
+        bool, typer.Option("--fill-escrow", help="First renew consents, on unchanged terms, into escrow.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Delete every record and id from a deployment's folder. It refuses unless escrow has the records."""
     with attached(folder, as_json=as_json, changes=False) as session:
         client = session.client
         if not client.folder.deployed:
             raise InputError("a simulation keeps its kits, which stand for the subjects' devices")
         if client.derived is None:
+            if fill_escrow:
+                dropping_kits.fill_escrow(client)
             try:
                 dropping_kits.drop_kits(client)
             except ExpungeError as error:

@@ -45,7 +45,7 @@ def exercise(party: ControllerParty, lineage: Lineage, pseudonym: str, right: Ri
             request_ids=tx.scalars(asked).all(),
             restricted=subject.restricted,
             raw_records_held=bool(RAW.having(tx, [pseudonym])),
-            escrow_held=bool(ESCROW.having(tx, [pseudonym])),
+            escrow_held=bool(ESCROW.get(tx, [pseudonym])),
             consents=_consents(tx, subject),
         )
         for row in tx.scalars(sa.select(BasisRow).filter_by(pseudonym=pseudonym)):

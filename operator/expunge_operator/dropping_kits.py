@@ -4,12 +4,15 @@ The new files are written beside the old, and the key tree last. Until it is the
 Once it is, whichever command comes next deletes the old files.
 """
 
+from collections import defaultdict
 from contextlib import suppress
 
 from expunge import v1 as pb
 from expunge.client.kits import Kit, last_receipt
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.protocol import wire
+from expunge.vocabulary import Basis, RequestState
 from expunge_operator.client import FolderClient
 from expunge_operator.client.derived_kits import is_erased
 from expunge_operator.client.escrow_enrolment import require_escrow
@@ -32,6 +35,34 @@ def outside_escrow(client: FolderClient) -> list[str]:
     return uncovered
 
 
+def fill_escrow(client: FolderClient) -> None:
+    """Put kits' records in escrow, by renewing one consent of each subject on the terms that it has.
+
+    Anyone is left out for whom a renewal would bring back a basis, put off an expiry or accept a new notice.
+    """
+    require_escrow(client)
+    notices = {purpose.name: purpose.notice_version for purpose in client.register().purposes}
+    alike = defaultdict[tuple[str, int], list[str]](list)
+    for subject in outside_escrow(client):
+        access = client.access(client.pseudonym(subject)) or pb.Access()
+        if any(client.request(each).state == RequestState.WAITING for each in access.request_ids):
+            continue
+        for purpose, notice in notices.items():
+            bases = [each for each in access.bases if each.purpose == purpose]
+            if bases and all(_renews_unchanged(each, notice) for each in bases):
+                alike[purpose, max(each.expires.seconds for each in bases)].append(subject)
+                break
+    for (purpose, end), subjects in alike.items():
+        expires = wire.pack_time(end or None)
+        client.renew(subjects, pb.Consent(purpose=purpose, notice_version=notices[purpose], expires=expires))
+
+
+def _renews_unchanged(basis: pb.Basis, notice: str) -> bool:
+    """Only consent itself can be given its old expiry. Any other basis would start its period again."""
+    keeps_its_end = basis.basis == Basis.CONSENT or not basis.HasField("expires")
+    return keeps_its_end and basis.notice_version == notice and not basis.HasField("ended")
+
+
 def drop_kits(client: FolderClient) -> None:
     """Raises `ExpungeError`, and changes nothing, if the folder holds anything that would then be lost."""
     folder, files, tree = client.folder, client.folder.subjects, KeyTree.create()
@@ -43,7 +74,7 @@ def drop_kits(client: FolderClient) -> None:
         require_escrow(client)
         _find_unlisted(client)
         if uncovered := outside_escrow(client):
-            message = f"escrow lacks the records of {listed(uncovered)}; `expunge consent` puts them there"
+            message = f"escrow lacks the records of {listed(uncovered)}; try --fill-escrow, or `consent`"
             raise ExpungeError(Reason.WRONG_STATE, message)
         enrolled, keys, checks, erased = [], {}, {}, set()
         for subject in {person_of(each): each for each in files.enrolled.pseudonyms}.values():

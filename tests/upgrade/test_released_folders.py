@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from client_faults import command
 from expunge.protocol import wire
 from expunge_sim.oracle import noise_term
 from oracles import query, stored_at
@@ -148,6 +149,16 @@ def check_all_goes_on(root, folder, old):
     assert outcomes(folder, code=0) == ["valid"] * 7
 
 
+def serve_all(root, stack):
+    servers = []
+    for name, role in PARTIES.items():
+        serve = [COMMAND, "serve", role, "--config", root / name / "party.toml"]
+        servers.append(stack.enter_context(subprocess.Popen(serve, stderr=subprocess.PIPE, text=True)))
+        stack.callback(servers[-1].terminate)
+    for server in servers:
+        assert any("is serving" in line for line in server.stderr)
+
+
 def test_a_stopped_simulation_opens_erases_and_verifies(release, tmp_path, stack):
     unpack(release, "simulation", tmp_path, stack)
     old = certificates_in(tmp_path / "run")
@@ -166,11 +177,37 @@ def test_a_deployment_opens_erases_and_verifies_and_its_authority_rotates_a_key(
     expunge("keys", "install", tmp_path / "south", tmp_path / "request.bundle.toml")
     for host in ("controller", "auditor", "north", "desk"):
         expunge("keys", "install", tmp_path / host, tmp_path / "ca" / "directory.bundle.toml")
-    servers = []
-    for name, role in PARTIES.items():
-        serve = [COMMAND, "serve", role, "--config", tmp_path / name / "party.toml"]
-        servers.append(stack.enter_context(subprocess.Popen(serve, stderr=subprocess.PIPE, text=True)))
-        stack.callback(servers[-1].terminate)
-    for server in servers:
-        assert any("is serving" in line for line in server.stderr)
+    serve_all(tmp_path, stack)
     check_all_goes_on(tmp_path, tmp_path / "desk", old)
+
+
+def test_a_deployment_drops_its_kits_and_goes_on_by_id(release, tmp_path, stack):
+    unpack(release, "deployment", tmp_path, stack)
+    desk, config, data = tmp_path / "desk", tmp_path / "controller" / "party.toml", tmp_path / "people.csv"
+    config.write_text(config.read_text().replace("escrow = false", "escrow = true"))
+    serve_all(tmp_path, stack)
+    command("lift", desk, "claim")
+    command("erase", desk, "p3", "p4", "p5", code=None)
+    command("kit", desk, "p16", "--out", kit := tmp_path / "kit.json")
+    assert "escrow lacks the records of 95 subjects" in command("drop-kits", desk, code=1).err
+    command("drop-kits", desk, "--fill-escrow")
+    command("consent", desk, "p17", "--data", data)
+    command("delete-records", desk)
+
+    requests = command("erase", desk, "p16", "p17", "--json").json["requests"]
+    assert [(r["started_by"], r["verdicts"][0]["verdict"]) for r in requests] == [("subject", "verified")] * 2
+    command(
+        "verify",
+        desk / requests[0]["certificate"],
+        "--max-age",
+        "any",
+        "--trust",
+        desk / "auditor.pub",
+        "--kit",
+        kit,
+    )
+    assert {model["subjects"] for model in command("status", desk, "--json").json["models"]} == {93}
+    assert "was erased" in command("erase", desk, "p1", code=1).err
+    files = [path for path in desk.rglob("*") if path.is_file()]
+    assert [path for path in files if re.search(rb'["\' ]p\d+["\',.]', path.read_bytes())] == []
+    assert list((desk / "subjects").iterdir()) == []

@@ -59,6 +59,10 @@ class EnrolmentCalls(RightsCalls):
         else:
             self._enrol_all(subjects, consents, progress, first=True)
 
+    def renew(self, subjects: Sequence[str], consent: pb.Consent) -> None:
+        """Have each of these subjects' kits sign exactly this consent, and send its records again."""
+        self._enrol_all(subjects, [consent], lambda done: None, first=False)
+
     def _consents(self, purposes: Sequence[str], expires_days: int | None) -> list[pb.Consent]:
         notices = {purpose.name: purpose.notice_version for purpose in self.folder.scenario.purposes}
         expires = wire.pack_time(self._in_days(expires_days))

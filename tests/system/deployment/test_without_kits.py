@@ -56,7 +56,7 @@ class Deployment:
         self.data = write_table(hosts.host("desk") / "people.csv", ROWS, HEADER)
         hosts.scenario.write_text(settings + scenario)
         hosts.lay_out(lambda name: ["--address", free_address()])
-        self.terms = read_terms(hosts.scenario)
+        self.terms = read_terms(self.desk / "scenario.toml")
         self.running = {name: stack.enter_context(ExitStack()) for name, _ in hosts.parties}
         for wait in [self.start(name) for name in self.running]:
             wait()
@@ -269,7 +269,7 @@ def test_damage_loses_nobody_and_never_gives_a_new_secret(desk):
         (harness / name).write_bytes(b"\xff")
         assert name in desk("erase", subject).err
     trees = {path: path.read_bytes() for path in harness.rglob("key-tree")}
-    for path in (*trees, *harness.rglob("pseudonyms.jsonl"))[:3]:
+    for path in trees:
         path.unlink()
     assert "from any backup" in desk("consent", DAN, code=2).err
     (harness / "key-tree").write_bytes(trees[harness / "key-tree"])
@@ -298,7 +298,7 @@ def test_when_escrow_is_lost_the_data_file_still_erases(desk, hosts):
     for path in (hosts.folder("controller") / "keys").iterdir():
         path.unlink()
     desk.start("controller")
-    desk("erase", ANN, code=None)
+    assert desk.erase(ANN) == [(ANN, "verified")]
     moved = desk.data.rename(hosts.root / "moved.csv")
     assert desk("erase", BOB, "--json", code=1).json["requests"][0]["state"] == "waiting"
     changed = write_table(hosts.root / "changed.csv", [[*ROWS[1][:3], "1", "yes"]], HEADER)
@@ -307,6 +307,20 @@ def test_when_escrow_is_lost_the_data_file_still_erases(desk, hosts):
     result = desk("status", "--json").json
     assert [request["state"] for request in result["requests"]] == ["erased"] * 3
     assert (result["models"][0]["state"], result["models"][0]["subjects"]) == ("serving", 29)
+
+
+def test_when_the_auditor_cannot_decrypt_escrow_a_second_erase_sends_the_records(desk, hosts):
+    desk.running["auditor"].close()
+    hosts.run("keys", "rotate", hosts.folder("auditor"), "--envelope")
+    hosts.certify("auditor", command="rotate")
+    hosts.publish(*hosts.names)
+    hosts.install("auditor")
+    desk.start("auditor")
+    for name in ("controller", "north", "south"):
+        desk.running[name].close()
+        desk.start(name)
+    assert "records are not available" in desk("erase", ANN, code=1).out
+    assert desk.erase(ANN) == [(ANN, "verified")]
 
 
 def test_under_local_privacy_escrow_holds_the_report(deploy, hosts):
@@ -339,6 +353,27 @@ def test_dropping_the_kits_waits_for_escrow(deploy):
     waiting = desk("drop-kits", "--json", code=1).json["outside_escrow"]
     assert set(waiting) == set(IDS) - {ANN, BOB, LATE}
     assert desk.erase(CAT) == [(CAT, "verified")]
+
+
+def test_filling_escrow_changes_nobodys_terms(deploy):
+    (desk := deploy('escrow = false\npurposes = [{ name = "training" }, { name = "study" }]'))("set-up")
+    desk("withdraw", ANN, "--purpose", "training")
+    desk("consent", BOB, "--expires-days", 30)
+    desk("hold", CAT, "--exemption", "archiving", "--reason", "A study", "--id", "study")
+    desk("withdraw", CAT, code=1)
+    desk.set_escrow(True)
+
+    def terms():
+        with desk.client() as client:
+            held = {subject: client.exercise(subject, Right.ACCESS) for subject in set(IDS) - {CAT, LATE}}
+        return {(s, b.purpose, b.expires.seconds, b.ended.seconds) for s in held for b in held[s].bases}
+
+    before = terms()
+    assert desk("drop-kits", "--fill-escrow", "--json", code=1).json["outside_escrow"] == [CAT]
+    desk("lift", "study")
+    desk("erase", CAT, code=None)
+    desk("drop-kits", "--fill-escrow")
+    assert terms() == before and desk.exposed() == set()
 
 
 @pytest.mark.parametrize("how", FAILURES)
