@@ -464,6 +464,7 @@ class Access(_message.Message):
     restricted: _builtins.bool
     raw_records_held: _builtins.bool
     escrow_held: _builtins.bool
+    """False if what it holds is damaged."""
     epsilon_spent: _builtins.float
     delta_spent: _builtins.float
     @_builtins.property

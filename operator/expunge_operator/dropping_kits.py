@@ -21,7 +21,7 @@ from expunge_operator.folder.hashed_subjects import EARLIER_KEYS, PARTS, ROW_CHE
 from expunge_operator.folder.key_tree import KeyTree
 from expunge_operator.folder.pseudonyms import Identity
 from expunge_operator.inputs.population import read_data
-from expunge_operator.inputs.rereading import noted_draw
+from expunge_operator.inputs.rereading import noted_draw, public_share
 from expunge_operator.output import listed
 
 
@@ -89,6 +89,8 @@ def drop_kits(client: FolderClient) -> None:
                 keys[name(subject)] = hashed_subjects.encrypt_keys(secret, kit)
                 if folder.scenario.data.subject is None and kit.opens(last_receipt(kit), folder.terms):
                     checks[name(subject)] = hashed_subjects.row_check(kit)
+        with suppress(OSError):
+            public_share(folder)  # Notes who is public, while the ids are here to check that against.
         draw = noted_draw(folder)
         drawn = vars(draw) if draw else {"held_out": folder.read_note("held-out", [])}
         noted = parts.named_in(folder.scenario, name) | parts.by_name(drawn, name)

@@ -123,6 +123,7 @@ class DerivedKits:
             kit.strip()
             return kit
         self.fill(kit)
+        kit.site = ""  # A renewal then keeps the site that they have.
         # A restored controller has no receipt for those whom it took back, and checks the records itself.
         if access.consents and not kit.opens(
             peek(access.consents[-1].receipt, pb.Receipt), self._folder.terms
