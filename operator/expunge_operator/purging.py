@@ -41,9 +41,12 @@ class TrustedExamples:
         return cls(*(Examples(*(array[half] for array in examples)) for half in (first, ~first)))
 
     def quality(self, client: FolderClient, model: str) -> float:
-        """What a served model scores on the half that the ranking did not see."""
+        """What a served model scores on the half that the ranking did not see.
+
+        The answer is not checked, since one that failed would be saved in the folder with these records.
+        """
         kind = wire.unpack_kind(client.model(model).spec)
-        return self.measuring.quality(kind, *client.predict(model, self.measuring.encoded))
+        return self.measuring.quality(kind, *client.predict(model, self.measuring.encoded, check=False))
 
 
 def rank_subjects(client: FolderClient, model: str, examples: Examples, count: int) -> list[str]:
@@ -52,7 +55,7 @@ def rank_subjects(client: FolderClient, model: str, examples: Examples, count: i
     Someone whose id cannot be told is given by their pseudonym.
     """
     kind = require(wire.unpack_kind(client.model(model).spec), Rankable)
-    classes = client.predict(model, examples.encoded[:1])[0]
+    classes = client.predict(model, examples.encoded[:1], check=False)[0]
     labels = examples.spelled(classes)
     usable = np.flatnonzero([set(kind.classes_of([label])) <= set(classes) for label in labels.tolist()])
     records = Records(steps=wire.pack_encoded(examples.encoded[usable]), labels=labels[usable].tolist())

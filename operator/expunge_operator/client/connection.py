@@ -4,8 +4,8 @@ import time
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from expunge.client import CustomerClient, OperatorClient, SubjectClient, saved_answers
 from expunge import v1 as pb
+from expunge.client import CustomerClient, OperatorClient, SubjectClient, saved_answers
 from expunge.data.subject_ids import near_match
 from expunge.errors import InputError, Reason
 from expunge.runtime.clock import DAY

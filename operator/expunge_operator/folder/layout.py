@@ -77,6 +77,7 @@ class OperatorFolder:
                 tree, (), {PARTS: named}
             )
             folder, scenario = cls(path), parts.without_ids(scenario)
+            spares.write_spare(folder.spare(path / "scenario.toml"), scenario.toml().encode())
         (path / "certificates").mkdir()
         replace_file(path / "scenario.toml", scenario.toml())
         replace_file(folder.harness / party.CLOCK, "0")

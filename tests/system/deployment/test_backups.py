@@ -48,6 +48,7 @@ def test_the_documented_backup_and_restore(hosts, free_address, disk):
             start(name)
         hosts.run("set-up", desk)
         client = stack.enter_context(Client(desk))
+        client.folder.party = hosts.folder
         for name in ("controller", "auditor", "north"):
             running[name].close()
             shell(BACK_UP, name)

@@ -138,7 +138,7 @@ def test_everything_works_by_id_and_no_canary_is_left(deploy, hosts):
     desk = deploy(processes=True)
     assert desk.exposed() == set()
     result = desk("set-up", "--json").json
-    assert (result["models"][0]["subjects"], result["raw_records_held"]) == (31, 0)
+    assert (result["models"][0]["subjects"], result["raw_records_held"], result["damage"]) == (31, 0, [])
     assert result["models"][0]["accuracy_before"] > 0.5
     assert desk("records", "--json").json["escrow_held"] == 39
     assert desk.exposed() == set()
