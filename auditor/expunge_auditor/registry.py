@@ -345,6 +345,7 @@ class Registry:
             kind=spec.kind,
             guarantee=kind.guarantee,
             audit=spec.audit,
+            schema=spec.schema if spec.HasField("schema") else None,
         )
         verified.noise = noise_of(kind)
         if isinstance(kind, SpendsPrivacy):

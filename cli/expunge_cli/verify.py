@@ -16,6 +16,7 @@ from rich.console import Console
 
 from expunge import limits
 from expunge.client.kits import Kit
+from expunge.client.terms import read_schema
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
 from expunge.evidence.commitments import subject_tag
@@ -47,6 +48,9 @@ def verify(
     paths: Annotated[list[Path], typer.Argument(metavar="CERTIFICATE...")],
     trust: Annotated[Path, typer.Option(help="The auditor's public key.")],
     kit: Annotated[Path | None, typer.Option(help="Also check that it is about this kit's owner.")] = None,
+    schema: Annotated[
+        Path | None, typer.Option(help="Also check that it names the schema of this scenario file.")
+    ] = None,
     log: Annotated[
         Path | None, typer.Option(help=f"A copy of the auditor's log. Default: {LOG} beside the key.")
     ] = None,
@@ -62,7 +66,8 @@ def verify(
     keys, owner, seconds = read_public_keys(trust), Kit.read(kit) if kit else None, _seconds(max_age)
     place = log or trust.parent / LOG
     copy = CheckedLog(LogFile.parse(place.read_bytes()) if log or place.exists() else None, keys, str(place))
-    checked = [_check(path, keys, owner, copy, seconds) for path in paths]
+    digest = read_schema(schema).digest if schema else None
+    checked = [_check(path, keys, owner, digest, copy, seconds) for path in paths]
     replaced = _replacements(checked)
     out, answers = console(quiet=as_json), [_answer(one, owner_checked=bool(owner)) for one in checked]
     if len(checked) == 1:
@@ -93,13 +98,21 @@ def _seconds(age: str) -> float:
     return int(match[1]) * _SECONDS[match[2]]
 
 
-def _check(path: Path, keys: Sequence[bytes], owner: Kit | None, log: CheckedLog, max_age: float) -> _Checked:
+def _check(
+    path: Path, keys: Sequence[bytes], owner: Kit | None, digest: str | None, log: CheckedLog, max_age: float
+) -> _Checked:
     with path.open("rb") as file:
         text = file.read(4 * limits.MESSAGE_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
         verified = certificates.verify(text, keys)
         if owner and verified.subject_tag != subject_tag(verified.erasure.request_id, owner.pseudonym):
             raise ExpungeError(Reason.BAD_PROOF, "it is not about the owner of this kit")
+        for finding in verified.erasure.findings:
+            if digest and finding.schema.digest != digest:
+                named = f"the schema {finding.schema.digest}" if finding.schema.digest else "no schema"
+                raise ExpungeError(
+                    Reason.BAD_PROOF, f"it names {named} for {finding.model}, and yours is {digest}"
+                )
     except ExpungeError as error:
         return _Checked(path, Standing(Validity.REJECTED, error.message))
     return _Checked(path, log.standing(verified, now=time.time(), max_age=max_age), verified)

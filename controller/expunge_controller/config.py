@@ -10,6 +10,7 @@ from expunge import limits
 from expunge.errors import InputError, Reason
 from expunge.features.layout import Block, Layout, Shape
 from expunge.runtime.config import Name, PartyConfig, Settings
+from expunge.v1 import SchemaName
 from expunge.vocabulary import Basis
 
 
@@ -41,6 +42,8 @@ class ControllerConfig(PartyConfig):
     """The positions, from 0, of the blocks that count words."""
     escrow: bool = False
     privacy_budget: Budget = Budget()
+    schema_digest: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
+    """The `Schema.digest` by which new models, and so their certificates, name the schema."""
     drafted_from_subjects: bool = True
     """Whether the schema may have been drafted from the subjects' records. If so, no model is private."""
     classes: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=limits.CLASSES)
@@ -71,6 +74,13 @@ class ControllerConfig(PartyConfig):
     def layout(self) -> Layout:
         """The blocks, as the layout of an encoded row."""
         return Layout(self.blocks)
+
+    @property
+    def schema_name(self) -> SchemaName | None:
+        """The schema as a model's spec names it, if its digest is set."""
+        if self.schema_digest is None:
+            return None
+        return SchemaName(digest=self.schema_digest, drafted_from_subjects=self.drafted_from_subjects)
 
     def purpose(self, name: str) -> Purpose:
         """Raises `InputError` if there is none of this name."""

@@ -24,11 +24,19 @@ class _Entry(Settings):
     settings: dict[str, Any] = Field(default_factory=dict)
 
 
-class _TermsFile(Settings):
+class _SchemaFile(Settings):
     model_config = ConfigDict(extra="ignore")
     features: Schema = Field(alias="schema")
+
+
+class _TermsFile(_SchemaFile):
     models: list[_Entry]
     events: list[_Entry] = Field(default_factory=list)
+
+
+def read_schema(path: Path | str) -> Schema:
+    """The `[schema]` of a TOML file, such as a scenario. Raises `InputError` if it has none."""
+    return _SchemaFile.load(Path(path)).features
 
 
 def read_terms(path: Path | str) -> Terms:

@@ -350,6 +350,32 @@ class Chain(_message.Message):
 Global___Chain: _TypeAlias = Chain  # noqa: Y015
 
 @_typing.final
+class SchemaName(_message.Message):
+    """Which schema turns records into features. No erasure changes it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: _builtins.int
+    DRAFTED_FROM_SUBJECTS_FIELD_NUMBER: _builtins.int
+    digest: _builtins.str
+    """The SHA-256 of its canonical form, in lower-case hex."""
+    drafted_from_subjects: _builtins.bool
+    """Whether it may have been drafted from the records of the model's subjects."""
+    def __init__(
+        self,
+        *,
+        digest: _builtins.str = ...,
+        drafted_from_subjects: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "drafted_from_subjects", b"drafted_from_subjects"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SchemaName: _TypeAlias = SchemaName  # noqa: Y015
+
+@_typing.final
 class ModelSpec(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -407,6 +433,7 @@ class ModelSpec(_message.Message):
     ADOPTED_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
     TEXT_SETTINGS_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     purpose: _builtins.str
     holder: _builtins.str
@@ -438,6 +465,10 @@ class ModelSpec(_message.Message):
     def text_settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The other settings: text, a choice's name, "true" or "false". No name is in both maps."""
 
+    @_builtins.property
+    def schema(self) -> Global___SchemaName:
+        """The schema that records are encoded by. Unset means that the controller names none."""
+
     def __init__(
         self,
         *,
@@ -455,10 +486,11 @@ class ModelSpec(_message.Message):
         adopted: _builtins.bool | None = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
         text_settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        schema: Global___SchemaName | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted", "schema", b"schema"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "holder", b"holder", "kind", b"kind", "layout", b"layout", "name", b"name", "purpose", b"purpose", "relation", b"relation", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder", "text_settings", b"text_settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "holder", b"holder", "kind", b"kind", "layout", b"layout", "name", b"name", "purpose", b"purpose", "relation", b"relation", "schema", b"schema", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder", "text_settings", b"text_settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adopted: _TypeAlias = _typing.Literal["adopted"]  # noqa: Y015
     _WhichOneofArgType__adopted: _TypeAlias = _typing.Literal["_adopted", b"_adopted"]  # noqa: Y015
@@ -749,6 +781,7 @@ class Finding(_message.Message):
     CHAINS_FIELD_NUMBER: _builtins.int
     CHAINS_CHECKED_FIELD_NUMBER: _builtins.int
     NOISE_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     processor: _builtins.str
     answerable: _builtins.str
@@ -782,6 +815,10 @@ class Finding(_message.Message):
     def chains_checked(self) -> _timestamp_pb2.Timestamp:
         """When the auditor last found these chains in force."""
 
+    @_builtins.property
+    def schema(self) -> Global___SchemaName:
+        """As in the spec: the schema that the guarantee is relative to."""
+
     def __init__(
         self,
         *,
@@ -804,10 +841,11 @@ class Finding(_message.Message):
         chains: _abc.Iterable[Global___Chain] | None = ...,
         chains_checked: _timestamp_pb2.Timestamp | None = ...,
         noise: _builtins.float | None = ...,
+        schema: Global___SchemaName | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_noise", b"_noise", "_relative_error", b"_relative_error", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "noise", b"noise", "relative_error", b"relative_error", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_noise", b"_noise", "_relative_error", b"_relative_error", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "noise", b"noise", "relative_error", b"relative_error", "schema", b"schema", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_noise", b"_noise", "_relative_error", b"_relative_error", "answerable", b"answerable", "attested", b"attested", "audit", b"audit", "chains", b"chains", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "guarantee", b"guarantee", "kind", b"kind", "model", b"model", "noise", b"noise", "processor", b"processor", "reason", b"reason", "relation", b"relation", "relative_error", b"relative_error", "source", b"source", "verdict", b"verdict", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_noise", b"_noise", "_relative_error", b"_relative_error", "answerable", b"answerable", "attested", b"attested", "audit", b"audit", "chains", b"chains", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "guarantee", b"guarantee", "kind", b"kind", "model", b"model", "noise", b"noise", "processor", b"processor", "reason", b"reason", "relation", b"relation", "relative_error", b"relative_error", "schema", b"schema", "source", b"source", "verdict", b"verdict", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015

@@ -39,6 +39,7 @@ def _controller_config(scenario: Plan, schema: Schema, shared: dict[str, Any]) -
         "blocks": schema.layout.blocks,
         "text_blocks": [place for place, column in enumerate(schema.columns) if column.type == "text"],
         "privacy_budget": scenario.privacy_budget,
+        "schema_digest": schema.digest,
         "drafted_from_subjects": schema.drafted_from_subjects,
         "classes": schema.classes,
         "local_epsilon": local_epsilon(scenario),

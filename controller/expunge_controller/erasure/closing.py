@@ -170,6 +170,7 @@ class Closing:
         spec, failed = model.spec, verdict == Verdict.FAILED
         return Finding(
             **{key: getattr(spec, key) for key in ("relation", "source", "kind", "audit")},
+            schema=spec.schema if spec.HasField("schema") else None,
             model=spec.name,
             processor=spec.holder,
             answerable=self._grants.answerable(spec.holder) if failed else "",

@@ -134,6 +134,7 @@ class ModelAdministration:
             text_settings=asked.text_settings,
             audit=asked.audit,
             layout=wire.pack_layout(config.layout),
+            schema=config.schema_name,
             sites=asked.sites,
             adopted=not adoptable.isdisjoint(new.given) if (adoptable := adoptable_of(kind)) else None,
             classes=public_classes(config, kind),
@@ -199,4 +200,9 @@ def _same(stored: ModelSpec, asked: ModelSpec) -> bool:
         compared.ClearField("classes")
     for name in drafted_settings.left_out(asked).intersection(stored.settings):
         compared.settings[name] = stored.settings[name]
+    if not stored.HasField("schema"):
+        compared.ClearField("schema")
+    elif compared.HasField("schema"):
+        # An operator may vouch later that a draft holds nothing of the subjects. It is still the same schema.
+        compared.schema.drafted_from_subjects = stored.schema.drafted_from_subjects
     return compared == stored

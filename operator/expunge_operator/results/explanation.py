@@ -4,7 +4,7 @@ from expunge.evidence.certificates import Verified
 from expunge.evidence.grants import path_of
 from expunge.evidence.standing import Standing, moment_of
 from expunge.runtime.clock import day_of
-from expunge.v1 import Finding
+from expunge.v1 import Erasure, Finding
 from expunge.vocabulary import AUDITED, Ground, Relation, Verdict, article
 from expunge_operator.results.summary import MEANINGS
 
@@ -25,6 +25,7 @@ def shown(certificate: Verified, standing: Standing, *, owner_checked: bool) -> 
         f"as entry {certificate.index + 1:,} of the {certificate.checkpoint.size:,} then in its log.",
         *(_sentence(finding, verdict_today(finding, certificate.format)) for finding in erasure.findings),
     ]
+    sentences += schemas_named(erasure)
     if not erasure.findings:
         sentences.append("The auditor knew of no model for these purposes.")
     if owner_checked:
@@ -38,6 +39,7 @@ def not_shown(certificate: Verified, standing: Standing, *, owner_checked: bool)
     """One sentence for each thing that a reader might wrongly take from the certificate."""
     erasure = certificate.erasure
     held = [finding for finding in erasure.findings if finding.verdict in AUDITED]
+    unnamed = [finding.model for finding in erasure.findings if not finding.HasField("schema")]
     applies = {
         "That no party kept a copy. Each signed that it destroyed its own, which no audit can prove.": True,
         "Anything about a model that the controller never declared to the auditor.": True,
@@ -59,6 +61,10 @@ def not_shown(certificate: Verified, standing: Standing, *, owner_checked: bool)
             certificate.format == 1
             and any(finding.kind in _FORMAT_1_GIVEN_START for finding in erasure.findings)
         ),
+        "That a drafted schema holds nothing of the subject. No erasure changes a schema.": any(
+            finding.schema.drafted_from_subjects for finding in erasure.findings
+        ),
+        f"Which schema the guarantee is relative to: none is named for {', '.join(unnamed)}.": bool(unnamed),
         "That it has not been revoked since that date.": standing.as_of is not None,
         "That it has not been revoked. That takes a recent, signed copy of the log.": standing.as_of is None,
         "Whose erasure this is. The subject can check with --kit.": not owner_checked,
@@ -82,6 +88,21 @@ def not_shown(certificate: Verified, standing: Standing, *, owner_checked: bool)
             and (finding.HasField("noise") or _predates_noise(finding, certificate.format))
         ),
         *(sentence for sentence, wanted in applies.items() if wanted),
+    ]
+
+
+def schemas_named(erasure: Erasure) -> list[str]:
+    """A sentence for each schema that the findings name."""
+    models: dict[tuple[str, bool], list[str]] = {}
+    for finding in erasure.findings:
+        if finding.HasField("schema"):
+            models.setdefault((finding.schema.digest, finding.schema.drafted_from_subjects), []).append(
+                finding.model
+            )
+    return [
+        f"What it says of {', '.join(names)} is relative to the schema {digest}, which was "
+        f"{'drafted' if drafted else 'not drafted'} from the subjects' records."
+        for (digest, drafted), names in models.items()
     ]
 
 

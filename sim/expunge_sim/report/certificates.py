@@ -7,6 +7,7 @@ from expunge.evidence import certificates
 from expunge.runtime.clock import day_of
 from expunge.runtime.keys.identity import read_public_keys
 from expunge_operator.results import Json
+from expunge_operator.results.explanation import schemas_named
 
 # A certificate is several kilobytes, so the page carries only the latest and names the files of the rest.
 CARRIED = 100
@@ -32,6 +33,7 @@ def _check(folder: Path, request: Json) -> Json:
     return found | {
         "text": text,
         "digest": verified.digest,
+        "schemas": schemas_named(verified.erasure),
         "entry": verified.index + 1,
         "signed": day_of(verified.erasure.certified.seconds),
     }

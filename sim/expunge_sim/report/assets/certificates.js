@@ -18,6 +18,7 @@ function certificatesSection(facts) {
       h("h3", person(request)),
       found?.problem ? h("p.bad", `Do not rely on this certificate: ${sentence(found.problem)}`) : models,
       h("p.note", found?.text ? `Signed on ${found.signed}, as entry ${count(found.entry)} of the auditor's log. Its signatures were checked when this page was made.` : !found && "Not carried in this page, and not checked by it."),
+      found?.text && h("p.note.schema", found.schemas.join(" ") || "It names no schema."),
       h("code", `expunge verify ${request.certificate} --trust auditor.pub --log log.txt`),
       found?.text && button(`save-${request.id}`, "Save the certificate", save(request, found.text)));
   };
