@@ -26,7 +26,7 @@ from expunge.networks.kind import Network
 from expunge.noise import Seeded, drawing_from
 from expunge.privacy.draws import correlation
 from expunge.privacy.reports import randomise
-from expunge_sim.bench.accuracy.datasets import Split
+from expunge_sim.bench.accuracy.datasets import MNIST, Split
 from expunge_sim.bench.accuracy.figures import Figure, Sources
 
 TRIALS, RELEASES, TEST_RECORDS, QUICK_SUBJECTS = 400, 30, 4_000, 100
@@ -62,6 +62,15 @@ def release_figures(sources: Sources) -> Iterator[Figure]:
                 "picked out with noise, of the 1% who move it most": outlier,
             }
             yield from (Figure(f"{data}, {name}: {what}", value) for what, value in found.items())
+    yield from _large_network(sources)
+
+
+def _large_network(sources: Sources) -> Iterator[Figure]:
+    """One with many more weights than records, where noise costs most."""
+    split = split_of(sources.data, "MNIST", QUICK_SUBJECTS if sources.quick else 3_000)
+    model = Model(kind := Network(hidden=64, rounds=40), fit(kind, split.rows), split)
+    for what, size in (("without", 0), ("with", kind.draw_size(model.state, None))):
+        yield Figure(f"MNIST, network of 64 hidden units: accuracy {what} noise", model.quality(size))
 
 
 def split_of(folder: Path, data: str, subjects: int) -> Split:
@@ -72,6 +81,7 @@ def split_of(folder: Path, data: str, subjects: int) -> Split:
         "breast cancer": lambda: bundled_table("breast-cancer"),
         "digits": lambda: bundled_table("digit-images"),
         "SMS": lambda: read_table(folder / "sms-spam.tsv", label="label", options=sms),
+        "MNIST": lambda: read_table(folder / MNIST, label="label"),
         "California": lambda: read_table(folder / "tables/california.csv", label="outcome"),
     }
     table = tables[data]()
