@@ -24,7 +24,9 @@ class Group(NamedTuple):
 ADULT, MNIST = ("adult.csv", "adult-test.csv"), ("mnist",)
 GROUPS = {
     "kinds": Group("Every kind on Adult", "kinds:kind_figures", ADULT),
-    "releases": Group("Every kind's noise", "releases:release_figures", (ADULT[0], "sms-spam.tsv", "tables", *MNIST)),
+    "releases": Group(
+        "Every kind's noise", "releases:release_figures", (ADULT[0], "sms-spam.tsv", "tables", *MNIST)
+    ),
     "inputs": Group("Tables, text and faces", "kinds:input_figures", ("sms-spam.tsv", "faces")),
     "fashion": Group("The exact model on Fashion-MNIST", "kinds:fashion_figures", fashion=True),
     "exact": Group("Exact erasure on Adult", "linear:exact_figures", ADULT),
