@@ -30,6 +30,7 @@ SLOW = (
     "operator/test_one_subject.py::test_set_up_resumes",
     "operator/test_purge.py",
     "processor/test_delegation.py::test_a_built_in_scenario",
+    "processor/test_rounds.py::test_other_kinds",
     "sim/attacks/",
     "sim/bench/test_accuracy.py",
     "sim/bench/test_checked.py",

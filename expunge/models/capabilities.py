@@ -16,6 +16,7 @@ from expunge.arrays import Arrays, Encoded, Floats
 from expunge.errors import InputError, Reason
 from expunge.features.layout import Layout
 from expunge.models.kind import Expectation, Guarantee, Kind, Rows, State, carry_classes
+from expunge.models.rounds import ChecksRounds, Replay, RoundChecks, Terms
 from expunge.models.settings import Positive, Setting
 
 if TYPE_CHECKING:
@@ -257,6 +258,13 @@ def shown_under(audit: str, kind: Kind, state: State) -> State:
 def attested_of(kind: Kind, state: State) -> Arrays:
     """The arrays that the seal takes on trust."""
     return kind.attested(state) if isinstance(kind, TakenOnTrust) else {}
+
+
+def round_checks(kind: Kind, terms: Terms) -> RoundChecks:
+    """How a site checks the rounds of one training. Steps that the seal rebuilds, a site can replay."""
+    if isinstance(kind, ChecksRounds):
+        return kind.round_checks(terms)
+    return (RoundChecks if isinstance(kind, TakenOnTrust) else Replay)(kind, terms)
 
 
 def privacy_of(kind: Kind) -> tuple[float, float] | None:

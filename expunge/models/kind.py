@@ -119,6 +119,10 @@ class Kind(ABC):
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         """A site's answer to a broadcast. Answers must add up, however the subjects are divided."""
 
+    def sums_are_whole(self, broadcast: Arrays) -> bool:
+        """Whether every answer to this broadcast is in whole numbers, which are half the size masked."""
+        return False
+
     @abstractmethod
     def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State | Arrays:
         """From the sum of the sites' answers, the finished state or the next broadcast."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.models.kind import LEAD_ONLY, OFFSET, Kind, Rows, State
+from expunge.models.kind import OFFSET, Kind, Rows, State
+from expunge.models.rounds import NO_STEP, StepsBack, public
 
 
 def add_up(parts: Iterable[Arrays]) -> Arrays:
@@ -20,14 +21,21 @@ def add_up(parts: Iterable[Arrays]) -> Arrays:
 
 
 def train(
-    kind: Kind, width: int, classes: Sequence[str], given: Arrays, collect: Callable[[Arrays], Arrays]
+    kind: Kind, width: int, classes: Sequence[str], given: Arrays, collect: Callable[[Arrays], Arrays | None]
 ) -> State:
-    """Run rounds until the kind is done. `collect` returns the summed answers to one broadcast."""
+    """Run rounds until the kind is done. `collect` returns the summed answers to one broadcast.
+
+    It returns None if a site has declined the broadcast.
+    """
     offsets = {name.removeprefix(OFFSET): a for name, a in given.items() if name.startswith(OFFSET)}
     broadcast = kind.start(width, classes, {n: a for n, a in given.items() if not n.startswith(OFFSET)})
     for _ in range(kind.max_rounds):
-        public = {name: array for name, array in broadcast.items() if not name.startswith(LEAD_ONLY)}
-        outcome = kind.advance(classes, broadcast, collect(public))
+        if (total := collect(public(broadcast))) is not None:
+            outcome = kind.advance(classes, broadcast, total)
+        elif isinstance(kind, StepsBack):
+            outcome = kind.step_back(broadcast)
+        else:
+            raise InputError(NO_STEP)
         if isinstance(outcome, State):
             return _with_offsets(outcome, offsets)
         broadcast = outcome

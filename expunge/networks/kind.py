@@ -21,6 +21,7 @@ from expunge.errors import InputError, Reason
 from expunge.models.capabilities import ANCHOR_NOISE, Drifts, Joinable, Penalised, TrustedWeights, require
 from expunge.models.kind import Expectation, Rows, State, remaining_classes
 from expunge.models.releases import AddsNoise
+from expunge.models.rounds import ChecksRounds, OneRound, Replay, RoundChecks, Terms
 from expunge.models.settings import Whole
 from expunge.models.text_noise import KeepsPairs
 from expunge.networks.curvature import apply_function, apply_power
@@ -35,7 +36,7 @@ LEAST_CURVATURE = 0.001
 
 
 @dataclass(frozen=True, kw_only=True)
-class Network(Drifts, TrustedWeights, Penalised, AddsNoise, KeepsPairs):
+class Network(Drifts, TrustedWeights, Penalised, ChecksRounds, AddsNoise, KeepsPairs):
     """State: the architecture, `theta`, the curvature (without λ), `counts`, `mass` and `displacement`.
 
     The curvature is `hessian` or the arrays of `kronecker_factors`. The rest are as for `Logistic`.
@@ -91,6 +92,13 @@ class Network(Drifts, TrustedWeights, Penalised, AddsNoise, KeepsPairs):
         if given["theta"].shape != (function.size,) or not np.isfinite(given["theta"]).all():
             raise InputError(f"the network needs {function.size:,} finite weights")
         return frozen | {"theta": given["theta"]}
+
+    def round_checks(self, terms: Terms) -> RoundChecks:
+        if "theta" in terms.given:
+            return OneRound(self, terms)
+        checks = Replay(self, terms)
+        checks.most_rounds = self.rounds + 1
+        return checks
 
     def frozen(self, state: State) -> Arrays:
         return _architecture(state.arrays)

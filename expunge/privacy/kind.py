@@ -19,11 +19,10 @@ from expunge.errors import InputError
 from expunge.models.capabilities import Forgets, Joinable, LearnsWithNoise, LiftsFeatures, require
 from expunge.models.kind import Expectation, Rows, State
 from expunge.models.releases import NeverChanges, Noisy
+from expunge.models.rounds import ChecksRounds, RoundChecks, Terms
 from expunge.models.summation import AddsUp
 from expunge.privacy.accounting import Delta, Epsilon
-
-# The width of φ. It is in every broadcast of the noisy phase, and in no other.
-WIDTH = "noisy_width"
+from expunge.privacy.rounds import WIDTH, PrivateChecks
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Learnt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CentrallyPrivate(LearnsWithNoise, LiftsFeatures, Forgets):
+class CentrallyPrivate(LearnsWithNoise, LiftsFeatures, Forgets, ChecksRounds):
     """A subclass gives the three parts of its noisy phase and the exact kind that follows it."""
 
     epsilon: Epsilon = 1.0
@@ -59,6 +58,17 @@ class CentrallyPrivate(LearnsWithNoise, LiftsFeatures, Forgets):
     @abstractmethod
     def perturb(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> Learnt | Arrays:
         """Add the noise, and give the result or the next broadcast."""
+
+    @property
+    def noisy_rounds(self) -> int:
+        """The most rounds that the noisy phase takes."""
+        return self.max_rounds - 1
+
+    def round_checks(self, terms: Terms) -> RoundChecks:
+        return PrivateChecks(self, terms, self.noisy_rounds)
+
+    def sums_are_whole(self, broadcast: Arrays) -> bool:
+        return WIDTH not in broadcast
 
     def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         if all(name in given for name in self.learnt):

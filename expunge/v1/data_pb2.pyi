@@ -129,6 +129,62 @@ class State(_message.Message):
 Global___State: _TypeAlias = State  # noqa: Y015
 
 @_typing.final
+class MaskedSums(_message.Message):
+    """A piece of one site's sums, under its masks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ShapesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Array: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Array | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SHAPES_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    whole: _builtins.bool
+    """Whether each number is whole, and takes one 64-bit word. Otherwise it takes two."""
+    first: _builtins.int
+    """The place of the piece's first number."""
+    words: _builtins.bytes
+    @_builtins.property
+    def shapes(self) -> _containers.MessageMap[_builtins.str, Global___Array]:
+        """The shape of each array, with no data."""
+
+    def __init__(
+        self,
+        *,
+        shapes: _abc.Mapping[_builtins.str, Global___Array] | None = ...,
+        whole: _builtins.bool = ...,
+        first: _builtins.int = ...,
+        words: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "shapes", b"shapes", "whole", b"whole", "words", b"words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MaskedSums: _TypeAlias = MaskedSums  # noqa: Y015
+
+@_typing.final
 class Block(_message.Message):
     """The features of one column."""
 

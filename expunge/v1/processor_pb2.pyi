@@ -161,6 +161,97 @@ class Delivered(_message.Message):
 Global___Delivered: _TypeAlias = Delivered  # noqa: Y015
 
 @_typing.final
+class TrainingTerms(_message.Message):
+    """What the sites hold the lead of one training to."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class GivenEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _data_pb2.Array: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _data_pb2.Array | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    CHANGE_ID_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    GIVEN_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    OFFSETS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    change_id: _builtins.str
+    rows: _builtins.int
+    """The number of records at all the sites together."""
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def given(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
+        """As in the TrainRequest, without offsets."""
+
+    @_builtins.property
+    def offsets(self) -> Global___OffsetTerms:
+        """Only for the one site that adds the offsets of a model of text."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        change_id: _builtins.str = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+        given: _abc.Mapping[_builtins.str, _data_pb2.Array] | None = ...,
+        rows: _builtins.int = ...,
+        offsets: Global___OffsetTerms | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["offsets", b"offsets"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_id", b"change_id", "classes", b"classes", "given", b"given", "model", b"model", "offsets", b"offsets", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrainingTerms: _TypeAlias = TrainingTerms  # noqa: Y015
+
+@_typing.final
+class OffsetTerms(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORDS_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    seed: _builtins.bytes
+    """What the offsets are drawn from. If it is empty, the site draws its own."""
+    @_builtins.property
+    def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The positions of the features that count words."""
+
+    def __init__(
+        self,
+        *,
+        words: _abc.Iterable[_builtins.int] | None = ...,
+        seed: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "words", b"words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OffsetTerms: _TypeAlias = OffsetTerms  # noqa: Y015
+
+@_typing.final
 class TrainRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -189,6 +280,7 @@ class TrainRequest(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     MANIFEST_FIELD_NUMBER: _builtins.int
     GIVEN_FIELD_NUMBER: _builtins.int
+    MASK_KEYS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def order(self) -> _statements_pb2.Signed: ...
     @_builtins.property
@@ -201,6 +293,10 @@ class TrainRequest(_message.Message):
     def given(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """Public or adopted input, such as starting centres."""
 
+    @_builtins.property
+    def mask_keys(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Signed]:
+        """Each site's signed MaskKey, if the sites mask."""
+
     def __init__(
         self,
         *,
@@ -208,10 +304,11 @@ class TrainRequest(_message.Message):
         classes: _abc.Iterable[_builtins.str] | None = ...,
         manifest: _abc.Iterable[_data_pb2.Leaf] | None = ...,
         given: _abc.Mapping[_builtins.str, _data_pb2.Array] | None = ...,
+        mask_keys: _abc.Iterable[_statements_pb2.Signed] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "given", b"given", "manifest", b"manifest", "order", b"order"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "given", b"given", "manifest", b"manifest", "mask_keys", b"mask_keys", "order", b"order"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

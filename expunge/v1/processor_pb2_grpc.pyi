@@ -24,6 +24,8 @@ class ProcessorServiceStub:
     """operator. Grant a sub-processor part of what this processor was granted. Returns the new chain."""
     Deliver: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: Delivery, Empty. A site takes records to train on."""
+    Prepare: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: TrainingTerms, Signed MaskKey. A site that has its records gets ready to mask."""
     Train: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: TrainRequest, Signed Version. The lead trains, and does not serve yet."""
     Exchange: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -69,6 +71,14 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """controller. Bulk: Delivery, Empty. A site takes records to train on."""
+
+    @_abc_1.abstractmethod
+    def Prepare(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: TrainingTerms, Signed MaskKey. A site that has its records gets ready to mask."""
 
     @_abc_1.abstractmethod
     def Train(

@@ -434,6 +434,7 @@ class ModelSpec(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     TEXT_SETTINGS_FIELD_NUMBER: _builtins.int
     SCHEMA_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     purpose: _builtins.str
     holder: _builtins.str
@@ -447,6 +448,10 @@ class ModelSpec(_message.Message):
     source_holder: _builtins.str
     adopted: _builtins.bool
     """Whether the trained model is built on given weights, centres or a start. Unset means not known."""
+    masked: _builtins.bool
+    """Whether the sites mask their sums and check their lead. They do unless this is false. The controller
+    sets it, so a stored model without it may have been trained before there were masks.
+    """
     @_builtins.property
     def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The settings that are numbers, whole or not."""
@@ -487,14 +492,20 @@ class ModelSpec(_message.Message):
         classes: _abc.Iterable[_builtins.str] | None = ...,
         text_settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         schema: Global___SchemaName | None = ...,
+        masked: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted", "schema", b"schema"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "_masked", b"_masked", "adopted", b"adopted", "masked", b"masked", "schema", b"schema"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "holder", b"holder", "kind", b"kind", "layout", b"layout", "name", b"name", "purpose", b"purpose", "relation", b"relation", "schema", b"schema", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder", "text_settings", b"text_settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "_masked", b"_masked", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "holder", b"holder", "kind", b"kind", "layout", b"layout", "masked", b"masked", "name", b"name", "purpose", b"purpose", "relation", b"relation", "schema", b"schema", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder", "text_settings", b"text_settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adopted: _TypeAlias = _typing.Literal["adopted"]  # noqa: Y015
     _WhichOneofArgType__adopted: _TypeAlias = _typing.Literal["_adopted", b"_adopted"]  # noqa: Y015
+    _WhichOneofReturnType__masked: _TypeAlias = _typing.Literal["masked"]  # noqa: Y015
+    _WhichOneofArgType__masked: _TypeAlias = _typing.Literal["_masked", b"_masked"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__adopted) -> _WhichOneofReturnType__adopted | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__masked) -> _WhichOneofReturnType__masked | None: ...
 
 Global___ModelSpec: _TypeAlias = ModelSpec  # noqa: Y015
 
@@ -577,6 +588,69 @@ class RankOrder(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RankOrder: _TypeAlias = RankOrder  # noqa: Y015
+
+@_typing.final
+class MaskKey(_message.Message):
+    """Signed by a site: the public half of the key from which it derives its masks for one training."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    CHANGE_ID_FIELD_NUMBER: _builtins.int
+    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    change_id: _builtins.str
+    public_key: _builtins.bytes
+    """X25519, raw."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        change_id: _builtins.str = ...,
+        public_key: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_id", b"change_id", "model", b"model", "public_key", b"public_key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MaskKey: _TypeAlias = MaskKey  # noqa: Y015
+
+@_typing.final
+class StepEvidence(_message.Message):
+    """Signed by a site, for the other sites: its share of the sums that show whether a step is real."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    CHANGE_ID_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    SUMS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    change_id: _builtins.str
+    round: _builtins.int
+    """The round that the step leads to, and the hash of its classes and broadcast."""
+    question: _builtins.bytes
+    @_builtins.property
+    def sums(self) -> _data_pb2.MaskedSums: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        change_id: _builtins.str = ...,
+        round: _builtins.int = ...,
+        question: _builtins.bytes = ...,
+        sums: _data_pb2.MaskedSums | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sums", b"sums"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_id", b"change_id", "model", b"model", "question", b"question", "round", b"round", "sums", b"sums"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepEvidence: _TypeAlias = StepEvidence  # noqa: Y015
 
 @_typing.final
 class Version(_message.Message):
@@ -707,8 +781,11 @@ class Destruction(_message.Message):
     KEPT_FIELD_NUMBER: _builtins.int
     CUSTODIANS_FIELD_NUMBER: _builtins.int
     STATEMENTS_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     scope: _builtins.str
     """The model or request that it belonged to."""
+    refusal: _builtins.str
+    """A site's answer to Release: why it has refused the model's lead, if it has."""
     @_builtins.property
     def destroyed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -729,10 +806,11 @@ class Destruction(_message.Message):
         kept: _abc.Iterable[_builtins.str] | None = ...,
         custodians: _abc.Iterable[_builtins.str] | None = ...,
         statements: _abc.Iterable[Global___Signed] | None = ...,
+        refusal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["custodians", b"custodians", "destroyed", b"destroyed", "kept", b"kept", "scope", b"scope", "statements", b"statements"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["custodians", b"custodians", "destroyed", b"destroyed", "kept", b"kept", "refusal", b"refusal", "scope", b"scope", "statements", b"statements"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

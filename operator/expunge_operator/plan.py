@@ -124,6 +124,8 @@ class ModelPlan(Settings):
     purpose: Name | None = None
     holder: Name | None = None
     sites: tuple[Name, ...] = ()
+    masked: bool = True
+    """False lets a site that cannot mask take part. The lead can then read each site's sums."""
     source: Name | None = None
     relation: Relation = Relation.TRAINED
     expect: Literal["serving", "retired", "failed"] = "serving"

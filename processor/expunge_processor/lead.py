@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from expunge.aggregation.exposure import is_masked
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import manifest_root
 from expunge.models.kind import State
@@ -39,6 +40,7 @@ class Lead:
                 width=wire.unpack_layout(spec.layout).width + 1,
                 classes=tuple(request.classes),
                 given=wire.unpack_arrays(request.given),
+                mask_keys=tuple(request.mask_keys) if is_masked(spec) else None,
             )
             root, state = manifest_root(request.manifest), self.fit(order, job)
             draws = fetch_draws(self.party, request.order, job.kind, state)

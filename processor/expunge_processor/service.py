@@ -71,6 +71,10 @@ class Processor(Servicer):
         return pb.Empty()
 
     @rpc(Role.CONTROLLER)
+    def Prepare(self, request: pb.TrainingTerms, caller: Caller) -> pb.Signed:
+        return self.site.prepare(request)
+
+    @rpc(Role.CONTROLLER)
     def Train(self, request: pb.TrainRequest, caller: Caller) -> pb.Signed:
         return self.lead.train(request)
 

@@ -1,19 +1,30 @@
 """A training site. It holds records in memory only, from delivery until release."""
 
+import secrets
 import threading
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
+from expunge import limits
+from expunge.aggregation.exposure import is_masked
+from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.models.cohort import Cohort, SubjectRecords
+from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
+from expunge.models.kind import OFFSET
+from expunge.models.rounds import Terms
+from expunge.models.text_noise import TEXT_NOISE, given_offsets
+from expunge.noise import Keyed
 from expunge.protocol import wire
 from expunge.runtime.party import Party
-from expunge.v1 import Delivery, Destruction, Order, Round, Signed
+from expunge.v1 import Delivery, Destruction, Order, Round, Signed, TrainingTerms
 from expunge.vocabulary import Action
 from expunge_processor.flower import apps, grid
 from expunge_processor.flower.linking import Linking
+from expunge_processor.rounds import LeadRecord, SiteRounds
 
 
 @dataclass
@@ -24,6 +35,17 @@ class Assignment:
     cohort: Cohort
     linking: Linking
     complete: bool = False
+    rounds: SiteRounds | None = None
+    """Set once the site is prepared for a masked training."""
+    offsets: Arrays = field(default_factory=dict)
+    """What this site adds to the sums that become the model's state."""
+
+    def summarise(self, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        """The site's answer to a broadcast, before any masks."""
+        sums = self.cohort.summarise(wire.unpack_kind(self.order.model), classes, broadcast)
+        if self.offsets.keys() <= sums.keys():
+            sums |= {name: sums[name] + offset for name, offset in self.offsets.items()}
+        return sums
 
 
 class Site:
@@ -31,6 +53,7 @@ class Site:
         self._party = party
         self._assignments: dict[str, Assignment] = {}
         self._dropped: set[tuple[str, str]] = set()
+        self._leads: defaultdict[str, LeadRecord] = defaultdict(LeadRecord)
         self._lock = threading.Lock()
 
     def receive(self, delivery: Delivery) -> None:
@@ -64,23 +87,49 @@ class Site:
             rows = sum(len(part.labels) for part in parts)
             self._party.journal.record("holds", what="records", model=spec.name, rows=rows)
 
+    def prepare(self, sent: TrainingTerms) -> Signed:
+        """Take the controller's terms for a masked training, and return this site's key for it."""
+        party, assignment = self._party, self._complete(self._assignment(sent.model, sent.change_id))
+        order, width = assignment.order, wire.unpack_layout(assignment.order.model.layout).width
+        kind, classes = wire.unpack_kind(order.model), tuple(sent.classes)
+        if not 0 < len(classes) <= limits.CLASSES or max(sent.offsets.words, default=0) >= width:
+            raise InputError(f"the terms of {sent.model} do not fit its classes or its layout")
+        trainable_classes(kind, width, classes)
+        terms = Terms(width + 1, classes, wire.unpack_arrays(sent.given), sent.rows)
+        with self._lock:
+            if assignment.rounds is None:
+                text = np.isin(np.arange(width + 1), sent.offsets.words)
+                drawn = given_offsets(
+                    kind, text, classes, Keyed(sent.offsets.seed or secrets.token_bytes(32))
+                )
+                drawn.pop(OFFSET + TEXT_NOISE, None)
+                assignment.offsets = {name.removeprefix(OFFSET): array for name, array in drawn.items()}
+                assignment.rounds = SiteRounds(
+                    order, terms, party.signer, party.keyring, self._leads[sent.model]
+                )
+            return assignment.rounds.masks.key
+
     def answer(self, sent: Round, lead: str) -> Round:
         """Compute this site's sums for one round, for the training's lead only."""
         assignment = self._assignment(sent.model, sent.change_id)
         if assignment.order.model.holder != lead:
             raise ExpungeError(Reason.NOT_AUTHORISED, f"only its lead may train {sent.model}")
-        if not assignment.complete:
-            raise ExpungeError(Reason.UNAVAILABLE, f"{self._party.name} does not have all its records")
-        kind = wire.unpack_kind(assignment.order.model)
-        app = assignment.linking.extend(partial(apps.client_app, kind, assignment.cohort))
+        rounds, masked = self._complete(assignment).rounds, is_masked(assignment.order.model)
+        if masked and rounds is None:
+            raise ExpungeError(Reason.UNAVAILABLE, f"{self._party.name} does not have this training's terms")
+        app = assignment.linking.extend(
+            partial(apps.client_app, assignment.summarise, rounds if masked else None)
+        )
         return Round(model=sent.model, change_id=sent.change_id, message=grid.answer(app, sent.message))
 
     def release(self, model: str) -> Signed:
-        """Drop a model's records, and sign a statement that they are destroyed."""
+        """Drop a model's records, and sign that they are destroyed, and any refusal of the lead."""
         with self._lock:
             if self._drop(model):
                 self._party.journal.record("destroyed", what="records", model=model)
-        return self._party.signer.sign(Destruction(scope=model, destroyed=["records", "answers to rounds"]))
+            refusal = self._leads.get(model, LeadRecord()).refusal
+        destroyed = ["records", "answers to rounds"]
+        return self._party.signer.sign(Destruction(scope=model, destroyed=destroyed, refusal=refusal))
 
     def close(self) -> None:
         with self._lock:
@@ -92,6 +141,11 @@ class Site:
             self._dropped.add((model, assignment.order.change_id))
             assignment.linking.close()
         return assignment is not None
+
+    def _complete(self, assignment: Assignment) -> Assignment:
+        if not assignment.complete:
+            raise ExpungeError(Reason.UNAVAILABLE, f"{self._party.name} does not have all its records")
+        return assignment
 
     def _assignment(self, model: str, change_id: str) -> Assignment:
         assignment = self._assignments.get(model)

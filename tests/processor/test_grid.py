@@ -13,6 +13,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge_processor.flower import apps, grid
+from expunge_processor.flower import messages as flower_messages
 
 
 def multiplier(factor, ready=None):
@@ -86,7 +87,7 @@ def test_floats_are_added_in_the_order_of_the_sites_whatever_their_node_ids(monk
 
         def send_and_receive(self, sent):
             for message in reversed(sent):
-                sums = apps._to_flower({"sum": np.array([parts[message.metadata.dst_node_id]])})
+                sums = flower_messages.record({"sum": np.array([parts[message.metadata.dst_node_id]])})
                 yield Message(RecordDict({"arrays": sums}), reply_to=message)
 
     totals = []

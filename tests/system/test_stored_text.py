@@ -14,7 +14,7 @@ from expunge.v1 import controller_pb2 as pb
 from expunge_controller.models import given
 from expunge_operator import actions
 from expunge_operator.inputs.models import populate
-from expunge_processor.flower import apps
+from expunge_processor.flower import messages
 from expunge_processor.lead import Lead
 from expunge_sim.invariants.rebuilding import differences
 from expunge_sim.offsets import note_offsets
@@ -75,9 +75,9 @@ def test_by_default_no_message_is_read_and_erasures_are_exact(tmp_path, setting)
 
 
 def test_nobody_keeps_the_offsets_or_their_seed_and_no_site_is_sent_them(tmp_path, setting, monkeypatch):
-    seeds, sent, keyed, to_flower = set(), set(), given.Keyed, apps._to_flower
+    seeds, sent, keyed, to_flower = set(), set(), given.Keyed, messages.record
     monkeypatch.setattr(given, "Keyed", lambda seed: seeds.add(seed) or keyed(seed))
-    monkeypatch.setattr(apps, "_to_flower", lambda arrays: sent.update(arrays) or to_flower(arrays))
+    monkeypatch.setattr(messages, "record", lambda arrays: sent.update(arrays) or to_flower(arrays))
     with trained(tmp_path / "run", **setting) as client:
         offsets, (seed,) = offsets_in(client, "model", client.population.members), seeds
         secrets = [seed, np.array(list(seed), float).tobytes(), offsets["gram"][20_000:20_500].tobytes()]

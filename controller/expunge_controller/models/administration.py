@@ -136,6 +136,7 @@ class ModelAdministration:
             layout=wire.pack_layout(config.layout),
             schema=config.schema_name,
             sites=asked.sites,
+            masked=asked.masked or not asked.HasField("masked"),
             adopted=not adoptable.isdisjoint(new.given) if (adoptable := adoptable_of(kind)) else None,
             classes=public_classes(config, kind),
         )
@@ -196,6 +197,8 @@ def _same(stored: ModelSpec, asked: ModelSpec) -> bool:
     compared = ModelSpec.FromString(asked.SerializeToString())
     if not stored.HasField("adopted"):
         compared.ClearField("adopted")
+    if not stored.HasField("masked"):
+        compared.ClearField("masked")
     if not stored.classes:
         compared.ClearField("classes")
     for name in drafted_settings.left_out(asked).intersection(stored.settings):

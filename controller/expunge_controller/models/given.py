@@ -38,10 +38,14 @@ def without_offsets(party: ControllerParty, model: TrackedModel) -> Arrays:
 
 def offsets(party: ControllerParty, model: TrackedModel, classes: Sequence[str]) -> Arrays:
     """The model's offsets as given arrays. They are the same for the training and for the seal."""
-    if (seed := _stored(party, model).get(_SEED)) is None:
+    if not (seed := offset_seed(party, model)):
         return {}
-    source = Keyed(seed.astype(np.uint8).tobytes())
-    return given_offsets(wire.unpack_kind(model.spec), party.config.text_features, classes, source)
+    return given_offsets(wire.unpack_kind(model.spec), party.config.text_features, classes, Keyed(seed))
+
+
+def offset_seed(party: ControllerParty, model: TrackedModel) -> bytes:
+    """What the model's offsets are drawn from. It is empty if the model has none."""
+    return _stored(party, model).get(_SEED, np.zeros(0)).astype(np.uint8).tobytes()
 
 
 def _stored(party: ControllerParty, model: TrackedModel) -> Arrays:

@@ -19,7 +19,7 @@ from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
-from expunge_controller.models import cohorts, given
+from expunge_controller.models import cohorts, given, masking
 from expunge_controller.models.budget import draws_noise, most_fits
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.orders import Orders
@@ -42,23 +42,22 @@ class Training:
         signed, arrays = self._orders.sign(model, order), given.without_offsets(party, model)
         check_kind(party.config, kind := wire.unpack_kind(spec))
         # Nobody becomes a member, and so has to wait for this model, while a site or the lead is down.
-        self.release(model)
+        masking.check_refusals(spec, self.release(model))
         # The auditor hears of it first, so that no restore of the controller leaves it held and unknown.
         party.peers.auditor.bulk(lambda stub: stub.OpenChange, pb.OpenRequest(order=signed), pb.Envelopes)
         sites = cohorts.choose(party, self._lineage, model, everyone=adopts_weights(kind, arrays))
         classes = self._classes(model, sites)
-        arrays |= given.offsets(party, model, classes)
-        request = pb.TrainRequest(order=signed, classes=classes, given=wire.pack_arrays(arrays))
-        cohorts.fill_manifest(party.store, sites, request.manifest)
         try:
-            self._deliver(model, signed, sites)
+            request = masking.prepare(party, model, signed, classes, self._deliver(model, signed, sites))
+            cohorts.fill_manifest(party.store, sites, request.manifest)
             if draws_noise(model):
                 # A fit is charged before it starts, since one that is cut short may still give its result.
                 with party.store.transaction() as tx:
                     cohorts.update_members(tx, model.name, sites, fits=MemberRow.fits + 1)
             party.peers.processor(spec.holder).bulk(lambda stub: stub.Train, request, pb.Signed, LONG_TIMEOUT)
         finally:
-            statements = self.release(model)
+            # A site's own word counts, whatever the lead has made of its refusal.
+            masking.check_refusals(spec, statements := self.release(model))
         with party.store.transaction() as tx:
             # Those of an earlier attempt are out, now that the lead has replaced it.
             left_out = set(tx.scalars(members_of(model.name))).difference(sites)
@@ -143,9 +142,10 @@ class Training:
             raise InputError("a subject's label is not among the declared classes")
         return trainable_classes(kind, self._party.config.layout.width, labels)
 
-    def _deliver(self, model: TrackedModel, order: pb.Signed, sites: Mapping[str, str]) -> None:
+    def _deliver(self, model: TrackedModel, order: pb.Signed, sites: Mapping[str, str]) -> int:
+        """Returns the number of records."""
         chains = {site: self._grants.require(site, model.spec.purpose)[0] for site in model.spec.sites}
-        sent = dict.fromkeys(chains, 0)
+        sent, rows = dict.fromkeys(chains, 0), 0
 
         def send(site: str, openings: list[pb.Opening], *, last: bool) -> None:
             records, owned = cohorts.pooled(openings)
@@ -159,7 +159,9 @@ class Training:
             shares: defaultdict[str, list[pb.Opening]] = defaultdict(list)
             for opening in openings:
                 shares[sites[opening.pseudonym]].append(opening)
+                rows += len(opening.records.labels)
             for site, share in shares.items():
                 send(site, share, last=False)
         for site in chains:
             send(site, [], last=True)
+        return rows

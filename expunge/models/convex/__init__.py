@@ -14,8 +14,10 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve, cholesky, solve_tri
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
 from expunge.models import capabilities
+from expunge.models.convex.rounds import NewtonChecks
 from expunge.models.kind import Expectation, Rows, State, carry_classes, remaining_classes, spans
 from expunge.models.releases import AddsNoise
+from expunge.models.rounds import NO_STEP, RoundChecks, StepsBack, Terms
 from expunge.models.text_noise import KeepsPairs
 
 # Newton's method stops when gᵀH⁻¹g is below this share of the risk, and takes that last step.
@@ -23,7 +25,9 @@ CONVERGED = 1e-18
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankable, AddsNoise, KeepsPairs):
+class Convex(
+    capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankable, AddsNoise, KeepsPairs, StepsBack
+):
     """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw) and `displacement`."""
 
     parameters = frozenset({"theta"})
@@ -69,7 +73,7 @@ class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankabl
         theta = broadcast["theta"]
         risk = total["loss"] + 0.5 * self.l2 * np.square(theta).sum()
         if "risk" in broadcast and not risk <= broadcast["risk"] * (1 + 1e-9):
-            return broadcast | {"theta": (theta + broadcast["accepted"]) / 2}
+            return self.step_back(broadcast)
         gradient = total["gradient"] + self.l2 * theta
         hessian = total["hessian"] + self.l2 * np.eye(theta.size)
         try:
@@ -82,6 +86,17 @@ class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankabl
         noise = _anchor_noise(hessian, float(total["mass"]), theta.shape) * self._reach()
         arrays = {"theta": theta - step, "hessian": hessian, "displacement": noise}
         return State(tuple(classes), arrays | {"mass": np.asarray(total["mass"]), "counts": total["counts"]})
+
+    def step_back(self, broadcast: Arrays) -> Arrays:
+        if "accepted" not in broadcast:
+            raise InputError(NO_STEP)
+        return broadcast | {"theta": (broadcast["theta"] + broadcast["accepted"]) / 2}
+
+    def round_checks(self, terms: Terms) -> RoundChecks:
+        return NewtonChecks(self, terms, self.l2, self._first_loss(len(terms.classes)))
+
+    def _first_loss(self, classes: int) -> float:
+        return float(self.loss(np.zeros((1, classes)), np.eye(1, classes))[0])
 
     def weights(self, state: State) -> Floats:
         theta = state.arrays["theta"]

@@ -12,7 +12,9 @@ from scipy.special import expit
 
 from expunge.arrays import Arrays, Floats
 from expunge.models.convex import Convex
+from expunge.models.convex.rounds import StagedChecks
 from expunge.models.kind import Rows, State
+from expunge.models.rounds import RoundChecks, Terms
 from expunge.models.settings import Positive
 
 # Newton's method crawls on a sharp hinge, so training solves a soft one first and sharpens it in stages.
@@ -47,6 +49,11 @@ class Hinge(Convex):
             "theta": outcome.arrays["theta"],
             "stage": np.asarray(max(stage / SHARPENING, self.smoothing)),
         }
+
+    def round_checks(self, terms: Terms) -> RoundChecks:
+        """A sharper hinge has a lower loss, so the first stage's bounds them all."""
+        first = replace(self, smoothing=max(SOFT, self.smoothing))._first_loss(len(terms.classes))
+        return StagedChecks(self, terms, self.l2, first, factor=SHARPENING, least=self.smoothing)
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(self.smoothing * np.logaddexp(0, self._shortfall(scores, targets)).sum(axis=1))

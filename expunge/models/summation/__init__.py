@@ -16,6 +16,7 @@ from expunge.arrays import GRID, Arrays, Floats
 from expunge.errors import InputError, Reason
 from expunge.models.capabilities import Forgets, Joinable, LiftsFeatures, Penalised, TakesGiven
 from expunge.models.kind import Guarantee, Rows, State, carry_classes, remaining_classes
+from expunge.models.rounds import ChecksRounds, OneRound, RoundChecks, Terms
 from expunge.models.settings import PYTHON_ONLY
 from expunge.models.text_noise import TEXT_NOISE
 
@@ -29,7 +30,7 @@ def _power_of_two(grid: float) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven):
+class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven, ChecksRounds):
     """The capability to add up exactly, from which forgetting and joining follow.
 
     A subclass gives `summarise`, whose sums include `counts` (the records of each class), and `weights`.
@@ -46,6 +47,12 @@ class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven):
 
     def frozen(self, state: State) -> Arrays:
         return {name: state.arrays[name] for name in self.public}
+
+    def sums_are_whole(self, broadcast: Arrays) -> bool:
+        return True
+
+    def round_checks(self, terms: Terms) -> RoundChecks:
+        return OneRound(self, terms)
 
     def advance(self, classes: Sequence[str], broadcast: Arrays, total: Arrays) -> State:
         """The state with these `total` sums, and the `public` arrays of `broadcast`. Empty classes go."""

@@ -13,15 +13,20 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve
+from scipy.special import gammainccinv
 
 from expunge.arrays import Arrays, Floats
+from expunge.errors import InputError
 from expunge.models.capabilities import Penalised
 from expunge.models.convex.logistic import Logistic
+from expunge.models.convex.rounds import NewtonChecks
 from expunge.models.kind import LEAD_ONLY, Rows
+from expunge.models.rounds import FINISHED, NO_STEP, Objection, RoundChecks, StepsBack, Terms
 from expunge.models.training import add_up
 from expunge.privacy import noise
 from expunge.privacy.bounds import shares
 from expunge.privacy.kind import Learnt, WhollyPrivate, unit_rows
+from expunge.privacy.rounds import WIDTH
 
 # The most of ε that the Jacobian may take, and the share that the last noise takes. The rest buys b.
 JACOBIAN_SHARE = 0.1
@@ -32,7 +37,7 @@ _TILT, _ACCEPTED, _RISK = (LEAD_ONLY + name for name in ("tilt", "accepted", "ri
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateLogistic(WhollyPrivate, Penalised):
+class PrivateLogistic(WhollyPrivate, Penalised, StepsBack):
     """(ε, 0)-private. Λ is `l2`, raised where ε needs it."""
 
     name = "private-logistic"
@@ -54,6 +59,14 @@ class PrivateLogistic(WhollyPrivate, Penalised):
         theta = np.zeros((width, 1 if len(classes) == 2 else len(classes)))
         return {"theta": theta, _TILT: noise.source().radial(theta, self.calibration(len(classes))[1])}
 
+    def round_checks(self, terms: Terms) -> RoundChecks:
+        return TiltedChecks(self, terms)
+
+    def step_back(self, broadcast: Arrays) -> Arrays:
+        if _ACCEPTED not in broadcast:
+            raise InputError(NO_STEP)
+        return broadcast | {"theta": (broadcast["theta"] + broadcast[_ACCEPTED]) / 2}
+
     def measure(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         features, weights = unit_rows(rows.features), shares(rows)
 
@@ -68,7 +81,7 @@ class PrivateLogistic(WhollyPrivate, Penalised):
         theta, tilt, (penalty, _) = broadcast["theta"], broadcast[_TILT], self.calibration(len(classes))
         terms = np.array([total["loss"], 0.5 * penalty * np.square(theta).sum(), np.vdot(tilt, theta)])
         if _RISK in broadcast and not terms.sum() <= broadcast[_RISK] + 1e-9 * np.abs(terms).sum():
-            return broadcast | {"theta": (theta + broadcast[_ACCEPTED]) / 2}
+            return self.step_back(broadcast)
         gradient = total["gradient"] + penalty * theta + tilt
         if np.linalg.norm(gradient) <= TOLERANCE:
             theta = noise.source().radial(theta, 2 * TOLERANCE / penalty / (OUTPUT_SHARE * self.epsilon))
@@ -76,3 +89,41 @@ class PrivateLogistic(WhollyPrivate, Penalised):
         step = solve(total["hessian"] + penalty * np.eye(theta.size), gradient.T.ravel(), assume_a="pos")
         moved = theta - step.reshape(theta.shape[::-1]).T
         return {"theta": moved, _TILT: tilt, _ACCEPTED: theta, _RISK: np.asarray(terms.sum())}
+
+
+class TiltedChecks(NewtonChecks):
+    """Every real step leaves the secret b as its residual, so a site's evidence is how its own has changed.
+
+    The lead chooses b, and so the first step. That fixes all the others.
+    """
+
+    def __init__(self, kind: PrivateLogistic, terms: Terms) -> None:
+        classes = len(terms.classes)
+        penalty, scale = kind.calibration(classes)
+        super().__init__(kind, terms, penalty, math.log(classes))
+        self._tilt = scale * float(gammainccinv(terms.width * classes, 1e-15))
+        self._earlier: tuple[Floats, Floats, float] | None = None
+        self._expected: tuple[Floats, float] | None = None
+
+    def tilt(self) -> float:
+        return self._tilt
+
+    def follow(self, last: Arrays, own: Arrays | None, broadcast: Arrays) -> Arrays:
+        if WIDTH not in last:
+            raise Objection(FINISHED)
+        self._expected = None
+        if WIDTH not in broadcast or not (evidence := super().follow(last, own, broadcast)):
+            return {}
+        earlier, theta, rounding = self._earlier, broadcast["theta"].T.ravel(), self.rounding(last, broadcast)
+        self._earlier = evidence["residual"], theta, rounding
+        if earlier is None:
+            return {}
+        self._expected = self.penalty * (theta - earlier[1]), rounding + earlier[2]
+        return {"residual": evidence["residual"] - earlier[0]}
+
+    def confirm(self, last: Arrays, broadcast: Arrays, evidence: Arrays) -> None:
+        if self._expected:
+            self.require_zero(evidence["residual"] - self._expected[0], self._expected[1])
+
+    def declines(self, broadcast: Arrays, own: Arrays) -> bool:
+        return WIDTH in broadcast and super().declines(broadcast, own)

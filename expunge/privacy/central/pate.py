@@ -50,6 +50,10 @@ class Pate(GaussianPrivate, WhollyPrivate, LearnsFromPublic, Penalised):
     threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The share of the teachers that must seem to agree."""
 
+    @property
+    def noisy_rounds(self) -> int:
+        return 1
+
     def sigmas(self, queries: int) -> tuple[float, ...]:
         """The noise on the number of teachers, on each top tally, and on the tallies of each answer."""
         squared = (1, queries, 2 * min(queries, self.answers))

@@ -17,16 +17,20 @@ from pydantic import Field
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
 from expunge.models.kind import LEAD_ONLY, Rows
+from expunge.models.rounds import RoundChecks, Terms
 from expunge.models.settings import Positive, Whole
 from expunge.privacy import noise
 from expunge.privacy.accounting import sgd_sigma
 from expunge.privacy.bounds import owners
-from expunge.privacy.kind import WIDTH, GaussianPrivate, Learnt, WhollyPrivate
+from expunge.privacy.kind import GaussianPrivate, Learnt, WhollyPrivate
+from expunge.privacy.rounds import WIDTH, PrivateChecks
 
 if TYPE_CHECKING:
     from torch import nn
 
 MOST_STEPS = 10_000
+# By Cauchy-Schwarz, Adam's direction has no entry larger than this, whatever the gradients.
+LONGEST_DIRECTION = 7.3
 _MEAN, _SQUARE = LEAD_ONLY + "mean", LEAD_ONLY + "square"
 
 
@@ -49,6 +53,13 @@ class Descent(GaussianPrivate):
     def sigma(self) -> float:
         """The noise multiplier."""
         return sgd_sigma(self.epsilon, self.delta, self.rate, self.steps)
+
+    @property
+    def noisy_rounds(self) -> int:
+        return self.steps
+
+    def round_checks(self, terms: Terms) -> RoundChecks:
+        return PrivateChecks(self, terms, self.noisy_rounds, LONGEST_DIRECTION * self.learning_rate)
 
     @abstractmethod
     def network(self, width: int, classes: int) -> "nn.Module":

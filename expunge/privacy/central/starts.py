@@ -46,6 +46,10 @@ class PrivateNewton(LinearDescent, PartlyPrivate, Q2Auditable, Penalised, AddsNo
     def exact(self) -> NewtonStep:
         return NewtonStep(l2=self.l2, noise=self.noise, declared=self.declared)
 
+    @property
+    def noisy_rounds(self) -> int:
+        return self.steps + 1
+
     def check_text(self) -> None:
         self.exact.check_text()
 
@@ -102,6 +106,10 @@ class PrivateKMeans(Clustering, GaussianPrivate, PartlyPrivate):
     @property
     def sigma(self) -> float:
         return gaussian_sigma(self.epsilon, self.delta) * math.sqrt(self.iterations * (1 + COUNT_WEIGHT**2))
+
+    @property
+    def noisy_rounds(self) -> int:
+        return self.iterations
 
     def open(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         return self.exact.start(width, classes, {}) | {"step": np.zeros(())}

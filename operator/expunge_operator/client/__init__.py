@@ -55,6 +55,7 @@ class FolderClient(EnrolmentCalls):
             kind=plan.kind,
             audit=plan.audit,
             sites=sites,
+            masked=plan.masked,
             source=plan.source or "",
             **wire.pack_settings(settings),
         )

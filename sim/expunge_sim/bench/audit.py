@@ -169,7 +169,8 @@ def _trials(session: RunSession, cheat: str, setup: Setup, purpose: str, count: 
         client.create_model(ModelPlan(name=model, source=source, relation=Relation.REPLICA, holder="holder"))
         client.settle()
     else:
-        _train(client, setup, model, purpose=purpose, settings=settings)
+        # Sites that mask would refuse a lead that leaves one of them out, and the seal would not be tried.
+        _train(client, setup, model, purpose=purpose, settings=settings, masked=cheat != "stops-early")
     if (made := client.model(model)).state != ModelState.SERVING:
         if cheat not in _AT_THE_SEAL or "the seal is refused" not in made.reason:
             raise RuntimeError(f"{cheat} could not be tried on {setup}: {made.reason or made.failure}")

@@ -18,10 +18,11 @@ from expunge.privacy.central.objective import PrivateLogistic
 from expunge.privacy.central.pate import Pate
 from expunge.privacy.central.sgd import PrivateSGD
 from expunge.privacy.central.starts import PrivateKMeans, PrivateNewton
-from expunge.privacy.kind import WIDTH, CentrallyPrivate, Learnt
+from expunge.privacy.kind import CentrallyPrivate, Learnt
 from expunge.privacy.moments import PrivateMoments, second_moments
 from expunge.privacy.noise import Noise, Seeded, drawing_from
 from expunge.privacy.reports import randomise
+from expunge.privacy.rounds import WIDTH
 
 EPSILON, DELTA = 1.0, 1e-5
 CUT = 10

@@ -37,7 +37,7 @@ ALLOWED = {
         Role.AUDITOR: "ListRevokedGrants AnswerSeal Recall",
     },
     Role.PROCESSOR: {
-        Role.CONTROLLER: "AcceptGrant Deliver Train Release Apply Notify",
+        Role.CONTROLLER: "AcceptGrant Deliver Prepare Train Release Apply Notify",
         Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict",
         Role.OPERATOR: "Delegate CheckLog",
         Role.AUDITOR: "Show",

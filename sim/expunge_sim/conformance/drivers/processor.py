@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from expunge import v1 as pb
+from expunge.aggregation.exposure import is_masked
 from expunge.evidence.commitments import leaf_of
 from expunge.evidence.grants import path_of
 from expunge.evidence.signing import peek
@@ -62,9 +63,28 @@ class ProcessorModel(RemoteModel):
         }
         self.env.client(site).call("Deliver", pb.Delivery(**usual | fields), pb.Empty)
 
+    @property
+    def classes(self) -> list[str]:
+        return sorted({label for person in self.people for label in person.labels})
+
+    def prepare(self, order: pb.Signed | None = None) -> list[pb.Signed]:
+        """Give each site the terms of a training, and return their keys. There are none unless they mask."""
+        terms = pb.TrainingTerms(
+            model=self.name,
+            change_id=peek(order or self.training, pb.Order).change_id,
+            classes=self.classes,
+            rows=sum(len(person.labels) for person in self.people),
+        )
+        sites = self.spec.sites if is_masked(self.spec) else ()
+        return [self.env.client(site).call("Prepare", terms, pb.Signed) for site in sites]
+
     def fit(self, order: pb.Signed | None = None, *, at: str = "") -> pb.Signed:
-        classes = sorted({label for person in self.people for label in person.labels})
-        request = pb.TrainRequest(order=order or self.training, classes=classes, manifest=self.manifest)
+        request = pb.TrainRequest(
+            order=order or self.training,
+            classes=self.classes,
+            manifest=self.manifest,
+            mask_keys=self.prepare(order),
+        )
         return self.env.client(at or self.holder).call("Train", request, pb.Signed)
 
     def train(self) -> pb.Signed:

@@ -1,0 +1,82 @@
+"""The controller's part in a masked training: it gives the sites the terms, and hears of any refusal."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from expunge import v1 as pb
+from expunge.aggregation.exposure import is_masked, refusal_of
+from expunge.arrays import Arrays
+from expunge.errors import ExpungeError, Reason
+from expunge.evidence.signing import peek
+from expunge.models.kind import OFFSET
+from expunge.models.text_noise import TEXT_NOISE, KeepsPairs
+from expunge.protocol import wire
+from expunge.vocabulary import Role
+from expunge_controller.models import given
+from expunge_controller.models.lineage import TrackedModel
+from expunge_controller.party import ControllerParty
+
+
+def prepare(
+    party: ControllerParty, model: TrackedModel, order: pb.Signed, classes: Sequence[str], rows: int
+) -> pb.TrainRequest:
+    """The request for the lead, without its manifest. If the sites mask, each is first given the terms.
+
+    Offsets then go to one site that is not the lead, so that the lead cannot take them off the total.
+    """
+    spec, arrays = model.spec, given.without_offsets(party, model)
+    request = pb.TrainRequest(order=order, classes=classes)
+    if not is_masked(spec):
+        return _with_given(request, arrays | given.offsets(party, model, classes))
+    terms = pb.TrainingTerms(
+        model=spec.name,
+        change_id=peek(order, pb.Order).change_id,
+        classes=classes,
+        given=wire.pack_arrays(arrays),
+        rows=rows,
+    )
+    seed, text, kind = given.offset_seed(party, model), party.config.text_features, wire.unpack_kind(spec)
+    for site in spec.sites:
+        terms.ClearField("offsets")
+        if seed and site == offset_site(spec):
+            terms.offsets.CopyFrom(pb.OffsetTerms(words=np.flatnonzero(text).tolist(), seed=seed))
+        request.mask_keys.append(_key_of(party, site, terms))
+    if seed and isinstance(kind, KeepsPairs):
+        arrays |= {OFFSET + TEXT_NOISE: np.array(kind.offset_size(int(text.sum())))}
+    return _with_given(request, arrays)
+
+
+def offset_site(spec: pb.ModelSpec) -> str:
+    """The site that adds a masked model's offsets."""
+    return next(site for site in spec.sites if site != spec.holder)
+
+
+def check_refusals(spec: pb.ModelSpec, destructions: Iterable[pb.Signed]) -> None:
+    """Raises `LEAD_REFUSED` if a site's verified answer to `Release` says that it has refused the lead."""
+    for signed in destructions:
+        if why := peek(signed, pb.Destruction).refusal:
+            raise refusal_of(signed.signer, spec.holder, why[:300])
+
+
+def _with_given(request: pb.TrainRequest, arrays: Arrays) -> pb.TrainRequest:
+    for name, array in wire.pack_arrays(arrays).items():
+        request.given[name].CopyFrom(array)
+    return request
+
+
+def _key_of(party: ControllerParty, site: str, terms: pb.TrainingTerms) -> pb.Signed:
+    try:
+        signed = party.peers.processor(site).bulk(lambda stub: stub.Prepare, terms, pb.Signed)
+    except ExpungeError as error:
+        if error.reason is not Reason.NOT_ALLOWED:
+            raise
+        advice = (
+            "upgrade it, or order the model with masked = false, which lets the lead read each site's sums"
+        )
+        raise ExpungeError(Reason.NOT_ALLOWED, f"{site} cannot mask its sums ({error}); {advice}") from None
+    # A bad key is this site's fault. Later, the other sites would blame the lead for it.
+    key = party.keyring.verify(signed, pb.MaskKey, Role.PROCESSOR, site)
+    if (key.model, key.change_id, len(key.public_key)) != (terms.model, terms.change_id, 32):
+        raise ExpungeError(Reason.BAD_INPUT, f"{site} has not given a key for this training")
+    return signed
