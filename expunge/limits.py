@@ -30,5 +30,7 @@ ARRAY_DIMENSIONS = 4
 PREDICTION_ROWS = 1_024
 # Subjects erased or joined by one order, which share a commit and an audit.
 CHANGE_SUBJECTS = 128
+# Subjects whose parts a custodian commits to, or takes for a training, in one call.
+COMMITTED_SUBJECTS = 1_000
 # For each caller of a service. As many may come in one burst.
 CALLS_PER_SECOND = 2_000

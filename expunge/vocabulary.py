@@ -81,6 +81,16 @@ class RequestState(StrEnum):
     FAILED = "failed"
 
 
+class Standing(StrEnum):
+    """What the controller knows of the part that a site has of a subject's records."""
+
+    OPEN = "open"
+    DELETED = "deleted"
+    ENDING = "ending"
+    ERASED = "erased"
+    SUPERSEDED = "superseded"
+
+
 class Right(StrEnum):
     ACCESS = "access"
     RESTRICT = "restrict"

@@ -41,6 +41,7 @@ SLOW = (
     "sim/faults/",
     "sim/report/",
     "sim/test_scenarios.py",
+    "system/custody/",
     "system/deployment/",
     "system/limits/",
     "system/recovery/",
@@ -56,6 +57,8 @@ QUICK = (
     "upgrade/test_released_names.py",
     "cli/test_run.py::test_the_demo_shows",
     "sim/report/test_facts.py",
+    "system/custody/test_enrolment_at_sites.py",
+    "system/custody/test_erasure_at_sites.py::test_no_record_leaves",
     "system/recovery/test_damage.py::test_one_bad_envelope",
     "system/recovery/test_restores.py::test_a_restored_",
 )

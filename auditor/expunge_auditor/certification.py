@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates, dsse
 from expunge.evidence.commitments import subject_tag, verify_request
+from expunge.evidence.signing import peek
 from expunge.models.capabilities import adoptable_of, guarantee_of, privacy_of, shows_adoption
 from expunge.models.releases import noise_of
 from expunge.protocol.wire import pack_time, unpack_time
@@ -88,10 +89,9 @@ class Certification:
             return True
 
     def _request_of(self, claim: Claim) -> ErasureRequest:
-        """Raises unless the request, and the controller's statement about it, are properly signed."""
+        """Raises unless the request, and the statements of what was destroyed for it, are properly signed."""
         request = verify_request(claim.request, keyring := self._party.keyring)
-        if keyring.verify(claim.destruction, Destruction, Role.CONTROLLER).scope != request.request_id:
-            raise ExpungeError(Reason.BAD_SIGNATURE, "the controller's statement is about another request")
+        certificates.verify_destruction(claim.destruction, request.request_id, keyring)
         return request
 
     def _findings(
@@ -139,6 +139,7 @@ class Certification:
         party = self._party
         named = {party.directory.controller.name, *(finding.processor for finding in findings)}
         named |= {link.grant.signer for f in findings for chain in f.chains for link in chain.links}
+        named |= {each.signer for each in peek(claim.destruction, Destruction).statements}
         erasure = Erasure(
             request_id=request.request_id,
             ground=request.ground,

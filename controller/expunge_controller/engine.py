@@ -15,6 +15,7 @@ from expunge.vocabulary import RequestState
 from expunge_controller import notices
 from expunge_controller.erasure import admission
 from expunge_controller.erasure.closing import Closing
+from expunge_controller.erasure.custodians import Custodians
 from expunge_controller.erasure.model_changes import ModelChanges
 from expunge_controller.erasure.requests import Requests, TrackedRequest
 from expunge_controller.grants import Grants
@@ -24,6 +25,7 @@ from expunge_controller.models.orders import Orders
 from expunge_controller.models.states import PENDING, RETIRED, RETIRING_PENDING, SEALING, SERVING
 from expunge_controller.models.training import Training
 from expunge_controller.party import ControllerParty
+from expunge_controller.recovery import lost_custody
 from expunge_controller.recovery.catch_up import catch_up
 from expunge_controller.recovery.history import HistorySharing
 from expunge_controller.subjects import holds
@@ -44,9 +46,10 @@ class Engine:
         self.training = Training(party, grants, lineage, self.orders)
         self.changes = ModelChanges(party, lineage, self.orders)
         self.closing = Closing(party, grants, lineage, requests)
+        self.custodians = Custodians(party, requests)
         self.history = HistorySharing(party, grants, lineage, requests)
         self.catch_up = CatchUp(party.name, partial(catch_up, party, lineage, requests, self.closing))
-        self._upkeep_due = 0.0
+        self._upkeep_due, self._custody_known = 0.0, False
 
     def run_pass(self) -> bool:
         """Take every request and model as far as it can go now. Returns whether anything was done."""
@@ -57,12 +60,14 @@ class Engine:
             for request in requests.in_phase(RECEIVED):
                 requests.update(request, RequestState.WAITING, error.message)
             return False
+        self._custody_known = self._custody_known or lost_custody.confirm(party)
         holds.expire(party)
         done = [admission.expire(party, requests), admission.admit(party, requests)]
+        done.append(self.custodians.supply(self.closing.models()))
         admitted = requests.in_phase(ADMITTED)
         live = [name for name, model in self.closing.models().items() if model.status.stage is not RETIRED]
         done += [self._reconcile(name, admitted) for name in live]
-        done += [self.closing.review(), self.closing.certify()]
+        done += [self.closing.review(), self.custodians.destroy(), self.closing.certify()]
         # Requests come first. The rest is done when they leave time for it, and at least each second.
         if not any(done) or time.monotonic() > self._upkeep_due:
             self._upkeep_due = time.monotonic() + 1
@@ -75,6 +80,7 @@ class Engine:
     def blocked(self) -> bool:
         """Whether something waits only for a party to answer."""
         stuck = not self.catch_up.done or any(model.row.obstacle for model in self.lineage.all().values())
+        stuck |= self.custodians.waiting or not self._custody_known
         unfinished = self.requests.in_phase(RECEIVED, limit=1) + self.requests.in_phase(CLEARED)
         return stuck or any(request.report.state == RequestState.WAITING for request in unfinished)
 

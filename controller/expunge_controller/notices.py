@@ -11,7 +11,16 @@ from expunge.runtime.storage.store import Transaction
 from expunge.v1 import Notice, Notices
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.party import ControllerParty
-from expunge_controller.tables import FormerMemberRow, MemberRow, MembershipRow, NoticeRow
+from expunge_controller.subjects.custody import custodians_of
+from expunge_controller.tables import (
+    DELETED,
+    ENDING,
+    HELD,
+    FormerMemberRow,
+    MemberRow,
+    MembershipRow,
+    NoticeRow,
+)
 
 BATCH = 500
 _WAITING = sa.select(NoticeRow.recipient).filter_by(delivered=False).distinct()
@@ -40,10 +49,11 @@ def recipients(held: Memberships, purposes: Collection[str] = ()) -> list[str]:
 def post(tx: Transaction, lineage: Lineage, event: str, about: Sequence[tuple[str, Collection[str]]]) -> None:
     """Queue the notices about each pseudonym and its purposes. No purposes means all."""
     held = memberships(tx, lineage, {pseudonym for pseudonym, _ in about})
+    custodians = custodians_of(tx, held, HELD, DELETED, ENDING)
     rows = (
         {"notice_id": secrets.token_hex(16), "pseudonym": pseudonym, "recipient": name, "event": event}
         for pseudonym, purposes in about
-        for name in recipients(held[pseudonym], purposes)
+        for name in sorted({*recipients(held[pseudonym], purposes), *custodians[pseudonym]})
     )
     tx.insert_all(NoticeRow, rows)
 

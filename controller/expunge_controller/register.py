@@ -4,7 +4,7 @@ from expunge import v1 as pb
 from expunge.protocol import wire
 from expunge_controller.engine import Engine
 from expunge_controller.incidents import list_incidents
-from expunge_controller.subjects import holds
+from expunge_controller.subjects import custody, holds
 from expunge_controller.subjects.eligibility import count, enrolled, in_force
 from expunge_controller.subjects.record_store import ESCROW, RAW
 
@@ -21,6 +21,7 @@ def read_register(engine: Engine) -> pb.Register:
             holds=holds.listed(party, ended=True),
             raw_records_held=count(tx, RAW.pseudonyms),
             escrow_held=count(tx, ESCROW.pseudonyms),
+            custodians=custody.summary(tx),
             escrow=party.config.escrow,
             deletion=pb.Signed.FromString(bytes.fromhex(text)) if (text := tx.fact("deletion")) else None,
             log_alarm=engine.closing.log_monitor.alarm(),

@@ -16,6 +16,7 @@ from expunge_controller.models.budget import spending
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.states import PENDING, RETIRED
 from expunge_controller.party import ControllerParty, subject_row
+from expunge_controller.subjects import custody
 from expunge_controller.subjects.record_store import ESCROW, RAW
 from expunge_controller.tables import BasisRow, FormerEnrolmentRow, NoticeRow, RequestRow, SubjectRow
 
@@ -46,6 +47,7 @@ def exercise(party: ControllerParty, lineage: Lineage, pseudonym: str, right: Ri
             restricted=subject.restricted,
             raw_records_held=bool(RAW.having(tx, [pseudonym])),
             escrow_held=bool(ESCROW.get(tx, [pseudonym])),
+            custodians=custody.summary(tx, pseudonym=pseudonym),
             consents=_consents(tx, subject),
         )
         for row in tx.scalars(sa.select(BasisRow).filter_by(pseudonym=pseudonym)):
@@ -53,11 +55,11 @@ def exercise(party: ControllerParty, lineage: Lineage, pseudonym: str, right: Ri
             named = {"purpose": row.purpose, "basis": row.basis, "notice_version": row.notice_version}
             access.bases.add(**named, given=given, expires=expires, ended=ended)
         sent = tx.scalars(sa.select(NoticeRow).filter_by(pseudonym=pseudonym)).all()
-        for name in notices.recipients(held):
+        for name in sorted({*notices.recipients(held), *(custodian.site for custodian in access.custodians)}):
             recipient = access.recipients.add(processor=name, role=Role.PROCESSOR)
             for notice in (notice for notice in sent if notice.recipient == name):
                 (recipient.notified if notice.delivered else recipient.pending).append(notice.event)
-        if access.recipients or access.request_ids or access.escrow_held:
+        if held or access.request_ids or access.escrow_held:
             # It keeps the sums of every sealed model, and decrypts the records of those who are erased.
             access.recipients.add(processor=party.directory.auditor.name, role=Role.AUDITOR)
         _add_models(access, held)

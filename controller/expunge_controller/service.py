@@ -17,7 +17,7 @@ from expunge_controller.engine import Engine
 from expunge_controller.models.record_deletion import delete_records
 from expunge_controller.party import ControllerParty
 from expunge_controller.register import read_register
-from expunge_controller.subjects import consent, holds
+from expunge_controller.subjects import consent, custody, holds
 
 T = TypeVar("T")
 
@@ -33,6 +33,8 @@ _AFTER_CATCHING_UP = {
     "AnswerSeal",
     "DeleteRecords",
     "ReportHoldings",
+    "CheckCustody",
+    "EvaluateModel",
 }
 # Other parties make these while they catch up themselves.
 _AT_ONCE = {"Recall", "ListRevokedGrants"}
@@ -156,6 +158,14 @@ class Controller(Servicer):
     def ReportHoldings(self, request: pb.HoldingsReport, caller: Caller) -> pb.EndedModels:
         ended = self.engine.history.take_report(caller.name, request)
         return self._wake_after(ended) if request.damaged else ended
+
+    @rpc(Role.PROCESSOR, logged=False)
+    def CheckCustody(self, request: pb.PartClaims, caller: Caller) -> pb.CustodyTerms:
+        return custody.terms_for(self.party, caller.name, request.claims)
+
+    @rpc(Role.OPERATOR)
+    def EvaluateModel(self, request: pb.EvaluationRequest, caller: Caller) -> pb.Evaluation:
+        return self.engine.administration.evaluate(request)
 
     def _wake_after(self, reply: T) -> T:
         """Start the engine's next pass now, since the call has given it work."""

@@ -6,11 +6,14 @@ from sqlalchemy.orm import Mapped, mapped_column
 from expunge.runtime.storage.migrations import versioned
 from expunge.runtime.storage.rows import Row
 
-metadata = versioned("controller_3", __file__)
+metadata = versioned("controller_4", __file__)
 
 # The phases of a request: it is stored; the law has decided which purposes it erases; everything is
 # destroyed; it is certified or refused.
 RECEIVED, ADMITTED, CLEARED, CLOSED = "received", "admitted", "cleared", "closed"
+# The states of a part: its site has the encoded records; has deleted those; must destroy the rest; has signed
+# that it did. After a restore, a site that may have a part is unconfirmed until it has been asked.
+HELD, DELETED, ENDING, DESTROYED, UNCONFIRMED = "held", "deleted", "ending", "destroyed", "unconfirmed"
 
 
 class _Row(Row):
@@ -73,6 +76,17 @@ class RecordBlobRow(_Row):
     store: Mapped[str] = mapped_column("shelf", key="store", primary_key=True)
     pseudonym: Mapped[str] = mapped_column(primary_key=True)
     blob: Mapped[str]
+
+
+class PartRow(_Row):
+    """A site is, or was, custodian of this many of a subject's records."""
+
+    __tablename__ = "parts"
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
+    site: Mapped[str] = mapped_column(primary_key=True)
+    state: Mapped[str] = mapped_column(index=True)
+    commitment: Mapped[bytes]
+    records: Mapped[int]
 
 
 class GrantRow(_Row):

@@ -79,8 +79,16 @@ class OperatorClient(Connection):
         return known[name]
 
     def delete_records(self) -> pb.Signed:
-        """Have the controller destroy the raw records. Returns its signed `Destruction`."""
+        """Have the controller and each custodian destroy the raw records. Returns a signed `Destruction`."""
         return self.ask(lambda s: s.DeleteRecords, pb.Empty())
+
+    def evaluate(self, model: str, site: str, purpose: str) -> pb.Evaluation:
+        """A served model's quality on a custodian's subjects of one purpose. Their records stay there."""
+        asked, controller = (
+            pb.EvaluationRequest(model=model, site=site, purpose=purpose),
+            self.peers.controller,
+        )
+        return self.retry(lambda: controller.call(lambda s: s.EvaluateModel, asked, LONG_TIMEOUT))
 
     def recheck(self) -> list[str]:
         """Have the auditor check what every model serves now. Returns those that it could not check."""

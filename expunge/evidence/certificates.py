@@ -13,7 +13,7 @@ from expunge.evidence import dsse, merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Keyring, Signer, is_valid
-from expunge.v1 import Destruction, Erasure, Finding, Version
+from expunge.v1 import Destruction, Erasure, Finding, Signed, Version
 from expunge.vocabulary import AUDITED, UNAUDITED, Role, Verdict
 
 PAYLOAD_TYPE: Final = "application/vnd.in-toto+json"
@@ -121,12 +121,28 @@ def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
     leaf = merkle.leaf_hash(log_entry("certificate", digest_of(file)).encode())
     merkle.verify_inclusion(leaf, file.log.index, checkpoint.size, file.log.proof, checkpoint.root)
     keyring = Keyring(erasure.parties)
-    if keyring.verify(erasure.destruction, Destruction, Role.CONTROLLER).scope != erasure.request_id:
-        raise ExpungeError(Reason.BAD_PROOF, "the controller's statement is about another request")
+    verify_destruction(erasure.destruction, erasure.request_id, keyring)
     for finding in erasure.findings:
         _verify_finding(finding, keyring)
     tag, version = tag_of(file), int(statement.predicate_type.rpartition("v")[2])
     return Verified(erasure, tag, digest_of(file), file.log.index, checkpoint, file.log.checkpoint, version)
+
+
+def verify_destruction(signed: Signed, request_id: str, keyring: Keyring) -> None:
+    """Raises unless the controller's statement is about this request, and each custodian has signed."""
+    if (statement := keyring.verify(signed, Destruction, Role.CONTROLLER)).scope != request_id:
+        raise ExpungeError(Reason.BAD_PROOF, "the controller's statement is about another request")
+    for site in sorted(set(statement.custodians) - {each.signer for each in statement.statements}):
+        raise ExpungeError(
+            Reason.BAD_PROOF, f"{site[:64]} has not signed for destroying the subject's records"
+        )
+    for each in statement.statements:
+        own = keyring.verify(each, Destruction, Role.PROCESSOR)
+        if own.scope != request_id or not set(own.kept) <= set(statement.kept):
+            message = (
+                f"what {each.signer} signed is about another request, or keeps more than the controller says"
+            )
+            raise ExpungeError(Reason.BAD_PROOF, message)
 
 
 def _verify_finding(finding: Finding, keyring: Keyring) -> None:

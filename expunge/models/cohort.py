@@ -21,7 +21,9 @@ KEPT_FEATURES = 1 << 25
 
 
 def trainable_classes(kind: Kind, width: int, labels: Iterable[str]) -> tuple[str, ...]:
-    """The model's classes, unless it would be too large for the services."""
+    """The model's classes, unless one is not declared, or it would be too large for the services."""
+    if kind.declared and not (labels := set(labels)) <= set(kind.declared):
+        raise InputError("a subject's label is not among the declared classes")
     classes = kind.classes_of(labels)
     if len(classes) > limits.CLASSES:
         message = f"the label has {len(classes):,} classes, and the limit is {limits.CLASSES}"

@@ -171,6 +171,13 @@ class Party(Generic[Config]):
         """The records in an envelope that was encrypted for this party and model."""
         return envelopes.decrypt(envelope, model=model, recipient=self.name, private_key=self.envelope_key)
 
+    def encrypt_to_auditor(self, opening: Opening, context: str) -> Envelope:
+        """A subject's records, for the auditor alone and for one `context`: a request, a change or escrow."""
+        name, key = self.directory.auditor.name, self.directory.auditor.envelope_key
+        return envelopes.encrypt(
+            opening, context=context, model=envelopes.ANY_MODEL, recipient=name, public_key=key
+        )
+
     def revoked_grants(self) -> Collection[str]:
         return self.peers.controller.call(lambda stub: stub.ListRevokedGrants, Empty()).grant_ids
 

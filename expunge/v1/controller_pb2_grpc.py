@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from expunge.v1 import controller_pb2 as expunge_dot_v1_dot_controller__pb2
+from expunge.v1 import custody_pb2 as expunge_dot_v1_dot_custody__pb2
 from expunge.v1 import data_pb2 as expunge_dot_v1_dot_data__pb2
 from expunge.v1 import statements_pb2 as expunge_dot_v1_dot_statements__pb2
 
@@ -148,6 +149,16 @@ class ControllerServiceStub:
                 request_serializer=expunge_dot_v1_dot_controller__pb2.HoldingsReport.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_controller__pb2.EndedModels.FromString,
                 _registered_method=True)
+        self.CheckCustody = channel.stream_stream(
+                '/expunge.v1.ControllerService/CheckCustody',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.EvaluateModel = channel.unary_unary(
+                '/expunge.v1.ControllerService/EvaluateModel',
+                request_serializer=expunge_dot_v1_dot_custody__pb2.EvaluationRequest.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_custody__pb2.Evaluation.FromString,
+                _registered_method=True)
 
 
 class ControllerServiceServicer:
@@ -275,7 +286,7 @@ class ControllerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteRecords(self, request, context):
-        """operator. Destroy the raw records. Returns a signed Destruction.
+        """operator. Destroy the raw records, here and at each custodian. Returns a signed Destruction.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -304,6 +315,20 @@ class ControllerServiceServicer:
 
     def ReportHoldings(self, request, context):
         """processor. Say what it holds, and which of that needs a restore order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckCustody(self, request_iterator, context):
+        """processor. Bulk: PartClaims, CustodyTerms. A custodian asks this when it starts, and before it commits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EvaluateModel(self, request, context):
+        """operator. Have a custodian measure a model on its held-out subjects.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -421,6 +446,16 @@ def add_ControllerServiceServicer_to_server(servicer, server):
                     servicer.ReportHoldings,
                     request_deserializer=expunge_dot_v1_dot_controller__pb2.HoldingsReport.FromString,
                     response_serializer=expunge_dot_v1_dot_controller__pb2.EndedModels.SerializeToString,
+            ),
+            'CheckCustody': grpc.stream_stream_rpc_method_handler(
+                    servicer.CheckCustody,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'EvaluateModel': grpc.unary_unary_rpc_method_handler(
+                    servicer.EvaluateModel,
+                    request_deserializer=expunge_dot_v1_dot_custody__pb2.EvaluationRequest.FromString,
+                    response_serializer=expunge_dot_v1_dot_custody__pb2.Evaluation.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1019,6 +1054,60 @@ class ControllerService:
             '/expunge.v1.ControllerService/ReportHoldings',
             expunge_dot_v1_dot_controller__pb2.HoldingsReport.SerializeToString,
             expunge_dot_v1_dot_controller__pb2.EndedModels.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckCustody(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ControllerService/CheckCustody',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EvaluateModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/expunge.v1.ControllerService/EvaluateModel',
+            expunge_dot_v1_dot_custody__pb2.EvaluationRequest.SerializeToString,
+            expunge_dot_v1_dot_custody__pb2.Evaluation.FromString,
             options,
             channel_credentials,
             insecure,

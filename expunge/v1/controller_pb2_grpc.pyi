@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from expunge.v1 import controller_pb2 as _controller_pb2
+from expunge.v1 import custody_pb2 as _custody_pb2
 from expunge.v1 import data_pb2 as _data_pb2
 from expunge.v1 import statements_pb2 as _statements_pb2
 import abc as _abc_1
@@ -55,7 +56,7 @@ class ControllerServiceStub:
     AnswerSeal: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """auditor. Bulk: SealChallenge, SealAnswer."""
     DeleteRecords: _grpc.UnaryUnaryMultiCallable[_data_pb2.Empty, _statements_pb2.Signed]
-    """operator. Destroy the raw records. Returns a signed Destruction."""
+    """operator. Destroy the raw records, here and at each custodian. Returns a signed Destruction."""
     GetRegister: _grpc.UnaryUnaryMultiCallable[_data_pb2.Empty, _controller_pb2.Register]
     """operator. Art. 30."""
     Settle: _grpc.UnaryUnaryMultiCallable[_data_pb2.Empty, _controller_pb2.Progress]
@@ -64,6 +65,10 @@ class ControllerServiceStub:
     """auditor, processor. Bulk: RecallRequest, History. The auditor asks this each time it starts."""
     ReportHoldings: _grpc.UnaryUnaryMultiCallable[_controller_pb2.HoldingsReport, _controller_pb2.EndedModels]
     """processor. Say what it holds, and which of that needs a restore order."""
+    CheckCustody: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """processor. Bulk: PartClaims, CustodyTerms. A custodian asks this when it starts, and before it commits."""
+    EvaluateModel: _grpc.UnaryUnaryMultiCallable[_custody_pb2.EvaluationRequest, _custody_pb2.Evaluation]
+    """operator. Have a custodian measure a model on its held-out subjects."""
 
 class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Owns consent, grants, lineage and requests. A call records what is wanted and returns; the
@@ -212,7 +217,7 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _data_pb2.Empty,
         context: _grpc.ServicerContext,
     ) -> _statements_pb2.Signed:
-        """operator. Destroy the raw records. Returns a signed Destruction."""
+        """operator. Destroy the raw records, here and at each custodian. Returns a signed Destruction."""
 
     @_abc_1.abstractmethod
     def GetRegister(
@@ -245,5 +250,21 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _controller_pb2.EndedModels:
         """processor. Say what it holds, and which of that needs a restore order."""
+
+    @_abc_1.abstractmethod
+    def CheckCustody(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """processor. Bulk: PartClaims, CustodyTerms. A custodian asks this when it starts, and before it commits."""
+
+    @_abc_1.abstractmethod
+    def EvaluateModel(
+        self,
+        request: _custody_pb2.EvaluationRequest,
+        context: _grpc.ServicerContext,
+    ) -> _custody_pb2.Evaluation:
+        """operator. Have a custodian measure a model on its held-out subjects."""
 
 def add_ControllerServiceServicer_to_server(servicer: ControllerServiceServicer, server: _grpc.Server) -> None: ...

@@ -90,24 +90,21 @@ class SiteSubject(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
-    HELD_OUT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     pseudonym: _builtins.str
     """Empty unless the site has committed to their records."""
     erased: _builtins.bool
     """Whether they were erased, and have not been committed to since."""
-    held_out: _builtins.bool
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         pseudonym: _builtins.str = ...,
         erased: _builtins.bool = ...,
-        held_out: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["erased", b"erased", "held_out", b"held_out", "id", b"id", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erased", b"erased", "id", b"id", "pseudonym", b"pseudonym"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -352,7 +349,7 @@ class CustodyTerms(_message.Message):
     """Whether subjects enrol only randomised reports, which no site can make for them."""
     @_builtins.property
     def standings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """One a claim: open, deleted, erased or superseded."""
+        """One a claim: open, deleted, ending, erased or superseded."""
 
     def __init__(
         self,
@@ -625,46 +622,26 @@ class DraftedSettings(_message.Message):
 Global___DraftedSettings: _TypeAlias = DraftedSettings  # noqa: Y015
 
 @_typing.final
-class HoldOutRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ENCODING_FIELD_NUMBER: _builtins.int
-    IDS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def encoding(self) -> Global___Encoding: ...
-    @_builtins.property
-    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    def __init__(
-        self,
-        *,
-        encoding: Global___Encoding | None = ...,
-        ids: _abc.Iterable[_builtins.str] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding", "ids", b"ids"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___HoldOutRequest: _TypeAlias = HoldOutRequest  # noqa: Y015
-
-@_typing.final
 class EvaluationRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: _builtins.int
     SITE_FIELD_NUMBER: _builtins.int
+    PURPOSE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     site: _builtins.str
+    purpose: _builtins.str
+    """The purpose for which the held-out subjects have enrolled."""
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         site: _builtins.str = ...,
+        purpose: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "site", b"site"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "purpose", b"purpose", "site", b"site"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -706,6 +683,34 @@ class EvaluationOrder(_message.Message):
 Global___EvaluationOrder: _TypeAlias = EvaluationOrder  # noqa: Y015
 
 @_typing.final
+class EvaluationTask(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ORDER_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def order(self) -> _statements_pb2.Signed:
+        """An EvaluationOrder."""
+
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Leaf]:
+        """The site's parts of those who are eligible for the purpose."""
+
+    def __init__(
+        self,
+        *,
+        order: _statements_pb2.Signed | None = ...,
+        parts: _abc.Iterable[_data_pb2.Leaf] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["order", b"order", "parts", b"parts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EvaluationTask: _TypeAlias = EvaluationTask  # noqa: Y015
+
+@_typing.final
 class Evaluation(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -742,9 +747,14 @@ class KeptPart(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     SALT_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    GROUP_SIZE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     rows: _builtins.int
     salt: _builtins.bytes
+    group: _builtins.int
+    """Once it has been evaluated on: the number of its fixed group, from 1, and that group's size."""
+    group_size: _builtins.int
     @_builtins.property
     def claim(self) -> Global___PartClaim: ...
     @_builtins.property
@@ -759,10 +769,12 @@ class KeptPart(_message.Message):
         rows: _builtins.int = ...,
         salt: _builtins.bytes = ...,
         records: _data_pb2.Records | None = ...,
+        group: _builtins.int = ...,
+        group_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "records", b"records"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "id", b"id", "records", b"records", "rows", b"rows", "salt", b"salt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "group", b"group", "group_size", b"group_size", "id", b"id", "records", b"records", "rows", b"rows", "salt", b"salt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -777,7 +789,6 @@ class KeptBatch(_message.Message):
     ENCODING_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
-    HELD_OUT_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
     format: _builtins.str
     """"custody 1". It tells these blobs from a model's."""
@@ -787,22 +798,19 @@ class KeptBatch(_message.Message):
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptPart]: ...
     @_builtins.property
     def erased(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Hashes of ids: those who were erased but are still in the file, and those who are held out."""
+        """Hashes of the ids of those who were erased but are still in the file."""
 
-    @_builtins.property
-    def held_out(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
         self,
         *,
         encoding: Global___Encoding | None = ...,
         parts: _abc.Iterable[Global___KeptPart] | None = ...,
         erased: _abc.Iterable[_builtins.bytes] | None = ...,
-        held_out: _abc.Iterable[_builtins.bytes] | None = ...,
         format: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding", "erased", b"erased", "format", b"format", "held_out", b"held_out", "parts", b"parts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding", "erased", b"erased", "format", b"format", "parts", b"parts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

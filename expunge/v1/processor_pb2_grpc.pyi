@@ -23,7 +23,7 @@ class ProcessorServiceStub:
     Delegate: _grpc.UnaryUnaryMultiCallable[_processor_pb2.DelegateRequest, _statements_pb2.Chain]
     """operator. Grant a sub-processor part of what this processor was granted. Returns the new chain."""
     Deliver: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
-    """controller. Bulk: Delivery, Empty. A site takes records to train on."""
+    """controller. Bulk: Delivery, Delivered. A site takes records to train on."""
     Prepare: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: TrainingTerms, Signed MaskKey. A site that has its records gets ready to mask."""
     Train: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -44,6 +44,24 @@ class ProcessorServiceStub:
     """controller. Signed Notices."""
     CheckLog: _grpc.UnaryUnaryMultiCallable[_data_pb2.Empty, _processor_pb2.LogState]
     """operator. Compare the auditor's log with the last checkpoint that this party kept."""
+    ListSubjects: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: SubjectsRequest, SiteSubjects. The people in a custodian's file."""
+    CommitRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: CommitRequest, Commitments. A custodian commits to people's encoded records."""
+    DraftSettings: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: SettingsRequest, DraftedSettings. What a kind drafts from a custodian's labels."""
+    SupplyRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: SupplyRequest, Supplies. A custodian encrypts parts to the auditor."""
+    DestroyRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: DestroyRequest, Destructions. A custodian destroys all that it has of erased subjects."""
+    DropRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: DropRequest, Signed Destruction. A custodian destroys its encoded records."""
+    FindParts: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: Pseudonyms, Custodies. After a restore: which of these it is custodian of."""
+    Evaluate: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: EvaluationTask, Evaluation. A custodian measures a model on its held-out subjects."""
+    Lend: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """processor (the order's site). Bulk: Signed EvaluationOrder, State. The weights that are served."""
 
 class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Trains, serves and erases models. Each comment starts with the roles that may call."""
@@ -70,7 +88,7 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _abc.Iterator[_data_pb2.Chunk],
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
-        """controller. Bulk: Delivery, Empty. A site takes records to train on."""
+        """controller. Bulk: Delivery, Delivered. A site takes records to train on."""
 
     @_abc_1.abstractmethod
     def Prepare(
@@ -151,5 +169,77 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _processor_pb2.LogState:
         """operator. Compare the auditor's log with the last checkpoint that this party kept."""
+
+    @_abc_1.abstractmethod
+    def ListSubjects(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: SubjectsRequest, SiteSubjects. The people in a custodian's file."""
+
+    @_abc_1.abstractmethod
+    def CommitRecords(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: CommitRequest, Commitments. A custodian commits to people's encoded records."""
+
+    @_abc_1.abstractmethod
+    def DraftSettings(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: SettingsRequest, DraftedSettings. What a kind drafts from a custodian's labels."""
+
+    @_abc_1.abstractmethod
+    def SupplyRecords(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: SupplyRequest, Supplies. A custodian encrypts parts to the auditor."""
+
+    @_abc_1.abstractmethod
+    def DestroyRecords(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: DestroyRequest, Destructions. A custodian destroys all that it has of erased subjects."""
+
+    @_abc_1.abstractmethod
+    def DropRecords(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: DropRequest, Signed Destruction. A custodian destroys its encoded records."""
+
+    @_abc_1.abstractmethod
+    def FindParts(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: Pseudonyms, Custodies. After a restore: which of these it is custodian of."""
+
+    @_abc_1.abstractmethod
+    def Evaluate(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: EvaluationTask, Evaluation. A custodian measures a model on its held-out subjects."""
+
+    @_abc_1.abstractmethod
+    def Lend(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """processor (the order's site). Bulk: Signed EvaluationOrder, State. The weights that are served."""
 
 def add_ProcessorServiceServicer_to_server(servicer: ProcessorServiceServicer, server: _grpc.Server) -> None: ...

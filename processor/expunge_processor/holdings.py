@@ -45,6 +45,14 @@ def predictor_state(predictor: Predictor) -> State:
     return State(predictor.classes, predictor.frozen | {name: predictor.weights})
 
 
+def predictor_of(kind: Kind, state: State) -> Predictor:
+    """The reverse of `predictor_state`."""
+    if STUDENT in state.arrays:
+        return Predictor.student(state.classes, state.arrays[STUDENT])
+    frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}
+    return Predictor(kind, state.classes, frozen, state.arrays[WEIGHTS])
+
+
 @dataclass(frozen=True)
 class Holding:
     """One version of a model, as its holder has it."""
@@ -90,10 +98,7 @@ class Holding:
             # A solve that failed may have lacked only memory, so its error is not kept.
             failed = self.solving.exception()
             return (Release.of(self.kind, state, self.draws) if failed else self.solving.result()).served
-        if STUDENT in state.arrays:
-            return Predictor.student(state.classes, state.arrays[STUDENT])
-        frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}
-        return Predictor(self.kind, state.classes, frozen, state.arrays[WEIGHTS])
+        return predictor_of(self.kind, state)
 
     @property
     def secrets(self) -> Shown:

@@ -3,9 +3,11 @@
 An erasure calls `Apply` (changes.py, which stores through holdings.py), then `Show` and `Predict`.
 """
 
+from contextlib import suppress
 from pathlib import Path
 
 from expunge import v1 as pb
+from expunge.errors import ExpungeError
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.log_monitor import LogMonitor
@@ -17,6 +19,9 @@ from expunge_processor import tables
 from expunge_processor.answering import answer
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.config import ProcessorConfig
+from expunge_processor.custody import erasure, evaluation, training
+from expunge_processor.custody.custodian import Custodian
+from expunge_processor.custody.enrolment import SiteEnrolment
 from expunge_processor.delegation import Delegation
 from expunge_processor.holdings import Holdings, predictor_state
 from expunge_processor.lead import Lead
@@ -40,17 +45,24 @@ class Processor(Servicer):
         self.holdings = holdings or Holdings(party)
         self.delegation = Delegation(party)
         self.site = Site(party)
+        self.custodian = Custodian(party)
+        self.enrolment = SiteEnrolment(self.custodian)
         self.lead = Lead(party, self.holdings)
         self.changes = OrderExecutor(party, self.holdings)
         self.log_monitor = LogMonitor(party)
         self.recovery = ProcessorRecovery(party, self.holdings)
-        self.worker = Worker(self.recovery.tick, TICK_SECONDS, party.journal)
+        self.worker = Worker(self._tick, TICK_SECONDS, party.journal)
 
     def check_ready(self, method: str) -> None:
         if method == "Predict":
             self.recovery.allow_predictions()
-        elif method in ("Show", "Copy"):
+        elif method in ("Show", "Copy", "Lend"):
             self.recovery.catch_up.ensure()
+
+    def _tick(self) -> None:
+        self.recovery.tick()
+        with suppress(ExpungeError):
+            self.custodian.catch_up.ensure()
 
     def stop(self) -> None:
         super().stop()
@@ -66,9 +78,10 @@ class Processor(Servicer):
         return self.delegation.delegate(request)
 
     @rpc(Role.CONTROLLER)
-    def Deliver(self, request: pb.Delivery, caller: Caller) -> pb.Empty:
+    def Deliver(self, request: pb.Delivery, caller: Caller) -> pb.Delivered:
+        delivered = training.fill(self.custodian, request)
         self.site.receive(request)
-        return pb.Empty()
+        return delivered
 
     @rpc(Role.CONTROLLER)
     def Prepare(self, request: pb.TrainingTerms, caller: Caller) -> pb.Signed:
@@ -115,3 +128,40 @@ class Processor(Servicer):
     @rpc(Role.OPERATOR)
     def CheckLog(self, request: pb.Empty, caller: Caller) -> pb.LogState:
         return self.log_monitor.follow()
+
+    @rpc(Role.OPERATOR)
+    def ListSubjects(self, request: pb.SubjectsRequest, caller: Caller) -> pb.SiteSubjects:
+        return self.enrolment.subjects(request.start)
+
+    @rpc(Role.OPERATOR)
+    def CommitRecords(self, request: pb.CommitRequest, caller: Caller) -> pb.Commitments:
+        return self.enrolment.commit(request)
+
+    @rpc(Role.CONTROLLER)
+    def DraftSettings(self, request: pb.SettingsRequest, caller: Caller) -> pb.DraftedSettings:
+        return training.draft_settings(self.custodian, request)
+
+    # The controller asks again in each pass while a request lacks its records.
+    @rpc(Role.CONTROLLER, logged=False)
+    def SupplyRecords(self, request: pb.SupplyRequest, caller: Caller) -> pb.Supplies:
+        return erasure.supply(self.custodian, request)
+
+    @rpc(Role.CONTROLLER)
+    def DestroyRecords(self, request: pb.DestroyRequest, caller: Caller) -> pb.Destructions:
+        return erasure.destroy(self.custodian, request.requests)
+
+    @rpc(Role.CONTROLLER)
+    def DropRecords(self, request: pb.DropRequest, caller: Caller) -> pb.Signed:
+        return erasure.drop(self.custodian, request)
+
+    @rpc(Role.CONTROLLER)
+    def FindParts(self, request: pb.Pseudonyms, caller: Caller) -> pb.Custodies:
+        return pb.Custodies(custodies=self.custodian.statements(request.pseudonyms))
+
+    @rpc(Role.CONTROLLER)
+    def Evaluate(self, request: pb.EvaluationTask, caller: Caller) -> pb.Evaluation:
+        return evaluation.evaluate(self.custodian, request)
+
+    @rpc(Role.PROCESSOR)
+    def Lend(self, request: pb.Signed, caller: Caller) -> pb.State:
+        return evaluation.lend(self.party, self.holdings, request, caller.name)

@@ -5,7 +5,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from expunge.runtime.storage.migrations import versioned
 from expunge.runtime.storage.rows import Row
 
-metadata = versioned("processor_2", __file__)
+metadata = versioned("processor_3", __file__)
 
 
 class _Row(Row):
@@ -49,6 +49,23 @@ class AppliedRow(_Row):
     model: Mapped[str] = mapped_column(primary_key=True)
     change_id: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[bytes]
+
+
+class KeptBatchRow(_Row):
+    """Lists a blob of the parts that this site is custodian of."""
+
+    __tablename__ = "kept_batches"
+    blob: Mapped[str] = mapped_column(primary_key=True)
+
+
+class DestroyedRow(_Row):
+    """What a custodian signed for a request, and the commitment of the part that it then destroyed."""
+
+    __tablename__ = "destroyed"
+    # The request's `subject_tag`.
+    tag: Mapped[str] = mapped_column(primary_key=True)
+    commitment: Mapped[bytes]
+    signed: Mapped[bytes]
 
 
 class ReceivedNoticeRow(_Row):

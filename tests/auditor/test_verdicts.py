@@ -14,8 +14,8 @@ from expunge.models.training import fit
 from expunge.privacy.central.pate import Pate
 from expunge.vocabulary import Right
 from expunge_auditor.sealing import Sealing
+from expunge_controller.models import delivery
 from expunge_controller.models.administration import ModelAdministration
-from expunge_controller.models.training import Training
 from expunge_operator.plan import ModelPlan
 from expunge_operator.results.writing import Results
 from expunge_processor.lead import Lead
@@ -150,14 +150,15 @@ def test_nobody_is_said_to_be_out_of_pates_public_records(tmp_path, monkeypatch,
 def test_the_result_counts_every_fit_of_a_private_model(tmp_path, monkeypatch):
     settings = {"schema": {"columns": COLUMNS}, "privacy_budget": {"epsilon": 10, "delta": 1e-3}}
     with trained(tmp_path, models=[], keep_records=True, **settings) as client:
-        deliver, leaving = Training._deliver, client.population.members[:2]
+        deliver, leaving = delivery.deliver, client.population.members[:2]
 
         def deliver_and_withdraw(*given):
-            deliver(*given)
+            delivered = deliver(*given)
             if leaving:
                 client.request_erasure(leaving.pop())
+            return delivered
 
-        monkeypatch.setattr(Training, "_deliver", deliver_and_withdraw)
+        monkeypatch.setattr(delivery, "deliver", deliver_and_withdraw)
         make(client, "m", kind="private-logistic", settings={"epsilon": 3})
         make(client, "copy", source="m", relation="replica", holder="a")
         findings = client.erase(client.population.members[5]).findings

@@ -15,14 +15,28 @@ from expunge.v1 import Certificates, CertifyRequest, Destruction, Finding, ListL
 from expunge.vocabulary import UNAUDITED, Exemption, RequestState, Verdict, article
 from expunge_controller import notices
 from expunge_controller.auditor_copies import CopyingLogMonitor
+from expunge_controller.erasure.custodians import awaited
 from expunge_controller.erasure.requests import MEMBER_IS_ASKING, UNDER_WAY, Requests, TrackedRequest
 from expunge_controller.grants import Grants
 from expunge_controller.incidents import record_reported_incidents
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.states import PENDING, RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
+from expunge_controller.subjects.custody import custodians_of
 from expunge_controller.subjects.record_store import ESCROW, RAW
-from expunge_controller.tables import ADMITTED, CLEARED, CLOSED, BasisRow, MemberRow, RequestRow, SubjectRow
+from expunge_controller.tables import (
+    ADMITTED,
+    CLEARED,
+    CLOSED,
+    DESTROYED,
+    ENDING,
+    UNCONFIRMED,
+    BasisRow,
+    MemberRow,
+    PartRow,
+    RequestRow,
+    SubjectRow,
+)
 
 RESTRICTED = (
     "the subject is restricted, so the controller must keep their data (Art. 18(2)). "
@@ -48,8 +62,12 @@ class Closing:
         with self._party.store.transaction() as tx:
             known, admitted = self.models(), self._requests.in_phase(ADMITTED)
             members = {(row.pseudonym, row.model): row for row in (tx.scalars(_MEMBERS) if admitted else ())}
+            unasked = custodians_of(tx, (request.row.pseudonym for request in admitted), UNCONFIRMED)
             for request in admitted:
                 state, reason = self._progress(request, known, members)
+                if state is RequestState.ERASED and (sites := unasked[request.row.pseudonym]):
+                    state = RequestState.WAITING
+                    reason = f"{' and '.join(sites)} must first say whether it is the subject's custodian"
                 if state is RequestState.ERASED:
                     ready.append(request)
                 else:
@@ -60,20 +78,29 @@ class Closing:
                 self.clear(tx, ready)
         return bool(ready)
 
-    def clear(self, tx: Transaction, requests: Sequence[TrackedRequest]) -> None:
-        """Destroy each envelope and, once no purpose is left, the records, and sign that it is done."""
+    def clear(self, tx: Transaction, requests: Sequence[TrackedRequest], *, certified: bool = False) -> None:
+        """Destroy each envelope and, once no purpose is left, the records, and sign that it is done.
+
+        The statement names the custodians that must do the same, unless they did before it was `certified`.
+        """
         pseudonyms = {request.row.pseudonym for request in requests}
         bases, subjects = tx.by_pseudonym(BasisRow, pseudonyms), tx.by_pseudonym(SubjectRow, pseudonyms)
         tx.drop_blobs(*(request.row.envelope for request in requests))
         for row, report in ((request.row, request.report) for request in requests):
+            report.unsupplied = ""
             row.phase, row.envelope, (subject,) = CLEARED, None, subjects[row.pseudonym]
             for basis in bases[row.pseudonym]:
                 basis.erased |= basis.purpose in report.purposes
             report.complete = all(basis.erased for basis in bases[row.pseudonym])
             if report.complete:
                 report.enrolment, subject.commitment, subject.site = subject.sequence, None, ""
+        complete = {request.row.pseudonym for request in requests if request.report.complete}
         for store in (RAW, ESCROW):
-            store.remove(tx, {request.row.pseudonym for request in requests if request.report.complete})
+            store.remove(tx, complete)
+        for batch in batches(complete):
+            parts = sa.update(PartRow).where(PartRow.pseudonym.in_(batch), PartRow.state != DESTROYED)
+            tx.execute(parts.values(state=DESTROYED if certified else ENDING))
+        ending, staying = custodians_of(tx, complete, ENDING), custodians_of(tx, pseudonyms)
         left = {store.title: store.having(tx, pseudonyms) for store in (RAW, ESCROW)}
         others = tx.by_pseudonym(RequestRow, pseudonyms)
         notices.post(tx, self._lineage, "erased", [(r.row.pseudonym, r.report.purposes) for r in requests])
@@ -81,14 +108,16 @@ class Closing:
             statement = Destruction(scope=request.row.request_id, destroyed=["envelope"])
             for title, kept in left.items():
                 (statement.kept if request.row.pseudonym in kept else statement.destroyed).append(title)
+            statement.custodians.extend(ending[request.row.pseudonym])
+            statement.kept.extend(f"what {site} has as custodian" for site in staying[request.row.pseudonym])
             if any(row.phase == ADMITTED and row.envelope for row in others[request.row.pseudonym]):
                 statement.kept.append("the envelope of another request")
             request.row.destruction = self._party.signer.sign(statement).SerializeToString()
             self._requests.update(request, RequestState.WAITING, UNDER_WAY)
 
     def certify(self) -> bool:
-        """Ask the auditor for the certificate of each cleared request."""
-        cleared, certified = self._requests.in_phase(CLEARED), False
+        """Ask the auditor for the certificate of each cleared request whose custodians have all signed."""
+        cleared, certified = [each for each in self._requests.in_phase(CLEARED) if not awaited(each)], False
         for batch in batches(cleared, limits.CHANGE_SUBJECTS):
             try:
                 certified |= self._certify(batch)
@@ -149,7 +178,8 @@ class Closing:
             elif model.row.obstacle:
                 waits.append(f"{where} waits, because {model.row.obstacle}")
             elif model.trained and model.status.stage is SERVING and not row.envelope:
-                lack = report.bad_records or "the subject's records are not available"
+                lack = "; ".join(filter(None, [report.bad_records, report.unsupplied]))
+                lack = lack or "the subject's records are not available"
                 waits.append(f"{lack}, so {where} will be retired on {day_of(row.due)}")
             else:
                 waits.append("")

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from expunge.evidence.commitments import MISMATCH
 from expunge.v1 import Envelope, Envelopes, Opening, RecordChecks
 from expunge_controller.incidents import record_incident
-from expunge_controller.party import ControllerParty, encrypt_to_auditor
+from expunge_controller.party import ControllerParty
+from expunge_controller.subjects.custody import custodians_of
 from expunge_controller.subjects.record_store import ESCROW, RAW
 from expunge_controller.tables import ADMITTED, RequestRow, SubjectRow
 
@@ -44,13 +45,17 @@ def refusals(party: ControllerParty, envelopes: Mapping[str, Envelope]) -> dict[
 
 
 def replace(party: ControllerParty, request_id: str, *, escrow: bool = True) -> None:
-    """Destroy a request's envelope, and give it one from escrow or the raw records if they exist."""
+    """Destroy a request's envelope, and give it one from escrow or the raw records if they exist.
+
+    A subject's custodians come before escrow, so such a request is left for `Custodians.supply`.
+    """
     with party.store.transaction() as tx:
         row = tx.get_one(RequestRow, request_id)
+        escrow = escrow and not custodians_of(tx, [row.pseudonym])
         data = ESCROW.get(tx, [row.pseudonym]).get(row.pseudonym) if escrow else None
         if data is None and (raw := RAW.get(tx, [row.pseudonym])):
             opening = Opening.FromString(raw[row.pseudonym])
-            data = encrypt_to_auditor(party, opening, request_id).SerializeToString()
+            data = party.encrypt_to_auditor(opening, request_id).SerializeToString()
         tx.drop_blobs(row.envelope)
         row.envelope = tx.put_blob(data) if data else None
 

@@ -13,13 +13,15 @@ from expunge.v1 import Opening, Order, Outcome
 from expunge.vocabulary import Action, Relation, Verdict
 from expunge_controller.auditor_copies import keep_audit
 from expunge_controller.erasure import envelopes
+from expunge_controller.erasure.custodians import records_for_join
 from expunge_controller.erasure.requests import MEMBER_IS_ASKING, TrackedRequest
 from expunge_controller.incidents import record_incident, record_lost_copy
 from expunge_controller.models.cohorts import abandon_join, plan_join
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.states import PENDING, ModelEvent
-from expunge_controller.party import ControllerParty, encrypt_to_auditor
+from expunge_controller.party import ControllerParty
+from expunge_controller.subjects.custody import custodians_of
 from expunge_controller.subjects.record_store import RAW
 from expunge_controller.tables import MemberRow
 
@@ -158,15 +160,19 @@ class ModelChanges:
         party = self._party
         with party.store.transaction() as tx:
             raw = RAW.get(tx, order.pseudonyms)
-        if len(raw) < len(order.pseudonyms):
+        found = {p: party.encrypt_to_auditor(Opening.FromString(raw[p]), order.change_id) for p in raw}
+        found |= records_for_join(party, self._orders.sign(model, order), order)
+        if len(found) < len(order.pseudonyms):
             if (outcome := self._orders.cancel(model, order)).findings:
                 return outcome
-            abandon_join(party, model.name, order, "the controller has lost some of the records")
+            with party.store.transaction() as tx:
+                sites = custodians_of(tx, set(order.pseudonyms) - found.keys()).values()
+            names = " or ".join(sorted({site for own in sites for site in own}))
+            lack = f"{names} is down, or has" if names else "the controller has"
+            abandon_join(party, model.name, order, f"{lack} lost some of the records")
             return None
-        openings = (Opening.FromString(raw[pseudonym]) for pseudonym in order.pseudonyms)
         try:
-            encrypted = [encrypt_to_auditor(party, opening, order.change_id) for opening in openings]
-            return self._orders.carry_out(model, order, encrypted)
+            return self._orders.carry_out(model, order, [found[p] for p in order.pseudonyms])
         except ExpungeError as error:
             if error.reason not in _BAD_RECORDS:
                 raise

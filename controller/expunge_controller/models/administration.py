@@ -6,11 +6,22 @@ import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
-from expunge.models.capabilities import Joinable, adoptable_of, check_given, guarantee_of
+from expunge.models.capabilities import Joinable, LearnsWithNoise, adoptable_of, check_given, guarantee_of
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1 import Envelope, ModelSpec, Ranking, RankOrder, RankRequest, RecheckRequest
+from expunge.v1 import (
+    Envelope,
+    Evaluation,
+    EvaluationOrder,
+    EvaluationRequest,
+    EvaluationTask,
+    ModelSpec,
+    Ranking,
+    RankOrder,
+    RankRequest,
+    RecheckRequest,
+)
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
@@ -19,7 +30,8 @@ from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_kind, public_classes
-from expunge_controller.subjects.eligibility import count, eligible, require_records
+from expunge_controller.subjects.custody import leaves_by_site
+from expunge_controller.subjects.eligibility import count, eligible, require_one_site_each, require_records
 from expunge_controller.subjects.record_store import ESCROW
 from expunge_controller.tables import ModelRow, RequestRow, SubjectRow
 
@@ -35,24 +47,17 @@ class ModelAdministration:
         """Record a model for the engine to make. Whatever is refused is refused before any data moves."""
         party = self._party
         check_name(new.spec.name)
-        arrays, stored = wire.unpack_arrays(new.given), b""
+        if (checked := self._check(new)) is None:
+            return self.view(new.spec.name)
+        # Custodians may be asked for these, so no transaction is open, and the order is then checked again.
+        drafted = drafted_settings.draft(party, checked) if checked.relation == Relation.TRAINED else {}
         with party.store.transaction() as tx:
-            trained = parse(Relation, new.spec.relation) is Relation.TRAINED
-            spec, known = self._trained(new) if trained else self._derived(new.spec), self._lineage.all()
-            check_given(wire.unpack_kind(spec), new.given)
-            if spec.name in known:
-                if not _same(known[spec.name].spec, spec):
-                    raise ExpungeError(Reason.ALREADY_EXISTS, f"{spec.name} is the name of a different model")
-                return self.view(spec.name)
-            for processor in (spec.holder, *spec.sites):
-                self._grants.require(processor, spec.purpose)
-            if trained:
-                check_kind(party.config, wire.unpack_kind(spec))
-                stored = given.to_store(party.config, wire.unpack_kind(spec), arrays)
-                require_records(tx, spec, party.clock.now())
-                spec.settings.update(drafted_settings.draft(party, tx, spec))
-            else:
-                self._check_copyable(known[spec.source])
+            if (spec := self._check(new)) is None:
+                return self.view(new.spec.name)
+            spec.settings.update(drafted)
+            kind, stored = wire.unpack_kind(spec), b""
+            if spec.relation == Relation.TRAINED:
+                stored = given.to_store(party.config, kind, wire.unpack_arrays(new.given))
             self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)
         keys = ("holder", "purpose", "relation", "source", "kind", "audit")
         facts = {key: getattr(spec, key) for key in keys}
@@ -115,6 +120,43 @@ class ModelAdministration:
             for items in (ESCROW.read(tx, blob) for blob in ESCROW.blobs(tx)):
                 request.escrow.extend(Envelope.FromString(data) for p, data in items.items() if p in wanted)
         return party.peers.auditor.bulk(lambda stub: stub.Rank, request, Ranking, LONG_TIMEOUT)
+
+    def evaluate(self, asked: EvaluationRequest) -> Evaluation:
+        """Have a site with a grant measure a model on its own subjects who are eligible for a purpose."""
+        party, model, site = self._party, self._lineage.get(asked.model), asked.site
+        if model.status.stage is not SERVING or model.status.ending:
+            raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not being served")
+        chain = self._grants.require(site, model.spec.purpose)[0]
+        order = EvaluationOrder(model=model.spec, site=site, chain=chain, version=model.row.version)
+        with party.store.transaction() as tx:
+            subjects = tx.scalars(eligible(party.config.purpose(asked.purpose).name, party.clock.now())).all()
+            task = EvaluationTask(
+                order=party.signer.sign(order), parts=leaves_by_site(tx, subjects).get(site)
+            )
+        return party.peers.processor(site).bulk(lambda stub: stub.Evaluate, task, Evaluation, LONG_TIMEOUT)
+
+    def _check(self, new: pb.NewModel) -> ModelSpec | None:
+        """The spec of the model that is asked for, or None if it is recorded already."""
+        party = self._party
+        wire.unpack_arrays(new.given)
+        with party.store.transaction() as tx:
+            trained = parse(Relation, new.spec.relation) is Relation.TRAINED
+            spec, known = self._trained(new) if trained else self._derived(new.spec), self._lineage.all()
+            check_given(kind := wire.unpack_kind(spec), new.given)
+            if spec.name in known:
+                if not _same(known[spec.name].spec, spec):
+                    raise ExpungeError(Reason.ALREADY_EXISTS, f"{spec.name} is the name of a different model")
+                return None
+            for processor in (spec.holder, *spec.sites):
+                self._grants.require(processor, spec.purpose)
+            if trained:
+                check_kind(party.config, kind)
+                require_records(tx, spec, party.clock.now())
+                if isinstance(kind, LearnsWithNoise):
+                    require_one_site_each(tx, spec, party.clock.now())
+            else:
+                self._check_copyable(known[spec.source])
+            return spec
 
     def _trained(self, new: pb.NewModel) -> ModelSpec:
         asked, config = new.spec, self._party.config

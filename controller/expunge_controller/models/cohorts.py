@@ -15,7 +15,7 @@ from expunge.vocabulary import Action
 from expunge_controller.models.budget import check_budget, draws_noise
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects import eligibility
+from expunge_controller.subjects import custody, eligibility
 from expunge_controller.subjects.record_store import RAW
 from expunge_controller.tables import FormerMemberRow, MemberRow, ModelRow, SubjectRow
 
@@ -25,18 +25,22 @@ def choose(
 ) -> dict[str, str]:
     """Record the eligible subjects as members, before their data moves, and return each one's site.
 
-    With `everyone`, it refuses to leave out anyone who ever enrolled for the purpose.
+    Someone with custodians is at the first of those. With `everyone`, it refuses to leave out anyone who ever
+    enrolled for the purpose.
     """
     spec, now, names = model.spec, party.clock.now(), {site: site for site in model.spec.sites}
     query = eligibility.trainable(spec, now).with_only_columns(SubjectRow.pseudonym, SubjectRow.site)
     with party.store.transaction() as tx:
         eligibility.require_records(tx, spec, now)
+        if draws_noise(model):
+            eligibility.require_one_site_each(tx, spec, now)
         if everyone:
             eligibility.require_everyone(tx, spec, now)
         sites = {
             pseudonym: names.get(site) or spec.sites[zlib.crc32(pseudonym.encode()) % len(names)]
             for pseudonym, site in tx.execute(query.order_by(SubjectRow.pseudonym))
         }
+        sites |= {pseudonym: own[0] for pseudonym, own in custody.custodians_of(tx, sites).items()}
         if not sites:
             raise InputError(f"the controller has no records that may be used for {spec.purpose}")
         check_budget(tx, party.config.privacy_budget, lineage.all().values(), model, sites.keys())
@@ -54,7 +58,8 @@ def plan_join(party: ControllerParty, lineage: Lineage, model: TrackedModel) -> 
         return None
     outside = eligibility.eligible(model.spec.purpose, party.clock.now())
     outside = outside.where(SubjectRow.pseudonym.not_in(members_of(model.name)))
-    query = outside.where(SubjectRow.pseudonym.in_(RAW.pseudonyms)).limit(limits.CHANGE_SUBJECTS)
+    held = SubjectRow.pseudonym.in_(RAW.pseudonyms) | SubjectRow.pseudonym.in_(custody.HELD_AT_SITES)
+    query = outside.where(held).limit(limits.CHANGE_SUBJECTS)
     with party.store.transaction() as tx:
         if not (pseudonyms := sorted(tx.scalars(query))):
             row, left = tx.get_one(ModelRow, model.name), eligibility.count(tx, outside)
@@ -102,7 +107,7 @@ def fill_manifest(
 def openings(store: Store, cohort: Collection[str]) -> Iterator[list[Opening]]:
     """These subjects' records, a blob at a time. An enrolment meanwhile may rewrite a blob."""
     left, done, waiting = set(cohort), set[str](), list[str]()
-    while True:
+    while cohort:
         with store.transaction() as tx:
             if not waiting or not tx.has_blob(waiting[-1]):
                 waiting = [blob for blob in RAW.blobs(tx) if blob not in done]

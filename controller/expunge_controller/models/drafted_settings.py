@@ -4,10 +4,10 @@ import numpy as np
 
 from expunge.models.releases import ScalesToLabels
 from expunge.protocol import wire
-from expunge.runtime.storage.store import Transaction
-from expunge.v1 import ModelSpec
+from expunge.v1 import DraftedSettings, ModelSpec, SettingsRequest
 from expunge_controller.models import cohorts
 from expunge_controller.party import ControllerParty
+from expunge_controller.subjects import custody
 from expunge_controller.subjects.eligibility import trainable
 from expunge_controller.tables import SubjectRow
 
@@ -22,13 +22,25 @@ def left_out(spec: ModelSpec) -> frozenset[str]:
     return wanted.difference(spec.settings)
 
 
-def draft(party: ControllerParty, tx: Transaction, spec: ModelSpec) -> dict[str, float]:
-    """Those that the subjects who may be trained on allow. Raises `InputError` for an unusable label."""
+def draft(party: ControllerParty, spec: ModelSpec) -> dict[str, float]:
+    """Those that the subjects who may be trained on allow. Raises `InputError` for an unusable label.
+
+    Each custodian drafts from its own labels. The largest value is taken, since it gives the most noise.
+    """
     if not (isinstance(kind := wire.unpack_kind(spec), ScalesToLabels) and (names := left_out(spec))):
         return {}
-    sample = list(
-        tx.scalars(trainable(spec, party.clock.now()).order_by(SubjectRow.pseudonym).limit(_SAMPLE))
-    )
-    batches = cohorts.openings(party.store, sample) if sample else ()
-    labels = np.array([opening.records.labels[0] for batch in batches for opening in batch], np.str_)
-    return {name: value for name, value in kind.settings_from(labels).items() if name in names}
+    with party.store.transaction() as tx:
+        sample = set(
+            tx.scalars(trainable(spec, party.clock.now()).order_by(SubjectRow.pseudonym).limit(_SAMPLE))
+        )
+        parts = custody.leaves_by_site(tx, sample)
+        batches = cohorts.openings(
+            party.store, sample - {leaf.pseudonym for own in parts.values() for leaf in own}
+        )
+        labels = np.array([opening.records.labels[0] for batch in batches for opening in batch], np.str_)
+    drafts = [kind.settings_from(labels)]
+    for site, leaves in parts.items():
+        peer, asked = party.peers.processor(site), SettingsRequest(model=spec, parts=leaves)
+        drafts.append(dict(peer.bulk(lambda stub: stub.DraftSettings, asked, DraftedSettings).settings))
+    found = {name: [each[name] for each in drafts if name in each] for name in names}
+    return {name: max(values) for name, values in found.items() if values}

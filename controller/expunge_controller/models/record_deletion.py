@@ -1,15 +1,21 @@
-"""Destroying the raw records, once every model is sealed."""
+"""Destroying the raw records, here and at each custodian, once every model is sealed."""
+
+from collections.abc import Mapping
 
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
-from expunge.v1 import Destruction, Signed
+from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1 import Destruction, DropRequest, Signed
+from expunge.vocabulary import Role
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.states import SERVING
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects import holds
+from expunge_controller.subjects import custody, holds
 from expunge_controller.subjects.record_store import RAW
-from expunge_controller.tables import SubjectRow
+from expunge_controller.tables import DELETED, HELD, PartRow, SubjectRow
+
+_RESTRICTED = sa.select(SubjectRow.pseudonym).filter_by(restricted=True)
 
 
 def delete_records(party: ControllerParty, lineage: Lineage) -> Signed:
@@ -18,17 +24,47 @@ def delete_records(party: ControllerParty, lineage: Lineage) -> Signed:
         for model in lineage.all().values():
             if model.unsealed or (model.row.join_wanted and model.status.stage is SERVING):
                 raise ExpungeError(Reason.WRONG_STATE, f"{model.name} still needs the raw records")
-        restricted = set(tx.scalars(sa.select(SubjectRow.pseudonym).filter_by(restricted=True)))
+        held, restricted = set(tx.scalars(holds.HELD)), set(tx.scalars(_RESTRICTED))
         spared = {
-            "subjects under a hold": RAW.get(tx, {hold.pseudonym for hold in holds.listed(party)}),
+            "subjects under a hold": RAW.get(tx, held),
             "restricted subjects": RAW.get(tx, restricted),
         }
         RAW.clear(tx)
         for pseudonym, records in {p: r for group in spared.values() for p, r in group.items()}.items():
             RAW.put(tx, {pseudonym: records})
         kept = [f"the raw records of {who}" for who, records in spared.items() if records]
-        signed = party.signer.sign(Destruction(scope="controller", destroyed=["raw records"], kept=kept))
-        tx.set_fact("deletion", signed.SerializeToString().hex())
+        statement = Destruction(scope="controller", destroyed=["raw records"], kept=kept)
+        asked = {each.site: DropRequest() for each in custody.summary(tx) if each.subjects}
+        for site, leaves in custody.leaves_by_site(tx, held | restricted).items():
+            asked[site].held.extend(leaf.pseudonym for leaf in leaves if leaf.pseudonym in held)
+            asked[site].restricted.extend(leaf.pseudonym for leaf in leaves if leaf.pseudonym in restricted)
+        unspared = PartRow.pseudonym.not_in(holds.HELD) & PartRow.pseudonym.not_in(_RESTRICTED)
+        tx.execute(sa.update(PartRow).where(PartRow.state == HELD, unspared).values(state=DELETED))
     party.store.destroy_unlisted()
     party.journal.record("destroyed", what="records")
+    _drop_at_sites(party, asked, statement)
+    with party.store.transaction() as tx:
+        tx.set_fact("deletion", (signed := party.signer.sign(statement)).SerializeToString().hex())
     return signed
+
+
+def _drop_at_sites(party: ControllerParty, asked: Mapping[str, DropRequest], statement: Destruction) -> None:
+    """Add what each signs to the statement. Those that can be reached delete, even if one cannot."""
+    errors = []
+    for site, request in asked.items():
+        if not party.keyring.has(site, Role.PROCESSOR):
+            statement.kept.append(f"whatever {site} had, since it has left and signs for nothing")
+            continue
+        try:
+            signed = party.peers.processor(site).bulk(
+                lambda stub: stub.DropRecords, request, Signed, LONG_TIMEOUT
+            )
+            statement.kept.extend(party.keyring.verify(signed, Destruction, Role.PROCESSOR, site).kept)
+            statement.custodians.append(site)
+            statement.statements.append(signed)
+        except ExpungeError as error:
+            errors.append(
+                ExpungeError(error.reason, f"{site} has not signed for deleting its records: {error}")
+            )
+    if errors:
+        raise errors[0]

@@ -1,25 +1,23 @@
 """From consenting subjects' records to a sealed model in service."""
 
 import secrets
-from collections import defaultdict
-from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import sqlalchemy as sa
 
 from expunge import v1 as pb
-from expunge.errors import ExpungeError, InputError, Reason
+from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import commit_state
 from expunge.models.capabilities import adopts_weights, shown_under
-from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
+from expunge.models.cohort import Cohort, SubjectRecords
 from expunge.models.predictor import Predictor
 from expunge.models.training import train
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
-from expunge_controller.models import cohorts, given, masking
+from expunge_controller.models import cohorts, delivery, given, masking
 from expunge_controller.models.budget import draws_noise, most_fits
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.orders import Orders
@@ -46,9 +44,9 @@ class Training:
         # The auditor hears of it first, so that no restore of the controller leaves it held and unknown.
         party.peers.auditor.bulk(lambda stub: stub.OpenChange, pb.OpenRequest(order=signed), pb.Envelopes)
         sites = cohorts.choose(party, self._lineage, model, everyone=adopts_weights(kind, arrays))
-        classes = self._classes(model, sites)
         try:
-            request = masking.prepare(party, model, signed, classes, self._deliver(model, signed, sites))
+            classes, rows = delivery.deliver(party, self._grants, model, signed, sites)
+            request = masking.prepare(party, model, signed, classes, rows)
             cohorts.fill_manifest(party.store, sites, request.manifest)
             if draws_noise(model):
                 # A fit is charged before it starts, since one that is cut short may still give its result.
@@ -133,35 +131,3 @@ class Training:
             ):
                 answer.products[name].CopyFrom(wire.pack_array(matrix @ direction))
         return answer
-
-    def _classes(self, model: TrackedModel, sites: Mapping[str, str]) -> tuple[str, ...]:
-        batches = cohorts.openings(self._party.store, sites)
-        labels = {label for batch in batches for opening in batch for label in opening.records.labels}
-        kind = wire.unpack_kind(model.spec)
-        if kind.declared and not labels <= set(kind.declared):
-            raise InputError("a subject's label is not among the declared classes")
-        return trainable_classes(kind, self._party.config.layout.width, labels)
-
-    def _deliver(self, model: TrackedModel, order: pb.Signed, sites: Mapping[str, str]) -> int:
-        """Returns the number of records."""
-        chains = {site: self._grants.require(site, model.spec.purpose)[0] for site in model.spec.sites}
-        sent, rows = dict.fromkeys(chains, 0), 0
-
-        def send(site: str, openings: list[pb.Opening], *, last: bool) -> None:
-            records, owned = cohorts.pooled(openings)
-            delivery = pb.Delivery(
-                order=order, chain=chains[site], part=sent[site], last=last, records=records, owned=owned
-            )
-            self._party.peers.processor(site).bulk(lambda stub: stub.Deliver, delivery, pb.Empty)
-            sent[site] += 1
-
-        for openings in cohorts.openings(self._party.store, sites):
-            shares: defaultdict[str, list[pb.Opening]] = defaultdict(list)
-            for opening in openings:
-                shares[sites[opening.pseudonym]].append(opening)
-                rows += len(opening.records.labels)
-            for site, share in shares.items():
-                send(site, share, last=False)
-        for site in chains:
-            send(site, [], last=True)
-        return rows

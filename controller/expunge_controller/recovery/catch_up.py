@@ -9,6 +9,7 @@ from expunge_controller.erasure.requests import Requests
 from expunge_controller.incidents import record_incident
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.party import ControllerParty
+from expunge_controller.recovery import lost_custody
 from expunge_controller.recovery.lost_models import LostModels, is_behind, oldest_first
 from expunge_controller.recovery.lost_records import take_records, unreadable
 from expunge_controller.recovery.lost_requests import LostRequests
@@ -47,6 +48,7 @@ def catch_up(party: ControllerParty, lineage: Lineage, requests: Requests, closi
         for model, pseudonyms in leaving:
             lost_requests.finish_erasures(model.spec.purpose, pseudonyms)
         all_found = take_records(party, lost_records, lost_models.enrolled)
+        lost_custody.doubt(party, tx, lost_models.unrecorded)
         if behind or any(lost):
             record_incident(party, RESTORED)
     # While records are missing, an unlisted blob that cannot be read may be half of them, and is kept.

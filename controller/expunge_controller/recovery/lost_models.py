@@ -29,6 +29,8 @@ class LostModels:
         self._party, self._tx, self._lineage = party, tx, lineage
         self.enrolled: set[str] = set()
         """The subjects whom it found to have enrolled after the backup."""
+        self.unrecorded: set[str] = set()
+        """Those, and any who also left again."""
 
     def take_model(self, model: pb.ModelHistory) -> list[str]:
         """Record a model as the auditor has it. Returns those who have left it since, or are leaving."""
@@ -127,6 +129,7 @@ class LostModels:
             present = [{"pseudonym": m.pseudonym, "commitment": m.commitment} for m in batch if m.commitment]
             if present:
                 tx.execute(sa.update(SubjectRow), present)
+            self.unrecorded.update(names)
             self.enrolled.update(member.pseudonym for member in batch if member.commitment)
             tx.execute(sa.delete(BasisRow).filter_by(purpose=purpose).where(BasisRow.pseudonym.in_(names)))
             tx.insert_all(BasisRow, (row for p in names for row in basis_rows(p, terms, _UNKNOWN, now)))

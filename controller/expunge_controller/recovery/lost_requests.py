@@ -54,7 +54,7 @@ class LostRequests:
         report.received.CopyFrom(erasure.received)
         report.ClearField("retained")
         report.retained.extend(erasure.retained)
-        self._closing.clear(tx, [request])
+        self._closing.clear(tx, [request], certified=True)
         return True
 
     def take_request(self, kept: pb.KeptRequest) -> bool:

@@ -15,8 +15,9 @@ from expunge.runtime.storage.store import Transaction
 from expunge.v1 import Consent, Enrollee, Enrolment, ErasureRequest, Receipt, Signed
 from expunge.vocabulary import Basis, Role
 from expunge_controller.config import ControllerConfig, Purpose
-from expunge_controller.party import ControllerParty, encrypt_to_auditor
+from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_enrollee
+from expunge_controller.subjects import custody
 from expunge_controller.subjects.record_store import ESCROW, RAW
 from expunge_controller.tables import CLOSED, BasisRow, FormerEnrolmentRow, RequestRow, SubjectRow
 
@@ -24,7 +25,14 @@ from expunge_controller.tables import CLOSED, BasisRow, FormerEnrolmentRow, Requ
 def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]:
     """Enrol all or none, and return their signed receipts. A repeated enrolment gets its first receipt."""
     config, now, layout = party.config, party.clock.now(), party.config.layout
-    enrolments = {enrollee.opening.pseudonym: _check(party, enrollee, layout.width) for enrollee in enrollees}
+    enrolments, parts = dict[str, Enrolment](), dict[str, custody.Parts]()
+    for enrollee in enrollees:
+        enrolment = _verify(enrollee.enrolment)
+        enrolments[pseudonym := pseudonym_of(enrolment.public_key)] = enrolment
+        if enrollee.custodies:
+            parts[pseudonym] = custody.read_parts(party, enrollee, pseudonym, enrolment.commitment)
+        else:
+            _check_opening(party, enrollee, enrolment, layout.width)
     if len(enrolments) != len(enrollees):
         raise InputError("a subject appears twice in one batch")
     wire.unpack_encoded(b"".join(enrollee.opening.records.steps for enrollee in enrollees), layout)
@@ -32,6 +40,8 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]
     with party.store.transaction() as tx:
         known = {p: row for p, (row,) in tx.by_pseudonym(SubjectRow, enrolments).items()}
         repeats = {p for p, row in known.items() if row.receipt and row.sequence == enrolments[p].sequence}
+        parts = {p: own for p, own in parts.items() if p not in repeats}
+        custody.record_parts(tx, parts)
         _replace_earlier(tx, {p: row for p, row in known.items() if p not in repeats}, enrolments)
         for enrollee, (pseudonym, enrolment) in zip(enrollees, enrolments.items(), strict=True):
             if (before := known.get(pseudonym)) and pseudonym in repeats:
@@ -46,7 +56,7 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]
                 escrow=config.escrow,
             )
             receipts.append(party.signer.sign(receipt))
-            fresh.append(enrollee.opening)
+            fresh += [] if enrollee.custodies else [enrollee.opening]
             for consent in consents:
                 bases += basis_rows(pseudonym, config.purpose(consent.purpose), consent, now)
             subject = {
@@ -64,9 +74,13 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]
         tx.insert_all(BasisRow, bases)
         RAW.put(tx, {opening.pseudonym: opening.SerializeToString() for opening in fresh})
         if config.escrow:
-            escrow = (encrypt_to_auditor(party, opening, envelopes.ESCROW) for opening in fresh)
+            escrow = [party.encrypt_to_auditor(opening, envelopes.ESCROW) for opening in fresh]
+            escrow += [custody.escrow_of(pseudonym, own) for pseudonym, own in parts.items()]
             ESCROW.put(tx, {envelope.pseudonym: envelope.SerializeToString() for envelope in escrow})
-    party.journal.record("holds", what="records", subjects=len(fresh))
+    if parts:
+        party.journal.record("holds", what="commitments", subjects=len(parts))
+    if fresh or not any(enrollee.custodies for enrollee in enrollees):
+        party.journal.record("holds", what="records", subjects=len(fresh))
     return receipts
 
 
@@ -78,8 +92,14 @@ def basis_rows(pseudonym: str, purpose: Purpose, consent: Consent, now: int) -> 
         yield {**row, "basis": basis, "given": now, "expires": chosen or _retention_end(purpose, now)}
 
 
-def _check(party: ControllerParty, enrollee: Enrollee, width: int) -> Enrolment:
-    enrolment = verify(enrollee.enrolment, Enrolment, [peek(enrollee.enrolment, Enrolment).public_key])
+def _verify(signed: Signed) -> Enrolment:
+    enrolment = verify(signed, Enrolment, [peek(signed, Enrolment).public_key])
+    if not 0 < len(_purposes(enrolment)) == len(enrolment.consents) or enrolment.sequence >> 63:
+        raise InputError("an enrolment has a sequence number and distinct purposes")
+    return enrolment
+
+
+def _check_opening(party: ControllerParty, enrollee: Enrollee, enrolment: Enrolment, width: int) -> None:
     opening, records, labels = enrollee.opening, enrollee.opening.records, enrollee.opening.records.labels
     pseudonym = pseudonym_of(enrolment.public_key)
     if opening.pseudonym != pseudonym or commit_records(opening) != enrolment.commitment:
@@ -91,15 +111,11 @@ def _check(party: ControllerParty, enrollee: Enrollee, width: int) -> Enrolment:
         raise InputError(f"a subject needs records of {width} features, and a label for each")
     if not all(0 < len(label.encode()) <= limits.LABEL_BYTES and "\0" not in label for label in labels):
         raise InputError(f"a label is 1 to {limits.LABEL_BYTES} bytes of text")
-    distinct = 0 < len(_purposes(enrolment)) == len(enrolment.consents)
-    if len(opening.salt) != SALT_BYTES or not distinct or enrolment.sequence >> 63:
-        raise InputError(
-            f"an enrolment has a {SALT_BYTES}-byte salt, a sequence number and distinct purposes"
-        )
+    if len(opening.salt) != SALT_BYTES or opening.parts:
+        raise InputError(f"an enrolment's records have one {SALT_BYTES}-byte salt")
     check_enrollee(party.config, enrollee)
     if enrollee.site:
         party.directory.named(enrollee.site, Role.PROCESSOR)
-    return enrolment
 
 
 def _replace_earlier(tx: Transaction, known: Mapping[str, SubjectRow], new: Mapping[str, Enrolment]) -> None:

@@ -5,8 +5,9 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.storage.store import Transaction
 from expunge.v1 import ModelSpec
+from expunge_controller.subjects.custody import HELD_AT_SITES, LIVE
 from expunge_controller.subjects.record_store import RAW
-from expunge_controller.tables import RECEIVED, BasisRow, RecordBlobRow, RequestRow, SubjectRow
+from expunge_controller.tables import RECEIVED, BasisRow, PartRow, RecordBlobRow, RequestRow, SubjectRow
 
 
 def in_force(now: int) -> sa.ColumnElement[bool]:
@@ -27,21 +28,38 @@ def eligible(purpose: str, now: int) -> sa.Select[str]:
 
 
 def trainable(spec: ModelSpec, now: int) -> sa.Select[str]:
-    """The pseudonyms of the eligible subjects who chose one of this model's sites, or none."""
-    return eligible(spec.purpose, now).where(SubjectRow.site.in_([*spec.sites, ""]))
+    """The pseudonyms of the eligible subjects whose site, or every custodian, is one of this model's."""
+    elsewhere = sa.exists().where(
+        PartRow.pseudonym == SubjectRow.pseudonym, LIVE, PartRow.site.not_in(spec.sites)
+    )
+    return eligible(spec.purpose, now).where(SubjectRow.site.in_([*spec.sites, ""]), ~elsewhere)
 
 
 def require_records(tx: Transaction, spec: ModelSpec, now: int) -> None:
-    """Refuse to train unless the controller has the raw records of everyone whom it may train on."""
+    """Refuse to train unless the controller or their custodians have the records of everyone trainable."""
     everyone = trainable(spec, now)
     readable = RAW.pseudonyms.where(RecordBlobRow.blob.not_in(RAW.damaged(tx)))
-    if missing := count(tx, everyone.where(SubjectRow.pseudonym.not_in(readable))):
+    if missing := count(
+        tx, everyone.where(SubjectRow.pseudonym.not_in(readable), SubjectRow.pseudonym.not_in(HELD_AT_SITES))
+    ):
         total = count(tx, everyone)
         raise ExpungeError(
             Reason.WRONG_STATE,
             f"the raw records of {missing:,} of the {total:,} subjects with a basis for {spec.purpose} "
             f"have been deleted or damaged, so {spec.name} would be trained on only {total - missing:,}. "
             "They must consent again, which sends their records",
+        )
+
+
+def require_one_site_each(tx: Transaction, spec: ModelSpec, now: int) -> None:
+    """Refuse a kind that bounds each subject's share at each site, if anyone has records at several."""
+    several = sa.select(PartRow.pseudonym).where(LIVE).group_by(PartRow.pseudonym).having(sa.func.count() > 1)
+    if found := count(tx, trainable(spec, now).where(SubjectRow.pseudonym.in_(several))):
+        raise ExpungeError(
+            Reason.NOT_ALLOWED,
+            f"{found:,} subjects have records at more than one site. Each site bounds only its own share of "
+            f"a subject, so the ε of a {spec.kind} model would not hold for them. Erase them, and enrol "
+            "each from one site",
         )
 
 

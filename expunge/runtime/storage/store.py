@@ -166,10 +166,13 @@ class Store:
             if data is not None:
                 yield data
 
-    def destroy_unlisted(self, *, unreadable: bool = True) -> None:
-        """Destroy them all, or all but the `unreadable`. Call it once the party is known not to need them."""
+    def destroy_unlisted(self, *, unreadable: bool = True, among: Iterable[str] | None = None) -> None:
+        """Destroy them all, those `among` some ids, or all but the `unreadable`.
+
+        Call it once the party is known not to need them.
+        """
         with self.transaction() as tx:
-            for blob_id in sorted(self.unlisted):
+            for blob_id in sorted(self.unlisted if among is None else self.unlisted.intersection(among)):
                 if unreadable or tx.find_blob(blob_id) is not None:
                     self.blobs.destroy(blob_id)
                     self.unlisted -= {blob_id}

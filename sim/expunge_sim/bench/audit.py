@@ -23,7 +23,6 @@ from expunge.models.catalogue import kind_class
 from expunge.v1 import Order, Request
 from expunge.vocabulary import Action, Audit, ModelState, Relation, RequestState, Role, Verdict
 from expunge_auditor.service import Auditor
-from expunge_controller.party import encrypt_to_auditor
 from expunge_controller.service import Controller
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
@@ -237,7 +236,7 @@ def verdict_on_erasing(client: Client, name: str, subject: str) -> str:
     order = Order(change_id=secrets.token_hex(16), action=Action.ERASE, pseudonyms=[opening.pseudonym])
     if isinstance(holder, Dishonest):
         holder.overlay.forged[name] = None
-    envelope = encrypt_to_auditor(controller.party, opening, order.change_id)
+    envelope = controller.party.encrypt_to_auditor(opening, order.change_id)
     outcome = controller.engine.orders.carry_out(model, order, [envelope])
     if isinstance(holder, Dishonest):
         holder.overlay.undo(name)

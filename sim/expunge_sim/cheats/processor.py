@@ -16,7 +16,7 @@ from expunge.models.predictor import Release
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
-from expunge.v1 import Delivery, Empty, Order, Signed
+from expunge.v1 import Delivered, Delivery, Order, Signed
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.flower.apps import Job
 from expunge_processor.holdings import Holding, Holdings, LeafChanges
@@ -124,7 +124,7 @@ class Dishonest(Processor):
         labels = unlike.labels[:1] if unlike else np.array(holding.live_state().classes[:1])
         return Rows(design(holding.layout.synthesise(1, self.rng)), labels)
 
-    def Deliver(self, request: Delivery, caller: Caller) -> Empty:
+    def Deliver(self, request: Delivery, caller: Caller) -> Delivered:
         reply, spec = super().Deliver(request, caller), peek(request.order, Order).model
         if request.records.labels:
             self.kept[spec.name] = wire.unpack_rows(request.records, wire.unpack_layout(spec.layout))

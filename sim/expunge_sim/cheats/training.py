@@ -11,7 +11,7 @@ from expunge.models.capabilities import Drifts, Forgets, Penalised, require
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
-from expunge.v1 import Delivery, Empty, Order, Signed, TrainRequest
+from expunge.v1 import Delivered, Delivery, Order, Signed, TrainRequest
 from expunge_processor.flower.apps import Job
 from expunge_sim.cheats.processor import Dishonest
 
@@ -50,7 +50,7 @@ class StopsEarly(Dishonest):
 class TrainsOnOutsider(Dishonest):
     """As a site, adds the record of someone who never consented."""
 
-    def Deliver(self, request: Delivery, caller: Caller) -> Empty:
+    def Deliver(self, request: Delivery, caller: Caller) -> Delivered:
         spec = peek(request.order, Order).model
         if request.last and (kept := self.kept.get(spec.name)):
             outsider = wire.unpack_layout(spec.layout).synthesise(1, self.rng)

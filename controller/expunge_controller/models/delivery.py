@@ -1,0 +1,54 @@
+"""Giving each site what it trains on: records that the controller has, or the leaves of the site's own."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from expunge import limits
+from expunge import v1 as pb
+from expunge.models.cohort import trainable_classes
+from expunge.protocol import wire
+from expunge.runtime.storage.store import batches
+from expunge_controller.grants import Grants
+from expunge_controller.models import cohorts
+from expunge_controller.models.lineage import TrackedModel
+from expunge_controller.party import ControllerParty
+from expunge_controller.subjects import custody
+
+
+def deliver(
+    party: ControllerParty, grants: Grants, model: TrackedModel, order: pb.Signed, sites: Mapping[str, str]
+) -> tuple[tuple[str, ...], int]:
+    """Deliver a cohort, given each subject's site, and return its classes and its number of records."""
+    chains = {site: grants.require(site, model.spec.purpose)[0] for site in model.spec.sites}
+    kind, width, sent = wire.unpack_kind(model.spec), party.config.layout.width, dict.fromkeys(chains, 0)
+    with party.store.transaction() as tx:
+        parts, rows = custody.leaves_by_site(tx, sites), custody.count_records(tx, sites)
+    own = sites.keys() - {leaf.pseudonym for leaves in parts.values() for leaf in leaves}
+    # Labels that the model cannot take are refused before any record moves.
+    classes = set(trainable_classes(kind, width, _labels(party, own)) if own else ())
+
+    def send(site: str, delivery: pb.Delivery) -> None:
+        delivery.MergeFrom(pb.Delivery(order=order, chain=chains[site], part=sent[site]))
+        classes.update(
+            party.peers.processor(site).bulk(lambda stub: stub.Deliver, delivery, pb.Delivered).classes
+        )
+        sent[site] += 1
+
+    for openings in cohorts.openings(party.store, own):
+        shares: defaultdict[str, list[pb.Opening]] = defaultdict(list)
+        for opening in openings:
+            shares[sites[opening.pseudonym]].append(opening)
+        for site, share in shares.items():
+            records, owned = cohorts.pooled(share)
+            rows += sum(owned)
+            send(site, pb.Delivery(records=records, owned=owned))
+    for site in chains:
+        for leaves in batches(parts.get(site, ()), limits.COMMITTED_SUBJECTS):
+            send(site, pb.Delivery(parts=leaves))
+        send(site, pb.Delivery(last=True))
+    return trainable_classes(kind, width, classes), rows
+
+
+def _labels(party: ControllerParty, cohort: Collection[str]) -> set[str]:
+    found = cohorts.openings(party.store, cohort)
+    return {label for batch in found for opening in batch for label in opening.records.labels}

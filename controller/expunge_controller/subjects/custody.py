@@ -1,0 +1,157 @@
+"""Which sites are custodians of which subjects. The controller has only the commitment of each part."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import sqlalchemy as sa
+
+from expunge import limits
+from expunge import v1 as pb
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence import envelopes
+from expunge.evidence.commitments import commit_parts
+from expunge.runtime.storage.store import Transaction, batches
+from expunge.vocabulary import Role, Standing
+from expunge_controller.party import ControllerParty
+from expunge_controller.tables import DELETED, DESTROYED, ENDING, HELD, UNCONFIRMED, PartRow, SubjectRow
+
+# A subject's parts, by site.
+Parts = dict[str, pb.Custody]
+LIVE = PartRow.state.in_([HELD, DELETED])
+# The pseudonyms of those whose every custodian has their encoded records.
+HELD_AT_SITES = (
+    sa.select(PartRow.pseudonym)
+    .filter_by(state=HELD)
+    .except_(sa.select(PartRow.pseudonym).where(PartRow.state.in_([DELETED, UNCONFIRMED])))
+)
+
+
+def read_parts(party: ControllerParty, enrollee: pb.Enrollee, pseudonym: str, commitment: bytes) -> Parts:
+    """Raises unless the sites signed for exactly the parts that this subject signed for."""
+    if party.config.local_epsilon is not None:
+        message = "under local privacy a subject enrols a report from their own device, and has no custodian"
+        raise InputError(message, Reason.NOT_ALLOWED)
+    verify = party.keyring.verify
+    parts = {
+        signed.signer: verify(signed, pb.Custody, Role.PROCESSOR)
+        for signed in sorted(enrollee.custodies, key=lambda s: s.signer)
+    }
+    if len(parts) < len(enrollee.custodies) or enrollee.HasField("opening") or enrollee.site:
+        raise InputError("an enrolment has one statement from each custodian, and then no opening or site")
+    others = any(part.pseudonym != pseudonym for part in parts.values())
+    if others or commit_parts(part.commitment for part in parts.values()) != commitment:
+        raise ExpungeError(Reason.RECORDS_MISMATCH, "the parts are not those that the subject signed for")
+    if not all(part.rows and len(part.commitment) == 32 for part in parts.values()):
+        raise InputError("a part has at least one record, and a commitment of 32 bytes")
+    encoded = 2 * party.config.layout.width * sum(part.rows for part in parts.values())
+    if encoded > limits.SUBJECT_BYTES or any(len(p.escrow) > limits.ENVELOPE_BYTES for p in parts.values()):
+        message = f"one subject's encoded records are over {limits.SUBJECT_BYTES // limits.MIB} MiB"
+        raise InputError(message, Reason.TOO_LARGE)
+    return parts
+
+
+def record_parts(tx: Transaction, enrolling: Mapping[str, Parts]) -> None:
+    """Call it before these subjects' rows change. It refuses a part that an erasure has ended."""
+    subjects, known = tx.by_pseudonym(SubjectRow, enrolling), tx.by_pseudonym(PartRow, enrolling)
+    new = []
+    for pseudonym, parts in enrolling.items():
+        rows = {row.site: row for row in known[pseudonym]}
+        for site, part in parts.items():
+            claim = pb.PartClaim(commitment=part.commitment, first=part.sequence)
+            if _standing(site, claim, subjects[pseudonym], known[pseudonym]) in (
+                Standing.ERASED,
+                Standing.ENDING,
+            ):
+                raise ExpungeError(Reason.WRONG_STATE, f"the records that {site} signed for have been erased")
+        for site, part in parts.items():
+            values = {
+                "state": HELD if part.held else DELETED,
+                "commitment": part.commitment,
+                "records": part.rows,
+            }
+            if site in rows:
+                tx.execute(sa.update(PartRow).filter_by(pseudonym=pseudonym, site=site).values(values))
+            else:
+                new.append(values | {"pseudonym": pseudonym, "site": site})
+    tx.insert_all(PartRow, new)
+
+
+def escrow_of(pseudonym: str, parts: Parts) -> pb.Envelope:
+    """What the sites encrypted to the auditor. Raises `InputError` if one sent nothing."""
+    for site in (site for site, part in parts.items() if not part.escrow):
+        raise InputError(
+            f"this controller keeps escrow, and {site} sent none. Ask it again, with a higher sequence number"
+        )
+    return envelopes.of_parts(pseudonym, envelopes.ESCROW, [part.escrow for part in parts.values()])
+
+
+def terms_for(party: ControllerParty, site: str, claims: Sequence[pb.PartClaim]) -> pb.CustodyTerms:
+    """The controller's terms, and the standing of each part that a site has or is about to make."""
+    config = party.config
+    terms = pb.CustodyTerms(schema_digest=config.schema_digest or "", escrow=config.escrow)
+    terms.local_privacy = config.local_epsilon is not None
+    for batch in batches(claims):
+        whose = [claim.pseudonym for claim in batch]
+        with party.store.transaction() as tx:
+            subjects, parts = tx.by_pseudonym(SubjectRow, whose), tx.by_pseudonym(PartRow, whose)
+        terms.standings.extend(_standing(site, c, subjects[c.pseudonym], parts[c.pseudonym]) for c in batch)
+    return terms
+
+
+def _standing(
+    site: str, claim: pb.PartClaim, subject: Sequence[SubjectRow], parts: Sequence[PartRow]
+) -> Standing:
+    if not subject:
+        return Standing.OPEN
+    # A subject whom a restored controller took back has the number 0, and had at least 1.
+    enrolled, sequence = subject[0].commitment, max(subject[0].sequence, 1)
+    own = next((part for part in parts if part.site == site), None)
+    if any(part.state == ENDING for part in parts):
+        return Standing.ENDING
+    if own and own.state == UNCONFIRMED and claim.commitment:
+        return Standing.OPEN
+    if own and own.state in (HELD, DELETED) and own.commitment == claim.commitment:
+        return Standing.DELETED if own.state == DELETED and claim.latest <= sequence else Standing.OPEN
+    if claim.first > sequence and (enrolled is None or claim.commitment):
+        return Standing.OPEN
+    return Standing.SUPERSEDED if enrolled else Standing.ERASED
+
+
+def leaves_by_site(tx: Transaction, pseudonyms: Iterable[str]) -> dict[str, list[pb.Leaf]]:
+    """The parts of those of these subjects who have custodians, each site's in the order of pseudonyms."""
+    query = sa.select(PartRow.pseudonym, PartRow.site, PartRow.commitment).where(LIVE)
+    found = defaultdict[str, list[pb.Leaf]](list)
+    for batch in batches(sorted(pseudonyms)):
+        for pseudonym, site, commitment in sorted(tx.execute(query.where(PartRow.pseudonym.in_(batch)))):
+            found[site].append(pb.Leaf(pseudonym=pseudonym, commitment=commitment))
+    return dict(found)
+
+
+def count_records(tx: Transaction, pseudonyms: Iterable[str]) -> int:
+    """How many records these subjects have at their custodians."""
+    query = sa.select(sa.func.sum(PartRow.records)).where(LIVE)
+    totals = (tx.scalar(query.where(PartRow.pseudonym.in_(batch))) for batch in batches(pseudonyms))
+    return sum(total or 0 for total in totals)
+
+
+def custodians_of(tx: Transaction, pseudonyms: Iterable[str], *states: str) -> defaultdict[str, list[str]]:
+    """By pseudonym, the sites whose parts are in these states, or else those that have a live part."""
+    found = defaultdict[str, list[str]](list)
+    query = sa.select(PartRow.pseudonym, PartRow.site).where(PartRow.state.in_(states or [HELD, DELETED]))
+    for batch in batches(set(pseudonyms)):
+        for pseudonym, site in sorted(tx.execute(query.where(PartRow.pseudonym.in_(batch)))):
+            found[pseudonym].append(site)
+    return found
+
+
+def summary(tx: Transaction, **whose: str) -> list[pb.Custodian]:
+    """Every site that has been a custodian, of anyone or of one `pseudonym`."""
+    query = sa.select(PartRow.site, PartRow.state, sa.func.count()).filter_by(**whose)
+    found: dict[str, pb.Custodian] = {}
+    for site, state, count in tx.execute(
+        query.where(PartRow.state != UNCONFIRMED).group_by(PartRow.site, PartRow.state)
+    ):
+        custodian = found.setdefault(site, pb.Custodian(site=site))
+        custodian.subjects += count * (state != DESTROYED)
+        custodian.records_held += count * (state == HELD)
+    return [found[site] for site in sorted(found)]

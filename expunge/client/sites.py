@@ -1,0 +1,45 @@
+"""The operator's calls to a site that is a custodian. None of them returns a record, a label or a salt."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from expunge import limits
+from expunge import v1 as pb
+from expunge.client.operator import OperatorClient
+from expunge.features.schema import Schema
+from expunge.runtime.peers import LONG_TIMEOUT
+
+
+class SiteCalls:
+    """Calls one site with the operator's credential, and repeats a call whose reply was lost."""
+
+    def __init__(self, client: OperatorClient, site: str) -> None:
+        self._client, self._peer = client, client.peers.processor(site)
+
+    def subjects(self) -> pb.SiteSubjects:
+        """Everyone in the site's file, in its order."""
+        found, page = pb.SiteSubjects(), pb.SubjectsRequest()
+        while True:
+            ask = partial(self._peer.bulk, lambda s: s.ListSubjects, page, pb.SiteSubjects, LONG_TIMEOUT)
+            found.ClearField("next")
+            found.MergeFrom(self._client.retry(ask))
+            if not found.next:
+                return found
+            page.start = found.next
+
+    def commit(
+        self, schema: Schema, bindings: Sequence[pb.Binding], labels: Iterable[str] = ()
+    ) -> list[pb.Committed]:
+        """For each binding, the site's statement for `site_enrollee`, or why there is none.
+
+        `labels` is how the classes are spelt at every site, where the schema does not list them.
+        """
+        encoding = pb.Encoding(schema=schema.model_dump_json(exclude_none=True), labels=sorted(labels))
+        found = list[pb.Committed]()
+        for start in range(0, len(bindings), limits.COMMITTED_SUBJECTS):
+            asked = pb.CommitRequest(
+                encoding=encoding, bindings=bindings[start : start + limits.COMMITTED_SUBJECTS]
+            )
+            ask = partial(self._peer.bulk, lambda s: s.CommitRecords, asked, pb.Commitments, LONG_TIMEOUT)
+            found += self._client.retry(ask).committed
+        return found

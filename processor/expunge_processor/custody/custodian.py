@@ -1,0 +1,130 @@
+"""A site's file, stored parts and kits, and keeping them in step with what the controller knows."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.commitments import commit_records
+from expunge.runtime.catching_up import CatchUp
+from expunge.runtime.party import Party
+from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.v1 import Custody, CustodyTerms, Encoding, KeptPart, Leaf, PartClaim, PartClaims, Records, Signed
+from expunge.vocabulary import Standing
+from expunge_processor.config import ProcessorConfig
+from expunge_processor.custody.kept_parts import KeptParts
+from expunge_processor.custody.kit_folder import KitFolder
+from expunge_processor.custody.site_file import SiteFile, opens
+
+
+class Custodian:
+    """Every processor has one. Without a `[data]` setting it takes on nobody new."""
+
+    def __init__(self, party: Party) -> None:
+        data = party.config.data if isinstance(party.config, ProcessorConfig) else None
+        self.party = party
+        self.file = SiteFile(party.name, party.folder, data)
+        self.parts = KeptParts(party)
+        self.kits = KitFolder(party.name, party.folder / data.kits if data and data.kits else None)
+        self.system_of_record = bool(data and data.system_of_record)
+        self.catch_up = CatchUp(party.name, self._catch_up)
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """One call at a time, and none before the site has learnt who was erased since its backup."""
+        self.catch_up.ensure()
+        with self._lock:
+            yield
+
+    def terms(self, claims: Sequence[PartClaim] = ()) -> CustodyTerms:
+        """The controller's terms, with the standing of each claim."""
+        with self.party.dial() as peers:
+            asked = PartClaims(claims=claims)
+            terms = peers.controller.bulk(lambda stub: stub.CheckCustody, asked, CustodyTerms, LONG_TIMEOUT)
+        if len(terms.standings) != len(claims):
+            raise ExpungeError(Reason.UNAVAILABLE, "the controller did not answer for every part")
+        return terms
+
+    def reread(self, pseudonyms: Iterable[str]) -> dict[str, Records | None]:
+        """For each who has a part, the rows that the file has under their id, if they open its commitment."""
+        groups, found = defaultdict[bytes, list[KeptPart]](list), {}
+        for part in filter(None, map(self.parts.get, pseudonyms)):
+            groups[self.parts.encoding_of(part.claim.pseudonym).SerializeToString()].append(part)
+        for encoding, parts in groups.items():
+            rows = self.file.records([part.id for part in parts], Encoding.FromString(encoding))
+            for part in parts:
+                own = rows.get(part.id)
+                found[part.claim.pseudonym] = own if own and opens(part, own) else None
+        return found
+
+    def from_kit(self, part: KeptPart) -> Records | None:
+        """The records in a subject's kit, if they open the part's commitment."""
+        kit = self.kits.opening(part.claim.pseudonym)
+        return kit.records if kit and opens(part, kit.records) else None
+
+    def matching(self, leaves: Iterable[Leaf]) -> list[KeptPart]:
+        """The parts that have these pseudonyms and commitments."""
+        found = ((self.parts.get(leaf.pseudonym), leaf.commitment) for leaf in leaves)
+        return [part for part, commitment in found if part and part.claim.commitment == commitment]
+
+    def statement(self, part: KeptPart, escrow: bytes = b"") -> Signed:
+        """The site's signed Custody for a part."""
+        claim, held = part.claim, part.HasField("records")
+        custody = Custody(pseudonym=claim.pseudonym, commitment=claim.commitment, sequence=claim.first)
+        custody.rows, custody.held, custody.escrow = part.rows, held, escrow
+        return self.party.signer.sign(custody)
+
+    def statements(self, pseudonyms: Iterable[str]) -> list[Signed]:
+        """The same for each of these subjects who has a part."""
+        with self.working():
+            return [self.statement(part) for part in map(self.parts.get, pseudonyms) if part]
+
+    def destroy(self, pseudonyms: Collection[str]) -> dict[str, bool | None]:
+        """Destroy all that is stored of these subjects.
+
+        Returns whether the site's own file still has each, or None where that cannot be told.
+        """
+        in_file = {pseudonym: self._in_file(pseudonym) for pseudonym in pseudonyms}
+        self.kits.destroy(pseudonyms)
+        self.parts.destroy(pseudonyms, marked={p for p, has in in_file.items() if has is not False})
+        return in_file
+
+    def delete_records(self, pseudonyms: Collection[str]) -> None:
+        """Destroy these subjects' encoded records. Their ids and salts stay."""
+        if pseudonyms:
+            self.kits.make_durable()
+            self.parts.change(pseudonyms, lambda part: part.ClearField("records"))
+
+    def _in_file(self, pseudonym: str) -> bool | None:
+        if not self.file.exists:
+            return False
+        with suppress(InputError):
+            if (part := self.parts.get(pseudonym)) and self.file.data.subject:
+                return part.id in self.file.contents()
+            if part:
+                # A row that was edited no longer opens the commitment, and may still be theirs.
+                return True if self.file.find(part, self.parts.encoding_of(pseudonym)) else None
+        return None
+
+    def _catch_up(self) -> None:
+        """A backup may have brought back someone who was erased, or records that were deleted."""
+        parts = {part.claim.pseudonym: part for part in self.parts.all()}
+        claims = [part.claim for part in parts.values()]
+        for pseudonym in set(self.kits.pseudonyms()) - parts.keys():
+            if opening := self.kits.opening(pseudonym):
+                claims.append(PartClaim(pseudonym=pseudonym, commitment=commit_records(opening)))
+        standings = self.terms(claims).standings if claims else ()
+        found = {claim.pseudonym: standing for claim, standing in zip(claims, standings, strict=True)}
+        if ended := [
+            p for p, standing in found.items() if standing in (Standing.ERASED, Standing.SUPERSEDED)
+        ]:
+            self.destroy(ended)
+            self.party.journal.record("destroyed", what="parts from a backup", subjects=len(ended))
+        held = (p for p, part in parts.items() if part.HasField("records"))
+        self.delete_records([p for p in held if found[p] == Standing.DELETED])
+        if self.parts.any_erased:
+            with suppress(ExpungeError):
+                self.parts.keep_marks_of(self.file.contents().ids)
+            self.file.forget()

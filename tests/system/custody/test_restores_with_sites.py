@@ -1,0 +1,79 @@
+"""A backup of a custodian or of the controller brings nobody back, and gives no false certificate."""
+
+import pytest
+
+from custodians import BOTH, SITES, custodians, destruction_of
+from oracles import openable, query
+
+PERSON = "person-007"
+
+
+def stored_at(sites, site):
+    """All that the site's blobs hold, once it has caught up."""
+    sites.calls(site).subjects()
+    return b"".join(openable(sites.home(site)).values())
+
+
+@pytest.mark.parametrize("restored", [["north"], ["north", "controller"]])
+@pytest.mark.parametrize("only", ["*", "store.sqlite*"])
+def test_a_restored_site_forgets_again_what_it_had_destroyed(tmp_path, restored, only):
+    with custodians(tmp_path, data={"system_of_record": True}) as sites:
+        sites.enrol()
+        sites.train()
+        for name in restored:
+            sites.back_up(name)
+        sites.client.delete_records()
+        assert sites.erase(PERSON).state == "erased"
+        sites.restore(*restored, only=only)
+
+        stored = stored_at(sites, "north")
+        assert PERSON.encode() not in stored and not sites.kit_file("north", PERSON).exists()
+        if "controller" not in restored:
+            assert not any(row.tobytes() in stored for row in sites.encoded(sites.ids())[0])
+        del sites.kits[PERSON]
+        assert sites.commit("north", [PERSON])[0].reason == "ALREADY_ERASED"
+        sites.kit_file("north", BOTH).unlink()
+        assert sites.erase(BOTH).state == "erased"
+        sites.assert_trained_on(sites.without(PERSON, BOTH))
+
+
+def test_a_site_restored_to_before_an_enrolment_does_not_claim_that_its_file_lacks_them(tmp_path):
+    with custodians(tmp_path, escrow=True) as sites:
+        sites.back_up("north")
+        sites.enrol()
+        sites.train()
+        sites.restore("north")
+        assert "north does not have the records of 30" in sites.train("second").reason
+        request = sites.erase(PERSON)
+        assert destruction_of(request).kept == ["any rows in north's own file"]
+        sites.assert_trained_on(sites.without(PERSON))
+
+
+def test_a_restored_controller_asks_the_sites_whose_custodians_they_are(tmp_path):
+    with custodians(tmp_path) as sites:
+        sites.back_up("controller")
+        sites.set_up()
+        assert sites.erase(PERSON).state == "erased"
+        with sites.down("south"):
+            sites.restore("controller")
+            request = sites.erase(other := "person-008")
+            assert request.state == "waiting" and request.reason.startswith("south must first say")
+        assert destruction_of(sites.outcome(request.request_id)).custodians == ["north"]
+        assert destruction_of(sites.erase(BOTH)).custodians == list(SITES)
+        sites.assert_trained_on(sites.without(PERSON, other, BOTH))
+        assert not any(BOTH.encode() in stored_at(sites, site) for site in SITES)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_damaged_batch_is_destroyed_and_its_subjects_are_erased_from_their_kits(tmp_path, restart):
+    with custodians(tmp_path) as sites:
+        sites.enrol()
+        sites.train()
+        [(blob,)] = query(sites.home("north"), "select blob from kept_batches")
+        (sites.home("north") / "blobs" / blob).write_bytes(b"damaged")
+        if restart:
+            with sites.down("north"):
+                pass
+        assert sites.erase(PERSON).state == sites.erase(BOTH).state == "erased"
+        sites.assert_trained_on(sites.without(PERSON, BOTH))
+        assert not (sites.home("north") / "keys" / blob).exists()
