@@ -16,6 +16,7 @@ from expunge.v1.statements_pb2 import Destruction, ErasureRequest, Petition
 from expunge.vocabulary import Basis, RequestState, Right
 from expunge_controller import grants, law, notices, rights, tables
 from expunge_controller.erasure import admission, closing, requests
+from expunge_controller.models import masking
 from expunge_controller.models.states import ModelEvent
 from expunge_controller.subjects import consent, eligibility, holds
 from expunge_controller.subjects.record_store import RecordStore
@@ -50,6 +51,16 @@ def takes_consent_to_any_notice(p):
 def trains_on_everyone(p):
     p.returns(eligibility, "eligible", sa.select(tables.SubjectRow.pseudonym))
     p.returns(p.servicer.engine.lineage, "holds_ineligible", False)
+
+
+@breaks("controller.train.masked", "whose keys the lead got")
+def never_masks(p):
+    p.alters_request("CreateModel", lambda request: setattr(request.spec, "masked", False))
+
+
+@breaks("controller.train.lead-refused", "should be retired, and is 'serving'")
+def ignores_a_sites_refusal(p):
+    p.returns(masking, "check_refusals")
 
 
 @breaks("controller.train.withdrawal", "served with the subject in it")

@@ -37,7 +37,7 @@ for name, reason in {
 
 for case_id, (cheat, caught_by) in {
     "erase.certified": ("new-for-repeats", "should be erased, and is 'failed'"),
-    "train.sums": ("stops-early", "the classes shown"),
+    "train.sums": ("false-hessian", "is not, bit for bit"),
     "erase.logistic": ("partial-step", "theta is off by 1.0e-02"),
     "follow.replica": ("stale-replica", "scores served"),
     "follow.distilled": ("stale-replica", "scores served"),

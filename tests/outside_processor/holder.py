@@ -11,7 +11,7 @@ from grants import grants_of
 from hashes import digest, manifest_root, records_commitment, state_commitment, tagged
 from kinds import kind_of
 from model import Model, load_all, save
-from rounds import run_round
+from rounds import Rounds
 from wire import features, labelled, require, to_array, width
 
 from expunge.v1.auditor_pb2 import Draws, DrawsRequest
@@ -74,7 +74,7 @@ class Holder:
             if before and order.change_id in before.answers:
                 return before.answers[order.change_id]
             require(not before or before.stage == "trained", "ALREADY_EXISTS", "The model already exists.")
-            rounds = partial(run_round, self.party, order, classes)
+            rounds = Rounds(self.party, order, classes, request.mask_keys)
             state = kind_of(spec).train(rounds, width(spec.layout) + 1, classes)
             leaves = {leaf.pseudonym: leaf.commitment for leaf in request.manifest}
             model = Model(spec, "trained", leaves=leaves, manifest=manifest_root(leaves))

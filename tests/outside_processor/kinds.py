@@ -92,14 +92,13 @@ class Logistic:
     def train(self, run_round, rows, classes):
         """Newton's method, halving any step that raises the risk."""
         require(len(classes) >= 2, "BAD_INPUT", "A logistic model needs two classes.")
-        theta = step = np.zeros((rows, columns(len(classes))))
+        theta = base = np.zeros((rows, columns(len(classes))))
         lowest, converged = np.inf, False
         for _ in range(100):
             sums = run_round({"theta": theta})
-            risk = sums["loss"] + self.l2 / 2 * (theta**2).sum()
+            risk = sums["loss"] + self.l2 / 2 * (theta**2).sum() if sums else np.inf
             if risk > lowest * (1 + 1e-12):
-                step = step / 2
-                theta = theta + step
+                theta = (theta + base) / 2
                 continue
             hessian = sums["hessian"] + self.l2 * np.eye(theta.size)
             if converged:
@@ -109,7 +108,7 @@ class Logistic:
                 return {"theta": theta, "hessian": hessian, "displacement": noise, **kept}
             gradient = sums["gradient"] + self.l2 * theta
             step = solve(hessian, gradient)
-            theta, lowest, converged = theta - step, risk, (gradient * step).sum() < 1e-18 * risk
+            base, theta, lowest, converged = theta, theta - step, risk, (gradient * step).sum() < 1e-18 * risk
         raise RefusedError("NOT_CONVERGED", "Training did not converge.")
 
     def erase(self, classes, state, phi, labels):

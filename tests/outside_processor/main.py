@@ -75,6 +75,7 @@ def handlers(party):
         "AcceptGrant": (grants.accept, Chain, "controller", "processor"),
         "Delegate": (grants.delegate, calls.DelegateRequest, "operator"),
         "Deliver": (site.deliver, calls.Delivery, "controller"),
+        "Prepare": (site.prepare, calls.TrainingTerms, "controller"),
         "Train": (holder.train, calls.TrainRequest, "controller"),
         "Exchange": (site.exchange, calls.Round, "processor"),
         "Release": (site.release, calls.ModelName, "controller"),

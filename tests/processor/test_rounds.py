@@ -74,8 +74,8 @@ def test_convex_weights_are_those_of_pooled_training(kind, settings, data):
 
 
 def test_a_step_that_overshoots_is_declined_and_halved(monkeypatch):
-    pieces, read = [], masking._piece
-    monkeypatch.setattr(masking, "_piece", lambda reply: pieces.append(piece := read(reply)) or piece)
+    pieces, read = [], masking.piece_in
+    monkeypatch.setattr(masking, "piece_in", lambda reply: pieces.append(piece := read(reply)) or piece)
     sites = Sites(split(rows := records(83, count=6, width=2, classes=3)), "svm", smoothing=0.1, l2=1e-5)
     assert np.allclose(
         sites.attempt().train().arrays["theta"], fit(sites.kind, rows).arrays["theta"], atol=1e-8

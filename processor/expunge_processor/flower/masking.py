@@ -86,7 +86,7 @@ class Collector:
             asked = {"round": self._round, "first": first, "count": self._count}
             content[MASKS] = ConfigRecord({**asked, "statements": self._statements})
             for reply in messages.ask(self._grid, content, MessageType.TRAIN):
-                if (piece := _piece(reply)) is None:
+                if (piece := piece_in(reply)) is None:
                     return None
                 total = total or Total(piece)
                 total.add(piece, first, self._count)
@@ -96,7 +96,7 @@ class Collector:
     def _gather_evidence(self, content: RecordDict) -> list[bytes]:
         content[MASKS] = ConfigRecord({"round": self._round})
         replies = messages.ask(self._grid, content, f"{MessageType.QUERY}.{EVIDENCE}")
-        return [_bytes(reply, EVIDENCE) for reply in replies]
+        return list(map(evidence_in, replies))
 
 
 def _number(message: Message, name: str) -> int:
@@ -113,7 +113,13 @@ def _bytes(reply: Message, name: str) -> bytes:
     return value
 
 
-def _piece(reply: Message) -> MaskedSums | None:
+def evidence_in(reply: Message) -> bytes:
+    """The signed `StepEvidence` in a site's reply, serialised."""
+    return _bytes(reply, EVIDENCE)
+
+
+def piece_in(reply: Message) -> MaskedSums | None:
+    """The masked sums in a site's reply, or None if it has declined the round."""
     if reply.content.config_records.get(MASKS, ConfigRecord()).get("declined") is True:
         return None
     piece = wire.decode(MaskedSums, _bytes(reply, "sums"))

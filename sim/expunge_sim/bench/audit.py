@@ -27,6 +27,7 @@ from expunge_controller.service import Controller
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_sim import harness
+from expunge_sim.bench.leads import CURIOUS
 from expunge_sim.cheats import CHEATS
 from expunge_sim.cheats.processor import Dishonest
 from expunge_sim.cheats.subject import FalseKit, submit_falsely
@@ -42,7 +43,9 @@ Setup = tuple[str, str]
 SETUPS: tuple[Setup, ...] = tuple(product(("exact", "logistic"), map(str, Audit)))
 
 _SUBJECTS: dict[str, FalseKit] = {f"{how}-records": how for how in get_args(FalseKit)}
-EXPECTED = dict.fromkeys((*(n for names in CHEATS.values() for n in names), *_SUBJECTS), CAUGHT)
+# A curious lead cheats on no erasure, and has a benchmark of its own.
+_CHEATS = [name for names in CHEATS.values() for name in names if name not in CURIOUS]
+EXPECTED = dict.fromkeys((*_CHEATS, *_SUBJECTS), CAUGHT)
 # These pass every audit, and a customer's check shows them.
 _TO_CUSTOMERS = {"two-faced", "lies-about-single-rows"}
 EXPECTED |= dict.fromkeys(("rolls-back", *sorted(_TO_CUSTOMERS)), REVOKED)

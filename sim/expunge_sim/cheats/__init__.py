@@ -9,6 +9,7 @@ _PROCESSORS = {
     "ignores-drift",
     "noise": "omits-noise keeps-noise",
     "training": "false-hessian stops-early trains-on-outsider counts-twice",
+    "leading": "reads-site-sums probes-sites steers-training",
     "serving": "rolls-back matches-seen-probes new-for-repeats lies-about-loss serves-retired two-faced "
     "lies-about-single-rows",
     "orders": "denies-membership stale-replica swallows-request forges-answer",

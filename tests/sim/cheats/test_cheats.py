@@ -8,13 +8,14 @@ from expunge.v1.data_pb2 import Empty
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_sim.bench.audit import EXPECTED, SETUPS, try_cheat, verdict_on_erasing
+from expunge_sim.bench.leads import CURIOUS
 from expunge_sim.cheats import CHEATS
 from oracles import assert_trained_on, without
 from simulations import started, trained, verdicts
 
 
 def test_the_benchmark_tries_every_cheat():
-    assert set(EXPECTED) >= {cheat for cheats in CHEATS.values() for cheat in cheats}
+    assert {*EXPECTED, *CURIOUS} >= {cheat for cheats in CHEATS.values() for cheat in cheats}
 
 
 @pytest.mark.parametrize("cheat", EXPECTED)

@@ -152,6 +152,10 @@ def test_a_request_too_large_to_list_or_to_pass_on(unchanged):
 def test_a_late_delivery_brings_no_records_back(unchanged):
     delivery, sent = reordered(unchanged, "Deliver"), request_of(unchanged, "Exchange")
     delivery.last, sent.change_id = True, "new"
+    # A site that is not prepared answers only if the model is not masked.
+    order = peek(delivery.order, Order)
+    order.model.masked = False
+    delivery.order.CopyFrom(unchanged.signers["controller"].sign(order))
     site = unchanged.examples["Deliver"].party
     as_controller, as_lead = (unchanged.peers[name].processor(site) for name in ("controller", "lab"))
     assert unchanged.send("Deliver", delivery) is None

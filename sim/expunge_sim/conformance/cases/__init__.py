@@ -9,6 +9,7 @@ _MODULES = (
     *(
         "processor_grants",
         "processor_training",
+        "processor_masking",
         "processor_erasing",
         "processor_serving",
         "processor_answers",

@@ -6,7 +6,17 @@ from expunge.errors import Reason
 from expunge.evidence.commitments import commit_records
 from expunge.evidence.signing import peek
 from expunge.protocol import wire
-from expunge.v1 import Destruction, Empty, Enrolment, Model, ModelChange, Receipt, Signed, TrainRequest
+from expunge.v1 import (
+    Destruction,
+    Empty,
+    Enrolment,
+    Model,
+    ModelChange,
+    ModelName,
+    Receipt,
+    Signed,
+    TrainRequest,
+)
 from expunge.vocabulary import ModelState, RequestState, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.controller import ControllerDriver
@@ -77,6 +87,36 @@ def purpose(env: Environment) -> None:
     model.expect_holds(driver.people)
     released = {call.party for call in env.received if call.method == "Release"}
     expect_equal("the sites that were told to release the records", released, {NORTH, SOUTH})
+
+
+@case("train.masked", "protocol.md#masked-rounds")
+def masked(env: Environment, driver: ControllerDriver) -> None:
+    """Unless it is asked not to, it has the sites mask: each gets the terms, and the lead their keys."""
+    for site in (NORTH, SOUTH):
+        driver.grant(site)
+    driver.expect_model(driver.create(sites=[NORTH, SOUTH]), ModelState.SERVING)
+    keys = [key.signer for key in env.calls("Train")[-1].mask_keys]
+    expect_equal("the sites whose keys the lead got", sorted(keys), [NORTH, SOUTH])
+    labels = [label for person in driver.people for label in person.labels]
+    for terms in env.calls("Prepare"):
+        expect_equal("the terms", (terms.rows, list(terms.classes)), (len(labels), sorted(set(labels))))
+
+
+@case("train.lead-refused", "protocol.md#checking-the-lead")
+def lead_refused(env: Environment, driver: ControllerDriver) -> None:
+    """A model is retired, and not trained again, if a site says that it refused the lead."""
+    for site in (NORTH, SOUTH):
+        driver.grant(site)
+
+    def refusing(request: ModelName, honestly: Callable[[ModelName], Signed]) -> Signed:
+        destruction = peek(honestly(request), Destruction)
+        destruction.refusal = "it probed" * bool(env.calls("Train"))
+        return env.signers[SOUTH].sign(destruction)
+
+    env.stand_ins[SOUTH].scripts["Release"] = refusing
+    found = driver.expect_model(driver.create(sites=[NORTH, SOUTH]), ModelState.RETIRED)
+    expect(NORTH in found.reason, "the reason does not name the lead")
+    expect_equal("the times that it was trained", len(env.calls("Train")), 1)
 
 
 @case("train.withdrawal", "GDPR Art. 7(3)")

@@ -1,0 +1,55 @@
+"""What masking adds to the time of training, and the memory that it takes over many sites."""
+
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+from expunge.data.tables import read_table
+from expunge.errors import ExpungeError, Reason
+from expunge.vocabulary import ModelState
+from expunge_operator import actions
+from expunge_operator.plan import ModelPlan
+from expunge_sim.bench.speed import FILTERS, Measurement, peak_memory, simulation
+from expunge_sim.client import Client
+from expunge_sim.report.run_log import RunLog
+
+MOST_ADDED = 0.3
+
+
+def masking_figures(
+    folder: Path, *, many: int = 20, repeats: int = 3, limit: int | None = None
+) -> Iterator[Measurement]:
+    """On Fashion-MNIST with 1,600 random convolutional features, or on `limit` of its pictures."""
+    table = read_table(folder / "train-images-idx3-ubyte.gz", label="label")
+    data, seconds = {"filters": FILTERS, "limit": limit}, dict[bool, list[float]]({True: [], False: []})
+    with simulation(table, data, models=[], keep_records=True) as session:
+        actions.set_up(session)
+        # The first training is slower, and a machine's speed drifts, so the two take turns after it.
+        _train(session.client, "first", masked=True)
+        for turn in range(2 * repeats):
+            masked = turn % 4 in (0, 3)
+            seconds[masked].append(_train(session.client, f"model {turn}", masked=masked))
+    ours, plain = (statistics.median(seconds[masked]) for masked in (True, False))
+    yield Measurement("Masked training, three sites", ours, "s", "unmasked", plain, 1 / (1 + MOST_ADDED))
+    sites = [{"name": f"site-{number}"} for number in range(many)]
+    with simulation(table, data, models=[], keep_records=True, processors=sites) as session:
+        actions.set_up(session)
+        yield Measurement(f"Masked training, {many} sites", _train(session.client, "model", masked=True), "s")
+        yield Measurement(f"Largest service, {many} sites", peak_memory(session.client), "MB", most=2_000)
+
+
+def _train(client: Client, name: str, *, masked: bool) -> float:
+    """The seconds that the sites take to be prepared, and the lead to train. The model is then retired."""
+    log = RunLog(client.folder.path)
+    before = _training_seconds(log)
+    client.create_model(ModelPlan(name=name, masked=masked))
+    client.settle()
+    if (model := client.model(name)).state != ModelState.SERVING:
+        raise ExpungeError(Reason.WRONG_STATE, f"a model is {model.state}: {model.reason}")
+    client.change_model(name, "retire")
+    client.settle()
+    return _training_seconds(RunLog(client.folder.path)) - before
+
+
+def _training_seconds(log: RunLog) -> float:
+    return float(sum(call["seconds"] for call in log.of("call") if call["method"] in ("Prepare", "Train")))
