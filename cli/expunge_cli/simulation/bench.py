@@ -17,9 +17,11 @@ from expunge_operator.output import console, line, table
 from expunge_sim.bench import answers as checks
 from expunge_sim.bench import audit as trials
 from expunge_sim.bench.accuracy.figures import DATA, FASHION_MNIST
+from expunge_sim.bench.leads import readings
+from expunge_sim.bench.masking import masking_figures
 from expunge_sim.bench.speed import Adult, Measurement, fashion_figures
 
-app = typer.Typer(help="Measure accuracy, the audits' power, or speed.", no_args_is_help=True)
+app = typer.Typer(help="Measure accuracy, the audits' power, what a lead can read, or speed.", no_args_is_help=True)
 app.command()(bench_accuracy.accuracy)
 
 _ANSWERS = "honest answers"
@@ -94,10 +96,26 @@ def _counts(counts: Counter[str] | None, name: str) -> str:
     return text + f", {counts[trials.REVOKED]} revoked" * (trials.REVOKED in counts)
 
 
+@app.command()
+def leads(
+    data: Annotated[Path, typer.Option(help="The folder with adult.csv and sms-spam.tsv.")] = DATA,
+    as_json: AsJson = False,
+) -> None:
+    """Count the other sites' records that a curious lead reads, with masks and without."""
+    found, words = list(readings(data)), {True: "yes", False: "no"}
+    rows = (
+        [r.cheat, name, r.kind, words[r.masked], words[r.lead_is_site], f"{r.read:,} of {r.records:,}", r.state]
+        for name, r in found
+    )
+    table(console(quiet=as_json), ("Cheat", "Data", "Kind", "Masked", "Lead is a site", "Read", "Model"), rows)
+    emit(as_json, [{"data": name} | asdict(reading) for name, reading in found])
+
+
 class SpeedGroup(StrEnum):
     FASHION = auto()
     CONCURRENCY = auto()
     PROCESSORS = auto()
+    MASKING = auto()
     SCALE = auto()
 
 
@@ -116,6 +134,7 @@ def speed(
         SpeedGroup.FASHION: lambda: fashion_figures(fashion, peer),
         SpeedGroup.CONCURRENCY: adult.concurrency,
         SpeedGroup.PROCESSORS: lambda: adult.processors(20),
+        SpeedGroup.MASKING: lambda: masking_figures(fashion),
         SpeedGroup.SCALE: lambda: adult.scale((subjects // 10, subjects)),
     }
     for group in only or groups:

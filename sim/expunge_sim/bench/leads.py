@@ -20,7 +20,7 @@ CURIOUS = tuple(name for name, module in CHEATS[Role.PROCESSOR].items() if modul
 
 @dataclass(frozen=True)
 class Reading:
-    """What came of one training. The other sites have so many `records`, and the lead `read` so many whole."""
+    """What came of one training. Of the other sites' `records`, the lead `read` so many whole."""
 
     cheat: str
     kind: str
@@ -39,7 +39,7 @@ def try_lead(
     """Train one model over three sites, through the services. `more` is the rest of the scenario."""
     sites = ["lead" if lead_is_site else "north", "south", "west"]
     processors = [{"name": "lead", "cheat": cheat}, *({"name": name} for name in sites if name != "lead")]
-    model = {"name": "model", "holder": "lead", "sites": sites, "masked": True} | model
+    model = {"name": "model", "holder": "lead", "sites": sites} | model
     plan = {"data": data, "processors": processors, "models": [model], "recheck_seconds": 86_400} | more
     with harness.temporary(Scenario.parse(plan, "the benchmark"), None, ThreadFleet) as session:
         client, population = session.client, session.client.population
@@ -52,7 +52,7 @@ def try_lead(
         ]
         records = population.encoded[theirs].astype(np.int16)
     read = sum(record.tobytes() in known for record in records)
-    facts = (cheat, made.spec.kind, model["masked"], lead_is_site, records.shape[1], len(records), read)
+    facts = (cheat, made.spec.kind, made.spec.masked, lead_is_site, records.shape[1], len(records), read)
     return Reading(*facts, made.state, made.reason)
 
 

@@ -40,16 +40,16 @@ def masking_figures(
 
 def _train(client: Client, name: str, *, masked: bool) -> float:
     """The seconds that the sites take to be prepared, and the lead to train. The model is then retired."""
-    log = RunLog(client.folder.path)
-    before = _training_seconds(log)
+    before = _training_seconds(client)
     client.create_model(ModelPlan(name=name, masked=masked))
     client.settle()
     if (model := client.model(name)).state != ModelState.SERVING:
         raise ExpungeError(Reason.WRONG_STATE, f"a model is {model.state}: {model.reason}")
     client.change_model(name, "retire")
     client.settle()
-    return _training_seconds(RunLog(client.folder.path)) - before
+    return _training_seconds(client) - before
 
 
-def _training_seconds(log: RunLog) -> float:
-    return float(sum(call["seconds"] for call in log.of("call") if call["method"] in ("Prepare", "Train")))
+def _training_seconds(client: Client) -> float:
+    calls = RunLog(client.folder.path).of("call")
+    return float(sum(call["seconds"] for call in calls if call["method"] in ("Prepare", "Train")))

@@ -62,11 +62,11 @@ def timed(work: Callable[[], object]) -> float:
 def fashion_figures(folder: Path, peer: Path | None) -> Iterator[Measurement]:
     """Timings on Fashion-MNIST with 1,600 random convolutional features. `peer` is a Python with dattri."""
     table = read_table(folder / "train-images-idx3-ubyte.gz", label="label")
-    with _run(table, {"filters": FILTERS}) as session:
+    with simulation(table, {"filters": FILTERS}) as session:
         client, labels = session.client, np.array(table.labels)
         actions.set_up(session)
         erasure = statistics.median(_erase_one(client, subject) for subject in session.draw(21))
-        calls, memory = RunLog(client.folder.path).of("call"), _peak_memory(client)
+        calls, memory = RunLog(client.folder.path).of("call"), peak_memory(client)
         training = sum(call["seconds"] for call in calls if call["method"] == "Train")
         features = np.multiply(client.population.encoded, GRID, dtype=np.float64)
     refit = statistics.median(_refit(features, labels) for _ in range(3))
@@ -110,7 +110,7 @@ class Adult:
         return read_table(self._path, label="outcome")
 
     def concurrency(self) -> Iterator[Measurement]:
-        with _run(self._table) as session:
+        with simulation(self._table) as session:
             client = session.client
             actions.set_up(session)
             alone = statistics.fmean(_erase_one(client, subject) for subject in session.draw(100))
@@ -135,7 +135,7 @@ class Adult:
 
     def processors(self, count: int) -> Iterator[Measurement]:
         began = time.perf_counter()
-        with _run(self._table, processors=[{"name": f"site-{n}"} for n in range(count)]) as session:
+        with simulation(self._table, processors=[{"name": f"site-{n}"} for n in range(count)]) as session:
             actions.set_up(session)
             _erase_one(session.client, session.draw(1)[0])
         yield Measurement(f"A whole run with {count} processors", time.perf_counter() - began, "s")
@@ -144,7 +144,7 @@ class Adult:
         """With Adult resampled to this size: erasure, enrolment and training seconds, and peak megabytes."""
         rows = np.random.default_rng(0).integers(len(self._table.records), size=size).tolist()
         table = replace(self._table.taken(rows), subjects=[str(number) for number in range(size)])
-        with _run(table, schema=self._table.draft().schema) as session:
+        with simulation(table, schema=self._table.draft().schema) as session:
             client, scenario = session.client, session.client.folder.scenario
             enrolment = timed(lambda: actions.enrol(session))
             for grant in scenario.all_grants():
@@ -153,10 +153,11 @@ class Adult:
             client.delete_records()
             leaving = session.draw(min(200, size // 10))
             erasure = statistics.median(_erase_one(client, subject) for subject in leaving)
-            return erasure, enrolment, training, _peak_memory(client)
+            return erasure, enrolment, training, peak_memory(client)
 
 
-def _run(table: Table, data: dict[str, Any] | None = None, **plan: Any) -> AbstractContextManager[RunSession]:
+def simulation(table: Table, data: dict[str, Any] | None = None, **plan: Any) -> AbstractContextManager[RunSession]:
+    """A simulation of this table in real processes, with nobody held out."""
     plan |= {"data": {"path": table.name, "holdout": 0, **(data or {})}, "recheck_seconds": 86_400}
     return harness.temporary(Scenario.parse(plan, "the benchmark"), table, Fleet)
 
@@ -176,7 +177,8 @@ def _erase_one(client: Client, subject: str) -> float:
     return time.perf_counter() - began
 
 
-def _peak_memory(client: Client) -> float:
+def peak_memory(client: Client) -> float:
+    """The most megabytes that any service has had resident."""
     return max(_megabytes(_status(client.fleet.pid(name))) for name in client.fleet.names)
 
 

@@ -1,7 +1,11 @@
 """That the speed benchmark runs and judges rightly. No time is asserted."""
 
+import gzip
+
+import numpy as np
 import pytest
 
+from expunge_sim.bench.masking import masking_figures
 from expunge_sim.bench.speed import Adult, Measurement
 
 
@@ -23,4 +27,14 @@ def test_scale_compares_two_sizes(tmp_path):
     (tmp_path / "adult.csv").write_text("\n".join(["age,work,outcome", *rows]))
     erasure, enrolment, training, memory = Adult(tmp_path).scale((20, 60))
     assert (erasure.peer, enrolment.peer, training.peer) == ("20 subjects", *["20 subjects × 3"] * 2)
+    assert 20 < memory.ours < memory.most
+
+
+def test_masking_is_timed_beside_plain_training(tmp_path):
+    pictures = np.random.default_rng(0).integers(256, size=(30, 28, 28), dtype=np.uint8)
+    for name, array in (("images-idx3", pictures), ("labels-idx1", np.arange(30, dtype=np.uint8) % 3)):
+        header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (tmp_path / f"train-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
+    added, many, memory = masking_figures(tmp_path, many=2, repeats=1)
+    assert added.peer == "unmasked" and min(added.ours, added.theirs, many.ours) > 0
     assert 20 < memory.ours < memory.most
