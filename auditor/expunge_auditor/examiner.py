@@ -86,7 +86,7 @@ class UpdateExaminer(Examiner):
         scores = self.kind.scores(exact.frozen, exact.weights, Rows.stack(subjects).features)
         change = require(self.kind, Forgets).expect(before.state, subjects, scores, joining=joining)
         updates = self._values_of(before, change.updates)
-        values = before.values @ change.carry + updates.sum(axis=0)
+        values = before.values @ change.carry + self._values_of(before, change.moves(exact.weights))
         return Snapshot(change.state, values, before.probes, np.array([size(each) for each in updates]))
 
     def judge(

@@ -35,7 +35,7 @@ def corrected_q1(model: Estimator, X: ArrayLike, y: ArrayLike) -> Floats:
     expected = kind.expect(state, [rows], kind.as_trained(rows.features) @ model.model_.weights)
     if expected.state.classes != state.classes:
         raise InputError("without these records the model loses a class or is retired, so there is no step")
-    return model.outputs(expected.updates[0]).T
+    return model.outputs(expected.moves(model.model_.weights)).T
 
 
 def q2(model: Estimator, X: ArrayLike, y: ArrayLike, X_test: ArrayLike, y_test: ArrayLike) -> Floats:

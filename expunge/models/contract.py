@@ -148,7 +148,8 @@ class _Checks:
         if isinstance(kind, can.Drifts):
             left, whole = (np.linalg.norm(self.scores(s) - self.scores(retrained)) for s in (after, state))
             _require(left < whole / 2, "forget must move the scores most of the way to retraining's")
-            exact = all(np.array_equal(after.arrays[n], retrained.arrays[n]) for n in kind.exact_arrays)
+            names = kind.exact_arrays & state.arrays.keys()
+            exact = all(np.array_equal(after.arrays[name], retrained.arrays[name]) for name in names)
             _require(exact, "forget must leave the exact_arrays as retraining does")
             return
         _require(self.same(after, retrained), "forget must give what retraining gives")
@@ -171,7 +172,8 @@ class _Checks:
         for audit in kind.audits if isinstance(kind, can.Drifts | can.Q2Auditable) else ():
             shown = can.shown_under(audit, kind, before)
             change = can.require(kind, can.Forgets).expect(shown, subjects, scores[5:8], joining=joining)
-            moved = change.updates.sum(axis=0), kind.weights(after) - kind.weights(before) @ change.carry
+            old = kind.weights(before)
+            moved = change.moves(old), kind.weights(after) - old @ change.carry
             right = self.same(change.state, can.shown_under(audit, kind, after)) and _close(*moved)
             _require(right and len(change.updates) == 2, f"expect must give the real change under {audit}")
         if isinstance(kind, can.Q2Auditable):

@@ -5,7 +5,7 @@ Its last column is the constant 1, and a `width` counts that column.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum, auto
 from typing import ClassVar
@@ -70,13 +70,23 @@ class State:
 
 @dataclass(frozen=True)
 class Expectation:
-    """What a change must do: the weights become `before @ carry + updates.sum(axis=0)`."""
+    """What a change must do: the weights become `before @ carry + moves(before)`."""
 
     state: State
     carry: Floats
     """Maps the old classes' scores to the new classes'."""
     updates: Floats
     """Each subject's share of the change in the weights."""
+    projection: Callable[[Floats], Floats] | None = None
+    """A linear map that the weights then go through, such as one that clears unused features."""
+
+    def moves(self, before: Floats) -> Floats:
+        """All that is added to `before @ carry`: the updates, and whatever `projection` changes."""
+        step = np.asarray(self.updates.sum(axis=0))
+        if self.projection is None:
+            return step
+        moved = before @ self.carry + step
+        return np.asarray(step + (self.projection(moved) - moved))
 
 
 @dataclass(frozen=True, kw_only=True)

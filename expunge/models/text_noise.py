@@ -22,8 +22,10 @@ from expunge.models.kind import OFFSET, Kind
 from expunge.models.releases import Noisy
 from expunge.noise import Noise
 
-# A message stands out of the noise once its words outnumber σ√d, so with few features σ rises, as far as 2.
+# A message stands out of the noise once its words outnumber σ√d, so σ is chosen for this many words.
 HIDDEN_WORDS = 32
+# The range of the default σ. Less would show single rows, and more would cost too much accuracy.
+LEAST_SIZE, MOST_SIZE = 0.7, 2.0
 # A state that has offsets has this array too, which is their standard deviation.
 TEXT_NOISE = "text_noise"
 UNPROTECTED = "To store the messages readably all the same, set text_noise = 0"
@@ -74,7 +76,7 @@ class KeepsPairs(Kind):
     """The state has an entry for each pair of features. On text it is refused, unless it has `offsets`."""
 
     text_noise: Annotated[float, Field(ge=0, le=100)] | None = None
-    """The standard deviation of the offsets. By default it is from 1 to 2, or 0 if `noise` is 0."""
+    """The standard deviation of the offsets. By default it is from 0.7 to 2, or 0 if `noise` is 0."""
 
     def offset_size(self, words: int) -> float:
         """`text_noise` or its default, for a model in which so many features count words."""
@@ -84,7 +86,7 @@ class KeepsPairs(Kind):
             return self.text_noise
         if isinstance(self, Noisy) and not self.noise:
             return 0.0
-        return min(2.0, max(1.0, HIDDEN_WORDS / math.sqrt(words)))
+        return min(MOST_SIZE, max(LEAST_SIZE, HIDDEN_WORDS / math.sqrt(words)))
 
     def check_text(self) -> None:
         """Raises `InputError` if offsets cannot hide the messages in this model."""

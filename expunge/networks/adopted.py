@@ -126,7 +126,7 @@ class AdoptedNetwork:
         return self
 
     def q1(self, X: ArrayLike, y: ArrayLike) -> Floats:
-        """The change in θ that forgetting these records would make, however large it is."""
+        """The influence step that forgetting these records would take, however large it is."""
         expected = replace(self.kind, move_budget=math.inf).expect(
             self.state, [self._rows(X, y)], np.zeros(0)
         )

@@ -5,9 +5,11 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call, grad, grad_and_value, jacrev
 
@@ -70,6 +72,30 @@ class Function:
     def matrix_shape(self, layer: str) -> tuple[int, int]:
         shapes = [self.shapes[name] for name in self.members[layer]]
         return shapes[0][0], sum(math.prod(shape[1:]) for shape in shapes)
+
+    @cached_property
+    def input_layers(self) -> list[int]:
+        """The positions among `layers` of the linear ones that are applied to the record itself, and once."""
+        rng = np.random.default_rng(0)
+        record, theta = (self.tensor(rng.random(n)) for n in ((1, math.prod(self.input_shape)), self.size))
+        with self.recording() as calls:
+            self.call(self.unflatten(theta), record)
+        return [
+            place
+            for place, (name, layer) in enumerate(self.layers.items())
+            if isinstance(layer, nn.Linear) and len(calls[name]) == 1 and calls[name][0][0].equal(record)
+        ]
+
+    @cached_property
+    def multiplied(self) -> NDArray[np.intp]:
+        """For each weight of `input_layers`, the feature that it multiplies. Any other has the constant's."""
+        features, start = np.full(self.size, math.prod(self.input_shape)), 0
+        for place, layer in enumerate(self.layers):
+            rows, columns = self.matrix_shape(layer)
+            if place in self.input_layers:
+                features[start : start + rows * columns] = np.tile(np.arange(columns), rows)
+            start += rows * columns
+        return features
 
     def own_theta(self) -> Floats:
         """The weights that the module came with."""

@@ -23,8 +23,10 @@ from expunge.models.kind import Expectation, Rows, State, remaining_classes
 from expunge.models.releases import AddsNoise
 from expunge.models.settings import Whole
 from expunge.models.text_noise import KeepsPairs
+from expunge.models.users import USERS, users_left
 from expunge.networks.curvature import apply_function, apply_power
 from expunge.networks.descent import descend
+from expunge.networks.users import cleared, counted
 
 if TYPE_CHECKING:
     from expunge.networks.function import Function
@@ -39,11 +41,13 @@ class Network(Drifts, TrustedWeights, Penalised, AddsNoise, KeepsPairs):
     """State: the architecture, `theta`, the curvature (without λ), `counts`, `mass` and `displacement`.
 
     The curvature is `hessian` or the arrays of `kronecker_factors`. The rest are as for `Logistic`.
+    A network whose first layer is linear also has `users`.
     Given no architecture, it is one hidden layer of tanh units. Given no `theta`, it is trained.
     """
 
     name = "network"
     parameters = frozenset({"theta"})
+    exact_arrays = frozenset({"counts", USERS})
     adoptable, descriptive = ("theta",), ("architecture", "input_shape")
     max_rounds = 2_001
 
@@ -107,6 +111,7 @@ class Network(Drifts, TrustedWeights, Penalised, AddsNoise, KeepsPairs):
             sums = {"hessian": function.hessian(theta, inputs, targets)}
         else:
             sums = kronecker_factors(function, theta, inputs)
+        sums |= counted(function, rows.features, full_hessian="hessian" in sums)
         p = softmax(function.scores(theta, inputs), axis=1)
         # Two classes have one degree of freedom, and count once, as in a logistic model.
         mass = (p * (1 - p)).sum() / (2 if len(classes) == 2 else 1)
@@ -125,6 +130,7 @@ class Network(Drifts, TrustedWeights, Penalised, AddsNoise, KeepsPairs):
                 "the network has no usable curvature on these records: check how they are scaled"
             )
         noise = np.random.default_rng().standard_normal((1, len(broadcast["theta"])))
+        noise[0, cleared(self.function(broadcast), total)[1]] = 0
         noise *= ANCHOR_NOISE * math.sqrt(total["mass"]) / np.linalg.norm(noise)
         displacement = apply_power(total, self.l2, -0.5, noise)[0]
         return State(tuple(classes), broadcast | total | {"displacement": displacement})
@@ -161,11 +167,13 @@ class Network(Drifts, TrustedWeights, Penalised, AddsNoise, KeepsPairs):
         if joining:
             require(self, Joinable)
         share = self.summarise(rows, state.classes, before)
-        left = {name: np.asarray(before[name] - array) for name, array in share.items()}
+        left = {name: np.asarray(before[name] - share[name]) for name in share.keys() - {USERS}}
         if remaining_classes(state.classes, left["counts"]) != state.classes:
             # Every layer has learnt to recognise the class, and no step undoes that.
             return self._nothing_left(state, len(subjects))
-        function = self.function(before)
+        if USERS in before:
+            left[USERS] = users_left(before[USERS], share[USERS])
+        left, unused = cleared(function := self.function(before), left)
         gradients = [
             function.loss_and_gradient(before["theta"], own.features[:, :-1], own.targets(state.classes))[1]
             for own in subjects
@@ -175,7 +183,9 @@ class Network(Drifts, TrustedWeights, Penalised, AddsNoise, KeepsPairs):
         old, new = (function.scores(arrays["theta"], rows.features[:, :-1]) for arrays in (before, moved))
         if not np.ptp(new - old, axis=1).max(initial=0) <= self.move_budget:
             return self._nothing_left(state, len(subjects))
-        return Expectation(State(state.classes, before | left | moved), np.ones((1, 1)), updates[:, :, None])
+        moved = {name: np.where(unused, 0.0, array) for name, array in moved.items()}
+        after, used = State(state.classes, before | left | moved), ~unused[:, None]
+        return Expectation(after, np.ones((1, 1)), updates[:, :, None], lambda theta: theta * used)
 
     def drift(self, state: State) -> float:
         if not state.classes:

@@ -150,6 +150,21 @@ def subtracts_twice(p):
     p.around(p.servicer.changes, "forget", lambda forget, held, rows: forget(held, Rows.stack([rows, rows])))
 
 
+@breaks("processor.erase.offsets", "the arrays shown")
+def ignores_what_is_given(p):
+    p.alters_request("Train", lambda request: request.ClearField("given"))
+
+
+@breaks("processor.erase.unused", "its row of H")
+def clears_nothing(p):
+    def keeping(forget, held, rows):
+        after, before = forget(held, rows), held.live_state()
+        uncounted = State(before.classes, {name: a for name, a in before.arrays.items() if name != "users"})
+        return State(after.classes, after.arrays | held.kind.forget(uncounted, rows).arrays)
+
+    p.around(p.servicer.changes, "forget", keeping)
+
+
 @breaks("processor.erase.version", "`previous` is not")
 def names_no_version_before(p):
     p.around(p.servicer.holdings, "successor", lambda make, order, _, *a, **k: make(order, None, *a, **k))

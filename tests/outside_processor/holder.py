@@ -12,7 +12,7 @@ from hashes import digest, manifest_root, records_commitment, state_commitment, 
 from kinds import kind_of
 from model import Model, load_all, save
 from rounds import run_round
-from wire import features, labelled, require, to_array, width
+from wire import features, from_array, labelled, require, to_array, width
 
 from expunge.v1.auditor_pb2 import Draws, DrawsRequest
 from expunge.v1.data_pb2 import State
@@ -76,6 +76,9 @@ class Holder:
             require(not before or before.stage == "trained", "ALREADY_EXISTS", "The model already exists.")
             rounds = partial(run_round, self.party, order, classes)
             state = kind_of(spec).train(rounds, width(spec.layout) + 1, classes)
+            for name, array in request.given.items():
+                if (own := name.removeprefix("offset.")) != name:
+                    state[own] = np.asarray(state.get(own, 0) + from_array(array))
             leaves = {leaf.pseudonym: leaf.commitment for leaf in request.manifest}
             model = Model(spec, "trained", leaves=leaves, manifest=manifest_root(leaves))
             return self._keep(

@@ -42,7 +42,7 @@ class Exact:
     def erase(self, classes, state, phi, labels):
         """The classes and the state that follow, or None if the model must retire."""
         share = self.sums({}, phi, one_hot(labels, classes))
-        state = {name: state[name] - share[name] for name in state}
+        state = state | {name: state[name] - share[name] for name in share}
         left = np.flatnonzero(state["counts"])
         state |= {name: state[name][..., left] for name in ("moments", "counts")}
         return ([classes[at] for at in left], state) if len(left) else None
@@ -51,7 +51,7 @@ class Exact:
         wider = sorted({*classes, *labels})
         state = state | {name: state[name] @ one_hot(classes, wider) for name in ("moments", "counts")}
         share = self.sums({}, phi, one_hot(labels, wider))
-        return wider, {name: state[name] + share[name] for name in state}
+        return wider, state | {name: state[name] + share[name] for name in share}
 
 
 class Logistic:
@@ -87,6 +87,7 @@ class Logistic:
             "hessian": np.block(blocks),
             "mass": (p * (1 - p)).sum(),
             "counts": y.sum(axis=0),
+            "users": ((phi.T != 0) @ (1.0 * (phi != 0)))[np.tril_indices(shape[0])],
         }
 
     def train(self, run_round, rows, classes):
@@ -104,8 +105,9 @@ class Logistic:
             hessian = sums["hessian"] + self.l2 * np.eye(theta.size)
             if converged:
                 noise = np.random.default_rng().standard_normal(theta.shape)
+                noise[unused(sums["users"], rows).diagonal()] = 0
                 noise *= NOISE / np.sqrt(mean_square(noise, hessian, sums["mass"]))
-                kept = {name: sums[name] for name in ("counts", "mass")}
+                kept = {name: sums[name] for name in ("counts", "mass", "users")}
                 return {"theta": theta, "hessian": hessian, "displacement": noise, **kept}
             gradient = sums["gradient"] + self.l2 * theta
             step = solve(hessian, gradient)
@@ -115,12 +117,21 @@ class Logistic:
     def erase(self, classes, state, phi, labels):
         """The classes and the state that follow, or None if the model must retire."""
         share = self.sums(state, phi, one_hot(labels, classes))
-        after = {name: state[name] - share[name] for name in ("hessian", "mass", "counts")}
+        after = state | {name: state[name] - share[name] for name in ("hessian", "mass", "counts", "users")}
+        nobody, m = unused(after["users"], phi.shape[1]), state["theta"].shape[1]
+        cleared = np.kron(np.ones((m, m)), nobody) > 0
+        after["hessian"][cleared] = self.l2 * np.eye(len(cleared))[cleared]
         # A holder may always retire. This one does when a class empties, instead of dropping its column.
         if not after["counts"].all() or np.linalg.eigvalsh(after["hessian"])[0] <= 0:
             return None
         step = solve(after["hessian"], share["gradient"])
         after |= {name: state[name] + step for name in ("theta", "displacement")}
+        gone, blocks = nobody.diagonal(), state.get("blocks", np.zeros(len(nobody)))
+        after["theta"][gone] = after["displacement"][gone] = 0
+        if blocks.any():
+            idle = np.array([1.0 * ((blocks == number) & ~gone) for number in set(blocks) - {0}])
+            idle[:, -1] = -1
+            after["theta"] -= np.linalg.pinv(idle) @ idle @ after["theta"]
         moved = mean_square(after["displacement"], after["hessian"], after["mass"]) - NOISE**2
         return (classes, after) if moved <= self.drift_budget**2 else None
 
@@ -130,6 +141,14 @@ class Logistic:
 
 def columns(classes):
     return 1 if classes == 2 else classes
+
+
+def unused(users, side):
+    """For each pair of features, whether no record uses both."""
+    nobody = np.zeros((side, side), bool)
+    rows, columns = np.tril_indices(side)
+    nobody[rows, columns] = nobody[columns, rows] = users == 0
+    return nobody
 
 
 def solve(hessian, gradient):

@@ -1,32 +1,45 @@
 """Smooth convex losses, fitted by Newton's method and erased by one influence step.
 
 Vectors over θ are its columns end to end. Erasing S applies H ← H − H_S, then θ ← θ + H⁻¹g_S.
+It clears the entries of H, θ and the displacement whose features no remaining record uses.
 """
 
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, cho_factor, cho_solve, cholesky, solve_triangular
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
+from expunge.features.layout import Layout
 from expunge.models import capabilities
 from expunge.models.kind import Expectation, Rows, State, carry_classes, remaining_classes, spans
 from expunge.models.releases import AddsNoise
 from expunge.models.text_noise import KeepsPairs
+from expunge.models.users import BLOCKS, USERS, count_users, given_blocks, project, unused_pairs, users_left
 
 # Newton's method stops when gᵀH⁻¹g is below this share of the risk, and takes that last step.
 CONVERGED = 1e-18
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankable, AddsNoise, KeepsPairs):
-    """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw) and `displacement`."""
+class Convex(
+    capabilities.Drifts,
+    capabilities.Q2Auditable,
+    capabilities.Rankable,
+    capabilities.TakesGiven,
+    AddsNoise,
+    KeepsPairs,
+):
+    """State: `theta`, `hessian` (λ included), `counts`, `mass` (Σw), `displacement`, `users` and `blocks`."""
 
     parameters = frozenset({"theta"})
+    exact_arrays = frozenset({"counts", USERS, BLOCKS})
     noise_scale = 2.0
 
     @abstractmethod
@@ -49,10 +62,17 @@ class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankabl
     def curvature_size(self, width: int, classes: int) -> int:
         return width * self._columns(classes)
 
+    def given_for(self, layout: Layout) -> Arrays:
+        return given_blocks(layout)
+
     def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         return {"theta": np.zeros((width, self._columns(len(classes))))}
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        return self.risk_sums(rows, classes, broadcast) | {USERS: count_users(rows.features)}
+
+    def risk_sums(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        """The `loss`, `gradient`, `hessian`, `mass` and `counts` of these records at the broadcast θ."""
         theta, targets = broadcast["theta"], rows.targets(classes)
         coding = _coding(theta.shape[1], len(classes))
         scores = rows.features @ theta @ coding
@@ -79,8 +99,9 @@ class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankabl
             raise InputError(message) from None
         if not np.vdot(gradient, step) <= CONVERGED * max(1.0, float(risk)):
             return {"theta": theta - step, "accepted": theta, "risk": np.asarray(risk)}
-        noise = _anchor_noise(hessian, float(total["mass"]), theta.shape) * self._reach()
-        arrays = {"theta": theta - step, "hessian": hessian, "displacement": noise}
+        unused = unused_pairs(total[USERS]).diagonal()
+        noise = _anchor_noise(hessian, float(total["mass"]), unused, theta.shape) * self._reach()
+        arrays = {"theta": theta - step, "hessian": hessian, "displacement": noise, USERS: total[USERS]}
         return State(tuple(classes), arrays | {"mass": np.asarray(total["mass"]), "counts": total["counts"]})
 
     def weights(self, state: State) -> Floats:
@@ -123,7 +144,14 @@ class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankabl
         coding = _coding(before["displacement"].shape[1], len(state.classes))
         curvature, mass = self._curvature(rows.features, scores, targets, len(coding))
         slopes = self.slopes(scores, targets) @ coding.T
-        hessian = before["hessian"] - curvature
+        hessian, projection = before["hessian"] - curvature, None
+        kept = {name: before[name] for name in before.keys() & {BLOCKS}}
+        if USERS in before:
+            kept[USERS] = users_left(before[USERS], count_users(rows.features))
+            unused = unused_pairs(kept[USERS])
+            hessian = np.where(np.tile(unused, (len(coding),) * 2), self.l2 * np.eye(len(hessian)), hessian)
+            blocks = kept.get(BLOCKS, np.zeros(len(unused)))
+            projection = partial(project, unused=unused.diagonal(), blocks=blocks)
         try:
             updates = _solve(hessian, np.stack([rows.features[s].T @ slopes[s] for s in spans(subjects)]))
         except LinAlgError:
@@ -132,15 +160,17 @@ class Convex(capabilities.Drifts, capabilities.Q2Auditable, capabilities.Rankabl
         moved = {
             name: before[name] + updates.sum(axis=0) for name in ("theta", "displacement") if name in before
         }
+        if projection:
+            moved["displacement"][unused.diagonal()] = 0
+            moved |= {name: projection(moved[name]) for name in moved.keys() & {"theta"}}
         carry = carry_classes(state.classes, classes)
         if classes != state.classes:
             carry = carry @ self._mixing(len(classes))
             hessian = self._carry_hessian(hessian, carry)
             moved = {name: array @ carry for name, array in moved.items()}
-        arrays = moved | {"hessian": hessian, "mass": np.asarray(before["mass"] - mass)}
-        return Expectation(
-            State(classes, arrays | {"counts": counts[counts > 0]}), carry, updates @ coding @ carry
-        )
+        arrays = moved | kept | {"hessian": hessian, "mass": np.asarray(before["mass"] - mass)}
+        after = State(classes, arrays | {"counts": counts[counts > 0]})
+        return Expectation(after, carry, updates @ coding @ carry, projection)
 
     def drift(self, state: State) -> float:
         """√(ΔθᵀHΔθ / Σw) since sealing, with `ANCHOR_NOISE` subtracted in quadrature."""
@@ -181,8 +211,11 @@ def _solve(hessian: Floats, gradients: Floats) -> Floats:
     return np.asarray(solved, dtype=np.float64).reshape(columns, width, count).transpose(2, 1, 0)
 
 
-def _anchor_noise(hessian: Floats, mass: float, shape: tuple[int, ...]) -> Floats:
+def _anchor_noise(hessian: Floats, mass: float, unused: NDArray[np.bool_], shape: tuple[int, ...]) -> Floats:
+    """Unused features get none, since clearing them would otherwise lower the drift."""
     direction = np.random.default_rng().standard_normal(len(hessian))
+    if not unused.all():
+        direction[np.tile(unused, shape[1])] = 0
     direction *= capabilities.ANCHOR_NOISE * math.sqrt(mass) / np.linalg.norm(direction)
     return _coloured(hessian, direction, shape)
 

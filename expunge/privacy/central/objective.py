@@ -59,7 +59,7 @@ class PrivateLogistic(WhollyPrivate, Penalised):
 
         def weighted(weight: float) -> Arrays:
             part = Rows(features[weights == weight], rows.labels[weights == weight])
-            sums = Logistic().summarise(part, classes, {"theta": broadcast["theta"]})
+            sums = Logistic().risk_sums(part, classes, {"theta": broadcast["theta"]})
             return {name: np.asarray(weight * sums[name]) for name in ("loss", "gradient", "hessian")}
 
         return add_up(weighted(weight) for weight in sorted({1.0, *np.unique(weights)}))

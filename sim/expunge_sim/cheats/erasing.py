@@ -59,7 +59,7 @@ class StaleHessian(Dishonest):
     """Serves the right weights, and keeps the curvature that still holds the record."""
 
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
-        fresh = {"counts", "mass", "displacement", *before.kind.parameters}
+        fresh = {"counts", "mass", "displacement", "users", *before.kind.parameters}
         stale = {name: array for name, array in before.live_state().arrays.items() if name not in fresh}
         return Forgery(State(honest.classes, honest.arrays | stale), before.kind.weights(honest))
 

@@ -23,7 +23,7 @@ class FalseHessian(Dishonest):
         state = super().fit(order, job)
         self.overlay.forged[order.model.name] = job.kind.weights(state)
         # Scaling the sums of an exact model together leaves its weights nearly as they were.
-        spared = {"counts", "mass", "displacement", "theta"}
+        spared = {"counts", "mass", "displacement", "theta", "users", "blocks", "text_noise"}
         scaled = {name: array * 1.01 for name, array in state.arrays.items() if name not in spared}
         return State(state.classes, state.arrays | scaled)
 

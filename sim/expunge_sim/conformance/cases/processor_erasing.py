@@ -8,6 +8,10 @@ from expunge import limits
 from expunge.errors import Reason
 from expunge.evidence.commitments import SALT_BYTES, extend_manifest, leaf_of
 from expunge.evidence.signing import Signer, digest, peek
+from expunge.models.kind import OFFSET, State
+from expunge.models.summation.exact import Exact
+from expunge.models.text_noise import given_offsets
+from expunge.noise import Noise
 from expunge.v1 import Order
 from expunge.vocabulary import Action, Audit, ModelState, RequestState, Role
 from expunge_sim.conformance.case import Cases
@@ -17,7 +21,7 @@ from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import CONTROLLER, NORTH, SOUTH, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
 from expunge_sim.conformance.people import LABELS, new_people
-from expunge_sim.oracle import features_of, noise_term
+from expunge_sim.oracle import exact_model, features_of, noise_term
 
 case = Cases(Role.PROCESSOR)
 RULE = "protocol.md#what-a-processor-must-do"
@@ -211,6 +215,41 @@ def logistic(env: Environment) -> None:
         expect(error <= tolerance, f"{name} is off by {error:.1e} of the subject's share")
     released = after["theta"] + noise_term(after["hessian"], model.draws())
     model.expect_scores(LABELS[:2], np.hstack([-released, released]) / 2)
+
+
+@case("erase.offsets", KINDS)
+def offsets(env: Environment) -> None:
+    """Given offsets are added to the sums, and stay in them when a subject and their class have gone."""
+    people = [*new_people(env.rng, 1, LABELS[:1]), *new_people(env.rng, 8, LABELS[1:])]
+    model, width = ProcessorModel(env, people), features_of(people[0].encoded).shape[1]
+    words = np.arange(width) % 2 == 1
+    words[-1] = False
+    model.given = given_offsets(Exact(), words, sorted(LABELS), Noise())
+    added = State(tuple(sorted(LABELS)), {name.removeprefix(OFFSET): a for name, a in model.given.items()})
+    model.served().change(Action.ERASE, people[0])
+    encoded, labels = np.vstack([p.encoded for p in people[1:]]), [y for p in people[1:] for y in p.labels]
+    (wanted, weights), state = exact_model(encoded, labels, 1.0, model.draws(), added), model.state()
+    expect_equal("the arrays shown", sorted(state.arrays), sorted(wanted.arrays))
+    for name, array in wanted.arrays.items():
+        expect(np.array_equal(state.arrays[name], array), f"{name} is not the remaining sum plus its offset")
+    model.expect_scores(wanted.classes, weights)
+
+
+@case("erase.unused", KINDS, "logistic")
+def unused(env: Environment) -> None:
+    """A logistic model clears a feature whose last user is erased."""
+    people = new_people(env.rng, 60, LABELS[:2])
+    for place, person in enumerate(people):
+        person.encoded[:, :3] = (1024, 0, 0) if place < 2 else (0, 1024, 0)
+    model = ProcessorModel(env, people, kind="logistic", settings={"drift_budget": 10}).served()
+    for person in people[:2]:
+        model.change(Action.ERASE, person)
+    after = model.state().arrays
+    expect(not after["users"][0], "users still counts someone for the feature")
+    expect(np.array_equal(after["hessian"][0], np.eye(len(after["hessian"]))[0]), "its row of H is not λI's")
+    expect(not after["theta"][0].any() and not after["displacement"][0].any(), "it still has a weight")
+    balance = after["theta"][:3].sum() - after["theta"][-1].sum()
+    expect(abs(balance) < 1e-9, "the weights of its block do not add up to the constant's")
 
 
 @case("join.exact", RULE)

@@ -68,7 +68,7 @@ class AuditorModel(ProcessorModel):
 
     def _answer(self, challenge: pb.SealChallenge) -> pb.SealAnswer:
         kind, rows = wire.unpack_kind(self.spec), wire.unpack_rows(records_of(self.people), self.layout)
-        state = fit(kind, rows)
+        state = fit(kind, rows, self.given)
         shown = shown_under(self.spec.audit, kind, state)
         probes = features_of(wire.unpack_encoded(challenge.probes, self.layout))
         directions = wire.unpack_arrays(challenge.directions)

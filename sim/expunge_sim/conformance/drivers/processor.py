@@ -9,6 +9,8 @@ from expunge.evidence.commitments import leaf_of
 from expunge.evidence.grants import path_of
 from expunge.evidence.signing import peek
 from expunge.features.layout import Layout
+from expunge.models.capabilities import given_for
+from expunge.models.catalogue import KINDS, kind_named
 from expunge.protocol import wire
 from expunge.vocabulary import Action, Relation
 from expunge_sim.conformance.chains import PURPOSE, granted
@@ -36,6 +38,7 @@ class ProcessorModel(RemoteModel):
         self.people = list(people or new_people(env.rng, layout=layout))
         self.chains = [granted(env, path, purposes=[self.spec.purpose])]
         self.training = self.order(Action.TRAIN)
+        self.given = given_for(kind_named(self.spec.kind, {}), layout) if self.spec.kind in KINDS else {}
 
     @property
     def manifest(self) -> list[pb.Leaf]:
@@ -64,7 +67,12 @@ class ProcessorModel(RemoteModel):
 
     def fit(self, order: pb.Signed | None = None, *, at: str = "") -> pb.Signed:
         classes = sorted({label for person in self.people for label in person.labels})
-        request = pb.TrainRequest(order=order or self.training, classes=classes, manifest=self.manifest)
+        request = pb.TrainRequest(
+            order=order or self.training,
+            classes=classes,
+            manifest=self.manifest,
+            given=wire.pack_arrays(self.given),
+        )
         return self.env.client(at or self.holder).call("Train", request, pb.Signed)
 
     def train(self) -> pb.Signed:
