@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from expunge.errors import InputError
 from expunge.features.schema import Schema
 from expunge.models.capabilities import report_epsilon
 from expunge.models.catalogue import kind_named
 from expunge.models.kind import Kind
-from expunge.models.text_noise import needs_offsets
 from expunge.runtime.config import PartyConfig
 from expunge.vocabulary import Role
 from expunge_auditor.config import AuditorConfig
@@ -47,6 +49,11 @@ def _controller_config(scenario: Plan, schema: Schema, shared: dict[str, Any]) -
     return ControllerConfig.parse(shared | terms, "the controller's settings")
 
 
+def text_features(scenario: Plan, schema: Schema) -> NDArray[np.bool_]:
+    """Which features of φ this scenario's controller takes for words."""
+    return _controller_config(scenario, schema, {"name": scenario.controller.name}).text_features
+
+
 def trained_kinds(scenario: Plan) -> list[Kind]:
     return [kind_named(plan.kind, plan.settings) for plan in scenario.all_models() if not plan.source]
 
@@ -61,5 +68,4 @@ def declared_kind(name: str, settings: Mapping[str, object], scenario: Plan, sch
     config = _controller_config(scenario, schema, {"name": scenario.controller.name})
     kind = kind_named(name, settings, public_classes(config, kind_named(name, settings)))
     check_kind(config, kind)
-    needs_offsets(kind, config.text_features)
     return kind

@@ -131,3 +131,26 @@ def test_the_simulation_compares_with_a_rebuild_plus_the_first_offsets(tmp_path,
         # Someone else of the same class, so that the counts agree.
         other = next(subject for subject in without(client, "5", "1") if labels[subject] == labels["5"])
         assert len(list(differences(client, model, without(client, other, "1"), "them"))) == 2
+
+
+def test_a_regression_gets_offsets_in_the_spread_that_the_controller_drafts(tmp_path):
+    texts, prices = corpus.messages(120)[0], np.random.default_rng(0).normal(500, 100, 120)
+    rows = (f"north,{text},{price}" for text, price in zip(texts, prices, strict=True))
+    (path := tmp_path / "prices.csv").write_text("\n".join(["town,text,label", *rows]))
+    setting = {"data": {"path": str(path), "label": "label"}, "schema": {"columns": COLUMNS}}
+    with trained(tmp_path / "run", models=[{"name": "model", "kind": "ridge"}], **setting) as client:
+        assert read_from(client, "model").most == 0
+        assert verdicts(client.erase("7")) == {"model": "verified"}
+
+
+def test_a_class_can_join_a_model_with_offsets(tmp_path, setting):
+    with trained(tmp_path / "run", **setting) as client:
+        note_offsets(client)
+        client.erase("1")
+        client.consent(["1"])
+        client.change_model("model", "join")
+        client.settle()
+        held = held_state(client, "model")
+        assert held.classes == ("ham", "odd", "spam") and client.model("model").state == "serving"
+        gram = rebuilt_sums(client, client.population.members)["gram"]
+        assert np.array_equal(held.arrays["gram"] - gram, client.offsets["model"].arrays["gram"])

@@ -48,9 +48,9 @@ class ModelAdministration:
                 self._grants.require(processor, spec.purpose)
             if trained:
                 check_kind(party.config, wire.unpack_kind(spec))
-                stored = given.to_store(party.config, wire.unpack_kind(spec), arrays)
                 require_records(tx, spec, party.clock.now())
                 spec.settings.update(drafted_settings.draft(party, tx, spec))
+                stored = given.to_store(party.config, wire.unpack_kind(spec), arrays)
             else:
                 self._check_copyable(known[spec.source])
             self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)

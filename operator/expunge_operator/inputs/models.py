@@ -16,9 +16,11 @@ from expunge.features.schema import Schema
 from expunge.models import capabilities
 from expunge.models.cohort import trainable_classes
 from expunge.models.kind import Rows
+from expunge.models.releases import ScalesToLabels
 from expunge.models.settings import Setting
+from expunge.models.text_noise import needs_offsets
 from expunge_operator.inputs.population import Population, read_population
-from expunge_operator.party_settings import declared_kind
+from expunge_operator.party_settings import declared_kind, text_features
 from expunge_operator.plan import ModelPlan, Plan
 
 
@@ -87,6 +89,9 @@ def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> No
     table, layout = population.table, population.schema.layout
     settings, given = provide(model, scenario, population.schema, lambda: population)
     kind = declared_kind(model.kind, settings, scenario, population.schema)
+    # A kind that scales to its labels may lack a setting that only the controller can draft.
+    if not isinstance(kind, ScalesToLabels):
+        needs_offsets(kind, text_features(scenario, population.schema))
     if isinstance(kind, capabilities.LearnsFromReports):
         if (split := scenario.data.split) != "even":
             raise InputError(
