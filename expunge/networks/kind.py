@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 ARCHITECTURE = ("architecture", "input_shape")
 # The share of λ that noise counts as the records' curvature in every direction, so that none is free of it.
-LEAST_CURVATURE = 0.001
+LEAST_CURVATURE = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)

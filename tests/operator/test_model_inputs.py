@@ -75,7 +75,7 @@ def test_nobody_is_held_out_where_the_label_is_the_person():
 
 
 def test_settings_follow_from_the_schema(tmp_path):
-    assert provided("private-backbone", {"bundled": "digit-images"})[1][0] == {"height": 8}
+    assert provided("private-backbone", {"bundled": "digit-images"})[1][0] == {"height": 8, "l2": 30}
     (tmp_path / "t.csv").write_text("text,label\none,a\ntwo,b\n")
     schema = {"columns": [{"type": "text", "name": "text", "cap": 4}]}
     assert provided("naive-bayes", {"path": tmp_path / "t.csv"}, schema=schema)[1][0] == {"scale": 4}

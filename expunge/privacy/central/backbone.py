@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 
 _BATCH = 4096
+# An image has over a thousand lifted features. With a smaller λ, the noise of a release drowns the scores.
+IMAGE_L2 = 30.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +93,7 @@ class PrivateBackbone(Descent, PartlyPrivate, ImageShape, ReadsSchema, Penalised
     def settings_for(self, schema: Schema) -> dict[str, Setting]:
         match schema.columns:
             case (ImageColumn(filters=None) as image,):
-                return {"height": image.shrunk[0]}
+                return {"height": image.shrunk[0], "l2": IMAGE_L2}
         return {}
 
     @property

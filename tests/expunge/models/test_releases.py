@@ -122,7 +122,7 @@ def test_a_network_s_noise_follows_the_records_curvature(full_hessian_up_to):
     values, basis = np.linalg.eigh(arrays["hessian"])
     # The damping of negative eigenvalues has its own tests.
     values, basis = values[values > -1e-9], basis[:, values > -1e-9]
-    wanted = np.diag((values + 0.002) / (values + 2) ** 2)
+    wanted = np.diag((values + 0.1) / (values + 2) ** 2)
     np.testing.assert_allclose(basis.T @ covariance(kind, state) @ basis, wanted, atol=1e-8)
 
 
