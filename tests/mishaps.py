@@ -61,7 +61,7 @@ def assert_serves(client, subjects, models=("model", "copy")):
     encoded, features = probes(client)
     for model in models:
         np.testing.assert_allclose(
-            eventually(lambda name=model: client.predict(name, encoded))[1],
+            eventually(lambda name=model: client.predict(name, encoded, check=False))[1],
             features @ rebuilt_release(client, client.model(model).spec.source or model, subjects),
             atol=1e-8,
         )

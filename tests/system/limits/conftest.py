@@ -112,7 +112,7 @@ def use_every_call(stage):
     client.operator.controller.bulk(lambda stub: stub.RankSubjects, order, Ranking)
     client.operator.processor("lab").call(lambda stub: stub.CheckLog, Empty())
     client.recheck()
-    [kept] = client.as_customer.answers("lab", "model", client.population.encoded[:2], keep=True).kept
+    [kept] = client.as_customer.answers("vendor", "replica", client.population.encoded[:2], keep=True).kept
     engine, lab = (
         stage.client.fleet.servers["controller"].servicer.engine,
         client.fleet.servers["lab"].servicer,

@@ -85,4 +85,7 @@ def test_no_field_of_any_call_causes_an_internal_error_or_a_refusal_that_changes
     assert not problems, "\n".join(problems)
     assert refused > 900
     assert {name: client.fleet.pid(name) for name in target.pids} == target.pids
+    # Some of the spoilt answers are false, and have their holder's good signature.
+    assert "customer has proved" in client.model("replica").failure
+    client.change_model("replica", "retire")
     assert client.erase(client.population.members[-1]).state == "erased"

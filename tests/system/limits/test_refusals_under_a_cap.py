@@ -177,7 +177,7 @@ def test_too_many_calls_a_second_hold_up_only_their_caller(target):
     client.fleet.stop("lab")
     client.fleet.start("lab")
     config.write_text(usual)
-    client.predict("model", client.population.encoded[:1])
+    client.predict("model", client.population.encoded[:1], check=False)
     before = target.state()
     with pytest.raises(ExpungeError) as refusal:
         for _ in range(100):

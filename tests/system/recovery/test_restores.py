@@ -203,7 +203,7 @@ def test_a_model_that_was_retired_stays_retired_at_a_restored_holder(tmp_path):
         request = client.erase(client.population.members[0])
         restore(client, "a", backup)
         with pytest.raises(ExpungeError) as refusal:
-            client.predict("model", probes(client)[0])
+            client.predict("model", probes(client)[0], check=False)
         assert (refusal.value.reason, openable(client.folder.party("a"))) == (Reason.MODEL_RETIRED, {})
         assert_nobody_is_blamed(client)
         assert_certified(client, [request])
