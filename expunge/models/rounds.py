@@ -14,7 +14,7 @@ from typing import ClassVar
 import numpy as np
 
 from expunge.arrays import Arrays, Floats
-from expunge.models.kind import LEAD_ONLY, Kind, State
+from expunge.models.kind import LEAD_ONLY, OFFSET, Kind, State
 
 # Two parties' results for the same step may differ by this share of their size.
 ROUNDING = 1e-9
@@ -73,7 +73,8 @@ class RoundChecks:
         return False
 
     def _start(self) -> Arrays:
-        return self.kind.start(self.terms.width, self.terms.classes, self.terms.given)
+        given = {name: array for name, array in self.terms.given.items() if not name.startswith(OFFSET)}
+        return self.kind.start(self.terms.width, self.terms.classes, given)
 
 
 class OneRound(RoundChecks):

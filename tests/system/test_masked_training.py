@@ -23,7 +23,9 @@ from simulations import started
 
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
-    with started(tmp_path_factory.mktemp("masks") / "run", processors="abc", models=[], keep_records=True) as stage:
+    with started(
+        tmp_path_factory.mktemp("masks") / "run", processors="abc", models=[], keep_records=True
+    ) as stage:
         actions.set_up(stage)
         yield stage
 
@@ -39,11 +41,16 @@ def test_by_default_the_lead_gets_only_masked_sums_and_the_pooled_model(stage, m
     monkeypatch.setattr(Lead, "_exchange", lambda *call: replies.append(r := exchange(*call)) or r)
     for kind in ("exact", "logistic"):
         assert made(client, kind, kind=kind).state == "serving"
-    assert {name for r in replies for name in message_from_proto(Message.FromString(r)).content} == {"masks", "masked"}
+    assert {name for r in replies for name in message_from_proto(Message.FromString(r)).content} == {
+        "masks",
+        "masked",
+    }
     population = client.population
     assert_trained_on(client, "exact", population.members)
     rows = [row for subject in population.members for row in population.rows[subject]]
-    pooled = fit(Logistic(), Rows(features_of(population.encoded[rows]), np.array(population.table.labels)[rows]))
+    pooled = fit(
+        Logistic(), Rows(features_of(population.encoded[rows]), np.array(population.table.labels)[rows])
+    )
     assert np.abs(held_state(client, "logistic").arrays["theta"] - pooled.arrays["theta"]).max() < 1e-8
 
 
@@ -72,7 +79,11 @@ def test_a_site_that_cannot_mask_is_named_and_needs_the_setting(stage):
     servicer.Prepare = unimplemented
     refused, allowed = made(client, "old"), made(client, "old, unmasked", masked=False)
     del servicer.Prepare
-    assert refused.state == "retired" and "c cannot mask" in refused.reason and "masked = false" in refused.reason
+    assert (
+        refused.state == "retired"
+        and "c cannot mask" in refused.reason
+        and "masked = false" in refused.reason
+    )
     assert allowed.state == "serving"
 
 

@@ -21,7 +21,9 @@ from expunge_sim.bench.leads import readings
 from expunge_sim.bench.masking import masking_figures
 from expunge_sim.bench.speed import Adult, Measurement, fashion_figures
 
-app = typer.Typer(help="Measure accuracy, the audits' power, what a lead can read, or speed.", no_args_is_help=True)
+app = typer.Typer(
+    help="Measure accuracy, the audits' power, what a lead can read, or speed.", no_args_is_help=True
+)
 app.command()(bench_accuracy.accuracy)
 
 _ANSWERS = "honest answers"
@@ -104,10 +106,20 @@ def leads(
     """Count the other sites' records that a curious lead reads, with masks and without."""
     found, words = list(readings(data)), {True: "yes", False: "no"}
     rows = (
-        [r.cheat, name, r.kind, words[r.masked], words[r.lead_is_site], f"{r.read:,} of {r.records:,}", r.state]
+        [
+            r.cheat,
+            name,
+            r.kind,
+            words[r.masked],
+            words[r.lead_is_site],
+            f"{r.read:,} of {r.records:,}",
+            r.state,
+        ]
         for name, r in found
     )
-    table(console(quiet=as_json), ("Cheat", "Data", "Kind", "Masked", "Lead is a site", "Read", "Model"), rows)
+    table(
+        console(quiet=as_json), ("Cheat", "Data", "Kind", "Masked", "Lead is a site", "Read", "Model"), rows
+    )
     emit(as_json, [{"data": name} | asdict(reading) for name, reading in found])
 
 

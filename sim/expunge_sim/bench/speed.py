@@ -156,7 +156,9 @@ class Adult:
             return erasure, enrolment, training, peak_memory(client)
 
 
-def simulation(table: Table, data: dict[str, Any] | None = None, **plan: Any) -> AbstractContextManager[RunSession]:
+def simulation(
+    table: Table, data: dict[str, Any] | None = None, **plan: Any
+) -> AbstractContextManager[RunSession]:
     """A simulation of this table in real processes, with nobody held out."""
     plan |= {"data": {"path": table.name, "holdout": 0, **(data or {})}, "recheck_seconds": 86_400}
     return harness.temporary(Scenario.parse(plan, "the benchmark"), table, Fleet)

@@ -15,7 +15,9 @@ def test_messages_are_hidden_by_masks_and_a_sites_offsets_together(tmp_path, mod
     rows = (f"{text},{label}" for text, label in zip(*corpus.messages(60), strict=True))
     (path := tmp_path / "messages.csv").write_text("\n".join(["text,label", *rows]))
     schema = {"columns": [{"type": "text", "name": "text", "buckets": 256}]}
-    reading = try_lead("reads-site-sums", {"path": path, "label": "label", "holdout": 0}, model, schema=schema)
+    reading = try_lead(
+        "reads-site-sums", {"path": path, "label": "label", "holdout": 0}, model, schema=schema
+    )
     assert reading.state == "serving" and reading.records == 40
     assert reading.read > 30 if reads else reading.read == 0
 

@@ -17,7 +17,9 @@ from simulations import bundled, scenario
 def client(tmp_path_factory):
     table = bundled("breast-cancer")
     plan = scenario("abc", {"limit": 30, "skip": list(table.columns)[2:-1]}, models=[], keep_records=True)
-    with harness.running(plan, tmp_path_factory.mktemp("kills") / "run", table=table, fleet=FaultyFleet) as stage:
+    with harness.running(
+        plan, tmp_path_factory.mktemp("kills") / "run", table=table, fleet=FaultyFleet
+    ) as stage:
         actions.set_up(stage)
         yield stage.client
 
@@ -56,7 +58,10 @@ def test_a_site_that_stays_away_is_named_and_the_model_waits_for_it(client):
     client.fleet.stop("c", kill=True)
     client.create_model(ModelPlan(name="waiting"))
     client.settle()
-    assert (client.model("waiting").state, client.model("waiting").reason) == ("pending", "c cannot be reached")
+    assert (client.model("waiting").state, client.model("waiting").reason) == (
+        "pending",
+        "c cannot be reached",
+    )
     client.fleet.start("c")
     client.settle()
     assert client.model("waiting").state == "serving"
