@@ -36,6 +36,7 @@ SLOW = (
     "sim/bench/test_checked.py",
     "sim/bench/test_speed.py",
     "sim/cheats/test_cheats.py::test_no_cheat_is_certified",
+    "sim/cheats/test_leads.py::test_only_a_lead",
     "sim/conformance/test_broken_parties.py",
     "sim/conformance/test_command.py",
     "sim/faults/",

@@ -730,6 +730,7 @@ class Model(_message.Message):
     SUBJECTS_FIELD_NUMBER: _builtins.int
     DRIFT_FIELD_NUMBER: _builtins.int
     STATEMENTS_FIELD_NUMBER: _builtins.int
+    EXPOSURE_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     """pending, sealing, serving, retiring or retired."""
     reason: _builtins.str
@@ -740,6 +741,8 @@ class Model(_message.Message):
     version: _builtins.int
     subjects: _builtins.int
     drift: _builtins.float
+    exposure: _builtins.str
+    """Trained models: what masks do not hide from the lead, in words. Empty if nothing."""
     @_builtins.property
     def spec(self) -> _statements_pb2.ModelSpec: ...
     @_builtins.property
@@ -758,10 +761,11 @@ class Model(_message.Message):
         subjects: _builtins.int = ...,
         drift: _builtins.float | None = ...,
         statements: _abc.Iterable[_statements_pb2.Signed] | None = ...,
+        exposure: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "failure", b"failure", "guarantee", b"guarantee", "reason", b"reason", "spec", b"spec", "state", b"state", "statements", b"statements", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "exposure", b"exposure", "failure", b"failure", "guarantee", b"guarantee", "reason", b"reason", "spec", b"spec", "state", b"state", "statements", b"statements", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__drift: _TypeAlias = _typing.Literal["drift"]  # noqa: Y015
     _WhichOneofArgType__drift: _TypeAlias = _typing.Literal["_drift", b"_drift"]  # noqa: Y015

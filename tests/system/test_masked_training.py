@@ -24,7 +24,11 @@ from simulations import started
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
     with started(
-        tmp_path_factory.mktemp("masks") / "run", processors="abc", models=[], keep_records=True
+        tmp_path_factory.mktemp("masks") / "run",
+        processors="abc",
+        data={"limit": 240},
+        models=[],
+        keep_records=True,
     ) as stage:
         actions.set_up(stage)
         yield stage

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
+from expunge.aggregation.exposure import exposure
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
 from expunge.models.capabilities import Joinable, LearnsWithNoise, adoptable_of, check_given, guarantee_of
@@ -25,7 +26,7 @@ from expunge.v1 import (
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
-from expunge_controller.models import drafted_settings, given
+from expunge_controller.models import drafted_settings, given, masking
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -91,15 +92,18 @@ class ModelAdministration:
         with self._party.store.transaction() as tx:
             model = self._lineage.get(name)
             subjects = 0 if model.status.stage is RETIRED else count(tx, members_of(model.root))
-        guarantee = ""
+            at_sites = masking.subjects_at_sites(tx, model.spec, self._party.config.layout.width + 1)
+        guarantee = exposed = ""
         with suppress(ExpungeError):
             guarantee = guarantee_of(wire.unpack_kind(model.spec), adopted=self._may_be_adopted(model))
+            exposed = exposure(model.spec, at_sites, text=bool(self._party.config.text_blocks))
         return pb.Model(
             spec=model.spec,
             state=model.status.reported,
             reason=model.status.retirement or model.row.obstacle or model.row.refusal,
             failure=model.fault,
             guarantee=guarantee,
+            exposure=exposed,
             version=model.row.version,
             subjects=subjects,
             drift=model.row.drift,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import sqlalchemy as sa
 
 from expunge import v1 as pb
 from expunge.aggregation.exposure import is_masked, refusal_of
@@ -12,10 +13,13 @@ from expunge.evidence.signing import peek
 from expunge.models.kind import OFFSET
 from expunge.models.text_noise import TEXT_NOISE, KeepsPairs
 from expunge.protocol import wire
+from expunge.runtime.storage.store import Transaction
 from expunge.vocabulary import Role
 from expunge_controller.models import given
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.party import ControllerParty
+from expunge_controller.subjects.eligibility import count
+from expunge_controller.tables import MemberRow, PartRow
 
 
 def prepare(
@@ -50,6 +54,17 @@ def prepare(
 def offset_site(spec: pb.ModelSpec) -> str:
     """The site that adds a masked model's offsets."""
     return next(site for site in spec.sites if site != spec.holder)
+
+
+def subjects_at_sites(tx: Transaction, spec: pb.ModelSpec, most: int) -> dict[str, int]:
+    """How many of a model's subjects each site has had, up to `most`. It is empty until they are chosen."""
+    members, counts = sa.select(MemberRow.pseudonym).filter_by(model=spec.name), {}
+    for site in spec.sites:
+        parts = members.join(PartRow, PartRow.pseudonym == MemberRow.pseudonym).where(PartRow.site == site)
+        counts[site] = count(tx, members.filter_by(site=site).limit(most))
+        if counts[site] < most:
+            counts[site] = max(counts[site], count(tx, parts.limit(most)))
+    return counts if any(counts.values()) else {}
 
 
 def check_refusals(spec: pb.ModelSpec, destructions: Iterable[pb.Signed]) -> None:

@@ -37,6 +37,8 @@ def summarise(out: Console, result: Json, folder: Path) -> None:
     if models:
         metrics = " or ".join(sorted({model["metric"] for model in models}))
         line(out, f"Before and after erasure: {metrics} on people who were not trained on.")
+    if exposed := [f"{model['name']}: {model['exposure']}." for model in models if model.get("exposure")]:
+        line(out, "\n  ".join(["\nWhat masks do not hide from the lead of a training:", *exposed]))
     if requests:
         shown = sorted(requests, key=lambda request: request["state"] == "erased")[:SHOWN_REQUESTS]
         table(out, ("Subject", "Request", "Audits"), (_request_row(r) for r in requests if r in shown))

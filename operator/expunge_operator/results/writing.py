@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from expunge.aggregation.exposure import is_masked
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
 from expunge.evidence.log_file import LogFile
@@ -170,6 +171,8 @@ class Results:
             "accuracy_before": before,
             "accuracy_after": self.quality(model),
             "metric": kind.metric,
+            "masked": is_masked(spec) and spec.masked if spec.sites else None,
+            "exposure": model.exposure or None,
             "audit": spec.audit,
             "purpose": spec.purpose,
             "processor": spec.holder,

@@ -60,11 +60,11 @@ def readings(folder: Path) -> Iterator[tuple[str, Reading]]:
     """Each cheat on the data that suits it, by that data's name. `folder` has sms-spam.tsv and adult.csv."""
     sms = {"path": folder / "sms-spam.tsv", "label": "label", "read": {"columns": ["label", "text"]}}
     cancer, logistic = {"bundled": "breast-cancer", "limit": 150}, {"kind": "logistic"}
-    adult = {"path": folder / "adult.csv", "label": "outcome"}
+    adult = {"path": folder / "adult.csv", "label": "outcome", "limit": 6_000}
     for masked in (False, True):
         yield "SMS", try_lead("reads-site-sums", sms | {"limit": 1_000}, {"masked": masked})
         yield "Breast cancer", try_lead("probes-sites", cancer, logistic | {"masked": masked})
-    yield "Breast cancer", try_lead("reads-site-sums", cancer, logistic)
+    yield "Breast cancer", try_lead("reads-site-sums", cancer | {"limit": 60}, logistic)
     yield "Adult", try_lead("reads-site-sums", adult, logistic)
     for lead_is_site in (True, False):
         yield "Adult", try_lead("steers-training", adult, logistic, lead_is_site=lead_is_site)

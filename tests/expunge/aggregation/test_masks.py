@@ -9,7 +9,7 @@ from expunge.aggregation import words
 from expunge.aggregation.exposure import exposure, is_masked
 from expunge.aggregation.masks import Masks, Total, total_of
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.v1 import Array, MaskedSums, MaskKey, ModelSpec, Order
+from expunge.v1 import Array, Block, MaskedSums, MaskKey, ModelSpec, Order
 from masked_sites import signers
 
 ORDER = Order(change_id="1", model=ModelSpec(name="m", sites=["c", "a", "b"]))
@@ -124,11 +124,31 @@ def test_malformed_sums_are_refused():
         ("bc", True, True, ""),
         ("ab", True, True, "a can subtract its own sums from the total, and so read those of b"),
         ("b", True, True, "a can read those of b"),
-        ("a", True, False, "its only site"),
+        ("a", True, False, "only a has its records"),
         ("abc", False, False, "masking is off"),
         ("abc", None, True, "may have read"),
     ],
 )
 def test_too_few_sites_are_said_plainly(sites, masked, masks, said):
-    spec = ModelSpec(holder="a", sites=list(sites), masked=masked)
-    assert is_masked(spec) is masks and said in exposure(spec) and bool(exposure(spec)) == bool(said)
+    spec = ModelSpec(
+        holder="a", kind="exact", layout=[Block(shape="dense", size=2)], sites=list(sites), masked=masked
+    )
+    assert is_masked(spec) is masks and said in exposure(spec, {}) and bool(exposure(spec, {})) == bool(said)
+
+
+@pytest.mark.parametrize(
+    ("kind", "subjects", "said"),
+    [
+        ("exact", (9, 9, 0), "too few sites"),
+        ("exact", (9, 1, 1), "no more subjects than it has features"),
+        ("naive-bayes", (9, 1, 1), ""),
+        ("logistic", (9, 9, 9), "could steer"),
+        ("private-k-means", (9, 9, 9), "sees the totals without it"),
+    ],
+)
+def test_what_else_the_lead_can_read_is_said_too(kind, subjects, said):
+    spec = ModelSpec(
+        holder="a", kind=kind, layout=[Block(shape="dense", size=2)], sites=list("abc"), masked=True
+    )
+    found = exposure(spec, dict(zip("abc", subjects, strict=True)))
+    assert said in found and bool(found) == bool(said)

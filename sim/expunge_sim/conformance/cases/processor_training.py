@@ -17,9 +17,9 @@ case = Cases(Role.PROCESSOR)
 RULE = "protocol.md#what-a-processor-must-do"
 
 
-def _as_site(env: Environment) -> tuple[ProcessorModel, Round]:
+def _as_site(env: Environment, *, masked: bool = True) -> tuple[ProcessorModel, Round]:
     """A model that another processor leads, with a round that its other site has answered."""
-    model = ProcessorModel(env, path=[SOUTH], sites=[WEST, NORTH])
+    model = ProcessorModel(env, path=[SOUTH], sites=[WEST, NORTH], masked=masked)
     with setting_up():
         model.deliver(model.people[:4], WEST)
         model.deliver(model.people[4:], NORTH)
@@ -92,7 +92,8 @@ def lead_only(env: Environment) -> None:
 @case("exchange.incomplete", RULE)
 def incomplete(env: Environment) -> None:
     """A round is UNAVAILABLE until every part of its change id is in hand."""
-    model, sent = _as_site(env)
+    # With masks, a site that is not prepared would refuse for that reason alone.
+    model, sent = _as_site(env, masked=False)
     again = model.order(Action.TRAIN)
     sent.change_id = peek(again, Order).change_id
     with refused("Exchange for a change id with no records", Reason.UNAVAILABLE):
