@@ -13,8 +13,18 @@ def digest(signed):
 
 
 def records_commitment(opening):
-    records = opening.records
-    return tagged("records", opening.salt, opening.pseudonym, records.steps, *records.labels)
+    steps, labels = opening.records.steps, list(opening.records.labels)
+    if not opening.parts:
+        return tagged("records", opening.salt, opening.pseudonym, steps, *labels)
+    if sum(part.rows for part in opening.parts) != len(labels):
+        return b""
+    size, parts = len(steps) // len(labels), []
+    for part in opening.parts:
+        parts.append(
+            tagged("records", part.salt, opening.pseudonym, steps[: size * part.rows], *labels[: part.rows])
+        )
+        steps, labels = steps[size * part.rows :], labels[part.rows :]
+    return tagged("parts", *sorted(parts))
 
 
 def state_commitment(salt, state):

@@ -20,7 +20,7 @@ from expunge_controller.erasure.requests import MEMBER_IS_ASKING, Requests, Trac
 from expunge_controller.incidents import record_incident
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects.custody import custodians_of
+from expunge_controller.subjects.custody import custodians_of, leaves_by_site
 from expunge_controller.subjects.record_store import ESCROW
 from expunge_controller.tables import ADMITTED, CLEARED, DESTROYED, ENDING, MemberRow, PartRow
 
@@ -77,7 +77,7 @@ class Custodians:
         }
         try:
             for request_id, refusal in envelopes.refusals(party, whole).items():
-                names = " and ".join(sites[whole.pop(request_id).pseudonym])
+                names = " and ".join(self._at_fault(whole.pop(request_id)))
                 lacks[request_id].append(text := f"what {names} supplied cannot be used: {refusal}")
                 self._refuse(request_id, text)
             whole |= self._escrow({i: row.pseudonym for i, row in rows.items() if i not in whole})
@@ -91,6 +91,20 @@ class Custodians:
                 request.report.unsupplied = "" if envelope else "; ".join(lacks[request.row.request_id])
                 self._requests.update(request, RequestState(request.report.state), request.report.reason)
         return bool(whole)
+
+    def _at_fault(self, envelope: pb.Envelope) -> list[str]:
+        """The custodians whose own ciphertext does not open the commitment that they signed."""
+        with self._party.store.transaction() as tx:
+            leaves = sorted(leaves_by_site(tx, [envelope.pseudonym]).items())
+        ciphertexts = (envelope.ciphertext, *envelope.other_parts)
+        parts = (encryption.of_parts(envelope.pseudonym, envelope.context, [each]) for each in ciphertexts)
+        asked = pb.Envelopes(envelopes=parts)
+        opened = self._party.peers.auditor.bulk(
+            lambda stub: stub.CheckRecords, asked, pb.RecordChecks
+        ).commitments
+        return [site for site, (leaf,) in leaves if leaf.commitment not in opened] or [
+            site for site, _ in leaves
+        ]
 
     def _escrow(self, pseudonyms: Mapping[str, str]) -> dict[str, pb.Envelope]:
         """By request id. The controller did not make these, so it has the auditor check them."""
@@ -131,7 +145,7 @@ class Custodians:
         return done
 
     def _destructions(self, site: str, requests: Sequence[TrackedRequest]) -> Sequence[pb.Signed | None]:
-        """None for a site that is no longer in the directory, which nobody can ask."""
+        """What a site signs for each request. None if it has left the directory, and cannot be asked."""
         party = self._party
         if not party.keyring.has(site, Role.PROCESSOR):
             return [None] * len(requests)

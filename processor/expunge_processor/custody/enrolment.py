@@ -1,7 +1,7 @@
 """The operator's calls to a custodian: who is in its file, and commitments to their records."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from expunge import limits
 from expunge import v1 as pb
@@ -61,8 +61,10 @@ class SiteEnrolment:
             later = [
                 b for b in taken if b.pseudonym in known and b.sequence > known[b.pseudonym].claim.latest
             ]
-            refusals |= self._renew(later)
+            # Whatever can refuse the whole call comes before anything is stored.
+            found = custodian.reread(binding.pseudonym for binding in later)
             refusals |= self._add(request.encoding, [b for b in taken if b.pseudonym not in known])
+            refusals |= self._renew(later, found)
             held = self._parts.records(b.pseudonym for b in bindings) if terms.escrow else {}
             return pb.Commitments(
                 committed=(self._answer(b, refusals.get(b.pseudonym), held) for b in bindings)
@@ -121,10 +123,11 @@ class SiteEnrolment:
         self._custodian.party.journal.record("holds", what="parts", subjects=len(parts))
         return refusals
 
-    def _renew(self, bindings: Sequence[pb.Binding]) -> dict[str, ExpungeError]:
+    def _renew(
+        self, bindings: Sequence[pb.Binding], found: Mapping[str, pb.Records | None]
+    ) -> dict[str, ExpungeError]:
         """Hold each one's records again, as the file has them, and return why that failed for some."""
         sequences, refusals = {binding.pseudonym: binding.sequence for binding in bindings}, {}
-        found = self._custodian.reread(list(sequences))
         for pseudonym, records in found.items():
             if records is None:
                 message = f"the subject's rows in {self._file.path.name} are gone, or are not those enrolled"

@@ -1,7 +1,7 @@
 """Measuring a model on a site's held-out subjects, whose records never leave it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,20 +17,31 @@ from expunge_processor.holdings import Holdings, predictor_of, predictor_state
 
 
 def evaluate(custodian: Custodian, task: pb.EvaluationTask) -> pb.Evaluation:
-    """Borrow the model's release from its holder, and return only its quality and the counts."""
-    party, signed = custodian.party, task.order
-    spec = _authorised(party, signed, party.name).model
+    """Borrow the model's release from its holder, and return only its quality and the counts.
+
+    Subjects count in groups that never change, and a group counts only if all its members do. So no two
+    results differ by fewer people than a group has.
+    """
+    party = custodian.party
+    spec = _authorised(party, task.order, party.name).model
+    kind, layout = wire.unpack_kind(spec), wire.unpack_layout(spec.layout)
     with custodian.working():
-        records = _records_of(custodian, task.parts)
-    if not records:
-        message = f"{party.name} has no {LEAST_SUBJECTS} held-out subjects, and a result would not hide fewer"
-        raise InputError(message, Reason.NOT_ALLOWED)
-    lent = party.peers.processor(spec.holder).bulk(lambda stub: stub.Lend, signed, pb.data_pb2.State)
-    kind, pooled = wire.unpack_kind(spec), wire.join_records(records)
-    predictor = predictor_of(kind, wire.unpack_state(lent))
-    scores = predictor.scores(wire.unpack_encoded(pooled.steps, wire.unpack_layout(spec.layout)))
-    labels = np.array(respell(pooled.labels, set(predictor.classes)), np.str_)
-    quality = kind.quality(predictor.classes, scores, labels)
+        parts = {part.claim.pseudonym: part for part in custodian.matching(task.parts)}
+        found = _records_of(custodian, parts)
+        sizes = Counter(parts[pseudonym].group for pseudonym in found)
+        new = _new_groups(custodian, sorted(pseudonym for pseudonym in found if not parts[pseudonym].group))
+        records = [found[p] for p in found if p in new or sizes[parts[p].group] == parts[p].group_size]
+        if not records:
+            message = (
+                f"{party.name} has no {LEAST_SUBJECTS} held-out subjects, and a result would not hide fewer"
+            )
+            raise InputError(message, Reason.NOT_ALLOWED)
+        lent = party.peers.processor(spec.holder).bulk(lambda stub: stub.Lend, task.order, pb.data_pb2.State)
+        predictor, pooled = predictor_of(kind, wire.unpack_state(lent)), wire.join_records(records)
+        scores = predictor.scores(wire.unpack_encoded(pooled.steps, layout))
+        labels = np.array(respell(pooled.labels, set(predictor.classes)), np.str_)
+        quality = kind.quality(predictor.classes, scores, labels)
+        custodian.parts.change(new, lambda part: part.MergeFrom(new[part.claim.pseudonym]))
     return pb.Evaluation(quality=quality, subjects=len(records), rows=len(labels))
 
 
@@ -53,31 +64,20 @@ def _authorised(party: Party, signed: pb.Signed, site: str) -> pb.EvaluationOrde
     return order
 
 
-def _records_of(custodian: Custodian, leaves: Sequence[pb.Leaf]) -> list[pb.Records]:
-    """The records of each group whose members are all listed and at hand.
-
-    A subject's group never changes, so no two results differ by fewer people than a group has.
-    """
-    _form_groups(custodian, sorted({p.claim.pseudonym for p in custodian.matching(leaves) if not p.group}))
-    parts = {part.claim.pseudonym: part for part in custodian.matching(leaves) if part.group}
+def _records_of(custodian: Custodian, parts: Mapping[str, pb.KeptPart]) -> dict[str, pb.Records]:
+    """Those that the store, a kit or the file still has."""
     found: dict[str, pb.Records | None] = dict(custodian.parts.records(parts))
     found |= {pseudonym: custodian.from_kit(parts[pseudonym]) for pseudonym in parts.keys() - found.keys()}
     if custodian.file.exists:
         found |= custodian.reread([pseudonym for pseudonym, records in found.items() if records is None])
-    present = [(parts[pseudonym], records) for pseudonym, records in found.items() if records]
-    sizes = Counter(part.group for part, _ in present)
-    return [records for part, records in present if sizes[part.group] == part.group_size]
+    return {pseudonym: records for pseudonym, records in found.items() if records}
 
 
-def _form_groups(custodian: Custodian, pseudonyms: Sequence[str]) -> None:
-    """Divide these among new groups. If they are too few for one, they wait for others."""
-    if count := len(pseudonyms) // LEAST_SUBJECTS:
-        first = max(part.group for part in custodian.parts.all()) + 1
-        groups = {pseudonym: first + place % count for place, pseudonym in enumerate(pseudonyms)}
-        sizes = Counter(groups.values())
-
-        def join(part: pb.KeptPart) -> None:
-            part.group = groups[part.claim.pseudonym]
-            part.group_size = sizes[part.group]
-
-        custodian.parts.change(pseudonyms, join)
+def _new_groups(custodian: Custodian, pseudonyms: Sequence[str]) -> dict[str, pb.KeptPart]:
+    """Each one's group and its size, as fields of a part. If they are too few for a group, they get none."""
+    count, first = (
+        len(pseudonyms) // LEAST_SUBJECTS,
+        max((p.group for p in custodian.parts.all()), default=0) + 1,
+    )
+    groups = enumerate((pseudonyms[start::count] for start in range(count)), first)
+    return {p: pb.KeptPart(group=number, group_size=len(group)) for number, group in groups for p in group}

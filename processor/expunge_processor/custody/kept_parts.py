@@ -194,6 +194,11 @@ class KeptParts:
                     self.destroy(rivals)
                 self._put(tx, KeptBatch(encoding=batch.encoding, parts=newer, erased=batch.erased))
             self._store.destroy_unlisted(among=[blob])
+        # An earlier database lists blobs that were destroyed since. One that is put back is adopted.
+        if gone := self._damaged - self._store.blobs.ids():
+            with self._writing() as tx:
+                self._drop(tx, *gone)
+                self._damaged -= gone
 
     def _rivals(self, part: KeptPart) -> list[KeptPart]:
         """The stored parts that have its pseudonym or its id."""

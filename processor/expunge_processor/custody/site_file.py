@@ -169,6 +169,6 @@ class SiteFile:
             place = f", {found[1]}" if (found := _PLACE.match(said)) else ""
             raise InputError(
                 f"{self._site}'s file {name}{place} cannot be used. The cause may quote a record, so it "
-                f"is not sent; `expunge init` on that file at {self._site} shows what is wrong with it",
+                f"is not sent. If the file cannot be read at all, `expunge init` at {self._site} says why",
                 error.reason,
             ) from None

@@ -13,12 +13,15 @@ _PROCESSORS = {
     "serving": "rolls-back matches-seen-probes new-for-repeats lies-about-loss serves-retired two-faced "
     "lies-about-single-rows",
     "orders": "denies-membership stale-replica swallows-request forges-answer",
+    "custody": "supplies-false-records keeps-records",
 }
 CHEATS: dict[Role, dict[str, str]] = {
     Role.PROCESSOR: {name: module for module, names in _PROCESSORS.items() for name in names.split()},
-    Role.CONTROLLER: {"drops-holder": "controller"},
+    Role.CONTROLLER: {"drops-holder": "controller", "skips-custodian": "controller"},
     Role.AUDITOR: {"rewrites-log": "auditor"},
 }
+# These do nothing unless a site is a custodian.
+OF_CUSTODY = ("supplies-false-records", "keeps-records", "skips-custodian")
 
 
 def locate(role: Role, cheat: str) -> str:

@@ -4,7 +4,7 @@ from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.models.states import SERVING
 from expunge_controller.party import ControllerParty
 from expunge_controller.service import Controller
-from expunge_controller.tables import CLOSED
+from expunge_controller.tables import CLEARED, CLOSED
 
 
 class DropsHolder(Controller):
@@ -22,3 +22,19 @@ class DropsHolder(Controller):
         if newest and newest.status.stage is SERVING and answered >= self._honest_first:
             known.popitem()
         return known
+
+
+class SkipsCustodian(Controller):
+    """After `honest_first` requests, asks no custodian to destroy anything, and still wants certificates."""
+
+    def __init__(self, party: ControllerParty, honest_first: int) -> None:
+        super().__init__(party)
+        self._honest_first, self._honestly = honest_first, self.engine.custodians.destroy
+        vars(self.engine.custodians)["destroy"] = self._certify_at_once
+
+    def _certify_at_once(self) -> bool:
+        requests = self.engine.requests
+        if len(requests.in_phase(CLOSED, limit=self._honest_first)) < self._honest_first:
+            return self._honestly()
+        cleared = requests.in_phase(CLEARED)
+        return bool(cleared) and self.engine.closing._certify(cleared)

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from expunge.arrays import Encoded, Floats
 from expunge.evidence import envelopes
-from expunge.evidence.commitments import SALT_BYTES, pseudonym_of
+from expunge.evidence.commitments import SALT_BYTES, merge_parts, pseudonym_of, tagged_hash
 from expunge.evidence.signing import Signer
 from expunge.features.layout import Block, Layout, Shape
 from expunge.models.kind import State
@@ -33,6 +33,8 @@ class Person:
     labels: tuple[str, ...]
     signer: Signer = field(default_factory=lambda: Signer("", Ed25519PrivateKey.generate()))
     salt: bytes = field(default_factory=lambda: secrets.token_bytes(SALT_BYTES))
+    divided: bool = False
+    """Whether each of their records is at a site of its own."""
 
     @property
     def pseudonym(self) -> str:
@@ -40,7 +42,20 @@ class Person:
 
     @property
     def opening(self) -> Opening:
-        return Opening(pseudonym=self.pseudonym, salt=self.salt, records=records_of([self]))
+        return (
+            merge_parts([part.opening for part in self.parts])
+            if self.divided
+            else Opening(pseudonym=self.pseudonym, salt=self.salt, records=records_of([self]))
+        )
+
+    @property
+    def parts(self) -> list["Person"]:
+        """The same subject once for each record, with a salt of its own."""
+        rows = enumerate(self.labels)
+        return [
+            Person(self.encoded[[n]], (label,), self.signer, tagged_hash("salt", self.salt, bytes([n])))
+            for n, label in rows
+        ]
 
     def falsified(self) -> "Person":
         """The same subject, with well-formed records that they never enrolled."""

@@ -24,11 +24,11 @@ from expunge_processor import tables as processor
 RELEASED = Path(__file__).parents[2] / "upgrade" / "de5dc50" / "deployment.tar.xz"
 PARTIES = {"controller": "controller", "processor": "north", "auditor": "auditor"}
 
-SECOND = """
+LATER = """
 import sqlalchemy as sa
 from alembic import op
 
-revision, down_revision = "processor_2", "processor_1"
+revision, down_revision = "processor_99", "{latest}"
 
 def upgrade():
     op.add_column("notices", sa.Column("read", sa.Boolean))
@@ -38,8 +38,10 @@ def upgrade():
 
 def later_tables(folder, then=""):
     shutil.copytree(processor.metadata.info["scripts"], folder / "migrations")
-    (folder / "migrations" / "processor_2.py").write_text(SECOND.format(then=then))
-    return migrations.versioned("processor_2", str(folder / "tables.py"))
+    (folder / "migrations" / "processor_99.py").write_text(
+        LATER.format(latest=processor.metadata.info["revision"], then=then)
+    )
+    return migrations.versioned("processor_99", str(folder / "tables.py"))
 
 
 def create_first_format(connection, role, folder):
@@ -85,7 +87,7 @@ def test_an_earlier_format_is_upgraded_whole_and_a_later_one_refused(tmp_path, u
         store.transaction() as tx,
     ):
         assert tx.execute(sa.text("SELECT notice_id, read FROM notices")).all() == [("n", None)]
-    with pytest.raises(InputError, match=r"has format processor_2.*a later Expunge"):
+    with pytest.raises(InputError, match=r"has format processor_99.*a later Expunge"):
         Store(tmp_path, processor.metadata, url)
 
 

@@ -56,8 +56,16 @@ def test_our_services_pass_every_case(tmp_path):
 
 
 def test_a_processor_written_from_the_protocol_page_passes():
-    done = expunge("conformance", "--role", "processor", "--command", python("outside_processor/main.py"))
-    count = sum(case.role == "processor" for case in ALL)
+    done = expunge(
+        "conformance",
+        "--role",
+        "processor",
+        "--command",
+        python("outside_processor/main.py"),
+        "--skip",
+        "custody",
+    )
+    count = sum(case.role == "processor" and "custody" not in case.tags for case in ALL)
     assert f"\n{count} pass, 0 fail, 0 inconclusive" in done.stdout
 
 

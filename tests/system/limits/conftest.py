@@ -1,5 +1,6 @@
 """Real processes under a memory cap, and a well-formed example of every call that they serve."""
 
+import csv
 import resource
 import sqlite3
 import sys
@@ -11,6 +12,10 @@ import pytest
 from google.protobuf.message import Message
 
 from expunge import limits
+from expunge import v1 as pb
+from expunge.client.kits import Kit
+from expunge.client.sites import SiteCalls
+from expunge.client.subject import site_enrollee
 from expunge.errors import ExpungeError
 from expunge.evidence.signing import Signer
 from expunge.protocol import wire
@@ -20,8 +25,9 @@ from expunge.runtime.keys.identity import Credential, load_signing_key
 from expunge.runtime.peers import Peers
 from expunge.v1.data_pb2 import Chunk, Empty, Ranking, Records
 from expunge.v1.statements_pb2 import Order, RankOrder
-from expunge.vocabulary import Exemption, Right
+from expunge.vocabulary import Exemption, Ground, Right
 from expunge_operator import actions
+from expunge_processor.config import ProcessorConfig, SiteData
 from expunge_sim.client import Client
 from expunge_sim.faults.fleet import FaultyFleet
 from simulations import bundled, scenario, started
@@ -97,9 +103,42 @@ def record(server, examples):
     server.dispatch = recording
 
 
+def give_a_file(client, site):
+    """Make a site the custodian of twelve more people, and restart it."""
+    table, path = bundled("breast-cancer"), client.folder.party(site) / "party.toml"
+    rows = [[*table.records[row].values(), table.labels[row]] for row in range(300, 312)]
+    with path.with_name("people.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([[*table.columns, "label"], *rows])
+    data = SiteData(path="people.csv", label="label", system_of_record=True)
+    client.fleet.stop(site)
+    path.write_text(ProcessorConfig.load(path).model_copy(update={"data": data}).toml())
+    client.fleet.start(site)
+
+
+def use_a_custodian(client, site):
+    """Its subjects enrol one at a time, so that the example of Enrol stays one that the folder signed."""
+    calls, model = SiteCalls(client, site), client.model("model").spec
+    kits = [Kit.create(each.id, [], []) for each in calls.subjects().subjects]
+    bindings = [pb.Binding(id=kit.subject, pseudonym=kit.pseudonym, sequence=1) for kit in kits]
+    for kit, committed in zip(kits, calls.commit(client.folder.schema, bindings), strict=True):
+        kit.enrolments, purpose = 1, model.purpose if kit is kits[0] else "evaluation"
+        enrollee = site_enrollee(kit, [committed.custody], [pb.Consent(purpose=purpose, notice_version="1")])
+        client.as_subject.enrol(pb.EnrolRequest(enrollees=[enrollee]))
+    client.evaluate("model", site, "evaluation")
+    client.change_model("model", "join")
+    client.settle()
+    client.delete_records()
+    client.order_erasure(kits[0].pseudonym, Ground.UNLAWFUL)
+    client.settle()
+    peer = client.fleet.servers["controller"].party.peers.processor(site)
+    peer.bulk(lambda stub: stub.FindParts, pb.Pseudonyms(pseudonyms=[kits[1].pseudonym]), pb.Custodies)
+    peer.bulk(lambda stub: stub.DraftSettings, pb.SettingsRequest(model=model), pb.DraftedSettings)
+
+
 def use_every_call(stage):
     client, people = stage.client, stage.client.population.members
     actions.set_up(stage)
+    use_a_custodian(client, "vendor")
     client.erase(people[0])
     client.erase(people[1], by_controller=True)
     hold = client.hold(people[4], Exemption.LEGAL_CLAIMS, "a claim")
@@ -152,6 +191,7 @@ def target(tmp_path_factory):
     )
     folder, examples, methods = tmp_path_factory.mktemp("limits") / "run", {}, set()
     with started(folder, plan) as stage:
+        give_a_file(stage.client, "vendor")
         for server in stage.client.fleet.servers.values():
             record(server, examples)
             methods.update(server.servicer.descriptor.methods_by_name)

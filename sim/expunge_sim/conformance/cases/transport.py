@@ -32,14 +32,16 @@ ALLOWED = {
     Role.CONTROLLER: {
         Role.SUBJECT: "Enrol RequestErasure GetRequest ExerciseRight",
         Role.OPERATOR: "OrderErasure GetRequest ListRequests ExtendDeadline ExerciseRight PlaceHold LiftHold "
-        "IssueGrant RevokeGrant CreateModel ChangeModel RankSubjects DeleteRecords GetRegister Settle",
-        Role.PROCESSOR: "AuthoriseGrant ListRevokedGrants Recall ReportHoldings",
+        "IssueGrant RevokeGrant CreateModel ChangeModel RankSubjects DeleteRecords GetRegister Settle "
+        "EvaluateModel",
+        Role.PROCESSOR: "AuthoriseGrant ListRevokedGrants Recall ReportHoldings CheckCustody",
         Role.AUDITOR: "ListRevokedGrants AnswerSeal Recall",
     },
     Role.PROCESSOR: {
-        Role.CONTROLLER: "AcceptGrant Deliver Prepare Train Release Apply Notify",
-        Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict",
-        Role.OPERATOR: "Delegate CheckLog",
+        Role.CONTROLLER: "AcceptGrant Deliver Prepare Train Release Apply Notify "
+        "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts Evaluate",
+        Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict Lend",
+        Role.OPERATOR: "Delegate CheckLog ListSubjects CommitRecords",
         Role.AUDITOR: "Show",
         Role.CUSTOMER: "Predict",
     },
@@ -52,6 +54,11 @@ ALLOWED = {
         Role.CUSTOMER: f"GetServedModel ScoreVector Dispute {_ANYONE}",
     },
 }
+# A processor that is never a custodian need not offer these.
+_OPTIONAL = (
+    "ListSubjects CommitRecords DraftSettings SupplyRecords DestroyRecords DropRecords "
+    "FindParts Evaluate Lend"
+)
 # A caller, and a call of theirs that changes nothing.
 _HARMLESS = {
     Role.CONTROLLER: (Role.SUBJECT, "GetRequest"),
@@ -71,6 +78,11 @@ def _refusal(client: RawClient, method: str, data: bytes = b"") -> Refusal | Non
     except Refusal as refusal:
         return refusal
     return None
+
+
+def _left_out(client: RawClient, method: str) -> bool:
+    refusal = _refusal(client, method) if method in _OPTIONAL.split() else None
+    return refusal is not None and refusal.code is grpc.StatusCode.UNIMPLEMENTED
 
 
 @case("transport.certificate", RULE)
@@ -115,7 +127,7 @@ def roles(env: Environment) -> None:
     """Each call is open to the roles that its comment names, and WRONG_ROLE to the rest."""
     for role in Role:
         client, allowed = _client_as(env, role), ALLOWED[env.role].get(role, "").split()
-        for method in client.service.methods_by_name:
+        for method in (name for name in client.service.methods_by_name if not _left_out(client, name)):
             if method not in allowed:
                 with refused(f"{method} by a caller in the role {role}", Reason.WRONG_ROLE):
                     client.call(method, b"", Empty)
@@ -129,7 +141,7 @@ def malformed(env: Environment) -> None:
     for role, methods in ALLOWED[env.role].items():
         client = _client_as(env, role)
         for method in methods.split():
-            if client.service.methods_by_name[method].client_streaming:
+            if client.service.methods_by_name[method].client_streaming and not _left_out(client, method):
                 with refused(f"{method} with bytes that are no message", Reason.BAD_INPUT):
                     client.call(method, b"\x0a\xff\xff\xff", Empty)
 
