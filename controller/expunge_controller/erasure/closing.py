@@ -78,10 +78,10 @@ class Closing:
                 self.clear(tx, ready)
         return bool(ready)
 
-    def clear(self, tx: Transaction, requests: Sequence[TrackedRequest], *, certified: bool = False) -> None:
+    def clear(self, tx: Transaction, requests: Sequence[TrackedRequest], *, signed_for: bool = False) -> None:
         """Destroy each envelope and, once no purpose is left, the records, and sign that it is done.
 
-        The statement names the custodians that must do the same, unless they did before it was `certified`.
+        The statement names the custodians that must do the same, unless that is `signed_for` already.
         """
         pseudonyms = {request.row.pseudonym for request in requests}
         bases, subjects = tx.by_pseudonym(BasisRow, pseudonyms), tx.by_pseudonym(SubjectRow, pseudonyms)
@@ -99,7 +99,7 @@ class Closing:
             store.remove(tx, complete)
         for batch in batches(complete):
             parts = sa.update(PartRow).where(PartRow.pseudonym.in_(batch), PartRow.state != DESTROYED)
-            tx.execute(parts.values(state=DESTROYED if certified else ENDING))
+            tx.execute(parts.values(state=DESTROYED if signed_for else ENDING))
         ending, staying = custodians_of(tx, complete, ENDING), custodians_of(tx, pseudonyms)
         left = {store.title: store.having(tx, pseudonyms) for store in (RAW, ESCROW)}
         others = tx.by_pseudonym(RequestRow, pseudonyms)

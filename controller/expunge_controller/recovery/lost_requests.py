@@ -54,7 +54,8 @@ class LostRequests:
         report.received.CopyFrom(erasure.received)
         report.ClearField("retained")
         report.retained.extend(erasure.retained)
-        self._closing.clear(tx, [request], certified=True)
+        signed_for = bool(peek(erasure.destruction, pb.Destruction).custodians)
+        self._closing.clear(tx, [request], signed_for=signed_for)
         return True
 
     def take_request(self, kept: pb.KeptRequest) -> bool:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from expunge.errors import ExpungeError, InputError, Reason
@@ -91,6 +91,12 @@ class Custodian:
         self.parts.destroy(pseudonyms, marked={p for p, has in in_file.items() if has is not False})
         return in_file
 
+    def destroy_ended(self, standings: Mapping[str, str]) -> None:
+        """Destroy the parts that, by their standing under each pseudonym, the controller has no use for."""
+        if ended := [p for p, each in standings.items() if each in (Standing.ERASED, Standing.SUPERSEDED)]:
+            self.destroy(ended)
+            self.party.journal.record("destroyed", what="parts that had ended", subjects=len(ended))
+
     def delete_records(self, pseudonyms: Collection[str]) -> None:
         """Destroy these subjects' encoded records. Their ids and salts stay."""
         if pseudonyms:
@@ -117,11 +123,7 @@ class Custodian:
                 claims.append(PartClaim(pseudonym=pseudonym, commitment=commit_records(opening)))
         standings = self.terms(claims).standings if claims else ()
         found = {claim.pseudonym: standing for claim, standing in zip(claims, standings, strict=True)}
-        if ended := [
-            p for p, standing in found.items() if standing in (Standing.ERASED, Standing.SUPERSEDED)
-        ]:
-            self.destroy(ended)
-            self.party.journal.record("destroyed", what="parts from a backup", subjects=len(ended))
+        self.destroy_ended(found)
         held = (p for p, part in parts.items() if part.HasField("records"))
         self.delete_records([p for p in held if found[p] == Standing.DELETED])
         if self.parts.any_erased:

@@ -65,6 +65,9 @@ class SiteEnrolment:
             found = custodian.reread(binding.pseudonym for binding in later)
             refusals |= self._add(request.encoding, [b for b in taken if b.pseudonym not in known])
             refusals |= self._renew(later, found)
+            # A restored controller can count someone as erased whom it never asked this site to destroy.
+            standings = zip(claims, terms.standings, strict=True)
+            custodian.destroy_ended({claim.pseudonym: each for claim, each in standings if claim.commitment})
             held = self._parts.records(b.pseudonym for b in bindings) if terms.escrow else {}
             return pb.Commitments(
                 committed=(self._answer(b, refusals.get(b.pseudonym), held) for b in bindings)

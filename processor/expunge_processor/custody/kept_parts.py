@@ -28,6 +28,7 @@ class KeptParts:
     """The parts in batches, a blob each. Memory holds an outline of each batch: all but the records.
 
     A part that is handed out is an outline's, whose `records` is set, but empty, while the blob has them.
+    Use it only within `Custodian.working`.
     """
 
     def __init__(self, party: Party) -> None:
@@ -42,19 +43,16 @@ class KeptParts:
 
     def all(self) -> list[KeptPart]:
         """Every part."""
-        with self._store.transaction():
-            return [part for outline in self._outlines.values() for part in outline.parts]
+        return [part for outline in self._outlines.values() for part in outline.parts]
 
     def get(self, pseudonym: str) -> KeptPart | None:
         """A subject's part."""
-        with self._store.transaction():
-            place = self._places.get(pseudonym)
-            return self._outlines[place[0]].parts[place[1]] if place else None
+        place = self._places.get(pseudonym)
+        return self._outlines[place[0]].parts[place[1]] if place else None
 
     def encoding_of(self, pseudonym: str) -> Encoding:
         """How the records of a subject who has a part were encoded."""
-        with self._store.transaction():
-            return self._outlines[self._places[pseudonym][0]].encoding
+        return self._outlines[self._places[pseudonym][0]].encoding
 
     def pseudonym_of(self, subject: str) -> str:
         """The pseudonym that an id is bound to, or the empty string."""

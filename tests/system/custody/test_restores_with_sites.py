@@ -77,3 +77,21 @@ def test_a_damaged_batch_is_destroyed_and_its_subjects_are_erased_from_their_kit
         assert sites.erase(PERSON).state == sites.erase(BOTH).state == "erased"
         sites.assert_trained_on(sites.without(PERSON, BOTH))
         assert not (sites.home("north") / "keys" / blob).exists()
+
+
+@pytest.mark.parametrize("enrolled_before", [True, False])
+def test_a_part_that_stayed_for_a_consent_which_a_restore_loses_is_destroyed(tmp_path, enrolled_before):
+    with custodians(tmp_path) as sites:
+        if enrolled_before:
+            sites.set_up()
+        sites.back_up("controller")
+        if not enrolled_before:
+            sites.set_up()
+        sites.enrol([PERSON], "evaluation")
+        assert sites.erase(PERSON, purposes=[sites.client.model("model").spec.purpose]).state == "erased"
+        sites.restore("controller")
+        sites.client.settle()
+        assert sites.kit_file("north", PERSON).exists() != enrolled_before
+        assert sites.commit("north", [PERSON])[0].reason == "ALREADY_ERASED"
+        assert PERSON.encode() not in stored_at(sites, "north")
+        sites.enrol([PERSON], "evaluation", again=True)
