@@ -12,12 +12,9 @@ from expunge.client.kits import Kit
 from expunge.client.sites import SiteCalls
 from expunge.client.subject import later_than, site_enrollee, submission
 from expunge.evidence import certificates, dsse
-from expunge.evidence.commitments import merge_parts
 from expunge.evidence.signing import peek
-from expunge_controller.models import cohorts
 from expunge_operator.plan import ModelPlan
 from expunge_processor.config import ProcessorConfig, SiteData
-from expunge_processor.custody.site_file import opening_of
 from expunge_sim import harness
 from expunge_sim.fleets.threads import ThreadFleet
 from oracles import held_state
@@ -204,21 +201,4 @@ def custodians(folder, *, both=True, rows=None, data=None, **settings):
     with harness.running(plan, folder / "run", table=bundled("breast-cancer"), fleet=Fleet) as session:
         for grant in plan.all_grants():
             session.client.grant(grant)
-        with _sealed_from_the_sites(session.client.fleet):
-            yield Sites(session.client, rows)
-
-
-def _sealed_from_the_sites(fleet):
-    """The controller answers a seal from raw records, so it is handed the sites' within this process."""
-    own = cohorts.openings
-
-    def openings(store, cohort):
-        parts = {}
-        for site in (site for site in SITES if site in fleet.servers):
-            kept = fleet.servers[site].servicer.custodian.parts
-            for pseudonym, records in kept.records(cohort).items():
-                parts.setdefault(pseudonym, []).append(opening_of(kept.get(pseudonym), records))
-        yield from own(store, set(cohort) - parts.keys())
-        yield from [[merge_parts(each) for each in parts.values()]] if parts else []
-
-    return mock.patch.object(cohorts, "openings", openings)
+        yield Sites(session.client, rows)

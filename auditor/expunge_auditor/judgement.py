@@ -22,6 +22,10 @@ RESOLUTION = 1e-10
 # An update must be this many times the resolution before it can be told from doing nothing.
 MARGIN = 10.0
 
+NOT_TRAINED = (
+    "the model served is not what the consenting subjects' records give: "
+    "training has not converged, or used other records"
+)
 OWN_NOISE = "the holder's version does not have the noise that the auditor drew for it"
 
 

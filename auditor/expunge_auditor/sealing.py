@@ -1,4 +1,4 @@
-"""The seal: before the raw records are deleted, a new model is compared with the controller's retraining."""
+"""The seal: before the raw records are deleted, a new model is compared with what those records give."""
 
 import secrets
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state, manifest_root
+from expunge.evidence.seal_answers import answer_challenge
 from expunge.evidence.signing import digest
-from expunge.models.capabilities import Drifts, attested_of, guarantee_of, shows_adoption
+from expunge.models.capabilities import Drifts, attested_of, guarantee_of, shown_under, shows_adoption
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.party import Party
@@ -16,9 +17,18 @@ from expunge.v1 import Seal, SealAnswer, SealChallenge, SealRequest, Signed
 from expunge.vocabulary import Action
 from expunge_auditor.examiner import synthetic
 from expunge_auditor.inspection import Inspection, holder_answers
-from expunge_auditor.judgement import OWN_NOISE, Discrepancy, agree, check_draws, resolution_for, size
+from expunge_auditor.judgement import (
+    NOT_TRAINED,
+    OWN_NOISE,
+    Discrepancy,
+    agree,
+    check_draws,
+    resolution_for,
+    size,
+)
 from expunge_auditor.q2 import Unspanned
 from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.site_totals import SiteTotals
 from expunge_auditor.snapshots import Snapshot
 
 DIRECTIONS = 4
@@ -46,7 +56,7 @@ class Sealing:
             root, subjects = manifest_root(request.manifest), len(request.manifest)
             model.resolution = resolution_for(model.kind, subjects, model.layout.width)
             try:
-                snapshot = self._examine(model, root, order.change_id)
+                snapshot = self._examine(model, request, root, order.change_id)
             except (Discrepancy, Unspanned) as discrepancy:
                 # Its members are recorded all the same: none gets a certificate until it is destroyed.
                 self._store(model, request)
@@ -74,7 +84,7 @@ class Sealing:
             self._registry.save(model)
             self._registry.set_members(model.name, request.manifest)
 
-    def _examine(self, model: AuditedModel, root: bytes, change_id: str) -> Snapshot:
+    def _examine(self, model: AuditedModel, request: SealRequest, root: bytes, change_id: str) -> Snapshot:
         """The challenge is chosen after the holder has committed, and it and its answer are never stored."""
         kind, examiner, probes = model.kind, self._inspection.examiner(model), synthetic(model.layout)
         with holder_answers():
@@ -104,15 +114,18 @@ class Sealing:
                 challenge.directions[name].CopyFrom(wire.pack_array(directions[name]))
         else:
             challenge.salt = secrets.token_bytes(SALT_BYTES)
-        answer = self._party.peers.controller.bulk(
-            lambda stub: stub.AnswerSeal, challenge, SealAnswer, LONG_TIMEOUT
-        )
+        if request.HasField("sites"):
+            rebuilt = SiteTotals(self._party, model, request).rebuild(state, probes)
+            answer = answer_challenge(
+                challenge, shown_under(model.spec.audit, kind, rebuilt.state), rebuilt.scores
+            )
+            served = served if rebuilt.mixing is None else rebuilt.mixing @ served
+        else:
+            controller = self._party.peers.controller
+            answer = controller.bulk(lambda stub: stub.AnswerSeal, challenge, SealAnswer, LONG_TIMEOUT)
         _check_form(state, answer)
         if not agree(wire.unpack_array(answer.scores), served, model.resolution):
-            raise Discrepancy(
-                "the model served is not what the consenting subjects' records give: "
-                "training has not converged, or used other records"
-            )
+            raise Discrepancy(NOT_TRAINED)
         if challenge.salt and commit_state(challenge.salt, state) != answer.commitment:
             raise Discrepancy(
                 "the Hessian and other sums shown are not those of the consenting subjects' records"

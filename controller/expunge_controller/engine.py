@@ -22,7 +22,7 @@ from expunge_controller.grants import Grants
 from expunge_controller.models.administration import ModelAdministration
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.orders import Orders
-from expunge_controller.models.states import PENDING, RETIRED, RETIRING_PENDING, SEALING, SERVING
+from expunge_controller.models.states import PENDING, RETIRED, SEALING, SERVING
 from expunge_controller.models.training import Training
 from expunge_controller.party import ControllerParty
 from expunge_controller.recovery import lost_custody
@@ -131,7 +131,7 @@ class Engine:
             if not model.trained and not self.lineage.get(model.spec.source).status.audited:
                 # It was never made, and the auditor must hear of its source first.
                 return False
-            if status.stage is RETIRING_PENDING and self.training.has_members(model):
+            if self.training.sites_may_hold(model):
                 self.training.release(model)
             self.changes.retire(model)
         elif not model.trained:

@@ -51,6 +51,19 @@ def decrypt(envelope: Envelope, *, model: str, recipient: str, private_key: X255
     return opening
 
 
+def encrypt_to_self(data: bytes, context: str, private_key: X25519PrivateKey) -> bytes:
+    """Something for another party to keep and hand back. Sign it first, since anyone could encrypt so."""
+    return _SUITE.encrypt(data, private_key.public_key(), info=tagged_hash("own", context.encode()))
+
+
+def decrypt_own(ciphertext: bytes, context: str, private_key: X25519PrivateKey) -> bytes:
+    """What `encrypt_to_self` was given. Raises `BAD_ENVELOPE` if it was changed, or is another party's."""
+    try:
+        return _SUITE.decrypt(ciphertext, private_key, info=tagged_hash("own", context.encode()))
+    except (InvalidTag, ValueError):
+        raise ExpungeError(Reason.BAD_ENVELOPE, f"the {context} are damaged, or another party's") from None
+
+
 def check_order(order: Order, encrypted: Sequence[Envelope], *, context: str | None = None) -> None:
     """Refuse an order unless it comes with one envelope for each of its subjects, in their order."""
     pseudonyms = list(order.pseudonyms)

@@ -145,6 +145,10 @@ class Kind(ABC):
     def weights(self, state: State) -> Floats:
         """The matrix W that `scores` takes, with a column a class."""
 
+    def record_count(self, state: State) -> float | None:
+        """How many records the state is made of, if it tells."""
+        return None
+
     def must_retire(self, state: State) -> bool:
         """Whether the model must be retired."""
         return not state.classes

@@ -140,6 +140,11 @@ def same_shapes(first: Arrays, second: Arrays) -> bool:
     return {n: np.shape(a) for n, a in first.items()} == {n: np.shape(a) for n, a in second.items()}
 
 
+def same(first: Arrays, second: Arrays) -> bool:
+    """Whether they are the same arrays exactly."""
+    return first.keys() == second.keys() and all(np.array_equal(a, second[n]) for n, a in first.items())
+
+
 def alike(first: Arrays, second: Arrays) -> bool:
     """Whether they are the same arrays, up to `ROUNDING`."""
     return same_shapes(first, second) and all(close(array, second[name]) for name, array in first.items())

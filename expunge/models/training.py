@@ -27,7 +27,6 @@ def train(
 
     It returns None if a site has declined the broadcast.
     """
-    offsets = {name.removeprefix(OFFSET): a for name, a in given.items() if name.startswith(OFFSET)}
     broadcast = kind.start(width, classes, {n: a for n, a in given.items() if not n.startswith(OFFSET)})
     for _ in range(kind.max_rounds):
         if (total := collect(public(broadcast))) is not None:
@@ -37,7 +36,7 @@ def train(
         else:
             raise InputError(NO_STEP)
         if isinstance(outcome, State):
-            return _with_offsets(outcome, offsets)
+            return with_offsets(outcome, given)
         broadcast = outcome
     message = f"training has not converged after {kind.max_rounds} rounds; scale the features or raise λ (l2)"
     raise ExpungeError(Reason.NOT_CONVERGED, message)
@@ -51,8 +50,9 @@ def fit(kind: Kind, rows: Rows, given: Arrays | None = None) -> State:
     )
 
 
-def _with_offsets(state: State, offsets: Arrays) -> State:
-    """An array that the state lacks counts as zeros."""
+def with_offsets(state: State, given: Arrays) -> State:
+    """The state plus the offsets among the given arrays. An array that it lacks counts as zeros."""
+    offsets = {name.removeprefix(OFFSET): a for name, a in given.items() if name.startswith(OFFSET)}
     arrays = dict(state.arrays)
     for name, offset in offsets.items():
         if arrays.get(name, offset).shape != offset.shape:

@@ -147,6 +147,9 @@ class Network(Drifts, TrustedWeights, Penalised, ChecksRounds, AddsNoise, KeepsP
         """θ as one column."""
         return state.arrays["theta"][:, None]
 
+    def record_count(self, state: State) -> float:
+        return float(state.arrays["counts"].sum())
+
     def draw_count(self, state: State) -> int:
         return state.arrays["displacement"].size
 

@@ -95,6 +95,9 @@ class CentrallyPrivate(LearnsWithNoise, LiftsFeatures, Forgets, ChecksRounds):
     def weights(self, state: State) -> Floats:
         return self.exact.weights(state)
 
+    def record_count(self, state: State) -> float:
+        return self.exact.record_count(state)
+
     def lift(self, frozen: Arrays, features: Floats) -> Floats:
         return self.exact.lift(frozen, features)
 

@@ -30,6 +30,10 @@ class ProcessorServiceStub:
     """controller. Bulk: TrainRequest, Signed Version. The lead trains, and does not serve yet."""
     Exchange: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """processor (the model's lead). Bulk: Round, Round. A site answers one Flower message."""
+    EndRounds: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: TrainingName, ClosedRounds. A site ends a training whose seal it will answer."""
+    AnswerSums: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """auditor. Bulk: SumsChallenge, SealSums. A site that is prepared for a seal answers one of its rounds."""
     Release: _grpc.UnaryUnaryMultiCallable[_processor_pb2.ModelName, _statements_pb2.Signed]
     """controller. A site destroys a model's records. Returns a signed Destruction."""
     Apply: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -113,6 +117,22 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """processor (the model's lead). Bulk: Round, Round. A site answers one Flower message."""
+
+    @_abc_1.abstractmethod
+    def EndRounds(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: TrainingName, ClosedRounds. A site ends a training whose seal it will answer."""
+
+    @_abc_1.abstractmethod
+    def AnswerSums(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """auditor. Bulk: SumsChallenge, SealSums. A site that is prepared for a seal answers one of its rounds."""
 
     @_abc_1.abstractmethod
     def Release(

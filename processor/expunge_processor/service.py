@@ -96,6 +96,14 @@ class Processor(Servicer):
         return self.site.answer(request, caller.name)
 
     @rpc(Role.CONTROLLER)
+    def EndRounds(self, request: pb.TrainingName, caller: Caller) -> pb.ClosedRounds:
+        return self.site.end_rounds(request)
+
+    @rpc(Role.AUDITOR)
+    def AnswerSums(self, request: pb.SumsChallenge, caller: Caller) -> pb.SealSums:
+        return self.site.answer_seal(request)
+
+    @rpc(Role.CONTROLLER)
     def Release(self, request: pb.ModelName, caller: Caller) -> pb.Signed:
         return self.site.release(request.model)
 

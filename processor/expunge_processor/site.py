@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,18 +14,35 @@ from expunge import limits
 from expunge.aggregation.exposure import is_masked
 from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.commitments import manifest_root
 from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
 from expunge.models.kind import OFFSET
 from expunge.models.rounds import Terms
+from expunge.models.seal_sums import needs_every_round
 from expunge.models.text_noise import TEXT_NOISE, given_offsets
 from expunge.noise import Keyed
 from expunge.protocol import wire
 from expunge.runtime.party import Party
-from expunge.v1 import Delivery, Destruction, Order, Round, Signed, TrainingTerms
+from expunge.v1 import (
+    AcceptedRound,
+    AcceptedRounds,
+    ClosedRounds,
+    Delivery,
+    Destruction,
+    Leaf,
+    Order,
+    Round,
+    SealSums,
+    Signed,
+    SumsChallenge,
+    TrainingName,
+    TrainingTerms,
+)
 from expunge.vocabulary import Action
 from expunge_processor.flower import apps, grid
 from expunge_processor.flower.linking import Linking
 from expunge_processor.rounds import LeadRecord, SiteRounds
+from expunge_processor.seal_answers import SealAnswers, close_rounds, open_rounds
 
 
 @dataclass
@@ -39,6 +57,25 @@ class Assignment:
     """Set once the site is prepared for a masked training."""
     offsets: Arrays = field(default_factory=dict)
     """What this site adds to the sums that become the model's state."""
+    leaves: list[Leaf] = field(default_factory=list)
+    """The parts of which it is the custodian."""
+    accepted: list[AcceptedRound] = field(default_factory=list)
+    """The rounds of the training that a seal may ask about."""
+    ended: bool = False
+    """Whether it answers the lead no more."""
+    seal: SealAnswers | None = None
+    """Set once the site is prepared for a seal."""
+
+    def answer(self, classes: Sequence[str], broadcast: Arrays) -> Arrays:
+        """`summarise`, for a round of the training."""
+        sums = self.summarise(classes, broadcast)
+        declined = bool(self.rounds and self.rounds.checks.declines(broadcast, sums))
+        if not needs_every_round(wire.unpack_kind(self.order.model)):
+            self.accepted.clear()
+        self.accepted.append(
+            AcceptedRound(classes=classes, broadcast=wire.pack_arrays(broadcast), declined=declined)
+        )
+        return sums
 
     def summarise(self, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         """The site's answer to a broadcast, before any masks."""
@@ -82,13 +119,14 @@ class Site:
             if delivery.part == len(parts):
                 owned = np.array(delivery.owned, dtype=np.int64)
                 parts.append(SubjectRecords(encoded, np.array(labels, dtype=np.str_), owned))
+                assignment.leaves += map(deepcopy, delivery.parts)
                 assignment.complete = delivery.last
         if delivery.last:
             rows = sum(len(part.labels) for part in parts)
             self._party.journal.record("holds", what="records", model=spec.name, rows=rows)
 
     def prepare(self, sent: TrainingTerms) -> Signed:
-        """Take the controller's terms for a masked training, and return this site's key for it."""
+        """Take the controller's terms for a masked training or a seal, and return this site's key for it."""
         party, assignment = self._party, self._complete(self._assignment(sent.model, sent.change_id))
         order, width = assignment.order, wire.unpack_layout(assignment.order.model.layout).width
         kind, classes = wire.unpack_kind(order.model), tuple(sent.classes)
@@ -97,36 +135,63 @@ class Site:
         trainable_classes(kind, width, classes)
         terms = Terms(width + 1, classes, wire.unpack_arrays(sent.given), sent.rows)
         with self._lock:
-            if assignment.rounds is None:
-                text = np.isin(np.arange(width + 1), sent.offsets.words)
-                drawn = given_offsets(
-                    kind, text, classes, Keyed(sent.offsets.seed or secrets.token_bytes(32))
-                )
-                drawn.pop(OFFSET + TEXT_NOISE, None)
-                assignment.offsets = {name.removeprefix(OFFSET): array for name, array in drawn.items()}
+            if prepared := assignment.seal or assignment.rounds:
+                return prepared.masks.key
+            text = np.isin(np.arange(width + 1), sent.offsets.words)
+            drawn = given_offsets(kind, text, classes, Keyed(sent.offsets.seed or secrets.token_bytes(32)))
+            drawn.pop(OFFSET + TEXT_NOISE, None)
+            assignment.offsets = {name.removeprefix(OFFSET): array for name, array in drawn.items()}
+            if not sent.rounds:
                 assignment.rounds = SiteRounds(
                     order, terms, party.signer, party.keyring, self._leads[sent.model]
                 )
-            return assignment.rounds.masks.key
+                return assignment.rounds.masks.key
+            accepted = open_rounds(party, sent.rounds)
+            # Two totals over nearly the same subjects would give the difference away.
+            if (accepted.model, accepted.parts) != (sent.model, manifest_root(assignment.leaves)):
+                message = f"{party.name} trained {sent.model} on other subjects than those of this seal"
+                raise ExpungeError(Reason.RECORDS_MISMATCH, message)
+            assignment.seal, assignment.ended = SealAnswers(party, order, terms, accepted), True
+            return assignment.seal.masks.key
 
     def answer(self, sent: Round, lead: str) -> Round:
         """Compute this site's sums for one round, for the training's lead only."""
         assignment = self._assignment(sent.model, sent.change_id)
         if assignment.order.model.holder != lead:
             raise ExpungeError(Reason.NOT_AUTHORISED, f"only its lead may train {sent.model}")
+        if assignment.ended:
+            raise ExpungeError(Reason.WRONG_STATE, f"{self._party.name} has ended the rounds of {sent.model}")
         rounds, masked = self._complete(assignment).rounds, is_masked(assignment.order.model)
         if masked and rounds is None:
             raise ExpungeError(Reason.UNAVAILABLE, f"{self._party.name} does not have this training's terms")
         app = assignment.linking.extend(
-            partial(apps.client_app, assignment.summarise, rounds if masked else None)
+            partial(apps.client_app, assignment.answer, rounds if masked else None)
         )
         return Round(model=sent.model, change_id=sent.change_id, message=grid.answer(app, sent.message))
+
+    def end_rounds(self, sent: TrainingName) -> ClosedRounds:
+        """Answer the lead no more, and give the controller what this site will need for the seal."""
+        assignment = self._complete(self._assignment(sent.model, sent.change_id))
+        assignment.ended, parts = True, manifest_root(assignment.leaves)
+        accepted = AcceptedRounds(model=sent.model, parts=parts, rounds=assignment.accepted)
+        return ClosedRounds(rounds=close_rounds(self._party, accepted))
+
+    def answer_seal(self, sent: SumsChallenge) -> SealSums:
+        """One piece of this site's masked answer to the auditor. After the last, it drops the records."""
+        assignment = self._assignment(sent.model, sent.change_id)
+        if assignment.seal is None:
+            raise ExpungeError(Reason.WRONG_STATE, f"{sent.model} is not being sealed")
+        rows = sum(len(part.labels) for part in assignment.cohort.parts)
+        answer = assignment.seal.answer(sent, rows, assignment.summarise)
+        with self._lock:
+            if assignment.seal.finished and self._assignments.get(sent.model) is assignment:
+                self._destroy(sent.model)
+        return answer
 
     def release(self, model: str) -> Signed:
         """Drop a model's records, and sign that they are destroyed, and any refusal of the lead."""
         with self._lock:
-            if self._drop(model):
-                self._party.journal.record("destroyed", what="records", model=model)
+            self._destroy(model)
             refusal = self._leads.get(model, LeadRecord()).refusal
         destroyed = ["records", "answers to rounds"]
         return self._party.signer.sign(Destruction(scope=model, destroyed=destroyed, refusal=refusal))
@@ -135,6 +200,10 @@ class Site:
         with self._lock:
             for model in list(self._assignments):
                 self._drop(model)
+
+    def _destroy(self, model: str) -> None:
+        if self._drop(model):
+            self._party.journal.record("destroyed", what="records", model=model)
 
     def _drop(self, model: str) -> bool:
         if assignment := self._assignments.pop(model, None):

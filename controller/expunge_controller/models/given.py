@@ -1,24 +1,27 @@
 """The given arrays of a model's training, which the controller keeps only until the model is sealed.
 
 Beside the operator's arrays lies the secret seed of the model's offsets, if it has any. The lead must not
-choose those: it could hide a second copy of someone's record in them.
+choose those: it could hide a second copy of someone's record in them. Once a model with custodians is
+trained, the same blob has its sites' closed rounds.
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from expunge.arrays import Arrays
 from expunge.models.capabilities import given_for
 from expunge.models.kind import OFFSET, Kind
-from expunge.models.text_noise import given_offsets, needs_offsets
+from expunge.models.text_noise import TEXT_NOISE, KeepsPairs, given_offsets, needs_offsets
 from expunge.noise import Keyed
 from expunge.protocol import wire
-from expunge.v1 import State
+from expunge.runtime.storage.store import Transaction
+from expunge.v1 import KeptForSeal
 from expunge_controller.config import ControllerConfig
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.party import ControllerParty
+from expunge_controller.tables import ModelRow
 
 _SEED = OFFSET + "seed"
 
@@ -27,13 +30,21 @@ def to_store(config: ControllerConfig, kind: Kind, given: Arrays) -> bytes:
     """What to keep for a new model, which may be nothing. Raises `InputError` if it would expose text."""
     if needs_offsets(kind, config.text_features):
         given = given | {_SEED: np.array(list(secrets.token_bytes(32)), np.float64)}
-    return State(arrays=wire.pack_arrays(given)).SerializeToString()
+    return KeptForSeal(given=wire.pack_arrays(given)).SerializeToString()
 
 
 def without_offsets(party: ControllerParty, model: TrackedModel) -> Arrays:
     """The arrays that the operator gave, and those that follow from the layout."""
     stored = {name: array for name, array in _stored(party, model).items() if name != _SEED}
     return given_for(wire.unpack_kind(model.spec), party.config.layout) | stored
+
+
+def with_marker(party: ControllerParty, model: TrackedModel) -> Arrays:
+    """The same, for whoever adds up masked sums: a site adds any offsets, so this has only their size."""
+    arrays, kind = without_offsets(party, model), wire.unpack_kind(model.spec)
+    if offset_seed(party, model) and isinstance(kind, KeepsPairs):
+        arrays[OFFSET + TEXT_NOISE] = np.array(kind.offset_size(int(party.config.text_features.sum())))
+    return arrays
 
 
 def offsets(party: ControllerParty, model: TrackedModel, classes: Sequence[str]) -> Arrays:
@@ -48,7 +59,23 @@ def offset_seed(party: ControllerParty, model: TrackedModel) -> bytes:
     return _stored(party, model).get(_SEED, np.zeros(0)).astype(np.uint8).tobytes()
 
 
+def keep_rounds(tx: Transaction, row: ModelRow, rounds: Mapping[str, bytes]) -> None:
+    """Store each site's closed rounds beside the model's given arrays."""
+    kept = KeptForSeal(given=_kept(tx, row).given, rounds=rounds)
+    tx.drop_blobs(row.given)
+    row.given = tx.put_blob(kept.SerializeToString())
+
+
+def closed_rounds(party: ControllerParty, model: TrackedModel) -> dict[str, bytes]:
+    """By site, what `keep_rounds` stored. It is empty unless the sites are to answer the model's seal."""
+    with party.store.transaction() as tx:
+        return dict(_kept(tx, model.row).rounds)
+
+
 def _stored(party: ControllerParty, model: TrackedModel) -> Arrays:
     with party.store.transaction() as tx:
-        stored = State.FromString(tx.get_blob(model.row.given) if model.row.given else b"")
-    return wire.unpack_arrays(stored.arrays)
+        return wire.unpack_arrays(_kept(tx, model.row).given)
+
+
+def _kept(tx: Transaction, row: ModelRow) -> KeptForSeal:
+    return KeptForSeal.FromString(tx.get_blob(row.given) if row.given else b"")

@@ -1,6 +1,6 @@
 """The controller's part in a masked training: it gives the sites the terms, and hears of any refusal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import sqlalchemy as sa
@@ -10,8 +10,6 @@ from expunge.aggregation.exposure import is_masked, refusal_of
 from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import peek
-from expunge.models.kind import OFFSET
-from expunge.models.text_noise import TEXT_NOISE, KeepsPairs
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
 from expunge.vocabulary import Role
@@ -29,10 +27,21 @@ def prepare(
 
     Offsets then go to one site that is not the lead, so that the lead cannot take them off the total.
     """
-    spec, arrays = model.spec, given.without_offsets(party, model)
     request = pb.TrainRequest(order=order, classes=classes)
-    if not is_masked(spec):
-        return _with_given(request, arrays | given.offsets(party, model, classes))
+    if not is_masked(model.spec):
+        return _with_given(
+            request, given.without_offsets(party, model) | given.offsets(party, model, classes)
+        )
+    for site, terms in terms_by_site(party, model, order, classes, rows):
+        request.mask_keys.append(key_of(party, site, terms))
+    return _with_given(request, given.with_marker(party, model))
+
+
+def terms_by_site(
+    party: ControllerParty, model: TrackedModel, order: pb.Signed, classes: Sequence[str], rows: int
+) -> Iterator[tuple[str, pb.TrainingTerms]]:
+    """Each site with its terms. They are one message, which changes at each step."""
+    spec, arrays = model.spec, given.without_offsets(party, model)
     terms = pb.TrainingTerms(
         model=spec.name,
         change_id=peek(order, pb.Order).change_id,
@@ -40,20 +49,17 @@ def prepare(
         given=wire.pack_arrays(arrays),
         rows=rows,
     )
-    seed, text, kind = given.offset_seed(party, model), party.config.text_features, wire.unpack_kind(spec)
+    seed, text = given.offset_seed(party, model), party.config.text_features
     for site in spec.sites:
         terms.ClearField("offsets")
         if seed and site == offset_site(spec):
             terms.offsets.CopyFrom(pb.OffsetTerms(words=np.flatnonzero(text).tolist(), seed=seed))
-        request.mask_keys.append(_key_of(party, site, terms))
-    if seed and isinstance(kind, KeepsPairs):
-        arrays |= {OFFSET + TEXT_NOISE: np.array(kind.offset_size(int(text.sum())))}
-    return _with_given(request, arrays)
+        yield site, terms
 
 
 def offset_site(spec: pb.ModelSpec) -> str:
-    """The site that adds a masked model's offsets."""
-    return next(site for site in spec.sites if site != spec.holder)
+    """The site that adds a masked model's offsets. It is the lead only if there is no other."""
+    return next((site for site in spec.sites if site != spec.holder), spec.holder)
 
 
 def subjects_at_sites(tx: Transaction, spec: pb.ModelSpec, most: int) -> dict[str, int]:
@@ -80,7 +86,8 @@ def _with_given(request: pb.TrainRequest, arrays: Arrays) -> pb.TrainRequest:
     return request
 
 
-def _key_of(party: ControllerParty, site: str, terms: pb.TrainingTerms) -> pb.Signed:
+def key_of(party: ControllerParty, site: str, terms: pb.TrainingTerms) -> pb.Signed:
+    """Give a site its terms, and return its signed MaskKey."""
     try:
         signed = party.peers.processor(site).bulk(lambda stub: stub.Prepare, terms, pb.Signed)
     except ExpungeError as error:

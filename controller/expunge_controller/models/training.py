@@ -8,20 +8,21 @@ import sqlalchemy as sa
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence.commitments import commit_state
+from expunge.evidence.seal_answers import answer_challenge
 from expunge.models.capabilities import adopts_weights, shown_under
 from expunge.models.cohort import Cohort, SubjectRecords
 from expunge.models.predictor import Predictor
+from expunge.models.seal_sums import is_probed
 from expunge.models.training import train
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
-from expunge_controller.models import cohorts, delivery, given, masking
+from expunge_controller.models import cohorts, delivery, given, masking, site_seal
 from expunge_controller.models.budget import draws_noise, most_fits
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.orders import Orders
-from expunge_controller.models.states import SEALING, ModelEvent
+from expunge_controller.models.states import RETIRING_PENDING, SEALING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_kind
 from expunge_controller.tables import MemberRow
@@ -44,6 +45,9 @@ class Training:
         # The auditor hears of it first, so that no restore of the controller leaves it held and unknown.
         party.peers.auditor.bulk(lambda stub: stub.OpenChange, pb.OpenRequest(order=signed), pb.Envelopes)
         sites = cohorts.choose(party, self._lineage, model, everyone=adopts_weights(kind, arrays))
+        if answering := site_seal.answering_sites(party, model, sites):
+            # A seal that the sites could not answer is refused before they train.
+            is_probed(kind, spec.audit)
         try:
             classes, rows = delivery.deliver(party, self._grants, model, signed, sites)
             request = masking.prepare(party, model, signed, classes, rows)
@@ -53,6 +57,7 @@ class Training:
                 with party.store.transaction() as tx:
                     cohorts.update_members(tx, model.name, sites, fits=MemberRow.fits + 1)
             party.peers.processor(spec.holder).bulk(lambda stub: stub.Train, request, pb.Signed, LONG_TIMEOUT)
+            rounds = site_seal.end_rounds(party, order, model.name, answering)
         finally:
             # A site's own word counts, whatever the lead has made of its refusal.
             masking.check_refusals(spec, statements := self.release(model))
@@ -66,9 +71,13 @@ class Training:
                 row = self._lineage.apply(model.name, ModelEvent.TRAINED)
                 row.change = order.SerializeToString()
                 row.statements = pb.Model(statements=statements).SerializeToString()
+                if rounds:
+                    given.keep_rounds(tx, row, rounds)
 
-    def has_members(self, model: TrackedModel) -> bool:
-        """Whether anyone's records may have been sent for it."""
+    def sites_may_hold(self, model: TrackedModel) -> bool:
+        """Whether a site may still have records for the training or the seal of a model that is retiring."""
+        if model.status.stage is not RETIRING_PENDING:
+            return bool(given.closed_rounds(self._party, model))
         return bool(self._party.store.read(sa.select(MemberRow).filter_by(model=model.name).limit(1)))
 
     def release(self, model: TrackedModel) -> list[pb.Signed]:
@@ -86,7 +95,10 @@ class Training:
         return statements
 
     def seal(self, model: TrackedModel) -> None:
-        """Have the holder serve the trained model, and the auditor check it. The auditor calls `answer`."""
+        """Have the holder serve the trained model, and the auditor check it.
+
+        The auditor calls `answer`, or the sites if any member has a custodian.
+        """
         party, holder = self._party, self._party.peers.processor(model.spec.holder)
         serve = self._orders.sign(model, pb.Order(change_id="serve", action=Action.SERVE))
         holder.bulk(lambda stub: stub.Apply, pb.Instruction(order=serve), pb.Signed)
@@ -95,17 +107,36 @@ class Training:
             order.fits = most_fits(tx, model)
         request = pb.SealRequest(order=self._orders.sign(model, order))
         cohorts.fill_manifest(party.store, party.store.read(members_of(model.name)), request.manifest)
-        seal = party.peers.auditor.bulk(lambda stub: stub.SealModel, request, pb.Signed, LONG_TIMEOUT)
-        statements = pb.Model(statements=[seal, *pb.Model.FromString(model.row.statements).statements])
+        destructions = {each.signer: each for each in pb.Model.FromString(model.row.statements).statements}
+        if rounds := given.closed_rounds(party, model):
+            answering = site_seal.at_sites(model, rounds)
+            # No record moves while a site or the auditor is down.
+            self.release(answering)
+            party.peers.auditor.bulk(
+                lambda stub: stub.OpenChange, pb.OpenRequest(order=request.order), pb.Envelopes
+            )
+            try:
+                site_seal.prepare(party, self._grants, self._orders, answering, rounds, request)
+                seal = self._ask_auditor(request)
+            finally:
+                destructions |= {each.signer: each for each in self.release(answering)}
+        else:
+            seal = self._ask_auditor(request)
+        statements = pb.Model(statements=[seal, *destructions.values()])
         with party.store.transaction() as tx:
             row = self._lineage.apply(model.name, ModelEvent.SEALED)
             row.change, row.statements = None, statements.SerializeToString()
+
+    def _ask_auditor(self, request: pb.SealRequest) -> pb.Signed:
+        return self._party.peers.auditor.bulk(lambda stub: stub.SealModel, request, pb.Signed, LONG_TIMEOUT)
 
     def answer(self, challenge: pb.SealChallenge) -> pb.SealAnswer:
         """Train the model again from the raw records, so that nothing is needed from its holder."""
         model, store = self._lineage.get(challenge.model), self._party.store
         if model.status.stage is not SEALING:
             raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not being sealed")
+        if given.closed_rounds(self._party, model):
+            raise ExpungeError(Reason.WRONG_STATE, f"the sites of {model.name} answer its seal")
         kind, layout = wire.unpack_kind(model.spec), self._party.config.layout
         cohort = Cohort(layout.width)
         for openings in cohorts.openings(store, store.read(members_of(model.name))):
@@ -117,17 +148,4 @@ class Training:
         arrays |= given.offsets(self._party, model, classes)
         state = train(kind, layout.width + 1, classes, arrays, partial(cohort.summarise, kind, classes))
         scores = Predictor.of(kind, state).scores(wire.unpack_encoded(challenge.probes, layout))
-        shown = shown_under(model.spec.audit, kind, state)
-        answer = pb.SealAnswer(
-            classes=state.classes,
-            scores=wire.pack_array(scores),
-            commitment=commit_state(challenge.salt, shown) if challenge.salt else b"",
-            shapes={name: pb.data_pb2.Array(shape=array.shape) for name, array in shown.arrays.items()},
-        )
-        for name, direction in wire.unpack_arrays(challenge.directions).items():
-            if (
-                name in shown.arrays
-                and direction.shape[:1] == (matrix := np.atleast_2d(shown.arrays[name])).shape[-1:]
-            ):
-                answer.products[name].CopyFrom(wire.pack_array(matrix @ direction))
-        return answer
+        return answer_challenge(challenge, shown_under(model.spec.audit, kind, state), scores)

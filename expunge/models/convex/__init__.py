@@ -22,17 +22,20 @@ from expunge.models.convex.rounds import NewtonChecks
 from expunge.models.kind import Expectation, Rows, State, carry_classes, remaining_classes, spans
 from expunge.models.releases import AddsNoise
 from expunge.models.rounds import NO_STEP, RoundChecks, StepsBack, Terms
+from expunge.models.seal_sums import SCORES, Converges
 from expunge.models.text_noise import KeepsPairs
 from expunge.models.users import BLOCKS, USERS, count_users, given_blocks, project, unused_pairs, users_left
 
 # Newton's method stops when gᵀH⁻¹g is below this share of the risk, and takes that last step.
 CONVERGED = 1e-18
+# A seal estimates gᵀH⁻¹g along random directions. The chance that it overstates it so much is 1e-38.
+ESTIMATE_MARGIN = 25
 
 
 @dataclass(frozen=True, kw_only=True)
 class Convex(
     capabilities.Drifts,
-    capabilities.Q2Auditable,
+    Converges,
     capabilities.Rankable,
     capabilities.TakesGiven,
     AddsNoise,
@@ -114,6 +117,40 @@ class Convex(
 
     def round_checks(self, terms: Terms) -> RoundChecks:
         return NewtonChecks(self, terms, self.l2, self._first_loss(len(terms.classes)))
+
+    def last_point(self, broadcast: Arrays) -> Arrays:
+        return {"theta": broadcast["theta"]}
+
+    def probe_directions(self, state: State, features: Floats) -> Arrays:
+        """The probes p, H⁻¹p for each column of θ, and L⁻ᵀz, whose products with g have variance gᵀH⁻¹g."""
+        hessian, (width, columns) = state.arrays["hessian"], state.arrays["displacement"].shape
+        probes, upper = np.kron(np.eye(columns), features.T), cholesky(hessian)
+        draws = np.random.default_rng().standard_normal((len(hessian), len(features)))
+        pulls = cho_solve((upper, False), probes).reshape(width * columns, columns, len(features))
+        return {"probes": features.T, "pulls": pulls, "random": solve_triangular(upper, draws)}
+
+    def probe_sums(self, own: Arrays, broadcast: Arrays, directions: Arrays, sites: int) -> Arrays:
+        """A score is pᵀθ − (H⁻¹p)ᵀg. Each site takes an equal share of θ and of the penalty."""
+        theta, share = broadcast["theta"], broadcast["theta"] / sites
+        gradient = (own["gradient"] + self.l2 * share).T.ravel()
+        scores = directions["probes"].T @ share - np.einsum("icp,i->pc", directions["pulls"], gradient)
+        return {name: array for name, array in own.items() if name != "gradient"} | {
+            "loss": np.asarray(own["loss"] + 0.5 * self.l2 * np.vdot(theta, share)),
+            "slopes": gradient @ directions["random"],
+            SCORES: scores @ _coding(theta.shape[1], len(own["counts"])),
+        }
+
+    def converged_state(self, classes: Sequence[str], total: Arrays) -> State | None:
+        if not np.square(total["slopes"]).mean() <= ESTIMATE_MARGIN * CONVERGED * max(
+            1, float(total["loss"])
+        ):
+            return None
+        zeros = np.zeros(len(total["hessian"])).reshape(-1, self._columns(len(classes)))
+        outcome = self.advance(classes, {"theta": zeros}, total | {"gradient": zeros})
+        return outcome if isinstance(outcome, State) else None
+
+    def record_count(self, state: State) -> float:
+        return float(state.arrays["counts"].sum())
 
     def _first_loss(self, classes: int) -> float:
         return float(self.loss(np.zeros((1, classes)), np.eye(1, classes))[0])

@@ -48,6 +48,9 @@ class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven, ChecksRounds):
     def frozen(self, state: State) -> Arrays:
         return {name: state.arrays[name] for name in self.public}
 
+    def record_count(self, state: State) -> float:
+        return float(state.arrays["counts"].sum())
+
     def sums_are_whole(self, broadcast: Arrays) -> bool:
         return True
 

@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats
-from expunge.models.capabilities import LiftsFeatures, Q2Auditable, Rankable, changed
+from expunge.models.capabilities import LiftsFeatures, Rankable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
+from expunge.models.seal_sums import SCORES, AnswersProbes
 from expunge.models.summation import Summed, refuse_overflow, triangles
 from expunge.models.text_noise import KeepsPairs, TextDraws
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exact(Summed, Q2Auditable, Rankable, AddsNoise, KeepsPairs):
+class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs):
     """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid units, and `counts`."""
 
     name = "exact"
@@ -51,6 +52,12 @@ class Exact(Summed, Q2Auditable, Rankable, AddsNoise, KeepsPairs):
 
     def weights(self, state: State) -> Floats:
         return self.solve(state, self.right_side(state.arrays))
+
+    def probe_directions(self, state: State, features: Floats) -> Arrays:
+        return {"pulls": self.solve(state, features.T)}
+
+    def probe_sums(self, own: Arrays, broadcast: Arrays, directions: Arrays, sites: int) -> Arrays:
+        return self.without_parameters(own) | {SCORES: directions["pulls"].T @ self.right_side(own)}
 
     def draw_count(self, state: State) -> int:
         return triangles.side(state.arrays["gram"]) * len(state.classes)

@@ -14,9 +14,10 @@ from scipy.special import expit
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.capabilities import Q2Auditable, changed
+from expunge.models.capabilities import changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
+from expunge.models.seal_sums import SCORES, AnswersProbes
 from expunge.models.summation import Summed, refuse_overflow, triangles
 from expunge.models.text_noise import KeepsPairs, TextDraws
 
@@ -28,7 +29,7 @@ BLANK_WEIGHT, BLANK_RESPONSE = 0.25, -0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class NewtonStep(Summed, Q2Auditable, AddsNoise, KeepsPairs):
+class NewtonStep(Summed, AnswersProbes, AddsNoise, KeepsPairs):
     """State: `start`, `curvatures` (Σwφφᵀ), `moments` (Σzφ) and `counts`, with an entry a class.
 
     `gram` (Σφφᵀ) and `totals` (Σφ) give the sums of a class that joins later, from a start of zero.
@@ -98,6 +99,13 @@ class NewtonStep(Summed, Q2Auditable, AddsNoise, KeepsPairs):
         for k in range(len(state.classes)):
             weights[:, [k]] = self._solve(state, k, weights[:, [k]])
         return weights
+
+    def probe_directions(self, state: State, features: Floats) -> Arrays:
+        return {"pulls": np.stack([self._solve(state, k, features.T) for k in range(len(state.classes))])}
+
+    def probe_sums(self, own: Arrays, broadcast: Arrays, directions: Arrays, sites: int) -> Arrays:
+        scores = np.einsum("kfp,fk->pk", directions["pulls"], own["moments"]) * (self.grid * RESPONSE_GRID)
+        return self.without_parameters(own) | {SCORES: scores}
 
     def draw_count(self, state: State) -> int:
         return state.arrays["start"].size

@@ -9,9 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from expunge.arrays import Arrays, Floats
-from expunge.models.capabilities import Penalised, Q2Auditable
+from expunge.models.capabilities import Penalised
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.releases import AddsNoise
+from expunge.models.seal_sums import AnswersProbes
 from expunge.models.settings import Positive, Whole
 from expunge.models.summation.clusters import Clustering, KMeans
 from expunge.models.summation.newton import NewtonStep
@@ -29,7 +30,7 @@ SCALING_SHARE, SAFE_SCORE, LARGEST_SCORE = 0.1, 2.0, 16.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateNewton(LinearDescent, PartlyPrivate, Q2Auditable, Penalised, AddsNoise, KeepsPairs):
+class PrivateNewton(LinearDescent, PartlyPrivate, AnswersProbes, Penalised, AddsNoise, KeepsPairs):
     """DP-SGD on each class against the rest, then one exact Newton step.
 
     Clipping makes DP-SGD overconfident, and Newton's method diverges from such a start. So one more
@@ -55,6 +56,12 @@ class PrivateNewton(LinearDescent, PartlyPrivate, Q2Auditable, Penalised, AddsNo
 
     def offsets(self, draws: TextDraws, classes: Sequence[str]) -> Arrays:
         return self.exact.offsets(draws, classes)
+
+    def probe_directions(self, state: State, features: Floats) -> Arrays:
+        return self.exact.probe_directions(state, features)
+
+    def probe_sums(self, own: Arrays, broadcast: Arrays, directions: Arrays, sites: int) -> Arrays:
+        return self.exact.probe_sums(own, broadcast, directions, sites)
 
     def noise_term(self, state: State, draws: Floats) -> Floats:
         return self.exact.noise_term(state, draws)

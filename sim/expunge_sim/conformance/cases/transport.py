@@ -38,11 +38,11 @@ ALLOWED = {
         Role.AUDITOR: "ListRevokedGrants AnswerSeal Recall",
     },
     Role.PROCESSOR: {
-        Role.CONTROLLER: "AcceptGrant Deliver Prepare Train Release Apply Notify "
+        Role.CONTROLLER: "AcceptGrant Deliver Prepare Train EndRounds Release Apply Notify "
         "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts Evaluate",
         Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict Lend",
         Role.OPERATOR: "Delegate CheckLog ListSubjects CommitRecords",
-        Role.AUDITOR: "Show",
+        Role.AUDITOR: "Show AnswerSums",
         Role.CUSTOMER: "Predict",
     },
     Role.AUDITOR: dict.fromkeys(Role, _ANYONE)
