@@ -70,7 +70,7 @@ COMMANDS = {
         "bench": ("simulation.bench:app", "Measure accuracy, the audits' power, or speed."),
     },
     "Deployment": {
-        "init": ("set_up:init", "Draft a scenario, with a public schema, from a data file."),
+        "init": ("set_up:init", "Draft a scenario, with a public schema, from data files."),
         "keys": ("keys:app", "Make, rotate and install one host's keys."),
         "ca": ("authority:app", "Issue, rotate and revoke a deployment's certificates."),
         "serve": ("serve:serve", "Run one party until SIGTERM or Ctrl-C."),

@@ -1,7 +1,7 @@
 """`expunge keys`: one host's keys, which never leave it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,9 +14,11 @@ from expunge.runtime.keys.issuing import TRUST, trust_file
 from expunge.runtime.storage.databases import parse_url
 from expunge.runtime.storage.files import write_secret
 from expunge.vocabulary import Role, check_name
+from expunge_cli import options
+from expunge_cli.options import read_options
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.output import console, line
-from expunge_operator.party_settings import party_config
+from expunge_operator.party_settings import lacks_schema, party_config, site_data
 from expunge_operator.plan import Plan
 
 app = typer.Typer(help="Make, rotate and install one host's keys.", no_args_is_help=True)
@@ -36,25 +38,37 @@ def create(
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: the address.")] = None,
     database: Annotated[str | None, typer.Option(metavar="URL", help="PostgreSQL. Default: SQLite.")] = None,
     scenario: Annotated[Path | None, typer.Option(help="The controller and the operator need it.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="A processor's own file, which stays on its host.")
+    ] = None,
+    label: options.Label = None,
+    subject: options.SubjectColumn = None,
+    read: options.Read = None,
+    system_of_record: Annotated[
+        bool, typer.Option("--system-of-record", help="An erasure may take records from that file.")
+    ] = False,
 ) -> None:
     """Make a host's folder, with its settings, its keys and a request for the authority."""
     check_name(name)
     OperatorFolder.check_free(out)
     plan, home, config = Plan.read(scenario).for_deployment() if scenario else None, out, None
+    chosen = {"path": data and data.resolve(), "label": label, "subject": subject, "read": read_options(read)}
+    own = _own_data(role, name, plan, chosen | {"system_of_record": system_of_record})
     if role in PARTY_ROLES:
         if address is None:
             raise InputError(f"the {role} needs --address, at which the others will reach it")
         split_address(address)
         if database:
             parse_url(database)
-        config = party_config(role, plan, name=name, listen=listen or address, database=database)
+        config = party_config(role, plan, name=name, listen=listen or address, database=database, **own)
     elif address or listen or database:
         raise InputError(f"the {role} is a client, and has no --address, --listen or --database")
     elif role is Role.OPERATOR:
         if plan is None or plan.features is None:
-            raise InputError("the operator needs --scenario, with a schema; `expunge init` drafts one")
-        home = OperatorFolder.lay_out(out, plan, kits=not plan.escrow).harness
-        if not plan.escrow:
+            raise lacks_schema(role, plan)
+        kits = not (plan.escrow or plan.custodians)
+        home = OperatorFolder.lay_out(out, plan.without_site_files(), kits=kits).harness
+        if kits:
             line(
                 console(), f"The scenario says escrow = false, so {out} will hold everyone's id and records."
             )
@@ -62,6 +76,26 @@ def create(
     if config:
         write_secret(home / CONFIG, config.toml().encode())
     _announce(home, request)
+
+
+def _own_data(role: Role, name: str, plan: Plan | None, chosen: dict[str, Any]) -> dict[str, Any]:
+    """A custodian's `[data]`, from the command line and else from the scenario. Nothing for other hosts."""
+    given = {key: value for key, value in chosen.items() if value}
+    if role is not Role.PROCESSOR:
+        if given:
+            raise InputError(
+                f"only a processor has a file of its own, so the {role} takes no options for one"
+            )
+        return {}
+    if not (given or (plan and name in plan.custodians)):
+        return {}
+    values = site_data(plan, name) | given
+    for key, option in (("path", "--data, its own file"), ("label", "--label, the column to predict")):
+        if key not in values:
+            raise InputError(f"as a custodian, {name} needs {option}")
+    if not values["path"].exists():
+        raise InputError(f"{values['path']} does not exist", Reason.NOT_FOUND)
+    return {"data": values}
 
 
 @app.command()

@@ -81,7 +81,7 @@ def train(
     given: Annotated[Path | None, typer.Option(help="Public or adopted input, as safetensors.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train and seal another model, from the records that the controller still holds."""
+    """Train and seal another model, from the records that are still held."""
     values = {"name": name, "purpose": purpose, "holder": holder, "sites": sites or ()}
     chosen = {"kind": kind, "audit": audit, "settings": assignments(settings), "given": given}
     with attached(folder, as_json=as_json) as session:
@@ -163,6 +163,9 @@ def records(folder: Folder, as_json: AsJson = False) -> None:
         out,
         f"\nRaw records held: {register.raw_records_held:,}. In escrow: {register.escrow_held:,}.",
     )
+    for each in register.custodians:
+        held = f"holds the encoded records of {each.records_held:,}"
+        line(out, f"{each.site} is the custodian of {each.subjects:,} subjects, and {held}.")
     emit(as_json, register)
 
 

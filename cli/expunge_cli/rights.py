@@ -31,6 +31,8 @@ def read_from(client: FolderClient, data: Path | None) -> None:
     plan = client.folder.scenario.data
     if data is None:
         return
+    if client.sites:
+        raise InputError(f"--data does not apply, since the records are in the files of {client.sites.named}")
     if plan.subject is None:
         raise InputError("this run's subjects are row numbers, so another file cannot say who is who")
     if plan.public and plan.public.resolve() == data.resolve():
@@ -54,7 +56,7 @@ def erase(
     """Erase subjects from every model, and fetch their certificates. Exits with 1 unless all are erased."""
     with attached(folder, as_json=as_json, changes=False) as session:
         client, subjects = session.client, list(dict.fromkeys(subjects))
-        if data and (by_controller or not client.derived):
+        if data and not client.sites and (by_controller or not client.derived):
             raise InputError("--data is for a subject's own request, in a folder that keeps no kits")
         read_from(client, data)
         for subject in subjects:
@@ -233,6 +235,7 @@ def _show(session: Session, answer: Access, as_json: bool) -> None:
     facts = {
         "Restricted": answer.restricted,
         "Raw records held": answer.raw_records_held,
+        **{f"Records held by {each.site}": each.records_held for each in answer.custodians},
         "Escrow held": answer.escrow_held,
     }
     line(out, "\n" + " ".join(f"{name}: {'yes' if value else 'no'}." for name, value in facts.items()))

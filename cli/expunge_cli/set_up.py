@@ -1,7 +1,8 @@
-"""`expunge init` and `expunge set-up`: from a data file to sealed models."""
+"""`expunge init` and `expunge set-up`: from data files to sealed models."""
 
 import os
 from pathlib import Path
+from pkgutil import resolve_name
 from shlex import quote
 from typing import Annotated
 
@@ -12,14 +13,17 @@ from expunge_cli import options
 from expunge_cli.options import AsJson, emit, read_options
 from expunge_cli.session import attached
 from expunge_operator import actions
-from expunge_operator.drafting import apply_choices, for_data_file
+from expunge_operator.drafting import apply_choices, for_data_files
 from expunge_operator.inputs.models import populate
 from expunge_operator.output import console, line
 from expunge_operator.plan import Plan
 
 
 def init(
-    data: Annotated[Path, typer.Argument(help="A table, or a set of images.")],
+    data: Annotated[
+        list[Path],
+        typer.Argument(metavar="DATA...", help="A table or a set of images, or one for each site."),
+    ],
     label: options.Label = None,
     subject: options.SubjectColumn = None,
     out: Annotated[Path, typer.Option(help="The scenario file to write.")] = Path("scenario.toml"),
@@ -32,26 +36,33 @@ def init(
         raise InputError(
             f"{out} exists, and is never overwritten; choose another --out", Reason.ALREADY_EXISTS
         )
-    if out.suffix.lower() != ".toml" or data.suffix.lower() == ".toml":
+    if out.suffix.lower() != ".toml" or any(path.suffix.lower() == ".toml" for path in data):
         raise InputError("init reads a data file, and writes a scenario whose name ends in .toml")
     chosen = {"label": label, "subject": subject, "read": read_options(read), "filters": filters}
-    values = for_data_file(data, label, model)
+    values = for_data_files(data, label, model)
     apply_choices(values, chosen, model, audit)
-    scenario = Plan.parse(values, str(data.absolute()))
-    population, to, values = populate(scenario), console(), scenario.model_dump(by_alias=True)
+    source, to = ", ".join(str(path.absolute()) for path in data), console()
+    scenario = Plan.parse(values, source)
+    if scenario.custodians:
+        # Each file is opened by its site's own process, which only the simulator can start.
+        schema, roster, omissions = resolve_name("expunge_sim.harness:draft_at_sites")(scenario, to)
+        records, subjects, remarks = roster.lists.rows, len(roster.everyone), []
+    else:
+        population = populate(scenario)
+        schema, omissions, remarks = population.schema, population.omissions(), population.rare_features()
+        records, subjects = len(population.table.records), len(population.rows)
     # With its defaults spelt out it is written as an [[events]] table, to which a user can add more.
     defaults = {"ground": "consent-withdrawn", "by": "subject", "together": True, "expect": "erased"}
-    values |= {"schema": population.schema, "events": [{"do": "erase", "random": 1} | defaults]}
-    values["data"]["path"] = os.path.relpath(data.resolve(), out.resolve().parent)
+    values = scenario.model_dump(by_alias=True)
+    values |= {"schema": schema, "events": [{"do": "erase", "random": 1} | defaults]}
+    for part, key in ((values["data"], "path"), *((each, "data") for each in values["processors"])):
+        part[key] = part[key] and os.path.relpath(part[key], out.resolve().parent)
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("x", encoding="utf-8") as file:
-        file.write(Plan.parse(values, str(data)).toml())
-    line(to, f"{len(population.table.records):,} records of {len(population.rows):,} subjects.")
-    line(
-        to,
-        "\n  ".join(["This schema will be public:", *population.schema.describe(), *population.omissions()]),
-    )
-    for sentence in population.rare_features():
+        file.write(Plan.parse(values, source).toml())
+    line(to, f"{records:,} records of {subjects:,} subjects.")
+    line(to, "\n  ".join(["This schema will be public:", *schema.describe(), *omissions]))
+    for sentence in remarks:
         line(to, sentence)
     line(to, f"Wrote {out}. Run it with: expunge run {quote(str(out))} --out run")
 

@@ -27,6 +27,13 @@ class SiteCalls:
                 return found
             page.start = found.next
 
+    def check(self, schema: Schema) -> None:
+        """Raise `InputError` unless the site can encode its whole file, on the controller's terms."""
+        asked = pb.CommitRequest(encoding=pb.Encoding(schema=schema.model_dump_json(exclude_none=True)))
+        self._client.retry(
+            partial(self._peer.bulk, lambda s: s.CommitRecords, asked, pb.Commitments, LONG_TIMEOUT)
+        )
+
     def commit(
         self, schema: Schema, bindings: Sequence[pb.Binding], labels: Iterable[str] = ()
     ) -> list[pb.Committed]:

@@ -1,9 +1,12 @@
 """The operator's orders, each made, awaited and told to the user. Commands and events share them."""
 
 from expunge.evidence.signing import peek
+from expunge.features.drafting import Draft
 from expunge.v1 import Destruction, Grant, Model
 from expunge.vocabulary import ModelState
-from expunge_operator.output import line
+from expunge_operator.client.sites import FolderSites
+from expunge_operator.inputs.models import check_models
+from expunge_operator.output import in_words, line
 from expunge_operator.plan import EVALUATION, GrantPlan, ModelPlan
 from expunge_operator.session import Session
 
@@ -84,21 +87,46 @@ def revoke(session: Session, grant_id: str) -> None:
 
 
 def delete_records(session: Session) -> None:
-    kept = "".join(f", but for {what}" for what in peek(session.client.delete_records(), Destruction).kept)
+    statement = session.client.delete_records()
+    if session.client.sites:
+        kept = in_words(peek(statement, Destruction).kept)
+        session.say(f"The sites delete their encoded records{f'. What remains is {kept}' * bool(kept)}.")
+        return
+    kept = "".join(f", but for {what}" for what in peek(statement, Destruction).kept)
     escrow = " and escrow" * session.client.register().escrow
     keepers = "Escrow holds" if session.client.derived else f"The subjects' kits{escrow} hold"
     session.say(f"The raw records are deleted{kept}. {keepers} them now.")
 
 
+def agree_on_schema(session: Session, sites: FolderSites) -> list[str]:
+    """Have the sites draft the schema if there is none, and return a line for each column that is left out.
+
+    Raises `InputError` if a model cannot have this schema, and the folder then stays without it.
+    """
+    folder = session.client.folder
+    with session.working("Asking the sites about their files"):
+        roster = sites.roster
+        draft = Draft(folder.scenario.features, {}) if folder.scenario.features else sites.draft()
+    check_models(folder.scenario, draft.schema, roster)
+    if folder.scenario.features is None:
+        folder.set_schema(draft.schema)
+    return [f"{name}: left out, {why}" for name, why in draft.left_out.items()]
+
+
 def enrol(session: Session) -> None:
     """Enrol everyone in the data who has never been enrolled."""
-    client, population = session.client, session.client.population
+    client = session.client
+    if client.sites:
+        check_models(client.folder.scenario, client.folder.schema, client.sites.roster)
+        with session.working("Checking the sites' files"):
+            client.sites.check()
+    population = client.people
     with session.working("Enrolling", len(population.members) + len(population.held_out)) as advance:
         client.enrol(population.members, progress=advance)
         client.enrol(population.held_out, [EVALUATION], progress=advance)
     held = f", and {len(population.held_out):,} only to measuring accuracy" if population.held_out else ""
     session.say(f"{len(population.members):,} subjects consent to training{held}.")
-    for sentence in population.rare_features():
+    for sentence in () if client.sites else client.population.rare_features():
         line(session.out, sentence)
 
 

@@ -24,6 +24,11 @@ def listed(subjects: Sequence[str]) -> str:
     return f"subject{'s' * (len(subjects) > 1)} {', '.join(subjects)}"
 
 
+def in_words(names: Sequence[str]) -> str:
+    """As in "north, south and west"."""
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
 def table(out: Console, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in headings:

@@ -9,8 +9,10 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from pydantic_core import to_jsonable_python
 
 from expunge.data.options import ReadOptions
+from expunge.errors import InputError
 from expunge.features.pretrained import ModuleColumn
 from expunge.features.schema import Schema
+from expunge.models.capabilities import LearnsFromReports
 from expunge.models.catalogue import kind_named
 from expunge.models.settings import Setting
 from expunge.protocol.wire import pack_settings
@@ -39,6 +41,8 @@ class DataPlan(Settings):
 
     path: Path | None = None
     bundled: str | None = None
+    at_sites: bool | None = None
+    """A simulation divides that data into a file for each site, which is then its custodian."""
     label: str = "label"
     subject: str | None = None
     read: ReadOptions | None = None
@@ -62,7 +66,7 @@ class DataPlan(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.path is None) == (self.bundled is None):
+        if self.path and self.bundled is not None:
             raise ValueError("give either path or bundled")
         if (self.split == "column") != (self.split_column is not None):
             raise ValueError('split = "column" and split_column go together')
@@ -85,6 +89,17 @@ class PartyPlan(Settings):
     cheat: str | None = None
     cheat_after: int = Field(default=0, ge=0)
     """How many erasures it does honestly first."""
+
+
+class ProcessorPlan(PartyPlan):
+    """A processor, which may be the custodian of a file."""
+
+    data: Literal[True] | Path | None = None
+    """Its own file, or `true` if only its own settings name that."""
+    read: ReadOptions | None = None
+    """For that file, in place of those under `[data]`."""
+    system_of_record: bool | None = None
+    """Whether an erasure takes a subject's records from that file."""
 
 
 class GrantPlan(Settings):
@@ -168,12 +183,14 @@ class Plan(Settings):
     """Leave the raw records with the controller until a delete-records event."""
     recheck_seconds: float = Field(default=60, gt=0)
     transport: Transport = "direct"
-    data: DataPlan
+    data: DataPlan = DataPlan()
     privacy_budget: Budget = Budget()
     controller: PartyPlan = PartyPlan(name="controller")
     auditor: PartyPlan = PartyPlan(name="auditor")
-    processors: tuple[PartyPlan, ...] = Field(
-        default=tuple(PartyPlan(name=f"site-{n}") for n in (1, 2, 3)), min_length=1, max_length=MAX_PROCESSORS
+    processors: tuple[ProcessorPlan, ...] = Field(
+        default=tuple(ProcessorPlan(name=f"site-{n}") for n in (1, 2, 3)),
+        min_length=1,
+        max_length=MAX_PROCESSORS,
     )
     purposes: tuple[Purpose, ...] = Field(default=(Purpose(name="training"),), min_length=1)
     grants: tuple[GrantPlan, ...] | None = None
@@ -207,16 +224,43 @@ class Plan(Settings):
                         )
         return self
 
+    @model_validator(mode="after")
+    def _records_have_one_source(self) -> Self:
+        data, files = self.data, [plan for plan in self.processors if plan.data]
+        if bool(files) == bool(data.path or data.bundled is not None):
+            raise ValueError("give either path or bundled under [data], or else data under [[processors]]")
+        for plan in self.processors:
+            if plan.read and not plan.data:
+                raise ValueError(f"{plan.name} has no data of its own, so read does not apply to it")
+            if plan.system_of_record and plan.name not in self.custodians:
+                raise ValueError(f"{plan.name} has no data of its own, so it cannot be a system_of_record")
+        divided = {"at_sites": data.at_sites, "split": data.split != "even"}
+        for name in (name for name, given in divided.items() if given and files):
+            raise ValueError(f"{name} divides one file among the sites, and these sites have their own")
+        moved = {"poison": data.poison, "public_share": data.public_share}
+        for name in (name for name, given in moved.items() if given and self.custodians):
+            raise ValueError(f"{name} needs the subjects' records, which stay at their sites here")
+        for model in self.all_models() if self.custodians else ():
+            if not model.source and isinstance(kind_named(model.kind, model.settings), LearnsFromReports):
+                raise ValueError(f"a {model.kind} model needs reports from devices, which no site can make")
+        users = {data.test: "the test file", data.public: "the public file"}
+        for plan in (plan for plan in files if isinstance(plan.data, Path)):
+            if (user := users.setdefault(Path(str(plan.data)), own := f"{plan.name}'s file")) != own:
+                raise ValueError(f"{plan.data} cannot be both {user} and {own}")
+        return self
+
     @classmethod
     def read(cls, path: Path) -> Self:
         """A scenario with its paths taken from the file's own folder."""
         scenario, folder = cls.load(path), path.parent
 
         def anchored(part: Settings) -> Settings:
-            given = getattr(part, "given", None)
-            return part.model_copy(update={"given": (folder / given).resolve()}) if given else part
+            paths = {key: getattr(part, key, None) for key in ("given", "data")}
+            found = {key: (folder / path).resolve() for key, path in paths.items() if isinstance(path, Path)}
+            return part.model_copy(update=found) if found else part
 
-        parts = {name: tuple(map(anchored, getattr(scenario, name))) for name in ("models", "events")}
+        names = ("models", "events", "processors")
+        parts = {name: tuple(map(anchored, getattr(scenario, name))) for name in names}
         schema = scenario.features
         if schema:
             columns = tuple(
@@ -232,7 +276,19 @@ class Plan(Settings):
 
     def for_deployment(self) -> Self:
         """With the defaults that differ in a deployment."""
+        if self.data.at_sites:
+            raise InputError("at_sites is for simulations; in a deployment each site has data of its own")
         return self.model_copy(update={"escrow": self.escrow is not False})
+
+    def without_site_files(self) -> Self:
+        """As a deployment's operator keeps it: it says which sites have files, and not where those are."""
+        processors = tuple(p.model_copy(update={"data": True}) if p.data else p for p in self.processors)
+        return self.model_copy(update={"processors": processors})
+
+    @property
+    def custodians(self) -> list[str]:
+        """The processors that keep their own subjects' records. If there are none, the controller does."""
+        return self.sites() if self.data.at_sites else [plan.name for plan in self.processors if plan.data]
 
     def parties(self) -> list[tuple[Role, PartyPlan]]:
         leading = [(Role.CONTROLLER, self.controller), (Role.AUDITOR, self.auditor)]
@@ -252,7 +308,8 @@ class Plan(Settings):
         """The processors that the subjects are divided over."""
         named = [site for model in self.all_models() for site in model.sites]
         direct = [grant.to for grant in self.all_grants() if grant.issuer is None]
-        return list(dict.fromkeys(named or direct or [plan.name for plan in self.processors]))
+        holding = [plan.name for plan in self.processors if plan.data]
+        return list(dict.fromkeys(named or holding or direct or [plan.name for plan in self.processors]))
 
     def named_subjects(self) -> list[str]:
         """Those whom the file names, who are never held out."""

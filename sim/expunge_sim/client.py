@@ -11,6 +11,7 @@ from expunge_operator.inputs.population import Population
 from expunge_sim.faults.fleet import FAULT_EVENTS, FaultyFleet
 from expunge_sim.fleets.processes import Fleet
 from expunge_sim.folder import RunFolder, mend_parties
+from expunge_sim.site_files import pool
 
 
 class Client(FolderClient):
@@ -37,6 +38,13 @@ class Client(FolderClient):
         """The parties' processes. Raises `InputError` for a deployment's folder."""
         self.folder.require_simulation()
         return cast(Fleet, self.parties)
+
+    def _read_population(self) -> Population:
+        """With sites as custodians, the simulator's oracles alone ask for this, and it opens their files."""
+        if self.sites is None or self.folder.deployed:
+            return super()._read_population()
+        homes = {site: self.folder.party(site) for site in self.sites.names}
+        return pool(homes, self.sites.roster, self.folder.schema, self.folder.read_note("labels", []))
 
     def close(self) -> None:
         super().close()

@@ -6,18 +6,23 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+from expunge.data.tables import Table
 from expunge.errors import InputError, Reason
+from expunge.features.schema import Schema
 from expunge.runtime import party
-from expunge.runtime.config import CONFIG, DIRECTORY, Directory
+from expunge.runtime.config import CONFIG, DIRECTORY, Directory, Entry
 from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, public_key_pem
 from expunge.runtime.storage.files import file_name, replace_file
+from expunge.vocabulary import Role
 from expunge_operator.folder import spares
 from expunge_operator.folder.damage import make_again
 from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
-from expunge_operator.party_settings import party_config
+from expunge_operator.party_settings import party_config, site_data
 from expunge_operator.plan import Plan
+from expunge_sim.site_files import KITS, divide_into_files
 
 
 class RunFolder(OperatorFolder):
@@ -28,15 +33,20 @@ class RunFolder(OperatorFolder):
         self.ports = ExitStack()
 
     @classmethod
-    def create(cls, path: Path, scenario: Plan) -> "RunFolder":
-        """Write every party's keys and settings. The authority's own key is not kept."""
+    def create(cls, path: Path, scenario: Plan, table: Table | None = None) -> "RunFolder":
+        """Write every party's keys and settings. The authority's own key is not kept.
+
+        A `table` is divided into the sites' files. Without a schema, the controller's settings wait for one.
+        """
         folder, authority = cls.lay_out(path, scenario), Authority.create()
-        entries = []
+        entries, files = [], divide_into_files(path, scenario, table) if table else {}
         for role, plan in scenario.parties():
             home, address = folder.party(plan.name), reserve_port(folder.ports)
             entries.append(party.create_identity(home, Caller(role, plan.name), address, authority))
-            config = party_config(role, scenario, name=plan.name, listen=address, simulated_clock=True)
-            (home / CONFIG).write_text(config.toml(), encoding="utf-8")
+            if plan.name in scenario.custodians:
+                folder._configure(entries[-1], data=_site_data(scenario, plan.name, files.get(plan.name, {})))
+            elif scenario.features or role is not Role.CONTROLLER:
+                folder._configure(entries[-1])
         directory = Directory(parties=tuple(entries))
         for home in (*(folder.party(entry.name) for entry in entries), folder.harness):
             (home / DIRECTORY).write_text(directory.toml(), encoding="utf-8")
@@ -46,6 +56,15 @@ class RunFolder(OperatorFolder):
         start = scenario.start and datetime(*scenario.start.timetuple()[:3], 9, tzinfo=UTC).timestamp()
         folder.set_clock(round(start - time.time()) if start else 0)
         return folder
+
+    def set_schema(self, schema: Schema) -> None:
+        super().set_schema(schema)
+        self._configure(self.directory.controller)
+
+    def _configure(self, entry: Entry, **own: Any) -> None:
+        shared = {"name": entry.name, "listen": entry.address, "simulated_clock": True}
+        config = party_config(entry.role, self.scenario, **shared, **own)
+        (self.party(entry.name) / CONFIG).write_text(config.toml(), encoding="utf-8")
 
     def require_simulation(self) -> None:
         if self.deployed:
@@ -76,6 +95,15 @@ class RunFolder(OperatorFolder):
         with self.subjects.locked():
             for path in self.clocks():
                 replace_file(path, str(offset))
+
+
+def _site_data(scenario: Plan, name: str, divided: dict[str, Any]) -> dict[str, Any]:
+    """Unless escrow or its file will supply erasures, a site leaves kits for its subjects' devices."""
+    if "path" not in (data := site_data(scenario, name) | divided):
+        raise InputError(f"a simulation needs the path of {name}'s file; data = true is for a deployment")
+    if not (scenario.escrow or data.get("system_of_record")):
+        data["kits"] = "../.." / KITS / file_name(name)
+    return data
 
 
 def reserve_port(stack: ExitStack) -> str:

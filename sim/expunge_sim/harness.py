@@ -1,19 +1,27 @@
 """Running a scenario, in the order of the protocol."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 from rich.console import Console
 
 from expunge.data.tables import Table, read_table
+from expunge.errors import ExpungeError
+from expunge.features.images import ImageColumn
+from expunge.features.schema import Schema
 from expunge_operator import actions
+from expunge_operator.client.sites import FolderSites
 from expunge_operator.inputs.examples import Examples
 from expunge_operator.inputs.models import populate
-from expunge_operator.inputs.population import Population
+from expunge_operator.inputs.population import Population, read_data
 from expunge_operator.inputs.rereading import note_draw
+from expunge_operator.inputs.roster import Roster
 from expunge_operator.output import console, line
+from expunge_operator.plan import Plan
 from expunge_operator.results import Json
 from expunge_sim.attacks.validation import check_attack
 from expunge_sim.client import Client
@@ -38,12 +46,22 @@ def running(
     """Start every party, with nobody enrolled. They stop when the block ends, unless they were detached."""
     RunFolder.check_free(out)
     to = to or console(quiet=True)
+    start = _start_with_custodians if scenario.custodians else _start
+    with start(scenario, out, table, to, fleet) as session:
+        session.say(
+            f"Started {len(session.client.fleet.names)} parties, each a process with its own keys and folder."
+        )
+        yield session
+
+
+@contextmanager
+def _start(
+    scenario: Scenario, out: Path, table: Table | None, to: Console, fleet: type[Fleet]
+) -> Iterator[RunSession]:
+    """Bad input is refused before any folder is made."""
     with to.status("Reading the data"):
         population = populate(scenario, table)
-        for event in scenario.events:
-            if isinstance(event, AttackEvent):
-                erased = len(event.named_subjects()) + event.random
-                check_attack(event, erased, scenario.all_models(), population)
+        _check_attacks(scenario, lambda: population)
         plan = scenario.data
         if plan.test:
             test = read_table(plan.test, label=plan.label, options=plan.read)
@@ -51,23 +69,81 @@ def running(
             test = population.table.of_subjects(population.held_out)
         examples = Examples.of(test, population.schema)
     folder = RunFolder.create(out, scenario.model_copy(update={"features": population.schema}))
-    note_draw(folder, population)
+    note_draw(folder, population.draw)
     with Client(folder, population, fleet) as client:
-        session = RunSession(client, to, scenario.events)
+        session = _introduce(client, scenario, to)
         session.results.examples = examples
-        session.results.note_setting()
-        session.say(scenario.title)
-        if scenario.description:
-            session.say(scenario.description.strip())
-        to.print()
         if scenario.features is None:
-            _show_schema(session, population, full=plan.path is not None)
+            _show_schema(session, population.omissions())
         with session.working("Starting the parties"):
             client.fleet.start()
-        session.say(
-            f"Started {len(client.fleet.names)} parties, each a process with its own keys and folder."
-        )
         yield session
+
+
+@contextmanager
+def _start_with_custodians(
+    scenario: Scenario, out: Path, table: Table | None, to: Console, fleet: type[Fleet]
+) -> Iterator[RunSession]:
+    """Only a site can find out that its file is bad, and the new folder is then taken away again."""
+    with ExitStack() as running:
+        with _removed_on_bad_input(out), ExitStack() as starting:
+            with to.status("Dividing the data"):
+                divided = (table or read_data(scenario.data)) if scenario.data.at_sites else None
+                folder = RunFolder.create(out, scenario, divided)
+            client = starting.enter_context(Client(folder, None, fleet))
+            session, sites = _introduce(client, scenario, to), cast(FolderSites, client.sites)
+            with session.working("Starting the sites"):
+                client.fleet.start(*(name for name in client.fleet.names if name != scenario.controller.name))
+            left_out = actions.agree_on_schema(session, sites)
+            if scenario.features is None:
+                _show_schema(session, left_out, " at the sites")
+            if scenario.data.test:
+                session.results.examples = Examples.read(folder)
+            with session.working("Starting the controller"):
+                client.fleet.start()
+                sites.check()
+            _check_attacks(scenario, lambda: client.population)
+            running.push(starting.pop_all())
+        yield session
+
+
+def draft_at_sites(scenario: Plan, to: Console) -> tuple[Schema, Roster, list[str]]:
+    """Start only the sites, in a temporary folder, and return what they draft and the columns left out."""
+    with TemporaryDirectory() as out, Client(RunFolder.create(Path(out), scenario)) as client:
+        session, sites = RunSession(client, to), cast(FolderSites, client.sites)
+        with session.working("Starting the sites"):
+            client.fleet.start(*sites.names)
+        left_out = actions.agree_on_schema(session, sites)
+        return client.folder.schema, sites.roster, left_out
+
+
+@contextmanager
+def _removed_on_bad_input(out: Path) -> Iterator[None]:
+    existed = out.exists()
+    try:
+        yield
+    except ExpungeError as error:
+        if not error.transient and out.exists():
+            for path in out.iterdir() if existed else [out]:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        raise
+
+
+def _check_attacks(scenario: Scenario, population: Callable[[], Population]) -> None:
+    for event in scenario.events:
+        if isinstance(event, AttackEvent):
+            erased = len(event.named_subjects()) + event.random
+            check_attack(event, erased, scenario.all_models(), population())
+
+
+def _introduce(client: Client, scenario: Scenario, to: Console) -> RunSession:
+    session = RunSession(client, to, scenario.events)
+    session.results.note_setting()
+    session.say(scenario.title)
+    if scenario.description:
+        session.say(scenario.description.strip())
+    to.print()
+    return session
 
 
 @contextmanager
@@ -89,13 +165,14 @@ def play(session: RunSession) -> Json:
     return session.results.write(session.unmet)
 
 
-def _show_schema(session: RunSession, population: Population, *, full: bool) -> None:
-    schema, path = population.schema, session.client.folder.path / "scenario.toml"
-    outsiders = not (schema.drafted_from_subjects or population.table.images)
-    source = " from people who are not trained on" * outsiders
+def _show_schema(session: RunSession, omissions: list[str], where: str = "") -> None:
+    folder = session.client.folder
+    schema, path = folder.schema, folder.path / "scenario.toml"
+    images = any(isinstance(column, ImageColumn) for column in schema.columns)
+    source = where + " from people who are not trained on" * (not (schema.drafted_from_subjects or images))
     size = f"{len(schema.columns)} columns as {schema.layout.width:,} features"
     session.say(f"Drafted a public schema{source}, {size}: {path}")
-    described = schema.describe() if full else []
+    described = [] if folder.scenario.data.bundled else schema.describe()
     lines = described[:20] + [f"and {len(described) - 20} more"] * (len(described) > 20)
-    for text in (*lines, *population.omissions()):
+    for text in (*lines, *omissions):
         line(session.out, f"  {text}")

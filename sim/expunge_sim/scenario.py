@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from expunge.errors import InputError, Reason
 from expunge.vocabulary import Audit
-from expunge_operator.drafting import apply_choices, for_data_file
+from expunge_operator.drafting import apply_choices, for_data_files
 from expunge_operator.plan import Plan
 from expunge_sim.cheats import locate
 from expunge_sim.events import AnyEvent
@@ -32,7 +32,7 @@ def built_in() -> dict[str, Path]:
 
 
 def resolve(
-    source: str,
+    source: str | Sequence[str],
     data: Mapping[str, object],
     *,
     settings: Mapping[str, object] | None = None,
@@ -41,22 +41,23 @@ def resolve(
     kind: str | None = None,
     audit: Audit | None = None,
 ) -> Scenario:
-    """A scenario file, a built-in name or a data file, with the command line's choices applied."""
+    """A scenario file, a built-in name or data files, with the command line's choices applied."""
+    source, *more = [source] if isinstance(source, str) else source
     path = Path(source) if Path(source).is_file() else built_in().get(source, Path(source))
     if not path.exists():
         raise InputError(
             f"{source} is no file, and no built-in scenario; see `expunge scenarios`", Reason.NOT_FOUND
         )
-    if path.suffix.lower() == ".toml":
+    if path.suffix.lower() == ".toml" and not more:
         values = Scenario.read(path).model_dump(by_alias=True)
         if values["data"]["bundled"] and (data.get("label") or data.get("subject")):
             raise InputError(f"{source} uses bundled data, so --label and --subject do not apply")
     else:
-        values = for_data_file(path, data.get("label"), kind)
+        values = for_data_files([path, *map(Path, more)], data.get("label"), kind)
     apply_choices(values, data, kind, audit, settings)
     if seed is not None:
         values["seed"] = seed
     if erase:
         named = list(dict.fromkeys(name.strip() for name in erase))
         values["events"] = [*values["events"], {"do": "erase", "subjects": named, "together": False}]
-    return Scenario.parse(values, source)
+    return Scenario.parse(values, ", ".join([source, *more]))

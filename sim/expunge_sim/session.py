@@ -20,6 +20,8 @@ from expunge_sim.report.page import NAME as REPORT
 from expunge_sim.report.page import write_report
 from expunge_sim.report.pictures import drop_stale_pictures
 
+_SHOWN = {"name", "cheat", "cheat_after"}
+
 
 class RunResults(Results):
     def note_setting(self) -> None:
@@ -30,7 +32,9 @@ class RunResults(Results):
             "clock": self._client.now(),
             "title": scenario.title,
             "description": scenario.description.strip(),
-            "parties": [{"role": role} | plan.model_dump() for role, plan in scenario.parties()],
+            "parties": [
+                {"role": role} | plan.model_dump(include=_SHOWN) for role, plan in scenario.parties()
+            ],
             "purposes": [purpose.name for purpose in scenario.purposes],
             "privacy_budget": scenario.privacy_budget.model_dump(),
             "tolerance": TOLERANCE,
@@ -73,7 +77,7 @@ class RunSession(Session):
 
     def draw(self, count: int) -> list[str]:
         """Trained-on subjects at random, whom no other event names."""
-        pool = [subject for subject in self.client.population.members if subject not in self.drawn]
+        pool = [subject for subject in self.client.people.members if subject not in self.drawn]
         if count > len(pool):
             raise InputError(f"an event draws {count:,} subjects, and only {len(pool):,} are left")
         chosen = [pool[place] for place in self.rng.permutation(len(pool))[:count]]

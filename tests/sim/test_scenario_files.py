@@ -12,7 +12,7 @@ DATA = 'data = { bundled = "iris" }\n'
     ("text", "cause"),
     [
         ("data = ", "not a TOML file"),
-        ("", "data: Field required"),
+        ("", "give either path or bundled"),
         (DATA + "format = 2", "format"),
         (DATA + "escro = true", "escro: no such setting"),
         (DATA + 'models = [{ name = "m", holder = "nobody" }]', "no processor called 'nobody'"),

@@ -18,6 +18,13 @@ from expunge_sim.report.page import NAME as REPORT
 from expunge_sim.scenario import Scenario, built_in, resolve
 
 Source = Annotated[str, typer.Argument(help="A scenario file, a built-in scenario's name, or a data file.")]
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SOURCE...",
+        help="A scenario file, a built-in scenario's name, a data file, or a data file for each site.",
+    ),
+]
 Out = Annotated[Path, typer.Option(help="A new or empty folder for the run.")]
 EraseIds = Annotated[
     list[str] | None, typer.Option(metavar="ID", help="A subject to erase. Repeat it for more.")
@@ -75,7 +82,7 @@ def scenarios(as_json: AsJson = False) -> None:
 
 def run(
     context: typer.Context,
-    source: Source,
+    sources: Sources,
     out: Out,
     label: options.Label = None,
     subject: options.SubjectColumn = None,
@@ -103,6 +110,6 @@ def run(
     }
     data["test"] = test and test.resolve()
     scenario = resolve(
-        source, data, erase=erase or (), seed=seed, kind=model, audit=audit, settings=assignments(settings)
+        sources, data, erase=erase or (), seed=seed, kind=model, audit=audit, settings=assignments(settings)
     )
     play(scenario, out, as_json=as_json, stay=context.info_name == "up")

@@ -45,7 +45,7 @@ class FolderClient(EnrolmentCalls):
     def create_model(self, plan: ModelPlan) -> pb.Model:
         """Order a model to be trained or derived. `settle` waits for it."""
         scenario = self.folder.scenario
-        settings, given = provide(plan, scenario, self.folder.schema, lambda: self.population)
+        settings, given = provide(plan, scenario, self.folder.schema, lambda: self.people)
         sites = plan.sites or scenario.sites()
         spec = pb.ModelSpec(
             name=plan.name,

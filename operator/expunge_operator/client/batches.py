@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from expunge import limits
 from expunge import v1 as pb
+from expunge.client import SubjectClient
 from expunge.client.kits import Kit
-from expunge.errors import InputError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.signing import peek
+from expunge_operator.folder.subject_files import SubjectFiles
 
 BATCH_SUBJECTS = 1_000
 
@@ -28,3 +31,22 @@ def messages(signings: Sequence[Signing]) -> Iterator[Sequence[Signing]]:
             start, size = place, signed.ByteSize()
     if signings:
         yield signings[start:]
+
+
+def send_and_keep(client: SubjectClient, files: SubjectFiles, message: Sequence[Signing]) -> None:
+    """Enrol, and write each kit with its receipt. The caller holds the folder's lock.
+
+    A refusal changes no kit. After any other failure the controller may have them, so they stay.
+    """
+    kits = [kit for kit, _ in message]
+    files.begin(kits)
+    try:
+        receipts = client.enrol(pb.EnrolRequest(enrollees=[signed for _, signed in message])).receipts
+    except ExpungeError as error:
+        if not error.transient:
+            files.cancel()
+        raise
+    for (kit, signed), receipt in zip(message, receipts, strict=True):
+        kit.receipts.append(receipt.SerializeToString())
+        kit.unanswered = kit.enrolments > 1 and peek(signed.enrolment, pb.Enrolment).sequence < kit.enrolments
+    files.finish(kits)

@@ -13,11 +13,13 @@ from expunge.runtime.keys.identity import Credential
 from expunge_operator.client.derived_kits import DerivedKits
 from expunge_operator.client.kits import FolderKits
 from expunge_operator.client.parties import Parties
+from expunge_operator.client.sites import FolderSites
 from expunge_operator.folder.damage import mend
 from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
 from expunge_operator.folder.pseudonyms import Identity
-from expunge_operator.inputs.population import Population
+from expunge_operator.inputs.population import Population, read_data
 from expunge_operator.inputs.rereading import read_again
+from expunge_operator.inputs.roster import Roster
 
 
 class FolderConnection(OperatorClient):
@@ -32,8 +34,10 @@ class FolderConnection(OperatorClient):
         if population:
             self.population = population
         self.kits = FolderKits(folder, lambda: self.population, self.access)
+        self.sites = FolderSites(folder, self) if folder.scenario.custodians else None
+        """Set if the records stay at the sites."""
         self.derived = folder.hashed and DerivedKits(
-            folder, folder.hashed, self, self.kits, lambda: self.population
+            folder, folder.hashed, self, self.kits, lambda: self.population, self._all_ids
         )
         """Set in a folder without kits."""
         operator, subject, customer = (Credential.load(folder.harness / role) for role in CLIENT_ROLES)
@@ -53,11 +57,25 @@ class FolderConnection(OperatorClient):
     @cached_property
     def population(self) -> Population:
         """The scenario's data, read again only for someone who enrols without records in their kit."""
+        return self._read_population()
+
+    def _read_population(self) -> Population:
+        if self.sites:
+            raise InputError(f"the records stay at {self.sites.named}, and the operator has none")
         return read_again(self.folder)
+
+    @property
+    def people(self) -> Population | Roster:
+        """Who there is, and who is trained on or held out. No site's file is opened for it."""
+        return self.sites.roster if self.sites else self.population
+
+    def _all_ids(self) -> Collection[str]:
+        return self.sites.ids() if self.sites else set(read_data(self.folder.scenario.data).subjects)
 
     def pseudonym(self, subject: str) -> str:
         """The name by which the parties know a subject."""
-        return [each for each in self.identities(subject) if each.subject == subject][-1].pseudonym
+        identities = self.identities(subject)
+        return ([each for each in identities if each.subject == subject] or identities)[-1].pseudonym
 
     def ids_of(self, pseudonyms: Collection[str], *, read: bool = True) -> dict[str, str]:
         """By pseudonym, the ids that can be told. With `read`, a folder without kits tries the data file."""
@@ -87,6 +105,9 @@ class FolderConnection(OperatorClient):
         files = self.folder.subjects
         with files.locked():
             known = files.enrolled.identities(subject)
+            if known and self.sites:
+                # Each site may spell an id in its own way.
+                return known
             kit = files.usable_kit(subject) or (None if known else files.new_kit(subject))
             if (
                 kit

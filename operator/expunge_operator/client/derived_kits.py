@@ -15,7 +15,7 @@ from expunge_operator.client.kits import FolderKits
 from expunge_operator.folder.hashed_subjects import HashedSubjects
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.pseudonyms import PSEUDONYM, Identity
-from expunge_operator.inputs.population import Population, read_data
+from expunge_operator.inputs.population import Population
 
 
 class Enrolled(NamedTuple):
@@ -41,7 +41,7 @@ class Person(NamedTuple):
 
 
 class DerivedKits:
-    """`population` reads the data file, which only a consent or a lost escrow needs."""
+    """`population` reads the data file, for a consent or a lost escrow. `ids` lists its people."""
 
     def __init__(
         self,
@@ -50,8 +50,9 @@ class DerivedKits:
         client: OperatorClient,
         kits: FolderKits,
         population: Callable[[], Population],
+        ids: Callable[[], Collection[str]],
     ) -> None:
-        self.files = files
+        self.files, self._all_ids = files, ids
         self._folder, self._client, self._kits, self._population = folder, client, kits, population
         self._ids: dict[str, str] = {}
 
@@ -109,7 +110,8 @@ class DerivedKits:
         """The same. If escrow lacks the subject, or has not served a request, the data is tried as well."""
         access = self._client.access(identity.pseudonym) or pb.Access()
         states = {self._client.request(request_id).state for request_id in access.request_ids}
-        if not records and (not access.escrow_held or RequestState.WAITING in states):
+        lacking = not access.escrow_held or RequestState.WAITING in states
+        if lacking and not (records or access.custodians):
             with suppress(ExpungeError, OSError):
                 return self.kit(identity, records=True)
         return self.kit(identity, records=records)
@@ -156,10 +158,10 @@ class DerivedKits:
         return access is not None and is_erased(self._client, access)
 
     def _listed_ids(self) -> dict[str, str]:
-        """By pseudonym, the ids in the scenario's data file. Nobody's, if it is gone."""
+        """By pseudonym, the ids in the scenario's data, or at its sites. Nobody's, if those cannot be had."""
         listed = self.files.pseudonyms
         with suppress(ExpungeError, OSError):
-            subjects = set(read_data(self._folder.scenario.data).subjects)
+            subjects = self._all_ids()
             return {listed[name]: each for each in subjects if (name := self.files.listed_name(each, listed))}
         return {}
 
@@ -168,7 +170,9 @@ def is_erased(client: OperatorClient, access: pb.Access) -> bool:
     """Whether a subject has a certificate for everything, and has not enrolled again since."""
     if access.escrow_held or access.raw_records_held or any(model.present for model in access.models):
         return False
-    if any(not basis.HasField("ended") for basis in access.bases):
+    if any(not basis.HasField("ended") for basis in access.bases) or any(
+        c.subjects for c in access.custodians
+    ):
         return False
     requests = [client.request(request_id) for request_id in access.request_ids]
     unfinished = any(each.state in (RequestState.WAITING, RequestState.FAILED) for each in requests)

@@ -7,12 +7,19 @@ from expunge.client.kits import Kit
 from expunge.client.subject import later_than
 from expunge.data.subject_ids import DIFFERENCE, both, person_of
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.worker import ahead
-from expunge_operator.client.batches import BATCH_SUBJECTS, Progress, Signing, lost_kit, messages
+from expunge_operator.client.batches import (
+    BATCH_SUBJECTS,
+    Progress,
+    Signing,
+    lost_kit,
+    messages,
+    send_and_keep,
+)
 from expunge_operator.client.escrow_enrolment import EscrowEnrolment
 from expunge_operator.client.rights import RightsCalls
+from expunge_operator.client.site_enrolment import SiteEnrolment
 from expunge_operator.folder.pseudonyms import Identity
 
 
@@ -31,6 +38,11 @@ class EnrolmentCalls(RightsCalls):
         Someone whose kit has records keeps those. With `compare`, they must be the same as in `population`.
         Every subject is checked before any is enrolled.
         """
+        if self.sites:
+            SiteEnrolment(self, self.sites, self._consents(purposes, expires_days), progress).consent(
+                subjects
+            )
+            return
         files, subjects = self.folder.subjects, self._spelt_once(subjects)
         if self.derived:
             EscrowEnrolment(self, self.derived, self._consents(purposes, expires_days), progress).consent(
@@ -53,11 +65,13 @@ class EnrolmentCalls(RightsCalls):
         It signs only a first enrolment, which the controller never takes twice. So it cannot bring back
         someone who has withdrawn or been erased, whatever this folder knows of them.
         """
-        subjects, consents = self._spelt_once(subjects), self._consents(purposes, None)
-        if self.derived:
-            EscrowEnrolment(self, self.derived, consents, progress).enrol(subjects)
+        consents = self._consents(purposes, None)
+        if self.sites:
+            SiteEnrolment(self, self.sites, consents, progress).enrol(subjects)
+        elif self.derived:
+            EscrowEnrolment(self, self.derived, consents, progress).enrol(self._spelt_once(subjects))
         else:
-            self._enrol_all(subjects, consents, progress, first=True)
+            self._enrol_all(self._spelt_once(subjects), consents, progress, first=True)
 
     def renew(self, subjects: Sequence[str], consent: pb.Consent) -> None:
         """Have each of these subjects' kits sign exactly this consent, and send its records again."""
@@ -113,7 +127,7 @@ class EnrolmentCalls(RightsCalls):
                 ]
                 for message in messages([signing for signing in signings if signing]):
                     try:
-                        self._send(message)
+                        send_and_keep(self.as_subject, files, message)
                     except ExpungeError as error:
                         if error.reason not in (Reason.WRONG_STATE, Reason.RECORDS_MISMATCH):
                             raise
@@ -160,24 +174,6 @@ class EnrolmentCalls(RightsCalls):
         own = Identity(subject, kit.pseudonym)
         return kit if not known or (known == [own] and self.access(kit.pseudonym) is None) else None
 
-    def _send(self, message: Sequence[Signing]) -> None:
-        """A refusal changes no kit. After any other failure the controller may have them, so they stay."""
-        files, kits = self.folder.subjects, [kit for kit, _ in message]
-        request = pb.EnrolRequest(enrollees=[signed for _, signed in message])
-        files.begin(kits)
-        try:
-            receipts = self.as_subject.enrol(request).receipts
-        except ExpungeError as error:
-            if not error.transient:
-                files.cancel()
-            raise
-        for (kit, signed), receipt in zip(message, receipts, strict=True):
-            kit.receipts.append(receipt.SerializeToString())
-            kit.unanswered = (
-                kit.enrolments > 1 and peek(signed.enrolment, pb.Enrolment).sequence < kit.enrolments
-            )
-        files.finish(kits)
-
     def _catch_up(self, message: Sequence[Signing], consents: list[pb.Consent], *, first: bool) -> None:
         """After a refusal, allow for enrolments that the controller has and this copy of the folder lacks."""
         files = self.folder.subjects
@@ -196,4 +192,4 @@ class EnrolmentCalls(RightsCalls):
                 for kit, signed in message
             ]
         if message:
-            self._send(message)
+            send_and_keep(self.as_subject, files, message)

@@ -107,6 +107,11 @@ class RightsCalls(FolderConnection):
         Raises `InputError` if it is lost, or if records are asked for and cannot be had.
         """
         *_, identity = self.identities(subject)
+        if records and self.sites:
+            raise InputError(
+                f"the records of subject {subject!r} stay at their site, which alone can hand them out; "
+                "a kit without records is enough for an erasure"
+            )
         kit = self._erasing_kit(identity, records=records)
         if kit is None:
             raise InputError(f"this folder has no key for subject {subject!r}", Reason.NOT_FOUND)

@@ -20,10 +20,10 @@ from expunge.runtime.keys.identity import read_public_keys
 from expunge.runtime.keys.issuing import TRUST, trust_file
 from expunge.runtime.storage.files import leftovers, replace_file
 from expunge_operator.folder import hashed_subjects, notes, parts, pseudonyms, spares
-from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
+from expunge_operator.folder.layout import CLIENT_ROLES, UNDRAFTED, OperatorFolder
 from expunge_operator.plan import Plan
 
-NOTES = ("accuracy", "attacks", "draw", "held-out", "pids", "repaired", "setting", "unmet")
+NOTES = ("accuracy", "attacks", "draw", "held-out", "labels", "pids", "repaired", "setting", "unmet")
 # No write takes this long, so an older partial file has no writer.
 PARTIAL_SECONDS = 60
 
@@ -181,7 +181,7 @@ def _flaw(folder: OperatorFolder, subject: str, kit: Kit) -> str | None:
 
 
 def _check_scenario(path: Path) -> None:
-    if Plan.load(path).features is None:
+    if Plan.load(path).features is None and not (path.parent / "harness" / UNDRAFTED).exists():
         raise InputError(f"{path} has lost its schema")
 
 

@@ -22,6 +22,8 @@ from expunge_operator.party_settings import local_epsilon
 from expunge_operator.plan import Plan
 
 CLIENT_ROLES = (Role.OPERATOR, Role.SUBJECT, Role.CUSTOMER)
+# In `harness/`, from when a folder is laid out without a schema until the sites have drafted one.
+UNDRAFTED = "undrafted"
 
 
 class OperatorFolder:
@@ -79,6 +81,8 @@ class OperatorFolder:
             folder, scenario = cls(path), parts.without_ids(scenario)
             spares.write_spare(folder.spare(path / "scenario.toml"), scenario.toml().encode())
         (path / "certificates").mkdir()
+        if scenario.features is None:
+            (folder.harness / UNDRAFTED).touch()
         replace_file(path / "scenario.toml", scenario.toml())
         replace_file(folder.harness / party.CLOCK, "0")
         return folder
@@ -94,9 +98,21 @@ class OperatorFolder:
 
     @cached_property
     def schema(self) -> Schema:
+        if self.scenario.features is None and (self.harness / UNDRAFTED).exists():
+            raise InputError(f"{self.path} was left before its sites had drafted a schema; make a new run")
         if self.scenario.features is None:
             raise InputError(f"{self.path / 'scenario.toml'} has lost its schema")
         return self.scenario.features
+
+    def set_schema(self, schema: Schema) -> None:
+        """Give a folder that was laid out without a schema the one that its sites have drafted."""
+        self.scenario, path = (
+            self.scenario.model_copy(update={"features": schema}),
+            self.path / "scenario.toml",
+        )
+        spares.write_spare(self.spare(path), self.scenario.toml().encode())
+        replace_file(path, self.scenario.toml())
+        (self.harness / UNDRAFTED).unlink(missing_ok=True)
 
     @cached_property
     def terms(self) -> Terms:

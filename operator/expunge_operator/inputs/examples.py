@@ -8,6 +8,7 @@ import numpy as np
 from expunge.arrays import Encoded, Floats, Labels
 from expunge.data.labels import respell
 from expunge.data.tables import Table, read_table
+from expunge.errors import InputError
 from expunge.features.schema import Schema
 from expunge.models.kind import Kind
 from expunge_operator.folder.hashed_subjects import PARTS
@@ -35,6 +36,10 @@ class Examples(NamedTuple):
         plan, files = folder.scenario.data, folder.subjects
         if path := path or plan.test:
             return cls.of(read_table(path, label=plan.label, options=plan.read), folder.schema)
+        if folder.scenario.custodians:
+            raise InputError(
+                "the held-out records stay at their sites, so this needs a test file or --examples"
+            )
         if (hashed := folder.hashed) and (noted := folder.read_note(PARTS, {})).get("held_out"):
             table, names = read_data(plan), hashed.pseudonyms.keys() & set(noted["held_out"])
             subjects = [subject for subject in table.rows_by_subject() if hashed.name(subject) in names]

@@ -15,17 +15,18 @@ from expunge.features.cells import number
 from expunge.features.schema import Schema
 from expunge.models import capabilities
 from expunge.models.cohort import trainable_classes
-from expunge.models.kind import Rows
+from expunge.models.kind import Kind, Rows
 from expunge.models.releases import ScalesToLabels
 from expunge.models.settings import Setting
 from expunge.models.text_noise import needs_offsets
 from expunge_operator.inputs.population import Population, read_population
+from expunge_operator.inputs.roster import Roster
 from expunge_operator.party_settings import declared_kind, text_features
 from expunge_operator.plan import ModelPlan, Plan
 
 
 def provide(
-    plan: ModelPlan, scenario: Plan, schema: Schema, population: Callable[[], Population]
+    plan: ModelPlan, scenario: Plan, schema: Schema, people: Callable[[], Population | Roster]
 ) -> tuple[dict[str, Setting], Arrays]:
     """The settings and given arrays to order this model with. Raises if its certificates would be untrue."""
     if plan.source:
@@ -36,14 +37,14 @@ def provide(
     if isinstance(kind, capabilities.ReadsSchema):
         settings, given = kind.settings_for(schema) | settings, given | kind.given_by(schema)
     if isinstance(kind, capabilities.LearnsFromPublic) and given.keys().isdisjoint(kind.adoptable):
-        if (public := population().public) is None:
+        if (public := people().public) is None:
             raise InputError(
                 f"a {kind.name} model needs public records: write a scenario with `expunge init`, "
                 "and under [data] set public to a file, or public_share to the share that is public"
             )
         given |= kind.given_from(public.encode(schema))
     if capabilities.adopts_weights(kind, given) and (
-        outside := len(population().rows) - len(population().members)
+        outside := len(people().everyone) - len(people().members)
     ):
         # Nothing could take them out of weights that were learnt from them.
         raise InputError(
@@ -75,6 +76,24 @@ def populate(scenario: Plan, table: Table | None = None) -> Population:
     return population
 
 
+def check_models(scenario: Plan, schema: Schema, roster: Roster) -> None:
+    """Refuse, before anyone is enrolled at the sites, a model that no records could make possible."""
+    for model in (model for model in scenario.all_models() if model.source is None):
+        _checked_kind(scenario, schema, model, roster)
+
+
+def _checked_kind(
+    scenario: Plan, schema: Schema, model: ModelPlan, people: Population | Roster
+) -> tuple[Kind, Arrays]:
+    """The model's kind and given arrays, after the checks that need no record."""
+    settings, given = provide(model, scenario, schema, lambda: people)
+    kind = declared_kind(model.kind, settings, scenario, schema)
+    # A kind that scales to its labels may lack a setting that only the controller can draft.
+    if not isinstance(kind, ScalesToLabels):
+        needs_offsets(kind, text_features(scenario, schema))
+    return kind, given
+
+
 def _check_classes(table: Table, classes: Collection[str], subjects: Collection[str]) -> None:
     for subject, label, row in zip(table.subjects, table.labels, table.lines, strict=True):
         if label not in classes and subject in subjects:
@@ -87,11 +106,7 @@ def _check_classes(table: Table, classes: Collection[str], subjects: Collection[
 def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> None:
     """Take the first steps of training here, where an error can still name the file."""
     table, layout = population.table, population.schema.layout
-    settings, given = provide(model, scenario, population.schema, lambda: population)
-    kind = declared_kind(model.kind, settings, scenario, population.schema)
-    # A kind that scales to its labels may lack a setting that only the controller can draft.
-    if not isinstance(kind, ScalesToLabels):
-        needs_offsets(kind, text_features(scenario, population.schema))
+    kind, given = _checked_kind(scenario, population.schema, model, population)
     if isinstance(kind, capabilities.LearnsFromReports):
         if (split := scenario.data.split) != "even":
             raise InputError(

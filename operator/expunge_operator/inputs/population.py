@@ -13,7 +13,7 @@ from expunge.client.kits import Kit, used_cells
 from expunge.data.bundled import bundled_table
 from expunge.data.headers import find_column
 from expunge.data.labels import respell
-from expunge.data.subject_ids import near_match, person_of
+from expunge.data.subject_ids import person_of
 from expunge.data.tables import Table, read_table
 from expunge.errors import InputError, Reason
 from expunge.features.cells import Record, fold, number
@@ -24,8 +24,9 @@ from expunge.features.schema import Schema
 from expunge.features.text import TextColumn
 from expunge.models.capabilities import privacy_of
 from expunge.models.kind import Rows
+from expunge_operator.inputs.draws import Draw, draw_parts, require_subject
 from expunge_operator.inputs.poison import poison
-from expunge_operator.party_settings import local_epsilon, trained_kinds
+from expunge_operator.party_settings import has_private_model, local_epsilon, trained_kinds
 from expunge_operator.plan import DataPlan, Plan
 
 
@@ -33,17 +34,6 @@ def read_data(plan: DataPlan) -> Table:
     if plan.path is None:
         return bundled_table(plan.bundled or "")
     return read_table(plan.path, label=plan.label, subject=plan.subject, options=plan.read)
-
-
-@dataclass(frozen=True)
-class Draw:
-    """Who was drawn at random for what, from a table of this many rows."""
-
-    rows: int = 0
-    held_out: list[str] = field(default_factory=list)
-    published: list[str] = field(default_factory=list)
-    trained: list[str] | None = None
-    """Under a `limit`, those who were drawn for training. Otherwise it is everyone else."""
 
 
 @dataclass
@@ -66,6 +56,11 @@ class Population:
     @cached_property
     def rows(self) -> dict[str, list[int]]:
         return self.table.rows_by_subject()
+
+    @property
+    def everyone(self) -> Collection[str]:
+        """The ids in the table."""
+        return self.rows
 
     @cached_property
     def spelling(self) -> dict[str, str]:
@@ -102,7 +97,7 @@ class Population:
         ] * bool(names)
 
     def rows_of(self, subject: str) -> list[int]:
-        _require(subject, self.table, self.rows)
+        require_subject(subject, self.table.name, self.rows)
         return self.rows[subject]
 
     def records_of(self, subjects: Iterable[str]) -> Rows:
@@ -148,27 +143,13 @@ def read_population(scenario: Plan, table: Table | None = None, first: Draw | No
     Given the `first` draw, everyone who is still in the table keeps the part that it gave them.
     """
     plan, table = scenario.data, table or read_data(scenario.data)
-    named, rng = scenario.named_subjects(), np.random.default_rng(scenario.seed)
     rows = table.rows_by_subject()
-    for subject in named:
-        _require(subject, table, rows)
-    everyone, fixed = list(rows), set(named)
-    others = [everyone[i] for i in rng.permutation(len(everyone)) if everyone[i] not in fixed]
-    if first:
-        spelt = {person_of(subject): subject for subject in everyone}
-        held_out, published, chosen = (
-            [spelt[person] for person in map(person_of, part) if person in spelt]
-            for part in (first.held_out, first.published, first.trained or ())
-        )
-        apart = {*held_out, *published}
-        named = [subject for subject in named if subject not in apart]
-        others = [s for s in (others if first.trained is None else chosen) if not (s in apart or s in fixed)]
-    else:
-        others = others[: plan.limit and max(plan.limit - len(named), 0)]
-        # Where the label is the person, a model cannot know anyone who is held out.
-        holdout = 0 if plan.test or table.labels == table.subjects else plan.holdout
-        held, shared = (int(share * (len(others) + len(named))) for share in (holdout, plan.public_share))
-        held_out, published, others = others[:held], others[held : held + shared], others[held + shared :]
+    for subject in scenario.named_subjects():
+        require_subject(subject, table.name, rows)
+    # Where the label is the person, a model cannot know anyone who is held out.
+    named, others, held_out, published = draw_parts(
+        scenario, list(rows), first, hold_out=table.labels != table.subjects
+    )
     draw = first or Draw(len(table.subjects), held_out, published, others if plan.limit else None)
     public = table.of_subjects(published) if published else None
     if plan.public:
@@ -183,7 +164,7 @@ def read_population(scenario: Plan, table: Table | None = None, first: Draw | No
     population = Population(table, draft.schema, draft.left_out, members, held_out, draw=draw)
     population.public, population.published, population.poisoners = public, published, poisoners
     if local_epsilon(scenario) is None:
-        population.sites = _divide(population, plan, [*named, *others], scenario.sites())
+        population.sites = divide(table, plan, [*named, *others], scenario.sites())
     else:
         # A site that follows from a person's values would give those away, so the controller chooses it.
         population.sites = dict.fromkeys([*named, *others], "")
@@ -191,18 +172,9 @@ def read_population(scenario: Plan, table: Table | None = None, first: Draw | No
     return population
 
 
-def _require(subject: str, table: Table, known: Collection[str]) -> None:
-    if subject not in known:
-        some = list(known)
-        hint = (
-            near_match(subject, known) or f"; its {len(some):,} subjects run from {some[0]!r} to {some[-1]!r}"
-        )
-        raise InputError(f"{table.name} has no subject {subject!r}{hint}", Reason.NOT_FOUND)
-
-
 def _schema(scenario: Plan, table: Table, members: list[str], outsiders: list[str]) -> Draft:
     """A draft is no private release, so for a private model it is made from people who are not in it."""
-    plan, private = scenario.data, any(privacy_of(kind) for kind in trained_kinds(scenario))
+    plan, private = scenario.data, has_private_model(scenario)
     outside = None
     if scenario.features:
         draft = Draft(scenario.features, {})
@@ -248,8 +220,10 @@ def _shared_labels(table: Table) -> set[str]:
     return {label for label, count in holders.items() if count >= noisy.threshold(2)}
 
 
-def _divide(population: Population, plan: DataPlan, subjects: list[str], sites: list[str]) -> dict[str, str]:
-    table, first = population.table, {subject: population.rows[subject][0] for subject in subjects}
+def divide(table: Table, plan: DataPlan, subjects: list[str], sites: list[str]) -> dict[str, str]:
+    """The site of each of these subjects, as the plan's `split` says."""
+    rows = table.rows_by_subject()
+    first = {subject: rows[subject][0] for subject in subjects}
     if plan.split == "label":
         ordered = sorted(subjects, key=lambda subject: table.labels[first[subject]])
         return {subject: sites[place * len(sites) // len(ordered)] for place, subject in enumerate(ordered)}

@@ -5,7 +5,7 @@ rows, a hash would confirm a guess at an erased person's. Rows are compared with
 A folder without kits notes people by name, and compares a short, salted check of each enrolled row.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from expunge.data.subject_ids import person_of
@@ -14,13 +14,14 @@ from expunge.errors import InputError, Reason
 from expunge_operator.folder import parts
 from expunge_operator.folder.hashed_subjects import PARTS, ROW_CHECKS, HashedSubjects, row_check
 from expunge_operator.folder.layout import OperatorFolder
-from expunge_operator.inputs.population import Draw, Population, read_data, read_population
+from expunge_operator.inputs.draws import Draw
+from expunge_operator.inputs.population import Population, read_data, read_population
 from expunge_operator.plan import Plan
 
 
-def note_draw(folder: OperatorFolder, population: Population) -> None:
-    """Tie a folder to the table that it is made from."""
-    noted = dict(vars(population.draw))
+def note_draw(folder: OperatorFolder, draw: Draw) -> None:
+    """Tie a folder to the people whom it is made from."""
+    noted = dict(vars(draw))
     if folder.hashed:
         folder.add_to_note(PARTS, parts.by_name(noted, folder.hashed.name))
         return
@@ -31,8 +32,7 @@ def note_draw(folder: OperatorFolder, population: Population) -> None:
 def read_again(folder: OperatorFolder) -> Population:
     """The scenario's people, drawn as at first. Raises `InputError` if the file no longer says who is who."""
     plan, table = folder.scenario.data, read_data(folder.scenario.data)
-    scenario, noted = _with_ids(folder, table)
-    first = _draw(noted)
+    scenario, first, held_out = with_ids(folder, table.subjects, table.name)
     numbers = [str(number) for number in range(1, len(table.subjects) + 1)]
     numbered = plan.path and plan.subject is None and table.subjects == numbers
     if numbered and first and first.rows != len(numbers):
@@ -44,8 +44,8 @@ def read_again(folder: OperatorFolder) -> Population:
     elif numbered:
         _compare_with_kits(folder, population)
     if first is None:
-        population = _as_enrolled(folder, scenario, noted.get("held_out", []), population)
-        note_draw(folder, population)
+        population = _as_enrolled(folder, scenario, held_out, population)
+        note_draw(folder, population.draw)
     return population
 
 
@@ -79,18 +79,16 @@ def _draw(noted: dict[str, Any]) -> Draw | None:
     return None
 
 
-def _with_ids(folder: OperatorFolder, table: Table) -> tuple[Plan, dict[str, Any]]:
-    """The scenario and what the folder noted, with people in both by their ids in this table."""
+def with_ids(folder: OperatorFolder, ids: Iterable[str], source: str) -> tuple[Plan, Draw | None, list[str]]:
+    """The scenario, the first draw if it was noted, and who is held out, with people by these ids."""
     noted = _noted(folder)
     if not folder.hashed:
-        return folder.scenario, noted
-    found = parts.by_id(noted, set(table.subjects), folder.hashed.name)
+        return folder.scenario, _draw(noted), noted["held_out"]
+    found = parts.by_id(noted, set(ids), folder.hashed.name)
     if not _draw(noted) and (missing := len(noted.get("named", ())) - len(found.get("named", ()))):
-        message = (
-            f"{table.name} lacks {missing:,} of the subjects whom the scenario named, as late or in events"
-        )
+        message = f"{source} lacks {missing:,} of the subjects whom the scenario named, as late or in events"
         raise InputError(message, Reason.NOT_FOUND)
-    return parts.with_ids(folder.scenario, found), found
+    return parts.with_ids(folder.scenario, found), _draw(found), found.get("held_out", [])
 
 
 def _compare_with_checks(folder: OperatorFolder, hashed: HashedSubjects, population: Population) -> None:

@@ -26,6 +26,7 @@ from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.locks import Lock
 from expunge_operator.inputs.examples import Examples
 from expunge_operator.results import Json, read_result
+from expunge_operator.results.custody import custody_of
 from expunge_operator.results.log_copy import LOG, copy_log
 
 
@@ -45,7 +46,7 @@ class Results:
     def examples(self) -> Examples | None:
         """The test file if it is still there, or else the held-out subjects' records, if they are."""
         test = self._folder.scenario.data.test
-        if self._folder.hashed:
+        if self._folder.hashed or self._client.sites:
             with suppress(ExpungeError, OSError):
                 return Examples.read(self._folder)
             return None
@@ -54,9 +55,12 @@ class Results:
     def quality(self, model: pb.Model) -> float | None:
         """The model's accuracy, or its kind's own measure, from its prediction API."""
         try:
-            if not self._client.parties.running(model.spec.holder) or not (
-                self.examples and len(self.examples.labels)
-            ):
+            if not self._client.parties.running(model.spec.holder):
+                return None
+            if (sites := self._client.sites) and self._folder.scenario.data.test is None:
+                measured = sites.quality(model.spec.name)
+                return None if measured is None else round(measured, 4)
+            if not (self.examples and len(self.examples.labels)):
                 return None
             # A model that has failed is measured too, as it is served.
             classes, scores = self._client.predict(model.spec.name, self.examples.encoded, check=False)
@@ -147,6 +151,7 @@ class Results:
             ],
             "attacks": folder.read_note("attacks", []),
             "raw_records_held": register.raw_records_held,
+            "custody": custody_of(folder, register),
             "log_alarm": register.log_alarm or log.alarm or None,
             "unmet_expectations": folder.read_note("unmet", []),
             "troubles": [
@@ -176,6 +181,7 @@ class Results:
             "audit": spec.audit,
             "purpose": spec.purpose,
             "processor": spec.holder,
+            "sites": list(spec.sites),
             "relation": spec.relation,
             "source": spec.source or None,
             "state": model.state,
@@ -200,6 +206,7 @@ class Results:
             "id": request.request_id,
             "reason": request.reason or None,
             "bad_records": request.bad_records or None,
+            "unsupplied": request.unsupplied or None,
             "ground": request.ground,
             "started_by": request.started_by,
             "purposes": list(request.purposes),

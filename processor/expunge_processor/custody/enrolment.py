@@ -45,13 +45,18 @@ class SiteEnrolment:
             return page
 
     def commit(self, request: pb.CommitRequest) -> pb.Commitments:
-        """Bind each id to its pseudonym, and commit to its records. A repeat gets the same commitment."""
+        """Bind each id to its pseudonym, and commit to its records. A repeat gets the same commitment.
+
+        With no bindings, it only finds out whether the whole file can be encoded.
+        """
         custodian, bindings = self._custodian, request.bindings
         _check_bindings(bindings)
         with custodian.working():
             known = {b.pseudonym: part for b in bindings if (part := self._parts.get(b.pseudonym))}
             claims = [known[b.pseudonym].claim if b.pseudonym in known else _claim_of(b) for b in bindings]
             self._check_terms(request.encoding, terms := custodian.terms(claims))
+            if not bindings:
+                self._file.records(self._file.contents().ids, request.encoding)
             refusals = {
                 binding.pseudonym: refusal
                 for binding, standing in zip(bindings, terms.standings, strict=True)

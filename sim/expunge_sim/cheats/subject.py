@@ -2,10 +2,15 @@
 
 from typing import Literal
 
+from expunge.client.kits import Kit
+from expunge.client.site_kits import SiteKit
 from expunge.client.subject import submission
 from expunge.errors import InputError, Reason
-from expunge.v1 import Request
+from expunge.evidence.commitments import merge_parts
+from expunge.protocol import wire
+from expunge.v1 import Opening, Request
 from expunge_operator.client import FolderClient
+from expunge_sim.site_files import site_kits
 
 FalseKit = Literal["altered", "foreign", "repeated", "replayed"]
 
@@ -17,18 +22,25 @@ def submit_falsely(client: FolderClient, subject: str, how: FalseKit) -> Request
     twice. replayed: the envelope was made for another request.
     """
     folder, kit = client.folder, client.folder.kit(subject)
-    if kit is None or not kit.records:
+    if kit is None or (opening := _opening(client, kit)) is None:
         raise InputError(f"subject {subject!r} has no records to falsify", Reason.NOT_FOUND)
+    labels = opening.records.labels
+    others = filter(None, (folder.kit(member) for member in client.people.members if member != subject))
+    openings = filter(None, (_opening(client, other) for other in others))
     if how == "altered":
-        labels = client.population.table.labels
-        kit.labels[0] = next((label for label in labels if label != kit.labels[0]), "?")
+        labels[0] = next((label for o in openings for label in o.records.labels if label != labels[0]), "?")
     elif how == "repeated":
-        kit.records, kit.labels = kit.records * 2, kit.labels * 2
+        opening.records.CopyFrom(wire.join_records([opening.records] * 2))
     elif how == "foreign":
-        others = (folder.kit(member) for member in client.population.members if member != subject)
-        other = next(found for found in others if found and found.records)
-        kit.salt, kit.records, kit.labels = other.salt, other.records, other.labels
-    made = submission(folder.directory, kit.signer, kit.pseudonym, client.kits.opening(kit))
+        opening = next(openings)
+        opening.pseudonym = kit.pseudonym
+    made = submission(folder.directory, kit.signer, kit.pseudonym, opening)
     if how == "replayed":
         made.request.CopyFrom(submission(folder.directory, kit.signer, kit.pseudonym, None).request)
     return client.submit(made)
+
+
+def _opening(client: FolderClient, kit: Kit) -> Opening | None:
+    """From the kit's own records, or from what its owner's sites gave them."""
+    parts = [SiteKit.read(path).opening for path in site_kits(client.folder.path, kit.pseudonym)]
+    return merge_parts(parts) if parts else client.kits.opening(kit)

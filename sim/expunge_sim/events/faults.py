@@ -77,7 +77,7 @@ class RecoverEvent(Event):
         scenario = session.client.folder.scenario
         events = list(takewhile(lambda event: event is not self, session.events))
         consents = [event for event in events if getattr(event, "run", event.do) == "consent"]
-        people = [*session.client.population.members, *(s for e in consents for s in e.named_subjects())]
+        people = [*session.client.people.members, *(s for e in consents for s in e.named_subjects())]
         models = [plan.name for plan in (*scenario.models, *events) if isinstance(plan, ModelPlan)]
         return list(dict.fromkeys(people)), models
 

@@ -15,6 +15,7 @@ from expunge_operator.plan import Days
 from expunge_sim.cheats.subject import FalseKit, submit_falsely
 from expunge_sim.events.base import AboutSubjects
 from expunge_sim.session import RunSession
+from expunge_sim.site_files import site_kits
 
 
 class AboutRequests(AboutSubjects):
@@ -138,5 +139,10 @@ class LoseKitEvent(AboutSubjects):
 
     def act(self, session: RunSession) -> None:
         for subject in self.chosen(session):
-            session.client.folder.kit_path(subject).unlink(missing_ok=True)
+            client, files = session.client, [session.client.folder.kit_path(subject)]
+            if client.sites:
+                spelt, pseudonym = client.identities(subject)[-1]
+                files = [client.folder.kit_path(spelt), *site_kits(client.folder.path, pseudonym)]
+            for path in files:
+                path.unlink(missing_ok=True)
             session.say(f"Subject {subject} loses their kit.")

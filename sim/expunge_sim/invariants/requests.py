@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from expunge import v1 as pb
+from expunge.client.kits import Kit
 from expunge.evidence import certificates
 from expunge.evidence.signing import digest, peek
 from expunge.runtime.storage.blobs import Blobs
@@ -73,9 +74,11 @@ def _of_blobs(client: Client, register: pb.Register) -> Iterator[str]:
     needed = Counter(spec.holder for spec in live)
     needed[directory.auditor.name] = sum(spec.relation == Relation.TRAINED for spec in live)
     keeps_records = register.raw_records_held or register.escrow_held or register.holds
+    custodians = {custodian.site for custodian in register.custodians}
     for entry in directory.parties:
         kept = len(Blobs(client.folder.party(entry.name)).ids())
-        if kept != needed[entry.name] and not (entry == directory.controller and keeps_records):
+        spared = keeps_records if entry == directory.controller else entry.name in custodians
+        if kept != needed[entry.name] and not spared:
             yield f"{entry.name} keeps {kept} blobs, and needs {needed[entry.name]}"
 
 
@@ -103,6 +106,10 @@ def _of_versions(client: Client, model: pb.Model, *, whole: bool) -> Iterator[st
             yield f"version {version.number} of {spec.name} does not name the one before"
 
 
+def _at_a_site(client: Client, kit: Kit) -> bool:
+    return any(custodian.subjects for custodian in (client.access(kit.pseudonym) or pb.Access()).custodians)
+
+
 def _of_members(client: Client, copies: Sequence[pb.Model], erased: Sequence[pb.Request]) -> Iterator[str]:
     """Of a trained model, and then its replicas."""
     model, folder = copies[0], client.folder
@@ -113,7 +120,9 @@ def _of_members(client: Client, copies: Sequence[pb.Model], erased: Sequence[pb.
     present = {subjects[row.pseudonym]: bool(row.commitment) for row in rows if row.pseudonym in subjects}
     asked = {subjects.get(request.pseudonym, "") for request in erased if spec.purpose in request.purposes}
     kits = filter(None, map(folder.subjects.usable_kit, asked - {""}))
-    returned = {kit.subject for kit in kits if kit.records and kit.enrolments > 1}
+    returned = {
+        kit.subject for kit in kits if kit.enrolments > 1 and (kit.records or _at_a_site(client, kit))
+    }
     members = [s for s, inside in present.items() if (inside if s in returned else s not in asked)]
     held = [subject for subject, inside in present.items() if inside]
     if members != held or len(members) != model.subjects:

@@ -1,0 +1,204 @@
+"""Enrolling subjects whose records stay at the sites. Each signs for the commitments that their sites make.
+
+A person's key is derived from their id, and a site repeats its commitment, so an enrolment that is
+interrupted is the same when it is repeated.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from expunge import v1 as pb
+from expunge.client.kits import Kit
+from expunge.client.subject import later_than, site_enrollee
+from expunge.data.subject_ids import person_of
+from expunge.errors import ExpungeError, InputError, Reason
+from expunge.runtime.worker import ahead
+from expunge_operator.client.batches import (
+    BATCH_SUBJECTS,
+    Progress,
+    Signing,
+    lost_kit,
+    messages,
+    send_and_keep,
+)
+from expunge_operator.client.connection import FolderConnection
+from expunge_operator.client.derived_kits import DerivedKits
+from expunge_operator.client.sites import FolderSites
+from expunge_operator.folder.pseudonyms import Identity
+from expunge_operator.inputs.roster import SiteLists
+
+
+class _Waiting(NamedTuple):
+    """An enrolment that is still to be signed. `name` is what the folder lists its subject by."""
+
+    pseudonym: str
+    subject: str
+    name: str
+    sequence: int
+
+
+# For each subject whose sites have all committed, their signed statements.
+_Committed = dict[_Waiting, list[pb.Signed]]
+
+
+class _Keys(ABC):
+    """Where a folder has its subjects' keys."""
+
+    def __init__(self, client: FolderConnection) -> None:
+        self._client = client
+
+    @abstractmethod
+    def first(self, subjects: Sequence[str]) -> Iterator[_Waiting]:
+        """For those of whom the folder has no finished enrolment, and no erasure."""
+
+    @abstractmethod
+    def next(self, subject: str) -> _Waiting:
+        """For someone who consents now. Raises `InputError` if their key is lost."""
+
+    @abstractmethod
+    def kit(self, waiting: _Waiting, *, first: bool) -> Kit | None:
+        """The kit that signs, as it is under the lock. `None` if another command has forestalled this one."""
+
+    @abstractmethod
+    def send(self, message: Sequence[Signing], names: dict[str, str]) -> None:
+        """Enrol, and keep what the folder keeps of it. `names` is by pseudonym."""
+
+
+class _KeptKeys(_Keys):
+    """A simulation's kits, which hold a key and receipts."""
+
+    def first(self, subjects: Sequence[str]) -> Iterator[_Waiting]:
+        for subject in map(self._as_enrolled, subjects):
+            if kit := self._unenrolled(subject):
+                yield _Waiting(kit.pseudonym, subject, subject, 1)
+
+    def next(self, subject: str) -> _Waiting:
+        files = self._client.folder.subjects
+        kept = files.kit(subject := self._as_enrolled(subject))
+        kit = kept or files.new_kit(subject)
+        if (known := self._client.access(kit.pseudonym)) and kept is None:
+            raise lost_kit(subject)
+        return _Waiting(kit.pseudonym, subject, subject, later_than(kit.enrolments) if known else 1)
+
+    def kit(self, waiting: _Waiting, *, first: bool) -> Kit | None:
+        files, subject = self._client.folder.subjects, waiting.subject
+        return self._unenrolled(subject) if first else files.kit(subject) or files.new_kit(subject)
+
+    def send(self, message: Sequence[Signing], names: dict[str, str]) -> None:
+        send_and_keep(self._client.as_subject, self._client.folder.subjects, message)
+
+    def _as_enrolled(self, subject: str) -> str:
+        known = self._client.folder.subjects.enrolled.identities(subject)
+        return known[0].subject if known else subject
+
+    def _unenrolled(self, subject: str) -> Kit | None:
+        files = self._client.folder.subjects
+        if files.is_new(subject):
+            return files.new_kit(subject)
+        return kit if (kit := files.usable_kit(subject)) and not kit.receipts else None
+
+
+class _DerivedKeys(_Keys):
+    """A deployment's key tree."""
+
+    def __init__(self, client: FolderConnection, kits: DerivedKits) -> None:
+        super().__init__(client)
+        self._kits, self._files = kits, kits.files
+
+    def first(self, subjects: Sequence[str]) -> Iterator[_Waiting]:
+        listed = self._files.pseudonyms
+        for subject in subjects:
+            if (name := self._files.name(subject)) not in listed and (kit := self._files.kit(subject, name)):
+                yield _Waiting(kit.pseudonym, subject, name, 1)
+
+    def next(self, subject: str) -> _Waiting:
+        person = self._kits.look_up(subject)
+        if (present := next((each for each in person.enrolled if not each.erased), None)) is None:
+            return _Waiting(person.next_kit.pseudonym, subject, person.next_name, 1)
+        if present.kit is None:
+            raise lost_kit(subject)
+        latest = self._kits.completed(present.kit, present.access, records=False).enrolments
+        return _Waiting(present.pseudonym, subject, present.name, later_than(latest))
+
+    def kit(self, waiting: _Waiting, *, first: bool) -> Kit | None:
+        return self._files.kit(waiting.subject, waiting.name)
+
+    def send(self, message: Sequence[Signing], names: dict[str, str]) -> None:
+        self._client.as_subject.enrol(pb.EnrolRequest(enrollees=[signed for _, signed in message]))
+        self._files.add(Identity(names[kit.pseudonym], kit.pseudonym) for kit, _ in message)
+
+
+class SiteEnrolment:
+    """Subjects are sent in the order of their pseudonyms, which hides the order of the files."""
+
+    def __init__(
+        self, client: FolderConnection, sites: FolderSites, consents: Sequence[pb.Consent], progress: Progress
+    ) -> None:
+        self._client, self._sites, self._consents, self._progress = client, sites, consents, progress
+        self._keys = _DerivedKeys(client, client.derived) if client.derived else _KeptKeys(client)
+
+    def enrol(self, subjects: Sequence[str]) -> None:
+        """Sign the first enrolment of each who never had one. Neither a site nor the controller takes two."""
+        lists, waiting = self._sites.roster.lists, sorted(self._keys.first(_once_each(subjects)))
+        self._progress(len(subjects) - len(waiting))
+        batches = [
+            waiting[start : start + BATCH_SUBJECTS] for start in range(0, len(waiting), BATCH_SUBJECTS)
+        ]
+        commitments = ahead(self._commit(batch, lists, first=True) for batch in batches)
+        for batch, committed in zip(batches, commitments, strict=True):
+            self._send(committed, first=True)
+            self._progress(len(batch))
+
+    def consent(self, subjects: Sequence[str]) -> None:
+        """Enrol new subjects and renew the others. The sites commit to everyone before anyone is enrolled."""
+        lists, subjects = self._sites.lists(), _once_each(subjects)
+        for subject in subjects:
+            lists.sites_of(subject)
+        self._send(self._commit(sorted(map(self._keys.next, subjects)), lists, first=False), first=False)
+        self._progress(len(subjects))
+
+    def _commit(self, waiting: Sequence[_Waiting], lists: SiteLists, *, first: bool) -> _Committed:
+        committed: _Committed = {each: [] for each in waiting}
+        for site in self._sites.names:
+            own = {each: ids[site] for each in committed if site in (ids := lists.sites_of(each.subject))}
+            bindings = [
+                pb.Binding(id=own[each], pseudonym=each.pseudonym, sequence=each.sequence, again=not first)
+                for each in own
+            ]
+            for each, answer in zip(own, self._sites.commit(site, bindings), strict=True):
+                if answer.HasField("custody"):
+                    committed[each].append(answer.custody)
+                    continue
+                reason = Reason.__members__.get(answer.reason, Reason.BAD_INPUT)
+                if not (first and (reason is Reason.ALREADY_ERASED or self._client.access(each.pseudonym))):
+                    raise InputError(f"subject {each.subject!r} cannot be enrolled: {answer.refusal}", reason)
+                del committed[each]
+        return committed
+
+    def _send(self, committed: _Committed, *, first: bool) -> None:
+        names = {each.pseudonym: each.name for each in committed}
+        # Signed under the lock, so that nobody is enrolled with a key that has just been forgotten.
+        with self._client.folder.subjects.locked():
+            signings = [self._sign(each, custodies, first=first) for each, custodies in committed.items()]
+            for message in messages([signing for signing in signings if signing]):
+                try:
+                    self._keys.send(message, names)
+                except ExpungeError as error:
+                    if not first or error.reason not in (Reason.WRONG_STATE, Reason.RECORDS_MISMATCH):
+                        raise
+                    # The controller has later enrolments or erasures of some, which this folder lacks.
+                    if new := [each for each in message if self._client.access(each[0].pseudonym) is None]:
+                        self._keys.send(new, names)
+
+    def _sign(self, waiting: _Waiting, custodies: list[pb.Signed], *, first: bool) -> Signing | None:
+        if (kit := self._keys.kit(waiting, first=first)) is None:
+            if first:
+                return None
+            raise ExpungeError(Reason.WRONG_STATE, f"subject {waiting.subject!r} has just been erased")
+        kit.enrolments, kit.unanswered = waiting.sequence, True
+        return kit, site_enrollee(kit, custodies, self._consents)
+
+
+def _once_each(subjects: Sequence[str]) -> list[str]:
+    return list({person_of(subject): subject for subject in subjects}.values())
