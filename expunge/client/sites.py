@@ -1,4 +1,4 @@
-"""The operator's calls to a site that is a custodian. None of them returns a record, a label or a salt."""
+"""The operator's calls to a site that is a custodian. None returns a salt, or anyone's record or label."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -8,13 +8,14 @@ from expunge import v1 as pb
 from expunge.client.operator import OperatorClient
 from expunge.features.schema import Schema
 from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.site_drafts.format import SiteDraft
 
 
 class SiteCalls:
     """Calls one site with the operator's credential, and repeats a call whose reply was lost."""
 
     def __init__(self, client: OperatorClient, site: str) -> None:
-        self._client, self._peer = client, client.peers.processor(site)
+        self._client, self._site, self._peer = client, site, client.peers.processor(site)
 
     def subjects(self) -> pb.SiteSubjects:
         """Everyone in the site's file, in its order."""
@@ -33,6 +34,25 @@ class SiteCalls:
         self._client.retry(
             partial(self._peer.bulk, lambda s: s.CommitRecords, asked, pb.Commitments, LONG_TIMEOUT)
         )
+
+    def draft(
+        self,
+        skip: Iterable[str] = (),
+        subjects: Iterable[str] | None = None,
+        *,
+        apart: bool = False,
+        labels_only: bool = False,
+    ) -> SiteDraft:
+        """The site's draft, for `merge_drafts`. It counts only these `subjects`, if any are named.
+
+        Say whether they are `apart` from those who will be trained on. The site drafts each column and its
+        labels once, and then gives the same answer whoever is named.
+        """
+        asked = pb.DraftRequest(skip=skip, apart=apart, labels_only=labels_only)
+        if subjects is not None:
+            asked.subjects.CopyFrom(pb.SubjectIds(ids=subjects))
+        ask = partial(self._peer.bulk, lambda s: s.DraftSchema, asked, pb.DraftReply, LONG_TIMEOUT)
+        return SiteDraft.parse(self._client.retry(ask).draft, f"{self._site}'s answer")
 
     def commit(
         self, schema: Schema, bindings: Sequence[pb.Binding], labels: Iterable[str] = ()

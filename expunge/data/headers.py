@@ -99,15 +99,16 @@ def find_column(name: str, columns: Sequence[str], advice: str = "") -> str:
     """The file's own spelling of a column's name."""
     if name in columns:
         return name
-    for key in (fold, _loosely):
+    for key in (fold, column_key):
         if len(found := [column for column in columns if key(column) == key(name)]) == 1:
             return found[0]
-    spellings = {_loosely(column): column for column in columns}
-    if near := difflib.get_close_matches(_loosely(name), spellings, n=1):
+    spellings = {column_key(column): column for column in columns}
+    if near := difflib.get_close_matches(column_key(name), spellings, n=1):
         raise InputError(f"there is no column {name!r}; did you mean {spellings[near[0]]!r}?")
     shown = ", ".join(map(quoted, columns[:20])) + (", …" if len(columns) > 20 else "")
     raise InputError(f"there is no column {name!r}; the columns are {shown}" + (advice and f"; {advice}"))
 
 
-def _loosely(name: str) -> str:
+def column_key(name: str) -> str:
+    """The form in which columns' names are compared: no case, and `_`, `-` and space alike."""
     return fold(name.replace("_", " ").replace("-", " "))

@@ -11,6 +11,8 @@ from expunge.features.cells import CellError, fold, number, quoted
 MAYBE_REAL = frozenset({"na", "n/a", "nan", "null"})
 # Up to this many single letters in both cases are answers or grades typed carelessly, not an alphabet.
 GRADES = 6
+TRUTH_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
+_TRUTHS = {word: truth for pair in TRUTH_PAIRS for truth, word in enumerate(pair)}
 
 
 def refuse_missing(
@@ -46,22 +48,35 @@ def unify(column: str, cells: Sequence[str], keep_case: bool | None) -> list[str
         if len(cell.encode()) > limits.LABEL_BYTES:
             problem = f"the label {quoted(cell)} is longer than the limit of {limits.LABEL_BYTES} bytes"
             raise CellError(cells.index(cell), column, problem)
-        key = cell if keep_case else _loosely(cell)
+        key = cell if keep_case else label_key(cell)
         # 1.0 is written 1, so that it makes no difference whether a program saved the column as floats.
         unified[cell] = str(spellings.setdefault(key, key if key.lstrip("-").isdigit() else cell))
     return [unified[cell] for cell in cells]
 
 
 def respell(labels: Sequence[str], known: Collection[str]) -> list[str]:
-    """Each label as the known one that it plainly means, or as it is."""
-    loose = {_loosely(label): label for label in sorted(known)}
+    """Each label as the known one that it plainly means, or as it is. "1" plainly means "true" or "yes"."""
+    loose = {label_key(label): label for label in sorted(known)}
+    if pair := truth_words([loose]):
+        loose = {word: loose[pair[truth]] for word, truth in _TRUTHS.items()}
     close = {fold(label): label for label in sorted(known)}
     matched = {
-        label: label if label in known else close.get(fold(label), loose.get(_loosely(label), label))
+        label: label if label in known else close.get(fold(label), loose.get(label_key(label), label))
         for label in set(labels)
     }
     return [matched[label] for label in labels]
 
 
-def _loosely(label: str) -> str:
+def truth_words(lists: Sequence[Collection[str]]) -> tuple[str, str] | None:
+    """If all these folded values mean false or true, the first of `TRUTH_PAIRS` that one list has in full."""
+    if not all(value in _TRUTHS for values in lists for value in values):
+        return None
+    # A list that has both "y" and "t" means something else by them.
+    if any(len({_TRUTHS[value] for value in values}) < len(values) for values in lists):
+        return None
+    return next((pair for pair in TRUTH_PAIRS if any(set(pair) == set(values) for values in lists)), None)
+
+
+def label_key(label: str) -> str:
+    """The form in which labels are compared: no case, spacing or final full stop."""
     return fold(label.removesuffix(".")) or label

@@ -73,7 +73,7 @@ class Table:
 
         Name the subjects who will be `trained` on, unless all will. Two calls differ, so keep the result.
         """
-        with _naming(self.name, self.lines):
+        with naming(self.name, self.lines):
             if filters is not None and not self.images:
                 raise InputError("filters are for images, and it holds none")
             skipped = {find_column(name, self.columns) for name in skip}
@@ -83,7 +83,7 @@ class Table:
 
     def encode(self, schema: Schema) -> Encoded:
         """The records' features. The schema's columns are found in any order and letter case."""
-        with _naming(self.name, self.lines):
+        with naming(self.name, self.lines):
             columns = [
                 c.model_copy(update={"name": find_column(c.name, self.columns)}) for c in schema.columns
             ]
@@ -108,16 +108,16 @@ def read_table(
     """
     options = options or ReadOptions()
     name = path.name or path.resolve().name
-    with _naming(name, ()):
+    with naming(name, ()):
         source = _open(path, label, subject, options)
     if isinstance(source, Pictures):
         return picture_table(name, source)
-    with _naming(name, ()):
+    with naming(name, ()):
         names, rows = split_header(source, [n for n in (label, subject) if n], options.columns)
         label, subject = (n if n is None else find_column(n, names, NO_HEADER) for n in (label, subject))
     lines = [line for line, _ in rows]
     columns = {column: [cells[i] for _, cells in rows] for i, column in enumerate(names)}
-    with _naming(name, lines):
+    with naming(name, lines):
         if label is not None and not (options.columns or source.header):
             refuse_data_as_header(label, columns)
         features, labels = _clean(columns, label, subject, options, source.separator)
@@ -169,7 +169,7 @@ def _open(path: Path, label: str | None, subject: str | None, options: ReadOptio
 def picture_table(name: str, pictures: Pictures) -> Table:
     count, height, width = pictures.pixels.shape
     lines = list(range(1, count + 1))
-    with _naming(name, lines):
+    with naming(name, lines):
         if not pictures.pixels.size:
             raise InputError("it holds no images")
         refuse_missing("label", "label", pictures.labels or (), (), ())
@@ -213,7 +213,7 @@ def _clean(
 
 
 @contextmanager
-def _naming(file: str, lines: Sequence[int]) -> Iterator[None]:
+def naming(file: str, lines: Sequence[int]) -> Iterator[None]:
     """Put the file, and the row where there is one, into errors."""
     try:
         yield

@@ -113,6 +113,8 @@ class CategoryColumn(Column):
     values: tuple[str, ...] = Field(min_length=1)
     other: str | None = None
     """Which of `values` anything else, or a missing value, is taken for. There is then no last slot."""
+    aliases: dict[str, str] | None = None
+    """Other ways to write some of `values`, such as "1" for "true"."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -120,6 +122,8 @@ class CategoryColumn(Column):
             raise ValueError(f"column {self.name!r}: values must not be empty, and must differ beyond case")
         if self.other is not None and self.other not in self.values:
             raise ValueError(f"column {self.name!r}: other must be one of the values")
+        if not set((self.aliases or {}).values()) <= set(self.values):
+            raise ValueError(f"column {self.name!r}: each alias must stand for one of the values")
         return self
 
     @property
@@ -129,7 +133,9 @@ class CategoryColumn(Column):
     def encode(self, cells: Sequence[str]) -> Encoded:
         declared = {fold(value): slot for slot, value in enumerate(self.values)}
         other = len(declared) if self.other is None else self.values.index(self.other)
-        slots = {cell: declared.get(fold(cell), other) for cell in set(cells)}
+        known = {fold(alias): declared[fold(value)] for alias, value in sorted((self.aliases or {}).items())}
+        known |= declared
+        slots = {cell: known.get(fold(cell), other) for cell in set(cells)}
         encoded = np.zeros((len(cells), self.block.size), dtype=np.int16)
         encoded[np.arange(len(cells)), [slots[cell] for cell in cells]] = UNIT
         return encoded
@@ -138,7 +144,9 @@ class CategoryColumn(Column):
         shown = ", ".join(self.values[:6])
         more = f" and {len(self.values) - 6} more" if len(self.values) > 6 else ""
         other = ", or anything else" if self.other is None else f"; anything else counts as {self.other}"
-        return f"one of {shown}{more}{other}"
+        aliases = [f"{alias} is {value}" for alias, value in (self.aliases or {}).items()]
+        spelt = f" ({', '.join(aliases[:4])}{', …' * (len(aliases) > 4)})" * bool(aliases)
+        return f"one of {shown}{more}{spelt}{other}"
 
 
 def numbers(column: str, cells: Sequence[str]) -> Floats:

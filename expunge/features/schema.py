@@ -21,7 +21,8 @@ AnyColumn = Annotated[
     NumberColumn | CategoryColumn | TextColumn | ImageColumn | ModuleColumn, Field(discriminator="type")
 ]
 
-_SINCE_VERSION_2 = {"knots", "missing", "other"}
+# The first version of a schema that may have each of these settings.
+_SINCE = {"knots": 2, "missing": 2, "other": 2, "aliases": 3}
 
 
 class Schema(BaseModel):
@@ -29,7 +30,7 @@ class Schema(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 2
     drafted_from_subjects: bool = False
     """Whether it was drafted from the very records that are trained on, which no ε would then cover."""
     classes: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=limits.CLASSES)
@@ -45,9 +46,10 @@ class Schema(BaseModel):
             seen.add(fold(column.name))
         if self.classes and len(set(self.classes)) != len(self.classes):
             raise ValueError("a class is declared twice")
-        for column in self.columns if self.version == 1 else ():
-            if later := _SINCE_VERSION_2 & column.model_dump(exclude_none=True).keys():
-                raise ValueError(f"column {column.name!r}: {min(later)} needs version = 2")
+        for column in self.columns:
+            for setting, since in _SINCE.items():
+                if self.version < since and getattr(column, setting, None) is not None:
+                    raise ValueError(f"column {column.name!r}: {setting} needs version = {since}")
         _ = self.layout
         return self
 

@@ -148,6 +148,84 @@ class SiteSubjects(_message.Message):
 Global___SiteSubjects: _TypeAlias = SiteSubjects  # noqa: Y015
 
 @_typing.final
+class DraftRequest(_message.Message):
+    """The last two count only for a column, or for the labels, that the site has not drafted before."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SKIP_FIELD_NUMBER: _builtins.int
+    LABELS_ONLY_FIELD_NUMBER: _builtins.int
+    SUBJECTS_FIELD_NUMBER: _builtins.int
+    APART_FIELD_NUMBER: _builtins.int
+    labels_only: _builtins.bool
+    """Whether no column is wanted."""
+    apart: _builtins.bool
+    """Whether they are apart from those who will be trained on. Then no other row has an effect."""
+    @_builtins.property
+    def skip(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Columns of which only the name is wanted."""
+
+    @_builtins.property
+    def subjects(self) -> Global___SubjectIds:
+        """Whom to count. If unset, everyone in the file."""
+
+    def __init__(
+        self,
+        *,
+        skip: _abc.Iterable[_builtins.str] | None = ...,
+        labels_only: _builtins.bool = ...,
+        subjects: Global___SubjectIds | None = ...,
+        apart: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["subjects", b"subjects"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apart", b"apart", "labels_only", b"labels_only", "skip", b"skip", "subjects", b"subjects"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DraftRequest: _TypeAlias = DraftRequest  # noqa: Y015
+
+@_typing.final
+class SubjectIds(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubjectIds: _TypeAlias = SubjectIds  # noqa: Y015
+
+@_typing.final
+class DraftReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DRAFT_FIELD_NUMBER: _builtins.int
+    draft: _builtins.str
+    """The site's draft, as JSON."""
+    def __init__(
+        self,
+        *,
+        draft: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DraftReply: _TypeAlias = DraftReply  # noqa: Y015
+
+@_typing.final
 class Encoding(_message.Message):
     """How a site turns its file's rows into encoded records."""
 

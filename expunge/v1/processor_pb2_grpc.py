@@ -117,6 +117,11 @@ class ProcessorServiceStub:
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.DraftSchema = channel.stream_stream(
+                '/expunge.v1.ProcessorService/DraftSchema',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
         self.CommitRecords = channel.stream_stream(
                 '/expunge.v1.ProcessorService/CommitRecords',
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
@@ -275,6 +280,13 @@ class ProcessorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DraftSchema(self, request_iterator, context):
+        """operator. Bulk: DraftRequest, DraftReply. What many of a custodian's subjects share, to make a schema from.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CommitRecords(self, request_iterator, context):
         """operator. Bulk: CommitRequest, Commitments. A custodian commits to people's encoded records.
         """
@@ -411,6 +423,11 @@ def add_ProcessorServiceServicer_to_server(servicer, server):
             ),
             'ListSubjects': grpc.stream_stream_rpc_method_handler(
                     servicer.ListSubjects,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'DraftSchema': grpc.stream_stream_rpc_method_handler(
+                    servicer.DraftSchema,
                     request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                     response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
@@ -886,6 +903,33 @@ class ProcessorService:
             request_iterator,
             target,
             '/expunge.v1.ProcessorService/ListSubjects',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DraftSchema(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ProcessorService/DraftSchema',
             expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,

@@ -50,6 +50,8 @@ class ProcessorServiceStub:
     """operator. Compare the auditor's log with the last checkpoint that this party kept."""
     ListSubjects: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """operator. Bulk: SubjectsRequest, SiteSubjects. The people in a custodian's file."""
+    DraftSchema: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: DraftRequest, DraftReply. What many of a custodian's subjects share, to make a schema from."""
     CommitRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """operator. Bulk: CommitRequest, Commitments. A custodian commits to people's encoded records."""
     DraftSettings: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -197,6 +199,14 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """operator. Bulk: SubjectsRequest, SiteSubjects. The people in a custodian's file."""
+
+    @_abc_1.abstractmethod
+    def DraftSchema(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: DraftRequest, DraftReply. What many of a custodian's subjects share, to make a schema from."""
 
     @_abc_1.abstractmethod
     def CommitRecords(

@@ -22,6 +22,7 @@ from expunge_processor.config import ProcessorConfig
 from expunge_processor.custody import erasure, evaluation, training
 from expunge_processor.custody.custodian import Custodian
 from expunge_processor.custody.enrolment import SiteEnrolment
+from expunge_processor.custody.kept_draft import KeptDraft
 from expunge_processor.delegation import Delegation
 from expunge_processor.holdings import Holdings, predictor_state
 from expunge_processor.lead import Lead
@@ -47,6 +48,7 @@ class Processor(Servicer):
         self.site = Site(party)
         self.custodian = Custodian(party)
         self.enrolment = SiteEnrolment(self.custodian)
+        self.kept_draft = KeptDraft(party.name, party.folder, self.custodian.file)
         self.lead = Lead(party, self.holdings)
         self.changes = OrderExecutor(party, self.holdings)
         self.log_monitor = LogMonitor(party)
@@ -140,6 +142,10 @@ class Processor(Servicer):
     @rpc(Role.OPERATOR)
     def ListSubjects(self, request: pb.SubjectsRequest, caller: Caller) -> pb.SiteSubjects:
         return self.enrolment.subjects(request.start)
+
+    @rpc(Role.OPERATOR)
+    def DraftSchema(self, request: pb.DraftRequest, caller: Caller) -> pb.DraftReply:
+        return pb.DraftReply(draft=self.kept_draft.answer(request, self.custodian.parts.is_erased).text())
 
     @rpc(Role.OPERATOR)
     def CommitRecords(self, request: pb.CommitRequest, caller: Caller) -> pb.Commitments:

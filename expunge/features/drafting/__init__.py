@@ -5,16 +5,17 @@ table differ. And the sums of a feature with one user are that user's record, so
 number or category is used by `LEAST_SUBJECTS` or more.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import Literal
 
 import numpy as np
 
 from expunge import limits
 from expunge.errors import InputError, Reason
 from expunge.features.cells import Record
-from expunge.features.columns import NumberColumn, numbers
+from expunge.features.columns import CategoryColumn, NumberColumn, numbers
 from expunge.features.drafting.categories import coded, draft_category
 from expunge.features.drafting.contents import Content, content_of
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
@@ -52,13 +53,22 @@ def draft_schema(
         raise InputError("drafting a schema takes at least one record, and a subject for each")
     given = {column.name: column for column in declared}
     drafts = given | _draft_columns(records, subjects, [c for c in columns if c not in given], trained)
-    left_out = {name: draft for name in columns if isinstance(draft := drafts[name], str)}
-    kept = [draft for name in columns if not isinstance(draft := drafts[name], str)]
+    return assemble({name: drafts[name] for name in columns}, given)
+
+
+def assemble(drafts: Mapping[str, AnyColumn | str], declared: Collection[str]) -> Draft:
+    """The schema of these columns, each given as drafted or `declared`, or as the reason to leave it out."""
+    left_out = {name: draft for name, draft in drafts.items() if isinstance(draft, str)}
+    kept = [draft for draft in drafts.values() if not isinstance(draft, str)]
     if not kept:
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:5])
         raise InputError(f"no column is usable ({reasons or 'there are none'}); declare a schema instead")
-    drafted = any(name not in given for name in columns)
-    return Draft(Schema(columns=tuple(_fit(kept, given)), drafted_from_subjects=drafted), left_out)
+    drafted = any(name not in declared for name in drafts)
+    version: Literal[2, 3] = (
+        3 if any(isinstance(column, CategoryColumn) and column.aliases for column in kept) else 2
+    )
+    columns = tuple(_fit(kept, declared))
+    return Draft(Schema(version=version, columns=columns, drafted_from_subjects=drafted), left_out)
 
 
 def _draft_columns(
@@ -85,16 +95,20 @@ def _draft_columns(
             case Content.NUMBERS:
                 drafts[name] = draft_number(name, numbers(name, cells), owners, span)
             case _:
-                drafts[name] = _draft_text(name, cells, owners)
+                drafts[name] = text_column(name, count_texts(cells, owners))
     return drafts
 
 
-def _draft_text(name: str, cells: Sequence[str], owners: Owners) -> TextColumn:
-    """About a bucket for each text."""
+def count_texts(cells: Sequence[str], owners: Owners) -> int:
+    """About how many of the cells are not empty, counting only a few of each subject's."""
     values, codes = coded(cells)
     texts = np.bincount(owners.numbers, (codes > 0) | bool(values[0])).clip(max=_MOST_TEXTS).sum()
-    about = round(_MOST_TEXTS * Noisy(owners.count).about(texts / _MOST_TEXTS))
-    return TextColumn(name=name, buckets=min(2048, 1 << (max(256, about) - 1).bit_length()))
+    return max(0, round(_MOST_TEXTS * Noisy(owners.count).about(texts / _MOST_TEXTS)))
+
+
+def text_column(name: str, texts: int) -> TextColumn:
+    """About a bucket for each text."""
+    return TextColumn(name=name, buckets=min(2048, 1 << (max(256, texts) - 1).bit_length()))
 
 
 def _fit(columns: list[AnyColumn], declared: Collection[str]) -> list[AnyColumn]:

@@ -29,6 +29,9 @@ _DATE = re.compile(
     r"([T ]\d\d?:.*)?"
 )
 
+IDS = "it looks like an id or a row number"
+DATES = "it holds dates; to use it, turn them into a number such as an age"
+
 
 class Content(Enum):
     """What a usable column holds."""
@@ -42,15 +45,20 @@ def content_of(name: str, cells: Sequence[str], owners: Owners) -> Content | str
     """What the column holds, or the reason to leave it out. Raises `CellError` at a word among numbers."""
     if all(fold(cell) == fold(cells[0]) for cell in set(cells)):
         return "it is the same in every record" if fold(cells[0]) else "it is empty"
+    return varied_content_of(name, cells, owners)
+
+
+def varied_content_of(name: str, cells: Sequence[str], owners: Owners) -> Content | str:
+    """The same, but a column is left out only as `IDS` or `DATES`, and not because its cells are alike."""
     parsed = _each(cells, lambda cell: math.inf if (value := number(cell)) is None else value)
     words, numeric = np.isinf(parsed), np.isfinite(parsed)
     if numeric.any() and not words.any():
         if _are_codes(list(compress(cells, numeric)), holders := owners.taken(numeric)):
             return Content.CATEGORIES
         identifies = _identifies(name, parsed[numeric], holders)
-        return "it looks like an id or a row number" if identifies else Content.NUMBERS
+        return IDS if identifies else Content.NUMBERS
     if _exceeds(_each(cells, lambda cell: bool(_DATE.fullmatch(cell))), MOSTLY, owners, words | numeric):
-        return "it holds dates; to use it, turn them into a number such as an age"
+        return DATES
     _, codes = coded(cells)
     sharing = owners.holders(codes)
     # 0, 1, 2, 3+ are categories. A rare word among numbers, or "unknown" among many, is a mistake. This

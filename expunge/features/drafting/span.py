@@ -34,16 +34,34 @@ class Span:
         With features for half of the subjects, almost any further one is given in that way. The rest of such
         a table is admitted unseen, as it could not be learnt from otherwise.
         """
+        repeated = self.repeats(feature, least)
+        if repeated is False:
+            self.include(feature)
+        return not repeated
+
+    def repeats(self, feature: Floats, least: int) -> bool | None:
+        """Whether the span gives a feature for all but fewer than `least` subjects, or None if it is full."""
+        if self._is_full(least):
+            return None
+        return self._error_without(self._fit(feature)[1], least - 1) <= self._tolerance
+
+    def include(self, feature: Floats) -> None:
+        """Add a feature however few subjects it is new for, unless the span has it already or is full."""
+        if self._is_full(0):
+            return
+        known, residual = self._fit(feature)
+        if (length := np.linalg.norm(residual)) ** 2 > self._tolerance:
+            self._factor = np.block([[self._factor, np.zeros((len(known), 1))], [known, length]])
+            self._features = sparse.vstack([self._features, sparse.csr_array(feature[None])], format="csr")
+
+    def _is_full(self, least: int) -> bool:
         rank = len(self._factor)
-        if rank > MOST_COMPARED or 2 * (rank + least) > self._owners.count:
-            return True
+        return rank > MOST_COMPARED or 2 * (rank + least) > self._owners.count
+
+    def _fit(self, feature: Floats) -> tuple[Floats, Floats]:
+        """The feature's coordinates in an orthonormal basis of the span, and what is left of it."""
         known = solve_triangular(self._factor, np.asarray(self._features @ feature), lower=True)
-        residual = feature - solve_triangular(self._factor, known, lower=True, trans="T") @ self._features
-        if self._error_without(residual, least - 1) <= self._tolerance:
-            return False
-        self._factor = np.block([[self._factor, np.zeros((rank, 1))], [known, np.linalg.norm(residual)]])
-        self._features = sparse.vstack([self._features, sparse.csr_array(feature[None])], format="csr")
-        return True
+        return known, feature - solve_triangular(self._factor, known, lower=True, trans="T") @ self._features
 
     def _error_without(self, residual: Floats, subjects: int) -> float:
         """The squared error of a least-squares fit that leaves out the subjects whom it fits worst."""

@@ -1,0 +1,75 @@
+"""A site drafts each column once, and keeps the result.
+
+A second draft would let a caller average the noise away, or compare two sets of people that differ by one.
+"""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from expunge.data.headers import column_key
+from expunge.data.subject_ids import person_of
+from expunge.data.tables import Table
+from expunge.errors import InputError
+from expunge.runtime.storage.files import replace_file
+from expunge.site_drafts.drafting import draft_site
+from expunge.site_drafts.format import ColumnDraft, Holds, SiteDraft
+from expunge.v1 import DraftRequest
+from expunge_processor.custody.site_file import SiteFile
+
+FILE = "draft.json"
+
+
+class KeptDraft:
+    """The file in a site's folder that has all that the site has drafted. It holds no personal data."""
+
+    def __init__(self, site: str, folder: Path, file: SiteFile) -> None:
+        self._site, self._path, self._file = site, folder / FILE, file
+        self._lock = threading.Lock()
+
+    def answer(self, request: DraftRequest, is_erased: Callable[[str], bool] = lambda _: False) -> SiteDraft:
+        """The draft of the columns that the site's file has now. Raises `InputError`, quoting no cell."""
+        with self._lock:
+            table, skip = self._file.table(), set(map(column_key, request.skip))
+            names = [] if request.labels_only else table.columns
+            # The size of images is nobody's, so it is not kept.
+            wanted = {column_key(name) for name in names if name not in table.images} - skip
+            kept = self._read()
+            new = wanted - {column_key(column.name) for column in (kept.columns if kept else ())}
+            if kept is None or new:
+                kept = self._add(kept, self._draft(table, wanted, request, is_erased), new)
+        drafts = {column_key(column.name): column for column in kept.columns}
+
+        def shown(name: str) -> ColumnDraft:
+            if (key := column_key(name)) in wanted:
+                return drafts[key].model_copy(update={"name": name})
+            if key in skip:
+                return ColumnDraft(name=name, holds=Holds.SKIPPED)
+            return ColumnDraft(name=name, holds=Holds.IMAGES, size=table.images[name])
+
+        return kept.model_copy(update={"columns": tuple(map(shown, names))})
+
+    def _read(self) -> SiteDraft | None:
+        """A damaged file is an error, since drafting again is for the site's own people to decide."""
+        if not self._path.exists():
+            return None
+        return SiteDraft.parse(self._path.read_bytes(), f"{FILE} in {self._site}'s folder")
+
+    def _draft(
+        self, table: Table, wanted: set[str], request: DraftRequest, is_erased: Callable[[str], bool]
+    ) -> SiteDraft:
+        table = table.taken([row for row, subject in enumerate(table.subjects) if not is_erased(subject)])
+        named = set(map(person_of, request.subjects.ids))
+        subjects = [s for s in table.subjects if person_of(s) in named or not request.HasField("subjects")]
+        if named and not subjects:
+            raise InputError(f"{self._site}'s file {table.name} has none of the subjects to draft from")
+        skip = [name for name in table.columns if column_key(name) not in wanted]
+        with self._file.discreet():
+            return draft_site(self._site, table, skip, subjects, apart=request.apart)
+
+    def _add(self, kept: SiteDraft | None, fresh: SiteDraft, new: set[str]) -> SiteDraft:
+        columns = [*(kept.columns if kept else ()), *(c for c in fresh.columns if column_key(c.name) in new)]
+        apart = fresh.apart and (kept or fresh).apart
+        kept = (kept or fresh).model_copy(update={"columns": tuple(columns), "apart": apart})
+        replace_file(self._path, kept.text())
+        return kept
