@@ -41,7 +41,7 @@ ALLOWED = {
         Role.CONTROLLER: "AcceptGrant Deliver Prepare Train EndRounds Release Apply Notify "
         "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts Evaluate",
         Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict Lend",
-        Role.OPERATOR: "Delegate CheckLog ListSubjects CommitRecords",
+        Role.OPERATOR: "Delegate CheckLog ListSubjects DraftSchema CommitRecords",
         Role.AUDITOR: "Show AnswerSums",
         Role.CUSTOMER: "Predict",
     },
@@ -56,7 +56,7 @@ ALLOWED = {
 }
 # A processor that is never a custodian need not offer these.
 _OPTIONAL = (
-    "ListSubjects CommitRecords DraftSettings SupplyRecords DestroyRecords DropRecords "
+    "ListSubjects DraftSchema CommitRecords DraftSettings SupplyRecords DestroyRecords DropRecords "
     "FindParts Evaluate Lend"
 )
 # A caller, and a call of theirs that changes nothing.
