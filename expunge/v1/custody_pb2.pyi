@@ -292,7 +292,9 @@ class CommitRequest(_message.Message):
     @_builtins.property
     def encoding(self) -> Global___Encoding: ...
     @_builtins.property
-    def bindings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Binding]: ...
+    def bindings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Binding]:
+        """With none, the site only says whether it can encode its whole file."""
+
     def __init__(
         self,
         *,
@@ -737,7 +739,7 @@ class EvaluationOrder(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     site: _builtins.str
     version: _builtins.int
-    """The version that may be lent."""
+    """The earliest version that may be lent."""
     @_builtins.property
     def model(self) -> _statements_pb2.ModelSpec: ...
     @_builtins.property

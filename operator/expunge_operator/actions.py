@@ -1,11 +1,11 @@
 """The operator's orders, each made, awaited and told to the user. Commands and events share them."""
 
 from expunge.evidence.signing import peek
-from expunge.features.drafting import Draft
 from expunge.v1 import Destruction, Grant, Model
 from expunge.vocabulary import ModelState
 from expunge_operator.client.sites import FolderSites
 from expunge_operator.inputs.models import check_models
+from expunge_operator.inputs.population import omissions
 from expunge_operator.output import in_words, line
 from expunge_operator.plan import EVALUATION, GrantPlan, ModelPlan
 from expunge_operator.session import Session
@@ -99,18 +99,16 @@ def delete_records(session: Session) -> None:
 
 
 def agree_on_schema(session: Session, sites: FolderSites) -> list[str]:
-    """Have the sites draft the schema if there is none, and return a line for each column that is left out.
+    """Give a new folder its schema, and return a line for each column that is left out or in doubt.
 
-    Raises `InputError` if a model cannot have this schema, and the folder then stays without it.
+    Raises `InputError` if a model cannot have this schema.
     """
     folder = session.client.folder
     with session.working("Asking the sites about their files"):
-        roster = sites.roster
-        draft = Draft(folder.scenario.features, {}) if folder.scenario.features else sites.draft()
-    check_models(folder.scenario, draft.schema, roster)
-    if folder.scenario.features is None:
-        folder.set_schema(draft.schema)
-    return [f"{name}: left out, {why}" for name, why in draft.left_out.items()]
+        draft, notes = sites.draft()
+        check_models(folder.scenario, draft.schema, sites.roster)
+    folder.set_schema(draft.schema)
+    return [*omissions(draft.left_out), *notes]
 
 
 def enrol(session: Session) -> None:

@@ -44,7 +44,7 @@ class Client(FolderClient):
         if self.sites is None or self.folder.deployed:
             return super()._read_population()
         homes = {site: self.folder.party(site) for site in self.sites.names}
-        return pool(homes, self.sites.roster, self.folder.schema, self.folder.read_note("labels", []))
+        return pool(homes, self.sites.roster, self.folder.schema, self.sites.labels)
 
     def close(self) -> None:
         super().close()

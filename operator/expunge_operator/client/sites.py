@@ -2,17 +2,24 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 from expunge import v1 as pb
 from expunge.client import OperatorClient
 from expunge.client.sites import SiteCalls
+from expunge.data.headers import column_key
+from expunge.data.tables import read_table
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.drafting import Draft
+from expunge.site_drafts.format import SiteDraft
+from expunge.site_drafts.merging import merge_drafts, merge_labels
 from expunge_operator.folder.layout import OperatorFolder
+from expunge_operator.inputs.population import outside_file, with_public_classes
 from expunge_operator.inputs.rereading import note_draw, with_ids
 from expunge_operator.inputs.roster import Roster, SiteLists, draw_roster
 from expunge_operator.output import in_words
-from expunge_operator.plan import EVALUATION
+from expunge_operator.party_settings import has_private_model
+from expunge_operator.plan import EVALUATION, DataPlan
 
 
 class FolderSites:
@@ -54,9 +61,43 @@ class FolderSites:
                 note_draw(folder, roster.draw)
         return roster
 
-    def draft(self) -> Draft:
-        """The sites' drafts, merged."""
-        raise InputError("with sites as custodians, the scenario must declare its schema")
+    def draft(self) -> tuple[Draft, Sequence[str]]:
+        """The declared schema or the sites' merged drafts, and a sentence on each doubtful difference.
+
+        A draft is no private release, so for a private model it is made from people who are not in it.
+        """
+        scenario, plan, notes = self._folder.scenario, self._folder.scenario.data, tuple[str, ...]()
+        if scenario.features:
+            draft = Draft(scenario.features, {})
+        elif has_private_model(scenario) and not self._apart and (path := outside_file(plan)):
+            draft = _draft_of_file(path, plan)
+        else:
+            draft = merged = merge_drafts(self._drafts(labels_only=False), plan.skip, filters=plan.filters)
+            notes = merged.notes
+        shared = (lambda: merge_labels(self._drafts(labels_only=True))) if self._apart else None
+        return Draft(with_public_classes(scenario, draft.schema, shared), draft.left_out), notes
+
+    @property
+    def _apart(self) -> bool:
+        return has_private_model(self._folder.scenario) and bool(self.roster.held_out)
+
+    def _drafts(self, *, labels_only: bool) -> list[SiteDraft]:
+        roster, apart, skip = self.roster, self._apart, self._folder.scenario.data.skip
+        counted = roster.held_out if apart else roster.members
+        return [
+            self.calls(site).draft(skip, roster.lists.at(site, counted), apart=apart, labels_only=labels_only)
+            for site in self.names
+        ]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """How every site is to spell the classes, unless the schema says. It is agreed once, and noted."""
+        if self._folder.schema.classes:
+            return []
+        if "spellings" not in (noted := self._folder.read_note("labels", {})):
+            noted = {"spellings": merge_labels(self._drafts(labels_only=True))}
+            self._folder.write_note("labels", noted)
+        return list(noted["spellings"])
 
     def check(self) -> None:
         """Have each site encode its whole file, so that a bad one is found before anyone is enrolled."""
@@ -66,7 +107,7 @@ class FolderSites:
 
     def commit(self, site: str, bindings: Sequence[pb.Binding]) -> list[pb.Committed]:
         """One site's answer for each binding."""
-        return self.calls(site).commit(self._folder.schema, bindings, self._folder.read_note("labels", []))
+        return self.calls(site).commit(self._folder.schema, bindings, self.labels)
 
     def quality(self, model: str) -> float | None:
         """The mean, by rows, of what each site measures on its held-out subjects, if it has enough."""
@@ -79,3 +120,10 @@ class FolderSites:
                     raise
         rows = sum(each.rows for each in found)
         return sum(each.quality * each.rows for each in found) / rows if rows else None
+
+
+def _draft_of_file(path: Path, plan: DataPlan) -> Draft:
+    table = read_table(path, label=None, options=plan.read)
+    unused = {column_key(name) for name in (plan.label, plan.subject, *plan.skip) if name}
+    draft = table.draft([name for name in table.columns if column_key(name) in unused], filters=plan.filters)
+    return Draft(draft.schema.model_copy(update={"drafted_from_subjects": False}), draft.left_out)

@@ -105,7 +105,7 @@ class OperatorFolder:
         return self.scenario.features
 
     def set_schema(self, schema: Schema) -> None:
-        """Give a folder that was laid out without a schema the one that its sites have drafted."""
+        """Give a new folder the schema that its sites have agreed on."""
         self.scenario, path = (
             self.scenario.model_copy(update={"features": schema}),
             self.path / "scenario.toml",

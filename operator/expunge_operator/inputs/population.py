@@ -1,9 +1,10 @@
 """The people of a run: their records, who is held out, and which site each belongs to."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -29,11 +30,19 @@ from expunge_operator.inputs.poison import poison
 from expunge_operator.party_settings import has_private_model, local_epsilon, trained_kinds
 from expunge_operator.plan import DataPlan, Plan
 
+# Gives the labels that many of those who are held out have.
+SharedLabels = Callable[[], Collection[str]]
+
 
 def read_data(plan: DataPlan) -> Table:
     if plan.path is None:
         return bundled_table(plan.bundled or "")
     return read_table(plan.path, label=plan.label, subject=plan.subject, options=plan.read)
+
+
+def omissions(left_out: Mapping[str, str]) -> list[str]:
+    """A line for each column that a draft does not use."""
+    return [f"{name}: left out, {why}" for name, why in left_out.items()]
 
 
 @dataclass
@@ -72,7 +81,7 @@ class Population:
         return self.table.encode(self.schema)
 
     def omissions(self) -> list[str]:
-        return [f"{name}: left out, {why}" for name, why in self.left_out.items()]
+        return omissions(self.left_out)
 
     def rare_features(self) -> list[str]:
         """A sentence that names the columns with a feature that few members use, if there are any.
@@ -185,27 +194,37 @@ def _schema(scenario: Plan, table: Table, members: list[str], outsiders: list[st
             table.of_subjects(outsiders), name=f"the part of {table.name} that is not trained on"
         )
         draft = outside.draft(plan.skip, filters=plan.filters)
-    elif source := next((path for path in (plan.test, plan.public) if path not in (None, plan.path)), None):
+    elif source := outside_file(plan):
         outside = read_table(source, label=None, options=plan.read)
         wanted = {find_column(name, outside.columns) for name in table.columns if name not in plan.skip}
         draft = outside.draft(set(outside.columns) - wanted, filters=plan.filters)
     else:
         draft = table.draft(plan.skip, filters=plan.filters, trained=members)
     schema = draft.schema.model_copy(update={"drafted_from_subjects": False}) if outside else draft.schema
-    if not (schema.classes or schema.drafted_from_subjects):
-        schema = schema.model_copy(update={"classes": _public_classes(scenario, table, outsiders)})
-    return replace(draft, schema=schema)
+    shared = (lambda: _shared_labels(table.of_subjects(outsiders))) if outsiders else None
+    return replace(draft, schema=with_public_classes(scenario, schema, shared))
 
 
-def _public_classes(scenario: Plan, table: Table, outsiders: list[str]) -> tuple[str, ...] | None:
-    """The classes, as far as they can be known without a look at anyone who is trained on."""
+def outside_file(plan: DataPlan) -> Path | None:
+    """A file of people who are not trained on, if the plan has one."""
+    return next((path for path in (plan.test, plan.public) if path not in (None, plan.path)), None)
+
+
+def with_public_classes(scenario: Plan, schema: Schema, shared: SharedLabels | None) -> Schema:
+    """With the classes, as far as they can be known without a look at anyone who is trained on."""
+    if schema.classes or schema.drafted_from_subjects:
+        return schema
+    return schema.model_copy(update={"classes": _public_classes(scenario, shared)})
+
+
+def _public_classes(scenario: Plan, shared: SharedLabels | None) -> tuple[str, ...] | None:
     plan = scenario.data
     if plan.bundled:
         classes = set(bundled_table(plan.bundled).labels)
     elif not any(privacy_of(kind) and not kind.classes_of(()) for kind in trained_kinds(scenario)):
         return None
-    elif outsiders:
-        classes = _shared_labels(table.of_subjects(outsiders))
+    elif shared:
+        classes = set(shared())
     elif plan.test not in (None, plan.path):
         classes = _shared_labels(read_table(plan.test, label=plan.label, options=plan.read))
     else:

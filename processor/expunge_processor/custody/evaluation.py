@@ -49,8 +49,8 @@ def lend(party: Party, holdings: Holdings, signed: pb.Signed, asker: str) -> pb.
     """A holder's side: what a replica would get, for the site that the controller names."""
     order = _authorised(party, signed, asker)
     holding = holdings.get(order.model.name)
-    if holding.version.number != order.version:
-        raise ExpungeError(Reason.UNAVAILABLE, f"{order.model.name} is not at version {order.version}")
+    if holding.version.number < order.version:
+        raise ExpungeError(Reason.UNAVAILABLE, f"{order.model.name} is behind version {order.version}")
     return wire.pack_state(predictor_state(holding.predictor))
 
 
