@@ -15,6 +15,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from expunge.evidence import certificates
+from expunge.models.convex.logistic import Logistic
 from expunge.protocol import wire
 from expunge.v1.processor_pb2 import ModelName
 from expunge_operator import actions
@@ -114,3 +115,18 @@ def test_a_superlink_admits_no_stranger_and_no_program_outlives_a_killed_process
         client.fleet.stop("a", kill=True)
         wait_until(lambda: not programs_under(home))
         assert not list(home.glob("flower-*"))
+
+
+def test_sites_check_the_steps_and_refuse_a_false_one_here_too(tmp_path, monkeypatch):
+    """The second round gets an answer, and the third is no real step."""
+    honest, steps = Logistic.advance, []
+
+    def advance(kind, *arguments):
+        steps.append(broadcast := honest(kind, *arguments))
+        return broadcast | {"theta": broadcast["theta"] + 1e-4 * (len(steps) > 1)}
+
+    monkeypatch.setattr(Logistic, "advance", advance)
+    models = [{"name": "model", "kind": "logistic", "expect": "retired"}]
+    with trained(tmp_path / "run", processors="ab", transport="superlink", models=models) as client:
+        assert "refuses the lead, a: its θ is not the Newton step" in client.model("model").reason
+    assert len(steps) == 2
