@@ -56,7 +56,7 @@ class Checked:
         rule(self.own is not None, "A declined step must be halved.")
         longest = 2 * self.rows * theta.size**0.5 / self.kind.l2 + np.linalg.norm(last)
         rule(np.abs(last - theta).max() <= longest, "No step is so long.")
-        self.tolerance = 1e-13 * (self.rows + self.kind.l2) * (1 + np.abs(last).sum() + np.abs(theta).sum())
+        self.tolerance = 4e-15 * (self.rows + self.kind.l2) * (1 + np.abs(last).sum() + np.abs(theta).sum())
         return {"residual": self.own["hessian"] @ (last - theta).ravel("F") - self.own["gradient"].ravel("F")}
 
     def answer(self, statements, summarise):

@@ -104,22 +104,18 @@ def leads(
     as_json: AsJson = False,
 ) -> None:
     """Count the other sites' records that a curious lead reads, with masks and without."""
-    found, words = list(readings(data)), {True: "yes", False: "no"}
+    found = list(readings(data))
     rows = (
         [
-            r.cheat,
-            name,
-            r.kind,
-            words[r.masked],
-            words[r.lead_is_site],
+            r.cheat + "\nwith no records" * (not r.lead_is_site),
+            f"{r.kind}\n{name}",
+            "on" if r.masked else "off",
             f"{r.read:,} of {r.records:,}",
             r.state,
         ]
         for name, r in found
     )
-    table(
-        console(quiet=as_json), ("Cheat", "Data", "Kind", "Masked", "Lead is a site", "Read", "Model"), rows
-    )
+    table(console(quiet=as_json), ("Lead", "Model", "Masks", "Read", "State"), rows)
     emit(as_json, [{"data": name} | asdict(reading) for name, reading in found])
 
 

@@ -16,7 +16,7 @@ from expunge.models.rounds import Objection, RoundChecks, Terms, close
 # A step that moves no score by more than this is in the range where each one doubles the correct digits.
 SMALL_STEP, MOST_SMALL_STEPS = 1e-3, 5
 # The most that rounding leaves of Hp − g, as a share of the largest that H's entries and θ's could make it.
-RESIDUAL = 1e-13
+RESIDUAL = 4e-15
 
 
 class NewtonChecks(RoundChecks):
