@@ -71,6 +71,8 @@ COMMANDS = {
     },
     "Deployment": {
         "init": ("set_up:init", "Draft a scenario, with a public schema, from data files."),
+        "draft": ("drafts:draft", "At a site: draft from its own file, for a schema that all sites share."),
+        "merge": ("drafts:merge", "Merge the sites' drafts into one schema."),
         "keys": ("keys:app", "Make, rotate and install one host's keys."),
         "ca": ("authority:app", "Issue, rotate and revoke a deployment's certificates."),
         "serve": ("serve:serve", "Run one party until SIGTERM or Ctrl-C."),

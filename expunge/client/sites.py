@@ -52,7 +52,7 @@ class SiteCalls:
         if subjects is not None:
             asked.subjects.CopyFrom(pb.SubjectIds(ids=subjects))
         ask = partial(self._peer.bulk, lambda s: s.DraftSchema, asked, pb.DraftReply, LONG_TIMEOUT)
-        return SiteDraft.parse(self._client.retry(ask).draft, f"{self._site}'s answer")
+        return SiteDraft.parse(self._client.retry(ask).draft.encode(), f"{self._site}'s answer")
 
     def commit(
         self, schema: Schema, bindings: Sequence[pb.Binding], labels: Iterable[str] = ()

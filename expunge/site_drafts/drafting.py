@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import nbinom
 
 from expunge.arrays import Floats
 from expunge.data.headers import column_key
@@ -33,6 +35,10 @@ _HOLDS = {
 _MOST_NUMBERS = 500
 # Ranges end on a grid, with a step for about each so many subjects, and within these numbers of steps.
 _SUBJECTS_A_STEP, _STEPS = 20, (8, 64)
+# Rare values are compared if there are this many subjects for each.
+_SUBJECTS_A_RARE_VALUE = 20
+# In spans of the bounds.
+_BEYOND = 8
 
 
 def draft_site(
@@ -42,10 +48,12 @@ def draft_site(
     subjects: Collection[str] | None = None,
     *,
     apart: bool = False,
+    holdout: float = 0,
 ) -> SiteDraft:
     """The draft of a site's table, which counts only these `subjects`. Two calls differ, so keep the result.
 
     If they are `apart` from those who will be trained on, nobody else's rows have any effect on the draft.
+    If a share `holdout` of them is yet to be held out at random, a feature needs more users.
     Raises `InputError` at a word among numbers, whoever is counted.
     """
     if len({column_key(name) for name in table.columns}) < len(table.columns):
@@ -61,10 +69,10 @@ def draft_site(
         holds = {n: _holds(n, cells_of(table.records, n), everyone) for n in table.columns if n not in drafts}
     if apart:
         holds = {name: _holds_apart(name, cells_of(counted.records, name), owners) for name in holds}
-    span = Span(owners)
+    drafter = _Drafter(owners, _least(holdout))
     # Every site takes the columns in this order, so that of two that repeat each other all blame the same.
     for name in sorted(holds, key=lambda name: (holds[name] is Holds.NUMBERS, column_key(name))):
-        drafts[name] = _draft_column(name, holds[name], cells_of(counted.records, name), owners, span)
+        drafts[name] = drafter.column(name, holds[name], cells_of(counted.records, name))
     return SiteDraft(
         format="expunge site draft 1",
         site=site,
@@ -90,109 +98,120 @@ def _holds_apart(name: str, cells: Sequence[str], owners: Owners) -> Holds:
         return Holds.CATEGORIES
 
 
+def _least(holdout: float) -> int:
+    """How many subjects it takes for ten to be left, but for a chance of one in a thousand."""
+    if not 0 <= holdout < 1:
+        raise InputError("the share that is held out must be at least 0, and below 1")
+    return LEAST_SUBJECTS + max(0, int(nbinom.ppf(0.999, LEAST_SUBJECTS, 1 - holdout)))
+
+
+def _shared(holders: NDArray[np.intp], noisy: Noisy) -> list[int]:
+    """The codes that enough subjects have."""
+    possible = np.flatnonzero(holders >= int(noisy.least)).tolist()
+    return [code for code in possible if holders[code] >= noisy.threshold()]
+
+
 def _shared_labels(labels: Sequence[str], owners: Owners) -> tuple[str, ...]:
     distinct, codes = np.unique(np.array(labels, dtype=np.str_), return_inverse=True)
-    return tuple(str(distinct[code]) for code in _shared(owners.holders(codes), owners) if distinct[code])
+    shared = _shared(owners.holders(codes), Noisy(owners.count))
+    return tuple(str(distinct[code]) for code in shared if distinct[code])
 
 
-def _shared(holders: NDArray[np.intp], owners: Owners, least: float = LEAST_SUBJECTS) -> list[int]:
-    """The codes that enough subjects have."""
-    noisy = Noisy(owners.count)
-    return [c for c in np.flatnonzero(holders >= int(least)).tolist() if holders[c] >= noisy.threshold(least)]
+class _Drafter:
+    """Drafts one column after another, and compares each with those before it."""
 
+    def __init__(self, owners: Owners, least: int) -> None:
+        self._owners, self._noisy, self._span = owners, Noisy(owners.count, least), Span(owners)
 
-def _roughly(count: float, owners: Owners) -> int:
-    return max(0, int(round(Noisy(owners.count).about(count), -1)))
+    def column(self, name: str, holds: Holds, cells: Sequence[str]) -> ColumnDraft:
+        """The next column's draft."""
+        match holds:
+            case Holds.NUMBERS if cells:
+                return self._numbers(name, cells)
+            case Holds.CATEGORIES if cells:
+                return self._categories(name, cells)
+            case Holds.TEXT if cells:
+                return ColumnDraft(name=name, holds=holds, count=round(count_texts(cells, self._owners), -1))
+            case Holds.LITTLE if cells:
+                blank = self._owners.having(np.array([not fold(cell) for cell in cells]))
+                values = (self._listed("", blank),) if blank >= self._noisy.threshold() else ()
+                return ColumnDraft(name=name, holds=holds, values=values)
+            case _:
+                return ColumnDraft(name=name, holds=holds)
 
+    def _categories(self, name: str, cells: Sequence[str]) -> ColumnDraft:
+        values, codes = coded(cells)
+        if not values[0]:
+            # A missing value goes last, as its slot does.
+            values, codes = [*values[1:], ""], (codes - 1) % len(values)
+        shared = _shared(self._owners.holders(codes), self._noisy)
+        return ColumnDraft(
+            name=name,
+            holds=Holds.CATEGORIES,
+            values=tuple(self._compared(values, codes, shared)),
+            others=self._owners.having(~np.isin(codes, shared)) >= self._noisy.threshold(),
+        )
 
-def _draft_column(name: str, holds: Holds, cells: Sequence[str], owners: Owners, span: Span) -> ColumnDraft:
-    if holds in (Holds.IDS, Holds.DATES) or not cells:
-        return ColumnDraft(name=name, holds=holds)
-    if holds is Holds.TEXT:
-        return ColumnDraft(name=name, holds=holds, count=int(round(count_texts(cells, owners), -1)))
-    if holds is Holds.NUMBERS:
-        return _draft_numbers(name, cells, owners, span)
-    if holds is Holds.LITTLE:
-        blank = owners.having(np.array([not fold(cell) for cell in cells]))
-        listed = [_listed("", blank, owners)] * (blank >= Noisy(owners.count).threshold())
-        return ColumnDraft(name=name, holds=holds, values=tuple(listed))
-    values, codes = _coded_with_blank_last(cells)
-    shared = _shared(owners.holders(codes), owners)
-    return ColumnDraft(
-        name=name,
-        holds=holds,
-        count=_roughly(owners.having(np.array(values, dtype=np.bool_)[codes]), owners),
-        values=_judged(values, codes, shared, owners, span),
-        others=owners.having(~np.isin(codes, shared)) >= Noisy(owners.count).threshold(),
-    )
+    def _numbers(self, name: str, cells: Sequence[str]) -> ColumnDraft:
+        owners, noisy, span = self._owners, self._noisy, self._span
+        missing = np.isnan(parsed := numbers(name, cells))
+        values, codes = coded(["" if absent else cell for cell, absent in zip(cells, missing, strict=True)])
+        holders, having = owners.holders(codes), owners.taken(~missing)
+        sparing = replace(noisy, least=max(noisy.least, owners.count / _MOST_NUMBERS))
+        shared = [code for code in _shared(holders, sparing) if values[code]]
+        scale, line, ranges, repeated = None, None, tuple[Range, ...](), None
+        if isinstance(bounds := draft_bounds(parsed[~missing], having, noisy.threshold()), tuple):
+            low, median, high = bounds
+            scale, rest = Scale(low=low, median=median, high=high), ~missing & ~np.isin(codes, shared)
+            ranges = _ranges(parsed[rest], owners.taken(rest), scale, noisy)
+            # The merged bounds are wider than these, so the line is compared well beyond them.
+            reach = _BEYOND * (high - low)
+            line = (np.where(missing, median, parsed).clip(low - reach, high + reach) - low) / (high - low)
+            repeated = span.repeats(line, noisy.threshold())
+        # Where there are only a few numbers, a knot marks one of them as a category's slot would.
+        if len(shared) <= FEW and not ranges:
+            listed = self._compared(values, codes, shared)
+        else:
+            listed = [self._listed(values[code], int(holders[code])) for code in shared]
+        if line is not None:
+            span.include(line)
+        if (blank := owners.having(missing)) >= noisy.threshold():
+            listed.append(self._listed("", blank, span.repeats(missing.astype(float), noisy.threshold())))
+        span.include(missing.astype(float))
+        return ColumnDraft(
+            name=name,
+            holds=Holds.NUMBERS,
+            count=max(0, int(round(noisy.about(having.count), -1))),
+            values=tuple(listed),
+            scale=scale,
+            ranges=ranges,
+            whole=are_whole(parsed[~missing], having, noisy),
+            repeated=repeated,
+        )
 
+    def _compared(
+        self, values: Sequence[str], codes: NDArray[np.intp], shared: Sequence[int]
+    ) -> list[SharedValue]:
+        """The shared values, each compared with all that a merged schema could have before it.
 
-def _coded_with_blank_last(cells: Sequence[str]) -> tuple[list[str], NDArray[np.intp]]:
-    values, codes = coded(cells)
-    return (values, codes) if values[0] else ([*values[1:], ""], (codes - 1) % len(values))
+        That includes values that are rare here, as another site may list them, unless they are very many. The
+        last value is 1 less the others whatever the other columns hold, so nothing can be told of it.
+        """
+        owners, noisy, listed, found = self._owners, self._noisy, set(shared), []
+        holders = owners.holders(codes)
+        few = shared and len(values) - len(shared) <= noisy.about(owners.count) / _SUBJECTS_A_RARE_VALUE
+        for code in range(len(values)) if few else shared:
+            feature = (codes == code).astype(float)
+            if code in listed:
+                last = owners.having(codes > code) < noisy.threshold()
+                repeated = None if last else self._span.repeats(feature, noisy.threshold())
+                found.append(self._listed(values[code], int(holders[code]), repeated))
+            self._span.include(feature)
+        return found
 
-
-def _listed(value: str, holders: int, owners: Owners, repeated: bool | None = None) -> SharedValue:
-    fewer = max(LEAST_SUBJECTS, holders - Noisy(owners.count).threshold(0))
-    at_least = LEAST_SUBJECTS << (fewer // LEAST_SUBJECTS).bit_length() - 1
-    return SharedValue(value=value, at_least=at_least, repeated=repeated)
-
-
-def _judged(
-    values: Sequence[str], codes: NDArray[np.intp], shared: Sequence[int], owners: Owners, span: Span
-) -> tuple[SharedValue, ...]:
-    """The shared values, each compared with all that a merged schema could have before it.
-
-    That includes values that are rare here, as another site may list them, unless they are very many. The
-    last value is 1 less the others whatever the other columns hold, so nothing can be told of it.
-    """
-    noisy, holders, found, listed = Noisy(owners.count), owners.holders(codes), [], set(shared)
-    few = shared and len(values) - len(shared) <= noisy.about(owners.count) / 20
-    for code in range(len(values)) if few else shared:
-        feature = (codes == code).astype(float)
-        if code in listed:
-            last = owners.having(codes > code) < noisy.threshold()
-            repeated = None if last else span.repeats(feature, noisy.threshold())
-            found.append(_listed(values[code], int(holders[code]), owners, repeated))
-        span.include(feature)
-    return tuple(found)
-
-
-def _draft_numbers(name: str, cells: Sequence[str], owners: Owners, span: Span) -> ColumnDraft:
-    parsed, noisy = numbers(name, cells), Noisy(owners.count)
-    missing = np.isnan(parsed)
-    values, codes = coded(["" if absent else cell for cell, absent in zip(cells, missing, strict=True)])
-    holders, having = owners.holders(codes), owners.taken(~missing)
-    shared = [
-        c for c in _shared(holders, owners, max(LEAST_SUBJECTS, owners.count / _MOST_NUMBERS)) if values[c]
-    ]
-    scale, line, ranges, repeated = None, None, tuple[Range, ...](), None
-    if isinstance(bounds := draft_bounds(parsed[~missing], having, noisy.threshold()), tuple):
-        scale = Scale(low=bounds[0], median=bounds[1], high=bounds[2])
-        rest = ~missing & ~np.isin(codes, shared)
-        ranges = _ranges(parsed[rest], owners.taken(rest), scale, noisy)
-        # The merged bounds are wider than these, so the line is compared well beyond them.
-        line = ((np.where(missing, scale.median, parsed) - scale.low) / (scale.high - scale.low)).clip(-8, 9)
-        repeated = span.repeats(line, noisy.threshold())
-    if len(shared) <= FEW and not ranges:
-        listed = list(_judged(values, codes, shared, owners, span))
-    else:
-        listed = [_listed(values[code], int(holders[code]), owners) for code in shared]
-    if line is not None:
-        span.include(line)
-    if (blank := owners.having(missing)) >= noisy.threshold():
-        listed.append(_listed("", blank, owners, span.repeats(missing.astype(float), noisy.threshold())))
-    span.include(missing.astype(float))
-    return ColumnDraft(
-        name=name,
-        holds=Holds.NUMBERS,
-        count=_roughly(having.count, owners),
-        values=tuple(listed),
-        scale=scale,
-        ranges=ranges,
-        whole=are_whole(parsed[~missing], having, noisy),
-        repeated=repeated,
-    )
+    def _listed(self, value: str, holders: int, repeated: bool | None = None) -> SharedValue:
+        tens = max(1, (holders - self._noisy.threshold(0)) // 10)
+        return SharedValue(value=value, at_least=10 * 2 ** int(math.log2(tens)), repeated=repeated)
 
 
 def _ranges(values: Floats, owners: Owners, scale: Scale, noisy: Noisy) -> tuple[Range, ...]:

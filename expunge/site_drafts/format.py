@@ -1,5 +1,6 @@
 """A site's draft, which is all that it shows of its file. Every decision and count in it has noise."""
 
+import codecs
 from enum import StrEnum, auto
 from typing import Annotated, Literal, Self
 
@@ -69,7 +70,7 @@ class ColumnDraft(_Frozen):
     name: Text
     holds: Holds
     count: Count = 0
-    """About how many subjects have a value, or how many texts there are."""
+    """About how many subjects have a number, or how many texts there are."""
     values: tuple[SharedValue, ...] = ()
     others: bool = False
     """Of categories: whether ten or more subjects have one that is not listed."""
@@ -114,10 +115,10 @@ class SiteDraft(_Frozen):
         return self
 
     @classmethod
-    def parse(cls, text: str | bytes, source: str) -> Self:
+    def parse(cls, data: bytes, source: str) -> Self:
         """Read a draft's JSON. Raises `InputError`, which names the `source`."""
         try:
-            return cls.model_validate_json(text, strict=True)
+            return cls.model_validate_json(data.removeprefix(codecs.BOM_UTF8), strict=True)
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))

@@ -28,6 +28,9 @@ GROUPS = {
         "Every kind's noise", "releases:release_figures", (ADULT[0], "sms-spam.tsv", "tables", *MNIST)
     ),
     "inputs": Group("Tables, text and faces", "kinds:input_figures", ("sms-spam.tsv", "faces")),
+    "site-drafts": Group(
+        "Schemas merged from sites' drafts", "site_drafts:site_draft_figures", (*ADULT, "sms-spam.tsv")
+    ),
     "fashion": Group("The exact model on Fashion-MNIST", "kinds:fashion_figures", fashion=True),
     "exact": Group("Exact erasure on Adult", "linear:exact_figures", ADULT),
     "influence": Group("Logistic Q1 and Q2 on Adult", "linear:influence_figures", ADULT),

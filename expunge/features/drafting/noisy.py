@@ -22,15 +22,17 @@ class Noisy:
     """Noisy answers about this many subjects. A small table gets less noise, or none of it would be kept."""
 
     subjects: float
+    least: float = LEAST_SUBJECTS
+    """Where a threshold starts, unless it is given another start."""
 
     @property
     def width(self) -> float:
         """An eighth of the subjects, from 4 to 20."""
         return min(_WIDEST, max(_NARROWEST, self.subjects / 8))
 
-    def threshold(self, least: float = LEAST_SUBJECTS) -> int:
+    def threshold(self, least: float | None = None) -> int:
         """A whole number, never below `least`. A count's chance of reaching it rises evenly from there."""
-        return int(least + self._draw())
+        return int((self.least if least is None else least) + self._draw())
 
     def any(self, count: float) -> bool:
         """Whether a count is above zero, which is never said of zero, and seldom of one."""

@@ -23,8 +23,9 @@ FILE = "draft.json"
 class KeptDraft:
     """The file in a site's folder that has all that the site has drafted. It holds no personal data."""
 
-    def __init__(self, site: str, folder: Path, file: SiteFile) -> None:
-        self._site, self._path, self._file = site, folder / FILE, file
+    def __init__(self, site: str, folder: Path, file: SiteFile, holdout: float = 0) -> None:
+        """`holdout` is the share of the counted subjects that is yet to be held out."""
+        self._site, self._path, self._file, self._holdout = site, folder / FILE, file, holdout
         self._lock = threading.Lock()
 
     def answer(self, request: DraftRequest, is_erased: Callable[[str], bool] = lambda _: False) -> SiteDraft:
@@ -65,7 +66,7 @@ class KeptDraft:
             raise InputError(f"{self._site}'s file {table.name} has none of the subjects to draft from")
         skip = [name for name in table.columns if column_key(name) not in wanted]
         with self._file.discreet():
-            return draft_site(self._site, table, skip, subjects, apart=request.apart)
+            return draft_site(self._site, table, skip, subjects, apart=request.apart, holdout=self._holdout)
 
     def _add(self, kept: SiteDraft | None, fresh: SiteDraft, new: set[str]) -> SiteDraft:
         columns = [*(kept.columns if kept else ()), *(c for c in fresh.columns if column_key(c.name) in new)]

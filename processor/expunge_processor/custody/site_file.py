@@ -86,8 +86,9 @@ class FileContents:
 class SiteFile:
     """Reads the file when it is first needed, and again whenever it has changed."""
 
-    def __init__(self, site: str, folder: Path, data: SiteData | None) -> None:
-        self._site, self._folder, self._data = site, folder, data
+    def __init__(self, site: str, folder: Path, data: SiteData | None, *, local: bool = False) -> None:
+        """With `local`, errors are read at the site itself, and so keep their cause."""
+        self._site, self._folder, self._data, self._local = site, folder, data, local
         self._lock = threading.Lock()
         self._read: FileContents | None = None
 
@@ -162,6 +163,8 @@ class SiteFile:
         try:
             yield
         except InputError as error:
+            if self._local:
+                raise
             name = self.path.name
             said = error.message.removeprefix(name)
             if missing := _NO_COLUMN.match(said):
