@@ -4,7 +4,15 @@ import codecs
 from enum import StrEnum, auto
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    model_validator,
+)
 
 from expunge import limits
 from expunge.data.headers import column_key
@@ -36,7 +44,7 @@ class Holds(StrEnum):
 class SharedValue(_Frozen):
     """A value that ten or more subjects have, where "" is a missing one."""
 
-    value: str
+    value: Annotated[str, AfterValidator(fold)]
     at_least: Count
     """How many have it: 10, 20, 40, 80 and so on."""
     repeated: bool | None = None
@@ -90,10 +98,8 @@ class ColumnDraft(_Frozen):
     def _usable(self) -> Self:
         if (self.size is None) == (self.holds is Holds.IMAGES):
             raise ValueError("images have a size, and nothing else has")
-        if len({shared.value for shared in self.values if shared.value == fold(shared.value)}) < len(
-            self.values
-        ):
-            raise ValueError("values must differ, and be in lower case with single spaces")
+        if len({shared.value for shared in self.values}) < len(self.values):
+            raise ValueError("a value is listed twice")
         return self
 
 

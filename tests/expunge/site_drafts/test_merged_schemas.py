@@ -332,7 +332,8 @@ def test_a_real_table_in_parts_does_about_as_well_as_pooled(name, sites, by_labe
 
     merged = merge(*tables).schema
     assert_nobody_stands_out(merged, tables)
-    assert accuracy(merged) >= accuracy(pooled.draft().schema) - 0.025
+    # A few hundred test records tell no finer difference. `bench accuracy site-drafts` does.
+    assert accuracy(merged) >= accuracy(pooled.draft().schema) - 0.04
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,9 @@ def _compared(name: str, trials: Sequence[tuple[Table, Table]], counts: Sequence
     for count in counts:
         for split, by_label in (("evenly", False), ("by label", True)):
             found = [_accuracy(_merged(whole, count, by_label), whole, test) for whole, test in trials]
-            yield Figure(f"{name}, {count} sites {split}: accuracy", float(np.mean(found)), least=pooled - LOSS)
+            yield Figure(
+                f"{name}, {count} sites {split}: accuracy", float(np.mean(found)), least=pooled - LOSS
+            )
 
 
 def _merged(table: Table, sites: int, by_label: bool) -> Schema:
