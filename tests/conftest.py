@@ -24,6 +24,7 @@ SLOW = (
     "expunge/privacy/test_estimators.py::test_a_convolutional_backbone",
     "expunge/privacy/test_estimators.py::test_a_private_start",
     "expunge/privacy/test_estimators.py::test_accuracy_on_adult",
+    "expunge/site_drafts/test_merged_schemas.py::test_a_real_table",
     "operator/test_damaged_files.py::test_each_file_in_turn",
     "operator/test_damaged_files.py::test_no_copy_of_a_kit",
     "operator/test_damaged_files.py::test_no_record_of_an_erased_person",
