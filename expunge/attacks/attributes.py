@@ -1,10 +1,11 @@
 """Attribute inference (Fredrikson and others, 2014): one hidden column, from the others and the label."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from expunge.arrays import Floats
 from expunge.attacks.separation import Estimate, proportion
 from expunge.attacks.target import Loss, Positions, Sample, Scorer
 from expunge.errors import InputError
@@ -21,6 +22,8 @@ class AttributeLeak:
     """Members less others. What holds for others too was learnt about people at large, not remembered."""
     baseline: float
     """On members, of always guessing the population's commonest value."""
+    hits: Floats = field(compare=False, repr=False)
+    """For each member, the share of their records that were guessed right."""
 
 
 def infer_attribute(
@@ -40,10 +43,9 @@ def infer_attribute(
         features[:, hidden] = np.eye(size)[value]
         return replace(sample, features=features)
 
-    def right(sample: Sample, guesses: Positions) -> Estimate:
+    def right(sample: Sample, guesses: Positions) -> Floats:
         owners, hits = sample.owners(), guesses == sample.features[:, hidden].argmax(axis=1)
-        shares = np.bincount(owners, hits) / np.bincount(owners)
-        return proportion(float(shares.sum()), len(shares))
+        return np.asarray(np.bincount(owners, hits) / np.bincount(owners))
 
     losses = [
         np.column_stack([tried(sample, value).losses(model, loss) for value in range(size)])
@@ -51,12 +53,13 @@ def infer_attribute(
     ]
     # The loss is taken as exponentially distributed, on the scale that the queries about members show.
     scale = losses[0].min(axis=1).mean() + np.finfo(np.float64).eps
-    inside, outside = (
+    shares = [
         right(sample, (np.log(prior) - table / scale).argmax(axis=1))
         for sample, table in zip((members, others), losses, strict=True)
-    )
+    ]
+    inside, outside = (proportion(float(each.sum()), len(each)) for each in shares)
     gap = inside.value - outside.value
     below = math.hypot(inside.value - inside.low, outside.high - outside.value)
     above = math.hypot(inside.high - inside.value, outside.value - outside.low)
-    baseline = right(members, np.full(len(members), prior.argmax())).value
-    return AttributeLeak(inside, outside, Estimate(gap, gap - below, gap + above), baseline)
+    baseline = float(right(members, np.full(len(members), prior.argmax())).mean())
+    return AttributeLeak(inside, outside, Estimate(gap, gap - below, gap + above), baseline, shares[0])

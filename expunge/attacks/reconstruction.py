@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from expunge.arrays import Floats
-from expunge.attacks.target import Sample, Scorer, query, with_constant
+from expunge.attacks.extraction import weights_of
+from expunge.attacks.target import Sample, Scorer, with_constant
 from expunge.errors import InputError
-from expunge.features.layout import Layout, design
+from expunge.features.layout import Layout
 from expunge.models.capabilities import Rankable, Regresses
 from expunge.models.kind import Kind
 
@@ -36,7 +37,7 @@ def from_versions(
     The change in weights is H⁻¹ times the record's gradient. The attacker's `population` stands in for
     the `size` training records in H.
     """
-    old, new = (_weights(model, layout) for model in (before, after))
+    old, new = (weights_of(model, layout) for model in (before, after))
     if old.shape != new.shape:
         raise InputError("the two versions have different classes")
     share = size / len(population)
@@ -48,7 +49,7 @@ def from_leftover(kind: Kind, layout: Layout, after: Scorer, remaining: Sample) 
 
     Retraining leaves no gradient on those records. The paper's Q1 leaves one along the record.
     """
-    return _record(_gradient(kind, _weights(after, layout), remaining, 1.0))
+    return _record(_gradient(kind, weights_of(after, layout), remaining, 1.0))
 
 
 def reconstructible(kind: Kind) -> Rankable:
@@ -68,17 +69,6 @@ def likeness(rebuilt: Floats, record: Floats, others: Floats) -> Likeness:
     cosines = rows @ rebuilt / np.where(lengths, lengths, 1)
     closer = (np.sign(cosines[1:] - cosines[0]).mean() + 1) / 2
     return Likeness(float(cosines[0]), float(cosines[1:].mean()), float(closer))
-
-
-def _weights(model: Scorer, layout: Layout) -> Floats:
-    """By least squares. Trained weights lie in the span of well-formed records, so none is missed."""
-    count = max(4 * layout.covering_count, 2 * layout.width + 2)
-    probes = design(layout.synthesise(count, np.random.default_rng(0)))
-    scores = query(model, probes[:, :-1])
-    weights = np.linalg.lstsq(probes, scores, rcond=1e-9)[0]
-    if np.abs(probes @ weights - scores).max() > 1e-6 * np.abs(scores).max():
-        raise InputError("reconstruction needs a model whose scores are linear in its features")
-    return np.asarray(weights, dtype=np.float64)
 
 
 def _gradient(kind: Kind, weights: Floats, sample: Sample, share: float) -> Floats:

@@ -66,17 +66,8 @@ def separation(
     attack: str, scores: Floats, member: ArrayLike, subjects: ArrayLike | None = None
 ) -> Separation:
     """A higher score means "member". Without `subjects`, each row is one, numbered from 1."""
-    flags = np.asarray(member, dtype=np.bool_)
-    owners: NDArray[Any] = np.arange(1, flags.size + 1) if subjects is None else np.asarray(subjects)
-    if not scores.shape == flags.shape == owners.shape == (scores.size,) or not np.isfinite(scores).all():
-        raise InputError("each record needs one finite score, one membership flag and one subject")
-    names, index, counts = np.unique(owners, return_inverse=True, return_counts=True)
-    means, share = np.bincount(index, scores) / counts, np.bincount(index, flags) / counts
-    if (share % 1).any():
-        raise InputError("a subject has records both among the members and among the others")
-    inside, outside = means[share == 1], np.sort(means[share == 0])
-    if not len(inside) or not len(outside):
-        raise InputError("an attack is measured on at least one member and one other subject")
+    names, means, flags = _by_subject(scores, member, subjects)
+    inside, outside = means[flags], np.sort(means[~flags])
     ahead = int((outside >= inside.max()).sum())
     chance = float(hypergeom.sf(0, len(means), len(inside), ahead + 1))
     return Separation(
@@ -87,7 +78,7 @@ def separation(
         _true_positive_rate(inside, outside, 100),
         _true_positive_rate(inside, outside, 1_000),
         _roc(inside, outside),
-        Exposure(str(names[share == 1][inside.argmax()]), ahead / len(outside), chance),
+        Exposure(str(names[flags][inside.argmax()]), ahead / len(outside), chance),
     )
 
 
@@ -96,6 +87,62 @@ def proportion(hits: float, count: int, confidence: float = 0.95) -> Estimate:
     low = binomtest(math.floor(hits), count).proportion_ci(confidence).low
     high = binomtest(math.ceil(hits), count).proportion_ci(confidence).high
     return Estimate(hits / count, float(low), float(high))
+
+
+def mean_share(shares: ArrayLike) -> Estimate:
+    """The mean of a share a subject. A 0 and a 1 are added, so that few subjects give a wide interval."""
+    return _mean([np.asarray(shares, dtype=np.float64)], 0.0)
+
+
+def excess(outcomes: ArrayLike, reference: ArrayLike) -> Estimate:
+    """By how much an attack's outcomes, from 0 to 1 a subject, beat a reference's on the same subjects.
+
+    Whatever makes these subjects easy to attack cancels. The interval is Bonett and Price's.
+    """
+    ours, theirs = (np.asarray(each, dtype=np.float64) for each in (outcomes, reference))
+    if ours.shape != theirs.shape:
+        raise InputError("an attack and its reference are compared on the same subjects")
+    return _mean([ours - theirs], -1.0)
+
+
+def auc_excess(
+    scores: Floats, reference: Floats, member: ArrayLike, subjects: ArrayLike | None = None
+) -> Estimate:
+    """As `excess`, for the AUC of two lots of scores of the same records, with DeLong's paired variance."""
+    placed = []
+    for each in (scores, reference):
+        _, means, flags = _by_subject(each, member, subjects)
+        placed.append(
+            [_placements(means[flags], means[~flags]), 1 - _placements(means[~flags], means[flags])]
+        )
+    return _mean([ours - theirs for ours, theirs in zip(*placed, strict=True)], -1.0)
+
+
+def _mean(groups: list[Floats], lowest: float) -> Estimate:
+    """Of the first group, whose values lie from `lowest` to 1. Every group adds to the variance."""
+    if not all(group.ndim == 1 and group.size for group in groups):
+        raise InputError("an attack is measured on at least one subject")
+    padded = [np.append(group, [lowest, 1.0]) for group in groups]
+    margin = Z * math.sqrt(sum(float(group.var()) / len(group) for group in padded))
+    value, middle = float(groups[0].mean()), float(padded[0].mean())
+    return Estimate(value, max(lowest, min(value, middle - margin)), min(1.0, max(value, middle + margin)))
+
+
+def _by_subject(
+    scores: Floats, member: ArrayLike, subjects: ArrayLike | None
+) -> tuple[NDArray[Any], Floats, NDArray[np.bool_]]:
+    """Each subject's name, their mean score, and whether they are a member."""
+    flags = np.asarray(member, dtype=np.bool_)
+    owners: NDArray[Any] = np.arange(1, flags.size + 1) if subjects is None else np.asarray(subjects)
+    if not scores.shape == flags.shape == owners.shape == (scores.size,) or not np.isfinite(scores).all():
+        raise InputError("each record needs one finite score, one membership flag and one subject")
+    names, index, counts = np.unique(owners, return_inverse=True, return_counts=True)
+    means, share = np.bincount(index, scores) / counts, np.bincount(index, flags) / counts
+    if (share % 1).any():
+        raise InputError("a subject has records both among the members and among the others")
+    if share.all() or not share.any():
+        raise InputError("an attack is measured on at least one member and one other subject")
+    return names, means, share == 1
 
 
 def _placements(values: Floats, among: Floats) -> Floats:
@@ -112,14 +159,14 @@ def _auc(inside: Floats, outside: Floats) -> Estimate:
     auc, m, n = float(placements[0].mean()), len(inside), len(outside)
     margin = Z * math.sqrt(sum(float(p.var()) / max(1, len(p) - 1) for p in placements))
 
-    def excess(true: float) -> float:
+    def beyond(true: float) -> float:
         """Newcombe's score interval ends where this is 0. The variance is Hanley and McNeil's."""
         spread = 1 + ((m + n) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
         return (auc - true) ** 2 - Z**2 * true * (1 - true) * spread / (m * n)
 
     inner = min(max(auc, 1e-12), 1 - 1e-12)
-    low = float(brentq(excess, 0, inner)) if auc > 0 else 0.0
-    high = float(brentq(excess, inner, 1)) if auc < 1 else 1.0
+    low = float(brentq(beyond, 0, inner)) if auc > 0 else 0.0
+    high = float(brentq(beyond, inner, 1)) if auc < 1 else 1.0
     return Estimate(auc, max(0.0, min(low, auc - margin)), min(1.0, max(high, auc + margin)))
 
 

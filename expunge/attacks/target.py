@@ -13,7 +13,11 @@ from numpy.typing import NDArray
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
 from expunge.models.kind import Kind, Rows, State
+from expunge.models.predictor import Release
+from expunge.models.releases import Noisy
+from expunge.models.text_noise import given_offsets
 from expunge.models.training import fit
+from expunge.noise import Seeded
 
 Positions = NDArray[np.intp]
 Scorer = Callable[[Floats], Floats]
@@ -74,9 +78,20 @@ def with_constant(features: Floats) -> Floats:
     return np.hstack([features, np.ones((len(features), 1))])
 
 
-def model_of(kind: Kind, state: State, classes: Sequence[str]) -> Scorer:
-    """A trained state with a column for each of `classes`. One that it lacks gets each row's lowest score."""
-    frozen, weights = kind.frozen(state), kind.weights(state)
+def fresh_draws(kind: Kind, state: State, rng: np.random.Generator) -> Floats:
+    """Draws for one release of a model that is trained for comparison. There are none if it has no noise."""
+    if not (isinstance(kind, Noisy) and kind.noise):
+        return np.zeros(0)
+    return kind.draw_size(state, None) * rng.standard_normal(kind.draw_count(state))
+
+
+def model_of(kind: Kind, state: State, classes: Sequence[str], draws: Floats | None = None) -> Scorer:
+    """A trained state with a column for each of `classes`. One that it lacks gets each row's lowest score.
+
+    With `draws`, it is that release of the state.
+    """
+    served = Release.of(kind, state, np.zeros(0) if draws is None else draws).served
+    frozen, weights = served.frozen, served.weights
     columns = [state.classes.index(name) if name in state.classes else -1 for name in classes]
 
     def model(features: Floats) -> Floats:
@@ -86,11 +101,20 @@ def model_of(kind: Kind, state: State, classes: Sequence[str]) -> Scorer:
     return model
 
 
-def trainer(kind: Kind, classes: Sequence[str], given: Arrays | None = None) -> Train:
-    """A function that trains this kind on features and labels, for shadow models."""
+def trainer(
+    kind: Kind, classes: Sequence[str], given: Arrays | None = None, text: NDArray[np.bool_] | None = None
+) -> Train:
+    """A function that trains this kind on features and labels, for shadow models.
+
+    They have its release's noise, and its offsets for any features of φ that `text` marks as words.
+    """
+    rng, source = np.random.default_rng(0), Seeded(0)
 
     def train(features: Floats, labels: Positions) -> Scorer:
         rows = Rows(with_constant(features), np.array(classes, dtype=np.str_)[labels])
-        return model_of(kind, fit(kind, rows, given), classes)
+        own = kind.classes_of(rows.labels.tolist())
+        offsets = {} if text is None else given_offsets(kind, text, own, source)
+        state = fit(kind, rows, (given or {}) | offsets)
+        return model_of(kind, state, classes, fresh_draws(kind, state, rng))
 
     return train

@@ -42,7 +42,7 @@ def adult():
 
 
 def test_membership_shows_before_an_erasure_and_not_after(digits):
-    (sample, classes, _), kind = digits, Exact()
+    (sample, classes, _), kind = digits, Exact(noise=0)
     state = fit(kind, rows(sample[:500], classes))
     before, after = (
         model_of(kind, s, classes) for s in (state, kind.forget(state, rows(sample[:100], classes)))
@@ -62,6 +62,14 @@ def test_membership_shows_before_an_erasure_and_not_after(digits):
     assert aucs[-1].value > max(auc.value for auc in aucs[:-1])
 
 
+def test_shadow_models_have_their_kinds_noise(digits):
+    sample, classes, _ = digits
+    for kind, apart in (Exact(noise=0), False), (Exact(), True):
+        train = trainer(kind, classes)
+        one, other = (train(sample.features[:200], sample.labels[:200])(sample.features) for _ in range(2))
+        assert (np.abs(one - other).mean() > 0.05) == apart
+
+
 def test_shadow_models_take_a_subjects_records_together():
     people = np.repeat(np.arange(20), 2)
     sample, trained = Sample(people[:, None] / 20, people % 2, people), []
@@ -77,7 +85,10 @@ def test_shadow_models_take_a_subjects_records_together():
 
 def test_a_hidden_column_is_inferred_for_members_only():
     layout, rng = Layout((Block(Shape.DENSE, 150), Block(Shape.CHOICE, 4))), np.random.default_rng(0)
-    sample, kind = Sample(layout.synthesise(900, rng) * GRID, rng.integers(0, 5, 900)), Exact(l2=0.01)
+    sample, kind = (
+        Sample(layout.synthesise(900, rng) * GRID, rng.integers(0, 5, 900)),
+        Exact(l2=0.01, noise=0),
+    )
     train, members, rest = trainer(kind, list("abcde")), sample[:150], (sample[150:300], sample[300:600])
     holding, lacking = (
         attacks.infer_attribute(train(s.features, s.labels), kind.loss, layout, 1, members, *rest)

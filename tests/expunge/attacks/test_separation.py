@@ -8,7 +8,8 @@ import pytest
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from expunge.attacks import separation
+from expunge.attacks import auc_excess, excess, separation
+from expunge.attacks.separation import mean_share
 from expunge.errors import InputError
 
 
@@ -70,3 +71,26 @@ def test_a_subject_counts_once_and_is_scored_by_their_mean():
 def test_unusable_scores_are_refused(scores, member, subjects):
     with pytest.raises(InputError):
         separation("test", np.array(scores, dtype=float), member, subjects)
+
+
+def test_an_excess_is_seldom_claimed_by_luck_and_found_where_it_is_real():
+    rng, member = np.random.default_rng(0), np.arange(160) < 40
+    shares, aucs, real = [], [], []
+    for _ in range(300):
+        # These members are easier than others for every model, which says nothing of either.
+        ease = rng.normal(size=160) + member
+        one, other, leaking = ease + rng.normal(size=(3, 160)) * 0.5 + np.outer([0, 0, 1.5], member)
+        shares.append(excess(one[member] > 1, other[member] > 1).low > 0)
+        aucs.append(auc_excess(one, other, member).low > 0)
+        real.append(auc_excess(leaking, other, member).low > 0)
+    assert np.mean(shares) < 0.05 and np.mean(aucs) < 0.05 and np.mean(real) > 0.9
+    gap = separation("", leaking, member).auc.value - separation("", other, member).auc.value
+    assert auc_excess(leaking, other, member).value == pytest.approx(gap)
+
+
+def test_a_few_equal_outcomes_leave_a_wide_interval():
+    same = excess([1, 0, 1], [1, 0, 1])
+    assert same.value == 0 and same.low < -0.4 and same.high > 0.4
+    assert mean_share([1.0] * 3).low < 0.6
+    with pytest.raises(InputError, match="same subjects"):
+        excess([1, 0], [1])
