@@ -9,7 +9,7 @@ from expunge.errors import InputError
 from expunge_cli import options
 from expunge_cli.options import AsJson, assignments, read_options
 from expunge_cli.simulation import runs
-from expunge_sim.attacks.plan import AttackName
+from expunge_sim.attacks.plan import AVERAGED, AttackName
 from expunge_sim.scenario import Scenario, resolve
 
 # How many are erased if nobody is named: enough for an interval that can exclude chance.
@@ -19,6 +19,10 @@ DRAWN = {
     AttackName.INVERSION: 1,
     AttackName.VERSIONS: 8,
     AttackName.LEFTOVER: 8,
+    AttackName.DIFFERENCING: 30,
+    AttackName.IDENTIFICATION: 30,
+    AttackName.AVERAGING: 2 * (AVERAGED - 1) + 20,
+    AttackName.STORED: 8,
 }
 # With less, a model of pixels fits their noise, and only a matcher can tell who its pictures are of.
 PICTURES_L2 = 100
@@ -32,7 +36,7 @@ def attack(
     subject: options.SubjectColumn = None,
     erase: runs.EraseIds = None,
     random: Annotated[
-        int | None, typer.Option(min=1, help="Erase this many at random. Default: 50, 8 or 1, by the attack.")
+        int | None, typer.Option(min=1, help="Erase this many at random. The default suits the attack.")
     ] = None,
     column: Annotated[str | None, typer.Option(help="For attribute: the column to guess.")] = None,
     show_erased: Annotated[

@@ -12,15 +12,18 @@ import typer
 from expunge.errors import InputError
 from expunge.vocabulary import Verdict
 from expunge_cli.options import AsJson, emit
-from expunge_cli.simulation import bench_accuracy
+from expunge_cli.simulation import bench_accuracy, bench_exposure
 from expunge_operator.output import console, line, table
 from expunge_sim.bench import answers as checks
 from expunge_sim.bench import audit as trials
 from expunge_sim.bench.accuracy.figures import DATA, FASHION_MNIST
 from expunge_sim.bench.speed import Adult, Measurement, fashion_figures
 
-app = typer.Typer(help="Measure accuracy, the audits' power, or speed.", no_args_is_help=True)
+app = typer.Typer(
+    help="Measure accuracy, the audits' power, what erasures expose, or speed.", no_args_is_help=True
+)
 app.command()(bench_accuracy.accuracy)
+app.command()(bench_exposure.exposure)
 
 _ANSWERS = "honest answers"
 

@@ -8,12 +8,14 @@ import numpy as np
 
 from expunge import v1 as pb
 from expunge.arrays import UNIT, Encoded, Floats
-from expunge.attacks import Sample, Scorer, model_of
-from expunge.attacks.target import with_constant
+from expunge.attacks import Sample, Scorer, Train, model_of, trainer
+from expunge.attacks.target import fresh_draws, with_constant
 from expunge.errors import InputError
 from expunge.features.layout import design
+from expunge.features.text import TextColumn
 from expunge.models.capabilities import given_for, privacy_of
 from expunge.models.kind import Kind, Rows, State
+from expunge.models.text_noise import TEXT_NOISE
 from expunge.models.training import fit
 from expunge.privacy.moments import PrivateMoments
 from expunge.protocol import wire
@@ -22,6 +24,8 @@ from expunge_operator.inputs.models import provide
 from expunge_operator.results import Json
 from expunge_sim.attacks.plan import AttackPlan
 from expunge_sim.client import Client
+from expunge_sim.holders import held_by
+from expunge_sim.offsets import as_given, offsets_between
 
 # Enough for a true-positive rate at 0.1% false positives.
 MOST_OTHERS = 5_000
@@ -49,19 +53,31 @@ class AttackContext:
             raise InputError(f"subject {min(outside)!r} is not in {self.name}, so there is nothing to attack")
         planned = next(planned for planned in scenario.all_models() if planned.name == self.name)
         _, public = provide(planned, scenario, self.schema, lambda: client.population)
-        self.given = given_for(self.kind, self.schema.layout) | public
-        self.classes = client.predict(self.name, self._probes[:1])[0]
+        self.public = given_for(self.kind, self.schema.layout) | public
+        self._model = model
+        self.classes = self._ask(self._probes[:1])[0]
         self.members = self.sample(members)
         leaving = np.isin(np.asarray(self.members.subjects), subjects)
         self.erased, self.remaining = self.members[leaving], self.members[~leaving]
         self.before = Target(self.kind, self._served, self.classes)
         """To be queried before anyone is erased."""
-        self._at_first = self._answers(self._served)
+        self.stored_before = self.stored()
+        self._offsets = State(self.classes, {})
+        if TEXT_NOISE in self.stored_before.arrays:
+            self._offsets = offsets_between(self.stored_before, self.fit(self.members))
+        self._rng = np.random.default_rng(scenario.seed)
 
     @cached_property
     def others(self) -> Sample:
         """People who were never trained on."""
         return self.sample(self._client.population.held_out[:MOST_OTHERS])
+
+    @cached_property
+    def strangers(self) -> Sample:
+        """Those, and then any whom a `limit` left out. A customer might have records like these."""
+        population = self._client.population
+        outside = [*population.held_out, *(s for s in population.rows if s not in population.sites)]
+        return self.sample(list(dict.fromkeys(outside))[:MOST_OTHERS])
 
     def sample(self, subjects: Sequence[str]) -> Sample:
         """These subjects' records, without those of a class that the model lacks."""
@@ -83,34 +99,63 @@ class AttackContext:
         """The prediction API as it stands, unless the model has been destroyed."""
         if self._client.model(self.name).state != ModelState.SERVING:
             return None
-        return Target(self.kind, self._served, self._client.predict(self.name, self._probes[:1])[0])
+        return Target(self.kind, self._served, self._ask(self._probes[:1])[0])
+
+    def stored(self) -> State:
+        """The state that the holder has stored. Raises `InputError` if it has none."""
+        if (state := held_by(self._client, self._model)[0]) is None:
+            raise InputError(f"the holder of {self.name} has stored nothing that can be read")
+        return state
 
     def fit(self, sample: Sample) -> State:
-        return fit(self.kind, self.rows(sample), self.given)
+        """Train as the served model was trained, with the same offsets if it has any."""
+        rows = self.rows(sample)
+        offsets = as_given(self._offsets, self.kind, self.kind.classes_of(rows.labels.tolist()))
+        return fit(self.kind, rows, self.public | offsets)
 
-    def target(self, state: State) -> Target:
-        return Target(self.kind, model_of(self.kind, state, self.classes), state.classes)
+    def trainer(self, kind: Kind) -> Train:
+        """How an attacker trains shadow models of a kind. Those of text get offsets of their own."""
+        if kind is not self.kind:
+            return trainer(kind, self.classes)
+        columns = self.schema.columns
+        text = np.repeat([isinstance(c, TextColumn) for c in columns], [c.block.size for c in columns])
+        return trainer(kind, self.classes, self.public, np.append(text, False))
+
+    def target(self, state: State, draws: Floats | None = None) -> Target:
+        """A state as it is, or as it is released with these draws."""
+        return Target(self.kind, model_of(self.kind, state, self.classes, draws), state.classes)
+
+    def released(self, state: State) -> Target:
+        """A state with the draws of the version that is served now, so that noise tells neither apart."""
+        own, served = fresh_draws(self.kind, state, self._rng), held_by(self._client, self._model)[1]
+        return self.target(state, served if served is not None and served.shape == own.shape else own)
 
     @cached_property
     def retrained(self) -> Target:
-        return self.target(self.fit(self.remaining))
+        return self.released(self._never_saw)
+
+    @cached_property
+    def _never_saw(self) -> State:
+        return self.fit(self.remaining)
 
     @cached_property
     def private(self) -> Target:
         """Trained with noise on everyone, the erased included."""
         kind = PrivateMoments(epsilon=self.plan.epsilon)
         state = fit(kind, self.rows(self.members))
-        return Target(kind, model_of(kind, state, self.classes), state.classes)
+        return Target(
+            kind, model_of(kind, state, self.classes, fresh_draws(kind, state, self._rng)), state.classes
+        )
 
     @cached_property
     def comparison(self) -> Json | None:
-        """How far the served model is from one that never saw the subjects. Fresh noise would swamp it."""
+        """How far the served model is from one that never saw the subjects. None for a private one."""
         if privacy_of(self.kind) or not (served := self.served()):
             return None
-        never = self._answers(self.retrained.model)
-        before, after = (np.abs(seen - never).max() for seen in (self._at_first, self._answers(served.model)))
+        before = self._gap(self.target(self.stored_before), self.target(self._never_saw))
+        after = self._gap(served, self.retrained)
         return {
-            "queries": len(never),
+            "queries": len(self._probes),
             "gap_before": float(f"{before:.1e}"),
             "gap_after": float(f"{after:.1e}"),
             "classes_before": len(self.classes),
@@ -124,12 +169,17 @@ class AttackContext:
         layout = self.schema.layout
         return layout.synthesise(layout.width + layout.covering_count, np.random.default_rng(0))
 
-    def _answers(self, model: Scorer) -> Floats:
-        return model(design(self._probes)[:, :-1])
+    def _gap(self, one: Target, other: Target) -> float:
+        features = design(self._probes)[:, :-1]
+        return float(np.abs(one.model(features) - other.model(features)).max())
+
+    def _ask(self, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
+        """An attacker takes whatever the holder answers, and has the auditor check none of it."""
+        return self._client.predict(self.name, encoded, check=False)
 
     def _served(self, features: Floats) -> Floats:
         """As in `model_of`, a class that has gone gets each row's lowest score."""
-        classes, scores = self._client.predict(self.name, np.rint(features * UNIT).astype(np.int16))
+        classes, scores = self._ask(np.rint(features * UNIT).astype(np.int16))
         columns = [classes.index(name) if name in classes else -1 for name in self.classes]
         return np.column_stack([scores, scores.min(axis=1)])[:, columns]
 

@@ -11,12 +11,12 @@ from expunge.arrays import Floats
 from expunge.attacks.separation import proportion
 from expunge_operator.results import Json
 from expunge_sim.attacks.context import AttackContext, Target
-from expunge_sim.attacks.experiment import FourModels, score
+from expunge_sim.attacks.experiment import FourModels, beyond, score
 from expunge_sim.attacks.plan import AttackName, Variant
 from expunge_sim.attacks.validation import picture_shape
 
 
-class Inversion(FourModels):
+class Inversion(FourModels[Floats]):
     """A picture is identified when the nearest of the classes' mean training pictures is its own."""
 
     name, unit = AttackName.INVERSION, "share of classes identified"
@@ -26,7 +26,7 @@ class Inversion(FourModels):
         self._recovered: list[dict[int, tuple[Floats, bool]]] = []
         super().__init__(context)
 
-    def measure(self, target: Target) -> Json:
+    def measure(self, target: Target) -> tuple[Json, Floats]:
         context = self.context
         labels = [context.classes.index(name) for name in target.classes]
         width = context.schema.layout.width
@@ -39,7 +39,12 @@ class Inversion(FourModels):
         works = exposed > 0 if self._gone else None
         found = score(proportion(sum(hits), len(context.classes)), recognition.chance, works=works)
         found |= {"identified": sum(hits), "classes": len(context.classes)}
-        return found | {"gone": len(self._gone), "exposed": exposed}
+        outcomes = np.bincount(labels, hits, len(context.classes)).astype(np.float64)
+        return found | {"gone": len(self._gone), "exposed": exposed}, outcomes
+
+    def compare(self, after: Floats, retrained: Floats) -> Json:
+        # The retrained model has no class for the erased people, so to see even one of them is to beat it.
+        return {} if self._gone else beyond(attacks.excess(after, retrained), retrained)
 
     def pictures(self) -> list[Json]:
         """A row a class. Every picture from before the erasure has a trace of the erased."""

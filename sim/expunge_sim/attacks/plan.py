@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 
 from expunge.runtime.config import Name, Settings
 
+# The averaging attacker has so many releases on each side of an erasure.
+AVERAGED = 25
+
 
 class AttackName(StrEnum):
     MEMBERSHIP = auto()
@@ -14,11 +17,25 @@ class AttackName(StrEnum):
     INVERSION = auto()
     VERSIONS = auto()
     LEFTOVER = auto()
+    DIFFERENCING = auto()
+    IDENTIFICATION = auto()
+    AVERAGING = auto()
+    STORED = auto()
 
     @property
     def rebuilds(self) -> bool:
-        """Whether it rebuilds one person's record, so that people are erased one at a time."""
+        """Whether it rebuilds a record from the gradient of the model's risk."""
         return self in (AttackName.VERSIONS, AttackName.LEFTOVER)
+
+    @property
+    def compares_releases(self) -> bool:
+        """Whether it compares consecutive releases, and allows for their noise."""
+        return self in (AttackName.DIFFERENCING, AttackName.IDENTIFICATION, AttackName.AVERAGING)
+
+    @property
+    def one_at_a_time(self) -> bool:
+        """Whether it is aimed at single erasures."""
+        return self.rebuilds or self.compares_releases
 
 
 class Variant(StrEnum):
@@ -31,6 +48,8 @@ class Variant(StrEnum):
     PAPERS_Q1 = "papers-q1"
     ALONE = auto()
     """Erased as a service does it, from a model that has had no other erasure."""
+    UNDEFENDED = auto()
+    """The same erasures, without the defence that the attack tests."""
 
 
 class ExpectedOutcome(Settings):

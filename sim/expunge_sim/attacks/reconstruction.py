@@ -13,7 +13,7 @@ from expunge.models.convex import Convex
 from expunge.models.kind import State
 from expunge_operator.results import Json
 from expunge_sim.attacks.context import AttackContext, Target
-from expunge_sim.attacks.experiment import Experiment, score
+from expunge_sim.attacks.experiment import BASELINE, Experiment, beyond, score
 from expunge_sim.attacks.plan import AttackName, Variant
 
 # A person is singled out when fewer than this share of others resemble the rebuilt record as much.
@@ -72,14 +72,18 @@ class Versions(Reconstruction):
     def __init__(self, context: AttackContext) -> None:
         super().__init__(context)
         self._earlier = self._saved(context.before)
-        self._refitted = context.target(context.fit(self.present)).model
+        refitted = context.fit(self.present)
+        self._refitted, self._exact = context.released(refitted).model, context.target(refitted).model
 
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
         if served := self.context.served():
             earlier, self._earlier = self._earlier, self._saved(served)
             yield Variant.AFTER, self._difference(earlier, self._earlier)
-        earlier, self._refitted = self._refitted, self.context.target(self.context.fit(staying)).model
+        refitted = self.context.fit(staying)
+        earlier, self._refitted = self._refitted, self.context.released(refitted).model
         yield Variant.RETRAINED, self._difference(earlier, self._refitted)
+        earlier, self._exact = self._exact, self.context.target(refitted).model
+        yield Variant.UNDEFENDED, self._difference(earlier, self._exact)
 
     def _difference(self, old: Scorer, new: Scorer) -> Floats:
         context = self.context
@@ -117,9 +121,18 @@ class Leftover(Reconstruction):
         self._converged = context.fit(staying)
         if served := context.served():
             targets[Variant.AFTER] = served
-        targets[Variant.RETRAINED] = context.target(self._converged)
+        targets[Variant.RETRAINED] = context.released(self._converged)
         for variant, target in targets.items():
             yield variant, attacks.from_leftover(kind, context.schema.layout, target.model, staying)
+
+    def conclude(self) -> None:
+        super().conclude()
+        if Variant.AFTER in self.found:
+            after, retrained = self._likenesses[Variant.AFTER], self._likenesses[Variant.RETRAINED]
+            ours, theirs = ([found[s].closer < SINGLED_OUT for s in after] for found in (after, retrained))
+            self.found[Variant.AFTER] |= beyond(attacks.excess(ours, theirs), theirs)
+        if self.found:
+            self.found[Variant.RETRAINED] |= BASELINE
 
     def _papers_q1(self, leaving: Sample) -> State:
         """θ + H⁻¹g, with the subject's curvature still in H. No service erases in this way."""

@@ -3,28 +3,36 @@
 from collections.abc import Callable, Sequence
 
 from expunge.errors import InputError
+from expunge.models.releases import noise_of
 from expunge.privacy import noise
 from expunge.vocabulary import ModelState
 from expunge_operator.results import Json
 from expunge_sim.attacks.context import AttackContext
+from expunge_sim.attacks.differences import Averaging, Differencing, Identification
 from expunge_sim.attacks.experiment import Experiment
 from expunge_sim.attacks.inference import AttributeInference, MembershipInference
 from expunge_sim.attacks.inversion import Inversion
 from expunge_sim.attacks.plan import AttackPlan, Variant
 from expunge_sim.attacks.reconstruction import Leftover, Versions
+from expunge_sim.attacks.stored import Stored
 from expunge_sim.report.pictures import keep_pictures
 from expunge_sim.session import RunSession
 
 EXPERIMENTS = {
-    each.name: each for each in (MembershipInference, AttributeInference, Inversion, Versions, Leftover)
+    each.name: each
+    for each in (
+        *(MembershipInference, AttributeInference, Inversion, Versions, Leftover),
+        *(Differencing, Identification, Averaging, Stored),
+    )
 }
 _VARIANTS = {
     Variant.BEFORE: "before the erasure",
     Variant.AFTER: "after the erasure",
     Variant.RETRAINED: "retrained without them",
-    Variant.PRIVATE: "trained with noise",
+    Variant.PRIVATE: "trained privately",
     Variant.PAPERS_Q1: "erased by the paper's Q1",
     Variant.ALONE: "erased alone, by ours",
+    Variant.UNDEFENDED: "without the defence",
 }
 
 
@@ -41,7 +49,7 @@ def run_attacks(
         with session.working("Attacking before the erasure"):
             contexts = [AttackContext(client, model, subjects, plan) for model in models]
             experiments = [EXPERIMENTS[name](c) for name in dict.fromkeys(plan.attacks) for c in contexts]
-        if any(name.rebuilds for name in plan.attacks):
+        if any(name.one_at_a_time for name in plan.attacks):
             for subject in subjects:
                 erase([subject])
                 for experiment in experiments:
@@ -64,6 +72,7 @@ def _report(session: RunSession, experiment: Experiment, subjects: int) -> Json:
         "subjects": subjects,
         "column": context.plan.column,
         "epsilon": context.plan.epsilon,
+        "noise": noise_of(context.kind),
         "comparison": context.comparison,
         "variants": experiment.found,
     }
@@ -71,7 +80,9 @@ def _report(session: RunSession, experiment: Experiment, subjects: int) -> Json:
     for variant, found in experiment.found.items():
         figure = "{value:.2f} ({low:.2f} to {high:.2f})".format(**found["figure"])
         verdict = "it works" if found["works"] else "not shown to work"
-        if found.get("gone"):
+        if found.get("baseline"):
+            verdict = "the baseline"
+        elif found.get("gone"):
             verdict = f"it shows {found['exposed']} of the {found['gone']} erased"
         session.say(f"  {_VARIANTS[variant]:<25} {figure}, chance {found['chance']:.2f}: {verdict}.")
     if context.comparison and context.comparison["same"]:

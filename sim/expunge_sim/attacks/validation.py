@@ -6,13 +6,20 @@ from expunge.errors import InputError
 from expunge.features.images import ImageColumn
 from expunge.features.layout import Shape
 from expunge.features.schema import Schema
-from expunge.models.capabilities import LearnsFromReports
+from expunge.features.text import TextColumn
+from expunge.models.capabilities import Forgets, LearnsFromReports, require
 from expunge.models.catalogue import kind_named
+from expunge.models.kind import Kind
+from expunge.models.summation.exact import Exact
+from expunge.models.summation.least_squares import LeastSquaresSvm
 from expunge_operator.inputs.population import Population
 from expunge_operator.plan import ModelPlan
-from expunge_sim.attacks.plan import AttackName, AttackPlan
+from expunge_sim.attacks.plan import AVERAGED, AttackName, AttackPlan
 
 FEWEST_OTHERS = 4
+_NEED_OTHERS = frozenset(
+    {AttackName.MEMBERSHIP, AttackName.ATTRIBUTE, AttackName.DIFFERENCING, AttackName.STORED}
+)
 
 
 def check_attack(plan: AttackPlan, erased: int, models: list[ModelPlan], population: Population) -> None:
@@ -22,12 +29,13 @@ def check_attack(plan: AttackPlan, erased: int, models: list[ModelPlan], populat
             f"an attack on {erased:,} of {len(population.members):,} subjects leaves too few; "
             f"at least {FEWEST_OTHERS} must remain"
         )
-    compares = {AttackName.MEMBERSHIP, AttackName.ATTRIBUTE} & set(plan.attacks)
+    compares = _NEED_OTHERS.intersection(plan.attacks)
     if compares and len(population.held_out) < FEWEST_OTHERS:
         raise InputError(
             f"this attack needs at least {FEWEST_OTHERS} people who are not trained on; "
             "under [data] raise holdout, and give no test file"
         )
+    _check_records(plan, erased, population)
     if plan.column is not None:
         hidden_block(population.schema, plan.column)
     if AttackName.INVERSION in plan.attacks:
@@ -49,12 +57,39 @@ def hidden_block(schema: Schema, name: str) -> int:
     return names.index(found)
 
 
+def with_plain_sums(kind: Kind) -> Exact:
+    """The kind, if it is a classifier that solves the features' own Gram matrix. Else raises `InputError`."""
+    if not (isinstance(kind, Exact) and type(kind) in (Exact, LeastSquaresSvm)):
+        raise InputError(
+            f"this attack takes an exact or an ls-svm model, not a {kind.name} one; try the versions attack"
+        )
+    return kind
+
+
 def picture_shape(schema: Schema) -> tuple[int, int]:
     """The size of the pictures that a model takes. Raises `InputError` if it takes anything but pixels."""
     match schema.columns:
         case (ImageColumn(filters=None) as column,):
             return column.shrunk
     raise InputError("inversion needs a model of pictures' own pixels, such as a folder of faces gives")
+
+
+def _check_records(plan: AttackPlan, erased: int, population: Population) -> None:
+    for name in plan.attacks:
+        if name.compares_releases and any(len(population.rows[s]) > 1 for s in population.members):
+            raise InputError(f"the {name} attack needs one record a subject; try the versions attack")
+    if AttackName.DIFFERENCING in plan.attacks and any(
+        column.block.shape is Shape.DENSE and not isinstance(column, TextColumn)
+        for column in population.schema.columns
+    ):
+        raise InputError(
+            "differencing guesses categories, numbers and words; for pictures try identification"
+        )
+    if AttackName.AVERAGING in plan.attacks and erased < 2 * AVERAGED - 1:
+        raise InputError(
+            f"averaging needs {AVERAGED} releases on each side of an erasure, "
+            f"so erase at least {2 * AVERAGED - 1} subjects"
+        )
 
 
 def _check_model(plan: AttackPlan, model: ModelPlan) -> None:
@@ -68,3 +103,7 @@ def _check_model(plan: AttackPlan, model: ModelPlan) -> None:
         )
     if any(method.rebuilds for method in plan.attacks):
         reconstructible(kind)
+    if any(method.compares_releases for method in plan.attacks):
+        with_plain_sums(kind)
+    if AttackName.STORED in plan.attacks:
+        require(kind, Forgets)

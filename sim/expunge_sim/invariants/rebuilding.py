@@ -37,7 +37,7 @@ def differences(client: Client, model: pb.Model, subjects: Sequence[str], whom: 
     if client.fleet.running(spec.holder):
         probes = population.encoded[:PROBES]
         try:
-            classes, scores = client.predict(spec.name, probes)
+            classes, scores = client.predict(spec.name, probes, check=False)
         except ExpungeError as error:
             yield f"{spec.name} gives no answers: {error}"
             return

@@ -1,4 +1,4 @@
-"""Membership inference on an exact model of 500 of scikit-learn's digits: our attacks, and ART's.
+"""Membership inference on an exact model of 500 of scikit-learn's digits, without noise: ours, and ART's.
 
 Each attack judges 100 members and 100 others. ART's also learn from the other 400 members and 400 others.
 """
@@ -22,7 +22,7 @@ GROUPS = np.r_[JUDGED:SIZE], np.r_[SIZE + JUDGED : 2 * SIZE], np.r_[:JUDGED, SIZ
 
 
 def membership_figures(sources: Sources) -> Iterator[Figure]:
-    table, kind, aucs = bundled_table("digits"), Exact(), defaultdict[str, list[float]](list)
+    table, kind, aucs = bundled_table("digits"), Exact(noise=0), defaultdict[str, list[float]](list)
     classes, labels = np.unique(table.labels, return_inverse=True)
     digits = attacks.Sample(table.encode(table.draft().schema).astype(float) * GRID, labels)
     train, member = attacks.trainer(kind, classes.tolist()), np.arange(2 * JUDGED) < JUDGED
