@@ -24,7 +24,7 @@ function modelCard(model) {
   const figure = (value) => (model.metric === "accuracy" ? percent(value) : value.toFixed(3));
   const score = (label, value, tone) => (value == null ? gauge(label, 0, "–") : gauge(label, value, figure(value), tone));
   const origin = model.source ? `${{ replica: "A copy of", distilled: "Taught by" }[model.relation] ?? "Made from"} ${model.source}` : `Kind: ${model.kind}`;
-  const status = model.state === "retired" ? pill("retired") : model.failure ? pill("failed", "Failed its audit") : model.guarantee && h("span.pill.plain", model.guarantee);
+  const status = model.state === "retired" ? pill("retired") : model.failure ? pill("failed", "Failed a check") : model.guarantee && h("span.pill.plain", model.guarantee);
   return h("div.card",
     h("h3", model.name, " ", status),
     h("p.note", `Held by ${model.processor}, for ${model.purpose}. ${origin}.`, model.state === "serving" && ` Version ${count(model.version)}, of ${several(model.subjects, "person", "people")}.`),

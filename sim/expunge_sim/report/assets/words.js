@@ -81,7 +81,7 @@ const CALLS = {
   Notify: "gives notice of an erasure", CheckLog: "has the log checked", Recheck: "asks for a re-check",
   ChangeModel: "orders a change to a model", PlaceHold: "places a legal hold", LiftHold: "lifts a legal hold",
   ExtendDeadline: "extends a deadline", ExerciseRight: "uses a right", RankSubjects: "asks for a ranking",
-  Rank: "has subjects ranked", Dispute: "disputes an answer",
+  Rank: "has subjects ranked", Dispute: "disputes an answer", GetDraws: "asks for a version's noise",
 };
 
 const FAULTS = {
