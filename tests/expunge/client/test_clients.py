@@ -14,7 +14,9 @@ from simulations import started, trained
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    with trained(tmp_path_factory.mktemp("run")) as client:
+    with trained(
+        tmp_path_factory.mktemp("run"), models=[{"name": "model", "settings": {"noise": 0}}]
+    ) as client:
         yield client
 
 
