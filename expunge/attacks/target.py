@@ -113,7 +113,7 @@ def trainer(
     def train(features: Floats, labels: Positions) -> Scorer:
         rows = Rows(with_constant(features), np.array(classes, dtype=np.str_)[labels])
         own = kind.classes_of(rows.labels.tolist())
-        offsets = {} if text is None else given_offsets(kind, text, own, source)
+        offsets = {} if text is None else given_offsets(kind, text, own, source, len(labels))
         state = fit(kind, rows, (given or {}) | offsets)
         return model_of(kind, state, classes, fresh_draws(kind, state, rng))
 

@@ -78,10 +78,8 @@ class KeepsPairs(Kind):
     text_noise: Annotated[float, Field(ge=0, le=100)] | None = None
     """The standard deviation of the offsets. By default it is from 0.7 to 2, or 0 if `noise` is 0."""
 
-    def offset_size(self, words: int) -> float:
-        """`text_noise` or its default, for a model in which so many features count words."""
-        if not words:
-            return 0.0
+    def offset_size(self, words: float) -> float:
+        """`text_noise` or its default, for a model in which about so many word features are in use."""
         if self.text_noise is not None:
             return self.text_noise
         if isinstance(self, Noisy) and not self.noise:
@@ -103,16 +101,21 @@ class KeepsPairs(Kind):
 
 def needs_offsets(kind: Kind, text: NDArray[np.bool_]) -> bool:
     """Whether a new model with these words among its features gets offsets. Raises as `check_text` does."""
-    if not (isinstance(kind, KeepsPairs) and kind.offset_size(int(text.sum()))):
+    if not (isinstance(kind, KeepsPairs) and text.any() and kind.offset_size(1)):
         return False
     kind.check_text()
     return True
 
 
-def given_offsets(kind: Kind, text: NDArray[np.bool_], classes: Sequence[str], source: Noise) -> Arrays:
-    """The given arrays that make training add this model's offsets, if it needs any."""
+def given_offsets(
+    kind: Kind, text: NDArray[np.bool_], classes: Sequence[str], source: Noise, subjects: float = math.inf
+) -> Arrays:
+    """The given arrays that make training add this model's offsets, if it needs any.
+
+    Few `subjects` leave most features unused, and an attacker ignores those, so they need larger offsets.
+    """
     if not (isinstance(kind, KeepsPairs) and needs_offsets(kind, text)):
         return {}
-    size = kind.offset_size(int(text.sum()))
+    size = kind.offset_size(max(1, min(int(text.sum()), subjects)))
     offsets = kind.offsets(TextDraws(text, size, source), classes) | {TEXT_NOISE: np.array(size)}
     return {OFFSET + name: array for name, array in offsets.items()}

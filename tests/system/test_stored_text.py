@@ -143,6 +143,12 @@ def test_a_regression_gets_offsets_in_the_spread_that_the_controller_drafts(tmp_
         assert verdicts(client.erase("7")) == {"model": "verified"}
 
 
+def test_few_subjects_in_many_buckets_get_larger_offsets(tmp_path, setting):
+    setting["schema"] = {"columns": [{"type": "text", "name": "text", "buckets": 1024}]}
+    with trained(tmp_path / "run", **setting) as client:
+        assert held_state(client, "model").arrays["text_noise"] == 2 and read_from(client, "model").whole == 0
+
+
 def test_a_class_can_join_a_model_with_offsets(tmp_path, setting):
     with trained(tmp_path / "run", **setting) as client:
         note_offsets(client)

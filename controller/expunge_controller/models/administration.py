@@ -19,7 +19,7 @@ from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_kind, public_classes
-from expunge_controller.subjects.eligibility import count, eligible, require_records
+from expunge_controller.subjects.eligibility import count, eligible, require_records, trainable
 from expunge_controller.subjects.record_store import ESCROW
 from expunge_controller.tables import ModelRow, RequestRow, SubjectRow
 
@@ -50,7 +50,8 @@ class ModelAdministration:
                 check_kind(party.config, wire.unpack_kind(spec))
                 require_records(tx, spec, party.clock.now())
                 spec.settings.update(drafted_settings.draft(party, tx, spec))
-                stored = given.to_store(party.config, wire.unpack_kind(spec), arrays)
+                subjects = count(tx, trainable(spec, party.clock.now()))
+                stored = given.to_store(party.config, wire.unpack_kind(spec), arrays, subjects)
             else:
                 self._check_copyable(known[spec.source])
             self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)

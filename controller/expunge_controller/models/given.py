@@ -20,28 +20,30 @@ from expunge_controller.config import ControllerConfig
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.party import ControllerParty
 
-_SEED = OFFSET + "seed"
+# The number of subjects is that at the order, so that every attempt and the seal draw the same offsets.
+_SEED, _SUBJECTS = OFFSET + "seed", OFFSET + "subjects"
 
 
-def to_store(config: ControllerConfig, kind: Kind, given: Arrays) -> bytes:
+def to_store(config: ControllerConfig, kind: Kind, given: Arrays, subjects: int) -> bytes:
     """What to keep for a new model, which may be nothing. Raises `InputError` if it would expose text."""
     if needs_offsets(kind, config.text_features):
-        given = given | {_SEED: np.array(list(secrets.token_bytes(32)), np.float64)}
+        seed = np.array(list(secrets.token_bytes(32)), np.float64)
+        given = given | {_SEED: seed, _SUBJECTS: np.array(float(subjects))}
     return State(arrays=wire.pack_arrays(given)).SerializeToString()
 
 
 def without_offsets(party: ControllerParty, model: TrackedModel) -> Arrays:
     """The arrays that the operator gave, and those that follow from the layout."""
-    stored = {name: array for name, array in _stored(party, model).items() if name != _SEED}
+    stored = {name: array for name, array in _stored(party, model).items() if not name.startswith(OFFSET)}
     return given_for(wire.unpack_kind(model.spec), party.config.layout) | stored
 
 
 def offsets(party: ControllerParty, model: TrackedModel, classes: Sequence[str]) -> Arrays:
     """The model's offsets as given arrays. They are the same for the training and for the seal."""
-    if (seed := _stored(party, model).get(_SEED)) is None:
+    if _SEED not in (stored := _stored(party, model)):
         return {}
-    source = Keyed(seed.astype(np.uint8).tobytes())
-    return given_offsets(wire.unpack_kind(model.spec), party.config.text_features, classes, source)
+    kind, source = wire.unpack_kind(model.spec), Keyed(stored[_SEED].astype(np.uint8).tobytes())
+    return given_offsets(kind, party.config.text_features, classes, source, float(stored[_SUBJECTS]))
 
 
 def _stored(party: ControllerParty, model: TrackedModel) -> Arrays:
