@@ -51,9 +51,12 @@ SLOW = (
     "system/test_awkward_orders.py",
     "system/test_erasure.py::test_a_thousand_erasures",
     "system/test_every_kind.py",
+    "system/test_stored_",
     "upgrade/",
 )
 QUICK = (
+    "system/test_stored_curvature.py::test_the_sole_user",
+    "system/test_stored_text.py::test_the_controller_itself",
     "upgrade/test_released_names.py",
     "cli/test_run.py::test_the_demo_shows",
     "sim/report/test_facts.py",
