@@ -51,7 +51,7 @@ def init(
         to,
         "\n  ".join(["This schema will be public:", *population.schema.describe(), *population.omissions()]),
     )
-    for sentence in population.rare_features():
+    for sentence in population.cautions():
         line(to, sentence)
     line(to, f"Wrote {out}. Run it with: expunge run {quote(str(out))} --out run")
 

@@ -98,7 +98,7 @@ def enrol(session: Session) -> None:
         client.enrol(population.held_out, [EVALUATION], progress=advance)
     held = f", and {len(population.held_out):,} only to measuring accuracy" if population.held_out else ""
     session.say(f"{len(population.members):,} subjects consent to training{held}.")
-    for sentence in population.rare_features():
+    for sentence in population.cautions():
         line(session.out, sentence)
 
 

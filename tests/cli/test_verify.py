@@ -208,6 +208,6 @@ def test_the_explanation_claims_only_what_was_checked(run, verify, tmp_path, ver
     assert any(limit in sentence for sentence in said["not_shown"])
 
 
-def test_new_certificates_are_of_format_2(run):
+def test_new_certificates_are_of_format_3(run):
     payload = json.loads(base64.b64decode(json.loads(run.current.read_text())["payload"]))
-    assert payload["predicateType"] == "urn:expunge:erasure:v2"
+    assert payload["predicateType"] == "urn:expunge:erasure:v3"

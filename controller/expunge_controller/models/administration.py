@@ -14,7 +14,7 @@ from expunge.v1 import Envelope, ModelSpec, Ranking, RankOrder, RankRequest, Rec
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
-from expunge_controller.models import drafted_settings, given
+from expunge_controller.models import drafted_settings, given, penalty
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -51,6 +51,7 @@ class ModelAdministration:
                 require_records(tx, spec, party.clock.now())
                 spec.settings.update(drafted_settings.draft(party, tx, spec))
                 subjects = count(tx, trainable(spec, party.clock.now()))
+                spec.settings.update(penalty.chosen(party.config, spec, subjects))
                 stored = given.to_store(party.config, wire.unpack_kind(spec), arrays, subjects)
             else:
                 self._check_copyable(known[spec.source])
@@ -201,6 +202,8 @@ def _same(stored: ModelSpec, asked: ModelSpec) -> bool:
         compared.ClearField("classes")
     for name in drafted_settings.left_out(asked).intersection(stored.settings):
         compared.settings[name] = stored.settings[name]
+    if penalty.is_chosen(asked) and penalty.SETTING in stored.settings:
+        compared.settings[penalty.SETTING] = stored.settings[penalty.SETTING]
     if not stored.HasField("schema"):
         compared.ClearField("schema")
     elif compared.HasField("schema"):

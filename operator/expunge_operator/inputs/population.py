@@ -79,6 +79,16 @@ class Population:
     def omissions(self) -> list[str]:
         return [f"{name}: left out, {why}" for name, why in self.left_out.items()]
 
+    def cautions(self) -> list[str]:
+        """What the operator should know of a schema that is too fine for so few members."""
+        width = sum(c.block.size for c in self.schema.columns if not isinstance(c, TextColumn))
+        records = sum(len(self.rows[subject]) for subject in self.members)
+        return self.rare_features() + [
+            f"There are {width:,} features and only {records:,} records. Each record then decides much of a "
+            "model, so the noise that hides an erasure costs much accuracy. Use fewer features or more "
+            "subjects, or set noise = 0, which lets customers rebuild whoever is erased."
+        ] * (width > records > 0)
+
     def rare_features(self) -> list[str]:
         """A sentence that names the columns with a feature that few members use, if there are any.
 

@@ -30,7 +30,7 @@ function certificatesSection(facts) {
     h("ul.limits", [
       "That no party kept a secret copy. Backups and old disks are out of the auditor's sight.",
       "That the people who remain are safe. A model still holds something of each of them.",
-      "That nobody saved the model's answers beforehand. Comparing before and after can reveal who left.",
+      "That nobody can tell who left. Noise hides the change in a model's answers, but not always an unusual person in a small table.",
       "That customers get what the auditor gets. Each customer's own check shows that, and a false answer revokes the certificate.",
       "That the controller and the auditor did not conspire with a processor.",
       "That the law was met. It is technical evidence, and not legal advice.",
