@@ -31,7 +31,7 @@ def test_a_family_runs_to_its_certificates(tmp_path, name):
 
 def test_a_dispute_revokes_and_retirement_earns_a_new_certificate(tmp_path):
     with started(tmp_path, resolve("two-faced", {})) as stage:
-        result = harness.play(stage)
+        result, log = harness.play(stage), stage.client.log()
     assert stage.unmet == []
     assert [verdict["verdict"] for verdict in result["requests"][0]["verdicts"]] == ["retired"]
-    assert len(list(tmp_path.glob("certificates/*.revoked-*.json"))) == 1
+    assert [entry.split()[0] for entry in log] == ["certificate", "revocation", "certificate"]
