@@ -145,6 +145,8 @@ def _hessian(table: Table, data: DataSet, options: Options) -> Iterator[Rate]:
     written = type(drafted).model_validate(dict(drafted) | {"columns": own})
     # Naming them in an event keeps them among those who are trained on.
     events = [{"do": "erase", "subjects": leaving}]
+    # A model that retired would leave nothing to read.
+    options = replace(options, settings={"drift_budget": 1e9, **options.settings})
     for how, schema in ("a drafted schema", drafted), ("a feature each to themselves", written):
         with _run(table, data, options, "logistic", schema=schema, events=events) as session:
             name = f"Erased records read from the Hessian, with {how}"
