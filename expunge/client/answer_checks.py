@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-import numpy as np
-
 from expunge.arrays import Encoded, Floats
 from expunge.client.connection import Connection
 from expunge.client.saved_answers import FORMAT, AnswerWithheld
@@ -17,7 +15,7 @@ from expunge.client.signed_answers import SignedAnswer
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.answers import BLINDS, A, B, Q, R, agrees, new_checking, pack_vectors
 from expunge.evidence.signing import peek
-from expunge.privacy.blinding import Vectors, combine, draw_blinds, draw_coefficients
+from expunge.privacy.blinding import Vectors, combine, draw_blinds, draw_coefficients, draw_mixture
 from expunge.protocol import wire
 from expunge.v1 import (
     Evidence,
@@ -164,8 +162,7 @@ class ModelChecks:
         def verified(vector: Vectors) -> Signed:
             return self._retry(lambda: self._score(answer, vector, final=True))
 
-        # Their signs differ, so this sum says nothing of a + b, which hides the records in q.
-        secret = np.array([16 + secrets.randbelow(16), -16 - secrets.randbelow(16)])
+        secret = draw_mixture()
         with suppress(ExpungeError):
             true = peek(verified(mixed := secret @ vectors[[A, B]]), VectorScores)
             for place in (Q,) if _gives(true, answer, mixed, secret @ scores[[A, B]]) else (A, B):

@@ -52,6 +52,16 @@ def draw_coefficients(count: int) -> Floats:
     return coefficients_from(noise.source().random_bytes(2 * count))
 
 
+def draw_mixture() -> Vectors:
+    """Secret s and t for sa + tb, a sum of two blinds that may be shown beside a + b + Σ dᵢ recordᵢ.
+
+    That sum gives away a + b modulo s − t, and with it the records, so the two differ by 1. They are small,
+    because it leaves a + b uncertain by only a blind's size over ‖(s, t)‖.
+    """
+    smaller, order = divmod(noise.source().random_bytes(1)[0] % 16, 2)
+    return np.array([1 + smaller + order, 2 + smaller - order])
+
+
 def combine(blind: Vectors, coefficients: Floats, encoded: Encoded) -> Vectors:
     """blind + Σ cᵢ recordᵢ. The sum is far below 2⁵³, so doubles give it exactly."""
     combined = blind.copy()

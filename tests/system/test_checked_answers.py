@@ -179,6 +179,18 @@ def test_the_auditor_never_sees_all_of_a_b_and_q_nor_a_rows_scores(client, place
     assert not any(field.type == field.TYPE_DOUBLE for field in pb.Answer.DESCRIPTOR.fields)
 
 
+def test_no_remainder_of_the_vectors_in_a_proof_shows_a_record(client):
+    """With m = s − t, sa + tb and t(a + b) leave the same remainder, which would take the blinds out of q."""
+    lie(client, lambda scores, _: scores.__imul__(-1))
+    row, layout = client.population.encoded[:1], client.folder.schema.layout
+    checks = intercept(client, "auditor", "ScoreVector")
+    for _ in range(5):
+        withheld(client, row)
+        mixed, q = (unpack_vectors(check.vector, layout, 1)[0, :-1][row[0] == 0] for check in checks[-2:])
+        mixed = mixed // np.gcd.reduce(mixed)
+        assert not [(m, t) for m in range(2, 64) for t in range(m) if not ((t * q - mixed) % m).any()]
+
+
 @pytest.mark.parametrize("row", [0, 57, 119])
 def test_a_small_lie_about_one_row_of_many_is_proved_without_records(client, row):
     lie(client, lambda scores, _: scores.__setitem__((row, 1), scores[row, 1] + 1e-3))
