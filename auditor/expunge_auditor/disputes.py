@@ -11,7 +11,7 @@ from expunge.features.layout import design
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Answer, Evidence, OpenedRows, OpenedVector, Ruling, VectorScores
-from expunge.vocabulary import Role
+from expunge.vocabulary import Relation, Role
 from expunge_auditor.judgement import MARGIN
 from expunge_auditor.rechecks import Rechecks
 from expunge_auditor.registry import DISPUTED, AuditedModel, Registry
@@ -89,6 +89,10 @@ class Disputes:
         return FALSE_SCORES if (abs(scores - true) > MARGIN * rounding).any() else ""
 
     def _release(self, model: AuditedModel, answer: Answer, needed: Floats | None = None) -> VerifiedRelease:
+        if any(each.spec.relation == Relation.OTHER for each in self._registry.lineage(model)):
+            raise ExpungeError(
+                Reason.BAD_PROOF, f"{model.name} has the relation other, so its holder may have changed it"
+            )
         if model.version is None or answer.version != model.last_digest:
             raise ExpungeError(
                 Reason.BAD_PROOF,

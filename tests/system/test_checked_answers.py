@@ -271,6 +271,12 @@ def test_no_choice_of_blinds_or_rows_frames_an_honest_holder(client, model, monk
         assert "does not show that the answer is false" in str(error)
 
 
+def test_a_copy_that_is_its_holders_to_change_cannot_be_disputed_for_its_scores(client):
+    lie(client, lambda scores, _: scores.__imul__(2), "copy")
+    [saved] = client.as_customer.answers("a", "copy", client.population.encoded[:1], keep=True).kept
+    assert refusal(client.as_customer.dispute, saved, show_records=True).reason is Reason.BAD_PROOF
+
+
 def test_no_cutting_and_pasting_frames_an_honest_holder(client):
     customer, rows = client.as_customer, client.population.encoded
 
