@@ -14,11 +14,12 @@ from expunge.evidence.commitments import manifest_root
 from expunge.evidence.signing import digest, peek
 from expunge.runtime.catching_up import recall
 from expunge.runtime.party import Party
+from expunge.runtime.storage.store import Transaction
 from expunge.v1 import Audited, History, Leaf, ModelHistory, Order, Seal, Signed, Version
 from expunge.vocabulary import AUDITED, Action, Relation, Role
 from expunge_auditor.judgement import resolution_for
 from expunge_auditor.log import Log
-from expunge_auditor.registry import SEAL, AuditedModel, Registry
+from expunge_auditor.registry import DISPUTED, SEAL, AuditedModel, Registry
 from expunge_auditor.repairs import Repairs
 
 _SignedAudit = tuple[Signed, Audited]
@@ -38,19 +39,31 @@ class AuditorRecovery:
         if wanted := [m.spec.name for m in history.models if m.spec.name in incomplete or self._behind(m)]:
             registry.expect(self._seals_and_audits(history := recall(party, Role.CONTROLLER, size, wanted)))
         with registry.lock, party.store.transaction() as tx:
-            log_grew = self._log.catch_up(tx, history)
+            log_grew, disputed = self._log.catch_up(tx, history), False
             for told in history.models:
                 self._close_other_change(told)
                 if told.spec.name in wanted:
                     self._replay(told)
-                if log_grew and (model := registry.find(told.spec.name)):
+                if (model := registry.find(told.spec.name)) is None or model.disputed:
+                    continue
+                if told.lapse.startswith(DISPUTED):
+                    disputed |= self._take_dispute(tx, model, told.lapse)
+                elif log_grew:
                     model.lapse = told.lapse
                     registry.save(model)
             registry.expect(())
-        if wanted or log_grew:
+        if wanted or log_grew or disputed:
             self._repairs.note("", _RESTORED)
         for name in registry.lost() - self._retired():
             self._repairs.note(name, f"it has lost track of {name}")
+
+    def _take_dispute(self, tx: Transaction, model: AuditedModel, lapse: str) -> bool:
+        """No re-check would find it again, and it may have added nothing to the log. Retirement ends it."""
+        if not model.retired:
+            model.lapse = lapse
+            self._registry.save(model)
+            self._log.revoke_relying_on(tx, model.name)
+        return not model.retired
 
     def _retired(self) -> set[str]:
         """The models whose gaps no longer matter. A retired replica's still holds up its source."""

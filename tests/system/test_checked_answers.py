@@ -17,6 +17,7 @@ from expunge.evidence.signing import peek
 from expunge.privacy.blinding import BLIND, LARGEST, draw_blinds
 from expunge.protocol import wire
 from expunge_processor import answering
+from mishaps import back_up, eventually, restore, troubles
 from simulations import trained, verdicts
 
 DERIVED = [
@@ -388,6 +389,19 @@ def test_following_its_source_does_not_clear_a_disputed_replica(tmp_path):
         client.change_model("replica", "retire")
         client.settle()
         assert verdicts(client.request(request.request_id)) == {"model": "verified", "replica": "retired"}
+
+
+def test_a_dispute_that_revoked_nothing_outlasts_the_auditors_restore(tmp_path):
+    with trained(tmp_path / "run", data={"limit": 24}) as client:
+        backup = back_up(client, "auditor", tmp_path / "backup")
+        lie(client, lambda scores, _: scores.__imul__(-1))
+        assert not client.as_customer.dispute(withheld(client, client.population.encoded[:1]).answer).revoked
+        del client.fleet.servers["a"].dispatch
+        client.settle()
+        restore(client, "auditor", backup)
+        eventually(lambda: "auditor" in troubles(client))
+        assert client.erase(client.population.members[0]).certificate == ""
+        assert "customer has proved" in client.model("model").failure
 
 
 @pytest.mark.parametrize("kind", ["exact", "gaussian-bayes"])
