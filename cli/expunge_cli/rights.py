@@ -58,7 +58,7 @@ def erase(
             raise InputError("--data is for a subject's own request, in a folder that keeps no kits")
         read_from(client, data)
         for subject in subjects:
-            _is_forgotten(client, subject)
+            _require_known(client, subject)
         # Two ids of one person make one request.
         subjects = list({person_of(subject): subject for subject in subjects}.values())
         with session.working("Erasing and auditing"):
@@ -188,6 +188,15 @@ def _name_certificates(session: Session, everyone: list[Json], made: list[Json])
         # A refused request that has purposes to erase is only put off.
         if request["state"] != RequestState.REFUSED or request["purposes"]:
             line(session.out, f"The certificate of subject {request['subject']} {verb} {folder / path}.")
+
+
+def _require_known(client: FolderClient, subject: str) -> None:
+    """Raises `InputError` for someone who never enrolled. One who is forgotten holds up nobody else."""
+    try:
+        client.identities(subject)
+    except ExpungeError as error:
+        if error.reason not in (Reason.ALREADY_ERASED, Reason.AUDIT_FAILED):
+            raise
 
 
 def _is_forgotten(client: FolderClient, subject: str) -> bool:

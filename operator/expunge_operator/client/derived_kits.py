@@ -76,11 +76,19 @@ class DerivedKits:
     def identities(self, subject: str) -> list[Identity]:
         """All that a person is enrolled as. A pseudonym does in place of an id.
 
-        Raises `ALREADY_ERASED` for someone who is forgotten, and `InputError` for someone unknown.
+        Raises `InputError` for someone unknown. For someone who is forgotten it raises `ALREADY_ERASED`, or
+        `AUDIT_FAILED` while their certificate may be one that is revoked.
         """
         if (person := self.look_up(subject)).enrolled:
             return [Identity(subject, each.pseudonym) for each in person.enrolled]
         if person.forgotten:
+            if revoked := self._revoked():
+                raise ExpungeError(
+                    Reason.AUDIT_FAILED,
+                    f"subject {subject!r} was given a certificate, and this folder no longer knows which. "
+                    f"It may be one of the {revoked:,} that are revoked and not yet replaced; "
+                    "`expunge status` names the models that have failed",
+                )
             message = f"subject {subject!r} was erased, and this folder no longer knows their pseudonym"
             raise ExpungeError(Reason.ALREADY_ERASED, message)
         if PSEUDONYM.fullmatch(subject) and self._client.access(subject):
@@ -151,6 +159,12 @@ class DerivedKits:
                 # This command is the last that can show whose certificates these are.
                 self.ids_of(gone.values(), read=True)
                 self.files.forget(gone.keys())
+
+    def _revoked(self) -> int:
+        """How many requests of people who are forgotten have failed since."""
+        listed = set(self.files.pseudonyms.values())
+        failed = (each for each in self._client.requests() if each.state == RequestState.FAILED)
+        return sum(each.pseudonym not in listed for each in failed)
 
     def _is_erased(self, access: pb.Access | None) -> bool:
         return access is not None and is_erased(self._client, access)

@@ -57,6 +57,7 @@ class Deployment:
         hosts.scenario.write_text(settings + scenario)
         hosts.lay_out(lambda name: ["--address", free_address()])
         self.terms = read_terms(self.desk / "scenario.toml")
+        self.servers = {}
         self.running = {name: stack.enter_context(ExitStack()) for name, _ in hosts.parties}
         for wait in [self.start(name) for name in self.running]:
             wait()
@@ -72,7 +73,7 @@ class Deployment:
             party = stack.enter_context(subprocess.Popen(serve, stderr=subprocess.PIPE, text=True))
             stack.callback(party.terminate)
             return lambda: next(line for line in party.stderr if "is serving" in line)
-        server = build(Role(role), config)
+        server = self.servers[name] = build(Role(role), config)
         server.start()
         stack.callback(server.party.close)
         stack.callback(server.stop)
@@ -241,6 +242,20 @@ def test_an_erasure_cuts_the_id_from_the_pseudonym(desk):
         assert client.pseudonym(ANN) != before[ANN][1]
         pseudonym = client.pseudonym(CAT)
     assert desk.erase(ANN, pseudonym) == [(ANN, "verified"), (CAT, "verified")]
+
+
+def test_someone_forgotten_is_not_called_erased_while_their_certificate_may_be_revoked(desk):
+    desk.erase(ANN)
+    auditor = desk.servers["auditor"].servicer
+    with auditor.registry.lock:
+        assert auditor.rechecks.lapse(auditor.registry.get("model"), "it serves the old model") == 1
+    with desk.client() as client:
+        client.settle()
+    assert "revoked and not yet replaced" in desk("access", ANN, code=1).err
+    done = desk("erase", ANN, BOB, code=1)
+    assert "revoked and not yet replaced" in done.err and f"certificate of subject {BOB} will be" in done.out
+    desk("retire", "model")
+    assert "was erased" in desk("access", ANN).out
 
 
 def test_the_first_backup_of_the_folder_reaches_everyone(deploy, hosts):
