@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from enum import Enum
 
 import pytest
 
@@ -12,6 +13,8 @@ from simulations import expunge as command
 from simulations import trained
 
 PAGE = (ROOT / "docs/reference/python.md").read_text(encoding="utf-8")
+CLASSES = {name: getattr(expunge.client, name) for name in expunge.client.__all__ if name[0].isupper()}
+WITH_METHODS = [name for name, each in CLASSES.items() if not issubclass(each, Exception | Enum)]
 
 
 def blocks(language):
@@ -29,7 +32,7 @@ def test_the_examples_end_in_a_valid_certificate(tmp_path, monkeypatch, capsys):
     command(*blocks("sh")[0].split()[1:])
 
 
-@pytest.mark.parametrize("name", [name for name in expunge.client.__all__ if name[0].isupper()])
+@pytest.mark.parametrize("name", WITH_METHODS)
 def test_the_listed_methods_exist(name):
     section = PAGE.split(f"## `{name}`\n")[1].split("\n## ")[0]
     listed = re.findall(r"(\w+)\(", " ".join(re.findall(r"^\|([^|]*)", section, re.MULTILINE)))
