@@ -16,6 +16,7 @@ SLOW = (
     "cli/test_running_simulation.py",
     "cli/test_several_files.py",
     "expunge/attacks/test_attacks.py",
+    "expunge/attacks/test_releases_compared.py::test_real_",
     "expunge/data/test_real_files.py",
     "expunge/models/test_estimators.py::test_scikit_learns_checks",
     "expunge/models/test_real_data.py",
@@ -37,6 +38,7 @@ SLOW = (
     "sim/attacks/",
     "sim/bench/test_accuracy.py",
     "sim/bench/test_checked.py",
+    "sim/bench/test_exposure.py",
     "sim/bench/test_speed.py",
     "sim/cheats/test_cheats.py::test_no_cheat_is_certified",
     "sim/cheats/test_leads.py::test_only_a_lead",
@@ -57,9 +59,12 @@ SLOW = (
     "system/test_awkward_orders.py",
     "system/test_erasure.py::test_a_thousand_erasures",
     "system/test_every_kind.py",
+    "system/test_stored_",
     "upgrade/",
 )
 QUICK = (
+    "system/test_stored_curvature.py::test_the_sole_user",
+    "system/test_stored_text.py::test_the_controller_itself",
     "upgrade/test_released_names.py",
     "cli/test_run.py::test_the_demo_shows",
     "sim/report/test_facts.py",

@@ -49,7 +49,7 @@ def init(
         records, subjects, remarks = roster.lists.rows, len(roster.everyone), []
     else:
         population = populate(scenario)
-        schema, omissions, remarks = population.schema, population.omissions(), population.rare_features()
+        schema, omissions, remarks = population.schema, population.omissions(), population.cautions()
         records, subjects = len(population.table.records), len(population.rows)
     # With its defaults spelt out it is written as an [[events]] table, to which a user can add more.
     defaults = {"ground": "consent-withdrawn", "by": "subject", "together": True, "expect": "erased"}

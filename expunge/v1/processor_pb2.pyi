@@ -235,8 +235,11 @@ class OffsetTerms(_message.Message):
 
     WORDS_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SUBJECTS_FIELD_NUMBER: _builtins.int
     seed: _builtins.bytes
     """What the offsets are drawn from. If it is empty, the site draws its own."""
+    subjects: _builtins.int
+    """How many subjects the offsets are sized for. Fewer need larger ones."""
     @_builtins.property
     def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The positions of the features that count words."""
@@ -246,10 +249,11 @@ class OffsetTerms(_message.Message):
         *,
         words: _abc.Iterable[_builtins.int] | None = ...,
         seed: _builtins.bytes = ...,
+        subjects: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "words", b"words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "subjects", b"subjects", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

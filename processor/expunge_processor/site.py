@@ -138,7 +138,8 @@ class Site:
             if prepared := assignment.seal or assignment.rounds:
                 return prepared.masks.key
             text = np.isin(np.arange(width + 1), sent.offsets.words)
-            drawn = given_offsets(kind, text, classes, Keyed(sent.offsets.seed or secrets.token_bytes(32)))
+            source = Keyed(sent.offsets.seed or secrets.token_bytes(32))
+            drawn = given_offsets(kind, text, classes, source, sent.offsets.subjects)
             drawn.pop(OFFSET + TEXT_NOISE, None)
             assignment.offsets = {name.removeprefix(OFFSET): array for name, array in drawn.items()}
             if not sent.rounds:

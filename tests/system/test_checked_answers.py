@@ -17,6 +17,7 @@ from expunge.evidence.signing import peek
 from expunge.privacy.blinding import BLIND, LARGEST, draw_blinds
 from expunge.protocol import wire
 from expunge_processor import answering
+from mishaps import back_up, eventually, restore, troubles
 from simulations import trained, verdicts
 
 DERIVED = [
@@ -179,6 +180,18 @@ def test_the_auditor_never_sees_all_of_a_b_and_q_nor_a_rows_scores(client, place
     assert not any(field.type == field.TYPE_DOUBLE for field in pb.Answer.DESCRIPTOR.fields)
 
 
+def test_no_remainder_of_the_vectors_in_a_proof_shows_a_record(client):
+    """With m = s − t, sa + tb and t(a + b) leave the same remainder, which would take the blinds out of q."""
+    lie(client, lambda scores, _: scores.__imul__(-1))
+    row, layout = client.population.encoded[:1], client.folder.schema.layout
+    checks = intercept(client, "auditor", "ScoreVector")
+    for _ in range(5):
+        withheld(client, row)
+        mixed, q = (unpack_vectors(check.vector, layout, 1)[0, :-1][row[0] == 0] for check in checks[-2:])
+        mixed = mixed // np.gcd.reduce(mixed)
+        assert not [(m, t) for m in range(2, 64) for t in range(m) if not ((t * q - mixed) % m).any()]
+
+
 @pytest.mark.parametrize("row", [0, 57, 119])
 def test_a_small_lie_about_one_row_of_many_is_proved_without_records(client, row):
     lie(client, lambda scores, _: scores.__setitem__((row, 1), scores[row, 1] + 1e-3))
@@ -257,6 +270,12 @@ def test_no_choice_of_blinds_or_rows_frames_an_honest_holder(client, model, monk
         [kept] = customer.answers("a", model, client.population.encoded[:9], keep=True).kept
         error = refusal(customer.dispute, kept, show_records=True)
         assert "does not show that the answer is false" in str(error)
+
+
+def test_a_copy_that_is_its_holders_to_change_cannot_be_disputed_for_its_scores(client):
+    lie(client, lambda scores, _: scores.__imul__(2), "copy")
+    [saved] = client.as_customer.answers("a", "copy", client.population.encoded[:1], keep=True).kept
+    assert refusal(client.as_customer.dispute, saved, show_records=True).reason is Reason.BAD_PROOF
 
 
 def test_no_cutting_and_pasting_frames_an_honest_holder(client):
@@ -370,6 +389,19 @@ def test_following_its_source_does_not_clear_a_disputed_replica(tmp_path):
         client.change_model("replica", "retire")
         client.settle()
         assert verdicts(client.request(request.request_id)) == {"model": "verified", "replica": "retired"}
+
+
+def test_a_dispute_that_revoked_nothing_outlasts_the_auditors_restore(tmp_path):
+    with trained(tmp_path / "run", data={"limit": 24}) as client:
+        backup = back_up(client, "auditor", tmp_path / "backup")
+        lie(client, lambda scores, _: scores.__imul__(-1))
+        assert not client.as_customer.dispute(withheld(client, client.population.encoded[:1]).answer).revoked
+        del client.fleet.servers["a"].dispatch
+        client.settle()
+        restore(client, "auditor", backup)
+        eventually(lambda: "auditor" in troubles(client))
+        assert client.erase(client.population.members[0]).certificate == ""
+        assert "customer has proved" in client.model("model").failure
 
 
 @pytest.mark.parametrize("kind", ["exact", "gaussian-bayes"])

@@ -12,7 +12,7 @@ import typer
 from expunge.errors import InputError
 from expunge.vocabulary import Verdict
 from expunge_cli.options import AsJson, emit
-from expunge_cli.simulation import bench_accuracy
+from expunge_cli.simulation import bench_accuracy, bench_exposure
 from expunge_operator.output import console, line, table
 from expunge_sim.bench import answers as checks
 from expunge_sim.bench import audit as trials
@@ -22,9 +22,11 @@ from expunge_sim.bench.masking import masking_figures
 from expunge_sim.bench.speed import Adult, Measurement, fashion_figures
 
 app = typer.Typer(
-    help="Measure accuracy, the audits' power, what a lead can read, or speed.", no_args_is_help=True
+    help="Measure accuracy, the audits' power, what erasures expose, what a lead can read, or speed.",
+    no_args_is_help=True,
 )
 app.command()(bench_accuracy.accuracy)
+app.command()(bench_exposure.exposure)
 
 _ANSWERS = "honest answers"
 

@@ -26,13 +26,19 @@ from expunge.v1 import (
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
-from expunge_controller.models import drafted_settings, given, masking
+from expunge_controller.models import drafted_settings, given, masking, penalty
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_kind, public_classes
 from expunge_controller.subjects.custody import leaves_by_site
-from expunge_controller.subjects.eligibility import count, eligible, require_one_site_each, require_records
+from expunge_controller.subjects.eligibility import (
+    count,
+    eligible,
+    require_one_site_each,
+    require_records,
+    trainable,
+)
 from expunge_controller.subjects.record_store import ESCROW
 from expunge_controller.tables import ModelRow, RequestRow, SubjectRow
 
@@ -58,7 +64,9 @@ class ModelAdministration:
             spec.settings.update(drafted)
             kind, stored = wire.unpack_kind(spec), b""
             if spec.relation == Relation.TRAINED:
-                stored = given.to_store(party.config, kind, wire.unpack_arrays(new.given))
+                subjects = count(tx, trainable(spec, party.clock.now()))
+                spec.settings.update(penalty.chosen(party.config, spec, subjects))
+                stored = given.to_store(party.config, kind, wire.unpack_arrays(new.given), subjects)
             self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)
         keys = ("holder", "purpose", "relation", "source", "kind", "audit")
         facts = {key: getattr(spec, key) for key in keys}
@@ -249,6 +257,8 @@ def _same(stored: ModelSpec, asked: ModelSpec) -> bool:
         compared.ClearField("classes")
     for name in drafted_settings.left_out(asked).intersection(stored.settings):
         compared.settings[name] = stored.settings[name]
+    if penalty.is_chosen(asked) and penalty.SETTING in stored.settings:
+        compared.settings[penalty.SETTING] = stored.settings[penalty.SETTING]
     if not stored.HasField("schema"):
         compared.ClearField("schema")
     elif compared.HasField("schema"):

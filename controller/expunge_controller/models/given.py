@@ -23,19 +23,21 @@ from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.party import ControllerParty
 from expunge_controller.tables import ModelRow
 
-_SEED = OFFSET + "seed"
+# The number of subjects is that at the order, so that every attempt and the seal draw the same offsets.
+_SEED, _SUBJECTS = OFFSET + "seed", OFFSET + "subjects"
 
 
-def to_store(config: ControllerConfig, kind: Kind, given: Arrays) -> bytes:
+def to_store(config: ControllerConfig, kind: Kind, given: Arrays, subjects: int) -> bytes:
     """What to keep for a new model, which may be nothing. Raises `InputError` if it would expose text."""
     if needs_offsets(kind, config.text_features):
-        given = given | {_SEED: np.array(list(secrets.token_bytes(32)), np.float64)}
+        seed = np.array(list(secrets.token_bytes(32)), np.float64)
+        given = given | {_SEED: seed, _SUBJECTS: np.array(float(subjects))}
     return KeptForSeal(given=wire.pack_arrays(given)).SerializeToString()
 
 
 def without_offsets(party: ControllerParty, model: TrackedModel) -> Arrays:
     """The arrays that the operator gave, and those that follow from the layout."""
-    stored = {name: array for name, array in _stored(party, model).items() if name != _SEED}
+    stored = {name: array for name, array in _stored(party, model).items() if not name.startswith(OFFSET)}
     return given_for(wire.unpack_kind(model.spec), party.config.layout) | stored
 
 
@@ -43,7 +45,8 @@ def with_marker(party: ControllerParty, model: TrackedModel) -> Arrays:
     """The same, for whoever adds up masked sums: a site adds any offsets, so this has only their size."""
     arrays, kind = without_offsets(party, model), wire.unpack_kind(model.spec)
     if offset_seed(party, model) and isinstance(kind, KeepsPairs):
-        arrays[OFFSET + TEXT_NOISE] = np.array(kind.offset_size(int(party.config.text_features.sum())))
+        words = min(int(party.config.text_features.sum()), offset_subjects(party, model))
+        arrays[OFFSET + TEXT_NOISE] = np.array(kind.offset_size(max(1, words)))
     return arrays
 
 
@@ -51,7 +54,13 @@ def offsets(party: ControllerParty, model: TrackedModel, classes: Sequence[str])
     """The model's offsets as given arrays. They are the same for the training and for the seal."""
     if not (seed := offset_seed(party, model)):
         return {}
-    return given_offsets(wire.unpack_kind(model.spec), party.config.text_features, classes, Keyed(seed))
+    kind, text = wire.unpack_kind(model.spec), party.config.text_features
+    return given_offsets(kind, text, classes, Keyed(seed), offset_subjects(party, model))
+
+
+def offset_subjects(party: ControllerParty, model: TrackedModel) -> int:
+    """The number of subjects that the model's offsets are sized for."""
+    return int(_stored(party, model).get(_SUBJECTS, 0))
 
 
 def offset_seed(party: ControllerParty, model: TrackedModel) -> bytes:

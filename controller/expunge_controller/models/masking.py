@@ -53,7 +53,8 @@ def terms_by_site(
     for site in spec.sites:
         terms.ClearField("offsets")
         if seed and site == offset_site(spec):
-            terms.offsets.CopyFrom(pb.OffsetTerms(words=np.flatnonzero(text).tolist(), seed=seed))
+            words, subjects = np.flatnonzero(text).tolist(), given.offset_subjects(party, model)
+            terms.offsets.CopyFrom(pb.OffsetTerms(words=words, seed=seed, subjects=subjects))
         yield site, terms
 
 
