@@ -57,7 +57,9 @@ def varied_content_of(name: str, cells: Sequence[str], owners: Owners) -> Conten
             return Content.CATEGORIES
         identifies = _identifies(name, parsed[numeric], holders)
         return IDS if identifies else Content.NUMBERS
-    if _exceeds(_each(cells, lambda cell: bool(_DATE.fullmatch(cell))), MOSTLY, owners, words | numeric):
+    noisy, dated = Noisy(owners.count), _each(cells, lambda cell: bool(_DATE.fullmatch(cell)))
+    # Where only one or two subjects have a value, the noise alone could make it a date.
+    if noisy.any(owners.having(dated > 0)) and _exceeds(dated, MOSTLY, owners, words | numeric):
         return DATES
     _, codes = coded(cells)
     sharing = owners.holders(codes)
@@ -68,7 +70,6 @@ def varied_content_of(name: str, cells: Sequence[str], owners: Owners) -> Conten
     mostly = numeric.sum() >= MOSTLY * (numeric | words).sum() or (levels > FEW and different_words <= 3)
     if numeric.any() and mostly and not graded:
         numbers(name, cells)
-    noisy = Noisy(owners.count)
     shared = np.array([count >= LEAST_SUBJECTS and count >= noisy.threshold() for count in sharing.tolist()])
     rare = words & ~shared[codes]
     if owners.having(rare) < noisy.threshold():

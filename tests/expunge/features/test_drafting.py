@@ -41,9 +41,10 @@ def test_one_subjects_outliers_do_not_move_the_bounds():
     ],
 )
 def test_unusable_columns_are_left_out(name, cells, reason):
-    result = draft(age=AGES, **{name: cells})
-    assert reason in result.left_out[name]
-    assert [column.name for column in result.schema.columns] == ["age"]
+    for _ in range(10):
+        result = draft(age=AGES, **{name: cells})
+        assert reason in result.left_out[name]
+        assert [column.name for column in result.schema.columns] == ["age"]
 
 
 @pytest.mark.parametrize(
