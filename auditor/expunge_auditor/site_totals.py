@@ -48,6 +48,7 @@ class SiteTotals:
         if not self._roots or not self._roots.keys() <= set(model.spec.sites):
             raise InputError(f"the seal of {model.name} can be answered only by its own sites")
         self._round = 0
+        self._ended: set[str] = set()
         self._scores: Floats | None = None
 
     def rebuild(self, shown: State, probes: Encoded) -> Rebuilt:
@@ -112,6 +113,8 @@ class SiteTotals:
         return sums
 
     def _ask(self, challenge: pb.SumsChallenge, site: str) -> pb.SealSums:
+        if site in self._ended and not challenge.first:
+            raise _not_accepted_by(site)
         peer = self._party.peers.processor(site)
         try:
             answer = peer.bulk(lambda stub: stub.AnswerSums, challenge, pb.SealSums, LONG_TIMEOUT)
@@ -119,11 +122,13 @@ class SiteTotals:
             if error.transient:
                 raise ExpungeError(error.reason, f"the seal waits for {site}: {error}") from None
             if error.reason is Reason.SEAL_REFUSED:
-                raise Discrepancy(f"the model does not follow from the rounds that {site} accepted") from None
+                raise _not_accepted_by(site) from None
             # A site's own words could be anything, so only the reason is kept.
             raise Discrepancy(f"the answer of {site} cannot be used ({error.reason.name})") from None
         if answer.parts != self._roots[site]:
             raise Discrepancy(f"{site} did not train on exactly the subjects that the manifest has for it")
+        if not answer.more:
+            self._ended.add(site)
         return answer
 
     def _check_rows(self, counted: float) -> None:
@@ -131,6 +136,10 @@ class SiteTotals:
             raise Discrepancy(
                 f"the sites summed {counted:,.0f} records, and the subjects enrolled {self._terms.rows:,}"
             )
+
+
+def _not_accepted_by(site: str) -> Discrepancy:
+    return Discrepancy(f"the model does not follow from the rounds that {site} accepted")
 
 
 def _roots_of_parts(request: pb.SealRequest) -> dict[str, bytes]:

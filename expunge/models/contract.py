@@ -16,6 +16,7 @@ from expunge.models import capabilities as can
 from expunge.models.catalogue import check_declarations, setting_names
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.releases import AddsNoise, NeverChanges, Noisy, ScalesToLabels
+from expunge.models.seal_sums import PROBES, SCORES, AnswersProbes, Converges
 from expunge.models.training import add_up, train
 
 LAYOUT = Layout((Block(Shape.CHOICE, 3), Block(Shape.SCALE, 4), Block(Shape.DENSE, 5)))
@@ -50,6 +51,8 @@ def check_kind(kind: Kind, rows: Rows | None = None, given: Arrays | None = None
         checks.expectation(joining=joining)
     if isinstance(kind, can.Drifts):
         checks.drift(kind)
+    if isinstance(kind, AnswersProbes):
+        checks.probes(kind)
     if isinstance(kind, can.Rankable):
         checks.ranking(kind)
     if isinstance(kind, Noisy):
@@ -106,6 +109,8 @@ class _Checks:
         _require(usable, "a state must hold only finite float64 arrays")
         rebuilt = self.trained(can.attested_of(kind, state) | self.given, cuts=(0, 1, 30))
         _require(self.same(rebuilt, state), "training again, over several sites, must give the same state")
+        counted = kind.record_count(state)
+        _require(counted in (None, len(self.rows.labels)), "record_count must be the number of records")
         scores = self.scores(state)
         _require(scores.shape == (len(self.rows.labels), len(state.classes)), "scores need a column a class")
         _require(_close(scores[:1], self.scores(state, 1)), "a record's scores must not depend on its batch")
@@ -182,6 +187,35 @@ class _Checks:
             with suppress(KeyError):
                 weights = kind.weights(can.shown_under("q2", kind, before))
                 _require(not _close(weights, kind.weights(before)), "the parameters must hide the weights")
+
+    def probes(self, kind: AnswersProbes) -> None:
+        state, sites, sent = (
+            self.state,
+            [self.part(range(30)), self.part(range(30, len(self.rows.labels)))],
+            [],
+        )
+
+        def collect(broadcast: Arrays) -> Arrays:
+            sent.append(broadcast)
+            return kind.summarise(self.rows, state.classes, broadcast)
+
+        train(
+            kind,
+            self.rows.features.shape[1],
+            state.classes,
+            can.attested_of(kind, state) | self.given,
+            collect,
+        )
+        last = kind.last_point(sent[-1]) if isinstance(kind, Converges) else sent[-1]
+        lifted = kind.lift(kind.frozen(state), self.rows.features[:PROBES])
+        directions = kind.probe_directions(can.shown_under("q2", kind, state), lifted)
+        total = add_up(
+            kind.probe_sums(kind.summarise(site, state.classes, last), last, directions, 2) for site in sites
+        )
+        _require(
+            _close(total[SCORES], self.scores(state, PROBES)), "probe_sums must add up to the probes' scores"
+        )
+        _require(kind.parameters.isdisjoint(total), "probe_sums must leave the parameters out")
 
     def drift(self, kind: can.Drifts) -> None:
         _require(kind.starts_with_noise(self.state), "the displacement must start as noise of ANCHOR_NOISE")

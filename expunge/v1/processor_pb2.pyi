@@ -561,8 +561,11 @@ class SealSums(_message.Message):
 
     PARTS_FIELD_NUMBER: _builtins.int
     SUMS_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     parts: _builtins.bytes
     """As in AcceptedRounds."""
+    more: _builtins.bool
+    """Whether the site has accepted later rounds that the seal may ask about."""
     @_builtins.property
     def sums(self) -> _data_pb2.MaskedSums:
         """Unset if the site declined this round in training."""
@@ -572,10 +575,11 @@ class SealSums(_message.Message):
         *,
         parts: _builtins.bytes = ...,
         sums: _data_pb2.MaskedSums | None = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sums", b"sums"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts", "sums", b"sums"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["more", b"more", "parts", b"parts", "sums", b"sums"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

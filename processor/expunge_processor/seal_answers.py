@@ -68,14 +68,14 @@ class SealAnswers:
                 self._asked.append(asked)
             elif self._asked[sent.round :] != [asked]:
                 raise ExpungeError(Reason.WRONG_STATE, "a seal asks about each round once, and in order")
-            if self._share is None:
-                return pb.SealSums(parts=self._accepted.parts)
-            piece = self._share.piece(sent.first, sent.count)
-            numbers = 1 + sum(array.size for array in self._share.sums.values())
-            self.finished = (
-                len(self._asked) == len(self._accepted.rounds) and sent.first + sent.count >= numbers
+            answer = pb.SealSums(
+                parts=self._accepted.parts, more=len(self._asked) < len(self._accepted.rounds)
             )
-            return pb.SealSums(parts=self._accepted.parts, sums=piece)
+            if self._share is not None:
+                answer.sums.CopyFrom(self._share.piece(sent.first, sent.count))
+                numbers = 1 + sum(array.size for array in self._share.sums.values())
+                self.finished = not answer.more and sent.first + sent.count >= numbers
+            return answer
 
     def _accepted_point(self, number: int, broadcast: Arrays) -> Arrays:
         """What to summarise at. It is never the auditor's own broadcast, which could be a probe."""
@@ -97,8 +97,12 @@ class SealAnswers:
         if not (is_probed(kind, self._spec.audit) and isinstance(kind, AnswersProbes)):
             return dict(own)
         try:
-            if all(array.shape[-1] <= PROBES for array in directions.values()):
-                return kind.probe_sums(own, point, directions, len(self._spec.sites))
+            sums = kind.probe_sums(own, point, directions, len(self._spec.sites))
         except (KeyError, IndexError, ValueError):
-            pass
-        raise InputError(f"a seal's directions must fit the model, and be for at most {PROBES} probes")
+            raise InputError("the seal's directions do not fit the model") from None
+        # Enough directions would give the parameters themselves.
+        if sum(sums[name].size for name in sums.keys() - own.keys()) > PROBES * (
+            len(self._terms.classes) + 1
+        ):
+            raise InputError(f"a seal may ask for the scores of {PROBES} probes, and no more")
+        return sums

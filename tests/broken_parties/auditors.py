@@ -61,7 +61,11 @@ def ignores_the_controllers_answer(p):
 
 @breaks("auditor.seal.manifest", SEALED)
 def takes_any_manifest(p):
-    p.around(p.servicer.sealing, "_examine", lambda examine, model, root: examine(model, ANY))
+    p.around(
+        p.servicer.sealing,
+        "_examine",
+        lambda examine, model, request, root, change: examine(model, request, ANY, change),
+    )
 
 
 @breaks("auditor.seal.logistic", "the cheat false-hessian")

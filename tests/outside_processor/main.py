@@ -78,6 +78,8 @@ def handlers(party):
         "Prepare": (site.prepare, calls.TrainingTerms, "controller"),
         "Train": (holder.train, calls.TrainRequest, "controller"),
         "Exchange": (site.exchange, calls.Round, "processor"),
+        "EndRounds": (site.end_rounds, calls.TrainingName, "controller"),
+        "AnswerSums": (site.answer_sums, calls.SumsChallenge, "auditor"),
         "Release": (site.release, calls.ModelName, "controller"),
         "Apply": (holder.apply, calls.Instruction, "controller", "processor"),
         "Show": (holder.show, calls.ModelName, "auditor"),

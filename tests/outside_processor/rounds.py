@@ -13,10 +13,11 @@ from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import message_pb2
 from kinds import kind_of, one_hot
 from masks import is_masked, unmask
-from wire import RefusedError, labelled, require
+from sealing import Sealing, close_rounds
+from wire import RefusedError, labelled, require, to_array
 
 from expunge.v1.data_pb2 import Empty, MaskedSums
-from expunge.v1.processor_pb2 import Round
+from expunge.v1.processor_pb2 import AcceptedRound, Round
 from expunge.v1.statements_pb2 import Destruction, Order, Signed
 
 
@@ -90,6 +91,13 @@ class Delivered:
     parts: list = field(default_factory=list)
     complete: bool = False
     checked: Checked | None = None
+    last: AcceptedRound = field(default_factory=AcceptedRound)
+    ended: bool = False
+    sealing: Sealing | None = None
+
+    def sums(self, classes, broadcast):
+        y = one_hot([label for _, labels in self.parts for label in labels], classes)
+        return kind_of(self.order.model).sums(broadcast, np.vstack([rows for rows, _ in self.parts]), y)
 
 
 class Site:
@@ -115,11 +123,18 @@ class Site:
             self.delivered[spec.name] = held
         return Empty()
 
-    def prepare(self, terms, _caller):
-        held = self.delivered.get(terms.model)
-        ready = held and held.complete and held.order.change_id == terms.change_id
+    def complete(self, request):
+        held = self.delivered.get(request.model)
+        ready = held and held.complete and held.order.change_id == request.change_id
         require(ready, "UNAVAILABLE", "This site does not have every part of the change.")
+        return held
+
+    def prepare(self, terms, _caller):
+        held = self.complete(terms)
         require(not terms.HasField("offsets"), "BAD_INPUT", "This processor has no models of text.")
+        if terms.rounds:
+            held.sealing, held.ended = held.sealing or Sealing(self.party, held.order, terms), True
+            return held.sealing.masks.key
         held.checked = held.checked or Checked(self.party, held.order, terms)
         return held.checked.masks.key
 
@@ -127,15 +142,14 @@ class Site:
         held = self.delivered.get(request.model)
         require(held, "UNAVAILABLE", "This site has no records for the model.")
         require(caller == held.order.model.holder, "NOT_AUTHORISED", "Only the model's holder may ask.")
-        ready = held.complete and held.order.change_id == request.change_id
-        require(ready, "UNAVAILABLE", "This site does not have every part of the change.")
+        require(not self.complete(request).ended, "WRONG_STATE", "The rounds have ended.")
         broadcast = arrays_in(message := parse(request.message))
         classes = list(message.content.get("job", {}).get("classes", ()))
-        phi = np.vstack([rows for rows, _ in held.parts])
 
         def summarise():
-            y = one_hot([label for _, labels in held.parts for label in labels], classes)
-            return kind_of(held.order.model).sums(broadcast, phi, y)
+            arrays = {name: to_array(array) for name, array in broadcast.items()}
+            held.last = AcceptedRound(classes=classes, broadcast=arrays)
+            return held.sums(classes, broadcast)
 
         if is_masked(held.order.model):
             require(held.checked, "UNAVAILABLE", "This site does not have the terms.")
@@ -152,6 +166,19 @@ class Site:
             content = pack(summarise())
         data = message_to_proto(Message(content, reply_to=message)).SerializeToString()
         return Round(model=request.model, change_id=request.change_id, message=data)
+
+    def end_rounds(self, request, _caller):
+        (held := self.complete(request)).ended = True
+        held.last.declined = bool(held.checked) and held.checked.own is None
+        return close_rounds(self.party, request.model, held.last)
+
+    def answer_sums(self, challenge, _caller):
+        held = self.complete(challenge)
+        require(held.sealing, "WRONG_STATE", "This model is not being sealed.")
+        answer, finished = held.sealing.answer(challenge, held.sums)
+        if finished:
+            self.release(challenge, _caller)
+        return answer
 
     def release(self, request, _caller):
         if held := self.delivered.pop(request.model, None):

@@ -18,5 +18,6 @@ _MODULES = (
     *("auditor_sealing", "auditor_audits", "auditor_noise", "auditor_certificates", "auditor_answers"),
     *("controller_consent", "controller_grants", "controller_requests", "controller_law"),
     "custody",
+    "site_seal",
 )
 ALL: list[Case] = [case for name in _MODULES for case in import_module(f"{__name__}.{name}").case]
