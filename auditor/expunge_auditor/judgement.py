@@ -50,10 +50,10 @@ def size(array: Floats) -> float:
     return float(np.linalg.norm(array) / np.sqrt(max(array.size, 1)))
 
 
-def resolution_for(kind: Kind, subjects: int, width: int) -> float:
+def resolution_for(kind: Kind, subjects: int, width: int, *, most: float = 100) -> float:
     """Rounding grows with the Hessian's condition number, which is at most about subjects × width / λ."""
     curvature = kind.l2 if isinstance(kind, Penalised) else 1.0
-    return RESOLUTION * float(np.clip(subjects * width / curvature / 1e7, 1, 100))
+    return RESOLUTION * float(np.clip(subjects * width / curvature / 1e7, 1, most))
 
 
 def noise_in(values: Floats, resolution: float) -> float:

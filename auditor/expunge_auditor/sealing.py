@@ -1,5 +1,6 @@
 """The seal: before the raw records are deleted, a new model is compared with what those records give."""
 
+import math
 import secrets
 
 import numpy as np
@@ -114,17 +115,21 @@ class Sealing:
                 challenge.directions[name].CopyFrom(wire.pack_array(directions[name]))
         else:
             challenge.salt = secrets.token_bytes(SALT_BYTES)
+        resolution = model.resolution
         if request.HasField("sites"):
             rebuilt = SiteTotals(self._party, model, request).rebuild(state, probes)
             answer = answer_challenge(
                 challenge, shown_under(model.spec.audit, kind, rebuilt.state), rebuilt.scores
             )
-            served = served if rebuilt.mixing is None else rebuilt.mixing @ served
+            if rebuilt.mixing is not None:
+                # These scores do not come from the holder's own solve, so all of its rounding shows.
+                resolution = resolution_for(kind, len(request.manifest), model.layout.width, most=math.inf)
+                served = rebuilt.mixing @ served
         else:
             controller = self._party.peers.controller
             answer = controller.bulk(lambda stub: stub.AnswerSeal, challenge, SealAnswer, LONG_TIMEOUT)
         _check_form(state, answer)
-        if not agree(wire.unpack_array(answer.scores), served, model.resolution):
+        if not agree(wire.unpack_array(answer.scores), served, resolution):
             raise Discrepancy(NOT_TRAINED)
         if challenge.salt and commit_state(challenge.salt, state) != answer.commitment:
             raise Discrepancy(

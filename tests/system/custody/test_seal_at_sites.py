@@ -240,6 +240,13 @@ def test_a_real_newton_step_short_of_the_optimum_is_refused(tmp_path):
                 assert NOT_TRAINED in sites.train(f"{kind} {audit}", **plan).reason
 
 
+def test_rounding_in_an_ill_conditioned_model_does_not_cost_it_its_seal(tmp_path):
+    """The holder's solve and the sites' terms round differently, by more than the largest resolution."""
+    with custodians(tmp_path) as sites:
+        sites.enrol()
+        assert (model := sites.train(audit="q2", settings={"l2": 1e-9})).state == "serving", model.reason
+
+
 def test_a_kind_whose_sites_would_send_its_parameters_is_refused_q2(tmp_path):
     with enrolled(tmp_path) as sites:
         model = sites.train(kind="opaque", audit="q2")
