@@ -124,6 +124,8 @@ def enrol(session: Session) -> None:
         client.enrol(population.held_out, [EVALUATION], progress=advance)
     held = f", and {len(population.held_out):,} only to measuring accuracy" if population.held_out else ""
     session.say(f"{len(population.members):,} subjects consent to training{held}.")
+    if client.sites and (shared := client.sites.roster.lists.shared):
+        session.say(f"  Ids that are at several sites, and are each taken for one person: {shared:,}.")
     for sentence in () if client.sites else client.population.cautions():
         line(session.out, sentence)
 

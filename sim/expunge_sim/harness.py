@@ -89,6 +89,10 @@ def _start_with_custodians(
         with _removed_on_bad_input(out), ExitStack() as starting:
             with to.status("Dividing the data"):
                 divided = (table or read_data(scenario.data)) if scenario.data.at_sites else None
+                if divided and divided.labels == divided.subjects:
+                    # The label is the person, which the sites' lists of ids would not show.
+                    data = scenario.data.model_copy(update={"holdout": 0})
+                    scenario = scenario.model_copy(update={"data": data})
                 folder = RunFolder.create(out, scenario, divided)
             client = starting.enter_context(Client(folder, None, fleet))
             session, sites = _introduce(client, scenario, to), cast(FolderSites, client.sites)

@@ -43,9 +43,7 @@ def divide_into_files(run: Path, scenario: Plan, table: Table) -> dict[str, dict
             raise InputError(f"the split leaves {site} with nobody from {table.name}")
         path = FILES / f"{file_name(site)}.{'npz' if table.images else 'csv'}"
         (_write_images if table.images else _write_table)(run / path, own, label, subject)
-        # Where the label is the person, the site must be told so by the same name for both.
-        names = {"label": label, "subject": label if table.labels == table.subjects else subject}
-        settings[site] = {"path": "../.." / path, "read": read} | names
+        settings[site] = {"path": "../.." / path, "label": label, "subject": subject, "read": read}
     return settings
 
 

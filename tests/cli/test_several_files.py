@@ -43,7 +43,8 @@ def watched(files, tmp_path):
 def test_only_a_sites_own_process_opens_its_file(files, watched, tmp_path):
     names, run = [f"{site}.csv" for site in SITES], tmp_path / "run"
     try:
-        watched("up", *names, "--label", "diagnosis", "--subject", "id", "--erase", BOTH, "--out", run)
+        up = watched("up", *names, "--label", "diagnosis", "--subject", "id", "--erase", BOTH, "--out", run)
+        assert "each taken for one person: 1." in up.stdout
         watched("erase", run, "p-101")
         watched("down", run)
         watched("start", run)

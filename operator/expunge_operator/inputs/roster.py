@@ -27,6 +27,11 @@ class SiteLists:
         """How many records the sites have between them."""
         return sum(listed.rows for listed in self.lists.values())
 
+    @property
+    def shared(self) -> int:
+        """How many people are at more than one site."""
+        return sum(len(own) > 1 for own in self._ids.values())
+
     def ids(self, preferred: Iterable[str] = ()) -> list[str]:
         """One id a person, site by site, spelt as in `preferred` or else as at their first site."""
         spelt = {person_of(subject): subject for subject in preferred}
