@@ -131,8 +131,7 @@ class Engine:
             if not model.trained and not self.lineage.get(model.spec.source).status.audited:
                 # It was never made, and the auditor must hear of its source first.
                 return False
-            if self.training.sites_may_hold(model):
-                self.training.release(model)
+            self.training.wind_up(model)
             self.changes.retire(model)
         elif not model.trained:
             return self.changes.follow(model)

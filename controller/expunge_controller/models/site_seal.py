@@ -21,15 +21,19 @@ from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.models.orders import Orders
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import custody
-from expunge_controller.tables import MemberRow
+from expunge_controller.tables import MemberRow, PartRow
 
 
-def answering_sites(party: ControllerParty, model: TrackedModel, cohort: Collection[str]) -> set[str]:
-    """Every site that has any of the cohort's records, if anyone in it has a custodian. Otherwise none."""
+def answering_sites(party: ControllerParty, model: TrackedModel, cohort: Collection[str] = ()) -> set[str]:
+    """Every site that has records of the members, or of a cohort of them, if any has a custodian."""
+    if not party.store.read(sa.select(PartRow.pseudonym).limit(1)):
+        return set()
+    sites = {
+        member: site for member, site in _members(party, model).items() if not cohort or member in cohort
+    }
     with party.store.transaction() as tx:
-        if not (custodians := custody.leaves_by_site(tx, cohort).keys()):
-            return set()
-    return custodians | {site for member, site in _members(party, model).items() if member in cohort}
+        custodians = custody.leaves_by_site(tx, sites).keys()
+    return custodians | sites.values() if custodians else set()
 
 
 def end_rounds(

@@ -22,7 +22,7 @@ from expunge_controller.models import cohorts, delivery, given, masking, site_se
 from expunge_controller.models.budget import draws_noise, most_fits
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.orders import Orders
-from expunge_controller.models.states import RETIRING_PENDING, SEALING, ModelEvent
+from expunge_controller.models.states import RETIRING_PENDING, RETIRING_SEALING, SEALING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_kind
 from expunge_controller.tables import MemberRow
@@ -74,11 +74,17 @@ class Training:
                 if rounds:
                     given.keep_rounds(tx, row, rounds)
 
-    def sites_may_hold(self, model: TrackedModel) -> bool:
-        """Whether a site may still have records for the training or the seal of a model that is retiring."""
-        if model.status.stage is not RETIRING_PENDING:
-            return bool(given.closed_rounds(self._party, model))
-        return bool(self._party.store.read(sa.select(MemberRow).filter_by(model=model.name).limit(1)))
+    def wind_up(self, model: TrackedModel) -> None:
+        """Before a model is retired, have its sites destroy any records of its training or its seal."""
+        if model.status.stage is RETIRING_PENDING:
+            if self._party.store.read(sa.select(MemberRow).filter_by(model=model.name).limit(1)):
+                self.release(model)
+        elif model.status.stage is RETIRING_SEALING and (
+            sites := site_seal.answering_sites(self._party, model)
+        ):
+            # Its holder serves it already, and must stop though a site stays away.
+            self._orders.carry_out(model, pb.Order(change_id="retire", action=Action.RETIRE))
+            self.release(site_seal.at_sites(model, sites))
 
     def release(self, model: TrackedModel) -> list[pb.Signed]:
         """Have every site destroy its records. Those that can be reached do, even if one cannot."""

@@ -274,6 +274,24 @@ def test_parties_that_restart_before_the_seal_give_the_same_model(tmp_path, kind
         assert not sites.client.register().troubles
 
 
+def test_a_model_that_is_retired_while_a_site_stays_away_stops_serving_at_once(tmp_path):
+    with enrolled(tmp_path) as sites:
+        client, query = sites.client, sites.encoded([SOMEONE])[0]
+        with held_before_its_seal(sites):
+            client.fleet.stop("south")
+        eventually(lambda: "south" in client.model("model").reason)
+        client.predict("model", query, check=False)
+        client.change_model("model", "retire")
+        client.settle()
+        assert client.model("model").state == "retiring"
+        with pytest.raises(ExpungeError) as refusal:
+            client.predict("model", query, check=False)
+        assert refusal.value.reason is Reason.MODEL_RETIRED
+        client.fleet.start("south")
+        eventually(lambda: client.model("model").state == "retired")
+        assert sites.erase(BOTH).state == "erased"
+
+
 def test_a_site_that_is_lost_between_two_pieces_is_asked_again(tmp_path, answers, monkeypatch):
     monkeypatch.setattr(site_totals, "NUMBERS_AT_ONCE", 16)
     honestly, lost = Site.answer_seal, []
