@@ -17,6 +17,7 @@ from expunge.vocabulary import Role, check_name
 from expunge_cli import options
 from expunge_cli.options import read_options
 from expunge_operator.folder.layout import OperatorFolder
+from expunge_operator.leads import lead_of
 from expunge_operator.output import console, line
 from expunge_operator.party_settings import lacks_schema, party_config, site_data
 from expunge_operator.plan import Plan
@@ -66,6 +67,8 @@ def create(
     elif role is Role.OPERATOR:
         if plan is None or plan.features is None:
             raise lacks_schema(role, plan)
+        for model in plan.all_models():
+            lead_of(plan, model)
         kits = not (plan.escrow or plan.custodians)
         home = OperatorFolder.lay_out(out, plan.without_site_files(), kits=kits).harness
         if kits:

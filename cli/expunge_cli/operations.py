@@ -75,7 +75,7 @@ def train(
     kind: Annotated[str, typer.Option("--model", metavar="KIND")] = "exact",
     audit: Annotated[Audit, typer.Option(case_sensitive=False)] = Audit.Q1,
     purpose: Annotated[str | None, typer.Option(help="Default: the scenario's first.")] = None,
-    holder: Annotated[str | None, typer.Option(help="The lead. Default: the first site.")] = None,
+    holder: Annotated[str | None, typer.Option(help="The lead. Default: the first site, if safe.")] = None,
     sites: Annotated[list[str] | None, typer.Option("--site", help="Default: the scenario's.")] = None,
     settings: SettingsOption = None,
     given: Annotated[Path | None, typer.Option(help="Public or adopted input, as safetensors.")] = None,

@@ -15,6 +15,7 @@ from expunge_cli.session import attached
 from expunge_operator import actions
 from expunge_operator.drafting import apply_choices, for_data_files
 from expunge_operator.inputs.models import populate
+from expunge_operator.leads import with_lead
 from expunge_operator.output import console, line
 from expunge_operator.plan import Plan
 
@@ -42,7 +43,7 @@ def init(
     values = for_data_files(data, label, model)
     apply_choices(values, chosen, model, audit)
     source, to = ", ".join(str(path.absolute()) for path in data), console()
-    scenario = Plan.parse(values, source)
+    scenario = with_lead(Plan.parse(values, source))
     if scenario.custodians:
         # Each file is opened by its site's own process, which only the simulator can start.
         schema, roster, omissions = resolve_name("expunge_sim.harness:draft_at_sites")(scenario, to)

@@ -20,6 +20,7 @@ from expunge_operator.inputs.models import populate
 from expunge_operator.inputs.population import Population, read_data
 from expunge_operator.inputs.rereading import note_draw
 from expunge_operator.inputs.roster import Roster
+from expunge_operator.leads import with_lead
 from expunge_operator.output import console, line
 from expunge_operator.plan import Plan
 from expunge_operator.results import Json
@@ -47,7 +48,7 @@ def running(
     RunFolder.check_free(out)
     to = to or console(quiet=True)
     start = _start_with_custodians if scenario.custodians else _start
-    with start(scenario, out, table, to, fleet) as session:
+    with start(with_lead(scenario), out, table, to, fleet) as session:
         session.say(
             f"Started {len(session.client.fleet.names)} parties, each a process with its own keys and folder."
         )

@@ -7,6 +7,7 @@ from expunge.evidence.grants import grants_of
 from expunge.protocol import wire
 from expunge_operator.client.enrolment import EnrolmentCalls
 from expunge_operator.inputs.models import provide
+from expunge_operator.leads import lead_of
 from expunge_operator.plan import GrantPlan, ModelPlan
 
 
@@ -50,7 +51,7 @@ class FolderClient(EnrolmentCalls):
         spec = pb.ModelSpec(
             name=plan.name,
             purpose=plan.purpose or scenario.purposes[0].name,
-            holder=plan.holder or sites[0],
+            holder=lead_of(scenario, plan),
             relation=plan.relation,
             kind=plan.kind,
             audit=plan.audit,

@@ -21,6 +21,7 @@ from expunge.models.settings import Setting
 from expunge.models.text_noise import needs_offsets
 from expunge_operator.inputs.population import Population, read_population
 from expunge_operator.inputs.roster import Roster
+from expunge_operator.leads import lead_of
 from expunge_operator.party_settings import declared_kind, text_features
 from expunge_operator.plan import ModelPlan, Plan
 
@@ -79,6 +80,7 @@ def populate(scenario: Plan, table: Table | None = None) -> Population:
 def check_models(scenario: Plan, schema: Schema, roster: Roster) -> None:
     """Refuse, before anyone is enrolled at the sites, a model that no records could make possible."""
     for model in (model for model in scenario.all_models() if model.source is None):
+        lead_of(scenario, model)
         _checked_kind(scenario, schema, model, roster)
 
 

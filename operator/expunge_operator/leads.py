@@ -1,0 +1,66 @@
+"""Choosing who leads a training, where a scenario does not say.
+
+A lead that is also a site can steer a training of several rounds to read the other sites' records.
+"""
+
+import itertools
+from typing import TypeVar
+
+from expunge.errors import InputError
+from expunge.models.capabilities import LearnsWithNoise, round_checks
+from expunge.models.catalogue import kind_named
+from expunge.models.rounds import Terms
+from expunge_operator.plan import ModelPlan, Plan
+
+P = TypeVar("P", bound=Plan)
+
+
+def lead_of(scenario: Plan, model: ModelPlan) -> str:
+    """The model's holder. Raises `InputError` if it needs a lead without records, and there is none."""
+    if not _needs_own_lead(scenario, model):
+        return model.holder or (model.sites or scenario.sites())[0]
+    if (lead := _without_records(scenario, model)) is None:
+        raise InputError(
+            f"a site that leads a {model.kind} model could steer it to read the other sites' records. Give "
+            "the scenario a processor that has a grant and no data, or accept that risk by naming a holder"
+        )
+    return lead
+
+
+def with_lead(scenario: P) -> P:
+    """With one more processor, which has a grant and no data, if a model needs that."""
+    needing = {
+        model.name
+        for model in scenario.all_models()
+        if _needs_own_lead(scenario, model) and _without_records(scenario, model) is None
+    }
+    if not needing:
+        return scenario
+    taken = {party.name.casefold() for _, party in scenario.parties()}
+    name = next(
+        n for n in itertools.chain(["lead"], map("lead-{}".format, itertools.count(2))) if n not in taken
+    )
+    values = scenario.model_dump(by_alias=True)
+    values["processors"] = [*values["processors"], {"name": name}]
+    if scenario.grants is not None:
+        values["grants"] = [*values["grants"], {"to": name}]
+    # Unless models name their sites, a data set is divided among all who have a grant.
+    for model in (*values["models"], *values["events"]) if scenario.data.at_sites else ():
+        if model.get("name") in needing:
+            model["sites"] = model["sites"] or scenario.sites()
+    return scenario.parse(values, "the scenario")
+
+
+def _needs_own_lead(scenario: Plan, model: ModelPlan) -> bool:
+    if model.holder or not scenario.custodians or len(model.sites or scenario.sites()) < 2:
+        return False
+    kind = kind_named(model.kind, model.settings)
+    return isinstance(kind, LearnsWithNoise) or round_checks(kind, Terms(2, ("", ""), {})).most_rounds > 1
+
+
+def _without_records(scenario: Plan, model: ModelPlan) -> str | None:
+    purpose, apart = model.purpose or scenario.purposes[0].name, {*scenario.custodians, *model.sites}
+    granted = (
+        g.to for g in scenario.all_grants() if g.issuer is None and purpose in (g.purposes or [purpose])
+    )
+    return next((name for name in granted if name not in apart), None)
