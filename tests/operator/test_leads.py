@@ -7,7 +7,16 @@ from expunge_operator.plan import Plan
 from simulations import scenario
 
 FILES = [{"name": name, "data": True} for name in ("north", "south")]
-ONE_ROUND = {"exact", "ridge", "ls-svm", "categorical-bayes", "gaussian-bayes", "k-means", "newton-logistic"}
+ONE_ROUND = {
+    "exact",
+    "ridge",
+    "ls-svm",
+    "naive-bayes",
+    "categorical-bayes",
+    "gaussian-bayes",
+    "k-means",
+    "newton-logistic",
+}
 
 
 def plan(processors=FILES, grants=None, **model):

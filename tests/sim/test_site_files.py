@@ -187,3 +187,12 @@ def test_a_data_set_is_divided_into_files_that_hold_all_of_it(tmp_path, name):
         own = data_of(home := client.folder.party("a"))
         half = read_table(home / own.path, label=own.label, subject=own.subject, options=own.read)
         assert half.subjects == whole.subjects[::2]
+
+
+def test_faults_restores_and_interrupted_commands_lose_nothing_with_custodians(tmp_path):
+    plan = resolve("chaos", {"at_sites": True})
+    plan = plan.model_copy(update={"features": bundled("breast-cancer").draft().schema})
+    with started(tmp_path, plan, processes=True) as session:
+        result = harness.play(session)
+    assert session.unmet == []
+    assert [custodian["site"] for custodian in result["custody"]["custodians"]] == ["vendor", "lab"]
