@@ -101,10 +101,18 @@ def free_address():
         yield reserve
 
 
+def need(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
 @pytest.fixture
-def postgres_programs():
-    """The folder of Debian's PostgreSQL programs, where this is root and can make network namespaces."""
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
-    if not (found and shutil.which("ip") and os.geteuid() == 0):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs root, iproute2 and PostgreSQL")
+def may_make_namespaces():
+    need(shutil.which("ip") and os.geteuid() == 0, "root and iproute2")
+
+
+@pytest.fixture
+def postgres_programs(may_make_namespaces):
+    """The folder of Debian's PostgreSQL programs."""
+    need(found := sorted(Path("/usr/lib/postgresql").glob("*/bin")), "PostgreSQL")
     return found[-1]

@@ -1,83 +1,17 @@
 """Every party on a host of its own: a network namespace, from which no other host's folder can be seen."""
 
 import json
-import secrets
 import shutil
 import signal
-import subprocess
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import pytest
-
+from namespaces import Network, addresses_of, wait_for_line
 from simulations import COMMAND
 
-NAMES = ("database", "controller", "auditor", "north", "south", "desk")
-# The namespaces have a route to each other, and to nothing else.
-ADDRESSES = {name: f"10.77.0.{number}" for number, name in enumerate(NAMES, 1)}
-HIDE_THE_OTHERS = 'mount --bind "$1" "$2" && cd "$2" && shift 2 && exec "$@"'
-
-
-def ip(*arguments):
-    subprocess.run(["ip", *arguments], check=True)
-
-
-class Network:
-    def __init__(self, hosts, stack):
-        self._hosts, self._stack, self._prefix = hosts, stack, f"expunge-{secrets.token_hex(3)}-"
-        self._switch = self._add("switch")
-        ip("-n", self._switch, "link", "add", "hub", "up", "type", "bridge")
-        for name, address in ADDRESSES.items():
-            host = self._add(name)
-            ip("-n", self._switch, "link", "add", name, "up", "type", "veth", "peer", "eth0", "netns", host)
-            ip("-n", host, "address", "add", f"{address}/24", "dev", "eth0")
-            for device in ("lo", "eth0"):
-                ip("-n", host, "link", "set", device, "up")
-            self.plug(name)
-
-    def _add(self, name):
-        ip("netns", "add", self._prefix + name)
-        self._stack.callback(ip, "netns", "delete", self._prefix + name)
-        return self._prefix + name
-
-    def plug(self, name):
-        ip("-n", self._switch, "link", "set", name, "master", "hub")
-
-    def unplug(self, name):
-        """Packets vanish in both directions, and neither end is told."""
-        ip("-n", self._switch, "link", "set", name, "nomaster")
-
-    def on(self, name, *command):
-        """The host's own folder is mounted over the one that holds every host's, and the authority's."""
-        (own := self._hosts.host(name)).mkdir(exist_ok=True)
-        inside = ["sh", "-c", HIDE_THE_OTHERS, "sh", own, self._hosts.root, *command]
-        return ["ip", "netns", "exec", self._prefix + name, *map(str, inside)]
-
-    def start(self, name, *command, stop=signal.SIGKILL):
-        tied = ["setpriv", "--pdeathsig", "KILL", *command] if name != "database" else command
-        process = self._stack.enter_context(
-            subprocess.Popen(
-                self.on(name, *tied), stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-            )
-        )
-        self._stack.callback(process.send_signal, stop)
-        return process
-
-    def run(self, name, *command, code=0):
-        done = subprocess.run(self.on(name, *command), capture_output=True, text=True, timeout=300)
-        assert done.returncode == code, done.stdout + done.stderr
-        return done.stdout
-
-
-def wait_for_line(process, words):
-    said = []
-    for line in process.stderr:
-        said.append(line)
-        if words in line:
-            return
-    pytest.fail("".join(said))
+ADDRESSES = addresses_of("database", "controller", "auditor", "north", "south", "desk")
 
 
 def start_postgres(network, stack, programs, databases):
@@ -103,7 +37,7 @@ def test_an_audited_erasure_completes_across_a_partition_that_heals(postgres_pro
     scenario = hosts.folder("desk") / "scenario.toml"
     scenario.write_text(scenario.read_text().replace(str(hosts.host("desk")), str(hosts.root)))
     with ExitStack() as stack:
-        network = Network(hosts, stack)
+        network = Network(hosts, stack, ADDRESSES)
         ask = start_postgres(network, stack, postgres_programs, dict(hosts.parties))
         servers = [
             network.start(name, COMMAND, "serve", role, "--config", "expunge/party.toml")
