@@ -9,6 +9,8 @@ from expunge.models.text_noise import KeepsPairs
 from expunge.protocol import wire
 from expunge.v1 import ModelSpec
 
+TOO_FEW_SITES = "it has too few sites for masks to hide anything"
+
 
 def is_masked(spec: ModelSpec) -> bool:
     """Whether the sites mask and check their rounds. A lead that is the only site has nobody to do it for."""
@@ -31,7 +33,7 @@ def exposure(spec: ModelSpec, subjects: Mapping[str, int], *, text: bool = False
         return f"masking is off, so {lead} can read each site's sums, and can probe them for records"
     if len(others) == 1:
         how = "subtract its own sums from the total, and so " * (lead in spec.sites)
-        return f"it has too few sites for masks to hide anything: {lead} can {how}read those of {others[0]}"
+        return f"{TOO_FEW_SITES}: {lead} can {how}read those of {others[0]}"
     few = subjects and sum(subjects[site] for site in others) <= wire.unpack_layout(spec.layout).width
     if few and not text and isinstance(wire.unpack_kind(spec), KeepsPairs):
         return "the other sites have no more subjects than it has features, so the total may give them away"

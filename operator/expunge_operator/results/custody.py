@@ -1,12 +1,19 @@
 """Who has the subjects' records, and what each party could read of them."""
 
 from collections.abc import Iterator
+from itertools import permutations
 
 from expunge import v1 as pb
-from expunge.vocabulary import Audit, Role
+from expunge.aggregation.exposure import TOO_FEW_SITES, is_masked
+from expunge.models.capabilities import TrustedWeights, round_checks
+from expunge.models.rounds import Replay, Terms
+from expunge.protocol import wire
+from expunge.vocabulary import Audit, Relation, Role
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.party_settings import local_epsilon
 from expunge_operator.results import Json
+
+Reading = tuple[str, str, str | None, str | None]
 
 
 def custody_of(folder: OperatorFolder, register: pb.Register) -> Json:
@@ -18,13 +25,15 @@ def custody_of(folder: OperatorFolder, register: pb.Register) -> Json:
         for site, each in counted.items()
     ]
     keys = ("party", "what", "site", "model")
-    readable = [dict(zip(keys, each, strict=True)) for each in dict.fromkeys(_readable(folder, register))]
+    shown = list(_readable(folder, register))
+    readable = [
+        dict(zip(keys, each, strict=True))
+        for each in dict.fromkeys([*shown, *_by_difference(shown, register)])
+    ]
     return {"custodians": custodians, "escrow": register.escrow, "could_read": readable}
 
 
-def _readable(
-    folder: OperatorFolder, register: pb.Register
-) -> Iterator[tuple[str, str, str | None, str | None]]:
+def _readable(folder: OperatorFolder, register: pb.Register) -> Iterator[Reading]:
     """By the protocol: who, what, of which site's subjects if not of all, and for which model."""
     custodians, auditor = folder.scenario.custodians, folder.directory.auditor.name
     records = "records" if local_epsilon(folder.scenario) is None else "reports"
@@ -34,15 +43,59 @@ def _readable(
         yield site, records, site, None
     if register.escrow:
         yield auditor, "escrow", None, None
-    for spec, exposure in ((model.spec, model.exposure) for model in register.models):
-        if spec.source:
-            yield spec.holder, "answers", None, spec.name
-            continue
+    for model in register.models:
+        spec = model.spec
         for site in () if custodians else spec.sites:
             yield site, records, site, None
-        if exposure and list(spec.sites) != [spec.holder]:
-            yield spec.holder, "exposure", None, spec.name
-        yield spec.holder, "sums", None, spec.name
-        yield auditor, "sums" if spec.audit == Audit.Q1 else "answers", None, spec.name
-        for party in (spec.holder, auditor):
-            yield party, "changed-records", None, spec.name
+        readers = _of_derived(spec) if spec.source else _of_trained(model, folder)
+        yield from ((party, what, None, spec.name) for party, what in readers)
+
+
+def _by_difference(shown: list[Reading], register: pb.Register) -> Iterator[Reading]:
+    """Whoever has the totals of two models whose other sites differ by one has that site's sums."""
+    sites = {model.spec.name: set(model.spec.sites) for model in register.models}
+    totals = [(party, model) for party, what, _, model in shown if model and what.startswith("totals")]
+    for (party, model), (reader, other) in permutations(totals, 2):
+        larger, smaller = sites[model] - {party}, sites[other] - {party}
+        if party == reader and smaller and smaller < larger and len(larger - smaller) == 1:
+            yield party, "site-sums", None, model
+
+
+def _of_derived(spec: pb.ModelSpec) -> Iterator[tuple[str, str]]:
+    yield spec.holder, "answers" if spec.relation == Relation.DISTILLED else "weights"
+
+
+def _of_trained(model: pb.Model, folder: OperatorFolder) -> Iterator[tuple[str, str]]:
+    spec, directory, at_sites = model.spec, folder.directory, bool(folder.scenario.custodians)
+    lead, auditor, kind = spec.holder, directory.auditor.name, wire.unpack_kind(spec)
+    others, seen = (
+        [site for site in spec.sites if site != lead],
+        "" if spec.audit == Audit.Q1 else "-but-weights",
+    )
+    masked, too_few = is_masked(spec) and spec.masked, model.exposure.startswith(TOO_FEW_SITES)
+    yield from ((lead, what) for what in ("totals", "state", "changed-records"))
+    yield from ((auditor, what) for what in (f"state{seen}", "changed-records"))
+    if others and (too_few or not masked):
+        yield lead, "site-sums"
+    if others and model.exposure:
+        yield lead, "exposure"
+    if not at_sites:
+        # It trains again by itself, for the seal.
+        yield from ((directory.controller.name, what) for what in ("site-sums", "totals", "state"))
+    else:
+        yield auditor, f"totals{seen}"
+        if len(spec.sites) == 1:
+            yield auditor, "site-sums"
+    checks = round_checks(kind, Terms(wire.unpack_layout(spec.layout).width + 1, ("", ""), {}))
+    replayed = (
+        masked and isinstance(checks, Replay) and not (spec.adopted and isinstance(kind, TrustedWeights))
+    )
+    # A site is sent the weights with each round after the first, and borrows them to measure accuracy.
+    measures = at_sites and folder.scenario.data.test is None and folder.scenario.data.holdout
+    for site in others:
+        if checks.most_rounds > 1 or measures:
+            yield site, "weights"
+        if replayed:
+            yield site, "totals"
+            if len(spec.sites) == 2:
+                yield site, "site-sums"

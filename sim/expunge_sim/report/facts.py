@@ -40,6 +40,7 @@ def gather(folder: Path) -> Json:
         "faults": [_stamped(log, e) for e in log.of("fault", "lapse", "log-rewritten")],
         "story": [[log.when(event), event["text"]] for event in log.of("told")],
         "custody": custody(log),
+        "could_read": log.result.get("custody", {}).get("could_read", []),
         "attacks": attacks,
         **_messages(log),
     }

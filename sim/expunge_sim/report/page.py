@@ -15,7 +15,8 @@ NAME = "report.html"
 ASSETS = Path(__file__).with_name("assets")
 # In the order in which they are joined into one script.
 SCRIPTS = (
-    *("elements", "words", "answer", "graph", "timeline", "journey", "messages", "custody"),
+    *("elements", "words", "answer", "graph", "timeline", "journey", "messages"),
+    *("readers", "custody"),
     *("audits", "models", "attacks", "certificates", "main"),
 )
 

@@ -38,7 +38,10 @@ def test_the_demo_says_who_was_forgotten_and_who_cheated(browser, played):
         limit = dishonest.locator(".over").bounding_box()["x"]
         assert dishonest.locator(".dot").first.bounding_box()["x"] < limit
         assert dishonest.locator(".cross").bounding_box()["x"] > limit
-        assert page.locator("#custody .span.records").count() == 10
+        assert "removing a person there is up to northside, riverside and hillcrest" in where
+        assert page.locator("#custody .span.file.open").count() == 3
+        # Each site's own, and a copy for each of three trainings and their seals.
+        assert page.locator("#custody .span.records").count() == 3 * (1 + 3 * 2)
         assert page.locator("#custody .span.records.open").count() == 0
         assert page.locator("#custody .span.model.open").count() == 3
         assert f"{result_in(folder)['models'][0]['accuracy_after']:.1%}" in page.inner_text("#models .card")

@@ -51,12 +51,14 @@ function whereLines(facts, findings) {
     return [h("strong", name), ` at ${found.processor}${rest}.`];
   });
   const raw = facts.custody.filter((span) => span.what === "records");
+  const files = custodiansOf(facts);
   const holders = unique(raw.filter((span) => span.until === null).map((span) => span.party));
   return [
     ...places.slice(0, 6),
     places.length > 6 && `And ${several(places.length - 6, "more model")}.`,
     places.length === 0 && "From no model so far.",
-    raw.length > 0 && h("span.note", holders.length ? `Raw records are still held by ${listing(holders)}.` : "Every party reports that the raw records are deleted."),
+    raw.length > 0 && h("span.note", holders.length ? `Raw records are still held by ${listing(holders)}.` : `Every party reports that ${files.length ? "the encoded copies of the" : "the raw"} records are deleted.`,
+      files.length > 0 && ` No erasure changes a site's own file, so removing a person there is up to ${listing(files)}.`),
   ];
 }
 

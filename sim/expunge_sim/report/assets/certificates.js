@@ -29,11 +29,12 @@ function certificatesSection(facts) {
     h("h3", "What a certificate cannot show"),
     h("ul.limits", [
       "That no party kept a secret copy. Backups and old disks are out of the auditor's sight.",
+      custodiansOf(facts).length > 0 && "That a site has removed the person from its own file, or that the file was true.",
       "That the people who remain are safe. A model still holds something of each of them.",
       "That nobody can tell who left. Noise hides the change in a model's answers, but not always an unusual person in a small table.",
       "That customers get what the auditor gets. Each customer's own check shows that, and a false answer revokes the certificate.",
       "That the controller and the auditor did not conspire with a processor.",
       "That the law was met. It is technical evidence, and not legal advice.",
-    ].map((text) => h("li", text))),
+    ].map((text) => text && h("li", text))),
   ];
 }

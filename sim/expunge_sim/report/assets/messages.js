@@ -4,7 +4,7 @@ const OUTSIDE = "Outside";
 const MESSAGES_A_PAGE = 15;
 
 function messagesSection(facts) {
-  const box = h("div");
+  const [box, meanings] = [h("div"), custodiansOf(facts).length ? CALLS : CALLS_WITH_RECORDS];
   const lanes = [OUTSIDE, ...facts.parties.map((party) => party.name)];
   const lane = (name) => Math.max(0, lanes.indexOf(name, 1));
   const centre = (name) => (lane(name) + 0.5) / lanes.length;
@@ -18,7 +18,7 @@ function messagesSection(facts) {
     const tone = entry.tone ?? (entry.troubled ? "bad" : "move");
     const [from, to] = [centre(entry.from ?? entry.party), centre(entry.to ?? entry.party)];
     const shape = from === to ? "spot" : from < to ? "arrow.right" : "arrow.left";
-    const words = entry.text ?? [h("strong", entry.from), ` ${CALLS[entry.method] ?? entry.method}`, h("span.note", ` → ${entry.to}`),
+    const words = entry.text ?? [h("strong", entry.from), ` ${meanings[entry.method] ?? entry.method}`, h("span.note", ` → ${entry.to}`),
       entry.troubled && h("span.bad", ` (${spoken(entry.outcome)})`)];
     return h(`li.${entry.text ? `fault.${tone}` : ""}`, { title: entry.method }, h("span.note.when", seconds(entry.time)), h("span.said", words),
       h("span.lanes", { "aria-hidden": "true", style: { backgroundSize: `${share(1 / lanes.length)} 100%` } },

@@ -70,11 +70,11 @@ const GROUNDS = {
 };
 
 const CALLS = {
-  Enrol: "gives consent and records", RequestErasure: "asks to be forgotten", OrderErasure: "orders an erasure",
+  Enrol: "gives consent", RequestErasure: "asks to be forgotten", OrderErasure: "orders an erasure",
   IssueGrant: "asks for a grant", AcceptGrant: "hands over a grant", Delegate: "asks for a grant to be passed on",
   AuthoriseGrant: "asks leave to pass a grant on", RevokeGrant: "revokes a grant", CreateModel: "orders a model",
-  Deliver: "sends training records", Train: "starts training", Exchange: "asks for a round of training",
-  Release: "has the records dropped", SealModel: "asks for a seal", AnswerSeal: "tests the model against the records",
+  Deliver: "says whom to train on", Train: "starts training", Exchange: "asks for a round of training",
+  Release: "has a training's records dropped", SealModel: "asks for a seal", AnswerSeal: "tests the model against the records",
   DeleteRecords: "has the raw records deleted", CheckRecords: "has the person's records checked",
   OpenChange: "announces a change", Apply: "passes on an order", AuditChange: "asks for an audit",
   Show: "inspects the model", Copy: "copies the model", Certify: "asks for a certificate",
@@ -82,7 +82,18 @@ const CALLS = {
   ChangeModel: "orders a change to a model", PlaceHold: "places a legal hold", LiftHold: "lifts a legal hold",
   ExtendDeadline: "extends a deadline", ExerciseRight: "uses a right", RankSubjects: "asks for a ranking",
   Rank: "has subjects ranked", Dispute: "disputes an answer", GetDraws: "asks for a version's noise",
+  ListSubjects: "asks who is in the file", DraftSchema: "asks for a draft of the schema", CommitRecords: "asks for commitments to records",
+  CheckCustody: "asks on what terms it keeps records", DraftSettings: "has a model's settings drafted", Prepare: "asks for a key for masks",
+  EndRounds: "ends the rounds of training", AnswerSums: "asks for masked sums, for a seal", SupplyRecords: "has records encrypted to the auditor",
+  DestroyRecords: "has an erased person's records destroyed", DropRecords: "has the raw records deleted", FindParts: "asks whose records it has",
+  EvaluateModel: "asks for a model's accuracy", Evaluate: "has a model measured on held-out people", Lend: "borrows the weights, to measure them",
 };
+
+// Where the controller is the custodian, these calls carry records.
+const CALLS_WITH_RECORDS = { ...CALLS, Enrol: "gives consent and records", Deliver: "sends training records" };
+
+// The sites that are the custodians of their own files.
+const custodiansOf = (facts) => facts.custody.filter((span) => span.what === "file").map((span) => span.party);
 
 const FAULTS = {
   kill: "is killed", stop: "is stopped", start: "is started again", repair: "is repaired, and is honest from now on",

@@ -1,0 +1,73 @@
+"""The report says who could read what, whoever the custodian is and however many sites there are."""
+
+import pytest
+
+from browsers import fits_its_window, report_of, visiting
+from expunge.vocabulary import Exemption
+from expunge_operator import actions
+from expunge_sim.report.facts import gather
+from hospitals import SITES, Hospitals
+from simulations import started
+
+NO = "No"
+
+
+def readers(page):
+    """By party: records, a single site's sums, totals, state and any escrow."""
+    rows = (row.locator("td > div").all_inner_texts() for row in page.locator(".readers tbody tr").all())
+    return {
+        row[0].split()[0]: [" / ".join(filter(None, cell.split("\n"))) for cell in row[1:]] for row in rows
+    }
+
+
+def test_in_the_demo_no_record_and_no_sites_sums_leave_a_hospital(browser, played):
+    with visiting(browser, report_of(played("demo")), viewport={"width": 375, "height": 700}) as page:
+        found = readers(page)
+        assert found["health-board"] == ["Only commitments", NO, NO, NO]
+        assert found["northside"] == [
+            "Its own people's / Those of people who are erased, or join later",
+            NO,
+            "For screening",
+            "All of screening / The weights of risk and triage",
+        ]
+        assert found["auditor"][1::2] == [NO, "All of screening / All but the weights of risk and triage"]
+        (warning,) = page.locator("#custody .banner").all_inner_texts()
+        assert warning.startswith("risk: riverside is a site too")
+        assert fits_its_window(page)
+        bars = (page.locator(f"#custody {bar}").first.bounding_box() for bar in (".span.file", ".track"))
+        assert next(bars)["width"] == pytest.approx(next(bars)["width"], abs=1)
+
+
+def test_a_controller_that_is_the_custodian_reads_everything(browser, played):
+    with visiting(browser, report_of(played("legal-hold"))) as page:
+        records, one_site, *_ = next(iter(readers(page).values()))
+        assert (records, one_site[:3]) == ("Everyone's", "Yes")
+        assert "The controller is the custodian" in page.inner_text("#custody")
+        assert page.locator("#custody .span.file").count() == 0
+
+
+def test_too_few_sites_no_masks_escrow_and_a_hold_are_each_shown(browser, tmp_path):
+    models = [
+        {"name": "pair", "holder": "north", "sites": ["north", "west"]},
+        {"name": "bare", "holder": "south", "masked": False, "sites": SITES},
+        {"name": "hidden", "holder": "west", "sites": SITES},
+    ]
+    with started(
+        folder := tmp_path / "run", Hospitals(tmp_path).scenario(models=models, escrow=True)
+    ) as session:
+        actions.set_up(session)
+        session.client.hold("p-201", Exemption.LEGAL_CLAIMS, "a lawsuit")
+        session.client.consent(["p-201"])
+        session.client.delete_records()
+        session.results.write()
+    with visiting(browser, report_of(folder)) as page:
+        found = readers(page)
+        assert [found[site][1] for site in SITES] == ["Yes, for pair", "Yes, for bare", NO]
+        # The totals of three sites, less those of two.
+        assert found["auditor"][1] == "Yes, for bare and hidden"
+        assert "pair: it has too few sites for masks to hide anything" in page.inner_text("#custody")
+        escrow = [found[name][4] for name in ("controller", "auditor", "north")]
+        assert escrow == ["Keeps it, and cannot open it", "What it is handed for an erasure", NO]
+        assert "Raw records are still held by west." in page.inner_text("#answer")
+    held = [span for span in gather(folder)["custody"] if (span["what"], span["until"]) == ("records", None)]
+    assert [(span["party"], span["count"]) for span in held] == [("west", 1)]
