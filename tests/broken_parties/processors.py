@@ -247,10 +247,8 @@ def erases_in_memory_only(p):
 
 @breaks("processor.join.exact", "the manifest is not extended")
 def keeps_the_old_manifest(p):
-    def successor(make, order, before, state, *, number, manifest=b""):
-        return make(
-            order, before, state, number=number, manifest=before.version.manifest if before else manifest
-        )
+    def successor(make, order, before, state, *, manifest=b"", **rest):
+        return make(order, before, state, manifest=before.version.manifest if before else manifest, **rest)
 
     p.around(p.servicer.holdings, "successor", successor)
 

@@ -27,6 +27,7 @@ from expunge.v1.data_pb2 import Chunk, Empty, Ranking, Records
 from expunge.v1.statements_pb2 import Order, RankOrder
 from expunge.vocabulary import Exemption, Ground, Right
 from expunge_operator import actions
+from expunge_operator.plan import ModelPlan
 from expunge_processor.config import ProcessorConfig, SiteData
 from expunge_sim.client import Client
 from expunge_sim.faults.fleet import FaultyFleet
@@ -124,6 +125,10 @@ def use_a_custodian(client, site):
         kit.enrolments, purpose = 1, model.purpose if kit is kits[0] else "evaluation"
         enrollee = site_enrollee(kit, [committed.custody], [pb.Consent(purpose=purpose, notice_version="1")])
         client.as_subject.enrol(pb.EnrolRequest(enrollees=[enrollee]))
+    calls.draft()
+    client.create_model(ModelPlan(name="m", purpose="evaluation", holder=site, sites=(site,)))
+    client.settle()
+    client.change_model("m", "retire")
     client.evaluate("model", site, "evaluation")
     client.change_model("model", "join")
     client.settle()
