@@ -16,6 +16,9 @@ ESCROW = "escrow"
 # An envelope to the auditor serves for every model that holds its subject.
 ANY_MODEL = ""
 
+# Labels of up to so many bytes all take the same room in an envelope, and so do all longer ones.
+_SHORT_LABEL = 64
+
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 
 
@@ -23,10 +26,23 @@ def _info(context: str, model: str, recipient: str, pseudonym: str) -> bytes:
     return tagged_hash("envelope", *(text.encode() for text in (context, model, recipient, pseudonym)))
 
 
+def _padded(opening: Opening) -> bytes:
+    """Serialised to a length that follows from the number of records, since their features are of one size."""
+    data, records = opening.SerializeToString(), opening.records
+    short = all(len(label.encode()) <= _SHORT_LABEL for label in records.labels)
+    labels = len(records.labels) * (3 + (_SHORT_LABEL if short else limits.LABEL_BYTES))
+    size = min(len(records.steps) + labels + 48 * len(opening.parts) + 128, limits.SUBJECT_BYTES + 512)
+    size = max(size, len(data) + 32)
+    # A field's header grows with its length, so a second, short field makes up the exact size.
+    data += Opening(padding=bytes(size - len(data) - 16)).SerializeToString()
+    return data + Opening(padding=bytes(size - len(data) - 2)).SerializeToString()
+
+
 def encrypt(opening: Opening, *, context: str, model: str, recipient: str, public_key: bytes) -> Envelope:
+    """The opening for this recipient alone, padded so that the length does not show its labels."""
     info = _info(context, model, recipient, opening.pseudonym)
     key = X25519PublicKey.from_public_bytes(public_key)
-    ciphertext = _SUITE.encrypt(opening.SerializeToString(), key, info=info)
+    ciphertext = _SUITE.encrypt(_padded(opening), key, info=info)
     return Envelope(pseudonym=opening.pseudonym, context=context, ciphertext=ciphertext)
 
 
@@ -48,6 +64,7 @@ def decrypt(envelope: Envelope, *, model: str, recipient: str, private_key: X255
         raise ExpungeError(Reason.BAD_ENVELOPE, message) from None
     if (opening := merge_parts(parts)).pseudonym != envelope.pseudonym:
         raise ExpungeError(Reason.RECORDS_MISMATCH, "the envelope holds another subject's records")
+    opening.ClearField("padding")
     return opening
 
 

@@ -245,8 +245,11 @@ class Opening(_message.Message):
     SALT_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    PADDING_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.str
     salt: _builtins.bytes
+    padding: _builtins.bytes
+    """Only inside an envelope, whose length would otherwise give the labels away. It means nothing."""
     @_builtins.property
     def records(self) -> Global___Records: ...
     @_builtins.property
@@ -260,10 +263,11 @@ class Opening(_message.Message):
         salt: _builtins.bytes = ...,
         records: Global___Records | None = ...,
         parts: _abc.Iterable[Global___Part] | None = ...,
+        padding: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["records", b"records"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts", "pseudonym", b"pseudonym", "records", b"records", "salt", b"salt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["padding", b"padding", "parts", b"parts", "pseudonym", b"pseudonym", "records", b"records", "salt", b"salt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
