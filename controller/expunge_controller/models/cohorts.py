@@ -56,7 +56,7 @@ def plan_join(party: ControllerParty, lineage: Lineage, model: TrackedModel) -> 
     """Open the next join that the operator asked for, if any. Its subjects are members from now on."""
     if not model.row.join_wanted:
         return None
-    outside = eligibility.eligible(model.spec.purpose, party.clock.now())
+    outside = eligibility.joinable(model.spec, party.clock.now())
     outside = outside.where(SubjectRow.pseudonym.not_in(members_of(model.name)))
     held = SubjectRow.pseudonym.in_(RAW.pseudonyms) | SubjectRow.pseudonym.in_(custody.HELD_AT_SITES)
     query = outside.where(held).limit(limits.CHANGE_SUBJECTS)

@@ -27,12 +27,17 @@ def eligible(purpose: str, now: int) -> sa.Select[str]:
     return sa.select(SubjectRow.pseudonym).where(basis.where(in_force(now)), ~SubjectRow.restricted, ~asking)
 
 
-def trainable(spec: ModelSpec, now: int) -> sa.Select[str]:
-    """The pseudonyms of the eligible subjects whose site, or every custodian, is one of this model's."""
+def joinable(spec: ModelSpec, now: int) -> sa.Select[str]:
+    """The pseudonyms of the eligible subjects who have no custodian outside this model's sites."""
     elsewhere = sa.exists().where(
         PartRow.pseudonym == SubjectRow.pseudonym, LIVE, PartRow.site.not_in(spec.sites)
     )
-    return eligible(spec.purpose, now).where(SubjectRow.site.in_([*spec.sites, ""]), ~elsewhere)
+    return eligible(spec.purpose, now).where(~elsewhere)
+
+
+def trainable(spec: ModelSpec, now: int) -> sa.Select[str]:
+    """The pseudonyms of the eligible subjects whose site, or every custodian, is one of this model's."""
+    return joinable(spec, now).where(SubjectRow.site.in_([*spec.sites, ""]))
 
 
 def require_records(tx: Transaction, spec: ModelSpec, now: int) -> None:

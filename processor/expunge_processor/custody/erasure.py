@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from expunge import limits
 from expunge import v1 as pb
-from expunge.errors import InputError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import subject_tag, verify_request
 from expunge.vocabulary import Action
 from expunge_processor.custody.custodian import Custodian
@@ -17,6 +17,8 @@ def supply(custodian: Custodian, request: pb.SupplyRequest) -> pb.Supplies:
     party, joining = custodian.party, request.HasField("order")
     if joining:
         order = party.read_order(request.order, Action.JOIN)
+        if party.name not in order.model.sites:
+            raise ExpungeError(Reason.NOT_AUTHORISED, f"{party.name} is not a site of {order.model.name}")
         wanted = [(pseudonym, order.change_id) for pseudonym in order.pseudonyms]
     else:
         wanted = [(each.pseudonym, each.request_id) for each in _verified(custodian, request.requests)]

@@ -12,6 +12,7 @@ from expunge.evidence import certificates
 from expunge.evidence.commitments import merge_parts
 from expunge.evidence.signing import peek
 from expunge.runtime.server import Server
+from expunge_controller.subjects import eligibility
 from oracles import everything_at
 from simulations import verdicts
 
@@ -255,3 +256,23 @@ def test_a_site_measures_a_model_on_whole_groups_of_its_held_out_subjects(tmp_pa
         assert client.evaluate("model", "north", "evaluation").subjects == 12
         with pytest.raises(ExpungeError, match="south has no 10 held-out subjects"):
             client.evaluate("model", "south", "evaluation")
+
+
+def test_a_join_takes_no_record_from_a_site_that_the_model_does_not_have(tmp_path):
+    with custodians(tmp_path) as sites:
+        sites.enrol(sites.without(NORTHERNER))
+        sites.train(sites=["north"], holder="north")
+        sites.enrol([NORTHERNER])
+        northerners = [row[0] for row in sites.rows["north"][1:]]
+        sites.client.change_model("model", "join")
+        sites.client.settle()
+        sites.assert_trained_on(northerners)
+        assert sites.client.model("model").reason == ""
+        # The site refuses by itself, if the controller asks all the same.
+        with mock.patch.object(
+            eligibility, "joinable", lambda spec, now: eligibility.eligible(spec.purpose, now)
+        ):
+            sites.client.change_model("model", "join")
+            sites.client.settle()
+        sites.assert_trained_on(northerners)
+        assert "a join was refused" in sites.client.model("model").reason
