@@ -145,7 +145,7 @@ class Delivered(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The classes of a model trained on the delivered parts alone. Empty if there were none."""
+        """After the last delivery to a custodian, the classes of a model trained on its records alone."""
 
     def __init__(
         self,

@@ -81,9 +81,8 @@ class Processor(Servicer):
 
     @rpc(Role.CONTROLLER)
     def Deliver(self, request: pb.Delivery, caller: Caller) -> pb.Delivered:
-        delivered = training.fill(self.custodian, request)
-        self.site.receive(request)
-        return delivered
+        training.fill(self.custodian, request)
+        return self.site.receive(request)
 
     @rpc(Role.CONTROLLER)
     def Prepare(self, request: pb.TrainingTerms, caller: Caller) -> pb.Signed:

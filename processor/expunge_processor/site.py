@@ -27,6 +27,7 @@ from expunge.v1 import (
     AcceptedRound,
     AcceptedRounds,
     ClosedRounds,
+    Delivered,
     Delivery,
     Destruction,
     Leaf,
@@ -93,8 +94,11 @@ class Site:
         self._leads: defaultdict[str, LeadRecord] = defaultdict(LeadRecord)
         self._lock = threading.Lock()
 
-    def receive(self, delivery: Delivery) -> None:
-        """Take one numbered part of the records for a training. A repeated part changes nothing."""
+    def receive(self, delivery: Delivery) -> Delivered:
+        """Take one numbered part of the records for a training. A repeated part changes nothing.
+
+        A custodian names its classes only after the last, since a part may have a single subject.
+        """
         order = self._party.read_order(delivery.order, Action.TRAIN)
         spec, layout = order.model, wire.unpack_layout(order.model.layout)
         if self._party.name not in spec.sites:
@@ -124,6 +128,10 @@ class Site:
         if delivery.last:
             rows = sum(len(part.labels) for part in parts)
             self._party.journal.record("holds", what="records", model=spec.name, rows=rows)
+        if not (delivery.last and assignment.leaves):
+            return Delivered()
+        found = {label for part in parts for label in part.labels.tolist()}
+        return Delivered(classes=trainable_classes(wire.unpack_kind(spec), layout.width, found))
 
     def prepare(self, sent: TrainingTerms) -> Signed:
         """Take the controller's terms for a masked training or a seal, and return this site's key for it."""

@@ -6,25 +6,22 @@ import numpy as np
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.models.cohort import trainable_classes
 from expunge.models.releases import ScalesToLabels
 from expunge.protocol import wire
 from expunge.vocabulary import Action
 from expunge_processor.custody.custodian import Custodian
 
 
-def fill(custodian: Custodian, delivery: pb.Delivery) -> pb.Delivered:
-    """Put the records of a delivery's parts into it, and return all that the controller may learn of them."""
+def fill(custodian: Custodian, delivery: pb.Delivery) -> None:
+    """Put the records of a delivery's parts into it."""
     if not delivery.parts:
-        return pb.Delivered()
+        return
     if delivery.records.labels or delivery.records.steps or delivery.owned:
         raise InputError("a delivery has records or parts, and not both")
-    spec = custodian.party.read_order(delivery.order, Action.TRAIN).model
+    custodian.party.read_order(delivery.order, Action.TRAIN)
     records = _records_of(custodian, delivery.parts)
     delivery.records.CopyFrom(wire.join_records(records))
     delivery.owned.extend(len(each.labels) for each in records)
-    width = wire.unpack_layout(spec.layout).width
-    return pb.Delivered(classes=trainable_classes(wire.unpack_kind(spec), width, delivery.records.labels))
 
 
 def draft_settings(custodian: Custodian, request: pb.SettingsRequest) -> pb.DraftedSettings:

@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 
 from custodians import BOTH, SITES, custodians, destruction_of, people
+from expunge import limits
 from expunge import v1 as pb
 from expunge.client.site_kits import SiteKit
 from expunge.errors import ExpungeError, Reason
@@ -276,3 +277,19 @@ def test_a_join_takes_no_record_from_a_site_that_the_model_does_not_have(tmp_pat
             sites.client.settle()
         sites.assert_trained_on(northerners)
         assert "a join was refused" in sites.client.model("model").reason
+
+
+def test_a_site_names_the_classes_of_all_its_records_and_never_those_of_a_few(tmp_path):
+    answers, dispatch = [], Server.dispatch
+
+    def recording(server, method, request, caller):
+        reply = dispatch(server, method, request, caller)
+        answers.extend([tuple(reply.classes)] if method == "Deliver" else [])
+        return reply
+
+    with mock.patch.object(Server, "dispatch", recording), custodians(tmp_path) as sites:
+        sites.enrol()
+        # Each site's second delivery has one subject.
+        with mock.patch.object(limits, "COMMITTED_SUBJECTS", 29):
+            assert sites.train().state == "serving"
+        assert set(answers) == {(), ("benign", "malignant")}
