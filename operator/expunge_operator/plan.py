@@ -305,11 +305,11 @@ class Plan(Settings):
         return [*self.models, *(ModelPlan(**{k: e[k] for k in e.keys() - _EVERY_EVENT}) for e in later)]
 
     def sites(self) -> list[str]:
-        """The processors that the subjects are divided over."""
+        """The processors that have the subjects, or that they are divided over."""
         named = [site for model in self.all_models() for site in model.sites]
         direct = [grant.to for grant in self.all_grants() if grant.issuer is None]
         holding = [plan.name for plan in self.processors if plan.data]
-        return list(dict.fromkeys(named or holding or direct or [plan.name for plan in self.processors]))
+        return list(dict.fromkeys(holding or named or direct or [plan.name for plan in self.processors]))
 
     def named_subjects(self) -> list[str]:
         """Those whom the file names, who are never held out."""

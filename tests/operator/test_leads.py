@@ -51,3 +51,9 @@ def test_an_added_lead_gets_no_share_of_a_divided_data_set():
     made = with_lead(scenario(("a", "b"), {"at_sites": True}, events=events))
     assert (made.custodians, lead(made)) == (["a", "b"], "lead")
     assert lead(with_lead(scenario(("a", "b"), events=events))) == "a"
+
+
+def test_a_model_that_names_no_sites_has_every_custodian():
+    models = [{"name": "local", "sites": ["south"]}, {"name": "model", "kind": "logistic"}]
+    made = with_lead(Plan.parse({"processors": FILES, "models": models}, "the plan"))
+    assert (made.sites(), lead(made)) == (["north", "south"], "lead")
