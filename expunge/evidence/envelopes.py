@@ -27,7 +27,7 @@ def _info(context: str, model: str, recipient: str, pseudonym: str) -> bytes:
 
 
 def _padded(opening: Opening) -> bytes:
-    """Serialised to a length that follows from the number of records, since their features are of one size."""
+    """Serialised to a length that follows from the number of records and of features."""
     data, records = opening.SerializeToString(), opening.records
     short = all(len(label.encode()) <= _SHORT_LABEL for label in records.labels)
     labels = len(records.labels) * (3 + (_SHORT_LABEL if short else limits.LABEL_BYTES))
