@@ -117,7 +117,8 @@ class Closing:
 
     def certify(self) -> bool:
         """Ask the auditor for the certificate of each cleared request whose custodians have all signed."""
-        cleared, certified = [each for each in self._requests.in_phase(CLEARED) if not awaited(each)], False
+        keyring, certified = self._party.keyring, False
+        cleared = [each for each in self._requests.in_phase(CLEARED) if not awaited(each, keyring)]
         for batch in batches(cleared, limits.CHANGE_SUBJECTS):
             try:
                 certified |= self._certify(batch)

@@ -11,7 +11,7 @@ from expunge import limits
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import envelopes as encryption
-from expunge.evidence.signing import peek
+from expunge.evidence.signing import Keyring, peek
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.runtime.storage.store import batches
 from expunge.vocabulary import RequestState, Role
@@ -127,7 +127,7 @@ class Custodians:
             defaultdict[str, list[ExpungeError]](list),
         )
         for request in self._requests.in_phase(CLEARED):
-            for site in awaited(request):
+            for site in awaited(request, self._party.keyring):
                 owed[site].append(request)
         done = False
         for site, requests in sorted(owed.items()):
@@ -167,9 +167,12 @@ class Custodians:
         with self._party.store.transaction() as tx:
             for request in (each for ids in batches(answers) for each in self._requests.with_ids(ids)):
                 statement = _statement_of(request)
+                for earlier in [each for each in statement.statements if each.signer == site]:
+                    statement.statements.remove(earlier)
                 if answer := answers[request.row.request_id]:
                     statement.statements.append(answer)
-                    statement.kept.extend(peek(answer, pb.Destruction).kept)
+                    kept = peek(answer, pb.Destruction).kept
+                    statement.kept.extend([each for each in kept if each not in statement.kept])
                 else:
                     statement.custodians.remove(site)
                     statement.kept.append(f"whatever {site} had, since it has left and signs for nothing")
@@ -177,10 +180,14 @@ class Custodians:
                 tx.execute(ending.filter_by(pseudonym=request.row.pseudonym))
 
 
-def awaited(request: TrackedRequest) -> Collection[str]:
-    """The custodians that have yet to sign for a cleared request."""
-    statement = _statement_of(request)
-    return set(statement.custodians) - {signed.signer for signed in statement.statements}
+def awaited(request: TrackedRequest, keyring: Keyring) -> Collection[str]:
+    """The custodians that have yet to sign for a cleared request with a key that is still believed."""
+    sites = set((statement := _statement_of(request)).custodians)
+    for signed in statement.statements:
+        with suppress(ExpungeError):
+            keyring.verify(signed, pb.Destruction, Role.PROCESSOR)
+            sites.discard(signed.signer)
+    return sites
 
 
 def records_for_join(party: ControllerParty, signed: pb.Signed, order: pb.Order) -> dict[str, pb.Envelope]:

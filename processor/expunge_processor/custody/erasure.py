@@ -6,6 +6,7 @@ from expunge import limits
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import subject_tag, verify_request
+from expunge.evidence.signing import peek
 from expunge.vocabulary import Action
 from expunge_processor.custody.custodian import Custodian
 from expunge_processor.custody.site_file import opening_of
@@ -61,7 +62,7 @@ def _after_deletion(custodian: Custodian, pseudonym: str, part: pb.KeptPart | No
 
 
 def destroy(custodian: Custodian, signed: Sequence[pb.Signed]) -> pb.Destructions:
-    """Destroy all that is stored of each request's subject, and sign for it, once."""
+    """Destroy all that is stored of each request's subject, and sign for it. A repeat says the same."""
     party, verified = custodian.party, _verified(custodian, signed)
     tags = [subject_tag(request.request_id, request.pseudonym) for request in verified]
     requests = dict(zip(tags, verified, strict=True))
@@ -87,7 +88,9 @@ def destroy(custodian: Custodian, signed: Sequence[pb.Signed]) -> pb.Destruction
                 done[tag] = DestroyedRow(tag=tag, commitment=parts[tag].claim.commitment, signed=data)
                 tx.add(done[tag])
     party.journal.record("destroyed", what="parts", subjects=len(in_file))
-    return pb.Destructions(destructions=(pb.Signed.FromString(done[tag].signed) for tag in tags))
+    # The key that signed the first answer may have been withdrawn since.
+    first = (peek(pb.Signed.FromString(done[tag].signed), pb.Destruction) for tag in tags)
+    return pb.Destructions(destructions=map(party.signer.sign, first))
 
 
 def drop(custodian: Custodian, request: pb.DropRequest) -> pb.Signed:

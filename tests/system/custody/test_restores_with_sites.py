@@ -1,8 +1,11 @@
 """A backup of a custodian or of the controller brings nobody back, and gives no false certificate."""
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from custodians import BOTH, SITES, custodians, destruction_of
+from expunge.runtime.config import DIRECTORY, IDENTITY, Directory
+from expunge.runtime.keys.identity import save_key
 from oracles import openable, query
 
 PERSON = "person-007"
@@ -95,3 +98,34 @@ def test_a_part_that_stayed_for_a_consent_which_a_restore_loses_is_destroyed(tmp
         assert sites.commit("north", [PERSON])[0].reason == "ALREADY_ERASED"
         assert PERSON.encode() not in stored_at(sites, "north")
         sites.enrol([PERSON], "evaluation", again=True)
+
+
+def replace_stolen_key(sites, site):
+    """As after `ca revoke --stolen` and a rotation: nothing that the site signed before is believed."""
+    client, key = sites.client, Ed25519PrivateKey.generate()
+    names = [entry.name for entry in client.peers.directory.parties]
+    client.fleet.stop(*names)
+    (path := sites.home(site) / IDENTITY / "signing.key").unlink()
+    save_key(path, key)
+    for path in (sites.home(name) / DIRECTORY for name in names):
+        directory, keys = Directory.load(path), {"signing_keys": (key.public_key().public_bytes_raw(),)}
+        parties = tuple(e.model_copy(update=keys) if e.name == site else e for e in directory.parties)
+        path.write_text(
+            directory.model_copy(update={"parties": parties, "serial": directory.serial + 1}).toml()
+        )
+    client.fleet.start(*names)
+
+
+def test_a_custodian_whose_key_was_stolen_signs_again_for_a_request_that_still_waits(tmp_path):
+    with custodians(tmp_path, escrow=True) as sites:
+        sites.set_up()
+        with sites.down("south"):
+            request = sites.erase(BOTH)
+            assert request.reason.startswith("south has not signed")
+            sites.client.fleet.stop("controller")
+        replace_stolen_key(sites, "north")
+        request = sites.outcome(request.request_id)
+        assert request.state == "erased", request.reason
+        statement = destruction_of(request)
+        assert sorted(each.signer for each in statement.statements) == list(SITES)
+        assert sorted(statement.kept) == [f"the rows in {site}'s own file" for site in SITES]
