@@ -40,9 +40,12 @@ def spoilt(message, signer_of):
 def _values(field, value, signer_of):
     if field.message_type and field.message_type.GetOptions().map_entry:
         inner = field.message_type.fields_by_name["value"]
-        sample = next(iter(value.values()), None) or (value["x"] if inner.message_type else 1.0)
+        key = next(
+            iter(value), "x" if field.message_type.fields_by_name["key"].type == Field.TYPE_STRING else 0
+        )
+        sample = value[key] if inner.message_type else None
         for where, wrong in _singles(inner, sample, signer_of):
-            yield where, {next(iter(value), "x"): wrong}
+            yield where, {key: wrong}
     elif field.is_repeated:
         yield " is empty", []
         if value:
