@@ -1,6 +1,10 @@
 """What all tests share: one BLAS thread each, and which of them are left out of `make test`."""
 
+import hashlib
+import itertools
 import os
+import threading
+from collections import defaultdict
 
 import pytest
 
@@ -83,3 +87,21 @@ def pytest_collection_modifyitems(items):
         name = item.nodeid.removeprefix("tests/")
         if name.startswith(SLOW) and not name.startswith(QUICK):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Make this process's secure noise follow from the test's name, so that no test passes or fails by luck.
+
+    Draws are counted by their size, so one thread's timing seldom moves another's. `EXPUNGE_TEST_SEED` gives
+    other noise. Services in processes of their own use the operating system's.
+    """
+    from expunge.noise import Noise
+
+    calls, seed = defaultdict(itertools.count), os.environ.get("EXPUNGE_TEST_SEED", "")
+
+    def random_bytes(self, count):
+        key = threading.current_thread() is threading.main_thread(), count
+        return hashlib.shake_256(f"{seed} {item.nodeid} {key} {next(calls[key])}".encode()).digest(count)
+
+    Noise.random_bytes = random_bytes

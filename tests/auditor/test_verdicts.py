@@ -206,7 +206,7 @@ def test_weights_are_not_adopted_while_someone_who_enrolled_is_left_out(tmp_path
 
 def test_a_network_is_retired_when_the_step_moves_the_subjects_own_scores_too_far(tmp_path):
     models = [
-        {"name": "m", "kind": "network", "settings": {"rounds": 40, "drift_budget": 100}},
+        {"name": "m", "kind": "network", "settings": {"rounds": 40, "drift_budget": 100, "noise": 0}},
         {"name": "copy", "source": "m", "relation": "replica", "holder": "a"},
     ]
     with trained(tmp_path, models=models) as client:

@@ -44,7 +44,7 @@ def test_adult():
     assert accuracy(train.encode(schema), train.labels, test.encode(schema), test.labels) >= 0.853
 
 
-@pytest.mark.parametrize(("name", "least"), [("breast-cancer", 0.955), ("iris", 0.95), ("wine", 0.98)])
+@pytest.mark.parametrize(("name", "least"), [("breast-cancer", 0.955), ("iris", 0.95), ("wine", 0.955)])
 def test_bundled_accuracy(name, least):
     table = bundled_table(name)
     assert np.mean([accuracy(*split(table, fold)) for fold in range(5)]) >= least

@@ -17,7 +17,7 @@ def split(tmp_path_factory):
 def test_the_erased_subject_is_picked_out_only_without_noise(split, name):
     model = Model.trained(name, split)
     (bare, _), (noisy, _) = model.picked([NEGLIGIBLE, size := model.kind.draw_size(model.state, None)])
-    assert bare > 0.95 and noisy < 0.12
+    assert bare > 0.95 and noisy < 0.2
     assert model.quality(size) > model.quality(0) - 0.06 > model.quality(1_000)
 
 

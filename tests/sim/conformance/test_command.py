@@ -145,6 +145,7 @@ def test_bad_usage_names_its_cause(arguments, complaint):
 
 def test_listing_filters_and_gives_each_rule():
     arguments = "conformance --list --role processor --only logistic --only restart --skip *.durable"
+    arguments += " --skip *.unused --skip *.custody.* --skip *.seal.*"
     (line,) = CliRunner().invoke(app, arguments).stdout.splitlines()
     assert line.startswith("processor.erase.logistic ")
     assert line.endswith("[protocol.md#the-state-of-each-kind, logistic]")
