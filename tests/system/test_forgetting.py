@@ -75,9 +75,9 @@ def test_nothing_of_an_erased_subject_can_be_found_or_opened(tmp_path, escrow):
             grams(folder),
             {b for n in client.fleet.names for b in openable(client.folder.party(n)).values()},
         )
-        old_arrays = [
-            a.tobytes() for m in MODELS for a in held_state(client, m["name"]).arrays.values() if a.size > 10
-        ]
+        held = [item for m in MODELS for item in held_state(client, m["name"]).arrays.items()]
+        # `blocks` only says which column each feature belongs to.
+        old_arrays = [array.tobytes() for name, array in held if array.size > 10 and name != "blocks"]
 
         assert client.erase(MARKED).state == "erased"
         assert holding(folder, b"MARKER", *record, *names, *old_arrays) == []
