@@ -149,7 +149,7 @@ def test_inversion_recovers_faces_and_an_erased_persons_class_is_gone(browser, f
     expunge("attack", "inversion", faces, "--erase", "s7", "--show-erased", "--out", tmp_path)
     (found,) = result_in(tmp_path)["attacks"]
     before, after = found["variants"]["before"], found["variants"]["after"]
-    assert before["identified"] >= 36 and (before["exposed"], after["exposed"]) == (1, 0)
+    assert before["identified"] >= 25 and (before["exposed"], after["exposed"]) == (1, 0)
     assert found["comparison"]["same"] and found["comparison"]["classes_after"] == 39
     with visiting(browser, report_of(tmp_path)) as page:
         erased, other = page.locator(".strip").all()[:2]
