@@ -200,8 +200,12 @@ def records_for_join(party: ControllerParty, signed: pb.Signed, order: pb.Order)
     parts = defaultdict[str, list[bytes]](list)
     for site in sorted({site for own in sites.values() for site in own}):
         supplied = [pb.Supplied()] * len(order.pseudonyms)
-        with suppress(ExpungeError):
-            supplied = list(_ask(party, site, pb.SupplyRequest(order=signed), len(supplied)))
+        # The channel to a site that has only just come back takes a moment to connect again.
+        for pause in (0, 0.3, 0.7):
+            time.sleep(pause)
+            with suppress(ExpungeError):
+                supplied = list(_ask(party, site, pb.SupplyRequest(order=signed), len(supplied)))
+                break
         for pseudonym, answer in zip(order.pseudonyms, supplied, strict=True):
             if site in sites[pseudonym]:
                 parts[pseudonym].append(answer.ciphertext)
