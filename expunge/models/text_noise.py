@@ -86,6 +86,10 @@ class KeepsPairs(Kind):
             return 0.0
         return min(MOST_SIZE, max(LEAST_SIZE, HIDDEN_WORDS / math.sqrt(words)))
 
+    def offset_size_for(self, text: NDArray[np.bool_], subjects: float) -> float:
+        """`offset_size` for a model with these words among its features, and so many subjects."""
+        return self.offset_size(max(1, min(int(text.sum()), subjects)))
+
     def check_text(self) -> None:
         """Raises `InputError` if offsets cannot hide the messages in this model."""
         raise InputError(
@@ -116,6 +120,6 @@ def given_offsets(
     """
     if not (isinstance(kind, KeepsPairs) and needs_offsets(kind, text)):
         return {}
-    size = kind.offset_size(max(1, min(int(text.sum()), subjects)))
+    size = kind.offset_size_for(text, subjects)
     offsets = kind.offsets(TextDraws(text, size, source), classes) | {TEXT_NOISE: np.array(size)}
     return {OFFSET + name: array for name, array in offsets.items()}

@@ -45,8 +45,8 @@ def with_marker(party: ControllerParty, model: TrackedModel) -> Arrays:
     """The same, for whoever adds up masked sums: a site adds any offsets, so this has only their size."""
     arrays, kind = without_offsets(party, model), wire.unpack_kind(model.spec)
     if offset_seed(party, model) and isinstance(kind, KeepsPairs):
-        words = min(int(party.config.text_features.sum()), offset_subjects(party, model))
-        arrays[OFFSET + TEXT_NOISE] = np.array(kind.offset_size(max(1, words)))
+        size = kind.offset_size_for(party.config.text_features, offset_subjects(party, model))
+        arrays[OFFSET + TEXT_NOISE] = np.array(size)
     return arrays
 
 

@@ -7,7 +7,8 @@ that no record has, where H is λ alone, and with λ = 1 the noise would drown t
 import math
 
 from expunge.features.layout import Shape
-from expunge.models.capabilities import Penalised
+from expunge.models.capabilities import Penalised, guarantee_of
+from expunge.models.kind import Guarantee
 from expunge.models.releases import AddsNoise
 from expunge.protocol import wire
 from expunge.v1 import ModelSpec
@@ -23,7 +24,8 @@ def is_chosen(spec: ModelSpec) -> bool:
     """Whether this order leaves its λ to the controller."""
     kind = wire.unpack_kind(spec)
     additive = isinstance(kind, Penalised) and isinstance(kind, AddsNoise) and kind.noise > 0
-    return additive and not spec.adopted and kind.guarantee == "exact" and SETTING not in spec.settings
+    exact = guarantee_of(kind, adopted=spec.adopted) == Guarantee.EXACT
+    return additive and exact and SETTING not in spec.settings
 
 
 def chosen(config: ControllerConfig, spec: ModelSpec, subjects: int) -> dict[str, float]:
