@@ -15,16 +15,12 @@ from typing import Any
 from expunge import limits
 from expunge.data.options import ReadOptions
 from expunge.errors import InputError, Reason
-from expunge.features.cells import fold, text_of
+from expunge.features.cells import Native, fold, text_of
 
 # How many rows are looked at to find the separator and the header.
 HEAD = 50
 
 Row = tuple[int, list[str]]
-
-
-class Native(str):
-    """The text of a number that the file stored as a number, so its point is a decimal point."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from expunge.arrays import Encoded
 from expunge.data.grids import Grid, check_size, read_delimited, read_parquet, read_workbook
 from expunge.data.headers import NO_HEADER, find_column, refuse_data_as_header, split_header
 from expunge.data.labels import refuse_missing, respell, unify
-from expunge.data.numerals import plain_numbers
 from expunge.data.numpy_files import read_numpy
 from expunge.data.options import ReadOptions
 from expunge.data.pictures import IDX_NAME, IMAGE_SUFFIXES, Pictures, read_folder, read_idx, read_image
@@ -18,6 +17,7 @@ from expunge.errors import InputError, Reason
 from expunge.features.cells import CellError, Record, fold, number
 from expunge.features.drafting import Draft, draft_schema
 from expunge.features.images import ImageColumn, cell_of, fitted_image
+from expunge.features.numerals import plain_numbers
 from expunge.features.pretrained import ModuleColumn
 from expunge.features.schema import Schema
 

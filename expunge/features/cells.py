@@ -19,6 +19,10 @@ _FULL_WIDTH = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 
 
+class Native(str):
+    """The text of a number that was stored as a number, so its point is a decimal point."""
+
+
 class CellError(InputError):
     """A fault in one cell. A caller that knows the record's file and row can name them instead."""
 

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
-from expunge.data.grids import Native
-from expunge.features.cells import NO_NUMBER, CellError, narrow, number, quoted
+from expunge.features.cells import NO_NUMBER, CellError, Native, narrow, number, quoted
 from expunge.features.drafting.contents import MOSTLY
 
 _DRESSED = re.compile(
