@@ -71,6 +71,31 @@ def files_with(folder, text):
     return [path for path in paths if text.encode() in path.read_bytes()]
 
 
+@contextlib.contextmanager
+def overtaken(owner, name, other):
+    """Run `other`, as a second command might, just before the first call of this method."""
+    real, waiting = getattr(owner, name), [other]
+
+    def method(*given, **named):
+        if waiting:
+            waiting.pop()()
+        return real(*given, **named)
+
+    with mock.patch.object(owner, name, method):
+        yield
+    assert not waiting
+
+
+def assert_overtaken_consents_count(client, subject, owner, name):
+    """A newcomer's consent, and then a renewal, each wait at this method while others are given."""
+    for count, others in ((2, 1), (5, 2)):
+        with overtaken(owner, name, lambda n=others: [client.consent([subject]) for _ in range(n)]):
+            client.consent([subject], expires_days=30)
+        held = client.access(client.pseudonym(subject))
+        assert len(held.consents) == count
+        assert all(basis.HasField("expires") for basis in held.bases)
+
+
 class Killed(BaseException):
     pass
 

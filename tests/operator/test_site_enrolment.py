@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from client_faults import assert_overtaken_consents_count
 from expunge.client import SubjectClient
 from expunge.client.kits import Kit
 from expunge.errors import ExpungeError, InputError, Reason
@@ -94,6 +95,16 @@ def test_consent_takes_newcomers_and_those_who_return_and_checks_everyone_first(
         client.change_model("model", "join")
         assert client.erase("p-002").state == "erased"
         files.assert_trained_on(client, files.without("p-002"))
+
+
+def test_a_consent_that_another_overtakes_still_counts(files, tmp_path):
+    with started(tmp_path / "run", files.scenario()) as session:
+        client = session.client
+        assert_overtaken_consents_count(client, BOTH, site_enrolment.SiteEnrolment, "_send")
+        assert_overtaken_consents_count(client, "p-001", site_enrolment.SiteEnrolment, "_commit")
+        actions.set_up(session)
+        assert verdicts(client.erase(BOTH)) == {"model": "verified"}
+        files.assert_trained_on(client, files.without(BOTH))
 
 
 def test_nobody_consents_while_a_site_that_may_have_them_is_down(files, tmp_path):

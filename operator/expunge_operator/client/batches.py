@@ -21,6 +21,11 @@ def lost_kit(subject: str) -> InputError:
     return InputError(f"subject {subject!r} has lost their kit, so cannot sign a consent", Reason.NOT_FOUND)
 
 
+def just_erased(subject: str) -> ExpungeError:
+    """The error for a consent that was prepared before its subject's erasure ended."""
+    return ExpungeError(Reason.WRONG_STATE, f"subject {subject!r} has just been erased")
+
+
 def messages(signings: Sequence[Signing]) -> Iterator[Sequence[Signing]]:
     """Parts that each fit one message."""
     start = size = 0

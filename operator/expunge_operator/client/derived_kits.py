@@ -7,10 +7,12 @@ from typing import NamedTuple
 from expunge import v1 as pb
 from expunge.client import OperatorClient
 from expunge.client.kits import Kit
+from expunge.client.subject import later_than
 from expunge.data.subject_ids import near_match, person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.signing import peek
 from expunge.vocabulary import RequestState
+from expunge_operator.client.batches import just_erased
 from expunge_operator.client.kits import FolderKits
 from expunge_operator.folder.hashed_subjects import HashedSubjects
 from expunge_operator.folder.layout import OperatorFolder
@@ -127,8 +129,7 @@ class DerivedKits:
     def completed(self, kit: Kit, access: pb.Access, *, records: bool) -> Kit:
         """Add the receipts to a derived kit, and either fill it or drop its salt."""
         kit.receipts = [each.receipt.SerializeToString() for each in access.consents]
-        signed = (each.enrolment for each in access.consents if each.HasField("enrolment"))
-        kit.enrolments = max([1, *(peek(each, pb.Enrolment).sequence for each in signed)])
+        kit.enrolments = _latest_sequence(access)
         if not records:
             kit.strip()
             return kit
@@ -145,6 +146,17 @@ class DerivedKits:
                 Reason.RECORDS_MISMATCH,
             )
         return kit
+
+    def next_sequence(self, kit: Kit) -> int:
+        """The number of a consent that this kit signs now. It is the latest while the caller holds the lock.
+
+        Raises `WRONG_STATE` for a kit whose pseudonym is erased, since whoever returns gets another.
+        """
+        if (access := self._client.access(kit.pseudonym)) is None:
+            return 1
+        if self._is_erased(access):
+            raise just_erased(kit.subject)
+        return later_than(_latest_sequence(access))
 
     def fill(self, kit: Kit) -> pb.Opening:
         """Put the subject's rows from the data into a kit, which keeps its salt."""
@@ -178,6 +190,11 @@ class DerivedKits:
             subjects = self._all_ids()
             return {listed[name]: each for each in subjects if (name := self.files.listed_name(each, listed))}
         return {}
+
+
+def _latest_sequence(access: pb.Access) -> int:
+    signed = (each.enrolment for each in access.consents if each.HasField("enrolment"))
+    return max([1, *(peek(each, pb.Enrolment).sequence for each in signed)])
 
 
 def is_erased(client: OperatorClient, access: pb.Access) -> bool:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from expunge import v1 as pb
 from expunge.client.kits import Kit
-from expunge.client.subject import enrollee, later_than
+from expunge.client.subject import enrollee
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge_operator.client.batches import BATCH_SUBJECTS, Progress, Signing, lost_kit, messages
+from expunge_operator.client.batches import BATCH_SUBJECTS, Progress, Signing, just_erased, lost_kit, messages
 from expunge_operator.client.connection import FolderConnection
 from expunge_operator.client.derived_kits import DerivedKits
 from expunge_operator.folder.hashed_subjects import ROW_CHECKS, row_check
@@ -23,7 +23,6 @@ class _Waiting(NamedTuple):
     pseudonym: str
     name: str
     subject: str
-    sequence: int
     check: str
 
 
@@ -54,15 +53,14 @@ class EscrowEnrolment:
                 waiting.append(self._first(person.next_kit, person.next_name))
             elif present.kit and present.kit.salt:
                 kit = self._kits.completed(present.kit, present.access, records=True)
-                sequence = later_than(kit.enrolments)
-                waiting.append(_Waiting(kit.pseudonym, present.name, kit.subject, sequence, row_check(kit)))
+                waiting.append(_Waiting(kit.pseudonym, present.name, kit.subject, row_check(kit)))
             else:
                 raise lost_kit(person.next_kit.subject)
         self._send_all(waiting, first=False)
 
     def _first(self, kit: Kit, name: str) -> _Waiting:
         self._kits.fill(kit)
-        return _Waiting(kit.pseudonym, name, kit.subject, 1, row_check(kit))
+        return _Waiting(kit.pseudonym, name, kit.subject, row_check(kit))
 
     def _send_all(self, waiting: list[_Waiting], *, first: bool) -> None:
         """In the order of pseudonyms, which hides the order of the data."""
@@ -72,7 +70,7 @@ class EscrowEnrolment:
             folder.add_to_note(ROW_CHECKS, {each.name: each.check for each in waiting})
         for start in range(0, len(waiting), BATCH_SUBJECTS):
             batch = {each.pseudonym: each for each in waiting[start : start + BATCH_SUBJECTS]}
-            # Signed under the lock, so that nobody is enrolled with a key that has just been forgotten.
+            # Numbered and signed under the lock, so that no command enrols or forgets them before it is sent.
             with files.locked():
                 signings = [self._sign(each, first=first) for each in batch.values()]
                 for message in messages([signing for signing in signings if signing]):
@@ -84,9 +82,9 @@ class EscrowEnrolment:
         if (kit := self._kits.files.kit(waiting.subject, waiting.name)) is None:
             if first:
                 return None
-            raise ExpungeError(Reason.WRONG_STATE, f"subject {waiting.subject!r} has just been erased")
-        opening, kit.enrolments = self._kits.fill(kit), waiting.sequence
-        if waiting.sequence > 1:
+            raise just_erased(waiting.subject)
+        opening, kit.enrolments = self._kits.fill(kit), 1 if first else self._kits.next_sequence(kit)
+        if kit.enrolments > 1:
             kit.site = ""  # They keep the site that they have.
         return kit, enrollee(kit, opening, self._consents)
 

@@ -18,6 +18,7 @@ from expunge_operator.client.batches import (
     BATCH_SUBJECTS,
     Progress,
     Signing,
+    just_erased,
     lost_kit,
     messages,
     send_and_keep,
@@ -30,7 +31,10 @@ from expunge_operator.inputs.roster import SiteLists
 
 
 class _Waiting(NamedTuple):
-    """An enrolment that is still to be signed. `name` is what the folder lists its subject by."""
+    """An enrolment that is still to be signed. `name` is what the folder lists its subject by.
+
+    The sites are told `sequence`. A consent may be signed with a higher one, if another came in between.
+    """
 
     pseudonym: str
     subject: str
@@ -61,6 +65,10 @@ class _Keys(ABC):
         """The kit that signs, as it is under the lock. `None` if another command has forestalled this one."""
 
     @abstractmethod
+    def next_sequence(self, kit: Kit) -> int:
+        """The number of a consent that this kit signs now. It is the latest while the lock is held."""
+
+    @abstractmethod
     def send(self, message: Sequence[Signing], names: dict[str, str]) -> None:
         """Enrol, and keep what the folder keeps of it. `names` is by pseudonym."""
 
@@ -75,15 +83,19 @@ class _KeptKeys(_Keys):
 
     def next(self, subject: str) -> _Waiting:
         files = self._client.folder.subjects
-        kept = files.kit(subject := self._as_enrolled(subject))
-        kit = kept or files.new_kit(subject)
-        if (known := self._client.access(kit.pseudonym)) and kept is None:
+        with files.locked():
+            kept = files.kit(subject := self._as_enrolled(subject))
+            sequence = self.next_sequence(kit := kept or files.new_kit(subject))
+        if sequence > 1 and kept is None:
             raise lost_kit(subject)
-        return _Waiting(kit.pseudonym, subject, subject, later_than(kit.enrolments) if known else 1)
+        return _Waiting(kit.pseudonym, subject, subject, sequence)
 
     def kit(self, waiting: _Waiting, *, first: bool) -> Kit | None:
         files, subject = self._client.folder.subjects, waiting.subject
         return self._unenrolled(subject) if first else files.kit(subject) or files.new_kit(subject)
+
+    def next_sequence(self, kit: Kit) -> int:
+        return later_than(kit.enrolments) if self._client.access(kit.pseudonym) else 1
 
     def send(self, message: Sequence[Signing], names: dict[str, str]) -> None:
         send_and_keep(self._client.as_subject, self._client.folder.subjects, message)
@@ -124,6 +136,9 @@ class _DerivedKeys(_Keys):
     def kit(self, waiting: _Waiting, *, first: bool) -> Kit | None:
         return self._files.kit(waiting.subject, waiting.name)
 
+    def next_sequence(self, kit: Kit) -> int:
+        return self._kits.next_sequence(kit)
+
     def send(self, message: Sequence[Signing], names: dict[str, str]) -> None:
         self._client.as_subject.enrol(pb.EnrolRequest(enrollees=[signed for _, signed in message]))
         self._files.add(Identity(names[kit.pseudonym], kit.pseudonym) for kit, _ in message)
@@ -142,9 +157,7 @@ class SiteEnrolment:
         """Sign the first enrolment of each who never had one. Neither a site nor the controller takes two."""
         lists, waiting = self._sites.roster.lists, sorted(self._keys.first(_once_each(subjects)))
         self._progress(len(subjects) - len(waiting))
-        batches = [
-            waiting[start : start + BATCH_SUBJECTS] for start in range(0, len(waiting), BATCH_SUBJECTS)
-        ]
+        batches = _in_batches(waiting)
         commitments = ahead(self._commit(batch, lists, first=True) for batch in batches)
         for batch, committed in zip(batches, commitments, strict=True):
             self._send(committed, first=True)
@@ -155,8 +168,10 @@ class SiteEnrolment:
         lists, subjects = self._sites.lists(), _once_each(subjects)
         for subject in subjects:
             lists.sites_of(subject)
-        self._send(self._commit(sorted(map(self._keys.next, subjects)), lists, first=False), first=False)
-        self._progress(len(subjects))
+        committed = self._commit(sorted(map(self._keys.next, subjects)), lists, first=False)
+        for batch in _in_batches(list(committed)):
+            self._send({each: committed[each] for each in batch}, first=False)
+            self._progress(len(batch))
 
     def _commit(self, waiting: Sequence[_Waiting], lists: SiteLists, *, first: bool) -> _Committed:
         committed: _Committed = {each: [] for each in waiting}
@@ -178,7 +193,7 @@ class SiteEnrolment:
 
     def _send(self, committed: _Committed, *, first: bool) -> None:
         names = {each.pseudonym: each.name for each in committed}
-        # Signed under the lock, so that nobody is enrolled with a key that has just been forgotten.
+        # Numbered and signed under the lock, so that no command enrols or forgets them before it is sent.
         with self._client.folder.subjects.locked():
             signings = [self._sign(each, custodies, first=first) for each, custodies in committed.items()]
             for message in messages([signing for signing in signings if signing]):
@@ -195,9 +210,14 @@ class SiteEnrolment:
         if (kit := self._keys.kit(waiting, first=first)) is None:
             if first:
                 return None
-            raise ExpungeError(Reason.WRONG_STATE, f"subject {waiting.subject!r} has just been erased")
-        kit.enrolments, kit.unanswered = waiting.sequence, True
+            raise just_erased(waiting.subject)
+        kit.enrolments = max(waiting.sequence, 1 if first else self._keys.next_sequence(kit))
+        kit.unanswered = True
         return kit, site_enrollee(kit, custodies, self._consents)
+
+
+def _in_batches(waiting: list[_Waiting]) -> list[list[_Waiting]]:
+    return [waiting[start : start + BATCH_SUBJECTS] for start in range(0, len(waiting), BATCH_SUBJECTS)]
 
 
 def _once_each(subjects: Sequence[str]) -> list[str]:

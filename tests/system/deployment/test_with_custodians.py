@@ -5,11 +5,13 @@ from contextlib import ExitStack
 
 import pytest
 
+from client_faults import assert_overtaken_consents_count
 from expunge.client import Kit, SubjectClient, read_terms
 from expunge.errors import ExpungeError, InputError
 from expunge.protocol.wire import unpack_state
 from expunge.vocabulary import Role
 from expunge_operator.client import FolderClient
+from expunge_operator.client.site_enrolment import SiteEnrolment
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_sim.fleets.launch import build
 from hospitals import BOTH, SITES, Hospitals
@@ -99,6 +101,14 @@ def test_from_the_sites_drafts_to_a_certificate(hosts, tmp_path, free_address, s
     secrets = [b"p-0", b"p-1", b"p-2", b"P-0", b"P-1", b"north.csv", files.rows["west"][9][3].encode() + b'"']
     for path in (path for path in desk.rglob("*") if path.is_file()):
         assert not [text for text in secrets if text in path.read_bytes()], path
+
+
+def test_a_consent_that_another_overtakes_still_counts(hosts, tmp_path, free_address, serve):
+    hosts.scenario.write_text(SCENARIO)
+    desk = deploy(hosts, Hospitals(tmp_path, count=100), free_address, serve, ["--scenario", hosts.scenario])
+    with FolderClient(OperatorFolder.open(desk)) as client:
+        assert_overtaken_consents_count(client, BOTH, SiteEnrolment, "_send")
+        assert client.erase(BOTH).state == "erased"
 
 
 def test_a_site_without_the_subject_column_is_named(hosts, tmp_path, free_address, serve):

@@ -5,16 +5,27 @@ import itertools
 import shutil
 import subprocess
 from contextlib import ExitStack
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from client_faults import FAILURES, command, enrolled, interrupted, write_table
+from client_faults import (
+    FAILURES,
+    assert_overtaken_consents_count,
+    command,
+    enrolled,
+    interrupted,
+    overtaken,
+    write_table,
+)
 from expunge.client import Kit, SubjectClient, read_terms
 from expunge.protocol import wire
 from expunge.v1 import Consent
 from expunge.vocabulary import Right, Role
+from expunge_controller.erasure import admission
 from expunge_operator.client import FolderClient
+from expunge_operator.client.escrow_enrolment import EscrowEnrolment
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_sim.fleets.launch import build
 from simulations import COMMAND, result_in
@@ -94,6 +105,10 @@ class Deployment:
     def enrolled(self):
         with self.client() as client:
             return enrolled(client)
+
+    def settle(self):
+        with self.client() as client:
+            client.settle()
 
     def erase(self, *arguments):
         """Each request's subject and verdicts."""
@@ -249,8 +264,7 @@ def test_someone_forgotten_is_not_called_erased_while_their_certificate_may_be_r
     auditor = desk.servers["auditor"].servicer
     with auditor.registry.lock:
         assert auditor.rechecks.lapse(auditor.registry.get("model"), "it serves the old model") == 1
-    with desk.client() as client:
-        client.settle()
+    desk.settle()
     assert "revoked and not yet replaced" in desk("access", ANN, code=1).err
     done = desk("erase", ANN, BOB, code=1)
     assert "revoked and not yet replaced" in done.err and f"certificate of subject {BOB} will be" in done.out
@@ -299,6 +313,8 @@ def test_consent_and_erasure_interrupted_at_each_step(deploy, how):
             client.consent([ANN])
             client.erase(ANN)
         assert desk.exposed() == set()
+        # The controller goes on with a request that reached it, and refuses a consent until it is done.
+        desk.settle()
         desk("consent", ANN)
         assert desk.enrolled() == 1
         desk("erase", ANN)
@@ -306,6 +322,25 @@ def test_consent_and_erasure_interrupted_at_each_step(deploy, how):
         if not struck or step > 200:
             break
     assert not struck and step > 10
+
+
+def test_a_consent_is_refused_until_the_erasure_has_ended_and_then_gets_a_new_pseudonym(deploy):
+    (desk := deploy())("consent", ANN)
+    with desk.client() as client, ExitStack() as unadmitted:
+        unadmitted.enter_context(mock.patch.object(admission, "admit", return_value=False))
+        client.settle()
+        erased = client.request_erasure(ANN).pseudonym
+        assert "still under way" in desk("consent", ANN, code=1).err
+        with overtaken(EscrowEnrolment, "_send_all", lambda: (unadmitted.close(), client.settle())):
+            assert "has just been erased" in desk("consent", ANN, code=1).err
+        assert desk.enrolled() == 0
+        desk("consent", ANN)
+        assert client.pseudonym(ANN) != erased
+
+
+def test_a_consent_that_another_overtakes_still_counts(deploy):
+    with deploy().client() as client:
+        assert_overtaken_consents_count(client, ANN, EscrowEnrolment, "_send_all")
 
 
 def test_when_escrow_is_lost_the_data_file_still_erases(desk, hosts):
