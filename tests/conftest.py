@@ -3,6 +3,8 @@
 import hashlib
 import itertools
 import os
+import secrets
+import sys
 import threading
 from collections import defaultdict
 
@@ -99,17 +101,39 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """Make this process's secure noise follow from the test's name, so that no test passes or fails by luck.
+    """Make this process's noise and secrets follow from the test's name, so that luck decides no test.
 
-    Draws are counted by their size, so one thread's timing seldom moves another's. `EXPUNGE_TEST_SEED` gives
-    other noise. Services in processes of their own use the operating system's.
+    The secrets count because they key noise: a model's first draws, the offsets of text, and the pseudonyms
+    that put subjects in order. Noise is counted by its size, and a secret by the function that asks for it,
+    so one thread's timing seldom moves another's. `EXPUNGE_TEST_SEED` gives others. Services in processes of
+    their own use the operating system's, and so does OpenDP.
     """
     from expunge.noise import Noise
 
     calls, seed = defaultdict(itertools.count), os.environ.get("EXPUNGE_TEST_SEED", "")
 
-    def random_bytes(self, count):
-        key = threading.current_thread() is threading.main_thread(), count
+    def drawn(stream, count):
+        key = stream, count
         return hashlib.shake_256(f"{seed} {item.nodeid} {key} {next(calls[key])}".encode()).digest(count)
 
-    Noise.random_bytes = random_bytes
+    def token_bytes(count=None):
+        caller, count = sys._getframe(1), 32 if count is None else count
+        caller = caller.f_back if caller.f_globals is vars(secrets) else caller
+        module = caller.f_globals.get("__name__", "")
+        # A test's own secrets name databases and namespaces, which other runs must not share.
+        return (
+            drawn((module, caller.f_code.co_name), count)
+            if module.startswith("expunge")
+            else os.urandom(count)
+        )
+
+    Noise.random_bytes = lambda _, count: drawn(threading.current_thread() is threading.main_thread(), count)
+    secrets.token_bytes = token_bytes
+
+
+@pytest.fixture
+def without_opendp(monkeypatch):
+    """For a test that holds a private model to a figure. OpenDP's sampler takes no seed."""
+    from expunge.noise import Noise
+
+    monkeypatch.setattr(Noise, "release", Noise.gaussian)

@@ -18,6 +18,7 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.usefixtures("without_opendp")
 def test_a_family_runs_to_its_certificates(tmp_path, name):
     with started(tmp_path, resolve(name, {})) as stage:
         result = harness.play(stage)

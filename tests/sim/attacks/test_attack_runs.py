@@ -26,6 +26,7 @@ def play(folder, plan=None, **settings):
         return harness.play(stage)
 
 
+@pytest.mark.usefixtures("without_opendp")
 def test_membership_shows_before_the_erasure_and_not_after(browser, tmp_path):
     result = play(tmp_path, Scenario.read(built_in()["membership"]).model_copy(update={"seed": 9203}))
     ((found,), unmet) = result["attacks"], result["unmet_expectations"]
