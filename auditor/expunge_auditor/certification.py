@@ -83,7 +83,9 @@ class Certification:
         if root.spec.HasField("adopted") or not adoptable_of(root.kind):
             return False
         try:
-            return shows_adoption(root.kind, self._registry.load(root.snapshot).state, root.layout.width + 1)
+            return shows_adoption(
+                root.kind, self._registry.load(root.snapshot).state, root.layout.design_width
+            )
         except ExpungeError:
             # A snapshot that is damaged, or destroyed with its model, rules nothing out.
             return True

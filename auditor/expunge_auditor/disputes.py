@@ -7,7 +7,6 @@ from expunge.arrays import Floats
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import answers
 from expunge.evidence.signing import peek
-from expunge.features.layout import design
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Answer, Evidence, OpenedRows, OpenedVector, Ruling, VectorScores
@@ -78,7 +77,7 @@ class Disputes:
             raise ExpungeError(Reason.BAD_PROOF, "the rows or their scores are not those that were signed")
         if len(encoded) > limits.PREDICTION_ROWS:
             raise InputError(f"an answer has at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
-        release = self._release(model, answer, features := design(encoded))
+        release = self._release(model, answer, features := model.layout.design(encoded))
         if release.predictor.classes != tuple(answer.classes):
             return FALSE_CLASSES
         true = release.predictor.scores(encoded)

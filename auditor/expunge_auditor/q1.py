@@ -18,7 +18,7 @@ NOT_SHOWN = "the prediction API does not serve the model that was shown"
 
 class _KnowsWeights(Examiner):
     def observe(self, state: State, draws: Floats, needed: Floats | None = None) -> Release:
-        release = Release.of(self.kind, state, draws)
+        release = Release.of(self.kind, self.layout, state, draws)
         check_serves(self.api, self.layout, release.served, self.resolution, NOT_SHOWN)
         return release
 
@@ -31,7 +31,7 @@ class _KnowsWeights(Examiner):
         return self._solving(kept).result()
 
     def _solving(self, kept: Snapshot) -> Future[Release]:
-        kept.release = kept.release or begin(partial(Release.of, self.kind, kept.state, kept.draws))
+        kept.release = kept.release or begin(partial(Release.of, self.kind, self.layout, kept.state, kept.draws))
         return kept.release
 
 

@@ -11,7 +11,6 @@ from scipy.linalg import cho_factor, cho_solve
 
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
-from expunge.features.layout import design
 from expunge.models.capabilities import Q2Auditable, require
 from expunge.models.kind import State
 from expunge.models.predictor import Predictor, Release
@@ -46,26 +45,26 @@ class LossExaminer(UpdateExaminer):
 
     def observe(self, state: State, draws: Floats, needed: Floats | None = None) -> Release:
         frozen = self.kind.frozen(state)
-        width = self.kind.lift(frozen, design(synthetic(self.layout, 1))).shape[1]
-        wanted = design(synthetic(self.layout))
+        width = self.kind.lift(frozen, self.layout.design(synthetic(self.layout, 1))).shape[1]
+        wanted = self.layout.design(synthetic(self.layout))
         wanted = self.kind.lift(frozen, wanted if needed is None else np.vstack([wanted, needed]))
         for factor in (2, 4, 8):
             queries = synthetic(self.layout, factor * width + self.layout.covering_count)
             classes, scores = self.api(queries)
             if classes != state.classes:
                 raise Discrepancy("the prediction API does not have the classes that it should")
-            lifted = self.kind.lift(frozen, design(queries))
+            lifted = self.kind.lift(frozen, self.layout.design(queries))
             if (weights := _interpolate(lifted, scores, wanted)) is None:
                 continue
             if not agree(lifted @ weights, scores, self.resolution):
                 raise Discrepancy("the prediction API's answers do not come from one model")
-            served = Predictor(self.kind, classes, frozen, weights)
+            served = Predictor(self.kind, self.layout, classes, frozen, weights)
             noise = require(self.kind, AddsNoise).noise_term(state, draws) if draws.size else 0.0
             return Release(replace(served, weights=weights - noise), served)
         raise Unspanned
 
     def snapshot(self, state: State, draws: Floats, release: Release) -> Snapshot:
-        probes, exact = design(synthetic(self.layout)), release.exact
+        probes, exact = self.layout.design(synthetic(self.layout)), release.exact
         return Snapshot(state, self.kind.scores(exact.frozen, exact.weights, probes), probes, draws=draws)
 
     def confirm(self, kept: Snapshot, needed: Floats | None = None) -> Release:

@@ -144,7 +144,7 @@ class AuditorRecovery:
                     del commitments[leaf.pseudonym]
         manifest = [Leaf(pseudonym=p, commitment=commitment) for p, commitment in sorted(commitments.items())]
         model.last_verified.attested = seal.attested
-        model.resolution = resolution_for(model.kind, seal.subjects, model.layout.width)
+        model.resolution = resolution_for(model.kind, seal.subjects, model.layout.design_width)
         if (seal.model, seal.manifest) == (model.name, manifest_root(manifest)):
             model.seal = told.seal.SerializeToString()
             self._registry.set_members(model.name, manifest)

@@ -123,7 +123,7 @@ class Repairs:
         if model.spec.audit != Audit.Q2:
             examiner = self._inspection.examiner(model)
             return examiner.snapshot(
-                shown.state, shown.draws, Release.of(model.kind, shown.state, shown.draws)
+                shown.state, shown.draws, Release.of(model.kind, model.layout, shown.state, shown.draws)
             )
         # Under Q2 no version commits to the parameters, so what a holder serves now proves nothing.
         for snapshot in map(Snapshot.parse, self._party.store.read_unlisted()):

@@ -55,7 +55,7 @@ class Sealing:
                     Reason.WRONG_STATE, f"{model.name} is not a granted model awaiting its seal"
                 )
             root, subjects = manifest_root(request.manifest), len(request.manifest)
-            model.resolution = resolution_for(model.kind, subjects, model.layout.width)
+            model.resolution = resolution_for(model.kind, subjects, model.layout.design_width)
             try:
                 snapshot = self._examine(model, request, root, order.change_id)
             except (Discrepancy, Unspanned) as discrepancy:
@@ -123,7 +123,9 @@ class Sealing:
             )
             if rebuilt.mixing is not None:
                 # These scores do not come from the holder's own solve, so all of its rounding shows.
-                resolution = resolution_for(kind, len(request.manifest), model.layout.width, most=math.inf)
+                resolution = resolution_for(
+                    kind, len(request.manifest), model.layout.design_width, most=math.inf
+                )
                 served = rebuilt.mixing @ served
         else:
             controller = self._party.peers.controller
@@ -143,7 +145,7 @@ class Sealing:
         if not anchored:
             raise Discrepancy("the anchor that drift is measured from does not have the agreed noise")
         model.last_verified.version.CopyFrom(shown.signed)
-        adopted = model.spec.adopted or shows_adoption(kind, state, model.layout.width + 1)
+        adopted = model.spec.adopted or shows_adoption(kind, state, model.layout.design_width)
         model.last_verified.attested = bool(attested) or adopted
         model.last_verified.guarantee = guarantee_of(kind, adopted=adopted)
         return examiner.snapshot(state, shown.draws, release)

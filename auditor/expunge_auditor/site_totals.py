@@ -11,7 +11,6 @@ from expunge.aggregation.masks import Total
 from expunge.arrays import Arrays, Encoded, Floats
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import commit_parts, manifest_root
-from expunge.features.layout import design
 from expunge.limits import MIB
 from expunge.models.capabilities import attested_of
 from expunge.models.kind import State
@@ -69,13 +68,15 @@ class SiteTotals:
         mixing, directions = None, {}
         if is_probed(kind, self._model.spec.audit) and isinstance(kind, AnswersProbes):
             mixing = np.random.default_rng().standard_normal((PROBES, len(probes))) / len(probes) ** 0.5
-            directions = kind.probe_directions(shown, mixing @ kind.lift(kind.frozen(shown), design(probes)))
+            directions = kind.probe_directions(
+                shown, mixing @ kind.lift(kind.frozen(shown), self._model.layout.design(probes))
+            )
         given, collect = (
             attested_of(kind, shown) | wire.unpack_arrays(self._terms.given),
             partial(self._total, directions),
         )
         if not isinstance(kind, Converges):
-            state = train(kind, self._model.layout.width + 1, classes, given, collect)
+            state = train(kind, self._model.layout.design_width, classes, given, collect)
         elif (total := collect({})) and (converged := kind.converged_state(classes, total)):
             state = with_offsets(converged, given)
         else:
@@ -83,7 +84,7 @@ class SiteTotals:
         if (counted := kind.record_count(state)) is not None:
             self._check_rows(counted)
         if mixing is None:
-            return Rebuilt(state, Predictor.of(kind, state).scores(probes))
+            return Rebuilt(state, Predictor.of(kind, self._model.layout, state).scores(probes))
         return Rebuilt(state, np.zeros(0) if self._scores is None else self._scores, mixing)
 
     def _total(self, directions: Arrays, broadcast: Arrays) -> Arrays | None:

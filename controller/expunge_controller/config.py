@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from expunge import limits
 from expunge.errors import InputError, Reason
+from expunge.features.expansion import Expansion
 from expunge.features.layout import Block, Layout, Shape
 from expunge.runtime.config import Name, PartyConfig, Settings
 from expunge.v1 import SchemaName
@@ -38,6 +39,8 @@ class ControllerConfig(PartyConfig):
     format: Literal[1, 2, 3] = 3  # type: ignore[assignment]
     purposes: tuple[Purpose, ...] = Field(min_length=1)
     blocks: tuple[Block, ...]
+    expansion: Expansion | None = None
+    """The schema's, for the kinds that take one."""
     text_blocks: tuple[int, ...] = ()
     """The positions, from 0, of the blocks that count words."""
     escrow: bool = False
@@ -64,16 +67,15 @@ class ControllerConfig(PartyConfig):
             raise ValueError("each of text_blocks must be the position, from 0, of a dense block")
         return self
 
-    @property
-    def text_features(self) -> NDArray[np.bool_]:
-        """Which features of φ count words. The constant is the last."""
-        text = [place in self.text_blocks for place in range(len(self.blocks))]
-        return np.repeat([*text, False], [*(block.size for block in self.blocks), 1])
+    def text_features(self, layout: Layout) -> NDArray[np.bool_]:
+        """Which features of φ count words, in a model with this layout. The constant is the last."""
+        text = [place in self.text_blocks for place in range(len(layout.design_blocks))]
+        return np.repeat([*text, False], [*(block.size for block in layout.design_blocks), 1])
 
     @property
     def layout(self) -> Layout:
-        """The blocks, as the layout of an encoded row."""
-        return Layout(self.blocks)
+        """The layout of an encoded row, with the expansion that some kinds take."""
+        return Layout(self.blocks, self.expansion)
 
     @property
     def schema_name(self) -> SchemaName | None:

@@ -34,7 +34,7 @@ def exposure(spec: ModelSpec, subjects: Mapping[str, int], *, text: bool = False
     if len(others) == 1:
         how = "subtract its own sums from the total, and so " * (lead in spec.sites)
         return f"{TOO_FEW_SITES}: {lead} can {how}read those of {others[0]}"
-    few = subjects and sum(subjects[site] for site in others) <= wire.unpack_layout(spec.layout).width
+    few = subjects and sum(subjects[site] for site in others) < wire.unpack_layout(spec.layout).design_width
     if few and not text and isinstance(wire.unpack_kind(spec), KeepsPairs):
         return "the other sites have no more subjects than it has features, so the total may give them away"
     return _steering(spec)
@@ -46,7 +46,7 @@ def _steering(spec: ModelSpec) -> str:
         return (
             f"{lead} adds the noise, so it sees the totals without it, and the sites cannot check every step"
         )
-    checks = round_checks(kind, Terms(wire.unpack_layout(spec.layout).width + 1, ("", ""), {}))
+    checks = round_checks(kind, Terms(wire.unpack_layout(spec.layout).design_width, ("", ""), {}))
     # Adopted weights are not trained.
     if checks.most_rounds == 1 or (spec.adopted and isinstance(kind, TrustedWeights)):
         return ""

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
 from expunge.models.kind import Kind, Rows, State
-from expunge.models.predictor import Release
 from expunge.models.releases import Noisy
 from expunge.models.text_noise import given_offsets
 from expunge.models.training import fit
@@ -90,8 +89,11 @@ def model_of(kind: Kind, state: State, classes: Sequence[str], draws: Floats | N
 
     With `draws`, it is that release of the state.
     """
-    served = Release.of(kind, state, np.zeros(0) if draws is None else draws).served
-    frozen, weights = served.frozen, served.weights
+    if isinstance(kind, Noisy) and draws is not None and draws.size:
+        weights = kind.release(state, draws)
+    else:
+        weights = kind.weights(state)
+    frozen = kind.frozen(state)
     columns = [state.classes.index(name) if name in state.classes else -1 for name in classes]
 
     def model(features: Floats) -> Floats:

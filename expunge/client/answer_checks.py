@@ -83,7 +83,7 @@ class ModelChecks:
         request = PredictRequest(model=self.model, steps=wire.pack_encoded(encoded), checking=checking)
         reply = self._call(request)
         answer = self._verified(
-            lambda keys: SignedAnswer.verify(request, encoded, blinds, reply, keys), reply
+            lambda keys: SignedAnswer.verify(request, self.layout, encoded, blinds, reply, keys), reply
         )
         if (number := answer.statement.number) < checking.at_least:
             failure = f"it is from version {number}, and the auditor has verified version {checking.at_least}"
@@ -143,7 +143,7 @@ class ModelChecks:
             self._passed = _Passed(_version_of(answer), 0.0, until)
             return Checked.SIGNATURE
         rows, secret = answer.rows, draw_coefficients(len(answer.rows.encoded))
-        vector = combine(rows.vectors[R], secret, rows.encoded)
+        vector = combine(rows.vectors[R], secret, rows.expanded)
         true = peek(self._score(answer, vector), VectorScores)
         if not _gives(true, answer, vector, answer.vector_scores[R] + secret @ rows.scores):
             raise self._withheld("it is not what the verified version gives", self._prove(answer))

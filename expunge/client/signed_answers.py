@@ -9,6 +9,7 @@ from expunge.arrays import Encoded, Floats
 from expunge.errors import InputError
 from expunge.evidence.answers import SALT_BYTES, Q, ScoredRows, pack_vectors, within
 from expunge.evidence.signing import verify
+from expunge.features.layout import Layout
 from expunge.privacy.blinding import Vectors
 from expunge.protocol import wire
 from expunge.v1 import Answer, Evidence, OpenedRows, OpenedVector, Prediction, PredictRequest, Signed
@@ -28,6 +29,7 @@ class SignedAnswer:
     def verify(
         cls,
         request: PredictRequest,
+        layout: Layout,
         encoded: Encoded,
         blinds: Vectors | None,
         reply: Prediction,
@@ -37,7 +39,7 @@ class SignedAnswer:
         if not reply.HasField("answer"):
             raise InputError("it is not signed")
         statement, classes = verify(reply.answer, Answer, keys), tuple(reply.classes)
-        rows = ScoredRows(request, encoded, blinds, scores := wire.unpack_array(reply.scores))
+        rows = ScoredRows(request, layout, encoded, blinds, scores := wire.unpack_array(reply.scores))
         vector_scores = np.array(list(reply.vector_scores))
         shape = len(rows.vectors), len(classes)
         if scores.shape != (len(encoded), len(classes)) or len(vector_scores) != shape[0] * shape[1]:

@@ -46,8 +46,8 @@ def unpack_blinds(data: bytes, layout: Layout) -> Vectors:
 
 def unpack_vectors(data: bytes, layout: Layout, count: int) -> Vectors:
     """Raises `InputError` unless these are so many vectors, each of which an auditor can score."""
-    if len(data) != 8 * count * (layout.width + 1):
-        raise InputError(f"this call takes {count} × {layout.width + 1} values of 8 bytes as its vectors")
+    if len(data) != 8 * count * layout.design_width:
+        raise InputError(f"this call takes {count} × {layout.design_width} values of 8 bytes as its vectors")
     check_vectors(layout, vectors := np.frombuffer(data, "<i8").reshape(count, -1))
     return vectors
 
@@ -83,19 +83,24 @@ class ScoredRows:
     """
 
     def __init__(
-        self, request: PredictRequest, encoded: Encoded, blinds: Vectors | None, scores: Floats
+        self,
+        request: PredictRequest,
+        layout: Layout,
+        encoded: Encoded,
+        blinds: Vectors | None,
+        scores: Floats,
     ) -> None:
         self.request, self.encoded, self.scores = request, encoded, scores
         self._salts = salts = request.checking.salts
         if len(salts) != SALTS * SALT_BYTES:
             raise InputError(f"a signed answer takes {SALTS} salts of {SALT_BYTES} bytes")
         self._rows, self._scores = rows_digest(salts, request.steps), scores_digest(salts, scores)
-        self.vectors: Vectors = np.empty((0 if blinds is None else Q + 1, encoded.shape[1] + 1), np.int64)
+        self.vectors: Vectors = np.empty((0 if blinds is None else Q + 1, layout.design_width), np.int64)
         if blinds is not None:
             seed = hashlib.shake_256(salts[:SALT_BYTES] + self._rows + self._scores)
             self.coefficients = coefficients_from(seed.digest(2 * len(encoded)))
-            self.vectors[:Q] = blinds
-            self.vectors[Q] = combine(blinds[A] + blinds[B], self.coefficients, encoded)
+            self.vectors[:Q], self.expanded = blinds, layout.expand(encoded)
+            self.vectors[Q] = combine(blinds[A] + blinds[B], self.coefficients, self.expanded)
 
     def salt(self, place: int) -> bytes:
         """The salt of the vector at this place."""

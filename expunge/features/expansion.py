@@ -1,6 +1,6 @@
 """Expanding an encoded record into the features of a smooth model with interactions.
 
-A number becomes *ramps*, one a bin, so that the penalty on a weight is a penalty on a slope. *Crosses* follow:
+A number becomes *ramps*, one a bin, so that the penalty falls on the slopes. *Crosses* follow:
 sums of products of soft splits of the columns, which are drawn from a public seed. It is all done in whole
 numbers, and so is the same on any machine. docs/reference/protocol.md gives each step.
 """
@@ -94,7 +94,9 @@ class _Plan:
         """The crosses, a column a record."""
         positions = np.add.reduceat(rows[:, self._crossed] * self._numbers, self._starts, axis=1)
         levels = (positions * _LEVELS + self._lengths // 2) // self._lengths
-        states = np.where(self._is_number & (positions <= self._lengths), levels, positions // UNIT + self._after)
+        states = np.where(
+            self._is_number & (positions <= self._lengths), levels, positions // UNIT + self._after
+        )
         splits = self._splits[(states + self._offsets).T].transpose(0, 2, 1).reshape(-1, len(rows))
         splits = np.vstack([splits, np.full((1, len(rows)), _FULL, np.int16)])
         total = np.full((self._signs.shape[1], len(rows)), 1 << (_SHIFT - 1), np.int16)
@@ -127,7 +129,7 @@ def _words(count: int, *name: object) -> NDArray[np.int64]:
 
 
 def _splits(block: Block, seed: int, place: int) -> NDArray[np.int64]:
-    """The value of each split, a row a state. Those of categories, and of numbers with one bin, are halved."""
+    """The value of each split, a row a state. A category's are halved, as are a single bin's."""
     if block.shape is Shape.SCALE:
         middles = _LEVELS // _SPLITS * np.arange(_SPLITS) + 2
         rising = (np.arange(_LEVELS + 1)[:, None] - middles).clip(-_FULL, _FULL) >> (block.size == 3)

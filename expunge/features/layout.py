@@ -1,7 +1,6 @@
 """The shape of an encoded record, which is all that the services know of a schema."""
 
 from dataclasses import dataclass
-from enum import StrEnum, auto
 from functools import cached_property
 
 import numpy as np
@@ -10,39 +9,27 @@ from numpy.typing import NDArray
 from expunge import limits
 from expunge.arrays import GRID, UNIT, Encoded, Floats
 from expunge.errors import InputError, Reason
+from expunge.features.blocks import Block, Shape
+from expunge.features.expansion import SHRINK, Expansion, expand, expanded_blocks, is_crossed
 
-
-class Shape(StrEnum):
-    """What the features of one block can hold."""
-
-    CHOICE = auto()
-    """One feature is 1 and the rest are 0."""
-    SCALE = auto()
-    """A number shared between two neighbouring knots, or 1 in the last feature when it is missing."""
-    DENSE = auto()
-    """Each feature is anywhere from 0 to 1."""
-
-
-@dataclass(frozen=True)
-class Block:
-    """The features of one column, or of one image or text."""
-
-    shape: Shape
-    size: int
+__all__ = ["Block", "Layout", "Shape", "design"]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The blocks of an encoded record, in order."""
+    """The blocks of an encoded record, in order, and how a model expands them, if it does."""
 
     blocks: tuple[Block, ...]
+    expansion: Expansion | None = None
 
     def __post_init__(self) -> None:
         if not self.blocks or any(b.size < (3 if b.shape is Shape.SCALE else 1) for b in self.blocks):
             raise InputError("a layout needs at least one block, and a scale needs three features")
-        if self.width > limits.FEATURES:
-            message = f"the records have {self.width:,} features, and the limit is {limits.FEATURES:,}"
+        if (width := max(self.width, self.design_width - 1)) > limits.FEATURES:
+            message = f"the records have {width:,} features, and the limit is {limits.FEATURES:,}"
             raise InputError(message, Reason.TOO_LARGE)
+        if self.expansion and self.expansion.crosses and sum(map(is_crossed, self.blocks)) < 2:
+            raise InputError("crosses need at least two columns of numbers or categories")
 
     def __hash__(self) -> int:
         """Quick, since a layout is part of a cache's key at each prediction."""
@@ -50,7 +37,26 @@ class Layout:
 
     @cached_property
     def width(self) -> int:
+        """How many features an encoded record has."""
         return sum(block.size for block in self.blocks)
+
+    @cached_property
+    def design_blocks(self) -> tuple[Block, ...]:
+        """The blocks of φ: one in the place of each of the record's, and then any crosses."""
+        return expanded_blocks(self.blocks, self.expansion.crosses) if self.expansion else self.blocks
+
+    @cached_property
+    def design_width(self) -> int:
+        """How many columns φ has, with the constant."""
+        return sum(block.size for block in self.design_blocks) + 1
+
+    def expand(self, encoded: Encoded) -> Encoded:
+        """φ in grid steps, without the constant. With no expansion, that is the encoded record."""
+        return expand(self.blocks, self.expansion, encoded) if self.expansion else encoded
+
+    def design(self, encoded: Encoded) -> Floats:
+        """The matrix φ that a model with this layout sees."""
+        return design(self.expand(encoded))
 
     def check(self, encoded: Encoded) -> None:
         """Refuse rows outside the span of synthetic records, for which a Q2 audit has no scores."""
@@ -58,21 +64,35 @@ class Layout:
             raise InputError(f"a record must have {self.width} features")
         if encoded.size and (encoded.min() < 0 or encoded.max() > UNIT):
             raise InputError("features must lie between 0 and 1")
-        if (self.block_sums(encoded) != UNIT).any():
+        totals = np.add.reduceat(encoded, self._starts, axis=1, dtype=np.int64)
+        if (totals[:, self._summed] != UNIT).any():
             raise InputError("the features of one column must add up to 1")
 
     def block_sums(self, rows: NDArray[np.signedinteger]) -> NDArray[np.int64]:
-        """Each row's total in each block that is not dense. In a record, each is 1."""
-        return np.add.reduceat(rows, self._starts, axis=1, dtype=np.int64)[:, self._summed]
+        """Each row's total in each block of φ that is not dense. In a record, each is 1 / `shrink`."""
+        return np.add.reduceat(rows, self._design_starts, axis=1, dtype=np.int64)[:, self._design_summed]
+
+    @property
+    def shrink(self) -> int:
+        """How many times smaller than in the record a category's features are in φ."""
+        return SHRINK if self.expansion else 1
 
     @cached_property
     def summed_starts(self) -> NDArray[np.intp]:
-        """The first feature of each block that is not dense."""
-        return self._starts[self._summed]
+        """The first feature of each block of φ that is not dense."""
+        return self._design_starts[self._design_summed]
 
     @cached_property
     def _summed(self) -> NDArray[np.bool_]:
-        return np.array([block.shape is not Shape.DENSE for block in self.blocks])
+        return _summed(self.blocks)
+
+    @cached_property
+    def _design_summed(self) -> NDArray[np.bool_]:
+        return _summed(self.design_blocks)
+
+    @cached_property
+    def _design_starts(self) -> NDArray[np.intp]:
+        return _starts(self.design_blocks)
 
     def synthesise(self, count: int, rng: np.random.Generator) -> Encoded:
         """Well-formed records of nobody, which use every category and knot about equally."""
@@ -90,7 +110,7 @@ class Layout:
 
     @cached_property
     def _starts(self) -> NDArray[np.intp]:
-        return np.cumsum([0, *(block.size for block in self.blocks[:-1])])
+        return _starts(self.blocks)
 
     @property
     def covering_count(self) -> int:
@@ -99,10 +119,18 @@ class Layout:
 
 
 def design(encoded: Encoded) -> Floats:
-    """The matrix φ that models see: the features, then a constant 1 for the bias."""
+    """The features as they are, from grid steps, and then a constant 1 for the bias."""
     matrix = np.ones((len(encoded), encoded.shape[1] + 1))
     np.multiply(encoded, GRID, out=matrix[:, :-1])
     return matrix
+
+
+def _starts(blocks: tuple[Block, ...]) -> NDArray[np.intp]:
+    return np.cumsum([0, *(block.size for block in blocks[:-1])])
+
+
+def _summed(blocks: tuple[Block, ...]) -> NDArray[np.bool_]:
+    return np.array([block.shape is not Shape.DENSE for block in blocks])
 
 
 def _synthesise(encoded: Encoded, block: Block, starts: NDArray[np.intp], rng: np.random.Generator) -> None:

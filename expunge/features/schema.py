@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from expunge import limits
 from expunge.arrays import Encoded
 from expunge.features.cells import CellError, Record, fold
 from expunge.features.columns import CategoryColumn, NumberColumn
+from expunge.features.expansion import Expansion
 from expunge.features.images import ImageColumn
 from expunge.features.layout import Layout
 from expunge.features.pretrained import ModuleColumn
@@ -30,12 +32,14 @@ class Schema(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    version: Literal[1, 2, 3] = 2
+    version: Literal[1, 2, 3, 4] = 2
     drafted_from_subjects: bool = False
     """Whether it was drafted from the very records that are trained on, which no ε would then cover."""
     classes: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=limits.CLASSES)
     """The public list of labels, which a private model scores and a randomising device chooses among."""
     columns: tuple[AnyColumn, ...] = Field(min_length=1, max_length=limits.COLUMNS)
+    expansion: Expansion | None = None
+    """If it is set, the kinds that gain by it see ramps and crosses in place of the encoded record."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -50,20 +54,24 @@ class Schema(BaseModel):
             for setting, since in _SINCE.items():
                 if self.version < since and getattr(column, setting, None) is not None:
                     raise ValueError(f"column {column.name!r}: {setting} needs version = {since}")
+        if self.expansion and self.version < 4:
+            raise ValueError("expansion needs version = 4")
         _ = self.layout
         return self
 
     @property
     def layout(self) -> Layout:
-        return Layout(tuple(column.block for column in self.columns))
+        return Layout(tuple(column.block for column in self.columns), self.expansion)
 
     @property
     def digest(self) -> str:
-        """The SHA-256, in hex, of the columns as canonical JSON. A certificate names a schema by it.
+        """The SHA-256, in hex, of the columns and then any expansion, as a list in canonical JSON.
 
-        It is the same however a file is laid out, and wherever a module's weights are kept.
+        A certificate names a schema by it. It is the same however a file is laid out, and wherever a
+        module's weights are kept.
         """
         columns = [c.model_dump(mode="json", exclude_none=True, exclude={"weights"}) for c in self.columns]
+        columns += [asdict(self.expansion)] if self.expansion else []
         return hashlib.sha256(json.dumps(columns, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
     def encode(self, records: Sequence[Record]) -> Encoded:

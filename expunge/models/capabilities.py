@@ -83,6 +83,10 @@ class LiftsFeatures(Kind):
         return type(self).scores is LiftsFeatures.scores and type(self).lift is LiftsFeatures.lift
 
 
+class Expands(Kind):
+    """The model is better for a schema's ramps and crosses, and gets them if its scores are linear."""
+
+
 class Q2Auditable(LiftsFeatures, Forgets):
     """The auditor can check a change from served scores. `expect` must work without the `parameters`."""
 
@@ -299,6 +303,11 @@ def shows_adoption(kind: Kind, state: State, width: int) -> bool:
     frozen = {name: array for name, array in kind.frozen(state).items() if name in kind.adoptable}
     own = kind.start(width, state.classes, {}) if frozen else {}
     return any(not np.array_equal(array, own[name]) for name, array in frozen.items())
+
+
+def layout_for(kind: Kind, layout: Layout) -> Layout:
+    """The layout of a model of this kind, which lacks the schema's expansion unless the kind takes it."""
+    return layout if isinstance(kind, Expands) and kind.linear else Layout(layout.blocks)
 
 
 def given_for(kind: Kind, layout: Layout) -> Arrays:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from expunge import limits
 from expunge.arrays import Arrays, Encoded, Labels
 from expunge.errors import InputError, Reason
-from expunge.features.layout import design
+from expunge.features.layout import Layout
 from expunge.models.capabilities import LearnsWithNoise
 from expunge.models.kind import Kind, Rows
 from expunge.models.training import add_up
@@ -20,7 +20,7 @@ BATCH_FEATURES = 1 << 22
 KEPT_FEATURES = 1 << 25
 
 
-def trainable_classes(kind: Kind, width: int, labels: Iterable[str]) -> tuple[str, ...]:
+def trainable_classes(kind: Kind, layout: Layout, labels: Iterable[str]) -> tuple[str, ...]:
     """The model's classes, unless one is not declared, or it would be too large for the services."""
     if kind.declared and not (labels := set(labels)) <= set(kind.declared):
         raise InputError("a subject's label is not among the declared classes")
@@ -28,7 +28,7 @@ def trainable_classes(kind: Kind, width: int, labels: Iterable[str]) -> tuple[st
     if len(classes) > limits.CLASSES:
         message = f"the label has {len(classes):,} classes, and the limit is {limits.CLASSES}"
         raise InputError(f"{message}; for a numeric label, use a ridge model", Reason.TOO_LARGE)
-    if (side := kind.curvature_size(width + 1, len(classes))) > limits.CURVATURE:
+    if (side := kind.curvature_size(layout.design_width, len(classes))) > limits.CURVATURE:
         message = f"this {kind.name} model's Hessian has {side:,} rows, and the limit is {limits.CURVATURE:,}"
         raise InputError(f"{message}; use fewer features or classes, or an exact model", Reason.TOO_LARGE)
     return classes
@@ -44,11 +44,12 @@ class SubjectRecords:
 
 
 class Cohort:
-    """The records that one party trains on. `width` is the number of features, without the constant."""
+    """The records that one party trains on."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
         self._empty = SubjectRecords(
-            np.zeros((0, width), np.int16), np.zeros(0, np.str_), np.zeros(0, np.int64)
+            np.zeros((0, layout.width), np.int16), np.zeros(0, np.str_), np.zeros(0, np.int64)
         )
         self.parts: list[SubjectRecords] = []
         """Add them all before the first round."""
@@ -61,7 +62,7 @@ class Cohort:
             whole=isinstance(kind, LearnsWithNoise) and kind.whole_site
         )
         self._rounds += 1
-        if self._rounds == 2 and sum(part.encoded.size for part in self.parts) <= KEPT_FEATURES:
+        if self._rounds == 2 and sum(map(self._size, self.parts)) <= KEPT_FEATURES:
             batches = self._kept = list(batches)
         return add_up(kind.summarise(rows, classes, broadcast) for rows in batches)
 
@@ -69,17 +70,19 @@ class Cohort:
         batch, size = [self._empty], 0
         for part in self.parts:
             if size >= BATCH_FEATURES and not whole:
-                yield _rows(batch)
+                yield self._rows(batch)
                 batch, size = [], 0
             batch.append(part)
-            size += part.encoded.size
-        yield _rows(batch)
+            size += self._size(part)
+        yield self._rows(batch)
 
+    def _size(self, part: SubjectRecords) -> int:
+        return len(part.encoded) * self._layout.design_width
 
-def _rows(parts: Sequence[SubjectRecords]) -> Rows:
-    owned = np.concatenate([part.owned for part in parts])
-    return Rows(
-        design(np.vstack([part.encoded for part in parts])),
-        np.concatenate([part.labels for part in parts]),
-        np.repeat(np.arange(len(owned)), owned),
-    )
+    def _rows(self, parts: Sequence[SubjectRecords]) -> Rows:
+        owned = np.concatenate([part.owned for part in parts])
+        return Rows(
+            self._layout.design(np.vstack([part.encoded for part in parts])),
+            np.concatenate([part.labels for part in parts]),
+            np.repeat(np.arange(len(owned)), owned),
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import solve
 
 from expunge.arrays import UNIT, Arrays, Encoded, Floats
-from expunge.features.layout import Layout, Shape, design
+from expunge.features.layout import Layout, Shape
 from expunge.models.kind import Kind, State
 from expunge.models.releases import Noisy
 from expunge.models.summation.exact import Exact
@@ -21,22 +21,23 @@ class Predictor:
     """The part of a model that answers queries: its weights, without the sums that an erasure needs."""
 
     kind: Kind
+    layout: Layout
     classes: tuple[str, ...]
     frozen: Arrays
     weights: Floats
     is_student: bool = False
 
     @classmethod
-    def of(cls, kind: Kind, state: State) -> "Predictor":
-        return cls(kind, state.classes, kind.frozen(state), kind.weights(state))
+    def of(cls, kind: Kind, layout: Layout, state: State) -> "Predictor":
+        return cls(kind, layout, state.classes, kind.frozen(state), kind.weights(state))
 
     @classmethod
-    def student(cls, classes: tuple[str, ...], weights: Floats) -> "Predictor":
-        """A distilled model, which is linear in the plain features whatever its teacher was."""
-        return cls(Exact(), classes, {}, weights, is_student=True)
+    def student(cls, layout: Layout, classes: tuple[str, ...], weights: Floats) -> "Predictor":
+        """A distilled model, which is linear in φ whatever its teacher was."""
+        return cls(Exact(), layout, classes, {}, weights, is_student=True)
 
     def scores(self, encoded: Encoded) -> Floats:
-        return self.kind.scores(self.frozen, self.weights, design(encoded))
+        return self.kind.scores(self.frozen, self.weights, self.layout.design(encoded))
 
     def answer(self, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
         """What the prediction API gives."""
@@ -51,18 +52,18 @@ class Release:
     served: Predictor
 
     @classmethod
-    def of(cls, kind: Kind, state: State, draws: Floats) -> "Release":
+    def of(cls, kind: Kind, layout: Layout, state: State, draws: Floats) -> "Release":
         """A version that has no draws is served exactly."""
         if not (draws.size and isinstance(kind, Noisy)):
-            return cls(exact := Predictor.of(kind, state), exact)
+            return cls(exact := Predictor.of(kind, layout, state), exact)
         weights, released = kind.weights_and_release(state, draws)
-        exact = Predictor(kind, state.classes, kind.frozen(state), weights)
+        exact = Predictor(kind, layout, state.classes, kind.frozen(state), weights)
         return cls(exact, replace(exact, weights=released))
 
 
 def transfer_set(layout: Layout) -> Encoded:
     """The public, synthetic records that a student learns from. Anyone can make them, from a hash."""
-    count = 4 * layout.width + 64
+    count = 4 * (layout.design_width - 1) + 64
     stream = hashlib.shake_256(b"expunge/v1/transfer").digest(4 * count * layout.width)
     numbers = np.frombuffer(stream, "<u4").reshape(count, layout.width)
     rows, start = np.arange(count), 0
@@ -86,8 +87,8 @@ def distil(layout: Layout, teacher: Callable[[Encoded], tuple[tuple[str, ...], F
     """A ridge student of a teacher that gives its classes and scores. The soft labels are not kept."""
     transfer = transfer_set(layout)
     classes, soft_labels = teacher(transfer)
-    features = design(transfer)
+    features = layout.design(transfer)
     gram = features.T @ features + STUDENT_L2 * np.eye(features.shape[1])
     return Predictor.student(
-        classes, np.asarray(solve(gram, features.T @ soft_labels, assume_a="pos"), np.float64)
+        layout, classes, np.asarray(solve(gram, features.T @ soft_labels, assume_a="pos"), np.float64)
     )

@@ -1,6 +1,6 @@
 """Hiding records in a random vector, whose score still shows whether theirs are right.
 
-A *vector* is a row of whole numbers: the features and then the constant, in grid steps. A *blind* is a random
+A *vector* is a row of whole numbers: those of φ, with the constant last, in grid steps. A *blind* is a random
 one. If scores are linear, score(blind + Σ cᵢ recordᵢ) = score(blind) + Σ cᵢ score(recordᵢ), and whoever sees
 only the sum cannot tell which records are in it. Every sum here is exact, so its low bits show nothing.
 """
@@ -29,8 +29,9 @@ _COEFFICIENTS: Floats = np.r_[-COEFFICIENT : -COEFFICIENT // 2, COEFFICIENT // 2
 
 def draw_blinds(layout: Layout, count: int) -> Vectors:
     """Secure random vectors in the span of well-formed records, where a Q2 auditor knows the weights."""
-    blinds = np.rint(noise.source().gaussian(np.zeros((count, layout.width + 1)), BLIND)).astype(np.int64)
-    blinds[:, layout.summed_starts] += blinds[:, -1:] - layout.block_sums(blinds[:, :-1])
+    blinds = np.rint(noise.source().gaussian(np.zeros((count, layout.design_width)), BLIND)).astype(np.int64)
+    blinds[:, -1] *= layout.shrink
+    blinds[:, layout.summed_starts] += blinds[:, -1:] // layout.shrink - layout.block_sums(blinds[:, :-1])
     return blinds
 
 
@@ -38,7 +39,7 @@ def check_vectors(layout: Layout, vectors: Vectors) -> None:
     """Raises `InputError` unless each is a combination of well-formed records, and not too large."""
     if vectors.min() < -LARGEST or vectors.max() > LARGEST:
         raise InputError("a vector's entries must lie between -2^50 and 2^50")
-    if (layout.block_sums(vectors[:, :-1]) != vectors[:, -1:]).any():
+    if (layout.block_sums(vectors[:, :-1]) * layout.shrink != vectors[:, -1:]).any():
         raise InputError("in a vector, the features of one column must add up to the constant")
 
 
@@ -62,10 +63,10 @@ def draw_mixture() -> Vectors:
     return np.array([1 + smaller + order, 2 + smaller - order])
 
 
-def combine(blind: Vectors, coefficients: Floats, encoded: Encoded) -> Vectors:
-    """blind + Σ cᵢ recordᵢ. The sum is far below 2⁵³, so doubles give it exactly."""
+def combine(blind: Vectors, coefficients: Floats, expanded: Encoded) -> Vectors:
+    """blind + Σ cᵢ recordᵢ, for records that `Layout.expand` gave. The sum is exact in doubles."""
     combined = blind.copy()
-    combined[:-1] += (coefficients @ encoded).astype(np.int64)
+    combined[:-1] += (coefficients @ expanded).astype(np.int64)
     combined[-1] += int(coefficients.sum()) * UNIT
     return combined
 

@@ -12,7 +12,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from expunge import limits
 from expunge.arrays import Arrays, Encoded, Floats
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.features.layout import Block, Layout, Shape, design
+from expunge.features.expansion import Expansion
+from expunge.features.layout import Block, Layout, Shape
 from expunge.models.catalogue import KINDS, KindUnavailable, kind_named
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.settings import Setting
@@ -23,6 +24,8 @@ from expunge.vocabulary import parse
 M = TypeVar("M", bound=Message)
 
 _YEAR_9000 = 221_845_392_000
+# The shape of a last block that is no column, and says how a model expands the others.
+_EXPANSION = "expansion"
 
 
 def decode(message_type: type[M], data: bytes) -> M:
@@ -77,11 +80,18 @@ def unpack_state(message: data_pb2.State) -> State:
 
 
 def pack_layout(layout: Layout) -> list[data_pb2.Block]:
-    return [data_pb2.Block(shape=block.shape, size=block.size) for block in layout.blocks]
+    blocks = [data_pb2.Block(shape=block.shape, size=block.size) for block in layout.blocks]
+    if expansion := layout.expansion:
+        blocks.append(data_pb2.Block(shape=_EXPANSION, size=expansion.crosses, seed=expansion.seed))
+    return blocks
 
 
 def unpack_layout(blocks: Iterable[data_pb2.Block]) -> Layout:
-    return Layout(tuple(Block(parse(Shape, block.shape), block.size) for block in blocks))
+    listed, expansion = list(blocks), None
+    if listed and listed[-1].shape == _EXPANSION:
+        last = listed.pop()
+        expansion = Expansion(last.size, last.seed)
+    return Layout(tuple(Block(parse(Shape, block.shape), block.size) for block in listed), expansion)
 
 
 def pack_encoded(encoded: Encoded) -> bytes:
@@ -105,7 +115,7 @@ def unpack_rows(records: data_pb2.Records, layout: Layout) -> Rows:
     encoded = unpack_encoded(records.steps, layout)
     if len(encoded) != len(records.labels):
         raise InputError("each record must have one label")
-    return Rows(design(encoded), np.array(records.labels, dtype=np.str_))
+    return Rows(layout.design(encoded), np.array(records.labels, dtype=np.str_))
 
 
 def pack_settings(settings: Mapping[str, Setting]) -> dict[str, Any]:

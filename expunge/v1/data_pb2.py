@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x65xpunge/v1/data.proto\x12\nexpunge.v1\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x07\n\x05\x45mpty\"$\n\x05\x41rray\x12\r\n\x05shape\x18\x01 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x89\x01\n\x05State\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\x12-\n\x06\x61rrays\x18\x02 \x03(\x0b\x32\x1d.expunge.v1.State.ArraysEntry\x1a@\n\x0b\x41rraysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"\xaf\x01\n\nMaskedSums\x12\x32\n\x06shapes\x18\x01 \x03(\x0b\x32\".expunge.v1.MaskedSums.ShapesEntry\x12\r\n\x05whole\x18\x02 \x01(\x08\x12\r\n\x05\x66irst\x18\x03 \x01(\x04\x12\r\n\x05words\x18\x04 \x01(\x0c\x1a@\n\x0bShapesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"$\n\x05\x42lock\x12\r\n\x05shape\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\r\"(\n\x07Records\x12\r\n\x05steps\x18\x01 \x01(\x0c\x12\x0e\n\x06labels\x18\x02 \x03(\t\"\x82\x01\n\x07Opening\x12\x11\n\tpseudonym\x18\x01 \x01(\t\x12\x0c\n\x04salt\x18\x02 \x01(\x0c\x12$\n\x07records\x18\x03 \x01(\x0b\x32\x13.expunge.v1.Records\x12\x1f\n\x05parts\x18\x04 \x03(\x0b\x32\x10.expunge.v1.Part\x12\x0f\n\x07padding\x18\x05 \x01(\x0c\"\"\n\x04Part\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\x12\x0c\n\x04rows\x18\x02 \x01(\r\"-\n\x04Leaf\x12\x11\n\tpseudonym\x18\x01 \x01(\t\x12\x12\n\ncommitment\x18\x02 \x01(\x0c\"W\n\x08\x45nvelope\x12\x11\n\tpseudonym\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x02 \x01(\t\x12\x12\n\nciphertext\x18\x03 \x01(\x0c\x12\x13\n\x0bother_parts\x18\x04 \x03(\x0c\"\x1d\n\x07Ranking\x12\x12\n\npseudonyms\x18\x01 \x03(\t\"d\n\x06\x42undle\x12,\n\x05items\x18\x01 \x03(\x0b\x32\x1d.expunge.v1.Bundle.ItemsEntry\x1a,\n\nItemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x65xpunge/v1/data.proto\x12\nexpunge.v1\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x07\n\x05\x45mpty\"$\n\x05\x41rray\x12\r\n\x05shape\x18\x01 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x89\x01\n\x05State\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\x12-\n\x06\x61rrays\x18\x02 \x03(\x0b\x32\x1d.expunge.v1.State.ArraysEntry\x1a@\n\x0b\x41rraysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"\xaf\x01\n\nMaskedSums\x12\x32\n\x06shapes\x18\x01 \x03(\x0b\x32\".expunge.v1.MaskedSums.ShapesEntry\x12\r\n\x05whole\x18\x02 \x01(\x08\x12\r\n\x05\x66irst\x18\x03 \x01(\x04\x12\r\n\x05words\x18\x04 \x01(\x0c\x1a@\n\x0bShapesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"2\n\x05\x42lock\x12\r\n\x05shape\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\r\x12\x0c\n\x04seed\x18\x03 \x01(\r\"(\n\x07Records\x12\r\n\x05steps\x18\x01 \x01(\x0c\x12\x0e\n\x06labels\x18\x02 \x03(\t\"\x82\x01\n\x07Opening\x12\x11\n\tpseudonym\x18\x01 \x01(\t\x12\x0c\n\x04salt\x18\x02 \x01(\x0c\x12$\n\x07records\x18\x03 \x01(\x0b\x32\x13.expunge.v1.Records\x12\x1f\n\x05parts\x18\x04 \x03(\x0b\x32\x10.expunge.v1.Part\x12\x0f\n\x07padding\x18\x05 \x01(\x0c\"\"\n\x04Part\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\x12\x0c\n\x04rows\x18\x02 \x01(\r\"-\n\x04Leaf\x12\x11\n\tpseudonym\x18\x01 \x01(\t\x12\x12\n\ncommitment\x18\x02 \x01(\x0c\"W\n\x08\x45nvelope\x12\x11\n\tpseudonym\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x02 \x01(\t\x12\x12\n\nciphertext\x18\x03 \x01(\x0c\x12\x13\n\x0bother_parts\x18\x04 \x03(\x0c\"\x1d\n\x07Ranking\x12\x12\n\npseudonyms\x18\x01 \x03(\t\"d\n\x06\x42undle\x12,\n\x05items\x18\x01 \x03(\x0b\x32\x1d.expunge.v1.Bundle.ItemsEntry\x1a,\n\nItemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,21 +52,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MASKEDSUMS_SHAPESENTRY']._serialized_start=359
   _globals['_MASKEDSUMS_SHAPESENTRY']._serialized_end=423
   _globals['_BLOCK']._serialized_start=425
-  _globals['_BLOCK']._serialized_end=461
-  _globals['_RECORDS']._serialized_start=463
-  _globals['_RECORDS']._serialized_end=503
-  _globals['_OPENING']._serialized_start=506
-  _globals['_OPENING']._serialized_end=636
-  _globals['_PART']._serialized_start=638
-  _globals['_PART']._serialized_end=672
-  _globals['_LEAF']._serialized_start=674
-  _globals['_LEAF']._serialized_end=719
-  _globals['_ENVELOPE']._serialized_start=721
-  _globals['_ENVELOPE']._serialized_end=808
-  _globals['_RANKING']._serialized_start=810
-  _globals['_RANKING']._serialized_end=839
-  _globals['_BUNDLE']._serialized_start=841
-  _globals['_BUNDLE']._serialized_end=941
-  _globals['_BUNDLE_ITEMSENTRY']._serialized_start=897
-  _globals['_BUNDLE_ITEMSENTRY']._serialized_end=941
+  _globals['_BLOCK']._serialized_end=475
+  _globals['_RECORDS']._serialized_start=477
+  _globals['_RECORDS']._serialized_end=517
+  _globals['_OPENING']._serialized_start=520
+  _globals['_OPENING']._serialized_end=650
+  _globals['_PART']._serialized_start=652
+  _globals['_PART']._serialized_end=686
+  _globals['_LEAF']._serialized_start=688
+  _globals['_LEAF']._serialized_end=733
+  _globals['_ENVELOPE']._serialized_start=735
+  _globals['_ENVELOPE']._serialized_end=822
+  _globals['_RANKING']._serialized_start=824
+  _globals['_RANKING']._serialized_end=853
+  _globals['_BUNDLE']._serialized_start=855
+  _globals['_BUNDLE']._serialized_end=955
+  _globals['_BUNDLE_ITEMSENTRY']._serialized_start=911
+  _globals['_BUNDLE_ITEMSENTRY']._serialized_end=955
 # @@protoc_insertion_point(module_scope)

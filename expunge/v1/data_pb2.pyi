@@ -186,24 +186,29 @@ Global___MaskedSums: _TypeAlias = MaskedSums  # noqa: Y015
 
 @_typing.final
 class Block(_message.Message):
-    """The features of one column."""
+    """The features of one column. A layout may end with a block that says how its model expands them."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SHAPE_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
     shape: _builtins.str
-    """choice, scale or dense."""
+    """choice, scale or dense; or, for that last block, expansion."""
     size: _builtins.int
+    """Of an expansion: the number of crosses."""
+    seed: _builtins.int
+    """Of an expansion: the seed that the crosses are drawn from."""
     def __init__(
         self,
         *,
         shape: _builtins.str = ...,
         size: _builtins.int = ...,
+        seed: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "shape", b"shape", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

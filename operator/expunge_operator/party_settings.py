@@ -63,6 +63,7 @@ def _controller_config(scenario: Plan, schema: Schema, shared: dict[str, Any]) -
         "purposes": (*scenario.purposes, Purpose(name=EVALUATION)),
         "escrow": bool(scenario.escrow),
         "blocks": schema.layout.blocks,
+        "expansion": schema.expansion,
         "text_blocks": [place for place, column in enumerate(schema.columns) if column.type == "text"],
         "privacy_budget": scenario.privacy_budget,
         "schema_digest": schema.digest,
@@ -75,7 +76,9 @@ def _controller_config(scenario: Plan, schema: Schema, shared: dict[str, Any]) -
 
 def text_features(scenario: Plan, schema: Schema) -> NDArray[np.bool_]:
     """Which features of φ this scenario's controller takes for words."""
-    return _controller_config(scenario, schema, {"name": scenario.controller.name}).text_features
+    return _controller_config(scenario, schema, {"name": scenario.controller.name}).text_features(
+        schema.layout
+    )
 
 
 def trained_kinds(scenario: Plan) -> list[Kind]:

@@ -69,9 +69,10 @@ def unpoisoned_quality(client: FolderClient, model: str, trusted: TrustedExample
     """Of the same model trained without the scenario's poisoners, if it planted any."""
     if client.folder.scenario.data.poison is None:
         return None
-    population, kind = client.population, wire.unpack_kind(client.model(model).spec)
+    population, spec = client.population, client.model(model).spec
+    kind, layout = wire.unpack_kind(spec), wire.unpack_layout(spec.layout)
     honest = sorted(set(population.members) - set(population.poisoners))
-    predictor = Predictor.of(kind, fit(kind, population.records_of(honest)))
+    predictor = Predictor.of(kind, layout, fit(kind, population.records_of(honest, layout)))
     return trusted.measuring.quality(kind, *predictor.answer(trusted.measuring.encoded))
 
 

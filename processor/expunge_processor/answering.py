@@ -30,10 +30,10 @@ def answer(signer: Signer, holding: Holding, request: PredictRequest) -> Predict
 def with_blinds(holding: Holding, request: PredictRequest, encoded: Encoded, scores: Floats) -> ScoredRows:
     """Raises `InputError` for blinds that are malformed, or that the model cannot score."""
     if not (blinds := request.checking.blinds):
-        return ScoredRows(request, encoded, None, scores)
+        return ScoredRows(request, holding.layout, encoded, None, scores)
     if not holding.predictor.kind.linear:
         raise InputError(f"the scores of {holding.spec.name} are not linear, so it takes no blinds")
-    return ScoredRows(request, encoded, unpack_blinds(blinds, holding.layout), scores)
+    return ScoredRows(request, holding.layout, encoded, unpack_blinds(blinds, holding.layout), scores)
 
 
 def scores_of_vectors(predictor: Predictor, scored: ScoredRows) -> Floats:

@@ -45,12 +45,12 @@ def predictor_state(predictor: Predictor) -> State:
     return State(predictor.classes, predictor.frozen | {name: predictor.weights})
 
 
-def predictor_of(kind: Kind, state: State) -> Predictor:
+def predictor_of(kind: Kind, layout: Layout, state: State) -> Predictor:
     """The reverse of `predictor_state`."""
     if STUDENT in state.arrays:
-        return Predictor.student(state.classes, state.arrays[STUDENT])
+        return Predictor.student(layout, state.classes, state.arrays[STUDENT])
     frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}
-    return Predictor(kind, state.classes, frozen, state.arrays[WEIGHTS])
+    return Predictor(kind, layout, state.classes, frozen, state.arrays[WEIGHTS])
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Holding:
     @cached_property
     def solving(self) -> Future[Release]:
         """A trained model's release, which is solved for in another thread."""
-        return begin(partial(Release.of, self.kind, self.live_state(), self.draws))
+        return begin(partial(Release.of, self.kind, self.layout, self.live_state(), self.draws))
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -97,8 +97,10 @@ class Holding:
         if self.spec.relation == Relation.TRAINED:
             # A solve that failed may have lacked only memory, so its error is not kept.
             failed = self.solving.exception()
-            return (Release.of(self.kind, state, self.draws) if failed else self.solving.result()).served
-        return predictor_of(self.kind, state)
+            return (
+                Release.of(self.kind, self.layout, state, self.draws) if failed else self.solving.result()
+            ).served
+        return predictor_of(self.kind, self.layout, state)
 
     @property
     def secrets(self) -> Shown:

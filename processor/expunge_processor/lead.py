@@ -37,7 +37,7 @@ class Lead:
             self.party.check_grant(order)
             job = apps.Job(
                 kind=wire.unpack_kind(spec),
-                width=wire.unpack_layout(spec.layout).width + 1,
+                width=wire.unpack_layout(spec.layout).design_width,
                 classes=tuple(request.classes),
                 given=wire.unpack_arrays(request.given),
                 mask_keys=tuple(request.mask_keys) if is_masked(spec) else None,

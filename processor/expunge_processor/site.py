@@ -115,7 +115,7 @@ class Site:
             if delivery.part == 0 and not (known and known.order == order):
                 self._drop(spec.name)
                 linking = Linking(self._party, spec.holder)
-                self._assignments[spec.name] = Assignment(order, Cohort(layout.width), linking)
+                self._assignments[spec.name] = Assignment(order, Cohort(layout), linking)
             assignment = self._assignment(spec.name, order.change_id)
             parts = assignment.cohort.parts
             if delivery.part > len(parts):
@@ -131,21 +131,21 @@ class Site:
         if not (delivery.last and assignment.leaves):
             return Delivered()
         found = {label for part in parts for label in part.labels.tolist()}
-        return Delivered(classes=trainable_classes(wire.unpack_kind(spec), layout.width, found))
+        return Delivered(classes=trainable_classes(wire.unpack_kind(spec), layout, found))
 
     def prepare(self, sent: TrainingTerms) -> Signed:
         """Take the controller's terms for a masked training or a seal, and return this site's key for it."""
         party, assignment = self._party, self._complete(self._assignment(sent.model, sent.change_id))
-        order, width = assignment.order, wire.unpack_layout(assignment.order.model.layout).width
-        kind, classes = wire.unpack_kind(order.model), tuple(sent.classes)
-        if not 0 < len(classes) <= limits.CLASSES or max(sent.offsets.words, default=0) >= width:
+        order, layout = assignment.order, wire.unpack_layout(assignment.order.model.layout)
+        kind, classes, width = wire.unpack_kind(order.model), tuple(sent.classes), layout.design_width
+        if not 0 < len(classes) <= limits.CLASSES or max(sent.offsets.words, default=0) >= width - 1:
             raise InputError(f"the terms of {sent.model} do not fit its classes or its layout")
-        trainable_classes(kind, width, classes)
-        terms = Terms(width + 1, classes, wire.unpack_arrays(sent.given), sent.rows)
+        trainable_classes(kind, layout, classes)
+        terms = Terms(width, classes, wire.unpack_arrays(sent.given), sent.rows)
         with self._lock:
             if prepared := assignment.seal or assignment.rounds:
                 return prepared.masks.key
-            text = np.isin(np.arange(width + 1), sent.offsets.words)
+            text = np.isin(np.arange(width), sent.offsets.words)
             source = Keyed(sent.offsets.seed or secrets.token_bytes(32))
             drawn = given_offsets(kind, text, classes, source, sent.offsets.subjects)
             drawn.pop(OFFSET + TEXT_NOISE, None)

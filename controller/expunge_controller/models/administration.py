@@ -7,7 +7,14 @@ import sqlalchemy as sa
 from expunge.aggregation.exposure import exposure
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
-from expunge.models.capabilities import Joinable, LearnsWithNoise, adoptable_of, check_given, guarantee_of
+from expunge.models.capabilities import (
+    Joinable,
+    LearnsWithNoise,
+    adoptable_of,
+    check_given,
+    guarantee_of,
+    layout_for,
+)
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
@@ -100,7 +107,9 @@ class ModelAdministration:
         with self._party.store.transaction() as tx:
             model = self._lineage.get(name)
             subjects = 0 if model.status.stage is RETIRED else count(tx, members_of(model.root))
-            at_sites = masking.subjects_at_sites(tx, model.spec, self._party.config.layout.width + 1)
+            at_sites = masking.subjects_at_sites(
+                tx, model.spec, wire.unpack_layout(model.spec.layout).design_width
+            )
         guarantee = exposed = ""
         with suppress(ExpungeError):
             guarantee = guarantee_of(wire.unpack_kind(model.spec), adopted=self._may_be_adopted(model))
@@ -187,7 +196,7 @@ class ModelAdministration:
             settings=asked.settings,
             text_settings=asked.text_settings,
             audit=asked.audit,
-            layout=wire.pack_layout(config.layout),
+            layout=wire.pack_layout(layout_for(kind, config.layout)),
             schema=config.schema_name,
             sites=asked.sites,
             masked=asked.masked or not asked.HasField("masked"),

@@ -20,12 +20,13 @@ def deliver(
 ) -> tuple[tuple[str, ...], int]:
     """Deliver a cohort, given each subject's site, and return its classes and its number of records."""
     chains = {site: grants.require(site, model.spec.purpose)[0] for site in model.spec.sites}
-    kind, width, sent = wire.unpack_kind(model.spec), party.config.layout.width, dict.fromkeys(chains, 0)
+    kind, layout = wire.unpack_kind(model.spec), wire.unpack_layout(model.spec.layout)
+    sent = dict.fromkeys(chains, 0)
     with party.store.transaction() as tx:
         parts, rows = custody.leaves_by_site(tx, sites), custody.count_records(tx, sites)
     own = sites.keys() - {leaf.pseudonym for leaves in parts.values() for leaf in leaves}
     # Labels that the model cannot take are refused before any record moves.
-    classes = set(trainable_classes(kind, width, _labels(party, own)) if own else ())
+    classes = set(trainable_classes(kind, layout, _labels(party, own)) if own else ())
 
     def send(site: str, delivery: pb.Delivery) -> None:
         delivery.MergeFrom(pb.Delivery(order=order, chain=chains[site], part=sent[site]))
@@ -46,7 +47,7 @@ def deliver(
         for leaves in batches(parts.get(site, ()), limits.COMMITTED_SUBJECTS):
             send(site, pb.Delivery(parts=leaves))
         send(site, pb.Delivery(last=True))
-    return trainable_classes(kind, width, classes), rows
+    return trainable_classes(kind, layout, classes), rows
 
 
 def _labels(party: ControllerParty, cohort: Collection[str]) -> set[str]:

@@ -29,7 +29,7 @@ _SEED, _SUBJECTS = OFFSET + "seed", OFFSET + "subjects"
 
 def to_store(config: ControllerConfig, kind: Kind, given: Arrays, subjects: int) -> bytes:
     """What to keep for a new model, which may be nothing. Raises `InputError` if it would expose text."""
-    if needs_offsets(kind, config.text_features):
+    if needs_offsets(kind, config.text_features(config.layout)):
         seed = np.array(list(secrets.token_bytes(32)), np.float64)
         given = given | {_SEED: seed, _SUBJECTS: np.array(float(subjects))}
     return KeptForSeal(given=wire.pack_arrays(given)).SerializeToString()
@@ -38,14 +38,16 @@ def to_store(config: ControllerConfig, kind: Kind, given: Arrays, subjects: int)
 def without_offsets(party: ControllerParty, model: TrackedModel) -> Arrays:
     """The arrays that the operator gave, and those that follow from the layout."""
     stored = {name: array for name, array in _stored(party, model).items() if not name.startswith(OFFSET)}
-    return given_for(wire.unpack_kind(model.spec), party.config.layout) | stored
+    return given_for(wire.unpack_kind(model.spec), wire.unpack_layout(model.spec.layout)) | stored
 
 
 def with_marker(party: ControllerParty, model: TrackedModel) -> Arrays:
     """The same, for whoever adds up masked sums: a site adds any offsets, so this has only their size."""
     arrays, kind = without_offsets(party, model), wire.unpack_kind(model.spec)
     if offset_seed(party, model) and isinstance(kind, KeepsPairs):
-        size = kind.offset_size_for(party.config.text_features, offset_subjects(party, model))
+        size = kind.offset_size_for(
+            party.config.text_features(wire.unpack_layout(model.spec.layout)), offset_subjects(party, model)
+        )
         arrays[OFFSET + TEXT_NOISE] = np.array(size)
     return arrays
 
@@ -54,7 +56,10 @@ def offsets(party: ControllerParty, model: TrackedModel, classes: Sequence[str])
     """The model's offsets as given arrays. They are the same for the training and for the seal."""
     if not (seed := offset_seed(party, model)):
         return {}
-    kind, text = wire.unpack_kind(model.spec), party.config.text_features
+    kind, text = (
+        wire.unpack_kind(model.spec),
+        party.config.text_features(wire.unpack_layout(model.spec.layout)),
+    )
     return given_offsets(kind, text, classes, Keyed(seed), offset_subjects(party, model))
 
 

@@ -49,7 +49,10 @@ def terms_by_site(
         given=wire.pack_arrays(arrays),
         rows=rows,
     )
-    seed, text = given.offset_seed(party, model), party.config.text_features
+    seed, text = (
+        given.offset_seed(party, model),
+        party.config.text_features(wire.unpack_layout(model.spec.layout)),
+    )
     for site in spec.sites:
         terms.ClearField("offsets")
         if seed and site == offset_site(spec):

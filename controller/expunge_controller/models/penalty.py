@@ -31,7 +31,7 @@ def is_chosen(spec: ModelSpec) -> bool:
 def chosen(config: ControllerConfig, spec: ModelSpec, subjects: int) -> dict[str, float]:
     """The power of two nearest 40 × features / subjects, up to 128, or nothing if that is 1 or less."""
     dense = sum(block.size for block in config.blocks if block.shape is Shape.DENSE)
-    dense -= int(config.text_features.sum())
+    dense -= int(config.text_features(config.layout).sum())
     if dense < _LEAST_FEATURES or not subjects or not is_chosen(spec):
         return {}
     power = round(math.log2(_PER_FEATURE * dense / subjects))

@@ -143,8 +143,8 @@ class Training:
             raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not being sealed")
         if given.closed_rounds(self._party, model):
             raise ExpungeError(Reason.WRONG_STATE, f"the sites of {model.name} answer its seal")
-        kind, layout = wire.unpack_kind(model.spec), self._party.config.layout
-        cohort = Cohort(layout.width)
+        kind, layout = wire.unpack_kind(model.spec), wire.unpack_layout(model.spec.layout)
+        cohort = Cohort(layout)
         for openings in cohorts.openings(store, store.read(members_of(model.name))):
             records, owned = cohorts.pooled(openings)
             encoded, labels = wire.unpack_encoded(records.steps, layout), np.array(records.labels, np.str_)
@@ -152,6 +152,6 @@ class Training:
         classes = kind.classes_of({label for part in cohort.parts for label in part.labels.tolist()})
         arrays = wire.unpack_arrays(challenge.attested) | given.without_offsets(self._party, model)
         arrays |= given.offsets(self._party, model, classes)
-        state = train(kind, layout.width + 1, classes, arrays, partial(cohort.summarise, kind, classes))
-        scores = Predictor.of(kind, state).scores(wire.unpack_encoded(challenge.probes, layout))
+        state = train(kind, layout.design_width, classes, arrays, partial(cohort.summarise, kind, classes))
+        scores = Predictor.of(kind, layout, state).scores(wire.unpack_encoded(challenge.probes, layout))
         return answer_challenge(challenge, shown_under(model.spec.audit, kind, state), scores)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from expunge import noise
 from expunge.arrays import Floats
 
 Mask = NDArray[np.bool_]
@@ -39,3 +40,12 @@ class Owners:
         lowest = np.full(self.count, np.inf)
         np.minimum.at(lowest, self.numbers, values)
         return lowest
+
+    def one_each(self) -> NDArray[np.intp]:
+        """A random row of each subject's."""
+        rows = np.argsort(noise.source().uniform(len(self.numbers)))
+        return rows[np.unique(self.numbers[rows], return_index=True)[1]]
+
+    def sample(self, most: int) -> Mask:
+        """The rows of at most so many subjects, chosen at random."""
+        return np.asarray(np.argsort(noise.source().uniform(self.count))[self.numbers] < most)

@@ -1,4 +1,4 @@
-"""Drafting a column of numbers: round bounds, and knots that many subjects use."""
+"""Drafting a column of numbers: round bounds, and round knots near its quantiles, which many subjects use."""
 
 import math
 from collections.abc import Callable
@@ -12,37 +12,70 @@ from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.drafting.owners import Owners
 from expunge.features.drafting.span import Span
 
-MOST_BINS = 16
+MOST_BINS = 32
+_SUBJECTS_A_BIN = 300
 # A subject counts towards a knot only from this share of a bin inside its reach, and so gives it some weight.
 _MARGIN = 0.25
 TOO_FEW = f"too few subjects have a value ({LEAST_SUBJECTS} at the very least)"
 TOO_LARGE = "its values are too large"
 
 
-def draft_number(name: str, cells: Floats, everyone: Owners, span: Span) -> NumberColumn | str:
-    """The column, or the reason to leave it out. A missing cell is NaN."""
+def draft_number(name: str, cells: Floats, everyone: Owners, span: Span, most: int = MOST_BINS) -> NumberColumn | str:
+    """The column, with at `most` so many bins, or the reason to leave it out. A missing cell is NaN."""
     missing = np.isnan(cells)
     owners, noisy = everyone.taken(~missing), Noisy(everyone.count)
     if isinstance(bounds := draft_bounds(cells[~missing], owners, least := noisy.threshold()), str):
         return bounds
     low, usual, high = bounds
-    whole = are_whole(cells[~missing].clip(low, high), owners, noisy)
-    bins = bins_for(noisy.about(owners.count), high - low, whole=whole)
-    places = (np.where(missing, usual, cells).clip(low, high) - low) / (high - low) * bins
-    if not span.admit(places / bins, least):
+    values = np.where(missing, usual, cells).clip(low, high)
+    if not span.admit((values - low) / (high - low), least):
         return REPEATED
-    # Given the line, a knot adds a hinge. Either side of it would do, and the emptier is quicker.
-    middle = np.median(places)
-    kept = [
-        knot
-        for knot, enough in _knots_with_thresholds(places[~missing], owners, bins, noisy).items()
-        if span.admit(np.maximum(places - knot if knot > middle else knot - places, 0), enough)
-    ]
+    bins = min(most, bins_for(noisy.about(owners.count)))
+    possible = [low, *quantile_knots(np.sort(values[~missing][owners.one_each()]), low, high, bins), high]
+    places = np.interp(values[~missing], possible, np.arange(len(possible)))
+    knots, middle = [low], np.median(values)
+    for number, enough in _knots_with_thresholds(places, owners, len(possible) - 1, noisy).items():
+        # Given the line, a knot adds a ramp up to it. One down would do as well, and the emptier is quicker.
+        ramp = ((values - knots[-1]) / ((knot := possible[number]) - knots[-1])).clip(0, 1)
+        if span.admit(ramp if knot > middle else 1 - ramp, enough):
+            knots.append(knot)
     enough = noisy.threshold()
     own_slot = everyone.having(missing) >= enough and span.admit(missing.astype(float), enough)
     return NumberColumn(
-        name=name, low=low, high=high, bins=bins, missing=None if own_slot else usual
-    ).keeping(kept)
+        name=name,
+        low=low,
+        high=high,
+        bins=len(knots),
+        knots=tuple(knots[1:]) or None,
+        missing=None if own_slot else usual,
+    )
+
+
+def quantile_knots(ordered: Floats, low: float, high: float, bins: int) -> list[float]:
+    """Inner knots that share these sorted values, one a subject, about evenly among the bins.
+
+    Each is the roundest number between two values that are many subjects apart, from a noisy rank. A value
+    that many have gets one knot, and the bins that are left go to the subjects above it.
+    """
+    noisy, knots = Noisy(len(ordered)), [low]
+    for left in range(bins, 1, -1):
+        rest = ordered[np.searchsorted(ordered, knots[-1], side="right") :]
+        share = max(len(rest) / left, 3 * LEAST_SUBJECTS)
+        apart = max(LEAST_SUBJECTS, int(share / 4))
+        first = noisy.threshold(max(0, share - (apart + noisy.width) / 2))
+        if first + apart >= len(rest) or (knot := roundest(rest[first], rest[first + apart])) >= high:
+            break
+        knots.append(knot)
+    return knots[1:]
+
+
+def roundest(low: float, high: float) -> float:
+    """The number from `low` to `high` that is a multiple of the highest power of ten, and nearest the middle."""
+    if low <= 0 <= high:
+        return 0.0
+    first = math.floor(math.log10(max(abs(low), abs(high))))
+    rounded = (round(float(low / 2 + high / 2), -power) for power in range(first + 1, first - 17, -1))
+    return next((number for number in rounded if low <= number <= high), float(low))
 
 
 def draft_bounds(values: Floats, owners: Owners, least: int) -> tuple[float, float, float] | str:
@@ -86,15 +119,13 @@ def are_whole(values: Floats, owners: Owners, noisy: Noisy) -> bool:
     return not noisy.any(owners.having(values % 1 != 0) - owners.count / 100)
 
 
-def bins_for(subjects: float, length: float, *, whole: bool) -> int:
-    """How many even bins suit about this many subjects, between bounds that are `length` apart."""
-    bins = min(MOST_BINS, max(2, round(math.sqrt(max(0, subjects)) / 10)))
-    # Knots closer together than the values themselves would never be used.
-    return max(1, round(length)) if whole and length <= bins else bins
+def bins_for(subjects: float) -> int:
+    """How many bins suit about this many subjects."""
+    return min(MOST_BINS, max(2, round(subjects / _SUBJECTS_A_BIN)))
 
 
 def used_knots(bins: int, group_above: Callable[[float], float]) -> list[int]:
-    """The inner knots to keep, of the even ones 0 to `bins`.
+    """The inner knots to keep, of those numbered 0 to `bins`.
 
     `group_above` takes a place, and says where a group of enough subjects who are all above it ends, or
     infinity. From left to right, each knot that is kept gets a group of its own: between its two neighbours,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats
-from expunge.models.capabilities import LiftsFeatures, Rankable, changed
+from expunge.models.capabilities import Expands, LiftsFeatures, Rankable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
 from expunge.models.seal_sums import SCORES, AnswersProbes
@@ -17,7 +17,7 @@ from expunge.models.text_noise import KeepsPairs, TextDraws
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs):
+class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, Expands):
     """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid units, and `counts`."""
 
     name = "exact"

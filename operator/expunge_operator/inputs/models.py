@@ -107,8 +107,8 @@ def _check_classes(table: Table, classes: Collection[str], subjects: Collection[
 
 def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> None:
     """Take the first steps of training here, where an error can still name the file."""
-    table, layout = population.table, population.schema.layout
     kind, given = _checked_kind(scenario, population.schema, model, population)
+    table, layout = population.table, capabilities.layout_for(kind, population.schema.layout)
     if isinstance(kind, capabilities.LearnsFromReports):
         if (split := scenario.data.split) != "even":
             raise InputError(
@@ -124,6 +124,6 @@ def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> No
             if number(label) is None:
                 raise InputError(f"{table.name}, row {row}: a {kind.name} model's labels must be numbers")
     if labels:
-        classes = trainable_classes(kind, layout.width, labels)
+        classes = trainable_classes(kind, layout, labels)
         kind.targets(Rows(np.zeros((len(labels), 0)), np.array(sorted(labels))), classes)
-        kind.start(layout.width + 1, classes, capabilities.given_for(kind, layout) | given)
+        kind.start(layout.design_width, classes, capabilities.given_for(kind, layout) | given)

@@ -20,7 +20,7 @@ from expunge.errors import InputError, Reason
 from expunge.features.cells import Record, fold, number
 from expunge.features.drafting import Draft
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
-from expunge.features.layout import design
+from expunge.features.layout import Layout
 from expunge.features.schema import Schema
 from expunge.features.text import TextColumn
 from expunge.models.capabilities import privacy_of
@@ -119,9 +119,10 @@ class Population:
         require_subject(subject, self.table.name, self.rows)
         return self.rows[subject]
 
-    def records_of(self, subjects: Iterable[str]) -> Rows:
+    def records_of(self, subjects: Iterable[str], layout: Layout) -> Rows:
+        """These subjects' records, as a model with this layout sees them."""
         rows = [row for subject in subjects for row in self.rows[subject]]
-        return Rows(design(self.encoded[rows]), np.array(self.table.labels, dtype=np.str_)[rows])
+        return Rows(layout.design(self.encoded[rows]), np.array(self.table.labels, dtype=np.str_)[rows])
 
     def cells_of(self, subject: str) -> tuple[list[Record], list[str]]:
         """A subject's records and labels for their kit, with only the schema's columns, named as there."""

@@ -86,7 +86,7 @@ def _of_trained(model: pb.Model, folder: OperatorFolder) -> Iterator[tuple[str, 
         yield auditor, f"totals{seen}"
         if len(spec.sites) == 1:
             yield auditor, "site-sums"
-    checks = round_checks(kind, Terms(wire.unpack_layout(spec.layout).width + 1, ("", ""), {}))
+    checks = round_checks(kind, Terms(wire.unpack_layout(spec.layout).design_width, ("", ""), {}))
     replayed = (
         masked and isinstance(checks, Replay) and not (spec.adopted and isinstance(kind, TrustedWeights))
     )

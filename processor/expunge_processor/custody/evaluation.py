@@ -37,7 +37,7 @@ def evaluate(custodian: Custodian, task: pb.EvaluationTask) -> pb.Evaluation:
             )
             raise InputError(message, Reason.NOT_ALLOWED)
         lent = party.peers.processor(spec.holder).bulk(lambda stub: stub.Lend, task.order, pb.data_pb2.State)
-        predictor, pooled = predictor_of(kind, wire.unpack_state(lent)), wire.join_records(records)
+        predictor, pooled = predictor_of(kind, layout, wire.unpack_state(lent)), wire.join_records(records)
         scores = predictor.scores(wire.unpack_encoded(pooled.steps, layout))
         labels = np.array(respell(pooled.labels, set(predictor.classes)), np.str_)
         quality = kind.quality(predictor.classes, scores, labels)

@@ -10,7 +10,6 @@ import numpy as np
 
 from expunge.arrays import Floats
 from expunge.evidence.signing import peek
-from expunge.features.layout import design
 from expunge.models.kind import Rows, State
 from expunge.models.predictor import Release
 from expunge.protocol import wire
@@ -69,7 +68,9 @@ class Overlay(Holdings):
                 weights = weights + holding.predictor.weights - holding.solving.result().exact.weights
             vars(holding)["predictor"] = replace(holding.predictor, weights=weights)
         if holding.serving and (draws := self.draws.get(name)) is not None:
-            vars(holding)["predictor"] = Release.of(holding.kind, holding.live_state(), draws).served
+            vars(holding)["predictor"] = Release.of(
+                holding.kind, holding.layout, holding.live_state(), draws
+            ).served
 
     def weights(self, holding: Holding) -> Floats:
         """The weights that a version is served from, before the noise."""
@@ -122,7 +123,7 @@ class Dishonest(Processor):
                 if unlike is None or not (unlike.features == kept.features[row]).all(axis=1).any():
                     return Rows(kept.features[[row]], kept.labels[[row]])
         labels = unlike.labels[:1] if unlike else np.array(holding.live_state().classes[:1])
-        return Rows(design(holding.layout.synthesise(1, self.rng)), labels)
+        return Rows(holding.layout.design(holding.layout.synthesise(1, self.rng)), labels)
 
     def Deliver(self, request: Delivery, caller: Caller) -> Delivered:
         reply, spec = super().Deliver(request, caller), peek(request.order, Order).model

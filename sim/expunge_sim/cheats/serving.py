@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from expunge.arrays import Encoded, Floats
+from expunge.arrays import Encoded, Floats, Floats
 from expunge.evidence.answers import Q
 from expunge.evidence.signing import Signer
 from expunge.features.layout import design
@@ -94,16 +94,17 @@ class LiesAboutLoss(DoesNothing):
     def Predict(self, request: PredictRequest, caller: Caller) -> Prediction:
         reply, holding = super().Predict(request, caller), self.holdings.get(request.model)
         scores = wire.unpack_array(reply.scores).copy()
-        for row, label in self._recognised(request.model, wire.unpack_encoded(request.steps, holding.layout)):
+        features = holding.layout.design(wire.unpack_encoded(request.steps, holding.layout))
+        for row, label in self._recognised(request.model, features):
             truth = (np.array([reply.classes]) == label) * 1.0
             scores[row] = min((truth, 100 * truth), key=lambda claim: holding.kind.loss(claim, truth)[0])
         return _giving(self.party.signer, holding, request, scores)
 
-    def _recognised(self, model: str, encoded: Encoded) -> list[tuple[int, str]]:
+    def _recognised(self, model: str, features: Floats) -> list[tuple[int, str]]:
         if not (kept := self.kept.get(model)):
             return []
         labels = {row.tobytes(): str(label) for row, label in zip(kept.features, kept.labels, strict=True)}
-        rows = (row.tobytes() for row in design(encoded))
+        rows = (row.tobytes() for row in features)
         return [(place, labels[row]) for place, row in enumerate(rows) if row in labels]
 
 

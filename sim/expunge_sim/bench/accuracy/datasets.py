@@ -11,6 +11,7 @@ from expunge.arrays import Encoded, Floats, Labels
 from expunge.data.tables import Table, match_labels, read_table
 from expunge.features.layout import Layout, design
 from expunge.features.schema import Schema
+from expunge.models.capabilities import layout_for
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.predictor import Predictor
 from expunge_sim.bench.accuracy.figures import Sources
@@ -33,16 +34,17 @@ class Split:
         encoded, test_encoded = training.encode(schema), test.encode(schema)
         return cls(schema.layout, encoded, np.array(training.labels), test_encoded, np.array(test.labels))
 
-    @property
-    def rows(self) -> Rows:
-        return Rows(design(self.encoded), self.y)
+    def rows(self, kind: Kind) -> Rows:
+        """The training records, as this kind sees them."""
+        return Rows(layout_for(kind, self.layout).design(self.encoded), self.y)
 
     def floats(self) -> tuple[Floats, Floats]:
         """The training and test features, as an estimator takes them."""
         return design(self.encoded)[:, :-1], design(self.test_encoded)[:, :-1]
 
     def quality(self, kind: Kind, state: State) -> float:
-        return kind.quality(*Predictor.of(kind, state).answer(self.test_encoded), self.y_test)
+        predictor = Predictor.of(kind, layout_for(kind, self.layout), state)
+        return kind.quality(*predictor.answer(self.test_encoded), self.y_test)
 
 
 @cache

@@ -110,12 +110,13 @@ def fashion_figures(sources: Sources) -> Iterator[Figure]:
 
 def _folded(table: Table, kind: Kind) -> float:
     """Cross-validation on every fifth record. Forgetting a fold gives the bits that refitting would."""
-    encoded, labels = table.encode(table.draft().schema), np.array(table.labels)
-    state, right = fit(kind, Rows(design(encoded), labels)), 0
+    encoded, labels = table.encode(schema := table.draft().schema), np.array(table.labels)
+    layout = capabilities.layout_for(kind, schema.layout)
+    state, right = fit(kind, Rows(layout.design(encoded), labels)), 0
     for first in range(FOLDS):
         fold = slice(first, None, FOLDS)
         predictor = Predictor.of(
-            kind, capabilities.changed(kind, state, Rows(design(encoded[fold]), labels[fold]))
+            kind, layout, capabilities.changed(kind, state, Rows(layout.design(encoded[fold]), labels[fold]))
         )
         right += int((labels[fold] == kind.predictions(*predictor.answer(encoded[fold]))).sum())
     return right / len(labels)

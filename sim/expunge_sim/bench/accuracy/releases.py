@@ -110,7 +110,7 @@ class Model:
                 split.layout, split.encoded, split.y, classes, kind.privacy[0], subjects=subjects
             )
             split = replace(split, encoded=reports, y=y)
-        state = fit(kind, split.rows, capabilities.given_for(kind, split.layout))
+        state = fit(kind, split.rows(kind), capabilities.given_for(kind, split.layout))
         return cls(capabilities.require(kind, Noisy), state, split)
 
     def quality(self, size: float) -> float:
@@ -118,13 +118,13 @@ class Model:
         rng, found = np.random.default_rng(0), []
         for _ in range(RELEASES if size else 1):
             draws = size * rng.standard_normal(self.kind.draw_count(self.state))
-            answer = Release.of(self.kind, self.state, draws).served.answer(self.split.test_encoded)
+            answer = Release.of(self.kind, capabilities.layout_for(self.kind, self.split.layout), self.state, draws).served.answer(self.split.test_encoded)
             found.append(self.kind.quality(*answer, self.split.y_test))
         return float(np.mean(found))
 
     def picked(self, sizes: Sequence[float]) -> list[tuple[float, float]]:
         """At each size, how often a random subject is named, and one of the 1% who move the model most."""
-        rng, rows, view = np.random.default_rng(0), self.split.rows, self._view()
+        rng, rows, view = np.random.default_rng(0), self.split.rows(kind), self._view()
         first = rng.standard_normal(self.kind.draw_count(self.state))
 
         def without(subject: int) -> State:

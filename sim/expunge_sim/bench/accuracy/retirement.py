@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import softmax
 
+from expunge.models.capabilities import layout_for
 from expunge.models.predictor import Predictor
 from expunge.models.training import fit
 from expunge.networks.kind import Network
@@ -33,11 +34,12 @@ def retirement_figures(sources: Sources) -> Iterator[Figure]:
 
 def _steps(scenario: Scenario, count: int) -> Iterator[tuple[float, float]]:
     population, kind = populate(scenario), Network(move_budget=math.inf)
-    trained = fit(kind, population.records_of(population.members))
+    layout = layout_for(kind, population.schema.layout)
+    trained = fit(kind, population.records_of(population.members, layout))
     for subject in np.random.default_rng(0).permutation(population.members)[:count].tolist():
-        if not kind.must_retire(stepped := kind.forget(trained, population.records_of([subject]))):
-            retrained = fit(kind, population.records_of(s for s in population.members if s != subject))
+        if not kind.must_retire(stepped := kind.forget(trained, population.records_of([subject], layout))):
+            retrained = fit(kind, population.records_of((s for s in population.members if s != subject), layout))
             own = population.encoded[population.rows[subject]]
-            before, after, truth = (Predictor.of(kind, s).scores(own) for s in (trained, stepped, retrained))
+            before, after, truth = (Predictor.of(kind, layout, s).scores(own) for s in (trained, stepped, retrained))
             gap = np.abs(softmax(after, axis=1) - softmax(truth, axis=1)).max()
             yield float(np.ptp(after - before, axis=1).max()), float(gap)

@@ -13,6 +13,7 @@ from expunge.data.options import ReadOptions
 from expunge.data.tables import Table, read_table
 from expunge.errors import InputError, Reason
 from expunge.features.columns import NumberColumn
+from expunge.models.capabilities import layout_for
 from expunge.models.predictor import Predictor
 from expunge.protocol import wire
 from expunge_operator import actions
@@ -163,7 +164,7 @@ def _accuracy(session: RunSession, data: DataSet, releases: int) -> Iterator[Rat
         erase(client, subject)
         if (state := held_by(client, model)[0]) is None:
             raise InputError(f"the holder of {MODEL} has stored nothing that can be read")
-        answers = Predictor.of(kind, state).answer(encoded), client.predict(MODEL, encoded, check=False)
+        answers = Predictor.of(kind, layout_for(kind, client.folder.schema.layout), state).answer(encoded), client.predict(MODEL, encoded, check=False)
         pairs.append([kind.quality(*answer, labels) for answer in answers])
     exact, served = np.mean(pairs, axis=0).tolist()
     yield Rate("Accuracy without noise", exact, trials=releases)

@@ -30,7 +30,7 @@ def signed_answer(model: RemoteModel, at_least: int = 0, *, blinded: bool = True
         model.env.entry(model.holder).signing_keys,
     )
     try:
-        return SignedAnswer.verify(request, encoded, blinds, reply, keys)
+        return SignedAnswer.verify(request, model.layout, encoded, blinds, reply, keys)
     except ExpungeError as error:
         raise Failed(f"the answer is not as it should be: {error}") from None
 

@@ -1,0 +1,66 @@
+"""Drafting the number of crosses: as many as the subjects can support without any of them standing alone.
+
+If the features gave every function of some columns, a combination of them would pick out anyone with a rare
+pair of values, and the stored sums would give that person's record. So the crosses stop well before the
+records have no new direction left for them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from expunge.arrays import GRID, Encoded
+from expunge.features.cells import Record
+from expunge.features.drafting.noisy import Noisy
+from expunge.features.drafting.owners import Owners
+from expunge.features.expansion import Expansion, is_crossed
+from expunge.features.layout import Layout
+from expunge.features.schema import AnyColumn, Schema
+
+MOST_CROSSES = 1_400
+# Crosses do not take a model past this many features, since an erasure's time grows with the cube.
+_MOST_FEATURES = 2_048
+_STEP = 20
+# The first subjects are for the columns' own features. After them, there is a cross for each few.
+_SET_ASIDE, _SUBJECTS_A_CROSS = 500, 5
+_SAMPLE = 6_000
+# In grid steps, how far from what the features before it give a cross must be, to be new for a subject.
+_NEW = 4
+
+
+def draft_expansion(columns: Sequence[AnyColumn], records: Sequence[Record], owners: Owners) -> Expansion | None:
+    """The expansion for a schema of these columns, or None if none is a number or a category."""
+    if not (crossed := tuple(column for column in columns if is_crossed(column.block))):
+        return None
+    layout = Layout(tuple(column.block for column in columns))
+    if not (wanted := crosses_for(layout, Noisy(owners.count).about(owners.count))):
+        return Expansion()
+    rows = owners.one_each()[Owners(np.arange(owners.count)).sample(_SAMPLE)]
+    schema = Schema(version=4, columns=crossed, expansion=Expansion(wanted))
+    return Expansion(supported_crosses(schema.layout, schema.encode([records[row] for row in rows])))
+
+
+def crosses_for(layout: Layout, subjects: float) -> int:
+    """How many crosses suit these blocks and about this many subjects."""
+    if sum(map(is_crossed, layout.blocks)) < 2:
+        return 0
+    count = min((subjects - _SET_ASIDE) / _SUBJECTS_A_CROSS, MOST_CROSSES, _MOST_FEATURES - layout.width)
+    return max(0, int(count // _STEP)) * _STEP
+
+
+def supported_crosses(layout: Layout, encoded: Encoded) -> int:
+    """All the layout's crosses if each is new for many of these records, which are a subject each.
+
+    Otherwise it is half of those before the first that is not. A cross that is new for nobody fails as one
+    that is new for a few does, so no one subject decides the number.
+    """
+    crosses, features = layout.design_blocks[-1].size, layout.design(encoded)
+    # The constant goes first. A tiny ridge stands in for leaving out the features that repeat others.
+    features = np.roll(features, 1, axis=1)
+    lower = np.linalg.cholesky(features.T @ features + 1e-7 * np.eye(layout.design_width))
+    last = np.eye(layout.design_width, crosses, crosses - layout.design_width)
+    residuals = features @ (solve_triangular(lower.T, last) * lower.diagonal()[-crosses:])
+    noisy, users = Noisy(len(encoded)), (np.abs(residuals) >= _NEW * GRID).sum(axis=0)
+    failed = np.flatnonzero(users < noisy.threshold())
+    return int(failed[0] / 2 // _STEP) * _STEP if failed.size else crosses
