@@ -31,7 +31,9 @@ class _KnowsWeights(Examiner):
         return self._solving(kept).result()
 
     def _solving(self, kept: Snapshot) -> Future[Release]:
-        kept.release = kept.release or begin(partial(Release.of, self.kind, self.layout, kept.state, kept.draws))
+        kept.release = kept.release or begin(
+            partial(Release.of, self.kind, self.layout, kept.state, kept.draws)
+        )
         return kept.release
 
 

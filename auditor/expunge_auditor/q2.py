@@ -15,6 +15,7 @@ from expunge.models.capabilities import Q2Auditable, require
 from expunge.models.kind import State
 from expunge.models.predictor import Predictor, Release
 from expunge.models.releases import AddsNoise
+from expunge.privacy.blinding import BLIND, draw_blinds
 from expunge_auditor.examiner import NOT_SERVED, UpdateExaminer, synthetic
 from expunge_auditor.judgement import (
     MARGIN,
@@ -47,6 +48,9 @@ class LossExaminer(UpdateExaminer):
         frozen = self.kind.frozen(state)
         width = self.kind.lift(frozen, self.layout.design(synthetic(self.layout, 1))).shape[1]
         wanted = self.layout.design(synthetic(self.layout))
+        if self.layout.expansion:
+            # Crosses might repeat each other, and a customer's blinds would then have no one right score.
+            wanted = np.vstack([wanted, draw_blinds(self.layout, 2) / BLIND])
         wanted = self.kind.lift(frozen, wanted if needed is None else np.vstack([wanted, needed]))
         for factor in (2, 4, 8):
             queries = synthetic(self.layout, factor * width + self.layout.covering_count)

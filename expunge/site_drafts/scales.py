@@ -35,7 +35,8 @@ def merge_numbers(column: SiteColumns, marks: SiteMarks, notes: list[str]) -> Nu
     if not scales and not marks.admit([site for site in ends if high in ends[site]]):
         return REPEATED
     whole = all(draft.whole for draft in drafts.values())
-    bins = bins_for(sum(draft.count for draft in drafts.values()), high - low, whole=whole)
+    bins = bins_for(sum(draft.count for draft in drafts.values()))
+    bins = max(1, round(high - low)) if whole and high - low <= bins else bins
     medians = sorted((sorted(values)[len(values) // 2], drafts[site].count) for site, values in ends.items())
     weights = np.cumsum([count for _, count in medians])
     usual = medians[int(np.searchsorted(weights, weights[-1] / 2))][0]

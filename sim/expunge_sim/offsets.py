@@ -10,6 +10,7 @@ from expunge.arrays import Arrays
 from expunge.models.kind import OFFSET, Kind, State, carry_classes
 from expunge.models.summation import AddsUp
 from expunge.models.text_noise import TEXT_NOISE
+from expunge.protocol import wire
 from expunge_sim.client import Client
 from expunge_sim.holders import held_by
 from expunge_sim.oracle import exact_model
@@ -35,7 +36,8 @@ def known_offsets(client: Client, name: str, held: State | None, subjects: Seque
     if name not in client.offsets and held and TEXT_NOISE in held.arrays:
         population = client.population
         rows = [row for subject in subjects for row in population.rows[subject]]
-        plain = exact_model(population.encoded[rows], [population.table.labels[row] for row in rows])[0]
+        expanded = wire.unpack_layout(client.model(name).spec.layout).expand(population.encoded[rows])
+        plain = exact_model(expanded, [population.table.labels[row] for row in rows])[0]
         if plain.classes == held.classes:
             client.offsets[name] = offsets_between(held, plain)
     return client.offsets.get(name)

@@ -7,9 +7,11 @@ import numpy as np
 from expunge.arrays import Encoded, Floats
 from expunge.models.kind import State, carry_classes
 
+_ROWS = 8_192
+
 
 def features_of(encoded: Encoded) -> Floats:
-    """φ: each encoded row over 1024, and then a constant 1."""
+    """φ: each row over 1024, and then a constant 1. If the model expands its records, give those."""
     return np.column_stack([encoded / 1024, np.ones(len(encoded))])
 
 
@@ -24,9 +26,14 @@ def exact_model(
 
     A model of text has `offsets`, which are added to the sums. A class that came later has none.
     """
-    classes, s = tuple(sorted(set(labels))), (features_of(encoded) * 1024).astype(np.int64)
+    classes, width = tuple(sorted(set(labels))), encoded.shape[1] + 1
     y = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)
-    gram, moments = s.T @ s, s.T @ y
+    gram, moments = np.zeros((width, width), np.int64), np.zeros((width, len(classes)), np.int64)
+    # Doubles are far quicker than integers, and the sums of so few rows are exact in them.
+    for start in range(0, len(encoded), _ROWS):
+        s = features_of(encoded[start : start + _ROWS]) * 1024
+        gram += (s.T @ s).astype(np.int64)
+        moments += (s.T @ y[start : start + _ROWS]).astype(np.int64)
     lower, marks = np.tril_indices(len(gram)), {}
     if offsets:
         gram[lower] += offsets.arrays["gram"].astype(np.int64)

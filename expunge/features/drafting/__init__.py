@@ -6,9 +6,9 @@ number or category is used by `LEAST_SUBJECTS` or more.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -18,15 +18,19 @@ from expunge.features.cells import Record
 from expunge.features.columns import CategoryColumn, NumberColumn, numbers
 from expunge.features.drafting.categories import coded, draft_category
 from expunge.features.drafting.contents import Content, content_of
+from expunge.features.drafting.crosses import draft_expansion
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
-from expunge.features.drafting.owners import Owners
-from expunge.features.drafting.scales import draft_number
+from expunge.features.drafting.owners import Mask, Owners
+from expunge.features.drafting.scales import MOST_BINS, draft_number, most_bins
 from expunge.features.drafting.span import Span
+from expunge.features.expansion import Expansion
 from expunge.features.schema import AnyColumn, Schema, cells_of
 from expunge.features.text import TextColumn
 
 # A subject's texts count towards the number of buckets up to this many.
 _MOST_TEXTS = 4
+# Of a larger table, a random sample of this many subjects is drafted from.
+_MOST_SUBJECTS = 30_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,11 @@ class Draft:
 
     schema: Schema
     left_out: dict[str, str]
+
+    def expanded(self, expansion: Expansion | None) -> Self:
+        """The draft, with this expansion in its schema."""
+        changes = {"version": 4, "expansion": expansion} if expansion else {}
+        return replace(self, schema=self.schema.model_copy(update=changes))
 
 
 def draft_schema(
@@ -52,8 +61,13 @@ def draft_schema(
     if not records or len(records) != len(subjects):
         raise InputError("drafting a schema takes at least one record, and a subject for each")
     given = {column.name: column for column in declared}
-    drafts = given | _draft_columns(records, subjects, [c for c in columns if c not in given], trained)
-    return assemble({name: drafts[name] for name in columns}, given)
+    everyone = Owners(subjects)
+    contents = {c: content_of(c, cells_of(records, c), everyone) for c in columns if c not in given}
+    counted = _counted(everyone, subjects, trained)
+    records, owners = list(compress(records, counted)), everyone.taken(counted)
+    drafts = given | _draft_columns(records, owners, contents)
+    draft = assemble({name: drafts[name] for name in columns}, given)
+    return draft.expanded(draft_expansion(draft.schema.columns, records, owners)) if contents else draft
 
 
 def assemble(drafts: Mapping[str, AnyColumn | str], declared: Collection[str]) -> Draft:
@@ -71,29 +85,34 @@ def assemble(drafts: Mapping[str, AnyColumn | str], declared: Collection[str]) -
     return Draft(Schema(version=version, columns=columns, drafted_from_subjects=drafted), left_out)
 
 
-def _draft_columns(
-    records: Sequence[Record], subjects: Sequence[str], names: list[str], trained: Collection[str] | None
-) -> dict[str, AnyColumn | str]:
-    """Each column, or the reason to leave it out."""
-    everyone, wanted = Owners(subjects), set(subjects if trained is None else trained)
-    contents = {name: content_of(name, cells_of(records, name), everyone) for name in names}
+def _counted(everyone: Owners, subjects: Sequence[str], trained: Collection[str] | None) -> Mask:
+    """The rows that the values of a draft come from."""
+    wanted = set(subjects if trained is None else trained)
     counted = np.array([subject in wanted for subject in subjects])
     # A handful of subjects can share nothing, so a trial with so few takes the schema of the whole table.
     if everyone.having(counted) < Noisy(0).threshold(LEAST_SUBJECTS + 7):
         counted[:] = True
-    records, owners = list(compress(records, counted)), everyone.taken(counted)
+    counted[np.flatnonzero(counted)] = everyone.taken(counted).sample(_MOST_SUBJECTS)
+    return counted
+
+
+def _draft_columns(
+    records: Sequence[Record], owners: Owners, contents: Mapping[str, Content | str]
+) -> dict[str, AnyColumn | str]:
+    """Each column, or the reason to leave it out."""
     drafts: dict[str, AnyColumn | str] = {name: why for name, why in contents.items() if isinstance(why, str)}
-    span = Span(owners)
+    span, most = Span(owners), most_bins(sum(content is Content.NUMBERS for content in contents.values()))
     # Categories go first. Where a number repeats one, as a code does its name, it is the number that goes.
     for name in sorted(
-        contents.keys() - drafts.keys(), key=lambda n: (contents[n] is Content.NUMBERS, names.index(n))
+        contents.keys() - drafts.keys(),
+        key=lambda n: (contents[n] is Content.NUMBERS, list(contents).index(n)),
     ):
         cells = cells_of(records, name)
         match contents[name]:
             case Content.CATEGORIES:
                 drafts[name] = draft_category(name, cells, owners, span)
             case Content.NUMBERS:
-                drafts[name] = draft_number(name, numbers(name, cells), owners, span)
+                drafts[name] = draft_number(name, numbers(name, cells), owners, span, most)
             case _:
                 drafts[name] = text_column(name, count_texts(cells, owners))
     return drafts
@@ -113,7 +132,16 @@ def text_column(name: str, texts: int) -> TextColumn:
 
 def _fit(columns: list[AnyColumn], declared: Collection[str]) -> list[AnyColumn]:
     """The columns, made as much coarser as it takes to stay within the limit on features."""
-    for buckets, bins in ((2048, 16), (1024, 16), (512, 16), (512, 8), (256, 4), (128, 2), (64, 1)):
+    for buckets, bins in (
+        (2048, MOST_BINS),
+        (2048, 16),
+        (1024, 16),
+        (512, 16),
+        (512, 8),
+        (256, 4),
+        (128, 2),
+        (64, 1),
+    ):
         columns = [c if c.name in declared else _coarser(c, buckets, bins) for c in columns]
         if (width := sum(column.block.size for column in columns)) <= limits.FEATURES:
             return columns

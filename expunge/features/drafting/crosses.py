@@ -29,7 +29,9 @@ _SAMPLE = 6_000
 _NEW = 4
 
 
-def draft_expansion(columns: Sequence[AnyColumn], records: Sequence[Record], owners: Owners) -> Expansion | None:
+def draft_expansion(
+    columns: Sequence[AnyColumn], records: Sequence[Record], owners: Owners
+) -> Expansion | None:
     """The expansion for a schema of these columns, or None if none is a number or a category."""
     if not (crossed := tuple(column for column in columns if is_crossed(column.block))):
         return None

@@ -1,4 +1,4 @@
-"""Drafting a column of numbers: round bounds, and round knots near its quantiles, which many subjects use."""
+"""Drafting a column of numbers: round bounds, and round knots near its quantiles."""
 
 import math
 from collections.abc import Callable
@@ -13,14 +13,16 @@ from expunge.features.drafting.owners import Owners
 from expunge.features.drafting.span import Span
 
 MOST_BINS = 32
-_SUBJECTS_A_BIN = 300
+_SUBJECTS_A_BIN, _BINS_A_RECORD = 300, 384
 # A subject counts towards a knot only from this share of a bin inside its reach, and so gives it some weight.
 _MARGIN = 0.25
 TOO_FEW = f"too few subjects have a value ({LEAST_SUBJECTS} at the very least)"
 TOO_LARGE = "its values are too large"
 
 
-def draft_number(name: str, cells: Floats, everyone: Owners, span: Span, most: int = MOST_BINS) -> NumberColumn | str:
+def draft_number(
+    name: str, cells: Floats, everyone: Owners, span: Span, most: int = MOST_BINS
+) -> NumberColumn | str:
     """The column, with at `most` so many bins, or the reason to leave it out. A missing cell is NaN."""
     missing = np.isnan(cells)
     owners, noisy = everyone.taken(~missing), Noisy(everyone.count)
@@ -70,7 +72,7 @@ def quantile_knots(ordered: Floats, low: float, high: float, bins: int) -> list[
 
 
 def roundest(low: float, high: float) -> float:
-    """The number from `low` to `high` that is a multiple of the highest power of ten, and nearest the middle."""
+    """The number from `low` to `high` with the fewest digits, and of those the nearest to the middle."""
     if low <= 0 <= high:
         return 0.0
     first = math.floor(math.log10(max(abs(low), abs(high))))
@@ -122,6 +124,11 @@ def are_whole(values: Floats, owners: Owners, noisy: Noisy) -> bool:
 def bins_for(subjects: float) -> int:
     """How many bins suit about this many subjects."""
     return min(MOST_BINS, max(2, round(subjects / _SUBJECTS_A_BIN)))
+
+
+def most_bins(columns: int) -> int:
+    """How many bins each of so many columns of numbers may have, so that a record stays small."""
+    return min(MOST_BINS, max(4, _BINS_A_RECORD // max(1, columns)))
 
 
 def used_knots(bins: int, group_above: Callable[[float], float]) -> list[int]:

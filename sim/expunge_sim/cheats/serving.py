@@ -4,10 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from expunge.arrays import Encoded, Floats, Floats
+from expunge.arrays import Encoded, Floats
 from expunge.evidence.answers import Q
 from expunge.evidence.signing import Signer
-from expunge.features.layout import design
 from expunge.models.kind import Rows, State
 from expunge.models.predictor import Predictor
 from expunge.protocol import wire

@@ -7,6 +7,7 @@ import numpy as np
 from expunge import v1 as pb
 from expunge.errors import ExpungeError
 from expunge.models.kind import State
+from expunge.protocol import wire
 from expunge.vocabulary import Relation
 from expunge_sim.client import Client
 from expunge_sim.holders import held_by
@@ -28,7 +29,10 @@ def differences(client: Client, model: pb.Model, subjects: Sequence[str], whom: 
     held, draws = held_by(client, root)
     labels = [population.table.labels[row] for row in rows]
     offsets = known_offsets(client, root.spec.name, held, subjects)
-    rebuilt, weights = exact_model(population.encoded[rows], labels, l2, draws, offsets)
+    layout = wire.unpack_layout(spec.layout)
+    rebuilt, weights = exact_model(
+        expanded := layout.expand(population.encoded[rows]), labels, l2, draws, offsets
+    )
     if spec.relation == Relation.TRAINED:
         if held is None:
             yield f"{spec.holder} has no sums of {spec.name} that can be read"
@@ -42,8 +46,8 @@ def differences(client: Client, model: pb.Model, subjects: Sequence[str], whom: 
             yield f"{spec.name} gives no answers: {error}"
             return
         # Rounding grows with the Hessian's condition number, which its trace over λ bounds.
-        condition = np.square(features_of(population.encoded[rows])).sum() / l2 + len(weights)
-        wanted, tolerance = features_of(probes) @ weights, 1e-9 + 1e-13 * condition
+        condition = (np.square(expanded, dtype=np.int32).sum() / 1024**2 + len(rows)) / l2 + len(weights)
+        wanted, tolerance = features_of(layout.expand(probes)) @ weights, 1e-9 + 1e-13 * condition
         if classes != rebuilt.classes or not np.abs(scores - wanted).max() <= tolerance:
             yield f"the answers of {spec.name} are not those of a rebuild from {whom}"
 

@@ -10,7 +10,6 @@ import numpy as np
 from expunge.arrays import Arrays
 from expunge.data.bundled import bundled_table
 from expunge.data.tables import ReadOptions, Table, read_table
-from expunge.features.layout import design
 from expunge.models import capabilities
 from expunge.models.catalogue import KINDS, kind_named
 from expunge.models.kind import Kind, Rows
@@ -72,7 +71,7 @@ def _measured(sources: Sources, kind: Kind, target: float | None) -> Iterator[Fi
     qualities, seconds = [], []
     for _ in range(runs):
         split, given = prepared(sources.data, kind)
-        rows, began = split.rows, time.process_time()
+        rows, began = split.rows(kind), time.process_time()
         state = fit(kind, rows, given)
         seconds.append(time.process_time() - began)
         qualities.append(split.quality(kind, state))
@@ -104,7 +103,7 @@ def input_figures(sources: Sources) -> Iterator[Figure]:
 def fashion_figures(sources: Sources) -> Iterator[Figure]:
     for name, filters, target in (("pixels", None, None), ("100 filters", 100, 0.89)):
         split = fashion(sources, filters)
-        accuracy = split.quality(Exact(), fit(Exact(), split.rows))
+        accuracy = split.quality(Exact(), fit(Exact(), split.rows(Exact())))
         yield Figure(f"{name}, exact: accuracy", accuracy, least=None if sources.quick else target)
 
 

@@ -44,7 +44,7 @@ def frequency_figures(sources: Sources) -> Iterator[Figure]:
 
 def backbone_figures(sources: Sources) -> Iterator[Figure]:
     split, kind = fashion(sources), PrivateBackbone(height=28, steps=30 if sources.quick else 300)
-    rows, began, clock = split.rows, time.process_time(), time.monotonic()
+    rows, began, clock = split.rows(kind), time.process_time(), time.monotonic()
     state = fit(kind, rows)
     cpu, wall = (time.process_time() - began) / 60, (time.monotonic() - clock) / 60
     yield Figure("ε = 3: accuracy", split.quality(kind, state), least=None if sources.quick else 0.85)
@@ -60,7 +60,7 @@ def cluster_figures(sources: Sources) -> Iterator[Figure]:
     split, runs = Split.of(images.draft().schema, images, images), 2 if sources.quick else 10
 
     def purity(kind: Kind) -> float:
-        return split.quality(kind, fit(kind, split.rows))
+        return split.quality(kind, fit(kind, split.rows(kind)))
 
     yield Figure("from random centres: purity", purity(KMeans(clusters=10)))
     private = [purity(PrivateKMeans(clusters=10, epsilon=3)) for _ in range(runs)]

@@ -68,7 +68,7 @@ def release_figures(sources: Sources) -> Iterator[Figure]:
 def _large_network(sources: Sources) -> Iterator[Figure]:
     """One with many more weights than records, where noise costs most."""
     split = split_of(sources.data, "MNIST", QUICK_SUBJECTS if sources.quick else 3_000)
-    model = Model(kind := Network(hidden=64, rounds=40), fit(kind, split.rows), split)
+    model = Model(kind := Network(hidden=64, rounds=40), fit(kind, split.rows(kind)), split)
     for what, size in (("without", 0), ("with", kind.draw_size(model.state, None))):
         yield Figure(f"MNIST, network of 64 hidden units: accuracy {what} noise", model.quality(size))
 
@@ -118,13 +118,15 @@ class Model:
         rng, found = np.random.default_rng(0), []
         for _ in range(RELEASES if size else 1):
             draws = size * rng.standard_normal(self.kind.draw_count(self.state))
-            answer = Release.of(self.kind, capabilities.layout_for(self.kind, self.split.layout), self.state, draws).served.answer(self.split.test_encoded)
+            answer = Release.of(
+                self.kind, capabilities.layout_for(self.kind, self.split.layout), self.state, draws
+            ).served.answer(self.split.test_encoded)
             found.append(self.kind.quality(*answer, self.split.y_test))
         return float(np.mean(found))
 
     def picked(self, sizes: Sequence[float]) -> list[tuple[float, float]]:
         """At each size, how often a random subject is named, and one of the 1% who move the model most."""
-        rng, rows, view = np.random.default_rng(0), self.split.rows(kind), self._view()
+        rng, rows, view = np.random.default_rng(0), self.split.rows(self.kind), self._view()
         first = rng.standard_normal(self.kind.draw_count(self.state))
 
         def without(subject: int) -> State:

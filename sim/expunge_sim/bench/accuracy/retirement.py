@@ -38,8 +38,12 @@ def _steps(scenario: Scenario, count: int) -> Iterator[tuple[float, float]]:
     trained = fit(kind, population.records_of(population.members, layout))
     for subject in np.random.default_rng(0).permutation(population.members)[:count].tolist():
         if not kind.must_retire(stepped := kind.forget(trained, population.records_of([subject], layout))):
-            retrained = fit(kind, population.records_of((s for s in population.members if s != subject), layout))
+            retrained = fit(
+                kind, population.records_of((s for s in population.members if s != subject), layout)
+            )
             own = population.encoded[population.rows[subject]]
-            before, after, truth = (Predictor.of(kind, layout, s).scores(own) for s in (trained, stepped, retrained))
+            before, after, truth = (
+                Predictor.of(kind, layout, s).scores(own) for s in (trained, stepped, retrained)
+            )
             gap = np.abs(softmax(after, axis=1) - softmax(truth, axis=1)).max()
             yield float(np.ptp(after - before, axis=1).max()), float(gap)

@@ -59,4 +59,4 @@ def _merged(table: Table, sites: int, by_label: bool) -> Schema:
 
 def _accuracy(schema: Schema, training: Table, test: Table) -> float:
     split = Split.of(schema, training, test)
-    return split.quality(Exact(), fit(Exact(), split.rows))
+    return split.quality(Exact(), fit(Exact(), split.rows(Exact())))

@@ -164,7 +164,10 @@ def _accuracy(session: RunSession, data: DataSet, releases: int) -> Iterator[Rat
         erase(client, subject)
         if (state := held_by(client, model)[0]) is None:
             raise InputError(f"the holder of {MODEL} has stored nothing that can be read")
-        answers = Predictor.of(kind, layout_for(kind, client.folder.schema.layout), state).answer(encoded), client.predict(MODEL, encoded, check=False)
+        answers = (
+            Predictor.of(kind, layout_for(kind, client.folder.schema.layout), state).answer(encoded),
+            client.predict(MODEL, encoded, check=False),
+        )
         pairs.append([kind.quality(*answer, labels) for answer in answers])
     exact, served = np.mean(pairs, axis=0).tolist()
     yield Rate("Accuracy without noise", exact, trials=releases)
