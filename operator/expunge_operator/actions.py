@@ -53,7 +53,7 @@ def finish_model(session: Session, plan: ModelPlan, text: str) -> None:
     """Wait for a model that has been ordered, with this text beside the spinner, and measure it."""
     with session.working(text):
         session.client.settle()
-        session.results.measure_first(plan.name)
+        session.results.measuring.first(plan.name)
     tell_of(session, plan.name, plan.expect)
 
 

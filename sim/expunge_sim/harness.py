@@ -73,7 +73,7 @@ def _start(
     note_draw(folder, population.draw)
     with Client(folder, population, fleet) as client:
         session = _introduce(client, scenario, to)
-        session.results.examples = examples
+        session.results.measuring.examples = examples
         if scenario.features is None:
             _show_schema(session, population.omissions())
         with session.working("Starting the parties"):
@@ -103,7 +103,7 @@ def _start_with_custodians(
             if scenario.features is None:
                 _show_schema(session, left_out, " at the sites")
             if scenario.data.test:
-                session.results.examples = Examples.read(folder)
+                session.results.measuring.examples = Examples.read(folder)
             with session.working("Starting the controller"):
                 client.fleet.start()
                 sites.check()

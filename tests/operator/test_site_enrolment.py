@@ -1,9 +1,11 @@
 """An operator whose subjects' records stay at the sites."""
 
 import shutil
+from collections import Counter
 from unittest import mock
 
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from client_faults import assert_overtaken_consents_count
 from expunge.client import SubjectClient
@@ -129,6 +131,13 @@ def test_accuracy_is_measured_at_the_sites_on_those_held_out(tmp_path):
         assert result["models"][0]["accuracy_after"] == pytest.approx(
             (scores.argmax(axis=1) == [classes.index(label) for label in labels]).mean(), abs=1e-4
         )
+        metrics = result["models"][0]["metrics"]
+        # The sites' AUC leaves out the pairs of people at two sites, and their counts are rounded.
+        assert metrics["auc"] == pytest.approx(roc_auc_score(labels, scores[:, 1] - scores[:, 0]), abs=0.15)
+        assert metrics["baseline"]["accuracy"] == pytest.approx(
+            max(Counter(labels).values()) / len(labels), abs=0.2
+        )
+        assert set(metrics["recall"]) == set(classes) and not metrics["noisy"]
         assert [each["site"] for each in result["custody"]["custodians"]] == list(SITES)
         readers = {
             (each["party"], each["site"])

@@ -10,6 +10,7 @@ from expunge.models.predictor import Release
 from expunge.protocol import wire
 from expunge.vocabulary import Exemption
 from expunge_operator import actions
+from expunge_operator.inputs.examples import Examples
 from oracles import held_draws, held_state
 from simulations import bundled, started, verdicts
 
@@ -105,6 +106,19 @@ def assert_serves_its_release(client, name):
     assert np.array_equal(release.served.weights, release.exact.weights) == (kind.name in UNCHANGING)
 
 
+def assert_each_is_measured(stage):
+    """Replicas and students too, each by the figures that suit its kind."""
+    stage.results.measuring.examples = Examples.of(wines(), stage.client.folder.schema)
+    for model in stage.results.write()["models"]:
+        found = model["metrics"]
+        keys = {"accuracy": ["accuracy", "auc", "log_loss"], "R²": ["r2"], "purity": ["purity"]}[
+            model["metric"]
+        ]
+        assert list(found["baseline"]) == keys and found[keys[0]] == model["accuracy_after"]
+        assert np.isfinite([found[key] for key in keys[:2]]).all()
+        assert list(found.get("recall", [])) == list("0123") * ("auc" in keys)
+
+
 @pytest.mark.parametrize(("guarantee", "kinds"), GROUPS)
 def test_honest_erasures_are_certified_and_doing_nothing_is_caught(tmp_path, guarantee, kinds):
     # A network is retired with a class's last member, which test_adoption.py shows.
@@ -130,6 +144,7 @@ def test_honest_erasures_are_certified_and_doing_nothing_is_caught(tmp_path, gua
         for name in trained:
             assert_serves_its_release(client, name)
         assert {model.version for model in client.register().models} == {1}
+        assert_each_is_measured(stage)
 
         if joins:
             client.consent([LATE])

@@ -11,6 +11,8 @@ from expunge.data.headers import column_key
 from expunge.data.tables import read_table
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.drafting import Draft
+from expunge.models.measurement import Measurement, combine
+from expunge.protocol.evaluations import unpack_evaluation
 from expunge.site_drafts.format import SiteDraft
 from expunge.site_drafts.merging import merge_drafts, merge_labels
 from expunge_operator.folder.layout import OperatorFolder
@@ -109,17 +111,16 @@ class FolderSites:
         """One site's answer for each binding."""
         return self.calls(site).commit(self._folder.schema, bindings, self.labels)
 
-    def quality(self, model: str) -> float | None:
-        """The mean, by rows, of what each site measures on its held-out subjects, if it has enough."""
+    def measure(self, model: str) -> Measurement | None:
+        """What the sites that have enough held-out subjects measure on them, taken together."""
         found = []
         for site in self.names if self._folder.scenario.data.holdout else ():
             try:
-                found.append(self._client.evaluate(model, site, EVALUATION))
+                found.append(unpack_evaluation(self._client.evaluate(model, site, EVALUATION)))
             except ExpungeError as error:
                 if error.transient or error.reason is Reason.WRONG_STATE:
                     raise
-        rows = sum(each.rows for each in found)
-        return sum(each.quality * each.rows for each in found) / rows if rows else None
+        return combine(found) if found else None
 
 
 def _draft_of_file(path: Path, plan: DataPlan) -> Draft:

@@ -23,7 +23,18 @@ from expunge_operator.folder import hashed_subjects, notes, parts, pseudonyms, s
 from expunge_operator.folder.layout import CLIENT_ROLES, UNDRAFTED, OperatorFolder
 from expunge_operator.plan import Plan
 
-NOTES = ("accuracy", "attacks", "draw", "held-out", "labels", "pids", "repaired", "setting", "unmet")
+NOTES = (
+    "accuracy",
+    "attacks",
+    "draw",
+    "held-out",
+    "labels",
+    "measured",
+    "pids",
+    "repaired",
+    "setting",
+    "unmet",
+)
 # No write takes this long, so an older partial file has no writer.
 PARTIAL_SECONDS = 60
 

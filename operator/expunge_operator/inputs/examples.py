@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from expunge.arrays import Encoded, Floats, Labels
 from expunge.data.labels import respell
@@ -52,6 +53,10 @@ class Examples(NamedTuple):
             np.array([label for kit in kits for label in kit.labels], np.str_),
             np.array([kit.subject for kit in kits for _ in kit.labels], np.str_),
         )
+
+    def take(self, chosen: NDArray[np.bool_]) -> "Examples":
+        """The rows where this mask is true."""
+        return Examples(self.encoded[chosen], self.labels[chosen], self.subjects[chosen])
 
     def spelled(self, classes: tuple[str, ...]) -> Labels:
         """The labels, written as the model's classes are."""

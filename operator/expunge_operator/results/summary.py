@@ -10,6 +10,16 @@ from expunge_operator.output import line, table
 from expunge_operator.results import Json
 
 SHOWN_REQUESTS = 12
+SHOWN_RECALLS = 5
+
+# The keys of a model's `metrics`, with their headings and formats.
+METRICS = {
+    "accuracy": ("Accuracy", ".1%"),
+    "auc": ("AUC", ".3f"),
+    "log_loss": ("Log loss", ".3f"),
+    "r2": ("R²", ".3f"),
+    "purity": ("Purity", ".3f"),
+}
 
 MEANINGS = {
     "exact": "the model is what training without the person would have given",
@@ -37,6 +47,7 @@ def summarise(out: Console, result: Json, folder: Path) -> None:
     if models:
         metrics = " or ".join(sorted({model["metric"] for model in models}))
         line(out, f"Before and after erasure: {metrics} on people who were not trained on.")
+    _show_metrics(out, [model for model in models if model.get("metrics")])
     if exposed := [f"{model['name']}: {model['exposure']}." for model in models if model.get("exposure")]:
         line(out, "\n  ".join(["\nWhat masks do not hide from the lead of a training:", *exposed]))
     if requests:
@@ -56,6 +67,30 @@ def summarise(out: Console, result: Json, folder: Path) -> None:
         line(out, "\nAnyone can check a certificate, with no service running:")
         command = ["expunge", "verify", str(folder / certificate), "--trust", str(folder / "auditor.pub")]
         line(out, f"  {shlex.join(command)}")
+
+
+def _show_metrics(out: Console, models: list[Json]) -> None:
+    if not models:
+        return
+    keys = [key for key in METRICS if any(model["metrics"].get(key) is not None for model in models)]
+    rows = ([model["name"], *(_beside_baseline(model["metrics"], key) for key in keys)] for model in models)
+    table(out, ("Now", *(METRICS[key][0] for key in keys)), rows)
+    line(out, "In brackets, the baseline: the best that one answer for everyone can do.")
+    for model in models:
+        if recalls := sorted(model["metrics"].get("recall", {}).items(), key=lambda each: each[1]):
+            shown = ", ".join(f"{recall:.0%} of {label}" for label, recall in recalls[:SHOWN_RECALLS])
+            more = f", and no less of {len(recalls) - SHOWN_RECALLS:,} more" * (len(recalls) > SHOWN_RECALLS)
+            line(out, f"Recall: {model['name']} finds {shown}{more}.")
+    if any(model["metrics"]["noisy"] for model in models):
+        line(out, "Every figure has noise, so as not to show the label of a held-out person who has left.")
+    for model in models:
+        for warning in model["warnings"]:
+            line(out, f"Warning: {model['name']} {warning}.")
+
+
+def _beside_baseline(metrics: Json, key: str) -> str:
+    value, baseline, form = metrics.get(key), metrics["baseline"].get(key), METRICS[key][1]
+    return "-" if value is None else f"{value:{form}}" + ("" if baseline is None else f" ({baseline:{form}})")
 
 
 def _model_row(model: Json) -> list[str]:

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from expunge.aggregation.exposure import is_masked
@@ -24,10 +23,10 @@ from expunge_operator.folder import spares
 from expunge_operator.folder.damage import remove_leftovers
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.locks import Lock
-from expunge_operator.inputs.examples import Examples
 from expunge_operator.results import Json, read_result
 from expunge_operator.results.custody import custody_of
 from expunge_operator.results.log_copy import LOG, copy_log
+from expunge_operator.results.measuring import Measuring
 
 
 def damage_in(folder: OperatorFolder) -> list[Json]:
@@ -41,37 +40,7 @@ def damage_in(folder: OperatorFolder) -> list[Json]:
 class Results:
     def __init__(self, client: FolderClient) -> None:
         self._client, self._folder = client, client.folder
-
-    @cached_property
-    def examples(self) -> Examples | None:
-        """The test file if it is still there, or else the held-out subjects' records, if they are."""
-        test = self._folder.scenario.data.test
-        if self._folder.hashed or self._client.sites:
-            with suppress(ExpungeError, OSError):
-                return Examples.read(self._folder)
-            return None
-        return None if test and not test.exists() else Examples.read(self._folder)
-
-    def quality(self, model: pb.Model) -> float | None:
-        """The model's accuracy, or its kind's own measure, from its prediction API."""
-        try:
-            if not self._client.parties.running(model.spec.holder):
-                return None
-            if (sites := self._client.sites) and self._folder.scenario.data.test is None:
-                measured = sites.quality(model.spec.name)
-                return None if measured is None else round(measured, 4)
-            if not (self.examples and len(self.examples.labels)):
-                return None
-            # A model that has failed is measured too, as it is served.
-            classes, scores = self._client.predict(model.spec.name, self.examples.encoded, check=False)
-        except ExpungeError:
-            return None
-        return round(self.examples.quality(wire.unpack_kind(model.spec), classes, scores), 4)
-
-    def measure_first(self, name: str) -> None:
-        """Note a model's accuracy before any erasure, unless it is noted already."""
-        if name not in self._folder.read_note("accuracy", {}):
-            self._folder.add_to_note("accuracy", {name: self.quality(self._client.model(name))})
+        self.measuring = Measuring(client)
 
     def write(self, unmet: list[str] | None = None, *, inspect: bool = False) -> Json:
         """Bring the folder's files up to date with what the services say.
@@ -128,7 +97,7 @@ class Results:
 
     def _gather(self) -> Json:
         folder, client, written = self._folder, self._client, time.time()
-        before, pids = folder.read_note("accuracy", {}), folder.read_note("pids", {})
+        pids = folder.read_note("pids", {})
         register = client.register()
         log, requests = copy_log(client), client.requests()
         with folder.subjects.locked():
@@ -136,6 +105,7 @@ class Results:
         with suppress(ExpungeError):
             client.discard_erased(requests)
         fits = _fits(register.models)
+        figures = self.measuring.figures([model.spec for model in register.models], requests)
         return {
             "format": 1,
             "title": folder.scenario.title,
@@ -145,7 +115,7 @@ class Results:
                 {"name": e.name, "role": e.role, "pid": client.parties.pid(e.name) or pids.get(e.name, 0)}
                 for e in folder.directory.parties
             ],
-            "models": [self._model(m, before.get(m.spec.name), fits[m.spec.name]) for m in register.models],
+            "models": [self._model(m, figures[m.spec.name], fits[m.spec.name]) for m in register.models],
             "requests": [
                 self._request(r, subjects.get(r.pseudonym, r.pseudonym), log.revocations) for r in requests
             ],
@@ -166,15 +136,14 @@ class Results:
             "damage": damage_in(folder),
         }
 
-    def _model(self, model: pb.Model, before: float | None, fits: int) -> Json:
+    def _model(self, model: pb.Model, figures: Json, fits: int) -> Json:
         spec, kind = model.spec, wire.unpack_kind(model.spec)
         spent = (privacy := privacy_of(kind)) and {"epsilon": fits * privacy[0], "delta": fits * privacy[1]}
         return {
             "name": spec.name,
             "kind": spec.kind,
             "guarantee": model.guarantee,
-            "accuracy_before": before,
-            "accuracy_after": self.quality(model),
+            **figures,
             "metric": kind.metric,
             "masked": is_masked(spec) and spec.masked if spec.sites else None,
             "exposure": model.exposure or None,

@@ -8,8 +8,11 @@ import numpy as np
 from expunge import v1 as pb
 from expunge.data.labels import respell
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.commitments import tagged_hash
 from expunge.features.drafting.noisy import LEAST_SUBJECTS
+from expunge.models.measurement import measure
 from expunge.protocol import wire
+from expunge.protocol.evaluations import pack_evaluation
 from expunge.runtime.party import Party
 from expunge.vocabulary import Role
 from expunge_processor.custody.custodian import Custodian
@@ -17,10 +20,11 @@ from expunge_processor.holdings import Holdings, predictor_of, predictor_state
 
 
 def evaluate(custodian: Custodian, task: pb.EvaluationTask) -> pb.Evaluation:
-    """Borrow the model's release from its holder, and return only its quality and the counts.
+    """Borrow the model's release from its holder, and return only coarse figures of how it does.
 
     Subjects count in groups that never change, and a group counts only if all its members do. So no two
-    results differ by fewer people than a group has.
+    results differ by fewer people than a group has. Once a group has dropped out the figures have noise
+    too, since all its members may have had one label.
     """
     party = custodian.party
     spec = _authorised(party, task.order, party.name).model
@@ -30,19 +34,31 @@ def evaluate(custodian: Custodian, task: pb.EvaluationTask) -> pb.Evaluation:
         found = _records_of(custodian, parts)
         sizes = Counter(parts[pseudonym].group for pseudonym in found)
         new = _new_groups(custodian, sorted(pseudonym for pseudonym in found if not parts[pseudonym].group))
-        records = [found[p] for p in found if p in new or sizes[parts[p].group] == parts[p].group_size]
-        if not records:
+        counted = sorted(p for p in found if p in new or sizes[parts[p].group] == parts[p].group_size)
+        if not counted:
             message = (
                 f"{party.name} has no {LEAST_SUBJECTS} held-out subjects, and a result would not hide fewer"
             )
             raise InputError(message, Reason.NOT_ALLOWED)
         lent = party.peers.processor(spec.holder).bulk(lambda stub: stub.Lend, task.order, pb.data_pb2.State)
-        predictor, pooled = predictor_of(kind, layout, wire.unpack_state(lent)), wire.join_records(records)
-        scores = predictor.scores(wire.unpack_encoded(pooled.steps, layout))
-        labels = np.array(respell(pooled.labels, set(predictor.classes)), np.str_)
-        quality = kind.quality(predictor.classes, scores, labels)
+        predictor, records = predictor_of(kind, layout, wire.unpack_state(lent)), [found[p] for p in counted]
+        scores = predictor.scores(wire.unpack_encoded(wire.join_records(records).steps, layout))
+        spelled = iter(respell([label for each in records for label in each.labels], set(predictor.classes)))
+        labels = [[next(spelled) for _ in each.labels] for each in records]
+        measured = measure(
+            kind,
+            predictor.classes,
+            scores,
+            None,
+            np.array([label for own in labels for label in own], np.str_),
+            len(records),
+        )
+        # Only the site has the salts. They fix the noise for as long as the same subjects count.
+        key = tagged_hash("evaluation", *(parts[pseudonym].salt for pseudonym in counted))
+        if _last_group(custodian) > len({parts[p].group for p in counted if p not in new}):
+            measured = measured.with_noise(key, spec.name)
         custodian.parts.change(new, lambda part: part.MergeFrom(new[part.claim.pseudonym]))
-    return pb.Evaluation(quality=quality, subjects=len(records), rows=len(labels))
+    return pack_evaluation(measured.coarse(key, Counter(label for own in labels for label in set(own))))
 
 
 def lend(party: Party, holdings: Holdings, signed: pb.Signed, asker: str) -> pb.data_pb2.State:
@@ -73,11 +89,12 @@ def _records_of(custodian: Custodian, parts: Mapping[str, pb.KeptPart]) -> dict[
     return {pseudonym: records for pseudonym, records in found.items() if records}
 
 
+def _last_group(custodian: Custodian) -> int:
+    return max((part.group for part in custodian.parts.all()), default=0)
+
+
 def _new_groups(custodian: Custodian, pseudonyms: Sequence[str]) -> dict[str, pb.KeptPart]:
     """Each one's group and its size, as fields of a part. If they are too few for a group, they get none."""
-    count, first = (
-        len(pseudonyms) // LEAST_SUBJECTS,
-        max((p.group for p in custodian.parts.all()), default=0) + 1,
-    )
+    count, first = len(pseudonyms) // LEAST_SUBJECTS, _last_group(custodian) + 1
     groups = enumerate((pseudonyms[start::count] for start in range(count)), first)
     return {p: pb.KeptPart(group=number, group_size=len(group)) for number, group in groups for p in group}

@@ -45,6 +45,10 @@ def test_the_demo_says_who_was_forgotten_and_who_cheated(browser, played):
         assert page.locator("#custody .span.records.open").count() == 0
         assert page.locator("#custody .span.model.open").count() == 3
         assert f"{result_in(folder)['models'][0]['accuracy_after']:.1%}" in page.inner_text("#models .card")
+        metrics = result_in(folder)["models"][0]["metrics"]
+        shown = page.locator("#models .measures").first.locator("tbody td").all_inner_texts()
+        assert [float(shown[1]), float(shown[2])] == pytest.approx([metrics["auc"], 0.5], abs=1e-3)
+        assert set(page.locator("#models .recalls .note").all_inner_texts()) == {"benign", "malignant"}
         assert page.locator("#models .drift").count() == 1
         with page.expect_download() as saved:
             page.click("text=Save the certificate")
@@ -52,6 +56,30 @@ def test_the_demo_says_who_was_forgotten_and_who_cheated(browser, played):
             saved.value.path().read_bytes(), read_public_keys(folder / "auditor.pub")
         )
         assert verified.erasure.request_id == result_in(folder)["requests"][1]["id"]
+
+
+def test_a_model_s_warning_and_classes_stay_text_and_a_result_without_metrics_is_drawn(
+    browser, played, tmp_path
+):
+    shutil.copytree(played("demo"), folder := tmp_path / "run")
+    result, label = result_in(folder), "<b>" + "long" * 30
+    first, *others = result["models"]
+    first["warnings"], first["metrics"]["recall"] = (
+        [f"misses {label}"],
+        {f"{label}{n}": n / 9 for n in range(9)},
+    )
+    for model in others:
+        del model["metrics"], model["metrics_before"], model["warnings"]
+    (folder / "result.json").write_text(json.dumps(result))
+    write_report(folder)
+    with visiting(browser, report_of(folder), viewport={"width": 360, "height": 700}) as page:
+        assert page.inner_text("#models .banner") == f"{first['name']} misses {label}."
+        assert page.locator("#models .recalls .note:visible").all_inner_texts()[::5] == [
+            f"{label}0",
+            f"{label}5",
+        ]
+        assert page.locator("#models .measures").count() == 1 and fits_its_window(page)
+        assert f"{others[0]['accuracy_after']:.1%}" in page.inner_text("#models")
 
 
 def test_the_keyboard_steps_through_each_hop_verdict_and_fault_of_a_chain(browser, played):

@@ -12,6 +12,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates
 from expunge.evidence.commitments import merge_parts
 from expunge.evidence.signing import peek
+from expunge.models.measurement import Measurement
 from expunge.runtime.server import Server
 from expunge_controller.subjects import eligibility
 from oracles import everything_at
@@ -254,7 +255,13 @@ def test_a_site_measures_a_model_on_whole_groups_of_its_held_out_subjects(tmp_pa
         sites.enrol(held_out[24:], "evaluation")
         assert client.evaluate("model", "north", "evaluation") == result
         sites.erase(held_out[0])
-        assert client.evaluate("model", "north", "evaluation").subjects == 12
+        with mock.patch.object(
+            Measurement, "with_noise", autospec=True, side_effect=Measurement.with_noise
+        ) as noise:
+            after = client.evaluate("model", "north", "evaluation")
+        assert after.subjects == 12 and noise.call_count == 1
+        assert client.evaluate("model", "north", "evaluation") == after
+        assert set(result.counts.values()) <= {0, 6, 12, 18, 24} and set(after.counts.values()) <= {0, 6, 12}
         with pytest.raises(ExpungeError, match="south has no 10 held-out subjects"):
             client.evaluate("model", "south", "evaluation")
 

@@ -7,7 +7,8 @@ function modelsSection(facts) {
   const { epsilon, delta } = facts.privacy_budget;
   return [
     h("h2", "Are the models still useful?"),
-    h("p.lede", "Each model is scored before and after the erasures, on people it never learnt from."),
+    h("p.lede", "Each model is scored before and after the erasures, on people it never learnt from. The baseline is the best that one answer for everyone can do."),
+    facts.models.some((model) => model.metrics?.noisy) && h("p.note", "One of those people has left. So that the figures do not show that person's label, they all have noise."),
     h("div.cards", facts.models.map(modelCard)),
     h("div.panel", h("h3", "Privacy budget"), spenders.length ? [
       gauge("ε spent", spent("epsilon") / epsilon, `${brief(spent("epsilon"))} of ${epsilon}`, "move"),
@@ -32,7 +33,34 @@ function modelCard(model) {
     model.metric && h("h4", model.metric),
     model.metric && (model.accuracy_before === null && model.accuracy_after === null ? h("p.note", "Not measured.")
       : [score("Before", model.accuracy_before, "plain"), score("After", model.state === "retired" ? null : model.accuracy_after, "move")]),
+    model.metrics && model.state !== "retired" && metricsOf(model, score),
     model.drifts && model.drift_budget && driftChart(model));
+}
+
+const SHOWN_RECALLS = 6;
+const MEASURES = [
+  ["auc", "AUC", "AUC is the chance that a person of a class is ranked above one who is not."],
+  ["log_loss", "Log loss", "Log loss is how wrong the probabilities are, so lower is better."],
+];
+
+function metricsOf({ name, metrics, metrics_before: before, warnings }, score) {
+  const { baseline } = metrics;
+  const measures = MEASURES.filter(([key]) => metrics[key] != null);
+  const row = ([key, title]) => h("tr", h("th", { scope: "row" }, title), [before, metrics, baseline].map((each) => h("td", each?.[key]?.toFixed(3) ?? "–")));
+  const recalls = Object.entries(metrics.recall ?? {}).sort(([, a], [, b]) => a - b).map(([label, value]) => gauge(label, value, percent(value, 0), "move"));
+  return [
+    score("Baseline", baseline.accuracy ?? baseline.purity ?? baseline.r2, "plain"),
+    measures.length > 0 && [
+      h("table.measures", h("thead", h("tr", h("td"), ["Before", "After", "Baseline"].map((text) => h("th", { scope: "col" }, text)))), h("tbody", measures.map(row))),
+      h("p.note", measures.map(([, , meaning]) => meaning).join(" ")),
+    ],
+    recalls.length > 0 && [
+      h("h4", "Recall: the share it finds"),
+      h("div.recalls", recalls.slice(0, SHOWN_RECALLS)),
+      recalls.length > SHOWN_RECALLS && folded(`recalls-${name}`, several(recalls.length - SHOWN_RECALLS, "more class", "more classes"), h("div.recalls", recalls.slice(SHOWN_RECALLS))),
+    ],
+    warnings.map((text) => h("p.banner.wait", `${name} ${text}.`)),
+  ];
 }
 
 function driftChart(model) {
