@@ -58,10 +58,11 @@ def held_draws(client, model):
 
 
 def rows_of(client, subjects):
-    """Whole-number features with the constant, and labels."""
+    """An exact model's features as whole numbers, with the constant, and the labels."""
     population = client.population
     rows = [row for subject in subjects for row in population.rows[subject]]
-    encoded = np.column_stack([population.encoded[rows].astype(np.int64), np.full(len(rows), 1024)])
+    expanded = population.schema.layout.expand(population.encoded[rows])
+    encoded = np.column_stack([expanded.astype(np.int64), np.full(len(rows), 1024)])
     return encoded, np.array(population.table.labels)[rows]
 
 
@@ -101,6 +102,8 @@ def without(client, *erased):
 
 
 def probes(client, count=40):
-    """Encoded records, and their φ."""
+    """Encoded records, and an exact model's φ for them."""
     encoded = client.population.encoded[:count]
-    return encoded, np.column_stack([encoded / 1024, np.ones(len(encoded))])
+    return encoded, np.column_stack(
+        [client.population.schema.layout.expand(encoded) / 1024, np.ones(len(encoded))]
+    )

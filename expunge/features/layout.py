@@ -29,7 +29,7 @@ class Layout:
             message = f"the records have {width:,} features, and the limit is {limits.FEATURES:,}"
             raise InputError(message, Reason.TOO_LARGE)
         if self.expansion and self.expansion.crosses and sum(map(is_crossed, self.blocks)) < 2:
-            raise InputError("crosses need at least two columns of numbers or categories")
+            raise InputError("crosses need two columns of numbers or categories; set crosses = 0")
 
     def __hash__(self) -> int:
         """Quick, since a layout is part of a cache's key at each prediction."""

@@ -176,6 +176,9 @@ def _show_schema(session: RunSession, omissions: list[str], where: str = "") -> 
     images = any(isinstance(column, ImageColumn) for column in schema.columns)
     source = where + " from people who are not trained on" * (not (schema.drafted_from_subjects or images))
     size = f"{len(schema.columns)} columns as {schema.layout.width:,} features"
+    size += (
+        f" and {schema.expansion.crosses:,} crosses" if schema.expansion and schema.expansion.crosses else ""
+    )
     session.say(f"Drafted a public schema{source}, {size}: {path}")
     described = [] if folder.scenario.data.bundled else schema.describe()
     lines = described[:20] + [f"and {len(described) - 20} more"] * (len(described) > 20)

@@ -8,11 +8,12 @@ records have no new direction left for them.
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
 from expunge.arrays import GRID, Encoded
 from expunge.features.cells import Record
-from expunge.features.drafting.noisy import Noisy
+from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.drafting.owners import Owners
 from expunge.features.expansion import Expansion, is_crossed
 from expunge.features.layout import Layout
@@ -57,12 +58,26 @@ def supported_crosses(layout: Layout, encoded: Encoded) -> int:
     Otherwise it is half of those before the first that is not. A cross that is new for nobody fails as one
     that is new for a few does, so no one subject decides the number.
     """
-    crosses, features = layout.design_blocks[-1].size, layout.design(encoded)
-    # The constant goes first. A tiny ridge stands in for leaving out the features that repeat others.
-    features = np.roll(features, 1, axis=1)
+    users = new_for(layout, encoded)
+    failed = np.flatnonzero(users < Noisy(len(encoded)).threshold())
+    return int(failed[0] / 2 // _STEP) * _STEP if failed.size else len(users)
+
+
+def has_too_many_crosses(layout: Layout, encoded: Encoded, rows: Sequence[int]) -> bool:
+    """Whether, among these rows of a subject each, a twentieth of the crosses are new for only a few."""
+    if not (layout.expansion and layout.expansion.crosses and rows):
+        return False
+    crossed = np.repeat([is_crossed(block) for block in layout.blocks], [b.size for b in layout.blocks])
+    own = Layout(tuple(filter(is_crossed, layout.blocks)), layout.expansion)
+    users = new_for(own, encoded[rows[:: -(-len(rows) // _SAMPLE)]][:, crossed])
+    return bool(np.mean(users < LEAST_SUBJECTS) >= 1 / 20)
+
+
+def new_for(layout: Layout, encoded: Encoded) -> NDArray[np.intp]:
+    """For each cross, in how many records it differs from its least-squares fit to the features before it."""
+    crosses, features = layout.design_blocks[-1].size, np.roll(layout.design(encoded), 1, axis=1)
+    # The constant is now first. A tiny ridge stands in for leaving out the features that repeat others.
     lower = np.linalg.cholesky(features.T @ features + 1e-7 * np.eye(layout.design_width))
     last = np.eye(layout.design_width, crosses, crosses - layout.design_width)
     residuals = features @ (solve_triangular(lower.T, last) * lower.diagonal()[-crosses:])
-    noisy, users = Noisy(len(encoded)), (np.abs(residuals) >= _NEW * GRID).sum(axis=0)
-    failed = np.flatnonzero(users < noisy.threshold())
-    return int(failed[0] / 2 // _STEP) * _STEP if failed.size else crosses
+    return np.asarray((np.abs(residuals) >= _NEW * GRID).sum(axis=0))

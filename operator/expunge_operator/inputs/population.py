@@ -19,6 +19,7 @@ from expunge.data.tables import Table, read_table
 from expunge.errors import InputError, Reason
 from expunge.features.cells import Record, fold, number
 from expunge.features.drafting import Draft
+from expunge.features.drafting.crosses import has_too_many_crosses
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.layout import Layout
 from expunge.features.schema import Schema
@@ -87,11 +88,17 @@ class Population:
         """What the operator should know of a schema that is too fine for so few members."""
         width = sum(c.block.size for c in self.schema.columns if not isinstance(c, TextColumn))
         records = sum(len(self.rows[subject]) for subject in self.members)
-        return self.rare_features() + [
+        firsts = [self.rows[subject][0] for subject in self.members]
+        crosses = [
+            "The schema has more crosses than its columns and these subjects support, so a model's stored "
+            "sums can give away records with rare values. Lower crosses, or draft the schema again."
+        ] * has_too_many_crosses(self.schema.layout, self.encoded, firsts)
+        features = [
             f"There are {width:,} features and only {records:,} records. Each record then decides much of a "
             "model, so the noise that hides an erasure costs much accuracy. Use fewer features or more "
             "subjects, or set noise = 0, which lets customers rebuild whoever is erased."
         ] * (width > records > 0)
+        return self.rare_features() + crosses + features
 
     def rare_features(self) -> list[str]:
         """A sentence that names the columns with a feature that few members use, if there are any.
