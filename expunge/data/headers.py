@@ -1,15 +1,15 @@
 """Finding a grid's header, and its columns by name."""
 
-import difflib
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from expunge.data.grids import HEAD, Grid, Row, check_size
 from expunge.errors import InputError
-from expunge.features.cells import fold, number, quoted
+from expunge.features.cells import fold, number
+from expunge.features.names import column_key, distinct_names
 
 NO_HEADER = "if the file has no header, name its columns with the option columns"
+OTHER_SEPARATOR = 'set the option separator if another character, such as " ", parts the cells'
 
 
 def split_header(
@@ -41,10 +41,21 @@ def split_header(
     if len(used) < len(header):
         rows = [(line, [cells[i] for i in used]) for line, cells in rows]
     names = [" ".join(header[i].split()) or f"unnamed {i + 1}" for i in used]
-    name, count = Counter(fold(name) for name in names).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"{count} columns are called {name!r}; rename them, or, {NO_HEADER}")
-    return names, rows
+    return _without_repeats(names, rows, wanted)
+
+
+def _without_repeats(names: list[str], rows: list[Row], wanted: Sequence[str]) -> tuple[list[str], list[Row]]:
+    """Columns of one name are numbered. But a copy of the label or subject must not become a feature."""
+    copies = set[int]()
+    for name in wanted:
+        same = [i for i, other in enumerate(names) if fold(other) == fold(name)]
+        if any(cells[i] != cells[same[0]] for i in same[1:] for _, cells in rows):
+            raise InputError(f"{len(same)} columns are called {name!r}, and they differ; rename all but one")
+        copies.update(same[1:])
+    if copies:
+        kept = [i for i in range(len(names)) if i not in copies]
+        names, rows = [names[i] for i in kept], [(line, [cells[i] for i in kept]) for line, cells in rows]
+    return distinct_names(names), rows
 
 
 def _find_header(head: Sequence[Row], wanted: Sequence[str]) -> int:
@@ -52,13 +63,16 @@ def _find_header(head: Sequence[Row], wanted: Sequence[str]) -> int:
     filled = [sum(map(bool, cells)) for _, cells in head]
     width = sorted(filled)[len(filled) * 3 // 4]
     full = [i for i, count in enumerate(filled) if count > width / 2]
-    names = {fold(name) for name in wanted}
+    names = {column_key(name) for name in wanted}
     for index in full if names else ():
-        if names <= {fold(cell) for cell in head[index][1]}:
+        if names <= {column_key(cell) for cell in head[index][1]}:
+            # Below a whole header, a row that has the label's name as one of its values is data.
+            if any(filled[above] >= width for above in range(index)) and _is_data(head, index):
+                break
             return index
         if filled[index] >= width > 2 and _has_number(head[index][1]):
             break
-    if names and filled[0] > 1 and names <= {fold(cell) for cell in head[0][1]}:
+    if names and filled[0] > 1 and names <= {column_key(cell) for cell in head[0][1]}:
         return 0
     for index in full:
         cells = head[index][1]
@@ -66,6 +80,13 @@ def _find_header(head: Sequence[Row], wanted: Sequence[str]) -> int:
         if filled[index] + (not cells[0]) >= width:
             return full[0] if _has_number(cells) else index
     return full[0]
+
+
+def _is_data(head: Sequence[Row], index: int) -> bool:
+    """Whether a row has a number, or a cell that comes again below it in a row that is not its copy."""
+    own = head[index][1]
+    below = (cells for _, cells in head[index + 1 :] if cells != own)
+    return _has_number(own) or any(a and a == b for cells in below for a, b in zip(own, cells, strict=False))
 
 
 def _has_number(cells: Sequence[str]) -> bool:
@@ -90,25 +111,8 @@ def _square(line: int, cells: list[str], header: Sequence[str], separator: str |
         advice = "fill in the row or remove it" if short else "name every column in the header"
         if separator and not short:
             advice = f"put quotation marks around any cell that holds {separator!r}"
+        if separator and len(cells) == 1:
+            advice = f"{OTHER_SEPARATOR}, or else {advice}"
         count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
         raise InputError(f"row {line} has {count}, and the header has {len(header)}; {advice}")
     cells[:] = [*cells, *[""] * (len(header) - len(cells))][: len(header)]
-
-
-def find_column(name: str, columns: Sequence[str], advice: str = "") -> str:
-    """The file's own spelling of a column's name."""
-    if name in columns:
-        return name
-    for key in (fold, column_key):
-        if len(found := [column for column in columns if key(column) == key(name)]) == 1:
-            return found[0]
-    spellings = {column_key(column): column for column in columns}
-    if near := difflib.get_close_matches(column_key(name), spellings, n=1):
-        raise InputError(f"there is no column {name!r}; did you mean {spellings[near[0]]!r}?")
-    shown = ", ".join(map(quoted, columns[:20])) + (", …" if len(columns) > 20 else "")
-    raise InputError(f"there is no column {name!r}; the columns are {shown}" + (advice and f"; {advice}"))
-
-
-def column_key(name: str) -> str:
-    """The form in which columns' names are compared: no case, and `_`, `-` and space alike."""
-    return fold(name.replace("_", " ").replace("-", " "))

@@ -6,13 +6,12 @@ from collections.abc import Collection, Sequence
 from expunge import limits
 from expunge.errors import InputError
 from expunge.features.cells import CellError, fold, number, quoted
+from expunge.features.truths import TRUTHS, truth_words
 
 # Among labels and subjects these can be real: North America, "not applicable", a person called Nan.
 MAYBE_REAL = frozenset({"na", "n/a", "nan", "null"})
 # Up to this many single letters in both cases are answers or grades typed carelessly, not an alphabet.
 GRADES = 6
-TRUTH_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
-_TRUTHS = {word: truth for pair in TRUTH_PAIRS for truth, word in enumerate(pair)}
 
 
 def refuse_missing(
@@ -58,23 +57,13 @@ def respell(labels: Sequence[str], known: Collection[str]) -> list[str]:
     """Each label as the known one that it plainly means, or as it is. "1" plainly means "true" or "yes"."""
     loose = {label_key(label): label for label in sorted(known)}
     if pair := truth_words([loose]):
-        loose = {word: loose[pair[truth]] for word, truth in _TRUTHS.items()}
+        loose = {word: loose[pair[truth]] for word, truth in TRUTHS.items()}
     close = {fold(label): label for label in sorted(known)}
     matched = {
         label: label if label in known else close.get(fold(label), loose.get(label_key(label), label))
         for label in set(labels)
     }
     return [matched[label] for label in labels]
-
-
-def truth_words(lists: Sequence[Collection[str]]) -> tuple[str, str] | None:
-    """If all these folded values mean false or true, the first of `TRUTH_PAIRS` that one list has in full."""
-    if not all(value in _TRUTHS for values in lists for value in values):
-        return None
-    # A list that has both "y" and "t" means something else by them.
-    if any(len({_TRUTHS[value] for value in values}) < len(values) for values in lists):
-        return None
-    return next((pair for pair in TRUTH_PAIRS if any(set(pair) == set(values) for values in lists)), None)
 
 
 def label_key(label: str) -> str:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from expunge.features.dates import Order
+
 
 class ReadOptions(BaseModel):
     """Each is needed only where a file is ambiguous, and then the error names it."""
@@ -14,6 +16,8 @@ class ReadOptions(BaseModel):
     """The array of an .npz file that holds the records."""
     columns: tuple[str, ...] | None = Field(default=None, min_length=1)
     """The names of the columns, for a file that has no header."""
+    dates: Order | None = None
+    """The order of day, month and year in 01/02/2024."""
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     """Of a text file. The default is UTF-8."""

@@ -1,13 +1,13 @@
 """A file of records, each with its label and its subject."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from expunge.arrays import Encoded
 from expunge.data.grids import Grid, check_size, read_delimited, read_parquet, read_workbook
-from expunge.data.headers import NO_HEADER, find_column, refuse_data_as_header, split_header
+from expunge.data.headers import NO_HEADER, OTHER_SEPARATOR, refuse_data_as_header, split_header
 from expunge.data.labels import refuse_missing, respell, unify
 from expunge.data.numpy_files import read_numpy
 from expunge.data.options import ReadOptions
@@ -15,16 +15,38 @@ from expunge.data.pictures import IDX_NAME, IMAGE_SUFFIXES, Pictures, read_folde
 from expunge.data.subject_ids import refuse_respelt
 from expunge.errors import InputError, Reason
 from expunge.features.cells import CellError, Record, fold, number
+from expunge.features.dates import DateColumn, Order, shown_orders
 from expunge.features.drafting import Draft, draft_schema
 from expunge.features.images import ImageColumn, cell_of, fitted_image
+from expunge.features.names import find_column
+from expunge.features.new_data import refuse_unrecognised
 from expunge.features.numerals import plain_numbers
 from expunge.features.pretrained import ModuleColumn
-from expunge.features.schema import Schema
+from expunge.features.schema import Schema, cells_of
 
 __all__ = ["ReadOptions", "Table", "match_labels", "read_table"]
 
 MISSING = frozenset({"?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 IMAGE = "image"
+_NOT_READ = {".arff": "ARFF", ".json": "JSON", ".jsonl": "JSON", ".xml": "XML", ".html": "HTML"} | {
+    suffix: f"a {suffix} file"
+    for suffix in [
+        ".xls",
+        ".ods",
+        ".numbers",
+        ".zip",
+        ".gz",
+        ".sav",
+        ".dta",
+        ".sas7bdat",
+        ".rds",
+        ".mat",
+        ".feather",
+        ".h5",
+        ".pkl",
+        ".sqlite",
+    ]
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +63,8 @@ class Table:
     """Each record's row in the file."""
     images: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The height and width of each column that holds images."""
+    orders: dict[str, Order] = field(default_factory=dict)
+    """Of each column with dates such as 01/02/2024, if the file or its options show which comes first."""
 
     def rows_by_subject(self) -> dict[str, list[int]]:
         rows: dict[str, list[int]] = {}
@@ -66,28 +90,56 @@ class Table:
         self,
         skip: Collection[str] = (),
         *,
+        types: Mapping[str, str] | None = None,
         filters: int | None = None,
         trained: Collection[str] | None = None,
     ) -> Draft:
         """A schema for the usable columns not in `skip`. Images get pixels, or 16 features a filter.
 
-        Name the subjects who will be `trained` on, unless all will. Two calls differ, so keep the result.
+        `types` is as in `draft_schema`. Name the subjects who will be `trained` on, unless all will. Two
+        calls differ, so keep the result.
         """
         with naming(self.name, self.lines):
             if filters is not None and not self.images:
                 raise InputError("filters are for images, and it holds none")
-            skipped = {find_column(name, self.columns) for name in skip}
             declared = [fitted_image(name, *size, filters) for name, size in self.images.items()]
-            columns = [name for name in self.columns if name not in skipped]
-            return draft_schema(self.records, self.subjects, columns, declared, trained)
+            return draft_schema(
+                self.records,
+                self.subjects,
+                self.columns,
+                declared,
+                trained,
+                skip=skip,
+                types=types,
+                orders=self.orders,
+            )
+
+    def with_dates_for(self, schema: Schema) -> "Table":
+        """With ISO dates wherever this file's order is not the schema's, so that its records stand alone."""
+        records = self.records
+        for column in self._as_named_here(schema).columns:
+            order = self.orders.get(column.name)
+            if isinstance(column, DateColumn) and order and order != column.order:
+                cells = column.in_iso_form(cells_of(records, column.name), order)
+                records = [record | {column.name: cell} for record, cell in zip(records, cells, strict=True)]
+        return replace(self, records=records)
+
+    def check_against(self, schema: Schema) -> None:
+        """Raise `InputError` if this new data lacks a column, or has one in which nothing is recognised."""
+        own = self._as_named_here(schema)
+        with naming(self.name, self.lines):
+            refuse_unrecognised(own, self.records)
+
+    def _as_named_here(self, schema: Schema) -> Schema:
+        with naming(self.name, self.lines):
+            named = (c.model_copy(update={"name": find_column(c.name, self.columns)}) for c in schema.columns)
+            return schema.model_copy(update={"columns": tuple(named)})
 
     def encode(self, schema: Schema) -> Encoded:
         """The records' features. The schema's columns are found in any order and letter case."""
+        own, records = self._as_named_here(schema), self.with_dates_for(schema).records
         with naming(self.name, self.lines):
-            columns = [
-                c.model_copy(update={"name": find_column(c.name, self.columns)}) for c in schema.columns
-            ]
-            for column in columns:
+            for column in own.columns:
                 size = (
                     (column.height, column.width) if isinstance(column, ImageColumn | ModuleColumn) else None
                 )
@@ -95,7 +147,7 @@ class Table:
                     raise InputError(
                         f"its images are {found[0]} × {found[1]}, but the schema has {column.describe()}"
                     )
-            return schema.model_copy(update={"columns": tuple(columns)}).encode(self.records)
+            return own.encode(records)
 
 
 def read_table(
@@ -112,9 +164,17 @@ def read_table(
         source = _open(path, label, subject, options)
     if isinstance(source, Pictures):
         return picture_table(name, source)
+    return grid_table(name, source, label, subject, options)
+
+
+def grid_table(
+    name: str, source: Grid, label: str | None, subject: str | None, options: ReadOptions
+) -> Table:
+    """The records in a grid of cells, whose `name` goes into errors."""
     with naming(name, ()):
         names, rows = split_header(source, [n for n in (label, subject) if n], options.columns)
-        label, subject = (n if n is None else find_column(n, names, NO_HEADER) for n in (label, subject))
+        advice = OTHER_SEPARATOR if source.separator and len(names) == 1 else NO_HEADER
+        label, subject = (n if n is None else find_column(n, names, advice) for n in (label, subject))
     lines = [line for line, _ in rows]
     columns = {column: [cells[i] for _, cells in rows] for i, column in enumerate(names)}
     with naming(name, lines):
@@ -125,7 +185,8 @@ def read_table(
             refuse_respelt(subject, columns[subject], lines)
     records = [dict(zip(features, cells, strict=True)) for cells in zip(*features.values(), strict=True)]
     subjects = range(1, len(rows) + 1) if subject is None else columns[subject]
-    return Table(name, list(features), records, labels, [str(s) for s in subjects], lines)
+    orders = shown_orders(features, options.dates)
+    return Table(name, list(features), records, labels, [str(s) for s in subjects], lines, orders=orders)
 
 
 def match_labels(table: Table, known: Collection[str]) -> Table:
@@ -156,8 +217,10 @@ def _open(path: Path, label: str | None, subject: str | None, options: ReadOptio
                 return read_parquet(path)
             case ".npy" | ".npz":
                 return read_numpy(path, label, subject, options)
-            case ".xls" | ".ods" | ".numbers" | ".json" | ".jsonl" | ".zip" | ".gz":
-                raise InputError(f"{suffix} files are not read; save the table as CSV, TSV, xlsx or Parquet")
+            case _ if suffix in _NOT_READ:
+                raise InputError(
+                    f"{_NOT_READ[suffix]} is not read; save the table as CSV, TSV, xlsx or Parquet"
+                )
             case _:
                 return read_delimited(path, options)
     except FileNotFoundError:

@@ -13,6 +13,7 @@ from expunge import limits
 from expunge.arrays import UNIT, Encoded, Floats
 from expunge.features.cells import CellError, fold, number, quoted
 from expunge.features.layout import Block, Shape
+from expunge.features.truths import TRUTHS, truth_aliases
 
 
 class Column(BaseModel):
@@ -77,8 +78,12 @@ class NumberColumn(Column):
     def block(self) -> Block:
         return Block(Shape.SCALE, self.bins + 2)
 
+    def parse(self, cells: Sequence[str]) -> Floats:
+        """The cells' numbers, with NaN for the missing. From 0 to 1, they may be written as no and yes."""
+        return numbers(self.name, cells, truths=(self.low, self.high) == (0, 1))
+
     def encode(self, cells: Sequence[str]) -> Encoded:
-        values = numbers(self.name, cells)
+        values = self.parse(cells)
         if self.missing is not None:
             values[np.isnan(values)] = self.missing
         missing = np.isnan(values)
@@ -102,8 +107,11 @@ class NumberColumn(Column):
 
     def describe(self) -> str:
         bins = "1 bin" if self.bins == 1 else f"{self.bins} {'uneven ' * bool(self.knots)}bins"
-        missing = "" if self.missing is None else f"; {self.missing:,.12g} if missing"
-        return f"a number from {self.low:,.12g} to {self.high:,.12g}, in {bins}{missing}"
+        missing = "" if self.missing is None else f"; {self._shown(self.missing)} if missing"
+        return f"a number from {self._shown(self.low)} to {self._shown(self.high)}, in {bins}{missing}"
+
+    def _shown(self, value: float) -> str:
+        return f"{value:,.12g}"
 
 
 class CategoryColumn(Column):
@@ -130,11 +138,15 @@ class CategoryColumn(Column):
     def block(self) -> Block:
         return Block(Shape.CHOICE, len(self.values) + (self.other is None))
 
-    def encode(self, cells: Sequence[str]) -> Encoded:
+    @property
+    def slots(self) -> dict[str, int]:
+        """The slot of each folded value and alias."""
         declared = {fold(value): slot for slot, value in enumerate(self.values)}
-        other = len(declared) if self.other is None else self.values.index(self.other)
-        known = {fold(alias): declared[fold(value)] for alias, value in sorted((self.aliases or {}).items())}
-        known |= declared
+        aliases = sorted((self.aliases or {}).items())
+        return {fold(alias): declared[fold(value)] for alias, value in aliases} | declared
+
+    def encode(self, cells: Sequence[str]) -> Encoded:
+        known, other = self.slots, len(self.values) if self.other is None else self.values.index(self.other)
         slots = {cell: known.get(fold(cell), other) for cell in set(cells)}
         encoded = np.zeros((len(cells), self.block.size), dtype=np.int16)
         encoded[np.arange(len(cells)), [slots[cell] for cell in cells]] = UNIT
@@ -144,14 +156,17 @@ class CategoryColumn(Column):
         shown = ", ".join(self.values[:6])
         more = f" and {len(self.values) - 6} more" if len(self.values) > 6 else ""
         other = ", or anything else" if self.other is None else f"; anything else counts as {self.other}"
-        aliases = [f"{alias} is {value}" for alias, value in (self.aliases or {}).items()]
+        plain = truth_aliases(self.values)
+        aliases = [f"{a} is {value}" for a, value in (self.aliases or {}).items() if plain.get(a) != value]
         spelt = f" ({', '.join(aliases[:4])}{', …' * (len(aliases) > 4)})" * bool(aliases)
         return f"one of {shown}{more}{spelt}{other}"
 
 
-def numbers(column: str, cells: Sequence[str]) -> Floats:
-    """The cells' values, with NaN for the missing."""
+def numbers(column: str, cells: Sequence[str], *, truths: bool = False) -> Floats:
+    """The cells' values, with NaN for the missing. With `truths`, no and yes are 0 and 1."""
     parsed = {cell: number(cell) for cell in set(cells)}
+    if truths:
+        parsed |= {cell: TRUTHS.get(fold(cell)) for cell, value in parsed.items() if value is None}
     values = [parsed[cell] for cell in cells]
     if None in parsed.values():
         index = values.index(None)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from expunge.features.cells import NO_NUMBER, CellError, Native, narrow, number, quoted
-from expunge.features.drafting.contents import MOSTLY
+from expunge.features.drafting.shares import MOSTLY
 
 _DRESSED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+−]?)[$€£¥₹]?\s?(?P<inner>[-−]?)(?P<digits>[0-9.,][0-9.,'’\s]{0,40}?)"

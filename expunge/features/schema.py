@@ -13,6 +13,7 @@ from expunge import limits
 from expunge.arrays import Encoded
 from expunge.features.cells import CellError, Record, fold
 from expunge.features.columns import CategoryColumn, NumberColumn
+from expunge.features.dates import DateColumn
 from expunge.features.expansion import Expansion
 from expunge.features.images import ImageColumn
 from expunge.features.layout import Layout
@@ -20,7 +21,8 @@ from expunge.features.pretrained import ModuleColumn
 from expunge.features.text import TextColumn
 
 AnyColumn = Annotated[
-    NumberColumn | CategoryColumn | TextColumn | ImageColumn | ModuleColumn, Field(discriminator="type")
+    NumberColumn | DateColumn | CategoryColumn | TextColumn | ImageColumn | ModuleColumn,
+    Field(discriminator="type"),
 ]
 
 # The first version of a schema that may have each of these settings.
@@ -51,6 +53,8 @@ class Schema(BaseModel):
         if self.classes and len(set(self.classes)) != len(self.classes):
             raise ValueError("a class is declared twice")
         for column in self.columns:
+            if self.version < 4 and isinstance(column, DateColumn):
+                raise ValueError(f"column {column.name!r}: a date needs version = 4")
             for setting, since in _SINCE.items():
                 if self.version < since and getattr(column, setting, None) is not None:
                     raise ValueError(f"column {column.name!r}: {setting} needs version = {since}")

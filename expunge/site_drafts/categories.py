@@ -3,11 +3,12 @@
 from collections import defaultdict
 from itertools import combinations
 
-from expunge.data.labels import TRUTH_PAIRS, truth_words
 from expunge.features.cells import number
 from expunge.features.columns import CategoryColumn
 from expunge.features.drafting.categories import ALIKE, REPEATED
+from expunge.features.drafting.identifiers import is_code
 from expunge.features.drafting.noisy import LEAST_SUBJECTS
+from expunge.features.truths import truth_aliases, truth_words
 from expunge.site_drafts.columns import SiteColumns, SiteMarks, is_repeated
 from expunge.site_drafts.format import Holds, SharedValue
 
@@ -57,13 +58,12 @@ def _aliases(column: SiteColumns) -> dict[str, str]:
     numeric = [column.drafts[site] for site in column.holding(Holds.NUMBERS)]
     levels, found = not any(draft.ranges for draft in numeric), {value for each in lists for value in each}
     if levels and (pair := truth_words(list(lists))):
-        used = [words for words in TRUTH_PAIRS if words != pair and found.intersection(words)]
-        return {word: value for words in used for word, value in zip(words, pair, strict=True)}
+        return truth_aliases(pair)
     if not numeric:
-        return {}
-    # The numbers may be codes such as 02134 that have lost their zeros, or the levels 0, 1, 2 without "3+".
+        return truth_aliases(found)
+    # The numbers may be codes without V57 or without the zero of 02134, or the levels 0, 1, 2 without "3+".
     for values in _values(column, Holds.CATEGORIES).values():
-        are_numbers = [number(value) is not None for value in values]
+        are_numbers = [number(value) is not None or is_code(value) for value in values]
         if not any(are_numbers) or not (levels or all(are_numbers)):
             raise column.disagreement()
     codes = sorted(value for value in found if value.isdigit() and value.startswith("0") and value != "0")

@@ -1,7 +1,7 @@
 """Drafting at one site: what enough of its subjects share, for a merge with the other sites' drafts."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,28 +9,33 @@ from numpy.typing import NDArray
 from scipy.stats import nbinom
 
 from expunge.arrays import Floats
-from expunge.data.headers import column_key
 from expunge.data.tables import Table, naming
 from expunge.errors import InputError
-from expunge.features.cells import CellError, fold
-from expunge.features.columns import numbers
+from expunge.features.cells import CellError, fold, text_of
+from expunge.features.dates import Order
 from expunge.features.drafting import count_texts
-from expunge.features.drafting.categories import coded
-from expunge.features.drafting.contents import DATES, FEW, IDS, Content, varied_content_of
+from expunge.features.drafting.categories import coded, with_one_spelling
+from expunge.features.drafting.choices import ColumnType
+from expunge.features.drafting.contents import FEW, numbers_to_draft, varied_content_of
+from expunge.features.drafting.dates import drafted_years, shared_order
+from expunge.features.drafting.identifiers import IDS
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.drafting.owners import Owners
+from expunge.features.drafting.quantities import is_quantity
 from expunge.features.drafting.scales import are_whole, draft_bounds, round_step
 from expunge.features.drafting.span import Span
+from expunge.features.names import column_key
 from expunge.features.schema import cells_of
 from expunge.site_drafts.format import ColumnDraft, Holds, Range, Scale, SharedValue, SiteDraft
 
-_HOLDS = {
-    Content.CATEGORIES: Holds.CATEGORIES,
-    Content.NUMBERS: Holds.NUMBERS,
-    Content.TEXT: Holds.TEXT,
+HOLDS: dict[str, Holds] = {
+    ColumnType.CATEGORY: Holds.CATEGORIES,
+    ColumnType.NUMBER: Holds.NUMBERS,
+    ColumnType.TEXT: Holds.TEXT,
+    ColumnType.DATE: Holds.DATES,
     IDS: Holds.IDS,
-    DATES: Holds.DATES,
 }
+"""By what a column is found or said to hold."""
 # So many of a column's numbers at most are listed as values, given a row a subject.
 _MOST_NUMBERS = 500
 # Ranges end on a grid, with a step for about each so many subjects, and within these numbers of steps.
@@ -47,6 +52,8 @@ def draft_site(
     skip: Collection[str] = (),
     subjects: Collection[str] | None = None,
     *,
+    types: Mapping[str, ColumnType] | None = None,
+    label: str = "",
     apart: bool = False,
     holdout: float = 0,
 ) -> SiteDraft:
@@ -54,7 +61,8 @@ def draft_site(
 
     If they are `apart` from those who will be trained on, nobody else's rows have any effect on the draft.
     If a share `holdout` of them is yet to be held out at random, a feature needs more users.
-    Raises `InputError` at a word among numbers, whoever is counted.
+    `types` may name columns that this site lacks, and `label` is the name of the labels' column.
+    Raises `InputError` at a word among numbers or dates, whoever is counted.
     """
     if len({column_key(name) for name in table.columns}) < len(table.columns):
         raise InputError(f"{table.name}: two columns' names differ only in _, - and space; rename one")
@@ -65,35 +73,54 @@ def draft_site(
     }
     drafts |= {n: ColumnDraft(name=n, holds=Holds.SKIPPED) for n in table.columns if column_key(n) in skipped}
     everyone, owners = Owners(table.subjects), Owners(counted.subjects)
-    with naming(table.name, table.lines):
-        holds = {n: _holds(n, cells_of(table.records, n), everyone) for n in table.columns if n not in drafts}
-    if apart:
-        holds = {name: _holds_apart(name, cells_of(counted.records, name), owners) for name in holds}
+    chosen = {column_key(name): HOLDS[given] for name, given in (types or {}).items()}
+    holds = dict[str, Holds]()
+    for name in (name for name in table.columns if name not in drafts):
+        cells, given, order = (
+            cells_of(table.records, name),
+            chosen.get(column_key(name)),
+            table.orders.get(name),
+        )
+        with naming(table.name, table.lines):
+            holds[name] = _holds(name, cells, everyone, given, order)
+        if apart:
+            holds[name] = _holds_apart(name, cells_of(counted.records, name), owners, given, order)
     drafter = _Drafter(owners, _least(holdout))
     # Every site takes the columns in this order, so that of two that repeat each other all blame the same.
-    for name in sorted(holds, key=lambda name: (holds[name] is Holds.NUMBERS, column_key(name))):
-        drafts[name] = drafter.column(name, holds[name], cells_of(counted.records, name))
+    for name in sorted(holds, key=lambda n: (holds[n] in (Holds.NUMBERS, Holds.DATES), column_key(n))):
+        cells = cells_of(counted.records, name)
+        drafts[name] = drafter.column(name, holds[name], cells, table.orders.get(name))
     return SiteDraft(
         format="expunge site draft 1",
         site=site,
         apart=apart,
         labels=_shared_labels(counted.labels, owners),
+        quantity=not table.images and is_quantity(counted.labels, counted.subjects, label),
         columns=tuple(drafts[name] for name in table.columns),
     )
 
 
-def _holds(name: str, cells: Sequence[str], owners: Owners) -> Holds:
+def _holds(
+    name: str, cells: Sequence[str], owners: Owners, given: Holds | None, order: Order | None
+) -> Holds:
     """A column that is the same throughout may differ at another site, so it is told like any other."""
     filled = np.array([bool(fold(cell)) for cell in cells], dtype=np.bool_)
     if owners.having(filled) < Noisy(owners.count).threshold():
         return Holds.LITTLE
-    return _HOLDS[varied_content_of(name, cells, owners)]
+    holds = given or HOLDS.get(varied_content_of(name, cells, owners), Holds.PERSONAL)
+    if holds is Holds.NUMBERS:
+        numbers_to_draft(name, cells)
+    elif holds is Holds.DATES:
+        drafted_years(name, cells, order)
+    return holds
 
 
-def _holds_apart(name: str, cells: Sequence[str], owners: Owners) -> Holds:
+def _holds_apart(
+    name: str, cells: Sequence[str], owners: Owners, given: Holds | None, order: Order | None
+) -> Holds:
     """An error would tell the caller about the rows that it chose. The whole file has none."""
     try:
-        return _holds(name, cells, owners)
+        return _holds(name, cells, owners, given, order)
     except CellError:
         return Holds.CATEGORIES
 
@@ -123,11 +150,15 @@ class _Drafter:
     def __init__(self, owners: Owners, least: int) -> None:
         self._owners, self._noisy, self._span = owners, Noisy(owners.count, least), Span(owners)
 
-    def column(self, name: str, holds: Holds, cells: Sequence[str]) -> ColumnDraft:
+    def column(self, name: str, holds: Holds, cells: Sequence[str], order: Order | None) -> ColumnDraft:
         """The next column's draft."""
         match holds:
             case Holds.NUMBERS if cells:
-                return self._numbers(name, cells)
+                return self._numbers(name, numbers_to_draft(name, cells))
+            case Holds.DATES if cells:
+                years = self._numbers(name, drafted_years(name, cells, order))
+                shared = shared_order(cells, order, self._owners)
+                return years.model_copy(update={"holds": holds, "order": shared})
             case Holds.CATEGORIES if cells:
                 return self._categories(name, cells)
             case Holds.TEXT if cells:
@@ -140,7 +171,7 @@ class _Drafter:
                 return ColumnDraft(name=name, holds=holds)
 
     def _categories(self, name: str, cells: Sequence[str]) -> ColumnDraft:
-        values, codes = coded(cells)
+        values, codes = coded(with_one_spelling(cells, self._owners))
         if not values[0]:
             # A missing value goes last, as its slot does.
             values, codes = [*values[1:], ""], (codes - 1) % len(values)
@@ -152,10 +183,9 @@ class _Drafter:
             others=self._owners.having(~np.isin(codes, shared)) >= self._noisy.threshold(),
         )
 
-    def _numbers(self, name: str, cells: Sequence[str]) -> ColumnDraft:
+    def _numbers(self, name: str, parsed: Floats) -> ColumnDraft:
         owners, noisy, span = self._owners, self._noisy, self._span
-        missing = np.isnan(parsed := numbers(name, cells))
-        values, codes = coded(["" if absent else cell for cell, absent in zip(cells, missing, strict=True)])
+        missing, (values, codes) = np.isnan(parsed), coded(list(map(text_of, parsed.tolist())))
         holders, having = owners.holders(codes), owners.taken(~missing)
         sparing = replace(noisy, least=max(noisy.least, owners.count / _MOST_NUMBERS))
         shared = [code for code in _shared(holders, sparing) if values[code]]

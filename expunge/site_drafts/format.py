@@ -15,9 +15,10 @@ from pydantic import (
 )
 
 from expunge import limits
-from expunge.data.headers import column_key
 from expunge.errors import InputError
 from expunge.features.cells import fold
+from expunge.features.dates import Order
+from expunge.features.names import column_key
 
 Count = Annotated[int, Field(ge=0, le=8 * limits.ROWS)]
 Text = Annotated[str, Field(min_length=1)]
@@ -35,7 +36,10 @@ class Holds(StrEnum):
     TEXT = auto()
     IMAGES = auto()
     IDS = auto()
+    PERSONAL = auto()
+    """Names, addresses or the like."""
     DATES = auto()
+    """They are shown as numbers of years."""
     LITTLE = auto()
     """Too few subjects have a value to say more."""
     SKIPPED = auto()
@@ -89,6 +93,8 @@ class ColumnDraft(_Frozen):
     """Whether nearly all the numbers are whole."""
     repeated: bool | None = None
     """Of numbers: whether the columns before it give it for all but a few. None if the site cannot tell."""
+    order: Order | None = None
+    """Of dates: how the site writes them, if it is as in 01/02/2024."""
     size: tuple[Annotated[int, Field(ge=1, le=limits.FILE_BYTES)], ...] | None = Field(
         default=None, min_length=2, max_length=2
     )
@@ -112,6 +118,8 @@ class SiteDraft(_Frozen):
     """Whether all of it was drafted from people who will not be trained on."""
     labels: tuple[Text, ...]
     """Those that ten or more subjects have."""
+    quantity: bool = False
+    """Whether the label is a quantity, and no class."""
     columns: tuple[ColumnDraft, ...] = Field(max_length=2 * limits.COLUMNS)
 
     @model_validator(mode="after")

@@ -4,13 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from expunge.data.headers import column_key, find_column
-from expunge.data.labels import label_key, truth_words
+from expunge.data.labels import label_key
 from expunge.errors import InputError
 from expunge.features.cells import number
 from expunge.features.drafting import Draft, assemble, text_column
+from expunge.features.drafting.choices import SKIPPED
+from expunge.features.drafting.contents import PERSONAL
+from expunge.features.drafting.dates import as_dates
 from expunge.features.images import ImageColumn, fitted_image
+from expunge.features.names import column_key, find_column
 from expunge.features.schema import AnyColumn
+from expunge.features.truths import truth_words
 from expunge.site_drafts.categories import merge_categories
 from expunge.site_drafts.columns import REDRAFT, SiteColumns, SiteMarks, named
 from expunge.site_drafts.format import ColumnDraft, Holds, SiteDraft
@@ -24,6 +28,8 @@ class MergedDraft(Draft):
     labels: tuple[str, ...]
     notes: tuple[str, ...]
     """A sentence on each difference between sites that may be a mistake."""
+    quantity: bool
+    """Whether the label is a quantity, as it is if one site finds so and no site has words."""
 
 
 def merge_drafts(
@@ -40,16 +46,21 @@ def merge_drafts(
         for column in draft.columns:
             by_key[column_key(column.name)][draft.site] = column
     columns = {column.name: column for column in map(SiteColumns, by_key.values())}
-    for name in {find_column(name, list(columns)) for name in skip}:
-        del columns[name]
+    skipped = {find_column(name, list(columns)) for name in skip}
     if filters is not None and not any(column.holding(Holds.IMAGES) for column in columns.values()):
         raise InputError("filters are for images, and the sites hold none")
-    marks, notes = SiteMarks(sites), _label_notes(drafts)
-    merged = {name: _merge(column, sites, filters, marks, notes) for name, column in columns.items()}
+    quantity = any(draft.quantity for draft in drafts) and all(number(each) is not None for each in labels)
+    marks, notes = SiteMarks(sites), [] if quantity else _label_notes(drafts)
+    merged = {
+        name: SKIPPED if name in skipped else _merge(column, sites, filters, marks, notes)
+        for name, column in columns.items()
+    }
     images = [name for name, column in merged.items() if isinstance(column, ImageColumn)]
-    whole = assemble(merged, images)
+    whole = assemble(merged, {*images, *skipped})
     changes = {"drafted_from_subjects": False} if all(draft.apart for draft in drafts) else {}
-    return MergedDraft(whole.schema.model_copy(update=changes), whole.left_out, labels, tuple(notes))
+    return MergedDraft(
+        whole.schema.model_copy(update=changes), whole.left_out, labels, tuple(notes), quantity
+    )
 
 
 def _merge(
@@ -59,8 +70,11 @@ def _merge(
     name, have = column.name, list(column.drafts)
     if skipped := column.holding(Holds.SKIPPED):
         return f"it was skipped at {named(skipped)}"
-    if dated := column.holding(Holds.DATES):
-        return f"it holds dates at {named(dated)}; to use it, turn them into a number such as an age"
+    if personal := column.holding(Holds.PERSONAL):
+        return f"it holds names, addresses or numbers at {named(personal)}, {PERSONAL}"
+    dated = column.holding(Holds.DATES)
+    if dated and (undated := column.holding(Holds.NUMBERS, Holds.CATEGORIES, Holds.TEXT)):
+        return f"it holds dates at {named(dated)}, and not at {named(undated)}"
     # A few subjects can look like ids by chance. Ids at one site and words at another are ids all the same.
     if (ids := column.holding(Holds.IDS)) and (
         len(ids) >= len(column.holding(Holds.NUMBERS)) or column.holding(Holds.CATEGORIES, Holds.TEXT)
@@ -75,6 +89,8 @@ def _merge(
         return f"it is only at {named(have)}, and not at {named(lack)}"
     if column.holding(Holds.IMAGES):
         return _merge_images(column, filters)
+    if dated:
+        return _merge_dates(column, marks)
     if column.holding(Holds.TEXT):
         if column.holding(Holds.NUMBERS):
             raise column.disagreement()
@@ -82,6 +98,16 @@ def _merge(
     if column.holding(Holds.CATEGORIES):
         return merge_categories(column, marks, notes)
     return merge_numbers(column, marks, notes)
+
+
+def _merge_dates(column: SiteColumns, marks: SiteMarks) -> AnyColumn | str:
+    """Sites may cover different years, which needs no note. The schema has an order if they share one."""
+    years = {
+        s: column.drafts[s].model_copy(update={"holds": Holds.NUMBERS}) for s in column.holding(Holds.DATES)
+    }
+    orders = {draft.order for draft in years.values()} - {None}
+    merged = merge_numbers(SiteColumns({**column.drafts, **years}), marks, [])
+    return as_dates(merged, orders.pop() if len(orders) == 1 else None)
 
 
 def _merge_images(column: SiteColumns, filters: int | None) -> ImageColumn:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from expunge.client.site_kits import SiteKit
-from expunge.data.headers import find_column
 from expunge.data.labels import respell
 from expunge.data.options import ReadOptions
 from expunge.data.subject_ids import person_of
@@ -15,6 +14,7 @@ from expunge.data.tables import IMAGE, Table
 from expunge.errors import InputError
 from expunge.features.cells import fold
 from expunge.features.images import pixels_of
+from expunge.features.names import find_column
 from expunge.features.schema import Schema
 from expunge.runtime.config import CONFIG
 from expunge.runtime.storage.files import file_name

@@ -15,15 +15,19 @@ import numpy as np
 from expunge import limits
 from expunge.errors import InputError, Reason
 from expunge.features.cells import Record
-from expunge.features.columns import CategoryColumn, NumberColumn, numbers
+from expunge.features.columns import CategoryColumn, NumberColumn
+from expunge.features.dates import DateColumn, Order, shown_orders
 from expunge.features.drafting.categories import coded, draft_category
-from expunge.features.drafting.contents import Content, content_of
+from expunge.features.drafting.choices import SKIPPED, ColumnType, chosen_types
+from expunge.features.drafting.contents import content_of, numbers_to_draft
 from expunge.features.drafting.crosses import draft_expansion
+from expunge.features.drafting.dates import as_dates, drafted_years, shared_order
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.drafting.owners import Mask, Owners
 from expunge.features.drafting.scales import MOST_BINS, draft_number, most_bins
 from expunge.features.drafting.span import Span
 from expunge.features.expansion import Expansion
+from expunge.features.names import find_column
 from expunge.features.schema import AnyColumn, Schema, cells_of
 from expunge.features.text import TextColumn
 
@@ -52,22 +56,41 @@ def draft_schema(
     columns: Sequence[str],
     declared: Sequence[AnyColumn] = (),
     trained: Collection[str] | None = None,
+    *,
+    skip: Collection[str] = (),
+    types: Mapping[str, str] | None = None,
+    orders: Mapping[str, Order] | None = None,
 ) -> Draft:
     """A schema for these columns, of which some may be `declared`. `subjects` names each record's owner.
 
     If only the subjects in `trained` will be trained on, the others' records just help to tell each column's
     type. Unless every column is declared, the schema is marked as drafted from subjects.
+
+    Columns in `skip` are left out. `types` gives "category", "number", "text" or "date" for any whose type is
+    not to be told from its name and cells. `orders` says how a column writes dates, if its cells do not show.
     """
     if not records or len(records) != len(subjects):
         raise InputError("drafting a schema takes at least one record, and a subject for each")
     given = {column.name: column for column in declared}
-    everyone = Owners(subjects)
-    contents = {c: content_of(c, cells_of(records, c), everyone) for c in columns if c not in given}
-    counted = _counted(everyone, subjects, trained)
-    records, owners = list(compress(records, counted)), everyone.taken(counted)
-    drafts = given | _draft_columns(records, owners, contents)
-    draft = assemble({name: drafts[name] for name in columns}, given)
-    return draft.expanded(draft_expansion(draft.schema.columns, records, owners)) if contents else draft
+    fixed: dict[str, AnyColumn | str] = {**given, **{find_column(name, columns): SKIPPED for name in skip}}
+    chosen, everyone = chosen_types(types, columns), Owners(subjects)
+    contents = {
+        c: chosen.get(c) or content_of(c, cells_of(records, c), everyone) for c in columns if c not in fixed
+    }
+    typed = {name: content for name, content in contents.items() if isinstance(content, ColumnType)}
+    dated = {name: cells_of(records, name) for name in typed if typed[name] is ColumnType.DATE}
+    orders = {**shown_orders(dated), **(orders or {})}
+    owners = everyone.taken(counted := _counted(everyone, subjects, trained))
+    drafts = {**fixed, **contents, **_draft_columns(records, counted, owners, typed, orders)}
+    draft = assemble({name: drafts[name] for name in columns}, fixed)
+    if not contents:
+        return draft
+    # These records need their order of day and month, even where too few use it for the schema to say.
+    own = [
+        c.model_copy(update={"order": orders.get(c.name)}) if c.name in dated else c
+        for c in draft.schema.columns
+    ]
+    return draft.expanded(draft_expansion(own, list(compress(records, counted)), owners))
 
 
 def assemble(drafts: Mapping[str, AnyColumn | str], declared: Collection[str]) -> Draft:
@@ -78,9 +101,11 @@ def assemble(drafts: Mapping[str, AnyColumn | str], declared: Collection[str]) -
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:5])
         raise InputError(f"no column is usable ({reasons or 'there are none'}); declare a schema instead")
     drafted = any(name not in declared for name in drafts)
-    version: Literal[2, 3] = (
-        3 if any(isinstance(column, CategoryColumn) and column.aliases for column in kept) else 2
-    )
+    version: Literal[2, 3, 4] = 2
+    if any(isinstance(column, CategoryColumn) and column.aliases for column in kept):
+        version = 3
+    if any(isinstance(column, DateColumn) for column in kept):
+        version = 4
     columns = tuple(_fit(kept, declared))
     return Draft(Schema(version=version, columns=columns, drafted_from_subjects=drafted), left_out)
 
@@ -97,23 +122,30 @@ def _counted(everyone: Owners, subjects: Sequence[str], trained: Collection[str]
 
 
 def _draft_columns(
-    records: Sequence[Record], owners: Owners, contents: Mapping[str, Content | str]
+    records: Sequence[Record],
+    counted: Mask,
+    owners: Owners,
+    types: Mapping[str, ColumnType],
+    orders: Mapping[str, Order],
 ) -> dict[str, AnyColumn | str]:
-    """Each column, or the reason to leave it out."""
-    drafts: dict[str, AnyColumn | str] = {name: why for name, why in contents.items() if isinstance(why, str)}
-    span, most = Span(owners), most_bins(sum(content is Content.NUMBERS for content in contents.values()))
+    """Each column, or the reason to leave it out. The `owners` are those of the `counted` records."""
+    drafts: dict[str, AnyColumn | str] = {}
+    scales = [name for name in types if types[name] in (ColumnType.NUMBER, ColumnType.DATE)]
+    span, most = Span(owners), most_bins(len(scales))
     # Categories go first. Where a number repeats one, as a code does its name, it is the number that goes.
-    for name in sorted(
-        contents.keys() - drafts.keys(),
-        key=lambda n: (contents[n] is Content.NUMBERS, list(contents).index(n)),
-    ):
-        cells = cells_of(records, name)
-        match contents[name]:
-            case Content.CATEGORIES:
+    for name in sorted(types, key=scales.__contains__):
+        # Numbers and dates are read in every record, so that an error gives the place in the whole table.
+        cells = list(compress(whole := cells_of(records, name), counted))
+        match types[name]:
+            case ColumnType.CATEGORY:
                 drafts[name] = draft_category(name, cells, owners, span)
-            case Content.NUMBERS:
-                drafts[name] = draft_number(name, numbers(name, cells), owners, span, most)
-            case _:
+            case ColumnType.NUMBER:
+                drafts[name] = draft_number(name, numbers_to_draft(name, whole)[counted], owners, span, most)
+            case ColumnType.DATE:
+                years = drafted_years(name, whole, order := orders.get(name))[counted]
+                drafted = draft_number(name, years, owners, span, most)
+                drafts[name] = as_dates(drafted, shared_order(cells, order, owners))
+            case ColumnType.TEXT:
                 drafts[name] = text_column(name, count_texts(cells, owners))
     return drafts
 

@@ -10,6 +10,7 @@ from expunge.features.columns import CategoryColumn
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.drafting.owners import Owners
 from expunge.features.drafting.span import Span
+from expunge.features.truths import TRUTHS, truth_aliases
 
 ALIKE = "all but a few subjects have the same value"
 REPEATED = "other columns give its value for all but a few subjects"
@@ -22,9 +23,20 @@ def coded(cells: Sequence[str]) -> tuple[list[str], NDArray[np.intp]]:
     return list(places), np.array([places[folded[cell]] for cell in cells], dtype=np.intp)
 
 
+def with_one_spelling(cells: Sequence[str], owners: Owners) -> Sequence[str]:
+    """If what many subjects share shows a column of false and true, the cells with one word for each."""
+    if sum(fold(cell) in TRUTHS for cell in set(cells)) < 2:
+        return cells
+    noisy, (values, codes) = Noisy(owners.count), coded(cells)
+    holders = owners.holders(codes).tolist()
+    shared = [value for value, count in zip(values, holders, strict=True) if count >= noisy.threshold()]
+    aliases = truth_aliases([value for value in shared if value])
+    return [aliases.get(values[code], values[code]) for code in codes.tolist()]
+
+
 def draft_category(name: str, cells: Sequence[str], owners: Owners, span: Span) -> CategoryColumn | str:
     """The column, or the reason to leave it out."""
-    noisy, (values, codes) = Noisy(owners.count), coded(cells)
+    noisy, (values, codes) = Noisy(owners.count), coded(with_one_spelling(cells, owners))
     holders = owners.holders(codes)
     least = {code: noisy.threshold() for code in np.flatnonzero(holders >= LEAST_SUBJECTS) if values[code]}
     shared = {values[code]: code for code in least if holders[code] >= least[code]}
@@ -37,10 +49,12 @@ def draft_category(name: str, cells: Sequence[str], owners: Owners, span: Span) 
         for value, code in shared.items()
         if value == usual or span.admit((codes == code).astype(float), least[code])
     }
-    others, enough = ~np.isin(codes, list(kept.values())), noisy.threshold()
+    aliases = {alias: value for alias, value in truth_aliases(shared).items() if value in kept}
+    known = [code for code, value in enumerate(values) if value in kept or value in aliases]
+    others, enough = ~np.isin(codes, known), noisy.threshold()
     several = owners.having(others) >= enough
     if several and span.admit(others.astype(float), enough):
-        return CategoryColumn(name=name, values=tuple(kept))
+        return CategoryColumn(name=name, values=tuple(kept), aliases=aliases or None)
     if len(kept) == 1:
         return REPEATED if several else ALIKE
-    return CategoryColumn(name=name, values=tuple(kept), other=usual)
+    return CategoryColumn(name=name, values=tuple(kept), other=usual, aliases=aliases or None)

@@ -1,119 +1,113 @@
-"""Telling what a column holds: numbers, categories, free text, or something that a model should not see."""
+"""Telling what a column holds: numbers, dates, categories, text, or something that a model should not see."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from enum import Enum, auto
+from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
 
 from expunge.arrays import Floats
-from expunge.features.cells import fold, number
+from expunge.features.cells import CellError, fold, number, quoted
 from expunge.features.columns import numbers
+from expunge.features.dates import NO_DATE, readings
 from expunge.features.drafting.categories import coded
+from expunge.features.drafting.choices import ColumnType
+from expunge.features.drafting.identifiers import (
+    IDS,
+    are_padded,
+    are_serial,
+    identifier_in,
+    is_code,
+    named_as_codes,
+)
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.drafting.owners import Mask, Owners
+from expunge.features.drafting.shares import MOSTLY, each, exceeds
+from expunge.features.names import words_of
 from expunge.features.text import count_words
+from expunge.features.truths import TRUTHS
 
 # Up to this many different numbers may be the levels of a scale.
 FEW = 20
-# A column is one of numbers, and any word in it a mistake, when this share of its cells are numbers.
-MOSTLY = 0.8
 # Free text averages more words than this, which names and most street addresses do not.
 _PROSE_WORDS = 4.5
+# With fewer subjects than this, a code among numbers may be a slip.
+_LEAST_CODES = 3
+_DATE_NAME = re.compile(r"date|datum|fecha|(^| )(dob|dt|born|birth|birthday|day|on)$")
 
-_ID_NAME = re.compile(r"(^|[^a-z])(id|no|nr|number|index|key|mrn|ssn|phone|row)([^a-z]|$)|^unnamed")
-_DATE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})"
-    r"([T ]\d\d?:.*)?"
-)
-
-IDS = "it looks like an id or a row number"
-DATES = "it holds dates; to use it, turn them into a number such as an age"
+PERSONAL = "which could identify someone"
 
 
-class Content(Enum):
-    """What a usable column holds."""
-
-    CATEGORIES = auto()
-    NUMBERS = auto()
-    TEXT = auto()
-
-
-def content_of(name: str, cells: Sequence[str], owners: Owners) -> Content | str:
+def content_of(name: str, cells: Sequence[str], owners: Owners) -> ColumnType | str:
     """What the column holds, or the reason to leave it out. Raises `CellError` at a word among numbers."""
     if all(fold(cell) == fold(cells[0]) for cell in set(cells)):
         return "it is the same in every record" if fold(cells[0]) else "it is empty"
     return varied_content_of(name, cells, owners)
 
 
-def varied_content_of(name: str, cells: Sequence[str], owners: Owners) -> Content | str:
-    """The same, but a column is left out only as `IDS` or `DATES`, and not because its cells are alike."""
-    parsed = _each(cells, lambda cell: math.inf if (value := number(cell)) is None else value)
+def varied_content_of(name: str, cells: Sequence[str], owners: Owners) -> ColumnType | str:
+    """The same, but a column is left out only as `IDS` or as `PERSONAL`, and not because it is constant."""
+    parsed = each(cells, lambda cell: math.inf if (value := number(cell)) is None else value)
     words, numeric = np.isinf(parsed), np.isfinite(parsed)
+    if _are_dates(name, cells, owners, words, numeric):
+        return ColumnType.DATE
+    if what := identifier_in(name, cells, owners, words, words | numeric):
+        return f"it holds {what}, {PERSONAL}"
     if numeric.any() and not words.any():
-        if _are_codes(list(compress(cells, numeric)), holders := owners.taken(numeric)):
-            return Content.CATEGORIES
-        identifies = _identifies(name, parsed[numeric], holders)
-        return IDS if identifies else Content.NUMBERS
-    noisy, dated = Noisy(owners.count), _each(cells, lambda cell: bool(_DATE.fullmatch(cell)))
-    # Where only one or two subjects have a value, the noise alone could make it a date.
-    if noisy.any(owners.having(dated > 0)) and _exceeds(dated, MOSTLY, owners, words | numeric):
-        return DATES
-    _, codes = coded(cells)
+        return _content_of_numbers(
+            name, list(compress(cells, numeric)), parsed[numeric], owners.taken(numeric)
+        )
+    if numeric.any() and {fold(cell) for cell in set(compress(cells, words | numeric))} <= TRUTHS.keys():
+        digits = exceeds(numeric.astype(float), 0.5, owners, words | numeric)
+        return ColumnType.NUMBER if digits else ColumnType.CATEGORY
+    noisy, (_, codes) = Noisy(owners.count), coded(cells)
     sharing = owners.holders(codes)
     # 0, 1, 2, 3+ are categories. A rare word among numbers, or "unknown" among many, is a mistake. This
     # needs no noise: it gives an error, and so no schema.
     levels, different_words = (len(np.unique(codes[rows])) for rows in (numeric, words))
     graded = levels <= FEW and (sharing[codes[words]] >= LEAST_SUBJECTS).all()
-    mostly = numeric.sum() >= MOSTLY * (numeric | words).sum() or (levels > FEW and different_words <= 3)
-    if numeric.any() and mostly and not graded:
-        numbers(name, cells)
+    most = numeric.sum() >= MOSTLY * (numeric | words).sum() or (levels > FEW and different_words <= 3)
+    if numeric.any() and most and not graded:
+        if named_as_codes(name) or owners.having(each(cells, is_code) > 0) >= _LEAST_CODES:
+            return ColumnType.CATEGORY
+        index = int(words.argmax())
+        raise CellError(
+            index,
+            name,
+            f"{quoted(cells[index])} is not a number; correct it, or leave the cell empty if it is missing, "
+            'or give the column the type "category"',
+        )
     shared = np.array([count >= LEAST_SUBJECTS and count >= noisy.threshold() for count in sharing.tolist()])
     rare = words & ~shared[codes]
     if owners.having(rare) < noisy.threshold():
-        return Content.CATEGORIES
+        return ColumnType.CATEGORY
     # Beyond twice the limit, a longer text says no more. So one long text cannot outweigh the others.
-    lengths = _each(cells, lambda cell: min(1, count_words(cell) / (2 * _PROSE_WORDS)))
-    prose = _exceeds(rare.astype(float), 0.5, owners, words) and _exceeds(lengths, 0.5, owners, rare)
-    return Content.TEXT if prose else Content.CATEGORIES
+    lengths = each(cells, lambda cell: min(1, count_words(cell) / (2 * _PROSE_WORDS)))
+    prose = exceeds(rare.astype(float), 0.5, owners, words) and exceeds(lengths, 0.5, owners, rare)
+    return ColumnType.TEXT if prose else ColumnType.CATEGORY
 
 
-def _each(cells: Sequence[str], measure: Callable[[str], float]) -> Floats:
-    measured = {cell: measure(cell) for cell in set(cells)}
-    return np.fromiter(map(measured.__getitem__, cells), np.float64, len(cells))
+def numbers_to_draft(name: str, cells: Sequence[str]) -> Floats:
+    """The cells' values. Where the only numbers are 0 and 1, some may be written as no and yes."""
+    others = (value for cell in set(cells) if (value := number(cell)) and not math.isnan(value))
+    return numbers(name, cells, truths=all(value == 1 for value in others))
 
 
-def _exceeds(values: Floats, mean: float, owners: Owners, rows: Mask) -> bool:
-    """Whether these rows' values, which lie between 0 and 1, average more than `mean` over their subjects."""
-    among = owners.taken(rows)
-    return among.count > 0 and Noisy(among.count).about(among.total(values[rows] - mean)) > 0
-
-
-def _are_codes(cells: Sequence[str], owners: Owners) -> bool:
-    """Whether these are digits of one length, some with a leading zero, as postcodes are."""
-    if not any(cell.startswith("0") and cell.isdigit() for cell in set(cells)):
+def _are_dates(name: str, cells: Sequence[str], owners: Owners, words: Mask, numeric: Mask) -> bool:
+    """A number such as 20240131 is a date only if the column's name says so."""
+    named = bool(_DATE_NAME.search(words_of(name)))
+    if not (named or words.any()):
         return False
-    noisy, lengths = Noisy(owners.count), _each(cells, lambda cell: len(cell) * cell.isdigit())
-    padded = (lengths > 1) & (_each(cells, lambda cell: cell.startswith("0")) > 0)
-    return any(
-        not noisy.any(owners.having(lengths != length))
-        and noisy.any(owners.having(padded & (lengths == length)))
-        for length in np.unique(lengths[padded])
-    )
+
+    def is_date(cell: str) -> bool:
+        return (number(cell) is None or (named and len(cell) == 8)) and bool(readings(cell))
+
+    filled = (words | numeric) & (each(cells, lambda cell: cell.lower() in NO_DATE) == 0)
+    return exceeds(each(cells, is_date), MOSTLY, owners, filled)
 
 
-def _identifies(name: str, values: Floats, owners: Owners) -> bool:
-    """Whether subjects do not share these whole numbers, and the name or an unbroken count says why."""
-    noisy, (distinct, codes) = Noisy(owners.count), np.unique(values, return_inverse=True)
-    # Of those who share a value, all but one are counted, so that a subject who leaves takes only one away.
-    first = np.full(len(distinct), owners.count)
-    np.minimum.at(first, codes, owners.numbers)
-    if noisy.any(owners.having((values % 1 != 0) | (owners.numbers != first[codes]))):
-        return False
-    if _ID_NAME.search(fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))):
-        return True
-    followed = np.isin(values + 1, distinct).astype(float)
-    many = owners.count >= noisy.threshold(2 * LEAST_SUBJECTS)
-    return many and noisy.about(owners.total(followed - MOSTLY)) > 0
+def _content_of_numbers(name: str, cells: Sequence[str], values: Floats, owners: Owners) -> ColumnType | str:
+    if are_serial(name, values, owners):
+        return IDS
+    return ColumnType.CATEGORY if named_as_codes(name) or are_padded(cells, owners) else ColumnType.NUMBER

@@ -7,10 +7,10 @@ from pathlib import Path
 from expunge import v1 as pb
 from expunge.client import OperatorClient
 from expunge.client.sites import SiteCalls
-from expunge.data.headers import column_key
 from expunge.data.tables import read_table
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.drafting import Draft
+from expunge.features.names import column_key
 from expunge.models.measurement import Measurement, combine
 from expunge.protocol.evaluations import unpack_evaluation
 from expunge.site_drafts.format import SiteDraft

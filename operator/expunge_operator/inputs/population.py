@@ -12,7 +12,6 @@ from expunge import limits
 from expunge.arrays import Encoded
 from expunge.client.kits import Kit, used_cells
 from expunge.data.bundled import bundled_table
-from expunge.data.headers import find_column
 from expunge.data.labels import respell
 from expunge.data.subject_ids import person_of
 from expunge.data.tables import Table, read_table
@@ -22,6 +21,7 @@ from expunge.features.drafting import Draft
 from expunge.features.drafting.crosses import has_too_many_crosses
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.layout import Layout
+from expunge.features.names import find_column
 from expunge.features.schema import Schema
 from expunge.features.text import TextColumn
 from expunge.models.capabilities import privacy_of

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from expunge.data.headers import column_key
 from expunge.data.subject_ids import person_of
 from expunge.data.tables import Table
 from expunge.errors import InputError
+from expunge.features.names import column_key
 from expunge.runtime.storage.files import replace_file
 from expunge.site_drafts.drafting import draft_site
 from expunge.site_drafts.format import ColumnDraft, Holds, SiteDraft

@@ -1,10 +1,10 @@
 """Refusing, before any process starts, an attack that the data or the models cannot support."""
 
 from expunge.attacks.reconstruction import reconstructible
-from expunge.data.headers import find_column
 from expunge.errors import InputError
 from expunge.features.images import ImageColumn
 from expunge.features.layout import Shape
+from expunge.features.names import find_column
 from expunge.features.schema import Schema
 from expunge.features.text import TextColumn
 from expunge.models.capabilities import Forgets, LearnsFromReports, require

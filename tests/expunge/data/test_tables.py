@@ -148,7 +148,7 @@ def test_quotes_in_tab_separated_text(read):
         ("t.csv", "", "no rows"),
         ("t.csv", "id,a,result\n", "a header and no rows"),
         ("t.csv", "id,a,Results\n1,2,x\n", "did you mean 'Results'"),
-        ("t.csv", "id,a,A,result\n1,2,3,x\n", "2 columns are called 'a'"),
+        ("t.csv", "id,a,Result,result\n1,2,y,x\n", "2 columns are called 'result', and they differ"),
         ("t.csv", "id,a,result\n1,2,x\n\n2,3,\n", "row 4, column 'result': the label is missing"),
         ("t.csv", "id,a,result\n1,2,0\n2,3,NA\n", "row 3, column 'result': the label is missing"),
         ("t.csv", "id,a,result\n?,2,x\n", "row 2, column 'id': the subject is missing"),

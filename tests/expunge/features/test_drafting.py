@@ -31,13 +31,12 @@ def test_one_subjects_outliers_do_not_move_the_bounds():
     [
         ("n", range(200), "id"),
         ("patientId", [i * 7919 for i in range(200)], "id"),
-        ("email", [f"p{i}@example.org" for i in range(200)], "shared by enough"),
+        ("email", [f"p{i}@example.org" for i in range(200)], "email addresses"),
         ("same", ["a", "A"] * 100, "same in every"),
         ("blank", [""] * 200, "empty"),
         ("rare", [1] + [0] * 199, "all but a few"),
         ("sparse", [1, 2, 3] + [""] * 197, "too few subjects"),
         ("note", ["a long note about one person, and nobody else"] + [""] * 199, "shared by enough"),
-        ("born", ["1990-01-02", "1985-12-30"] * 100, "dates"),
     ],
 )
 def test_unusable_columns_are_left_out(name, cells, reason):

@@ -78,7 +78,7 @@ def test_a_draft_quotes_nothing_that_few_have_and_no_exact_count():
     seen = Counter()
     for _ in range(20):
         draft = draft_site("north", people)
-        assert not any(word in draft.text() for word in ("leprosy", "astronaut", "zq", "98765", "1950"))
+        assert not any(word in draft.text() for word in ("leprosy", "astronaut", "zq", "98765", "1950-"))
         _, job, pay, note, _, rare, born = draft.columns
         assert (note.holds, rare.holds, born.holds) == (Holds.TEXT, Holds.LITTLE, Holds.DATES)
         assert [shared.at_least for shared in job.values] in ([80, 80], [80, 40])
@@ -162,7 +162,10 @@ def test_a_missing_column_names_the_site_and_an_extra_one_is_left_out():
     tables = [table(x="ab", y="abc"), table(), table(x="ab")]
     with pytest.raises(InputError, match="no column 'x' at south, though there is at north and west"):
         merge(*tables)
-    assert merge(*tables, skip=["X"]).left_out == {"y": "it is only at north, and not at south and west"}
+    assert merge(*tables, skip=["X"]).left_out == {
+        "x": "it was skipped",
+        "y": "it is only at north, and not at south and west",
+    }
     assert merge_drafts(drafts(tables, skip=["x"])).left_out["x"] == "it was skipped at north and west"
     with pytest.raises(InputError, match="there is no column 'z'"):
         merge(*tables, skip=["z"])
@@ -297,11 +300,11 @@ def test_a_column_that_nearly_repeats_another_at_every_site_is_left_out(differin
     def site(shares):
         jobs = np.random.default_rng(0).choice(["cook", "nurse", "pilot"], 400, p=shares)
         copied = ["cook" if job == "nurse" else "nurse" for job in jobs[:differing]] + [*jobs[differing:]]
-        return table(rows=400, job=jobs, work=copied, code=[ord(job[0]) for job in copied])
+        return table(rows=400, job=jobs, work=copied, wage=[ord(job[0]) for job in copied])
 
     tables = site([0.6, 0.2, 0.2]), site([0.2, 0.2, 0.6])
-    assert merge(*tables).left_out.keys() == {"work", "code"}
-    assert "work" not in merge(*tables, table(job="ab", work="abc", code=range(7))).left_out
+    assert merge(*tables).left_out.keys() == {"work", "wage"}
+    assert "work" not in merge(*tables, table(job="ab", work="abc", wage=range(7))).left_out
 
 
 def test_two_columns_that_one_site_lacks_do_not_single_out_a_subject():
