@@ -7,6 +7,7 @@ from expunge.arrays import Floats
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import answers
 from expunge.evidence.signing import peek
+from expunge.models.calibration import contradicts, numbers_of
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Answer, Evidence, OpenedRows, OpenedVector, Ruling, VectorScores
@@ -19,6 +20,7 @@ from expunge_auditor.vector_scoring import VectorScoring, VerifiedRelease
 REPLACED = "it answered from a version that it knew had been replaced"
 FALSE_CLASSES = "it signed classes that the verified version does not have"
 FALSE_SCORES = "it signed scores that the verified version does not give"
+FALSE_CALIBRATION = "it signed a calibration that the verified version does not have"
 
 
 class Disputes:
@@ -67,7 +69,9 @@ class Disputes:
             raise ExpungeError(Reason.BAD_PROOF, "the auditor's scores are of another version or vector")
         if true.classes != answer.classes:
             return FALSE_CLASSES
-        return "" if answers.agrees(true, vector[0], scores) else FALSE_SCORES
+        if not answers.agrees(true, vector[0], scores):
+            return FALSE_SCORES
+        return FALSE_CALIBRATION if contradicts(answer.calibration, true.calibration) else ""
 
     def _rows_finding(self, model: AuditedModel, answer: Answer, rows: OpenedRows) -> str:
         encoded, scores = wire.unpack_encoded(rows.steps, model.layout), wire.unpack_array(rows.scores)
@@ -85,7 +89,13 @@ class Disputes:
         rounding = release.tolerance * np.linalg.norm(features, axis=1)[:, None] + model.resolution * abs(
             true
         )
-        return FALSE_SCORES if (abs(scores - true) > MARGIN * rounding).any() else ""
+        if (abs(scores - true) > MARGIN * rounding).any():
+            return FALSE_SCORES
+        return (
+            FALSE_CALIBRATION
+            if contradicts(answer.calibration, numbers_of(release.predictor.calibration))
+            else ""
+        )
 
     def _release(self, model: AuditedModel, answer: Answer, needed: Floats | None = None) -> VerifiedRelease:
         if any(each.spec.relation == Relation.OTHER for each in self._registry.lineage(model)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from expunge.arrays import Encoded, Floats
 from expunge.features.layout import Layout
+from expunge.models.calibration import Calibration, Scored, contradicts, numbers_of
 from expunge.models.capabilities import Forgets, require
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.predictor import Predictor, Release
@@ -16,10 +17,12 @@ from expunge.vocabulary import Verdict
 from expunge_auditor.judgement import Discrepancy, Judgement, agree, check_form, check_state, size
 from expunge_auditor.snapshots import ShownVersion, Snapshot
 
-# A model's prediction API: records in, classes and scores out.
-Api = Callable[[Encoded], tuple[tuple[str, ...], Floats]]
+# A model's prediction API: records in, and classes, scores and a calibration out.
+Api = Callable[[Encoded], Scored]
 
 NOT_SERVED = "the prediction API does not serve the model that was verified"
+MISCALIBRATED = "the probabilities that are served do not have the calibration of this version"
+UNDECIDED = "the prediction API gives no calibration, so it ignores the model's decision setting"
 
 
 def synthetic(layout: Layout, count: int | None = None) -> Encoded:
@@ -32,9 +35,18 @@ def check_serves(
 ) -> None:
     """Raises `Discrepancy`, with the complaint, unless the API and the predictor agree on new queries."""
     queries = synthetic(layout)
-    classes, scores = api(queries)
-    if classes != predictor.classes or not agree(predictor.scores(queries), scores, resolution):
+    given = api(queries)
+    if given.classes != predictor.classes or not agree(predictor.scores(queries), given.scores, resolution):
         raise Discrepancy(complaint)
+    check_calibration(given.calibration, predictor.calibration)
+
+
+def check_calibration(given: Calibration | None, true: Calibration | None) -> None:
+    """Raises `Discrepancy` for a false calibration. A holder may give none, unless predictions need it."""
+    if contradicts(numbers_of(given), numbers_of(true)):
+        raise Discrepancy(MISCALIBRATED)
+    if true and true.decision and not given:
+        raise Discrepancy(UNDECIDED)
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,9 @@ class Examiner(ABC):
     @abstractmethod
     def observe(self, state: State, draws: Floats, needed: Floats | None = None) -> Release:
         """What the holder serves, valid at least for the `needed` rows of features. It is never stored."""
+
+    def check_observed(self, release: Release) -> None:  # noqa: B027
+        """Check whatever `observe` could not until the weights were found to be right."""
 
     @abstractmethod
     def snapshot(self, state: State, draws: Floats, release: Release) -> Snapshot:
@@ -93,12 +108,13 @@ class UpdateExaminer(Examiner):
         self, before: Snapshot, expected: Snapshot, shown: ShownVersion, subjects: int
     ) -> tuple[Snapshot, list[Judgement]]:
         check_form(expected.state, shown.state)
-        weights = self.observe(shown.state, expected.draws, before.probes).exact.weights
+        release = self.observe(shown.state, expected.draws, before.probes)
         after = Snapshot(shown.state, probes=before.probes, draws=expected.draws, slow=expected.slow)
-        after.values = self._values_of(after, weights)
+        after.values = self._values_of(after, release.exact.weights)
         judgements = self._judge(expected, after)
         if not check_state(self.kind, before.state, expected.state, shown.state):
             judgements = [Judgement(Verdict.INCONCLUSIVE, None)] * subjects
+        self.check_observed(release)
         return after, judgements
 
     @abstractmethod

@@ -115,7 +115,7 @@ class Inspection:
             ) from None
         for step in derived:
             if step.spec.relation == Relation.DISTILLED:
-                predictor = distil(step.layout, predictor.answer)
+                predictor = distil(step.layout, predictor.scored)
         return predictor
 
     def check_follows(self, model: AuditedModel) -> None:

@@ -9,7 +9,7 @@ from expunge.models.kind import Rows, State
 from expunge.models.predictor import Predictor, Release
 from expunge.runtime.worker import begin
 from expunge.vocabulary import Verdict
-from expunge_auditor.examiner import Examiner, UpdateExaminer, check_serves, synthetic
+from expunge_auditor.examiner import Examiner, UpdateExaminer, check_calibration, check_serves, synthetic
 from expunge_auditor.judgement import Discrepancy, Judgement, agree, judge_updates, noise_in, size, two_digits
 from expunge_auditor.snapshots import ShownVersion, Snapshot
 
@@ -71,7 +71,8 @@ class SumsExaminer(_KnowsWeights):
         self, before: Snapshot, expected: Snapshot, shown: ShownVersion, subjects: int
     ) -> tuple[Snapshot, list[Judgement]]:
         same_sums, queries = shown.commits_to(expected.state), synthetic(self.layout)
-        classes, served = self.api(queries)
+        given = self.api(queries)
+        classes, served = given.classes, given.scores
         old, new = (self.verified_release(snapshot).exact.scores(queries) for snapshot in (before, expected))
         wanted = self.verified_release(expected).served.scores(queries)
         update = size(new - old) if old.shape == new.shape == served.shape else 0.0
@@ -80,4 +81,5 @@ class SumsExaminer(_KnowsWeights):
             raise Discrepancy("the stored sums are not those of the remaining subjects", relative)
         if classes != expected.state.classes or not agree(wanted, served, self.resolution):
             raise Discrepancy(NOT_SHOWN, relative)
+        check_calibration(given.calibration, self.verified_release(expected).served.calibration)
         return expected, [Judgement(Verdict.VERIFIED, relative)] * subjects

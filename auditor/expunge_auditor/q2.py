@@ -4,19 +4,20 @@ The probes are never sent. Their scores are derived from fresh queries, so a hol
 query to recognise.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
+from expunge.models.calibration import Calibration
 from expunge.models.capabilities import Q2Auditable, require
 from expunge.models.kind import State
 from expunge.models.predictor import Predictor, Release
-from expunge.models.releases import AddsNoise
+from expunge.models.releases import AddsNoise, calibration_of
 from expunge.privacy.blinding import BLIND, draw_blinds
-from expunge_auditor.examiner import NOT_SERVED, UpdateExaminer, synthetic
+from expunge_auditor.examiner import NOT_SERVED, UpdateExaminer, check_calibration, synthetic
 from expunge_auditor.judgement import (
     MARGIN,
     TOLERANCE,
@@ -39,6 +40,13 @@ class Unspanned(ExpungeError):
         )
 
 
+@dataclass(frozen=True)
+class _Observed(Release):
+    """A release whose calibration follows from the weights observed, beside the one that the holder gave."""
+
+    given: Calibration | None
+
+
 class LossExaminer(UpdateExaminer):
     """Works out the weights from served scores, takes the noise off, and keeps their scores on the probes."""
 
@@ -54,7 +62,8 @@ class LossExaminer(UpdateExaminer):
         wanted = self.kind.lift(frozen, wanted if needed is None else np.vstack([wanted, needed]))
         for factor in (2, 4, 8):
             queries = synthetic(self.layout, factor * width + self.layout.covering_count)
-            classes, scores = self.api(queries)
+            given = self.api(queries)
+            classes, scores = given.classes, given.scores
             if classes != state.classes:
                 raise Discrepancy("the prediction API does not have the classes that it should")
             lifted = self.kind.lift(frozen, self.layout.design(queries))
@@ -62,10 +71,18 @@ class LossExaminer(UpdateExaminer):
                 continue
             if not agree(lifted @ weights, scores, self.resolution):
                 raise Discrepancy("the prediction API's answers do not come from one model")
-            served = Predictor(self.kind, self.layout, classes, frozen, weights)
+            state = self.kind.prepared(state)
             noise = require(self.kind, AddsNoise).noise_term(state, draws) if draws.size else 0.0
-            return Release(replace(served, weights=weights - noise), served)
+            exact = Predictor(self.kind, self.layout, classes, frozen, weights - noise)
+            calibration = calibration_of(self.kind, state, exact.weights, draws)
+            return _Observed(
+                exact, replace(exact, weights=weights, calibration=calibration), given.calibration
+            )
         raise Unspanned
+
+    def check_observed(self, release: Release) -> None:
+        assert isinstance(release, _Observed)
+        check_calibration(release.given, release.served.calibration)
 
     def snapshot(self, state: State, draws: Floats, release: Release) -> Snapshot:
         probes, exact = self.layout.design(synthetic(self.layout)), release.exact
@@ -76,6 +93,7 @@ class LossExaminer(UpdateExaminer):
         release = self.observe(kept.state, kept.draws, rows)
         if not agree(kept.values, self._values_of(kept, release.exact.weights), self.resolution):
             raise Discrepancy(NOT_SERVED)
+        self.check_observed(release)
         return release
 
     def _values_of(self, kept: Snapshot, weights: Floats) -> Floats:

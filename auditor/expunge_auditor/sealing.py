@@ -142,6 +142,7 @@ class Sealing:
             error = size(np.atleast_2d(state.arrays[name]) @ direction - product)
             if not error <= PRODUCT_TOLERANCE * size(product):
                 raise Discrepancy(f"the {name} shown is not that of the consenting subjects' records")
+        examiner.check_observed(release)
         if not anchored:
             raise Discrepancy("the anchor that drift is measured from does not have the agreed noise")
         model.last_verified.version.CopyFrom(shown.signed)

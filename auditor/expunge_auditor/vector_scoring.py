@@ -9,6 +9,7 @@ import numpy as np
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.answers import unpack_vectors, vector_hash
+from expunge.models.calibration import numbers_of
 from expunge.models.predictor import Predictor
 from expunge.privacy.blinding import score_vectors
 from expunge.runtime.party import Party
@@ -42,6 +43,7 @@ class VerifiedRelease:
             vector=vector_hash(vector),
             scores=scores.tolist(),
             tolerance=self.tolerance,
+            calibration=numbers_of(self.predictor.calibration),
         )
 
 

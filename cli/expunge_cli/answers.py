@@ -47,11 +47,13 @@ def predict(
             _report_withheld(folder, withheld, as_json)
             raise typer.Exit(1) from None
         kept = [str(save_answer(each, folder / FOLDER)) for each in answers.kept]
-    predictions = wire.unpack_kind(spec).predictions(answers.classes, answers.scores)
+    predictions = wire.unpack_kind(spec).predictions(answers.classes, answers.decision_scores)
     line(session.out, "\n".join(predictions))
     for path in kept:
         line(console(stderr=True, quiet=as_json), f"The signed answer is saved as {path}.")
     given = {"classes": answers.classes, "predictions": predictions, "scores": answers.scores.tolist()}
+    if (probabilities := answers.probabilities) is not None:
+        given["probabilities"] = probabilities.tolist()
     emit(as_json, {"model": name, **given, "checked": answers.checked, "saved": kept})
 
 

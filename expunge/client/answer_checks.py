@@ -15,6 +15,7 @@ from expunge.client.signed_answers import SignedAnswer
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.answers import BLINDS, A, B, Q, R, agrees, new_checking, pack_vectors
 from expunge.evidence.signing import peek
+from expunge.models.calibration import Calibration, contradicts
 from expunge.privacy.blinding import Vectors, combine, draw_blinds, draw_coefficients, draw_mixture
 from expunge.protocol import wire
 from expunge.v1 import (
@@ -59,8 +60,9 @@ class CannotCheck(ExpungeError):
 class _Passed:
     """What the last check found."""
 
-    version: tuple[int, bytes, tuple[str, ...]]
+    version: tuple[object, ...]
     tolerance: float
+    calibration: Calibration | None
     until: float
 
 
@@ -88,8 +90,9 @@ class ModelChecks:
         if (number := answer.statement.number) < checking.at_least:
             failure = f"it is from version {number}, and the auditor has verified version {checking.at_least}"
             raise self._withheld(failure, Evidence(answer=answer.signed))
-        if self._is_due(answer, share):
+        if not (passed := self._passed) or self._is_due(answer, passed, share):
             return answer, self._check(answer)
+        answer.calibration = passed.calibration
         if blinds is not None:
             self._unspent.append(blinds)
         return answer, Checked.SIGNATURE
@@ -124,9 +127,8 @@ class ModelChecks:
         except ExpungeError as error:
             raise self._withheld(error.message, Evidence(answer=reply.answer)) from None
 
-    def _is_due(self, answer: SignedAnswer, share: float) -> bool:
-        passed = self._passed
-        if not passed or self._has_failed or passed.version != _version_of(answer):
+    def _is_due(self, answer: SignedAnswer, passed: _Passed, share: float) -> bool:
+        if self._has_failed or passed.version != _version_of(answer):
             return True
         return (
             time.monotonic() > passed.until
@@ -140,7 +142,7 @@ class ModelChecks:
         if not self.served.linear:
             self.served = self._describe()
             self._require_verified(answer, self.served)
-            self._passed = _Passed(_version_of(answer), 0.0, until)
+            self._passed = _Passed(_version_of(answer), 0.0, answer.calibration, until)
             return Checked.SIGNATURE
         rows, secret = answer.rows, draw_coefficients(len(answer.rows.encoded))
         vector = combine(rows.vectors[R], secret, rows.expanded)
@@ -149,7 +151,8 @@ class ModelChecks:
             raise self._withheld("it is not what the verified version gives", self._prove(answer))
         if not answer.adds_up(true.tolerance):
             raise self._withheld("its scores contradict each other", self._prove(answer))
-        self._passed = _Passed(_version_of(answer), true.tolerance, until)
+        answer.calibration = Calibration.parse(true.calibration, len(answer.classes))
+        self._passed = _Passed(_version_of(answer), true.tolerance, answer.calibration, until)
         return Checked.SCORES
 
     def _prove(self, answer: SignedAnswer) -> Evidence:
@@ -199,12 +202,15 @@ class ModelChecks:
         return AnswerWithheld(self.saved(evidence, failure))
 
 
-def _version_of(answer: SignedAnswer) -> tuple[int, bytes, tuple[str, ...]]:
-    return answer.statement.number, answer.statement.version, answer.classes
+def _version_of(answer: SignedAnswer) -> tuple[object, ...]:
+    """All that the answers of one version have in common."""
+    signed = answer.statement
+    return signed.number, signed.version, answer.classes, tuple(signed.calibration)
 
 
 def _gives(true: VectorScores, answer: SignedAnswer, vector: Vectors, scores: Floats) -> bool:
-    return tuple(true.classes) == answer.classes and agrees(true, vector, scores)
+    miscalibrated = contradicts(answer.statement.calibration, true.calibration)
+    return tuple(true.classes) == answer.classes and not miscalibrated and agrees(true, vector, scores)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from expunge.client.answer_checks import CHECK_SHARE, Checked, ModelChecks
 from expunge.client.connection import Connection
 from expunge.client.saved_answers import AnswerWithheld, read_answer, save_answer, shows_records
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.models.calibration import Scored
 from expunge.runtime.config import Directory
 from expunge.runtime.keys.identity import Credential
 from expunge.runtime.peers import LONG_TIMEOUT, prediction_batches
@@ -22,11 +23,9 @@ from expunge.vocabulary import Role
 
 
 @dataclass(frozen=True)
-class Answers:
-    """A model's classes, its score for each row and class, and how far the least checked row was checked."""
+class Answers(Scored):
+    """A model's `classes`, `scores` and `probabilities`, and how far the least checked row was checked."""
 
-    classes: tuple[str, ...]
-    scores: Floats
     checked: Checked
     kept: tuple[SavedAnswer, ...] = ()
     """If asked for, each call's signed answer with its records."""
@@ -70,7 +69,8 @@ class CustomerClient(Connection):
         if keep and not check:
             raise InputError("an unchecked answer has no signature, so there is nothing to keep")
         if not check:
-            return Answers(*self.retry(lambda: self.peers.predict(holder, model, encoded)), Checked.NOTHING)
+            given = self.retry(lambda: self.peers.predict(holder, model, encoded))
+            return Answers(given.classes, given.scores, given.calibration, Checked.NOTHING)
         try:
             return self._checked_answers(holder, model, encoded, keep)
         except AnswerWithheld as withheld:
@@ -104,6 +104,7 @@ class CustomerClient(Connection):
         return Answers(
             signed[0].classes,
             np.concatenate([answer.rows.scores for answer in signed]),
+            signed[-1].calibration,
             Checked.SIGNATURE if Checked.SIGNATURE in levels else Checked.SCORES,
             tuple(checks.saved(answer.with_records()) for answer in signed) if keep else (),
         )

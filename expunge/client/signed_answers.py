@@ -10,6 +10,7 @@ from expunge.errors import InputError
 from expunge.evidence.answers import SALT_BYTES, Q, ScoredRows, pack_vectors, within
 from expunge.evidence.signing import verify
 from expunge.features.layout import Layout
+from expunge.models.calibration import Calibration
 from expunge.privacy.blinding import Vectors
 from expunge.protocol import wire
 from expunge.v1 import Answer, Evidence, OpenedRows, OpenedVector, Prediction, PredictRequest, Signed
@@ -24,6 +25,8 @@ class SignedAnswer:
     classes: tuple[str, ...]
     rows: ScoredRows
     vector_scores: Floats
+    calibration: Calibration | None
+    """The holder's, until a check puts the auditor's in its place."""
 
     @classmethod
     def verify(
@@ -45,9 +48,12 @@ class SignedAnswer:
         if scores.shape != (len(encoded), len(classes)) or len(vector_scores) != shape[0] * shape[1]:
             raise InputError("it does not have one score a record and class")
         vector_scores = vector_scores.reshape(shape)
-        if statement != rows.statement(statement.number, statement.version, classes, vector_scores):
+        if statement != rows.statement(
+            statement.number, statement.version, classes, vector_scores, reply.calibration
+        ):
             raise InputError("what was signed is not this request with these scores")
-        return cls(reply.answer, statement, classes, rows, vector_scores)
+        calibration = Calibration.parse(reply.calibration, len(classes))
+        return cls(reply.answer, statement, classes, rows, vector_scores, calibration)
 
     def adds_up(self, tolerance: float) -> bool:
         """Whether q's scores are those that the others imply. An answer without blinds always does."""

@@ -7,6 +7,7 @@ signed a false score for a, b or q. None of these three shows a record by itself
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -107,7 +108,12 @@ class ScoredRows:
         return self._salts[(2 + place) * SALT_BYTES : (3 + place) * SALT_BYTES]
 
     def statement(
-        self, number: int, version: bytes, classes: tuple[str, ...], vector_scores: Floats
+        self,
+        number: int,
+        version: bytes,
+        classes: tuple[str, ...],
+        vector_scores: Floats,
+        calibration: Iterable[float],
     ) -> Answer:
         """What a holder signs to say that the version of this number and digest gave these scores."""
         return Answer(
@@ -116,6 +122,7 @@ class ScoredRows:
             version=version,
             at_least=self.request.checking.at_least,
             classes=classes,
+            calibration=calibration,
             rows=self._rows,
             scores=self._scores,
             vectors=[

@@ -137,6 +137,7 @@ class Drifts(Forgets):
     """Forgets approximately, tracks the error that builds up, and is retired when that passes a budget."""
 
     guarantee = Guarantee.APPROXIMATE
+    counts_classes = True
     exact_arrays: ClassVar[frozenset[str]] = frozenset({"counts"})
     """The arrays that the auditor compares bit for bit. It allows the others their rounding."""
     displacement: ClassVar[str] = "displacement"
@@ -198,6 +199,8 @@ class ReadsSchema(Kind):
 
 class Regresses(Kind):
     """The labels must be numbers."""
+
+    takes_decision = False
 
 
 class TakenOnTrust(Kind):

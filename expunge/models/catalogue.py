@@ -9,6 +9,7 @@ from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from inspect import isabstract
 from pkgutil import resolve_name
+from typing import Any
 
 from expunge.errors import InputError
 from expunge.models import capabilities, releases
@@ -64,7 +65,7 @@ def kind_class(name: str) -> type[Kind]:
     return found
 
 
-def kind_named(name: str, settings: Mapping[str, object], classes: Iterable[str] = ()) -> Kind:
+def kind_named(name: str, settings: Mapping[str, Any], classes: Iterable[str] = ()) -> Kind:
     """The kind with these settings, which may be text, and public list of classes. Raises `InputError`."""
     kind = kind_class(name)
     if unknown := sorted(set(settings) - set(known := setting_names(kind))):

@@ -8,14 +8,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum, auto
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 from scipy.special import logsumexp
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
+from expunge.models.calibration import LARGEST, Calibration, TotalNoise, for_shares
 from expunge.models.settings import PYTHON_ONLY, check_settings
 
 # Marks the arrays of a broadcast that only the leading processor reads. They are never sent to the sites.
@@ -105,17 +107,46 @@ class Kind(ABC):
     max_rounds: ClassVar[int] = 100
     metric: ClassVar[str] = "accuracy"
     """What `quality` measures. Higher is better, and 1 is perfect."""
+    takes_decision: ClassVar[bool] = True
+    """Whether it predicts a label's classes, so that `decision_threshold` and `balanced` mean something."""
+    counts_classes: ClassVar[bool] = False
+    """Whether the state's `counts` are the records of each class, and `balanced` may use them."""
 
     declared: tuple[str, ...] = field(default=(), repr=False, metadata=PYTHON_ONLY)
     """A public list of classes. A class then has its column whether or not it has a member."""
+    decision_threshold: Annotated[float, Field(gt=0, lt=1)] | None = field(default=None, repr=False)
+    """With two classes, the second is predicted when its probability is above this."""
+    balanced: bool = field(default=False, repr=False)
+    """Predict as if every class were equally common. The probabilities stay as they are."""
 
     def __post_init__(self) -> None:
         settings = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
         vars(self).update(check_settings(type(self), settings))
+        if self.decision_threshold is not None and self.balanced:
+            raise InputError("choose decision_threshold or balanced, not both")
+        if (self.decision_threshold or self.balanced) and not self.takes_decision:
+            setting = "balanced" if self.balanced else "decision_threshold"
+            raise InputError(
+                f"a {self.name} model does not predict a label's classes, so it takes no {setting}"
+            )
+        if self.balanced and not self.counts_classes:
+            raise InputError(
+                f"a {self.name} model cannot be balanced, since it may not use the number of records in each "
+                "class. With two classes, set decision_threshold to the second one's share"
+            )
 
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         """The names of the score columns of a model trained on these labels."""
-        return self.declared or tuple(sorted(set(labels)))
+        return self.decidable(self.declared or tuple(sorted(set(labels))))
+
+    def decidable(self, classes: tuple[str, ...]) -> tuple[str, ...]:
+        """The classes, unless they are too many for a `decision_threshold`, which raises `InputError`."""
+        if self.decision_threshold is not None and len(classes) > 2:
+            raise InputError(
+                f"decision_threshold is for the second of two classes, and there would be {len(classes):,}; "
+                "balanced works for any number"
+            )
+        return classes
 
     def curvature_size(self, width: int, classes: int) -> int:
         """The side of the largest square matrix in the state, which the services limit."""
@@ -162,8 +193,28 @@ class Kind(ABC):
         """Whether the scores are φᵀW, which lets a customer check them without showing a record."""
         return type(self).scores is Kind.scores
 
+    def prepared(self, state: State) -> State:
+        """The same state, with any work done once that its weights, noise and calibration all need."""
+        return state
+
+    def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
+        """How scores become probabilities: by default a softmax, or shares if the loss is `squared_loss`.
+
+        Every customer sees the result, so whatever it takes from the state must go through `noise`. Under Q2
+        the state lacks its `parameters`, and `weights` are right only in the scores that they give.
+        """
+        return for_shares() if self.loss is squared_loss else Calibration()
+
+    def decision(self, classes: int, counts: Floats | None) -> tuple[float, ...]:
+        """The weight of each class's probability under the decision setting. `balanced` needs the counts."""
+        if self.balanced and counts is not None:
+            return tuple((counts.sum() / counts).tolist())
+        if self.decision_threshold is not None and classes == 2:
+            return max(self.decision_threshold, 1 / LARGEST), max(1 - self.decision_threshold, 1 / LARGEST)
+        return ()
+
     def predictions(self, classes: Sequence[str], scores: Floats) -> list[str]:
-        """The model's answer for each row."""
+        """The model's answer for each row. Give it an answer's `decision_scores`, as `quality` too."""
         return [classes[best] for best in scores.argmax(axis=1)]
 
     def quality(self, classes: Sequence[str], scores: Floats, labels: Labels) -> float:

@@ -9,8 +9,9 @@ from scipy.linalg import solve
 
 from expunge.arrays import UNIT, Arrays, Encoded, Floats
 from expunge.features.layout import Layout, Shape
+from expunge.models.calibration import Calibration, Scored
 from expunge.models.kind import Kind, State
-from expunge.models.releases import Noisy
+from expunge.models.releases import Noisy, calibration_of
 from expunge.models.summation.exact import Exact
 
 STUDENT_L2 = 0.1
@@ -26,22 +27,32 @@ class Predictor:
     frozen: Arrays
     weights: Floats
     is_student: bool = False
+    calibration: Calibration | None = None
 
     @classmethod
     def of(cls, kind: Kind, layout: Layout, state: State) -> "Predictor":
-        return cls(kind, layout, state.classes, kind.frozen(state), kind.weights(state))
+        """The model without noise."""
+        weights = kind.weights(state := kind.prepared(state))
+        calibration = calibration_of(kind, state, weights, np.zeros(0))
+        return cls(kind, layout, state.classes, kind.frozen(state), weights, calibration=calibration)
 
     @classmethod
-    def student(cls, layout: Layout, classes: tuple[str, ...], weights: Floats) -> "Predictor":
+    def student(
+        cls, layout: Layout, classes: tuple[str, ...], weights: Floats, calibration: Calibration | None = None
+    ) -> "Predictor":
         """A distilled model, which is linear in φ whatever its teacher was."""
-        return cls(Exact(), layout, classes, {}, weights, is_student=True)
+        return cls(Exact(), layout, classes, {}, weights, is_student=True, calibration=calibration)
 
     def scores(self, encoded: Encoded) -> Floats:
         return self.kind.scores(self.frozen, self.weights, self.layout.design(encoded))
 
     def answer(self, encoded: Encoded) -> tuple[tuple[str, ...], Floats]:
-        """What the prediction API gives."""
+        """The classes and the scores."""
         return self.classes, self.scores(encoded)
+
+    def scored(self, encoded: Encoded) -> Scored:
+        """What the prediction API gives, from which probabilities and predictions follow."""
+        return Scored(self.classes, self.scores(encoded), self.calibration)
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,7 @@ class Release:
     """One version of a model: as its state defines it, and as customers get it."""
 
     exact: Predictor
+    """It has no calibration, unless it is what is served."""
     served: Predictor
 
     @classmethod
@@ -56,9 +68,10 @@ class Release:
         """A version that has no draws is served exactly."""
         if not (draws.size and isinstance(kind, Noisy)):
             return cls(exact := Predictor.of(kind, layout, state), exact)
-        weights, released = kind.weights_and_release(state, draws)
+        weights, released = kind.weights_and_release(state := kind.prepared(state), draws)
         exact = Predictor(kind, layout, state.classes, kind.frozen(state), weights)
-        return cls(exact, replace(exact, weights=released))
+        calibration = calibration_of(kind, state, weights, draws)
+        return cls(exact, replace(exact, weights=released, calibration=calibration))
 
 
 def transfer_set(layout: Layout) -> Encoded:
@@ -83,12 +96,11 @@ def transfer_set(layout: Layout) -> Encoded:
     return encoded
 
 
-def distil(layout: Layout, teacher: Callable[[Encoded], tuple[tuple[str, ...], Floats]]) -> Predictor:
-    """A ridge student of a teacher that gives its classes and scores. The soft labels are not kept."""
+def distil(layout: Layout, teacher: Callable[[Encoded], Scored]) -> Predictor:
+    """A ridge student of a teacher's scores, which are not kept. It takes over the teacher's calibration."""
     transfer = transfer_set(layout)
-    classes, soft_labels = teacher(transfer)
+    taught = teacher(transfer)
     features = layout.design(transfer)
     gram = features.T @ features + STUDENT_L2 * np.eye(features.shape[1])
-    return Predictor.student(
-        layout, classes, np.asarray(solve(gram, features.T @ soft_labels, assume_a="pos"), np.float64)
-    )
+    weights = np.asarray(solve(gram, features.T @ taught.scores, assume_a="pos"), np.float64)
+    return Predictor.student(layout, taught.classes, weights, taught.calibration)

@@ -5,12 +5,14 @@ one *release*: its weights, disturbed by random *draws* that the auditor chooses
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from expunge.arrays import Floats, Labels
+from expunge.models.calibration import LEAST_DOUBT, Calibration, TotalNoise
+from expunge.models.capabilities import Regresses, privacy_of
 from expunge.models.kind import Kind, State
 
 DEFAULT_NOISE = 0.35
@@ -73,3 +75,16 @@ class NeverChanges(Kind):
 def noise_of(kind: Kind) -> float:
     """The σ of a kind's releases, which is 0 if it is served exactly."""
     return kind.noise if isinstance(kind, Noisy) else 0.0
+
+
+def calibration_of(kind: Kind, state: State, weights: Floats, draws: Floats) -> Calibration | None:
+    """The calibration of the version with this state, exact weights and draws. A regression has none."""
+    if isinstance(kind, Regresses) or not (classes := len(state.classes)):
+        return None
+    if classes == 1:
+        return Calibration()
+    noise = TotalNoise(noise_of(kind), draws, classes)
+    own = kind.calibrate(state, weights, noise)
+    counts = noise.counts(state.arrays["counts"]) if kind.balanced else None
+    doubt = max(own.doubt, LEAST_DOUBT if noise.sigma or privacy_of(kind) else 0.0)
+    return replace(own, doubt=doubt, decision=kind.decision(classes, counts))

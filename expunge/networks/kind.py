@@ -74,7 +74,7 @@ class Network(Drifts, TrustedWeights, Penalised, ChecksRounds, AddsNoise, KeepsP
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         """The network's outputs are taken to be in this order: by value if all are whole numbers."""
         names = sorted(set(labels))
-        return tuple(sorted(names, key=int) if all(name.isdecimal() for name in names) else names)
+        return self.decidable(tuple(sorted(names, key=int) if all(map(str.isdecimal, names)) else names))
 
     def start(self, width: int, classes: Sequence[str], given: Arrays) -> Arrays:
         _require_torch()

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_expit, softmax
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
@@ -106,13 +105,8 @@ class _DescentClassifier(PrivateClassifier):
     learning_rate: float = Descent.learning_rate
 
 
-class _SoftmaxClassifier(WhollyPrivateClassifier):
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        return softmax(self._ordered(self._scores(X)), axis=1)
-
-
 @dataclass(kw_only=True, repr=False, eq=False)
-class PrivateLogisticClassifier(_SoftmaxClassifier):
+class PrivateLogisticClassifier(WhollyPrivateClassifier):
     """Logistic regression by objective perturbation, with δ = 0."""
 
     kind = PrivateLogistic
@@ -121,7 +115,7 @@ class PrivateLogisticClassifier(_SoftmaxClassifier):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class PrivateSGDClassifier(_DescentClassifier, _SoftmaxClassifier):
+class PrivateSGDClassifier(_DescentClassifier, WhollyPrivateClassifier):
     """Softmax regression by DP-SGD."""
 
     kind = PrivateSGD
@@ -177,9 +171,6 @@ class PrivateNewtonClassifier(_DescentClassifier):
 
     l2: float = PrivateNewton.l2
 
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        return softmax(log_expit(self._ordered(self._scores(X))), axis=1)
-
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class PrivateOneStepKMeans(KindClusterer, PrivateEstimator):
@@ -212,9 +203,6 @@ class LocalTreeClassifier(KindClassifier):
     classes: Sequence[str]
     epsilon: float
     depth: int = LocalTree.depth
-
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        return self._ordered(self._scores(X))
 
     def _given(self) -> Arrays:
         return LocalTree().given_for(self.layout) | {"labels": np.array(float(len(self.classes)))}

@@ -16,6 +16,7 @@ import numpy as np
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
+from expunge.models.calibration import Calibration, TotalNoise
 from expunge.models.capabilities import Forgets, Joinable, LearnsWithNoise, LiftsFeatures, require
 from expunge.models.kind import Expectation, Rows, State
 from expunge.models.releases import NeverChanges, Noisy
@@ -139,6 +140,8 @@ class GaussianPrivate(CentrallyPrivate):
 class PartlyPrivate(CentrallyPrivate, Noisy):
     """A private kind whose exact part an erasure changes. It is served as that part would be."""
 
+    counts_classes = True
+
     @property
     def _served(self) -> Noisy:
         """`exact`, which a subclass makes with its own `noise`."""
@@ -155,6 +158,12 @@ class PartlyPrivate(CentrallyPrivate, Noisy):
 
     def weights_and_release(self, state: State, draws: Floats) -> tuple[Floats, Floats]:
         return self._served.weights_and_release(state, draws)
+
+    def prepared(self, state: State) -> State:
+        return self._served.prepared(state)
+
+    def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
+        return self._served.calibrate(state, weights, noise)
 
 
 class Fixed(AddsUp):

@@ -9,8 +9,9 @@ import numpy as np
 from google.protobuf.message import Message
 
 from expunge import limits
-from expunge.arrays import Encoded, Floats
+from expunge.arrays import Encoded
 from expunge.errors import InputError
+from expunge.models.calibration import Calibration, Scored
 from expunge.protocol import wire
 from expunge.runtime import transport
 from expunge.runtime.config import Directory, Entry
@@ -140,8 +141,8 @@ class Peers:
         model: str,
         encoded: Encoded,
         checking: Callable[[], Checking | None] = lambda: None,
-    ) -> tuple[tuple[str, ...], Floats]:
-        """A served model's classes, and its scores for any number of records. Nothing is checked.
+    ) -> Scored:
+        """A served model's answer for any number of records. Nothing is checked.
 
         `checking` makes that part of each request, for a caller who must look like a customer who checks.
         """
@@ -153,7 +154,9 @@ class Peers:
             parts.append(wire.unpack_array(reply.scores))
             if len(classes) > 1 or parts[-1].shape != (len(batch), len(reply.classes)):
                 raise InputError(f"the answers from {model} do not have one score a record and class")
-        return classes.pop(), np.vstack(parts)
+        return Scored(
+            classes.pop(), np.vstack(parts), Calibration.parse(reply.calibration, len(reply.classes))
+        )
 
     def close(self) -> None:
         for channel in self._channels.values():

@@ -66,6 +66,7 @@ class Answer(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
     VECTORS_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     number: _builtins.int
     """The number, and the SHA-256 of the payload, of the Version that gave the scores."""
@@ -80,6 +81,10 @@ class Answer(_message.Message):
     def vectors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The digest of each of r, a, b and q with its scores. Empty if the request has no blinds."""
 
+    @_builtins.property
+    def calibration(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """As in the Prediction."""
+
     def __init__(
         self,
         *,
@@ -91,10 +96,11 @@ class Answer(_message.Message):
         rows: _builtins.bytes = ...,
         scores: _builtins.bytes = ...,
         vectors: _abc.Iterable[_builtins.bytes] | None = ...,
+        calibration: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_least", b"at_least", "classes", b"classes", "model", b"model", "number", b"number", "rows", b"rows", "scores", b"scores", "vectors", b"vectors", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_least", b"at_least", "calibration", b"calibration", "classes", b"classes", "model", b"model", "number", b"number", "rows", b"rows", "scores", b"scores", "vectors", b"vectors", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -194,6 +200,7 @@ class VectorScores(_message.Message):
     VECTOR_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
     TOLERANCE_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     number: _builtins.int
     version: _builtins.bytes
@@ -207,6 +214,10 @@ class VectorScores(_message.Message):
     def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One a class."""
 
+    @_builtins.property
+    def calibration(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The version's, as in a Prediction."""
+
     def __init__(
         self,
         *,
@@ -217,10 +228,11 @@ class VectorScores(_message.Message):
         vector: _builtins.bytes = ...,
         scores: _abc.Iterable[_builtins.float] | None = ...,
         tolerance: _builtins.float = ...,
+        calibration: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "model", b"model", "number", b"number", "scores", b"scores", "tolerance", b"tolerance", "vector", b"vector", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "classes", b"classes", "model", b"model", "number", b"number", "scores", b"scores", "tolerance", b"tolerance", "vector", b"vector", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -693,6 +693,7 @@ class Prediction(_message.Message):
     SCORES_FIELD_NUMBER: _builtins.int
     VECTOR_SCORES_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -705,6 +706,12 @@ class Prediction(_message.Message):
 
     @_builtins.property
     def answer(self) -> _statements_pb2.Signed: ...
+    @_builtins.property
+    def calibration(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """What turns the scores into probabilities: the link, scale, softness, power and doubt, and then a weight a
+        class if the model has a decision setting. Empty for a regression.
+        """
+
     def __init__(
         self,
         *,
@@ -712,10 +719,11 @@ class Prediction(_message.Message):
         scores: _data_pb2.Array | None = ...,
         vector_scores: _abc.Iterable[_builtins.float] | None = ...,
         answer: _statements_pb2.Signed | None = ...,
+        calibration: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "scores", b"scores"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "classes", b"classes", "scores", b"scores", "vector_scores", b"vector_scores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "calibration", b"calibration", "classes", b"classes", "scores", b"scores", "vector_scores", b"vector_scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

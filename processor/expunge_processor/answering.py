@@ -5,6 +5,7 @@ from expunge.arrays import Encoded, Floats
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.answers import ScoredRows, unpack_blinds
 from expunge.evidence.signing import Signer, digest
+from expunge.models.calibration import numbers_of
 from expunge.models.predictor import Predictor
 from expunge.privacy.blinding import score_vectors
 from expunge.protocol import wire
@@ -19,7 +20,7 @@ def answer(signer: Signer, holding: Holding, request: PredictRequest) -> Predict
         raise InputError(f"one call predicts at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
     scores = predictor.scores(encoded)
     if not request.HasField("checking"):
-        return Prediction(classes=predictor.classes, scores=wire.pack_array(scores))
+        return unsigned_prediction(predictor, scores)
     if (wanted := request.checking.at_least) > holding.version.number:
         # To sign this would be to admit serving a version that has been replaced.
         raise ExpungeError(Reason.WRONG_STATE, f"{holding.spec.name} is not at version {wanted} yet")
@@ -41,15 +42,21 @@ def scores_of_vectors(predictor: Predictor, scored: ScoredRows) -> Floats:
     return score_vectors(scored.vectors, predictor.weights) if len(scored.vectors) else scored.scores[:0]
 
 
+def unsigned_prediction(predictor: Predictor, scores: Floats) -> Prediction:
+    """The reply that gives these scores, with the predictor's classes and calibration."""
+    calibration = numbers_of(predictor.calibration)
+    return Prediction(classes=predictor.classes, scores=wire.pack_array(scores), calibration=calibration)
+
+
 def signed_prediction(
     signer: Signer, holding: Holding, scored: ScoredRows, vector_scores: Floats
 ) -> Prediction:
     """The reply that gives these scores as those of the holding's version."""
-    classes = holding.predictor.classes
-    statement = scored.statement(holding.version.number, digest(holding.signed), classes, vector_scores)
-    return Prediction(
-        classes=classes,
-        scores=wire.pack_array(scored.scores),
-        vector_scores=vector_scores.ravel().tolist(),
-        answer=signer.sign(statement),
+    predictor, version = holding.predictor, digest(holding.signed)
+    reply = unsigned_prediction(predictor, scored.scores)
+    statement = scored.statement(
+        holding.version.number, version, predictor.classes, vector_scores, reply.calibration
     )
+    reply.vector_scores.extend(vector_scores.ravel().tolist())
+    reply.answer.CopyFrom(signer.sign(statement))
+    return reply

@@ -16,6 +16,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state
 from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
+from expunge.models.calibration import Calibration
 from expunge.models.capabilities import shown_under
 from expunge.models.kind import Kind, State
 from expunge.models.predictor import Predictor, Release
@@ -31,6 +32,8 @@ from expunge_processor.tables import AppliedRow, HoldingRow, LeafRow
 WEIGHTS = "head.weights"
 # Or under this one, for a distilled model and its replicas.
 STUDENT = "head.student"
+# The numbers of its calibration, if it has one.
+CALIBRATION = "head.calibration"
 
 # New commitments by pseudonym. None takes a subject out.
 LeafChanges = Mapping[str, bytes | None]
@@ -42,15 +45,18 @@ _LEAVES, _DELETE_LEAVES = sa.select(LeafRow).where(_AMONG), sa.delete(LeafRow).w
 
 def predictor_state(predictor: Predictor) -> State:
     name = STUDENT if predictor.is_student else WEIGHTS
-    return State(predictor.classes, predictor.frozen | {name: predictor.weights})
+    calibration = {CALIBRATION: np.array(predictor.calibration.numbers())} if predictor.calibration else {}
+    return State(predictor.classes, predictor.frozen | calibration | {name: predictor.weights})
 
 
 def predictor_of(kind: Kind, layout: Layout, state: State) -> Predictor:
     """The reverse of `predictor_state`."""
+    numbers = state.arrays.get(CALIBRATION, np.zeros(0)).ravel().tolist()
+    calibration = Calibration.parse(numbers, len(state.classes))
     if STUDENT in state.arrays:
-        return Predictor.student(layout, state.classes, state.arrays[STUDENT])
-    frozen = {name: array for name, array in state.arrays.items() if name != WEIGHTS}
-    return Predictor(kind, layout, state.classes, frozen, state.arrays[WEIGHTS])
+        return Predictor.student(layout, state.classes, state.arrays[STUDENT], calibration)
+    frozen = {name: array for name, array in state.arrays.items() if name not in (WEIGHTS, CALIBRATION)}
+    return Predictor(kind, layout, state.classes, frozen, state.arrays[WEIGHTS], calibration=calibration)
 
 
 @dataclass(frozen=True)

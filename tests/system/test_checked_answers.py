@@ -177,7 +177,10 @@ def test_the_auditor_never_sees_all_of_a_b_and_q_nor_a_rows_scores(client, place
     assert independent == with_record.sum() == 1 + (place == Q)
     [opened] = saved.evidence.vectors
     assert opened.HasField("verified") and not saved.evidence.HasField("rows")
-    assert not any(field.type == field.TYPE_DOUBLE for field in pb.Answer.DESCRIPTOR.fields)
+    # The calibration is the version's, whatever the records are.
+    assert [each.name for each in pb.Answer.DESCRIPTOR.fields if each.type == each.TYPE_DOUBLE] == [
+        "calibration"
+    ]
 
 
 def test_no_remainder_of_the_vectors_in_a_proof_shows_a_record(client):

@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit
 
 from expunge.arrays import Arrays, Floats
+from expunge.models.calibration import LEAST_DOUBT, Calibration, Link, TotalNoise
 from expunge.models.convex import Convex
 from expunge.models.convex.rounds import StagedChecks
 from expunge.models.kind import Rows, State
@@ -19,6 +20,8 @@ from expunge.models.settings import Positive
 
 # Newton's method crawls on a sharp hinge, so training solves a soft one first and sharpens it in stages.
 SOFT, SHARPENING = 0.5, 3.0
+# The log-odds that a margin of 1 stands for. It is about what Platt scaling finds on public tables.
+MARGIN_ODDS = 1.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +57,9 @@ class Hinge(Convex):
         """A sharper hinge has a lower loss, so the first stage's bounds them all."""
         first = replace(self, smoothing=max(SOFT, self.smoothing))._first_loss(len(terms.classes))
         return StagedChecks(self, terms, self.l2, first, factor=SHARPENING, least=self.smoothing)
+
+    def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
+        return Calibration(Link.SIGMOID, MARGIN_ODDS, doubt=LEAST_DOUBT)
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(self.smoothing * np.logaddexp(0, self._shortfall(scores, targets)).sum(axis=1))

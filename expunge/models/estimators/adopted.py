@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
 from expunge.models import kind
+from expunge.models.calibration import Calibration, TotalNoise, for_shares
 from expunge.models.capabilities import Forgets, Penalised
 from expunge.models.convex.logistic import Logistic
 from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier
@@ -59,6 +60,7 @@ class CentredRidge(Forgets, Penalised):
     """
 
     name = "centred-ridge"
+    counts_classes = True
     guarantee = kind.Guarantee.APPROXIMATE
     parameters = frozenset({"mean", "scatter"})
     loss = staticmethod(kind.squared_loss)
@@ -98,6 +100,10 @@ class CentredRidge(Forgets, Penalised):
             raise InputError(message, Reason.RECORDS_MISMATCH) from None
         return np.vstack([slopes, mean[split:] - mean[:split] @ slopes]) if self.intercept else slopes
 
+    def calibrate(self, state: kind.State, weights: Floats, noise: TotalNoise) -> Calibration:
+        """Its targets are 1 and −1."""
+        return for_shares(scale=0.5)
+
     def forget(self, state: kind.State, rows: kind.Rows) -> kind.State:
         share = self.summarise(rows, state.classes, state.arrays)
         left = {name: state.arrays.get(name, 0.0) - array for name, array in share.items()}
@@ -118,7 +124,9 @@ class AdoptedLogistic(LogisticClassifier):
 
     def _kind(self) -> kind.Kind:
         share = self.intercept_share if self.fit_intercept else 1.0
-        return PolishedLogistic(l2=self.l2, drift_budget=self.drift_budget, intercept_share=share)
+        return self._deciding(
+            PolishedLogistic(l2=self.l2, drift_budget=self.drift_budget, intercept_share=share)
+        )
 
     def _given(self) -> Arrays:
         # The adopted weights are dropped here: beside later ones, they would give erased records away.
@@ -136,13 +144,14 @@ class AdoptedRidge(KindRegressor, PenalisedEstimator):
         return CentredRidge(l2=self.l2, intercept=self.fit_intercept)
 
 
+@dataclass(repr=False, eq=False)
 class AdoptedRidgeClassifier(LinearClassifier, PenalisedEstimator):
     """scikit-learn's ridge classifier, with λ = alpha."""
 
     _contrast = 0.5
 
     def _kind(self) -> kind.Kind:
-        return CentredRidge(l2=self.l2, intercept=self.fit_intercept, classifies=True)
+        return self._deciding(CentredRidge(l2=self.l2, intercept=self.fit_intercept, classifies=True))
 
 
 def adopt(model: Any, X: ArrayLike, y: ArrayLike, *, drift_budget: float = 0.1) -> KindEstimator:

@@ -5,7 +5,7 @@ A subclass names its `kind`, and has that kind's settings as attributes. Or it b
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -209,7 +209,21 @@ class SummedEstimator(KindEstimator):
         return (kind.l2 if isinstance(kind, Penalised) else 1.0) / count
 
 
-class KindClassifier(ClassifierMixin, KindEstimator):
+@dataclass(init=False, repr=False, eq=False, kw_only=True)
+class DecisionSettings:
+    """The parameters of every classifier. They change `predict` alone, and need no new fit."""
+
+    decision_threshold: float | None = None
+    """With two classes, `classes_[1]` is predicted when its probability is above this."""
+    balanced: bool = False
+    """Predict as if every class were equally common."""
+
+    def _deciding(self, kind: Kind) -> Kind:
+        """The kind with these settings. Raises `InputError` if it cannot have them."""
+        return replace(kind, decision_threshold=self.decision_threshold, balanced=self.balanced)
+
+
+class KindClassifier(ClassifierMixin, DecisionSettings, KindEstimator):
     """Takes labels of any type. A label is dropped from `classes_` with its last record."""
 
     classes_: NDArray[Any]
@@ -221,8 +235,19 @@ class KindClassifier(ClassifierMixin, KindEstimator):
         return decisions[:, 0] if len(self.classes_) == 2 else decisions
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        best = self._ordered(self._scores(X)).argmax(axis=1)
-        return np.asarray(self.classes_[best])
+        """The most probable class of each row, unless `decision_threshold` or `balanced` is set."""
+        if self.decision_threshold is None and not self.balanced:
+            best = self._ordered(self._scores(X)).argmax(axis=1)
+            return np.asarray(self.classes_[best])
+        kind, probabilities = self._deciding(self.model_.kind), self.predict_proba(X)
+        counts = self._ordered(self.model_.counts[None].clip(1))[0] if kind.balanced else None
+        weights = kind.decision(len(kind.decidable(self.model_.classes)), counts) or 1.0
+        return np.asarray(self.classes_[(probabilities * np.array(weights)).argmax(axis=1)])
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Each row's probability of each of `classes_`. They follow from the present state alone."""
+        scores = self._scores(X)
+        return self._ordered(self.model_.calibration.probabilities(scores))
 
     def outputs(self, columns: Floats) -> Floats:
         """Columns in the kind's order, as scikit-learn has them: by `classes_`, and one for two classes."""

@@ -22,9 +22,6 @@ class BayesEstimator(KindClassifier, SummedEstimator):
     def predict_log_proba(self, X: ArrayLike) -> Floats:
         return np.asarray(log_softmax(self._ordered(self._scores(X)), axis=1))
 
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        return np.exp(self.predict_log_proba(X))
-
 
 @dataclass(repr=False, eq=False)
 class NaiveBayes(BayesEstimator):
@@ -54,7 +51,7 @@ class CategoricalNaiveBayes(BayesEstimator):
     alpha: float = 1.0
 
     def _kind(self) -> Kind:
-        return Categorical(alpha=self.alpha, grid=1.0)
+        return self._deciding(Categorical(alpha=self.alpha, grid=1.0))
 
     def _given(self) -> Arrays:
         sizes = np.asarray(self.categories, dtype=np.float64)

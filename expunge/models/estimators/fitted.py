@@ -1,11 +1,15 @@
 """An estimator's model, held in memory and ready to predict or to forget."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.linalg import LinAlgError, blas, cholesky, lapack, solve_triangular
 
 from expunge.arrays import Floats
+from expunge.models.calibration import Calibration
 from expunge.models.capabilities import changed
 from expunge.models.kind import Kind, Rows, State
+from expunge.models.releases import calibration_of
 from expunge.models.summation import triangles
 from expunge.models.summation.exact import Exact
 
@@ -29,6 +33,17 @@ class Fitted:
     @property
     def state(self) -> State:
         return self._state
+
+    @property
+    def counts(self) -> Floats:
+        """The records of each class, for a kind that counts them."""
+        return self._state.arrays["counts"]
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """From the state alone, and only when it is asked for, since it solves the model again."""
+        state = self.kind.prepared(self.state)
+        return calibration_of(self.kind, state, self.kind.weights(state), np.zeros(0)) or Calibration()
 
     def scores(self, features: Floats) -> Floats:
         return self.kind.scores(self.frozen, self.weights, features)
@@ -102,4 +117,5 @@ class Downdated(Fitted):
             self._gram = blas.dspr(width, -1.0, row, self._gram, overwrite_ap=1)
         self.weights = self.weights + scaled[:, :width].T @ scaled[:, width:]
         self._state, self._growth = State(self.classes, left), growth
+        vars(self).pop("calibration", None)
         return True

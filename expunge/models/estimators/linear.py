@@ -4,9 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_expit, softmax
 
-from expunge.arrays import GRID, Arrays, Floats
+from expunge.arrays import GRID, Arrays
 from expunge.errors import InputError
 from expunge.models.convex.hinge import Hinge
 from expunge.models.convex.logistic import Logistic
@@ -37,6 +36,7 @@ class SquaredLossEstimator(PenalisedEstimator, SummedEstimator):
         return Downdated(kind, state) if isinstance(kind, Exact) else Fitted(kind, state)
 
 
+@dataclass(repr=False, eq=False)
 class ExactClassifier(LinearClassifier, SquaredLossEstimator):
     """Squared loss on one-hot labels. After `forget` it is the model that never saw those records.
 
@@ -46,6 +46,7 @@ class ExactClassifier(LinearClassifier, SquaredLossEstimator):
     kind = Exact
 
 
+@dataclass(repr=False, eq=False)
 class LeastSquaresSVC(LinearClassifier, SquaredLossEstimator):
     """A linear least-squares SVM, each class against the rest. It forgets exactly."""
 
@@ -74,9 +75,6 @@ class NewtonLogisticClassifier(LinearClassifier, PenalisedEstimator, SummedEstim
     start: ArrayLike | None = None
     grid: float = GRID
 
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        return np.asarray(softmax(log_expit(self._ordered(self._scores(X))), axis=1))
-
     def _given(self) -> Arrays:
         if self.start is None:
             return {}
@@ -96,9 +94,6 @@ class LogisticClassifier(LinearClassifier, PenalisedEstimator):
 
     _: KW_ONLY
     drift_budget: float = 0.1
-
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        return np.asarray(softmax(self._ordered(self._scores(X)), axis=1))
 
 
 @dataclass(repr=False, eq=False)

@@ -37,6 +37,7 @@ class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven, ChecksRounds):
     """
 
     guarantee = Guarantee.EXACT
+    counts_classes = True
     per_class: ClassVar[frozenset[str]]
     """The arrays whose last axis has an entry a class."""
     public: ClassVar[tuple[str, ...]] = ()

@@ -14,10 +14,13 @@ from pydantic import Field
 from expunge import limits
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError
+from expunge.models.calibration import Calibration, TotalNoise
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.settings import Whole
 from expunge.models.summation import refuse_overflow
 from expunge.models.summation.noisy_sums import LEAST_DEVIATION, NoisySums, count_deviation
+
+LARGEST_VARIANCE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +28,7 @@ class Clustering(Kind):
     """A kind that ignores the labels. Its classes are its clusters, and its scores are x·c − ½‖c‖²."""
 
     metric = "purity"
+    takes_decision = False
 
     clusters: Annotated[Whole, Field(ge=1, le=limits.CLASSES)] = 8
 
@@ -33,6 +37,10 @@ class Clustering(Kind):
 
     def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
         return np.zeros((len(rows.labels), len(classes)))
+
+    def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
+        """As if each cluster were normal, with the largest variance that a feature from 0 to 1 can have."""
+        return Calibration(scale=1 / LARGEST_VARIANCE)
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         """Half the squared distance to the nearest centre, less the record's own ½‖x‖²."""

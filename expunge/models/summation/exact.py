@@ -2,18 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats
+from expunge.models.calibration import Calibration, TotalNoise, for_shares
 from expunge.models.capabilities import Expands, LiftsFeatures, Rankable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
 from expunge.models.seal_sums import SCORES, AnswersProbes
 from expunge.models.summation import Summed, refuse_overflow, triangles
-from expunge.models.text_noise import KeepsPairs, TextDraws
+from expunge.models.summation.goodness import Fit
+from expunge.models.text_noise import TEXT_NOISE, KeepsPairs, TextDraws
+
+
+@dataclass(frozen=True)
+class _Factorised(State):
+    """A state with its Hessian's factor. It lasts only while a release is worked out."""
+
+    lower: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +33,8 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, Expands):
     name = "exact"
     parameters = frozenset({"moments"})
     per_class = frozenset({"moments", "counts"})
+    target_gap: ClassVar[float] = 1.0
+    """The target of a record's own class, less that of each other class."""
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         encoded = self.encode(self.lift(broadcast, rows.features))
@@ -73,6 +85,20 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, Expands):
         weights = triangles.solve_factorised(lower := self.factor(state), self.right_side(state.arrays))
         return weights, weights + triangles.colour(lower, draws.reshape(weights.shape))
 
+    def prepared(self, state: State) -> State:
+        return _Factorised(state.classes, state.arrays, self.factor(state))
+
+    def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
+        scale = 1 / self.target_gap
+        if not self.can_measure_fit(state):
+            return for_shares(scale=scale)
+        fit = Fit(state.arrays["gram"], self.grid, self.l2, self.factor(state), state.arrays["counts"])
+        return fit.calibration(weights, scale, noise)
+
+    def can_measure_fit(self, state: State) -> bool:
+        """Sums with offsets do not tell it, and a Q2 auditor may not know the scores of lifted records."""
+        return TEXT_NOISE not in state.arrays and self.linear
+
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(0.5 * np.square(self.slopes(scores, targets)).sum(axis=1))
 
@@ -110,6 +136,8 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, Expands):
 
     def factor(self, state: State) -> Floats:
         """The lower triangular L for which the Hessian is LLᵀ."""
+        if isinstance(state, _Factorised):
+            return state.lower
         return triangles.factorise(state.arrays["gram"], self.grid**2, self.l2)
 
     def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:

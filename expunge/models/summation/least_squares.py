@@ -104,7 +104,7 @@ class LeastSquaresSvm(Exact):
     """Each class against the rest, with targets of ±1. It adds `totals` (Σφ) to the state."""
 
     name = "ls-svm"
-    noise_scale = 2.0
+    noise_scale = target_gap = 2.0
 
     def label_sums(self, encoded: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
         return super().label_sums(encoded, rows, classes) | {"totals": encoded.sum(axis=0)}

@@ -14,12 +14,14 @@ from scipy.special import expit
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
+from expunge.models.calibration import Calibration, Link, TotalNoise, for_shares
 from expunge.models.capabilities import changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
 from expunge.models.seal_sums import SCORES, AnswersProbes
 from expunge.models.summation import Summed, refuse_overflow, triangles
-from expunge.models.text_noise import KeepsPairs, TextDraws
+from expunge.models.summation.goodness import Fit
+from expunge.models.text_noise import TEXT_NOISE, KeepsPairs, TextDraws
 
 START_GRID = 2.0**-20
 WEIGHT_GRID = 2.0**-12
@@ -116,6 +118,16 @@ class NewtonStep(Summed, AnswersProbes, AddsNoise, KeepsPairs):
         for k in range(len(state.classes)):
             term[:, k] = triangles.colour(self._factor(state, k), term[:, k])
         return term
+
+    def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
+        """From a start of zero the step is least squares, whose scores are too small to be log-odds."""
+        if state.arrays["start"].any():
+            return Calibration(Link.SIGMOID)
+        if TEXT_NOISE in state.arrays:
+            return for_shares(scale=BLANK_WEIGHT)
+        l2, lower = self.l2 / BLANK_WEIGHT, self._factor(state, 0) / math.sqrt(BLANK_WEIGHT)
+        fit = Fit(state.arrays["gram"], self.grid, l2, lower, state.arrays["counts"])
+        return fit.calibration(weights, BLANK_WEIGHT, noise)
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(np.logaddexp(0, (1 - 2 * targets) * scores).sum(axis=1))

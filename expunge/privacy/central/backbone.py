@@ -13,10 +13,10 @@ from expunge.errors import InputError
 from expunge.features.images import ImageColumn
 from expunge.features.schema import Schema
 from expunge.models.capabilities import Penalised, ReadsSchema
-from expunge.models.kind import Kind, Rows
+from expunge.models.kind import Kind, Rows, State
 from expunge.models.settings import Positive, Setting, Whole
 from expunge.models.summation.exact import Exact
-from expunge.models.text_noise import KeepsPairs
+from expunge.models.text_noise import TEXT_NOISE, KeepsPairs
 from expunge.models.training import add_up
 from expunge.privacy.accounting import Epsilon
 from expunge.privacy.central.backbone_sizes import FILTERS, HIDDEN, pooled_shapes
@@ -69,6 +69,10 @@ class BackboneHead(Exact, ImageShape):
 
     def lift(self, frozen: Arrays, features: Floats) -> Floats:
         return self.network(features.shape[1]).lift(frozen["backbone"], features)
+
+    def can_measure_fit(self, state: State) -> bool:
+        """The model that it is the head of is never audited by Q2."""
+        return TEXT_NOISE not in state.arrays
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         batches = (slice(start, start + _BATCH) for start in range(0, max(1, len(rows.labels)), _BATCH))

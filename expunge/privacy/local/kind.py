@@ -11,6 +11,7 @@ from expunge.arrays import GRID, UNIT, Arrays, Encoded, Floats
 from expunge.errors import InputError
 from expunge.features.layout import Layout, Shape
 from expunge.features.schema import Schema
+from expunge.models.calibration import Calibration, Link, TotalNoise
 from expunge.models.capabilities import LearnsFromReports, Penalised, ReadsSchema
 from expunge.models.kind import Rows, State, squared_loss
 from expunge.models.settings import Whole
@@ -20,6 +21,8 @@ from expunge.privacy.local.tree import Leaf, grow, probabilities, reconstruct
 from expunge.privacy.reports import SILENT, Columns, truth_chance
 
 _SHAPES = (Shape.CHOICE, Shape.SCALE, Shape.DENSE)
+# A leaf is made from randomised reports, so a class that it seems to lack may have about this share.
+LEAF_ERROR = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,7 @@ class LocalTree(NoisySums, LearnsFromReports, ReadsSchema, Penalised):
     per_class = frozenset({"tallies", "counts"})
     counted = ("tallies",)
     noise_scale = 1.0
+    counts_classes = False
     public, descriptive = ("sizes", "shapes", "labels"), ("labels",)
     loss = staticmethod(squared_loss)
 
@@ -86,6 +90,9 @@ class LocalTree(NoisySums, LearnsFromReports, ReadsSchema, Penalised):
         table = _columns(frozen)
         membership = table.membership(_encoded(features)).astype(np.float64) * GRID
         return probabilities(table, self.leaves(frozen, weights), membership)
+
+    def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
+        return Calibration(Link.SHARES, softness=LEAF_ERROR)
 
     def join(self, state: State, rows: Rows) -> State:
         self.start(rows.features.shape[1], sorted({*state.classes, *rows.labels.tolist()}), state.arrays)

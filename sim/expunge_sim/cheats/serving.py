@@ -13,7 +13,7 @@ from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.v1 import Empty, Notices, Prediction, PredictRequest
-from expunge_processor.answering import scores_of_vectors, signed_prediction, with_blinds
+from expunge_processor.answering import scores_of_vectors, signed_prediction, unsigned_prediction, with_blinds
 from expunge_processor.holdings import Holding
 from expunge_sim.cheats.erasing import DoesNothing
 from expunge_sim.cheats.processor import Dishonest
@@ -28,7 +28,7 @@ def _giving(
 ) -> Prediction:
     """These scores, signed as the holding's. They add up, so only the auditor can tell if they are false."""
     if not request.HasField("checking"):
-        return Prediction(classes=holding.predictor.classes, scores=wire.pack_array(scores))
+        return unsigned_prediction(holding.predictor, scores)
     scored = with_blinds(holding, request, wire.unpack_encoded(request.steps, holding.layout), scores)
     vector_scores = scores_of_vectors(blinds_by or holding.predictor, scored)
     if len(vector_scores):

@@ -53,7 +53,7 @@ def install(tmp_path, monkeypatch):
         ("exact", {"declared": "ab"}, "no setting 'declared'"),
         ("exact", {"l2": float("nan")}, r"λ \(l2\) must be a finite number, not nan"),
         ("exact", {"l2": "much"}, r"λ \(l2\) must be a valid number, not 'much'"),
-        ("naive-bayes", {"l2": 2.0}, "it has noise, alpha, scale"),
+        ("naive-bayes", {"l2": 2.0}, "it has decision_threshold, balanced, noise, alpha, scale"),
         ("naive-bayes", {"alpha": 0.0}, "alpha must be greater than 0, not 0.0"),
         ("k-means", {"clusters": 2.5}, "clusters must be a whole number, not 2.5"),
         ("svm", {"smoothing": -1.0}, "smoothing"),
