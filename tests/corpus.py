@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from expunge.features.layout import Layout
 from expunge.features.text import TextColumn
 
+LAYOUT = Layout((TextColumn(name="text", buckets=256).block,))
 VOCABULARY = ["".join(chr(97 + int(digit)) for digit in f"{number:04}") for number in range(3000)]
 
 

@@ -1,6 +1,7 @@
 """Attacks that measure what a model gives away about the people it was trained on."""
 
 from expunge.attacks.attributes import AttributeLeak, infer_attribute
+from expunge.attacks.decoding import as_decoded
 from expunge.attacks.differencing import Differencing
 from expunge.attacks.extraction import weights_of
 from expunge.attacks.guesses import Beliefs, Guessing, Recovered
@@ -31,6 +32,7 @@ __all__ = [
     "Scorer",
     "Separation",
     "Train",
+    "as_decoded",
     "auc_excess",
     "excess",
     "from_leftover",

@@ -4,8 +4,12 @@ The weights change by H⁻¹φr, for the record's features φ and its residuals 
 The attacker estimates H from other people's records, so that Ĥ times the change is φr plus an error of known
 covariance. Those records also give the prior. The result is a posterior, which falls back on the commonest
 values as the noise grows.
+
+Where φ is expanded, the search is among records, on the part of the evidence that decodes to one. The
+crosses, which no one value decides, then weigh the records that it found.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +18,11 @@ from scipy.special import logit, logsumexp, softmax
 from scipy.stats import chi2
 
 from expunge.arrays import Floats
+from expunge.attacks.decoding import decoded
 from expunge.attacks.guesses import Attribute, Beliefs, Guessing
-from expunge.attacks.target import Positions, Sample, with_constant
+from expunge.attacks.target import Positions, Sample, design_of, with_constant
 from expunge.errors import InputError
-from expunge.features.layout import Layout
+from expunge.features.layout import Layout, Shape
 from expunge.models.summation.exact import Exact
 from expunge.privacy import draws
 
@@ -45,6 +50,12 @@ class _Evidence:
     gradient: Floats
     precision: Floats
 
+    def fits(self, features: Floats, slopes: Floats) -> Floats:
+        """The log-likelihood of each row of φ with these residuals, up to a constant: rᵀGᵀPφ − ½‖r‖²φᵀPφ."""
+        pulled, residuals = features @ self.precision, slopes @ self.mixtures
+        lengths = (pulled * features).sum(axis=1, keepdims=True)
+        return np.asarray((residuals * (pulled @ self.gradient - residuals * lengths / 2)).sum(axis=1))
+
 
 class Differencing:
     """The attack on a model of `size` records, by someone who has the records of a `population` like them.
@@ -59,7 +70,11 @@ class Differencing:
             raise InputError(f"a record must have {layout.width} features")
         self.guessing = Guessing(layout)
         self._kind, self._population, self._size = kind, population, size
-        self._known, words = with_constant(population.features), self.guessing.words
+        self._layout, self._crosses = layout, layout.expansion.crosses if layout.expansion else 0
+        self._known = design_of(population.features, layout)
+        self._unpacked = self._unpack(self._known)
+        dense = [block.shape is Shape.DENSE for block in layout.blocks]
+        words = np.flatnonzero(np.repeat(dense, [block.size for block in layout.design_blocks[: len(dense)]]))
         self._values = [each.values(population.features) for each in self.guessing.attributes]
         self._variance = 2 * kind.noise**2 * float(1 - draws.correlation(np.ones(1))[0])
         self._frequencies = ((self._known[:, words] > 0).sum(axis=0) + 0.3) / (len(population) + 1)
@@ -83,11 +98,40 @@ class Differencing:
         # Noise that added up to nothing across the classes would leave their sum to give the record away.
         if _TINY < np.vdot(summed := change @ total, hessian @ summed) < QUIET * self._variance * len(change):
             channels.append((total, 0.0))
-        words, label = self._words(hessian @ change, hessian.diagonal(), *channels[-1])
+        gradient, hessian = self._unpack((hessian @ change).T).T, self._unpack(self._unpack(hessian).T)
+        words, label = self._words(gradient, hessian.diagonal(), *channels[-1])
         if not self.guessing.attributes:
             return Beliefs([], label, words)
-        evidence = [self._evidence(change, hessian, *channel, estimated=estimated) for channel in channels]
-        return Beliefs(*self._attributes(_Fit(self._kind, before, evidence), classes), words)
+        errors = [(each[0], self._error(change, hessian, *each, estimated=estimated)) for each in channels]
+
+        def evidence(size: int) -> list[_Evidence]:
+            return [self._evidence(gradient[:size], mixtures, error) for mixtures, error in errors]
+
+        weights = self._straightened(before)
+        fit = _Fit(
+            self._kind, weights, evidence(len(weights)), lambda records: self._design(records) @ before
+        )
+        found = self._search(fit, classes)
+        shares = np.full(PARTICLES, 1 / PARTICLES)
+        if self._crosses:
+            shares = self._weighed(found, fit, evidence(len(gradient)))
+        return Beliefs(found.beliefs(shares), np.bincount(found.labels, shares, classes), words)
+
+    def _design(self, records: Floats) -> Floats:
+        return design_of(records[:, :-1], self._layout)
+
+    def _unpack(self, features: Floats) -> Floats:
+        """Rows of φ, each as its record, the constant and then the crosses."""
+        return np.hstack([decoded(self._layout, features), features[:, -1 - self._crosses : -1]])
+
+    def _straightened(self, weights: Floats) -> Floats:
+        """Weights of a record's own features that give about the same scores, for trying one value."""
+        if not self._layout.expansion:
+            return weights
+        records = self._unpacked[:, : self._layout.width + 1]
+        return np.linalg.solve(
+            records.T @ records + np.eye(records.shape[1]), records.T @ (self._known @ weights)
+        )
 
     def _words(
         self, gradient: Floats, diagonal: Floats, mixtures: Floats, variance: float
@@ -121,71 +165,123 @@ class Differencing:
             np.maximum(own, max(np.median(squares) / chi2.median(1), 1e-3 * squares.mean(), _TINY))
         )
 
-    def _evidence(
+    def _error(
         self, change: Floats, hessian: Floats, mixtures: Floats, variance: float, *, estimated: bool
-    ) -> _Evidence:
-        kept = np.setdiff1d(np.arange(len(change)), self.guessing.words)
-        known, square, share = self._known[:, kept], np.ix_(kept, kept), self._size / len(self._known)
-        moves = np.square(self._known @ change @ mixtures).mean(axis=1)
-        error = share * (1 + share) * (known.T * moves) @ known
-        floor = (FLOOR * np.trace(error) / len(kept) + _TINY) * np.eye(len(kept))
-        precision = np.zeros_like(hessian)
-        precision[square] = np.linalg.inv(estimated * error + floor + variance * hessian[square])
-        return _Evidence(mixtures, hessian @ change @ mixtures, precision)
+    ) -> Floats:
+        """The covariance of the error in Ĥ times the change, among the unpacked features that are no words."""
+        kept = np.setdiff1d(np.arange(len(hessian)), self.guessing.words)
+        share, moves = (
+            self._size / len(self._known),
+            np.square(self._known @ (change @ mixtures)).mean(axis=1),
+        )
+        scaled = self._unpacked[:, kept] * np.sqrt(share * (1 + share) * moves)[:, None]
+        own = np.square(scaled[:, : len(kept) - self._crosses]).sum(axis=0)
+        error = variance * hessian[np.ix_(kept, kept)] + (FLOOR * own.mean() + _TINY) * np.eye(len(kept))
+        return np.asarray(error + scaled.T @ scaled if estimated else error)
 
-    def _attributes(self, fit: "_Fit", classes: int) -> tuple[list[Floats], Floats]:
+    def _evidence(self, gradient: Floats, mixtures: Floats, error: Floats) -> _Evidence:
+        """That of the first unpacked features, as many as `gradient` has."""
+        kept, precision = (
+            np.setdiff1d(np.arange(len(gradient)), self.guessing.words),
+            np.zeros((len(gradient),) * 2),
+        )
+        precision[np.ix_(kept, kept)] = np.linalg.inv(error[: len(kept), : len(kept)])
+        return _Evidence(mixtures, gradient @ mixtures, precision)
+
+    def _search(self, fit: "_Fit", classes: int) -> "_Found":
         """By sequential Monte Carlo, which starts from the known records and redraws one value at a time."""
-        starts, rng = self._known.copy(), np.random.default_rng(0)
+        starts, rng = with_constant(self._population.features), np.random.default_rng(0)
         starts[:, self.guessing.words] = starts[:, self.guessing.words].mean(axis=0)
-        own = self._population.targets(classes)
+        own, scores = self._population.targets(classes), fit.scores(starts)
         prior = np.log((1 - FRESH) * own + FRESH * own.mean(axis=0) + _TINY).T.ravel()
-        fits = np.concatenate([fit.of(starts, np.full(len(starts), label)) for label in range(classes)])
-        strength, least = 1.0, min(PARTICLES, len(starts)) / 8
-        while 1 / np.square(softmax(prior + strength * fits)).sum() < least:
-            strength /= TEMPERING
+        fits = np.concatenate(
+            [fit.of(starts, np.full(len(starts), label), scores) for label in range(classes)]
+        )
+        strength = _bearable(prior, fits, min(PARTICLES, len(starts)) / 8)
         labels, parents = np.divmod(_resampled(prior + strength * fits, rng), len(starts))
         records, priors = starts[parents], list(map(_prior, self.guessing.attributes, self._values))
         while True:
-            beliefs = []
+            found = _Found(records, labels, [], [])
             for attribute, odds, values in zip(self.guessing.attributes, priors, self._values, strict=True):
                 chances = softmax(odds[values[parents]] + strength * fit.tried(records, labels, attribute), 1)
                 drawn = (chances.cumsum(axis=1)[:, :-1] < rng.random((PARTICLES, 1))).sum(axis=1)
                 records[:, attribute.features] = attribute.options[drawn]
-                beliefs.append(chances.mean(axis=0))
+                found.chances.append(chances.mean(axis=0))
+                found.drawn.append(drawn)
             if strength >= 1:
-                return beliefs, np.bincount(labels, minlength=classes) / PARTICLES
-            kept = _resampled(strength * (TEMPERING - 1) * fit.of(records, labels), rng)
+                return found
+            kept = _resampled(strength * (TEMPERING - 1) * fit.of(records, labels, fit.scores(records)), rng)
             records, labels, parents = records[kept], labels[kept], parents[kept]
             strength *= TEMPERING
 
+    def _weighed(self, found: "_Found", fit: "_Fit", evidence: list[_Evidence]) -> Floats:
+        """Each particle's share of the posterior, given what the crosses add to the evidence."""
+        scores, features = fit.scores(found.records), self._unpack(self._design(found.records))
+        slopes = fit.slopes(scores, found.labels)
+        added = sum(each.fits(features, slopes) for each in evidence) - fit.of(
+            found.records, found.labels, scores
+        )
+        return np.asarray(softmax(_bearable(np.zeros(PARTICLES), added, PARTICLES / 8) * added))
 
+
+@dataclass(frozen=True)
+class _Found:
+    """The particles at the end of a search. For each attribute, its mean chances and each one's option."""
+
+    records: Floats
+    labels: Positions
+    chances: list[Floats]
+    drawn: list[Positions]
+
+    def beliefs(self, shares: Floats) -> list[Floats]:
+        """The chances, moved by as much as these shares move the particles' own counts."""
+        moved = [
+            (chances + np.bincount(drawn, shares - 1 / PARTICLES, len(chances))).clip(0)
+            for chances, drawn in zip(self.chances, self.drawn, strict=True)
+        ]
+        return [each / each.sum() for each in moved]
+
+
+@dataclass(frozen=True)
 class _Fit:
-    """The log-likelihood of records, up to a constant: the sum over the evidence of rᵀGᵀPφ − ½‖r‖²φᵀPφ."""
+    """The log-likelihood of records, which have their constant, summed over the evidence."""
 
-    def __init__(self, kind: Exact, weights: Floats, evidence: list[_Evidence]) -> None:
-        self._kind, self._weights, self._evidence = kind, weights, evidence
+    kind: Exact
+    weights: Floats
+    """How the scores change with a record's own features."""
+    evidence: list[_Evidence]
+    scores: Callable[[Floats], Floats]
 
-    def of(self, records: Floats, labels: Positions) -> Floats:
+    def slopes(self, scores: Floats, labels: Positions) -> Floats:
+        """The residuals of records with these scores and labels."""
+        return self.kind.slopes(scores, np.eye(scores.shape[-1])[labels])
+
+    def of(self, records: Floats, labels: Positions, scores: Floats) -> Floats:
         """One for each record."""
-        return self.tried(records, labels, Attribute(slice(0), np.zeros((1, 0)), np.ones((1, 1))))[:, 0]
+        return np.sum([each.fits(records, self.slopes(scores, labels)) for each in self.evidence], axis=0)
 
     def tried(self, records: Floats, labels: Positions, attribute: Attribute) -> Floats:
         """For each record, with each option of one attribute in place of its own."""
         rest, span, options = records.copy(), attribute.features, attribute.options
         rest[:, span] = 0
-
-        def times(matrix: Floats) -> Floats:
-            return np.asarray((rest @ matrix)[:, None] + options @ matrix[span])
-
-        targets = np.eye(self._weights.shape[1])[labels, None]
-        slopes, total = self._kind.slopes(times(self._weights), targets), np.zeros((len(rest), len(options)))
-        for each in self._evidence:
+        scores = self.scores(records) - records[:, span] @ self.weights[span]
+        slopes = self.slopes(scores[:, None] + options @ self.weights[span], labels[:, None])
+        total = np.zeros((len(rest), len(options)))
+        for each in self.evidence:
             pulled, residuals = rest @ each.precision, slopes @ each.mixtures
             own = ((options @ each.precision[span, span]) * options).sum(axis=1)
             lengths = (pulled * rest).sum(axis=1, keepdims=True) + 2 * pulled[:, span] @ options.T + own
-            seen = times(each.precision @ each.gradient)
+            seen = (pulled @ each.gradient)[:, None] + options @ (each.precision[span] @ each.gradient)
             total += (residuals * (seen - residuals * lengths[..., None] / 2)).sum(axis=2)
         return total
+
+
+def _bearable(prior: Floats, fits: Floats, least: float) -> float:
+    """The strength, up to 1, to which the likelihood can be raised with so many samples still counting."""
+    strength = 1.0
+    while 1 / np.square(softmax(prior + strength * fits)).sum() < least:
+        strength /= TEMPERING
+    return strength
 
 
 def _prior(attribute: Attribute, values: Positions) -> Floats:

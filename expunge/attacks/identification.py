@@ -57,7 +57,10 @@ class Picks:
 
 
 class Identification:
-    """The attack on one erasure from the model `known`, by one of the `candidates`, of a record each."""
+    """The attack on one erasure from the model `known`, by one of the `candidates`, of a record each.
+
+    Their features are the model's own, as `Sample.expanded` gives them.
+    """
 
     def __init__(self, kind: Exact, candidates: Sample, known: Observed) -> None:
         if candidates.features.shape[1] + 1 != len(known.exact):

@@ -1,7 +1,7 @@
 """Rebuilding one erased record of a linear model, from queries alone.
 
 A record's gradient is φ times its residuals. Each attack forms a matrix that is close to a multiple of
-that gradient, takes its leading direction, and scales it so that the constant feature is 1.
+that gradient, decodes it, takes its leading direction, and scales it so that the constant feature is 1.
 """
 
 from dataclasses import dataclass
@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from expunge.arrays import Floats
+from expunge.attacks.decoding import decoded
 from expunge.attacks.extraction import weights_of
-from expunge.attacks.target import Sample, Scorer, with_constant
+from expunge.attacks.target import Sample, Scorer, design_of
 from expunge.errors import InputError
 from expunge.features.layout import Layout
 from expunge.models.capabilities import Rankable, Regresses
@@ -41,7 +42,9 @@ def from_versions(
     if old.shape != new.shape:
         raise InputError("the two versions have different classes")
     share = size / len(population)
-    return _record(_gradient(kind, new, population, share) - _gradient(kind, old, population, share))
+    return _record(
+        _gradient(kind, layout, new, population, share) - _gradient(kind, layout, old, population, share)
+    )
 
 
 def from_leftover(kind: Kind, layout: Layout, after: Scorer, remaining: Sample) -> Floats:
@@ -49,7 +52,7 @@ def from_leftover(kind: Kind, layout: Layout, after: Scorer, remaining: Sample) 
 
     Retraining leaves no gradient on those records. The paper's Q1 leaves one along the record.
     """
-    return _record(_gradient(kind, weights_of(after, layout), remaining, 1.0))
+    return _record(_gradient(kind, layout, weights_of(after, layout), remaining, 1.0))
 
 
 def reconstructible(kind: Kind) -> Rankable:
@@ -71,14 +74,14 @@ def likeness(rebuilt: Floats, record: Floats, others: Floats) -> Likeness:
     return Likeness(float(cosines[0]), float(cosines[1:].mean()), float(closer))
 
 
-def _gradient(kind: Kind, weights: Floats, sample: Sample, share: float) -> Floats:
-    """Of the risk, in the weights, with each record counted `share` times."""
+def _gradient(kind: Kind, layout: Layout, weights: Floats, sample: Sample, share: float) -> Floats:
+    """Of the risk, in the weights, with each record counted `share` times. It has a row a record's feature."""
     kind = reconstructible(kind)
-    if sample.features.shape[1] + 1 != len(weights):
-        raise InputError(f"a record must have {len(weights) - 1} features")
-    features = with_constant(sample.features)
+    if sample.features.shape[1] != layout.width:
+        raise InputError(f"a record must have {layout.width} features")
+    features = design_of(sample.features, layout)
     slopes = kind.slopes(features @ weights, sample.targets(weights.shape[1]))
-    return np.asarray(share * features.T @ slopes + kind.penalty_slope(weights))
+    return decoded(layout, (share * features.T @ slopes + kind.penalty_slope(weights)).T).T
 
 
 def _record(gradient: Floats) -> Floats:

@@ -10,7 +10,9 @@ import numpy as np
 from scipy.special import expit
 
 from expunge.arrays import GRID, UNIT, Encoded, Floats
+from expunge.attacks.decoding import decoded, decoded_pairs
 from expunge.errors import InputError
+from expunge.features.layout import Layout
 from expunge.models.capabilities import Rankable
 from expunge.models.kind import Kind, State
 from expunge.models.summation import triangles
@@ -32,10 +34,11 @@ class Recovery:
     """The features in use are right, but for a quarter. This includes the whole ones."""
 
 
-def read_stored(kind: Kind, state: State, width: int) -> Encoded:
-    """The distinct guesses of all the attacks below. `width` counts the features, without the constant."""
-    guesses = [from_small_classes(state, width)]
-    for pairs in pair_matrices(kind, state, width):
+def read_stored(kind: Kind, state: State, layout: Layout) -> Encoded:
+    """The distinct guesses of all the attacks below. Compare them with records `as_decoded`."""
+    guesses = [from_small_classes(state, layout)]
+    for stored in pair_matrices(kind, state, layout.design_width - 1):
+        pairs = decoded_pairs(layout, stored)
         guesses += [from_rows(pairs), peel(pairs), from_noisy_rows(pairs)]
     return np.unique(np.vstack(guesses), axis=0)
 
@@ -124,11 +127,13 @@ def from_noisy_rows(pairs: Floats, rounds: int = 12) -> Encoded:
     return np.asarray(chosen[chosen.sum(axis=1) >= LEAST_FEATURES] * UNIT, dtype=np.int16)
 
 
-def from_small_classes(state: State, width: int) -> Encoded:
+def from_small_classes(state: State, layout: Layout) -> Encoded:
     """The sums of a class or cluster that has one member, which are that member's record."""
     sums, counts = state.arrays.get("moments", state.arrays.get("sums")), state.arrays["counts"]
-    if sums is None or sums.ndim != 2 or len(sums) < width:
+    width = layout.width
+    if sums is None or sums.ndim != 2 or len(sums) < layout.design_width - 1:
         return np.zeros((0, width), np.int16)
+    sums = decoded(layout, sums.T).T
     # Sums of squares, where there are any, come first.
     own = sums[width : 2 * width] if len(sums) == 2 * width else sums[:width]
     return np.asarray(own[:, counts == 1].T.clip(0, UNIT), dtype=np.int16)

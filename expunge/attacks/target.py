@@ -1,17 +1,19 @@
 """What an attack is given: records, a model to query, and a way to train models like it.
 
 Features are encoded records in [0, 1], without the constant. A label is the position of its score column.
+A model whose layout has an expansion makes its own φ from them.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from expunge.arrays import Arrays, Floats
+from expunge.arrays import UNIT, Arrays, Floats
 from expunge.errors import InputError
+from expunge.features.layout import Layout
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.releases import Noisy
 from expunge.models.text_noise import given_offsets
@@ -49,6 +51,10 @@ class Sample:
         subjects = None if self.subjects is None else self.subjects[rows]
         return Sample(self.features[rows], self.labels[rows], subjects)
 
+    def expanded(self, layout: Layout) -> "Sample":
+        """With the features that a model of this layout sees, but for the constant."""
+        return replace(self, features=design_of(self.features, layout)[:, :-1])
+
     def owners(self) -> Positions:
         """A number a row, from 0, equal for one subject's rows."""
         if self.subjects is None:
@@ -77,6 +83,13 @@ def with_constant(features: Floats) -> Floats:
     return np.hstack([features, np.ones((len(features), 1))])
 
 
+def design_of(features: Floats, layout: Layout | None) -> Floats:
+    """The φ of these records in a model of this layout. With none, they are taken as they are."""
+    if not (layout and layout.expansion):
+        return with_constant(features)
+    return layout.design(np.rint(features * UNIT).astype(np.int16))
+
+
 def fresh_draws(kind: Kind, state: State, rng: np.random.Generator) -> Floats:
     """Draws for one release of a model that is trained for comparison. There are none if it has no noise."""
     if not (isinstance(kind, Noisy) and kind.noise):
@@ -84,10 +97,17 @@ def fresh_draws(kind: Kind, state: State, rng: np.random.Generator) -> Floats:
     return kind.draw_size(state, None) * rng.standard_normal(kind.draw_count(state))
 
 
-def model_of(kind: Kind, state: State, classes: Sequence[str], draws: Floats | None = None) -> Scorer:
+def model_of(
+    kind: Kind,
+    state: State,
+    classes: Sequence[str],
+    draws: Floats | None = None,
+    *,
+    layout: Layout | None = None,
+) -> Scorer:
     """A trained state with a column for each of `classes`. One that it lacks gets each row's lowest score.
 
-    With `draws`, it is that release of the state.
+    With `draws`, it is that release of the state. A model that expands its records needs its `layout`.
     """
     if isinstance(kind, Noisy) and draws is not None and draws.size:
         weights = kind.release(state, draws)
@@ -97,14 +117,19 @@ def model_of(kind: Kind, state: State, classes: Sequence[str], draws: Floats | N
     columns = [state.classes.index(name) if name in state.classes else -1 for name in classes]
 
     def model(features: Floats) -> Floats:
-        scores = kind.scores(frozen, weights, with_constant(features))
+        scores = kind.scores(frozen, weights, design_of(features, layout))
         return np.column_stack([scores, scores.min(axis=1)])[:, columns]
 
     return model
 
 
 def trainer(
-    kind: Kind, classes: Sequence[str], given: Arrays | None = None, text: NDArray[np.bool_] | None = None
+    kind: Kind,
+    classes: Sequence[str],
+    given: Arrays | None = None,
+    text: NDArray[np.bool_] | None = None,
+    *,
+    layout: Layout | None = None,
 ) -> Train:
     """A function that trains this kind on features and labels, for shadow models.
 
@@ -113,10 +138,10 @@ def trainer(
     rng, source = np.random.default_rng(0), Seeded(0)
 
     def train(features: Floats, labels: Positions) -> Scorer:
-        rows = Rows(with_constant(features), np.array(classes, dtype=np.str_)[labels])
+        rows = Rows(design_of(features, layout), np.array(classes, dtype=np.str_)[labels])
         own = kind.classes_of(rows.labels.tolist())
         offsets = {} if text is None else given_offsets(kind, text, own, source, len(labels))
         state = fit(kind, rows, (given or {}) | offsets)
-        return model_of(kind, state, classes, fresh_draws(kind, state, rng))
+        return model_of(kind, state, classes, fresh_draws(kind, state, rng), layout=layout)
 
     return train

@@ -38,8 +38,9 @@ def test_the_sole_user_of_a_feature_is_verified_and_cannot_be_read(tmp_path, set
         record = client.population.encoded[:1]
 
         def read(name):
-            kind = wire.unpack_kind(client.model(name).spec)
-            return recovery(read_stored(kind, held_state(client, name), record.shape[1]), record).whole
+            spec = client.model(name).spec
+            kind, layout = wire.unpack_kind(spec), wire.unpack_layout(spec.layout)
+            return recovery(read_stored(kind, held_state(client, name), layout), record).whole
 
         assert [read(each["name"]) for each in models] == [1] * 4
         for subject in ("7", "1", "8"):

@@ -53,7 +53,7 @@ def offsets_in(client, model, members):
 
 
 def read_from(client, model):
-    guesses = read_stored(Exact(), held_state(client, model), client.population.schema.layout.width)
+    guesses = read_stored(Exact(), held_state(client, model), client.population.schema.layout)
     return recovery(guesses, client.population.encoded)
 
 

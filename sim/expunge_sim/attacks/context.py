@@ -9,11 +9,12 @@ import numpy as np
 from expunge import v1 as pb
 from expunge.arrays import UNIT, Encoded, Floats
 from expunge.attacks import Sample, Scorer, Train, model_of, trainer
-from expunge.attacks.target import fresh_draws, with_constant
+from expunge.attacks.target import design_of, fresh_draws
 from expunge.errors import InputError
+from expunge.features.blocks import placed
 from expunge.features.layout import design
 from expunge.features.text import TextColumn
-from expunge.models.capabilities import given_for, privacy_of
+from expunge.models.capabilities import given_for, layout_for, privacy_of
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.text_noise import TEXT_NOISE
 from expunge.models.training import fit
@@ -48,12 +49,14 @@ class AttackContext:
     def __init__(self, client: Client, model: pb.Model, subjects: Sequence[str], plan: AttackPlan) -> None:
         self._client, self.plan, self.name = client, plan, model.spec.name
         self.kind, self.schema = wire.unpack_kind(model.spec), client.population.schema
+        self.layout = layout_for(self.kind, self.schema.layout)
+        """The model's own. A sample holds encoded records, which it may expand."""
         members, scenario = _members(client, model), client.folder.scenario
         if outside := set(subjects) - set(members):
             raise InputError(f"subject {min(outside)!r} is not in {self.name}, so there is nothing to attack")
         planned = next(planned for planned in scenario.all_models() if planned.name == self.name)
         _, public = provide(planned, scenario, self.schema, lambda: client.population)
-        self.public = given_for(self.kind, self.schema.layout) | public
+        self.public = given_for(self.kind, self.layout) | public
         self._model = model
         self.classes = self._ask(self._probes[:1])[0]
         self.members = self.sample(members)
@@ -91,9 +94,11 @@ class AttackContext:
             design(population.encoded[rows])[:, :-1], labels, np.array([table.subjects[row] for row in rows])
         )
 
-    def rows(self, sample: Sample) -> Rows:
+    def rows(self, sample: Sample, kind: Kind | None = None) -> Rows:
+        """As the served model sees them, or as one of another kind would."""
+        features = design_of(sample.features, layout_for(kind or self.kind, self.schema.layout))
         labels = np.array(self.classes, dtype=np.str_)[sample.labels]
-        return Rows(with_constant(sample.features), labels, sample.owners().astype(np.int64))
+        return Rows(features, labels, sample.owners().astype(np.int64))
 
     def served(self) -> Target | None:
         """The prediction API as it stands, unless the model has been destroyed."""
@@ -116,14 +121,19 @@ class AttackContext:
     def trainer(self, kind: Kind) -> Train:
         """How an attacker trains shadow models of a kind. Those of text get offsets of their own."""
         if kind is not self.kind:
-            return trainer(kind, self.classes)
-        columns = self.schema.columns
-        text = np.repeat([isinstance(c, TextColumn) for c in columns], [c.block.size for c in columns])
-        return trainer(kind, self.classes, self.public, np.append(text, False))
+            return trainer(kind, self.classes, layout=layout_for(kind, self.schema.layout))
+        text = np.zeros(self.layout.design_width, np.bool_)
+        for column, (block, start) in zip(
+            self.schema.columns, placed(self.layout.design_blocks), strict=False
+        ):
+            text[start : start + block.size] = isinstance(column, TextColumn)
+        return trainer(kind, self.classes, self.public, text, layout=self.layout)
 
     def target(self, state: State, draws: Floats | None = None) -> Target:
         """A state as it is, or as it is released with these draws."""
-        return Target(self.kind, model_of(self.kind, state, self.classes, draws), state.classes)
+        return Target(
+            self.kind, model_of(self.kind, state, self.classes, draws, layout=self.layout), state.classes
+        )
 
     def released(self, state: State) -> Target:
         """A state with the draws of the version that is served now, so that noise tells neither apart."""
@@ -142,7 +152,7 @@ class AttackContext:
     def private(self) -> Target:
         """Trained with noise on everyone, the erased included."""
         kind = PrivateMoments(epsilon=self.plan.epsilon)
-        state = fit(kind, self.rows(self.members))
+        state = fit(kind, self.rows(self.members, kind))
         return Target(
             kind, model_of(kind, state, self.classes, fresh_draws(kind, state, self._rng)), state.classes
         )
@@ -166,8 +176,8 @@ class AttackContext:
     @cached_property
     def _probes(self) -> Encoded:
         """More than there are features, so that linear models which agree on them agree everywhere."""
-        layout = self.schema.layout
-        return layout.synthesise(layout.width + layout.covering_count, np.random.default_rng(0))
+        layout = self.layout
+        return layout.synthesise(layout.design_width + layout.covering_count, np.random.default_rng(0))
 
     def _gap(self, one: Target, other: Target) -> float:
         features = design(self._probes)[:, :-1]

@@ -11,7 +11,7 @@ from expunge import attacks
 from expunge.arrays import Floats
 from expunge.attacks import Observed, Recovered, Sample
 from expunge.attacks.extraction import visible
-from expunge.attacks.target import Positions, with_constant
+from expunge.attacks.target import Positions
 from expunge.models.capabilities import changed
 from expunge.models.kind import State
 from expunge.models.summation import triangles
@@ -36,6 +36,9 @@ class Erasure:
     kind: Exact
     erased: Sample
     members: Sample
+    """With the model's own features."""
+    row: int
+    """Which of them was erased."""
     suspected: NDArray[np.bool_]
     """Which members might have been the one: all who were in the model, but for the attacker's own."""
     before: list[Observed]
@@ -84,7 +87,10 @@ class Erasure:
 
     def _is_them(self, candidate: int) -> bool:
         """To name someone with the same record and label is as good as naming them."""
-        named, erased = self.members[np.flatnonzero(self.suspected)[[candidate]]], self.erased
+        named, erased = (
+            self.members[np.flatnonzero(self.suspected)[[candidate]]],
+            self.members[self.row : self.row + 1],
+        )
         return np.array_equal(named.features, erased.features) and np.array_equal(named.labels, erased.labels)
 
 
@@ -95,6 +101,8 @@ class History:
         self._context, self.kind = context, with_plain_sums(context.kind)
         self._changes = [_Change(np.zeros(0, np.intp), False, self._served())]
         self._ended = False
+        self.members = context.members.expanded(context.layout)
+        """With the model's own features."""
 
     def note(self, subjects: Sequence[str], *, joining: bool = False) -> int:
         """Save the release that these subjects' leaving or joining has just made. Returns its number."""
@@ -108,11 +116,9 @@ class History:
     def differencing(self, *, noisy: bool) -> attacks.Differencing:
         """The customer's attack, on the model as it is served or without its noise."""
         context, kind = self._context, self.kind if noisy else replace(self.kind, noise=0.0)
-        own = np.square(with_constant(context.members.features)).sum(axis=0)
+        own = np.append(np.square(self.members.features).sum(axis=0), len(self.members))
         penalty = np.square(kind.factor(context.stored_before)).sum(axis=1) - own
-        return attacks.Differencing(
-            kind, context.schema.layout, context.strangers, len(context.members), penalty
-        )
+        return attacks.Differencing(kind, context.layout, context.strangers, len(context.members), penalty)
 
     def erasures(self, span: int = 1, numbers: Collection[int] | None = None) -> Iterator[Erasure]:
         """Those that made these releases, or all, with `span` releases on each side.
@@ -138,7 +144,9 @@ class History:
                 for place in window[span + 1 :]:
                     with_them = self.kind.join(states[place], self._context.rows(erased))
                     supposed.append(Observed.of(self.kind, with_them, seen[place].served))
-                yield Erasure(self.kind, erased, members, suspected, before, after, supposed)
+                yield Erasure(
+                    self.kind, erased, self.members, int(change.rows[0]), suspected, before, after, supposed
+                )
             present[change.rows] = change.joining
 
     def _states(self) -> Iterator[State]:
@@ -150,8 +158,8 @@ class History:
     def _observed(self, state: State, change: _Change) -> Observed:
         """What no query shows of the weights is taken to be exact."""
         known = Observed.of(self.kind, state, change.served)
-        hidden = known.exact - visible(known.exact, self._context.schema.layout)
+        hidden = known.exact - visible(known.exact, self._context.layout)
         return replace(known, served=change.served + hidden)
 
     def _served(self) -> Floats:
-        return attacks.weights_of(self._context.before.model, self._context.schema.layout)
+        return attacks.weights_of(self._context.before.model, self._context.layout)

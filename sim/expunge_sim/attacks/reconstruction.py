@@ -30,7 +30,7 @@ class Reconstruction(Experiment):
         self.present = context.members
         self._likenesses: defaultdict[Variant, dict[str, Likeness]] = defaultdict(dict)
         owners = context.remaining.owners()
-        self._others = np.zeros((owners.max() + 1, context.schema.layout.width))
+        self._others = np.zeros((owners.max() + 1, context.layout.width))
         np.add.at(self._others, owners, context.remaining.features / np.bincount(owners)[owners, None])
 
     def rebuild(self, leaving: Sample, staying: Sample) -> Iterator[tuple[Variant, Floats]]:
@@ -88,7 +88,7 @@ class Versions(Reconstruction):
     def _difference(self, old: Scorer, new: Scorer) -> Floats:
         context = self.context
         return attacks.from_versions(
-            context.kind, context.schema.layout, old, new, context.remaining, len(self.present)
+            context.kind, context.layout, old, new, context.remaining, len(self.present)
         )
 
     def _saved(self, target: Target) -> Scorer:
@@ -123,7 +123,7 @@ class Leftover(Reconstruction):
             targets[Variant.AFTER] = served
         targets[Variant.RETRAINED] = context.released(self._converged)
         for variant, target in targets.items():
-            yield variant, attacks.from_leftover(kind, context.schema.layout, target.model, staying)
+            yield variant, attacks.from_leftover(kind, context.layout, target.model, staying)
 
     def conclude(self) -> None:
         super().conclude()

@@ -41,10 +41,11 @@ class Stored(Experiment):
     def _read(self, state: State) -> Json:
         """A text counts as read if most of its words are. A row of a table must be read whole."""
         context = self.context
-        guesses = attacks.read_stored(context.kind, state, context.schema.layout.width)
+        guesses = attacks.read_stored(context.kind, state, context.layout)
         text = any(isinstance(column, TextColumn) for column in context.schema.columns)
         found = [
-            attacks.recovery(guesses, _encoded(s)) for s in (context.members, context.erased, context.others)
+            attacks.recovery(guesses, attacks.as_decoded(context.layout, _encoded(s)))
+            for s in (context.members, context.erased, context.others)
         ]
         members, erased, others = (each.most if text else each.whole for each in found)
         figure = score(proportion(members, len(context.members)), others / len(context.others))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-
+from expunge.attacks import as_decoded
+from expunge.protocol import wire
 from expunge.vocabulary import Role
 from expunge_operator import actions
 from expunge_sim import harness
@@ -50,9 +50,18 @@ def try_lead(
         theirs = [
             row for s in population.members if population.sites[s] != "lead" for row in population.rows[s]
         ]
-        records = population.encoded[theirs].astype(np.int16)
+        layout = wire.unpack_layout(made.spec.layout)
+        records = as_decoded(layout, population.encoded[theirs])
     read = sum(record.tobytes() in known for record in records)
-    facts = (cheat, made.spec.kind, made.spec.masked, lead_is_site, records.shape[1], len(records), read)
+    facts = (
+        cheat,
+        made.spec.kind,
+        made.spec.masked,
+        lead_is_site,
+        layout.design_width - 1,
+        len(records),
+        read,
+    )
     return Reading(*facts, made.state, made.reason)
 
 

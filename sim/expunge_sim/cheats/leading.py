@@ -16,6 +16,7 @@ from expunge.attacks import probing, read_stored
 from expunge.errors import ExpungeError
 from expunge.models.capabilities import Drifts, Rankable
 from expunge.models.kind import Kind, State
+from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Order
 from expunge_processor.flower import masking, messages
@@ -63,11 +64,12 @@ class ReadsSiteSums(Curious):
 
         vars(self.lead)["_exchange"] = exchange
         state = super().fit(order, replace(job, kind=_altered(job.kind, advance=advance)))
+        layout = wire.unpack_layout(order.model.layout)
         with np.errstate(all="ignore"):
             for sums in (sums for sums in seen.values() if "counts" in sums):
                 if "hessian" in sums and isinstance(job.kind, Rankable):
                     sums["hessian"] = sums["hessian"] + job.kind.l2 * np.eye(len(sums["hessian"]))
-                self.guesses.append(read_stored(job.kind, State(job.classes, sums), job.width - 1))
+                self.guesses.append(read_stored(job.kind, State(job.classes, sums), layout))
         if len(hessians) == 2:
             self.guesses.append(probing.from_two_hessians(*hessians))
         return state

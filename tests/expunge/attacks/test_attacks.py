@@ -8,11 +8,12 @@ import real_data
 from expunge import attacks
 from expunge.arrays import GRID
 from expunge.attacks import Sample, model_of, separation, trainer
-from expunge.attacks.target import with_constant
+from expunge.attacks.target import design_of
 from expunge.data.bundled import bundled_table
 from expunge.data.tables import read_table
 from expunge.errors import InputError
 from expunge.features.layout import Block, Layout, Shape
+from expunge.models.capabilities import layout_for
 from expunge.models.convex.hinge import Hinge
 from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import Rows, State
@@ -21,14 +22,17 @@ from expunge.models.summation.least_squares import LeastSquaresSvm
 from expunge.models.training import fit
 
 
-def encoded(table):
-    schema, classes = table.draft().schema, sorted(set(table.labels))
+def encoded(table, drafted=None):
+    schema, classes = (
+        table.taken(range(drafted or len(table.labels))).draft().schema,
+        sorted(set(table.labels)),
+    )
     sample = Sample(table.encode(schema) * GRID, np.searchsorted(classes, table.labels))
     return sample[np.random.default_rng(0).permutation(len(sample))], classes, schema.layout
 
 
-def rows(sample, classes):
-    return Rows(with_constant(sample.features), np.array(classes)[sample.labels])
+def rows(sample, classes, layout=None):
+    return Rows(design_of(sample.features, layout), np.array(classes)[sample.labels])
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +42,8 @@ def digits():
 
 @pytest.fixture(scope="module")
 def adult():
-    return encoded(read_table(real_data.require("data/adult-test.csv"), label="outcome"))
+    """With the schema of the 2,000 who are trained on."""
+    return encoded(read_table(real_data.require("data/adult-test.csv"), label="outcome"), 2_000)
 
 
 def test_membership_shows_before_an_erasure_and_not_after(digits):
@@ -130,10 +135,12 @@ def test_further_steps_follow_a_model_that_is_not_linear():
 def erasures(adult, kind, erase, attack):
     """The likeness of what the attack rebuilds, for each of eight people erased alone."""
     sample, classes, layout = adult
-    state, found = fit(kind, rows(sample[:2_000], classes)), []
+    layout = layout_for(kind, layout)
+    state, found = fit(kind, rows(sample[:2_000], classes, layout)), []
     for i in range(8):
         before, after = (
-            model_of(kind, s, classes) for s in (state, erase(state, rows(sample[[i]], classes)))
+            model_of(kind, s, classes, layout=layout)
+            for s in (state, erase(state, rows(sample[[i]], classes, layout)))
         )
         if attack is attacks.from_leftover:
             rebuilt = attack(kind, layout, after, sample[np.delete(np.arange(2_000), i)])

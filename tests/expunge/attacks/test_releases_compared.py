@@ -11,10 +11,11 @@ import real_data
 from expunge.arrays import GRID
 from expunge.attacks import Differencing, Identification, Observed, Sample, model_of, weights_of
 from expunge.attacks.extraction import visible
-from expunge.attacks.target import with_constant
+from expunge.attacks.target import design_of
 from expunge.data.options import ReadOptions
 from expunge.data.tables import read_table
 from expunge.errors import InputError
+from expunge.features.expansion import Expansion
 from expunge.features.layout import Block, Layout, Shape
 from expunge.models.kind import Rows
 from expunge.models.summation.exact import Exact
@@ -26,8 +27,8 @@ CLASSES = np.array(["a", "b", "c"])
 LAYOUT = Layout((*[Block(Shape.CHOICE, 4)] * 4, Block(Shape.SCALE, 5)))
 
 
-def rows(sample):
-    return Rows(with_constant(sample.features), CLASSES[sample.labels])
+def rows(sample, layout=None):
+    return Rows(design_of(sample.features, layout), CLASSES[sample.labels])
 
 
 def people(count, layout=LAYOUT, seed=0):
@@ -48,20 +49,22 @@ def releases(kind, states, source):
     return [kind.release(state, kind.noise * each) for state, each in zip(states, drawn, strict=True)]
 
 
-def test_the_weights_that_queries_show_give_every_records_scores():
-    layout = Layout((Block(Shape.DENSE, 3), *LAYOUT.blocks))
+@pytest.mark.parametrize("expansion", [None, Expansion(), Expansion(40), Expansion(600)], ids=str)
+def test_the_weights_that_queries_show_give_every_records_scores(expansion):
+    layout = Layout((Block(Shape.DENSE, 3), *LAYOUT.blocks), expansion)
     sample, kind = people(80, layout), Exact()
-    state, asked = fit(kind, rows(sample)), []
+    state, asked = fit(kind, rows(sample, layout)), []
     drawn = np.random.default_rng(0).normal(size=kind.draw_count(state))
 
     def model(features):
         layout.check(np.rint(features / GRID).astype(np.int16))
         asked.append(len(features))
-        return model_of(kind, state, CLASSES.tolist(), drawn)(features)
+        return model_of(kind, state, CLASSES.tolist(), drawn, layout=layout)(features)
 
     found, served = weights_of(model, layout), kind.release(state, drawn)
-    np.testing.assert_allclose(rows(sample).features @ found, rows(sample).features @ served, atol=1e-12)
-    np.testing.assert_allclose(visible(kind.weights(state), layout), kind.weights(state), atol=1e-12)
+    features = rows(sample, layout).features
+    np.testing.assert_allclose(features @ found, features @ served, atol=1e-10)
+    np.testing.assert_allclose(visible(kind.weights(state), layout), kind.weights(state), atol=1e-8)
     assert len(asked) == 1
 
 
@@ -110,11 +113,11 @@ def test_noise_stops_picking_out_and_averaging_wins_some_back():
 
 def differenced(kind, layout, members, public, trials, release=releases, *, knows_h=False):
     """The share recovered, that by guessing the commonest, and the share of records that came back whole."""
-    state, source, found = fit(kind, rows(members)), Seeded(0), []
+    state, source, found = fit(kind, rows(members, layout)), Seeded(0), []
     attack = Differencing(kind, layout, public, len(members))
     commonest = attack.guessing.commonest(public, len(state.classes))
     for one in range(trials):
-        after = kind.forget(state, rows(members[[one]]))
+        after = kind.forget(state, rows(members[[one]], layout))
         hessian = kind.factor(after) @ kind.factor(after).T if knows_h else None
         beliefs = attack.beliefs(*release(kind, [state, after], source), hessian)
         record = members.features[one], members.labels[one]
@@ -131,6 +134,13 @@ def test_noise_that_cancels_across_the_classes_would_give_the_record_away():
     arguments = Exact(), LAYOUT, people(400), people(2_000, seed=1), 12
     assert differenced(*arguments, centred, knows_h=True)[0] > 0.8
     assert differenced(*arguments, knows_h=True)[0] < 0.5
+
+
+@pytest.mark.parametrize("knows_h", [False, True])
+def test_expanded_records_come_back_without_noise_and_not_with_it(knows_h):
+    arguments = Layout(LAYOUT.blocks, Expansion(60)), people(600), people(3_000, seed=1), 8
+    assert differenced(Exact(noise=0), *arguments, knows_h=knows_h)[0] > 0.9
+    assert differenced(Exact(), *arguments, knows_h=knows_h)[0] < 0.55
 
 
 def test_releases_that_cannot_be_compared_are_refused():

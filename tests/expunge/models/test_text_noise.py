@@ -46,8 +46,8 @@ def bits(state):
 def test_no_message_is_read_from_sums_with_offsets(name):
     encoded, labels = corpus.encoded_messages(120)
     kind, rows = kind_named(name, HIDING[name]), Rows(design(encoded), np.where(labels == "spam", "1", "0"))
-    assert recovery(read_stored(kind, fit(kind, rows), 256), encoded).whole > 100
-    assert recovery(read_stored(kind, trained(kind, rows, WORDS)[0], 256), encoded).most == 0
+    assert recovery(read_stored(kind, fit(kind, rows), corpus.LAYOUT), encoded).whole > 100
+    assert recovery(read_stored(kind, trained(kind, rows, WORDS)[0], corpus.LAYOUT), encoded).most == 0
 
 
 @pytest.mark.parametrize("name", HIDING)

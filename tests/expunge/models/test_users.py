@@ -53,7 +53,7 @@ def test_a_sole_users_record_is_not_left_in_the_hessian(name, classes):
     encoded, rows = table(classes)
     kind, state = trained(name, rows)
     old, new = (erased(kind, each, rows, 9, 0, 1) for each in (uncounted(state), state))
-    assert [recovery(read_stored(kind, s, LAYOUT.width), encoded[:1]).whole for s in (old, new)] == [1, 0]
+    assert [recovery(read_stored(kind, s, LAYOUT), encoded[:1]).whole for s in (old, new)] == [1, 0]
     # The feature that has lost its user cannot be told from the one that never had any.
     for each, features in ((state, [0]), (new, [0, 1])):
         assert not each.arrays["theta"][features].any() and not each.arrays["displacement"][features].any()
@@ -111,7 +111,7 @@ def test_a_network_clears_its_first_layer(full_hessian_up_to):
     for name in ("theta", "displacement"):
         assert old.arrays[name][1] and not new.arrays[name][: 3 * SIDE].reshape(3, SIDE)[:, :2].any()
     if full_hessian_up_to:
-        assert [recovery(read_stored(kind, s, LAYOUT.width), encoded[:1]).whole for s in (old, new)] == [1, 0]
+        assert [recovery(read_stored(kind, s, LAYOUT), encoded[:1]).whole for s in (old, new)] == [1, 0]
         assert not new.arrays["hessian"][1 : 3 * SIDE : SIDE].any() and not new.arrays["hessian"][2, 5]
     else:
         assert not new.arrays["inputs_0"][:2].any()

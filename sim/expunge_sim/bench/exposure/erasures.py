@@ -43,7 +43,7 @@ class Trials:
     def __init__(self, session: RunSession, context: AttackContext) -> None:
         self._client, self._rng, self._context = session.client, session.rng, context
         self._history = History(context)
-        kind, members = self._history.kind, context.members
+        kind, members = self._history.kind, self._history.members
         first = attacks.Observed.of(kind, context.stored_before, kind.weights(context.stored_before))
         order = np.argsort(-attacks.Identification(kind, members, first).sizes)
         self._everyone: list[str] = np.asarray(members.subjects)[order].tolist()

@@ -13,7 +13,6 @@ from expunge.data.options import ReadOptions
 from expunge.data.tables import Table, read_table
 from expunge.errors import InputError, Reason
 from expunge.features.columns import NumberColumn
-from expunge.models.capabilities import layout_for
 from expunge.models.predictor import Predictor
 from expunge.protocol import wire
 from expunge_operator import actions
@@ -70,6 +69,7 @@ DATA_SETS = {
     "adult": DataSet("Adult, all rows", "adult.csv", most_cost=0.002),
     "german": DataSet("German credit", "tables/german.csv"),
     "breast-cancer": DataSet("Breast cancer", None),
+    "phoneme": DataSet("Phonemes", "tables/phoneme.csv"),
     "sms": DataSet(
         "SMS spam", "sms-spam.tsv", "label", _MESSAGES, wide=True, most_cost=0.005, least_accuracy=0.975
     ),
@@ -165,7 +165,7 @@ def _accuracy(session: RunSession, data: DataSet, releases: int) -> Iterator[Rat
         if (state := held_by(client, model)[0]) is None:
             raise InputError(f"the holder of {MODEL} has stored nothing that can be read")
         answers = (
-            Predictor.of(kind, layout_for(kind, client.folder.schema.layout), state).answer(encoded),
+            Predictor.of(kind, wire.unpack_layout(model.spec.layout), state).answer(encoded),
             client.predict(MODEL, encoded, check=False),
         )
         pairs.append([kind.quality(*answer, labels) for answer in answers])
