@@ -4,6 +4,7 @@ Exit codes: 0 all as expected, 1 a check failed, 2 bad usage or input, 3 a certi
 for revocation.
 """
 
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -127,6 +128,9 @@ def _options(
 
 def main() -> None:
     """Run the command line, and turn an error into a message and an exit code."""
+    # A terminal that cannot show a character gets its escape, and no traceback.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except ExpungeError as error:

@@ -9,6 +9,7 @@ import typer
 from expunge.data.grids import check_size
 from expunge.data.tables import naming
 from expunge.errors import InputError, Reason
+from expunge.features.drafting.choices import chosen_types
 from expunge.runtime.config import CONFIG
 from expunge.site_drafts.format import SiteDraft
 from expunge.site_drafts.merging import merge_drafts
@@ -19,15 +20,12 @@ from expunge_processor.config import ProcessorConfig
 from expunge_processor.custody.kept_draft import KeptDraft
 from expunge_processor.custody.site_file import SiteFile
 
-Skip = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Leave this column out. Repeat it for more.")
-]
-
 
 def draft(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder, with its party.toml.")],
     out: Annotated[Path, typer.Option(help="The file to write, for the operator.")],
-    skip: Skip = None,
+    skip: options.Skip = None,
+    types: options.Types = None,
     holdout: Annotated[
         float, typer.Option(min=0, max=0.99, help="The share of subjects that the scenario holds out.")
     ] = 0.2,
@@ -36,7 +34,8 @@ def draft(
     _refuse_existing(out)
     config = ProcessorConfig.load(folder / CONFIG)
     file = SiteFile(config.name, folder, config.data, local=True)
-    drafted = KeptDraft(config.name, folder, file, holdout).answer(DraftRequest(skip=skip))
+    asked = DraftRequest(skip=skip, types=chosen_types(options.column_types(types), file.table().columns))
+    drafted = KeptDraft(config.name, folder, file, holdout).answer(asked)
     _write(out, drafted.text())
     columns = [f"{column.name}: {column.holds}" for column in drafted.columns]
     line(to := console(), "\n  ".join([f"{config.name}'s columns:", *columns]))
@@ -46,7 +45,7 @@ def draft(
 def merge(
     drafts: Annotated[list[Path], typer.Argument(metavar="DRAFT...", help="Each site's file from `draft`.")],
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("schema.toml"),
-    skip: Skip = None,
+    skip: options.Skip = None,
     filters: options.Filters = None,
 ) -> None:
     """Merge the sites' drafts into a schema for the scenario. The same drafts always give the same one."""
@@ -57,6 +56,11 @@ def merge(
     line(to := console(), "\n  ".join(["This schema will be public:", *merged.schema.describe(), *omissions]))
     for note in merged.notes:
         line(to, note)
+    if merged.quantity:
+        line(
+            to,
+            'The label is a quantity, so give the scenario\'s model kind = "ridge", which is a regression.',
+        )
     line(to, f"Wrote {out}. Add its text to the end of the scenario. The controller's party.toml needs:")
     line(to, f'schema_digest = "{merged.schema.digest}"')
 

@@ -9,6 +9,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from expunge.errors import InputError
+from expunge.features.drafting.choices import ColumnType, column_type
 from expunge.models.catalogue import KINDS
 from expunge.vocabulary import Audit
 
@@ -27,7 +28,8 @@ SubjectColumn = Annotated[
     str | None, typer.Option(help="The column that says whose a row is. Default: its number.")
 ]
 KindOption = Annotated[
-    str | None, typer.Option(metavar="KIND", help=f"One of {', '.join(KINDS)}. Default: exact.")
+    str | None,
+    typer.Option(metavar="KIND", help=f"One of {', '.join(KINDS)}. Default: exact, or ridge for a quantity."),
 ]
 AuditOption = Annotated[
     Audit | None, typer.Option(case_sensitive=False, help="Parameter or loss snapshots. Default: q1.")
@@ -35,6 +37,15 @@ AuditOption = Annotated[
 Read = Annotated[
     list[str] | None,
     typer.Option(metavar="OPTION=VALUE", help="How to read an ambiguous file, such as decimal=,"),
+]
+Skip = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Leave this column out. Repeat it for more.")
+]
+Types = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--type", metavar="COLUMN=TYPE", help=f"One of {', '.join(ColumnType)}. Repeat it for more."
+    ),
 ]
 Filters = Annotated[int | None, typer.Option(min=1, help="Images: random convolutional filters, not pixels.")]
 
@@ -50,6 +61,14 @@ def read_options(given: list[str] | None) -> dict[str, object] | None:
     """The values of --read. The two that are lists take their items between commas."""
     pairs = assignments(given).items()
     return {name: text.split(",") if name in ("columns", "missing") else text for name, text in pairs} or None
+
+
+def column_types(given: list[str] | None) -> dict[str, ColumnType] | None:
+    """The values of --type, by column. A column's name may have = in it."""
+    pairs = [text.rpartition("=") for text in given or ()]
+    if not all(name for name, _, _ in pairs):
+        raise InputError(f"--type takes COLUMN=TYPE, with one of {', '.join(ColumnType)}")
+    return {name.strip(): column_type(name, chosen) for name, _, chosen in pairs} or None
 
 
 def as_dict(message: Message) -> dict[str, Any]:

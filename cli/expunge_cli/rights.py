@@ -14,6 +14,7 @@ from expunge.vocabulary import Exemption, Ground, RequestState, Right, article
 from expunge_cli.options import AsJson, Folder, Purposes, emit
 from expunge_cli.session import attached
 from expunge_operator.client import FolderClient
+from expunge_operator.inputs.new_data import check_new_data
 from expunge_operator.inputs.population import Population, read_data
 from expunge_operator.output import console, line, listed, table
 from expunge_operator.results import Json
@@ -37,7 +38,8 @@ def read_from(client: FolderClient, data: Path | None) -> None:
         raise InputError("this run's subjects are row numbers, so another file cannot say who is who")
     if plan.public and plan.public.resolve() == data.resolve():
         raise InputError(f"{data.name} holds the public records, which no erasure can reach")
-    client.population = Population(read_data(plan.model_copy(update={"path": data})), client.folder.schema)
+    check_new_data(records := read_data(plan.model_copy(update={"path": data})), client.folder.scenario)
+    client.population = Population(records, client.folder.schema)
 
 
 def erase(

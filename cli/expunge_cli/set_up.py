@@ -15,6 +15,9 @@ from expunge_cli.session import attached
 from expunge_operator import actions
 from expunge_operator.drafting import apply_choices, for_data_files
 from expunge_operator.inputs.models import populate
+from expunge_operator.inputs.new_data import read_test_file
+from expunge_operator.inputs.population import read_data
+from expunge_operator.label_kinds import with_kind_for_table
 from expunge_operator.leads import with_lead
 from expunge_operator.output import console, line
 from expunge_operator.plan import Plan
@@ -30,6 +33,8 @@ def init(
     out: Annotated[Path, typer.Option(help="The scenario file to write.")] = Path("scenario.toml"),
     model: options.KindOption = None,
     audit: options.AuditOption = None,
+    skip: options.Skip = None,
+    types: options.Types = None,
     read: options.Read = None,
     filters: options.Filters = None,
 ) -> None:
@@ -41,30 +46,34 @@ def init(
         raise InputError("init reads a data file, and writes a scenario whose name ends in .toml")
     chosen = {"label": label, "subject": subject, "read": read_options(read), "filters": filters}
     values = for_data_files(data, label, model)
-    apply_choices(values, chosen, model, audit)
+    apply_choices(values, chosen | {"skip": skip, "types": options.column_types(types)}, model, audit)
     source, to = ", ".join(str(path.absolute()) for path in data), console()
     scenario = with_lead(Plan.parse(values, source))
     if scenario.custodians:
         # Each file is opened by its site's own process, which only the simulator can start.
-        schema, roster, omissions = resolve_name("expunge_sim.harness:draft_at_sites")(scenario, to)
-        records, subjects, remarks = roster.lists.rows, len(roster.everyone), []
+        scenario, roster, omissions = resolve_name("expunge_sim.harness:draft_at_sites")(scenario, to)
+        records, subjects, remarks = roster.lists.rows, len(roster.everyone), list[str]()
     else:
-        population = populate(scenario)
-        schema, omissions, remarks = population.schema, population.omissions(), population.cautions()
+        scenario, remarks = with_kind_for_table(scenario, table := read_data(scenario.data))
+        population = populate(scenario, table)
+        scenario = scenario.with_draft(population.schema, population.left_out)
+        omissions, remarks = population.omissions(), remarks + population.cautions()
         records, subjects = len(population.table.records), len(population.rows)
     # With its defaults spelt out it is written as an [[events]] table, to which a user can add more.
     defaults = {"ground": "consent-withdrawn", "by": "subject", "together": True, "expect": "erased"}
     values = scenario.model_dump(by_alias=True)
-    values |= {"schema": schema, "events": [{"do": "erase", "random": 1} | defaults]}
+    values |= {"events": [{"do": "erase", "random": 1} | defaults]}
     for part, key in ((values["data"], "path"), *((each, "data") for each in values["processors"])):
         part[key] = part[key] and os.path.relpath(part[key], out.resolve().parent)
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("x", encoding="utf-8") as file:
         file.write(Plan.parse(values, source).toml())
+    described = scenario.features.describe() if scenario.features else []
     line(to, f"{records:,} records of {subjects:,} subjects.")
-    line(to, "\n  ".join(["This schema will be public:", *schema.describe(), *omissions]))
+    line(to, "\n  ".join(["This schema will be public:", *described, *omissions]))
     for sentence in remarks:
         line(to, sentence)
+    line(to, "As a trial, the scenario erases someone at random. To erase nobody, delete its [[events]].")
     line(to, f"Wrote {out}. Run it with: expunge run {quote(str(out))} --out run")
 
 
@@ -80,6 +89,8 @@ def set_up(
         for role, plan in client.folder.scenario.parties():
             if not client.parties.running(client.folder.directory.named(plan.name, role).name):
                 raise InputError(f"{plan.name} does not answer at {client.parties.entry(plan.name).address}")
+        if (test := client.folder.scenario.data.test) and test.exists():
+            read_test_file(client.folder.scenario)
         actions.set_up(session)
         result = session.results.write(session.unmet)
     for unmet in session.unmet:

@@ -1,6 +1,6 @@
 """The operator's calls to a site that is a custodian. None returns a salt, or anyone's record or label."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from expunge import limits
@@ -40,15 +40,16 @@ class SiteCalls:
         skip: Iterable[str] = (),
         subjects: Iterable[str] | None = None,
         *,
+        types: Mapping[str, str] | None = None,
         apart: bool = False,
         labels_only: bool = False,
     ) -> SiteDraft:
         """The site's draft, for `merge_drafts`. It counts only these `subjects`, if any are named.
 
         Say whether they are `apart` from those who will be trained on. The site drafts each column and its
-        labels once, and then gives the same answer whoever is named.
+        labels once, and then gives the same answer whoever is named. `types` is as in `draft_schema`.
         """
-        asked = pb.DraftRequest(skip=skip, apart=apart, labels_only=labels_only)
+        asked = pb.DraftRequest(skip=skip, types=types, apart=apart, labels_only=labels_only)
         if subjects is not None:
             asked.subjects.CopyFrom(pb.SubjectIds(ids=subjects))
         ask = partial(self._peer.bulk, lambda s: s.DraftSchema, asked, pb.DraftReply, LONG_TIMEOUT)

@@ -117,7 +117,7 @@ class Table:
     def with_dates_for(self, schema: Schema) -> "Table":
         """With ISO dates wherever this file's order is not the schema's, so that its records stand alone."""
         records = self.records
-        for column in self._as_named_here(schema).columns:
+        for column in self._as_named_here(schema).columns if self.orders else ():
             order = self.orders.get(column.name)
             if isinstance(column, DateColumn) and order and order != column.order:
                 cells = column.in_iso_form(cells_of(records, column.name), order)

@@ -29,7 +29,7 @@ class MergedDraft(Draft):
     notes: tuple[str, ...]
     """A sentence on each difference between sites that may be a mistake."""
     quantity: bool
-    """Whether the label is a quantity, as it is if one site finds so and no site has words."""
+    """Whether the label is a quantity."""
 
 
 def merge_drafts(
@@ -49,7 +49,7 @@ def merge_drafts(
     skipped = {find_column(name, list(columns)) for name in skip}
     if filters is not None and not any(column.holding(Holds.IMAGES) for column in columns.values()):
         raise InputError("filters are for images, and the sites hold none")
-    quantity = any(draft.quantity for draft in drafts) and all(number(each) is not None for each in labels)
+    quantity = merge_quantity(drafts)
     marks, notes = SiteMarks(sites), [] if quantity else _label_notes(drafts)
     merged = {
         name: SKIPPED if name in skipped else _merge(column, sites, filters, marks, notes)
@@ -144,6 +144,12 @@ def merge_labels(drafts: Sequence[SiteDraft]) -> tuple[str, ...]:
     for label, _ in spellings.most_common():
         chosen.setdefault(label_key(label), label)
     return tuple(sorted(chosen.values()))
+
+
+def merge_quantity(drafts: Sequence[SiteDraft]) -> bool:
+    """Whether the label is a quantity, as it is if one site finds so and no site lists a word."""
+    listed = (label for draft in drafts for label in draft.labels)
+    return any(draft.quantity for draft in drafts) and all(number(label) is not None for label in listed)
 
 
 def _strangers(drafts: Sequence[SiteDraft]) -> list[tuple[SiteDraft, SiteDraft]]:

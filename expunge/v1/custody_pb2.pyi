@@ -149,14 +149,35 @@ Global___SiteSubjects: _TypeAlias = SiteSubjects  # noqa: Y015
 
 @_typing.final
 class DraftRequest(_message.Message):
-    """The last two count only for a column, or for the labels, that the site has not drafted before."""
+    """`subjects` and `apart` count only for a column, or for the labels, that the site has not drafted before."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class TypesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     SKIP_FIELD_NUMBER: _builtins.int
     LABELS_ONLY_FIELD_NUMBER: _builtins.int
     SUBJECTS_FIELD_NUMBER: _builtins.int
     APART_FIELD_NUMBER: _builtins.int
+    TYPES_FIELD_NUMBER: _builtins.int
     labels_only: _builtins.bool
     """Whether no column is wanted."""
     apart: _builtins.bool
@@ -169,6 +190,10 @@ class DraftRequest(_message.Message):
     def subjects(self) -> Global___SubjectIds:
         """Whom to count. If unset, everyone in the file."""
 
+    @_builtins.property
+    def types(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By column, what it is to be drafted as: category, number, text or date. The site tells the others' types."""
+
     def __init__(
         self,
         *,
@@ -176,10 +201,11 @@ class DraftRequest(_message.Message):
         labels_only: _builtins.bool = ...,
         subjects: Global___SubjectIds | None = ...,
         apart: _builtins.bool = ...,
+        types: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["subjects", b"subjects"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["apart", b"apart", "labels_only", b"labels_only", "skip", b"skip", "subjects", b"subjects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apart", b"apart", "labels_only", b"labels_only", "skip", b"skip", "subjects", b"subjects", "types", b"types"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,8 +6,9 @@ from expunge.vocabulary import ModelState
 from expunge_operator.client.sites import FolderSites
 from expunge_operator.inputs.models import check_models
 from expunge_operator.inputs.population import omissions
+from expunge_operator.label_kinds import with_kind_for_label
 from expunge_operator.output import in_words, line
-from expunge_operator.plan import EVALUATION, GrantPlan, ModelPlan
+from expunge_operator.plan import EVALUATION, GrantPlan, ModelPlan, Plan
 from expunge_operator.session import Session
 
 _ORDERS = {
@@ -98,17 +99,19 @@ def delete_records(session: Session) -> None:
     session.say(f"The raw records are deleted{kept}. {keepers} them now.")
 
 
-def agree_on_schema(session: Session, sites: FolderSites) -> list[str]:
+def agree_on_schema(session: Session, sites: FolderSites, scenario: Plan) -> list[str]:
     """Give a new folder its schema, and return a line for each column that is left out or in doubt.
 
-    Raises `InputError` if a model cannot have this schema.
+    `scenario` is what the folder was made from. Raises `InputError` if a model cannot have this schema.
     """
     folder = session.client.folder
     with session.working("Asking the sites about their files"):
         draft, notes = sites.draft()
-        check_models(folder.scenario, draft.schema, sites.roster)
-    folder.set_schema(draft.schema)
-    return [*omissions(draft.left_out), *notes]
+        undecided = folder.scenario.model_copy(update={"kind_from_label": scenario.kind_from_label})
+        decided, remarks = with_kind_for_label(undecided, sites.quantity)
+        check_models(decided, draft.schema, sites.roster)
+    folder.complete(decided.with_draft(draft.schema, draft.left_out))
+    return [*omissions(draft.left_out), *notes, *remarks]
 
 
 def enrol(session: Session) -> None:

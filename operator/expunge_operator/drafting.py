@@ -7,8 +7,10 @@ from typing import Any
 
 from expunge.data.pictures import IDX_NAME
 from expunge.errors import InputError, Reason
+from expunge.features.names import column_key
 from expunge.vocabulary import Audit
 from expunge_operator.output import in_words
+from expunge_operator.plan import KIND_FOR_LABEL, label_type
 
 
 def for_data_files(paths: Sequence[Path], label: object, kind: str | None) -> dict[str, Any]:
@@ -21,6 +23,7 @@ def for_data_files(paths: Sequence[Path], label: object, kind: str | None) -> di
         if label is None and not (path.is_dir() or IDX_NAME.search(path.name)):
             raise InputError(f"say which column of {path.name} to predict, with --label")
     values: dict[str, Any] = {"models": [{"name": kind or "exact"}], "events": []}
+    values["kind_from_label"] = kind is None
     if len(paths) == 1:
         path = paths[0].resolve()
         return values | {"title": f"Erasure from a model of {path.name}", "data": {"path": path}}
@@ -39,15 +42,33 @@ def for_data_files(paths: Sequence[Path], label: object, kind: str | None) -> di
 
 def apply_choices(
     values: dict[str, Any],
-    data: Mapping[str, object],
+    data: Mapping[str, Any],
     kind: str | None,
     audit: Audit | None,
     settings: Mapping[str, object] | None = None,
 ) -> None:
     """Change a plan's `[data]` and all its models in place. A choice that is `None` changes nothing."""
-    values["data"] |= {key: value for key, value in data.items() if value is not None}
+    kept, chosen = values["data"], {key: value for key, value in data.items() if value is not None}
+    label = chosen.get("label") or kept.get("label", "")
+    by_label = (given := label_type(label, chosen.get("types"))) and KIND_FOR_LABEL.get(given)
+    typed = [name for name in chosen.get("types", ()) if column_key(name) != column_key(label)]
+    if values.get("schema") and (typed or chosen.get("skip")):
+        raise InputError(
+            "the scenario has its schema already, so --skip and --type would change nothing; edit its "
+            "[schema], or give them to `expunge init`"
+        )
+    if "skip" in chosen:
+        if column_key(label) in map(column_key, chosen["skip"]):
+            raise InputError(f"{label!r} is the label, so it cannot be skipped")
+        # The subjects' ids are never a feature.
+        subject = column_key(chosen.get("subject") or kept.get("subject") or "")
+        chosen["skip"] = [*kept.get("skip", ()), *(n for n in chosen["skip"] if column_key(n) != subject)]
+    if "types" in chosen:
+        chosen["types"] = (kept.get("types") or {}) | chosen["types"]
+    kept |= chosen
     for model in (*values["models"], *(event for event in values["events"] if event["do"] == "model")):
-        if kind and kind != model.get("kind") and not model.get("source"):
-            model.update(kind=kind, settings={})
+        own = kind or (by_label if model.get("kind") in KIND_FOR_LABEL.values() else None)
+        if own and own != model.get("kind") and not model.get("source"):
+            model.update(kind=own, settings={})
         model["settings"] = {**model.get("settings", {}), **({} if model.get("source") else settings or {})}
         model["audit"] = audit or model.get("audit", Audit.Q1)

@@ -1,6 +1,7 @@
 """The parts of a scenario that say who and what there is: data, parties, grants and models."""
 
 from collections import Counter
+from collections.abc import Collection, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +11,8 @@ from pydantic_core import to_jsonable_python
 
 from expunge.data.options import ReadOptions
 from expunge.errors import InputError
+from expunge.features.drafting.choices import ColumnType
+from expunge.features.names import column_key
 from expunge.features.pretrained import ModuleColumn
 from expunge.features.schema import Schema
 from expunge.models.capabilities import LearnsFromReports
@@ -25,6 +28,9 @@ from expunge_processor.config import Transport
 SubjectId = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Days = Annotated[int, Field(ge=0, le=36_500)]
 
+KIND_FOR_LABEL = {ColumnType.CATEGORY: "exact", ColumnType.NUMBER: "ridge"}
+"""The kind of a model that names none, by the type of the label."""
+
 
 class PoisonPlan(Settings):
     """Subjects, drawn at random, who enrol their records under a false label."""
@@ -34,6 +40,11 @@ class PoisonPlan(Settings):
     """What they all claim."""
     copies: int = Field(default=1, gt=0, le=1_000)
     """How many times each repeats their records."""
+
+
+def label_type(label: str, types: Mapping[str, ColumnType] | None) -> ColumnType | None:
+    """The type that these give the label, however they spell its name."""
+    return {column_key(name): given for name, given in (types or {}).items()}.get(column_key(label))
 
 
 class DataPlan(Settings):
@@ -47,6 +58,10 @@ class DataPlan(Settings):
     subject: str | None = None
     read: ReadOptions | None = None
     skip: tuple[str, ...] = ()
+    types: dict[str, ColumnType] | None = None
+    """By column, where a draft is not to tell it. The label's says whether it is a class or a quantity."""
+    left_out: tuple[str, ...] | None = None
+    """The columns that the draft of the schema left out. New data may have them without a warning."""
     filters: int | None = Field(default=None, gt=0)
     """Images: draft random convolutional features instead of pixels."""
     limit: int | None = Field(default=None, gt=0)
@@ -74,7 +89,23 @@ class DataPlan(Settings):
             raise ValueError("give either public or public_share")
         if self.public_share + (0 if self.test else self.holdout) >= 1:
             raise ValueError("holdout and public_share leave nobody to train on")
+        if self.label_type and self.label_type not in KIND_FOR_LABEL:
+            raise ValueError(f"{self.label!r} is the label, so its type can only be category or number")
+        for name in self.column_types:
+            if column_key(name) in map(column_key, (self.subject or "", *self.skip)):
+                raise ValueError(f"{name!r} is skipped or says whose a row is, so it cannot have a type")
         return self
+
+    @property
+    def label_type(self) -> ColumnType | None:
+        """What `types` says of the label."""
+        return label_type(self.label, self.types)
+
+    @property
+    def column_types(self) -> dict[str, ColumnType]:
+        """What `types` says of the other columns."""
+        types = (self.types or {}).items()
+        return {name: given for name, given in types if column_key(name) != column_key(self.label)}
 
     def anchored(self, folder: Path) -> Self:
         """With its paths taken from this folder."""
@@ -198,6 +229,28 @@ class Plan(Settings):
     models: tuple[ModelPlan, ...] = (ModelPlan(name="model"),)
     events: tuple[Any, ...] = ()
     features: Schema | None = Field(default=None, alias="schema")
+    kind_from_label: bool = Field(default=False, exclude=True)
+    """Set by a command that names data files and no kind, until the labels have been looked at."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kinds_follow_the_labels_type(cls, values: Any) -> Any:
+        """A model that names no kind is a regression if `types` says that the label is a number."""
+        match values:
+            case {"data": {"types": dict(types)} as data} if (
+                label_type(str(data.get("label", "label")), types) == ColumnType.NUMBER
+            ):
+                kind, models = KIND_FOR_LABEL[ColumnType.NUMBER], values.get("models", [{"name": "model"}])
+                if isinstance(models, list | tuple):
+                    models = [{"kind": kind} | each if isinstance(each, dict) else each for each in models]
+                return {**values, "models": models}
+        return values
+
+    def with_draft(self, schema: Schema, left_out: Collection[str]) -> Self:
+        """With this schema, and a note of the columns that its draft left out."""
+        names = tuple(name for name in left_out if name not in self.data.skip) or self.data.left_out
+        data = self.data.model_copy(update={"left_out": names})
+        return self.model_copy(update={"features": schema, "data": data})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

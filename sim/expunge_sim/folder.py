@@ -10,7 +10,6 @@ from typing import Any
 
 from expunge.data.tables import Table
 from expunge.errors import InputError, Reason
-from expunge.features.schema import Schema
 from expunge.runtime import party
 from expunge.runtime.config import CONFIG, DIRECTORY, Directory, Entry
 from expunge.runtime.keys.authority import Authority
@@ -57,8 +56,8 @@ class RunFolder(OperatorFolder):
         folder.set_clock(round(start - time.time()) if start else 0)
         return folder
 
-    def set_schema(self, schema: Schema) -> None:
-        super().set_schema(schema)
+    def complete(self, scenario: Plan) -> None:
+        super().complete(scenario)
         self._configure(self.directory.controller)
 
     def _configure(self, entry: Entry, **own: Any) -> None:

@@ -9,17 +9,18 @@ from typing import cast
 
 from rich.console import Console
 
-from expunge.data.tables import Table, read_table
+from expunge.data.tables import Table
 from expunge.errors import ExpungeError
 from expunge.features.images import ImageColumn
-from expunge.features.schema import Schema
 from expunge_operator import actions
 from expunge_operator.client.sites import FolderSites
 from expunge_operator.inputs.examples import Examples
 from expunge_operator.inputs.models import populate
+from expunge_operator.inputs.new_data import read_test_file
 from expunge_operator.inputs.population import Population, read_data
 from expunge_operator.inputs.rereading import note_draw
 from expunge_operator.inputs.roster import Roster
+from expunge_operator.label_kinds import with_kind_for_table
 from expunge_operator.leads import with_lead
 from expunge_operator.output import console, line
 from expunge_operator.plan import Plan
@@ -61,21 +62,19 @@ def _start(
 ) -> Iterator[RunSession]:
     """Bad input is refused before any folder is made."""
     with to.status("Reading the data"):
+        scenario, remarks = with_kind_for_table(scenario, table := table or read_data(scenario.data))
         population = populate(scenario, table)
         _check_attacks(scenario, lambda: population)
-        plan = scenario.data
-        if plan.test:
-            test = read_table(plan.test, label=plan.label, options=plan.read)
-        else:
-            test = population.table.of_subjects(population.held_out)
+        drafted = scenario.with_draft(population.schema, population.left_out)
+        test = read_test_file(drafted) or population.table.of_subjects(population.held_out)
         examples = Examples.of(test, population.schema)
-    folder = RunFolder.create(out, scenario.model_copy(update={"features": population.schema}))
+    folder = RunFolder.create(out, drafted)
     note_draw(folder, population.draw)
     with Client(folder, population, fleet) as client:
         session = _introduce(client, scenario, to)
         session.results.measuring.examples = examples
         if scenario.features is None:
-            _show_schema(session, population.omissions())
+            _show_schema(session, [*population.omissions(), *remarks])
         with session.working("Starting the parties"):
             client.fleet.start()
         yield session
@@ -99,11 +98,11 @@ def _start_with_custodians(
             session, sites = _introduce(client, scenario, to), cast(FolderSites, client.sites)
             with session.working("Starting the sites"):
                 client.fleet.start(*(name for name in client.fleet.names if name != scenario.controller.name))
-            left_out = actions.agree_on_schema(session, sites)
+            left_out = actions.agree_on_schema(session, sites, scenario)
             if scenario.features is None:
                 _show_schema(session, left_out, " at the sites")
-            if scenario.data.test:
-                session.results.measuring.examples = Examples.read(folder)
+            if test := read_test_file(folder.scenario):
+                session.results.measuring.examples = Examples.of(test, folder.schema)
             with session.working("Starting the controller"):
                 client.fleet.start()
                 sites.check()
@@ -112,14 +111,19 @@ def _start_with_custodians(
         yield session
 
 
-def draft_at_sites(scenario: Plan, to: Console) -> tuple[Schema, Roster, list[str]]:
-    """Start only the sites, in a temporary folder, and return what they draft and the columns left out."""
+def draft_at_sites(scenario: Plan, to: Console) -> tuple[Plan, Roster, list[str]]:
+    """Start only the sites, in a temporary folder, and return the scenario with what they draft.
+
+    It comes with who is at the sites, and a line for each column that is left out or in doubt.
+    """
     with TemporaryDirectory() as out, Client(RunFolder.create(Path(out), scenario)) as client:
         session, sites = RunSession(client, to), cast(FolderSites, client.sites)
         with session.working("Starting the sites"):
             client.fleet.start(*sites.names)
-        left_out = actions.agree_on_schema(session, sites)
-        return client.folder.schema, sites.roster, left_out
+        left_out = actions.agree_on_schema(session, sites, scenario)
+        drafted = client.folder.scenario
+        decided = scenario.model_copy(update={"models": drafted.models})
+        return decided.with_draft(client.folder.schema, drafted.data.left_out or ()), sites.roster, left_out
 
 
 @contextmanager

@@ -94,6 +94,8 @@ def run(
     test: Annotated[
         Path | None, typer.Option(help="Measure accuracy on this file. Default: on 20% held out.")
     ] = None,
+    skip: options.Skip = None,
+    types: options.Types = None,
     read: options.Read = None,
     filters: options.Filters = None,
     as_json: AsJson = False,
@@ -105,6 +107,8 @@ def run(
     data: dict[str, object] = {
         "label": label,
         "subject": subject,
+        "skip": skip,
+        "types": options.column_types(types),
         "read": read_options(read),
         "filters": filters,
     }

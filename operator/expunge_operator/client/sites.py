@@ -1,6 +1,7 @@
 """What an operator learns from the sites that are custodians: ids and figures, and never a record."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,11 +11,12 @@ from expunge.client.sites import SiteCalls
 from expunge.data.tables import read_table
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.drafting import Draft
+from expunge.features.drafting.choices import chosen_types
 from expunge.features.names import column_key
 from expunge.models.measurement import Measurement, combine
 from expunge.protocol.evaluations import unpack_evaluation
 from expunge.site_drafts.format import SiteDraft
-from expunge.site_drafts.merging import merge_drafts, merge_labels
+from expunge.site_drafts.merging import merge_drafts, merge_labels, merge_quantity
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.inputs.population import outside_file, with_public_classes
 from expunge_operator.inputs.rereading import note_draw, with_ids
@@ -74,20 +76,35 @@ class FolderSites:
         elif has_private_model(scenario) and not self._apart and (path := outside_file(plan)):
             draft = _draft_of_file(path, plan)
         else:
-            draft = merged = merge_drafts(self._drafts(labels_only=False), plan.skip, filters=plan.filters)
+            drafts = self._drafts(labels_only=False)
+            chosen_types(
+                plan.column_types,
+                list({column_key(c.name): c.name for d in drafts for c in d.columns}.values()),
+            )
+            draft = merged = merge_drafts(drafts, plan.skip, filters=plan.filters)
             notes = merged.notes
         shared = (lambda: merge_labels(self._drafts(labels_only=True))) if self._apart else None
         return Draft(with_public_classes(scenario, draft.schema, shared), draft.left_out), notes
+
+    def quantity(self) -> bool:
+        """Whether the sites find the label to be a quantity."""
+        return merge_quantity(self._drafts(labels_only=True))
 
     @property
     def _apart(self) -> bool:
         return has_private_model(self._folder.scenario) and bool(self.roster.held_out)
 
     def _drafts(self, *, labels_only: bool) -> list[SiteDraft]:
-        roster, apart, skip = self.roster, self._apart, self._folder.scenario.data.skip
+        roster, apart, plan = self.roster, self._apart, self._folder.scenario.data
         counted = roster.held_out if apart else roster.members
         return [
-            self.calls(site).draft(skip, roster.lists.at(site, counted), apart=apart, labels_only=labels_only)
+            self.calls(site).draft(
+                plan.skip,
+                roster.lists.at(site, counted),
+                types=plan.column_types,
+                apart=apart,
+                labels_only=labels_only,
+            )
             for site in self.names
         ]
 
@@ -126,5 +143,6 @@ class FolderSites:
 def _draft_of_file(path: Path, plan: DataPlan) -> Draft:
     table = read_table(path, label=None, options=plan.read)
     unused = {column_key(name) for name in (plan.label, plan.subject, *plan.skip) if name}
-    draft = table.draft([name for name in table.columns if column_key(name) in unused], filters=plan.filters)
+    table = replace(table, columns=[name for name in table.columns if column_key(name) not in unused])
+    draft = table.draft(types=plan.column_types, filters=plan.filters)
     return Draft(draft.schema.model_copy(update={"drafted_from_subjects": False}), draft.left_out)

@@ -104,12 +104,9 @@ class OperatorFolder:
             raise InputError(f"{self.path / 'scenario.toml'} has lost its schema")
         return self.scenario.features
 
-    def set_schema(self, schema: Schema) -> None:
-        """Give a new folder the schema that its sites have agreed on."""
-        self.scenario, path = (
-            self.scenario.model_copy(update={"features": schema}),
-            self.path / "scenario.toml",
-        )
+    def complete(self, scenario: Plan) -> None:
+        """Give a new folder its scenario again, with the schema that its sites have agreed on."""
+        self.scenario, path = scenario, self.path / "scenario.toml"
         spares.write_spare(self.spare(path), self.scenario.toml().encode())
         replace_file(path, self.scenario.toml())
         (self.harness / UNDRAFTED).unlink(missing_ok=True)

@@ -71,6 +71,8 @@ def _read(path: Path | None) -> Arrays:
 def populate(scenario: Plan, table: Table | None = None) -> Population:
     """Read and check everything, so that bad input is refused before any process starts."""
     population = read_population(scenario, table)
+    if scenario.features:
+        population.table.check_against(scenario.features)
     for model in scenario.all_models():
         if model.source is None:
             _check_model(scenario, population, model)

@@ -63,6 +63,9 @@ class Population:
     poisoners: list[str] = field(default_factory=list)
     draw: Draw = field(default_factory=Draw)
 
+    def __post_init__(self) -> None:
+        self.table = self.table.with_dates_for(self.schema)
+
     @cached_property
     def rows(self) -> dict[str, list[int]]:
         return self.table.rows_by_subject()
@@ -206,18 +209,20 @@ def _schema(scenario: Plan, table: Table, members: list[str], outsiders: list[st
     if scenario.features:
         draft = Draft(scenario.features, {})
     elif not private or table.images:
-        draft = table.draft(plan.skip, filters=plan.filters, trained=members)
+        draft = table.draft(plan.skip, types=plan.column_types, filters=plan.filters, trained=members)
     elif outsiders:
         outside = replace(
             table.of_subjects(outsiders), name=f"the part of {table.name} that is not trained on"
         )
-        draft = outside.draft(plan.skip, filters=plan.filters)
+        draft = outside.draft(plan.skip, types=plan.column_types, filters=plan.filters)
     elif source := outside_file(plan):
         outside = read_table(source, label=None, options=plan.read)
-        wanted = {find_column(name, outside.columns) for name in table.columns if name not in plan.skip}
-        draft = outside.draft(set(outside.columns) - wanted, filters=plan.filters)
+        skipped = {find_column(name, table.columns) for name in plan.skip}
+        wanted = {find_column(name, outside.columns) for name in table.columns if name not in skipped}
+        outside = replace(outside, columns=[name for name in outside.columns if name in wanted])
+        draft = outside.draft(types=plan.column_types, filters=plan.filters)
     else:
-        draft = table.draft(plan.skip, filters=plan.filters, trained=members)
+        draft = table.draft(plan.skip, types=plan.column_types, filters=plan.filters, trained=members)
     schema = draft.schema.model_copy(update={"drafted_from_subjects": False}) if outside else draft.schema
     shared = (lambda: _shared_labels(table.of_subjects(outsiders))) if outsiders else None
     return replace(draft, schema=with_public_classes(scenario, schema, shared))

@@ -160,6 +160,7 @@ def test_quotes_in_tab_separated_text(read):
         ("t.xlsx", CLEAN, "not a readable xlsx"),
         ("t.parquet", CLEAN, "not a readable Parquet"),
         ("t.xls", CLEAN, "save the table as"),
+        ("t.arff", "@relation t\n@data\n1,x\n", "ARFF is not read"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(read, name, content, cause):
@@ -201,3 +202,21 @@ def test_one_persons_id_written_in_two_ways_is_refused(read, first, second):
 def test_ids_that_differ_in_more_are_different_people(read):
     ids = ["007", "7", "Zoe", "Zo\u00eb", "a-b", "ab", "7"]
     assert read("id,a,result\n" + "".join(f"{name},1,x\n" for name in ids), subject="id").subjects == ids
+
+
+def test_columns_of_one_name_are_numbered_and_a_copy_of_the_label_is_no_feature(read):
+    table = read("score,result,Score,score.1,score,RESULT\n1,x,2,3,4,x\n")
+    assert table.records == [{"score": "1", "Score.2": "2", "score.1": "3", "score.3": "4"}]
+
+
+@pytest.mark.parametrize("rows", ["65,no,no,y\n50,no,no,n\n", "old,no,no,y\nyoung,no,yes,n\n"])
+def test_a_label_that_is_only_a_value_is_no_column(read, rows):
+    with pytest.raises(InputError, match="there is no column 'y'; the columns are 'age'"):
+        read("age,loan,house,deposit\n" + rows, label="y")
+
+
+def test_cells_parted_by_spaces_name_the_option(read):
+    for text, options in [("A10 26 1\n", {"columns": ["a", "b", "result"]}), ("a b result\nA10  26 1\n", {})]:
+        with pytest.raises(InputError, match="option separator"):
+            read(text, **options)
+        assert read(text, separator=" ", **options).records == [{"a": "A10", "b": "26"}]
