@@ -21,6 +21,7 @@ SLOW = (
     "auditor/test_verdicts.py::test_nobody_is_said",
     "cli/test_dispute.py",
     "cli/test_run.py",
+    "cli/test_tables_as_they_come.py::test_a_run",
     "cli/test_running_simulation.py",
     "cli/test_several_files.py",
     "controller/test_penalty.py",

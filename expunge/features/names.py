@@ -17,7 +17,8 @@ def find_column(name: str, columns: Sequence[str], advice: str = "") -> str:
         if len(found := [column for column in columns if key(column) == key(name)]) == 1:
             return found[0]
     spellings = {column_key(column): column for column in columns}
-    if near := difflib.get_close_matches(column_key(name), spellings, n=1):
+    near = difflib.get_close_matches(column_key(name), spellings, n=1)
+    if near and (len(columns) > 1 or not advice):
         raise InputError(f"there is no column {name!r}; did you mean {spellings[near[0]]!r}?")
     shown = ", ".join(map(quoted, columns[:20])) + (", …" if len(columns) > 20 else "")
     raise InputError(f"there is no column {name!r}; the columns are {shown}" + (advice and f"; {advice}"))

@@ -248,7 +248,8 @@ class Plan(Settings):
 
     def with_draft(self, schema: Schema, left_out: Collection[str]) -> Self:
         """With this schema, and a note of the columns that its draft left out."""
-        names = tuple(name for name in left_out if name not in self.data.skip) or self.data.left_out
+        skipped = set(map(column_key, self.data.skip))
+        names = tuple(name for name in left_out if column_key(name) not in skipped) or self.data.left_out
         data = self.data.model_copy(update={"left_out": names})
         return self.model_copy(update={"features": schema, "data": data})
 

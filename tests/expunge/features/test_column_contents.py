@@ -137,7 +137,7 @@ def test_false_and_true_encode_alike_however_they_are_written(draft, trained):
         assert (schema.columns[1].encode(pair) == expected).all()
 
 
-@pytest.mark.parametrize("values", ["fm", "fnt", "nyw", "fn"])
+@pytest.mark.parametrize("values", ["fm", "fnt", "nwy", "fn"])
 def test_letters_that_are_codes_are_not_taken_for_false_and_true(draft, values):
     column = draft("x", values).schema.columns[1]
     assert (column.values, column.aliases) == (tuple(values), None)

@@ -57,3 +57,15 @@ def test_a_word_among_numbers_is_refused_whoever_is_counted_and_is_not_quoted(si
     assert sites.calls("north").draft(["mean radius"]).columns[1].scale
     with pytest.raises(ExpungeError, match=r"lead has no \[data\]"):
         sites.calls("lead").draft()
+
+
+def test_a_type_is_given_before_a_column_is_drafted_or_after_it_was_left_out(sites):
+    for place, row in enumerate(sites.rows["north"]):
+        row[1] = f"p{place}@example.org"
+    sites.write("north")
+    north, (first, second) = sites.calls("north"), COLUMNS[:2]
+    drafted = north.draft(types={second.upper(): "category"})
+    assert [column.holds for column in drafted.columns[:2]] == [Holds.PERSONAL, Holds.CATEGORIES]
+    assert north.draft(types={first: "text"}).columns[0].holds is Holds.TEXT
+    with pytest.raises(ExpungeError, match=r"as categories, and drafts a column once.*delete draft\.json"):
+        north.draft(types={second: "number"})
