@@ -86,7 +86,7 @@ def test_each_file_in_turn(tmp_path, how):
             command("verify", certificate, "--trust", run / "auditor.pub")
 
 
-@pytest.mark.parametrize("name", ["register.jsonl", "pids.json", "clock", "accuracy.json"])
+@pytest.mark.parametrize("name", ["register.jsonl", "pids.json", "clock", "accuracy.json", "measured.json"])
 def test_a_torn_note_does_not_stop_an_erasure(tmp_path, name):
     run = tmp_path / "run"
     with trained(run, people(tmp_path)) as client:
