@@ -9,8 +9,9 @@ from enum import Enum, auto
 import numpy as np
 
 from expunge import metrics
-from expunge.arrays import Floats, Labels
+from expunge.arrays import Labels
 from expunge.features.drafting.noisy import LEAST_SUBJECTS
+from expunge.models.calibration import Scored
 from expunge.models.capabilities import Regresses
 from expunge.models.kind import Kind
 from expunge.models.summation.clusters import Clustering
@@ -160,26 +161,20 @@ class Measurement:
         return True if gain > needed else None if gain >= large else False
 
 
-def measure(
-    kind: Kind,
-    classes: Sequence[str],
-    scores: Floats,
-    probabilities: Floats | None,
-    labels: Labels,
-    subjects: int,
-) -> Measurement:
-    """From a model's answers for the records of this many subjects. Without probabilities, scores rank."""
+def measure(kind: Kind, answers: Scored, labels: Labels, subjects: int) -> Measurement:
+    """From a model's answers for the records of this many subjects. Labels are spelled as its classes are."""
+    classes, decided = answers.classes, answers.decision_scores
     classifies = task_of(kind) is Task.CLASSIFICATION
-    ranks = scores - scores.mean(axis=1, keepdims=True) if probabilities is None else probabilities
+    probabilities = answers.probabilities if classifies else None
     return Measurement(
         subjects=subjects,
         rows=len(labels),
-        classes=tuple(classes),
-        quality=kind.quality(classes, scores, labels),
-        auc=metrics.auc(classes, ranks, labels) if classifies else None,
+        classes=classes,
+        quality=kind.quality(classes, decided, labels),
+        auc=None if probabilities is None else metrics.auc(classes, probabilities, labels),
         log_loss=None if probabilities is None else metrics.log_loss(classes, probabilities, labels),
         counts={} if isinstance(kind, Regresses) else dict(sorted(Counter(labels.tolist()).items())),
-        recalls=metrics.recalls(kind.predictions(classes, scores), labels) if classifies else {},
+        recalls=metrics.recalls(kind.predictions(classes, decided), labels) if classifies else {},
     )
 
 

@@ -22,6 +22,12 @@ def table(path, label, rows=1_000, seed=0):
     return {"path": str(path), "label": "y", "limit": None, "holdout": 0.4}
 
 
+def planned(**settings):
+    """A scenario with few features, which keeps it quick."""
+    columns = [{"type": "number", "name": name, "low": -3, "high": 3, "bins": 4} for name in ("x", "other")]
+    return scenario(schema={"columns": columns}, **settings)
+
+
 def two(value):
     return np.where(value > 0.3, "yes", "no")
 
@@ -35,13 +41,44 @@ def said(result, folder):
     return out.export_text()
 
 
+def test_each_figure_is_scikit_learn_s_of_the_served_answers_before_and_after_an_erasure(tmp_path):
+    with started(tmp_path / "run", planned(data=table(tmp_path / "t.csv", three))) as session:
+        actions.set_up(session)
+        client, examples = session.client, Examples.read(session.client.folder)
+
+        def expected():
+            answers, labels = client.as_customer.answers("a", "model", examples.encoded), examples.labels
+            predictions = np.array(answers.classes)[answers.scores.argmax(axis=1)]
+            figures = {
+                "accuracy": oracle.accuracy_score(labels, predictions),
+                "auc": oracle.roc_auc_score(labels, answers.probabilities, multi_class="ovr"),
+                "log_loss": oracle.log_loss(labels, answers.probabilities),
+            }
+            recalls = oracle.recall_score(labels, predictions, average=None)
+            return figures, dict(zip(answers.classes, recalls, strict=True))
+
+        before, _ = expected()
+        client.erase(client.population.members[0])
+        (after, recalls), result = expected(), session.results.write()
+    model, shares = result["models"][0], pd.Series(examples.labels).value_counts(normalize=True).sort_index()
+    assert model["metrics_before"] == pytest.approx(before, abs=1e-4)
+    assert {key: model["metrics"][key] for key in after} == pytest.approx(after, abs=1e-4)
+    assert model["metrics"]["recall"] == pytest.approx(recalls, abs=1e-4)
+    constant = oracle.log_loss(examples.labels, np.tile(shares, (len(examples.labels), 1)))
+    baseline = {"accuracy": shares.max(), "auc": 0.5, "log_loss": constant}
+    assert model["metrics"]["baseline"] == pytest.approx(baseline, abs=1e-4)
+    assert model["warnings"] == [] and not model["metrics"]["noisy"]
+    text = said(result, tmp_path)
+    assert f"{model['metrics']['auc']:.3f} (0.500)" in text and "of middle" in text and "Warning" not in text
+
+
 def test_a_regression_gives_r2_and_a_model_of_one_cluster_does_no_better(tmp_path):
     models = [
         {"name": "line", "kind": "ridge"},
         {"name": "one", "kind": "k-means", "settings": {"clusters": 1}},
     ]
     data = table(tmp_path / "t.csv", lambda value: np.rint(2 * value))
-    with started(tmp_path / "run", scenario(data=data, models=models)) as session:
+    with started(tmp_path / "run", planned(data=data, models=models)) as session:
         actions.set_up(session)
         examples = Examples.read(session.client.folder)
         _, scores = session.client.predict("line", examples.encoded)
@@ -59,7 +96,7 @@ def test_a_test_file_that_the_model_cannot_predict_brings_a_warning(tmp_path):
     pd.concat([pd.read_csv(data["path"]).assign(y=y) for y in ("no", "yes", "maybe")]).to_csv(
         test, index=False
     )
-    with started(tmp_path / "run", scenario(data=data | {"holdout": 0, "test": str(test)})) as session:
+    with started(tmp_path / "run", planned(data=data | {"holdout": 0, "test": str(test)})) as session:
         actions.set_up(session)
         result = session.results.write()
     metrics = result["models"][0]["metrics"]
@@ -67,8 +104,21 @@ def test_a_test_file_that_the_model_cannot_predict_brings_a_warning(tmp_path):
     assert "Warning: model does no better than the baseline" in said(result, tmp_path)
 
 
+def test_a_rare_class_that_is_ranked_well_and_missed_brings_the_advice_to_balance(tmp_path):
+    data = table(tmp_path / "t.csv", lambda value: np.where(value > 1.9, "yes", "no"))
+    test = table(tmp_path / "test.csv", lambda value: np.where(value > 1.9, "yes", "no"), 4_000, 1)["path"]
+    models = [{"name": "plain"}, {"name": "even", "settings": {"balanced": True}}]
+    plan = planned(data=data | {"holdout": 0, "test": test}, models=models)
+    with started(tmp_path / "run", plan) as session:
+        actions.set_up(session)
+        even, plain = sorted(session.results.write()["models"], key=lambda model: model["name"])
+    (warning,) = plain["warnings"]
+    assert plain["metrics"]["auc"] > 0.7 and "of yes" in warning and "balanced = true" in warning
+    assert even["metrics"]["recall"]["yes"] > 0.5 and even["warnings"] == []
+
+
 def test_no_exact_figure_is_left_or_given_once_a_held_out_subject_is_erased(tmp_path):
-    with started(tmp_path / "run", scenario(data=table(tmp_path / "t.csv", two))) as session:
+    with started(tmp_path / "run", planned(data=table(tmp_path / "t.csv", two))) as session:
         actions.set_up(session)
         client, before = session.client, session.results.write()["models"][0]
         copy = client.folder.read_note("measured", {})["noisy_copies"]["model"]

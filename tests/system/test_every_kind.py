@@ -115,7 +115,7 @@ def assert_each_is_measured(stage):
             model["metric"]
         ]
         assert list(found["baseline"]) == keys and found[keys[0]] == model["accuracy_after"]
-        assert np.isfinite([found[key] for key in keys[:2]]).all()
+        assert np.isfinite([found[key] for key in keys]).all()
         assert list(found.get("recall", [])) == list("0123") * ("auc" in keys)
 
 

@@ -75,4 +75,17 @@ def _warnings(kind: Kind, found: Measurement) -> list[str]:
     if not missed:
         return []
     what = "a rare class" if len(missed) == 1 else "rare classes"
-    return [f"misses most of {what}: it finds {in_words(missed[:NAMED_CLASSES])}"]
+    return [f"misses most of {what}: it finds {in_words(missed[:NAMED_CLASSES])}{_remedy(kind, found)}"]
+
+
+def _remedy(kind: Kind, found: Measurement) -> str:
+    """A decision setting that the kind takes, unless it has one."""
+    if kind.balanced or kind.decision_threshold:
+        return ""
+    if kind.counts_classes:
+        setting = "balanced = true (in a run, --set balanced=true)"
+    elif len(found.classes) == 2:
+        setting = f"decision_threshold near the share of {found.classes[1]}"
+    else:
+        return ""
+    return f". To find more, for more false alarms, train it with the setting {setting}"

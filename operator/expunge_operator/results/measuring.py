@@ -108,7 +108,7 @@ class Measuring:
         except ExpungeError:
             return None
         labels, subjects = examples.spelled(answers.classes), len(set(examples.subjects.tolist()))
-        return measure(wire.unpack_kind(spec), answers.classes, answers.scores, None, labels, subjects)
+        return measure(wire.unpack_kind(spec), answers, labels, subjects)
 
     def _note(self, measured: Sequence[tuple[pb.ModelSpec, Measurement]]) -> Json:
         """The note, which turns to noise if these are not of the first subjects. Needs the folder's lock."""

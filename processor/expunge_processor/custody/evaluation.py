@@ -42,17 +42,10 @@ def evaluate(custodian: Custodian, task: pb.EvaluationTask) -> pb.Evaluation:
             raise InputError(message, Reason.NOT_ALLOWED)
         lent = party.peers.processor(spec.holder).bulk(lambda stub: stub.Lend, task.order, pb.data_pb2.State)
         predictor, records = predictor_of(kind, layout, wire.unpack_state(lent)), [found[p] for p in counted]
-        scores = predictor.scores(wire.unpack_encoded(wire.join_records(records).steps, layout))
+        answers = predictor.scored(wire.unpack_encoded(wire.join_records(records).steps, layout))
         spelled = iter(respell([label for each in records for label in each.labels], set(predictor.classes)))
         labels = [[next(spelled) for _ in each.labels] for each in records]
-        measured = measure(
-            kind,
-            predictor.classes,
-            scores,
-            None,
-            np.array([label for own in labels for label in own], np.str_),
-            len(records),
-        )
+        measured = measure(kind, answers, np.concatenate(labels), len(records))
         # Only the site has the salts. They fix the noise for as long as the same subjects count.
         key = tagged_hash("evaluation", *(parts[pseudonym].salt for pseudonym in counted))
         if _last_group(custodian) > len({parts[p].group for p in counted if p not in new}):

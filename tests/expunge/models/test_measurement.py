@@ -10,6 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss, roc_auc_score
 
 from expunge.errors import InputError
+from expunge.models.calibration import Calibration, Scored
 from expunge.models.catalogue import kind_named
 from expunge.models.measurement import combine, measure
 from expunge.protocol.evaluations import pack_evaluation, unpack_evaluation
@@ -18,17 +19,20 @@ EXACT, RIDGE, MEANS = kind_named("exact", {}), kind_named("ridge", {}), kind_nam
 
 
 def answers(counts, skill, seed=0):
-    """Classes, scores, probabilities and labels, from a model whose true class scores `skill` more."""
+    """Classes, scores and labels, from a model whose true class scores `skill` more. It takes a softmax."""
     classes, places = tuple("abcdefghij"[: len(counts)]), np.repeat(np.arange(len(counts)), counts)
     scores = np.random.default_rng(seed).standard_normal((len(places), len(counts)))
     scores += skill * np.eye(len(counts))[places] + np.log(np.maximum(counts, 1))
-    return classes, scores, softmax(scores, axis=1), np.array(classes)[places]
+    return classes, scores, np.array(classes)[places]
+
+
+def measure_scores(classes, scores, labels, kind=EXACT):
+    return measure(kind, Scored(classes, scores, Calibration()), labels, len(labels))
 
 
 def measured(counts, skill, seed=0, kind=EXACT, rows=slice(None)):
-    classes, *arrays = answers(counts, skill, seed)
-    scores, probabilities, labels = (each[rows] for each in arrays)
-    return measure(kind, classes, scores, probabilities, labels, len(labels))
+    classes, scores, labels = answers(counts, skill, seed)
+    return measure_scores(classes, scores[rows], labels[rows], kind)
 
 
 def keys(count):
@@ -62,16 +66,20 @@ def test_regressions_and_clusters_are_compared_with_their_own_baselines(skill, b
     for seed in range(20):
         truth, errors = np.random.default_rng(seed).standard_normal((2, 200))
         scores = (skill * truth + 0.1 * errors)[:, None]
-        found = measure(RIDGE, ("value",), scores, None, truth.astype(np.str_), 200)
+        found = measure(RIDGE, Scored(("value",), scores, None), truth.astype(np.str_), 200)
         assert found.beats_chance(RIDGE) is better and not found.counts
         clusters = measured((50,) * 8, skill, seed, MEANS)
         assert clusters.beats_chance(MEANS) is better and clusters.auc is None and not clusters.recalls
 
 
-def test_without_probabilities_the_scores_give_the_auc():
-    classes, scores, probabilities, labels = answers((60, 40), 1)
-    found = measure(EXACT, classes, scores, None, labels, 100)
-    assert found.log_loss is None and found.auc == pytest.approx(roc_auc_score(labels, probabilities[:, 1]))
+def test_a_decision_setting_moves_accuracy_and_recall_and_leaves_the_auc_and_the_log_loss():
+    classes, scores, labels = answers((900, 100), 1)
+    plain = measure_scores(classes, scores, labels)
+    found = measure(EXACT, Scored(classes, scores, Calibration(decision=(0.1, 0.9))), labels, 1_000)
+    said = softmax(scores, axis=1)[:, 1] > 0.1
+    assert found.recalls["b"] == said[labels == "b"].mean() > plain.recalls["b"]
+    assert found.quality == (said == (labels == "b")).mean()
+    assert (found.auc, found.log_loss) == (plain.auc, plain.log_loss)
 
 
 @pytest.mark.parametrize(("counts", "skill"), [((70, 44), 3), ((960, 40), 1)])
@@ -82,7 +90,7 @@ def test_the_figures_before_and_after_one_subject_leaves_do_not_give_their_label
     truth, exact, noisy = generator.choice(classes, 1_000), [], []
     for label, key in zip(truth, keys(1_000), strict=True):
         gone = generator.choice(np.flatnonzero(labels == label))
-        after = measure(EXACT, classes, *(np.delete(each, gone, 0) for each in arrays), len(labels) - 1)
+        after = measure_scores(classes, *(np.delete(each, gone, 0) for each in arrays))
         for seen, each in ((exact, after), (noisy, after.with_noise(key, "model"))):
             seen.append(
                 [each.quality, each.auc, each.log_loss, *each.counts.values(), *each.recalls.values()]
@@ -118,14 +126,15 @@ def test_a_site_s_counts_have_no_bias_and_never_show_that_all_have_one_label():
 
 
 def test_a_site_names_no_label_that_the_model_lacks_unless_many_have_it():
-    classes, scores, probabilities, labels = answers((40, 40), 2)
+    classes, scores, labels = answers((40, 40), 2)
     labels[:9], labels[-10:] = "y", "z"
-    found = coarse(measure(EXACT, classes, scores, probabilities, labels, 80), b"key")
+    found = coarse(measure_scores(classes, scores, labels), b"key")
     assert set(found.counts) == set(found.recalls) == {"a", "b", "z"} and found.recalls["z"] == 0
 
 
 def test_the_sites_coarse_figures_together_are_near_those_of_the_pooled_records():
-    _, _, probabilities, labels = answers((2700, 300), 1.5)
+    _, scores, labels = answers((2700, 300), 1.5)
+    probabilities = softmax(scores, axis=1)
     sites = [measured((2700, 300), 1.5, rows=slice(start, None, 3)) for start in range(3)]
     found, pooled = combine(list(map(coarse, sites, keys(3)))), measured((2700, 300), 1.5)
     assert found.quality == pytest.approx(pooled.quality)
