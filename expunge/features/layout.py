@@ -67,6 +67,15 @@ class Layout:
         totals = np.add.reduceat(encoded, self._starts, axis=1, dtype=np.int64)
         if (totals[:, self._summed] != UNIT).any():
             raise InputError("the features of one column must add up to 1")
+        if self.expansion and (encoded[:, self._choices] % SHRINK).any():
+            raise InputError(f"a category's features must be multiples of {SHRINK}/{UNIT}")
+
+    @cached_property
+    def _choices(self) -> NDArray[np.intp]:
+        """The features of categories. Rounded as they shrink, they would no longer add up."""
+        return np.flatnonzero(
+            [block.shape is Shape.CHOICE for block in self.blocks for _ in range(block.size)]
+        )
 
     def block_sums(self, rows: NDArray[np.signedinteger]) -> NDArray[np.int64]:
         """Each row's total in each block of φ that is not dense. In a record, each is 1 / `shrink`."""

@@ -12,6 +12,7 @@ from expunge.models.summation import AddsUp
 from expunge.models.text_noise import TEXT_NOISE
 from expunge.protocol import wire
 from expunge_sim.client import Client
+from expunge_sim.expansion_oracle import expanded
 from expunge_sim.holders import held_by
 from expunge_sim.oracle import exact_model
 
@@ -36,8 +37,8 @@ def known_offsets(client: Client, name: str, held: State | None, subjects: Seque
     if name not in client.offsets and held and TEXT_NOISE in held.arrays:
         population = client.population
         rows = [row for subject in subjects for row in population.rows[subject]]
-        expanded = wire.unpack_layout(client.model(name).spec.layout).expand(population.encoded[rows])
-        plain = exact_model(expanded, [population.table.labels[row] for row in rows])[0]
+        steps = expanded(wire.unpack_layout(client.model(name).spec.layout), population.encoded[rows])
+        plain = exact_model(steps, [population.table.labels[row] for row in rows])[0]
         if plain.classes == held.classes:
             client.offsets[name] = offsets_between(held, plain)
     return client.offsets.get(name)

@@ -4,7 +4,7 @@ from hashlib import shake_256
 
 import numpy as np
 from hashes import digest, tagged
-from wire import require
+from wire import places, read_layout, require
 
 from expunge.v1.answers_pb2 import Answer
 
@@ -15,10 +15,11 @@ def read_blinds(data, layout, size):
     require(
         max(abs(value) for blind in blinds for value in blind) <= 2**50, "BAD_INPUT", "A blind is too large."
     )
-    for block in layout:
-        adds_up = all(sum(blind[start : start + block.size]) == blind[-1] for blind in blinds)
-        require(block.shape == "dense" or adds_up, "BAD_INPUT", "A block must add up to the constant.")
-        start += block.size
+    summed, times = (("choice", "scale"), 1) if read_layout(layout)[1] is None else (("choice",), 4)
+    for block, count in places(layout):
+        adds_up = all(times * sum(blind[start : start + count]) == blind[-1] for blind in blinds)
+        require(block.shape not in summed or adds_up, "BAD_INPUT", "A block must add up to the constant.")
+        start += count
     return np.array(blinds)
 
 

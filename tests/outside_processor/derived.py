@@ -4,7 +4,7 @@ from hashlib import shake_256
 
 import numpy as np
 from model import Model
-from wire import ONE, features, from_array, require, width
+from wire import ONE, features, from_array, read_layout, require, width
 
 from expunge.v1.data_pb2 import State
 from expunge.v1.processor_pb2 import PredictRequest
@@ -33,11 +33,12 @@ def distilled(party, spec):
 
 
 def transfer_set(layout):
-    size = width(layout)
-    stream = shake_256(b"expunge/v1/transfer").digest(4 * size * (4 * size + 64))
+    count, (blocks, _) = 4 * width(layout) + 64, read_layout(layout)
+    size = sum(block.size for block in blocks)
+    stream = shake_256(b"expunge/v1/transfer").digest(4 * size * count)
     numbers = np.frombuffer(stream, "<u4").reshape(-1, size)
-    parts = np.split(numbers, np.cumsum([block.size for block in layout])[:-1], axis=1)
-    return np.hstack([block_steps(*pair) for pair in zip(layout, parts, strict=True)]).astype("<i2")
+    parts = np.split(numbers, np.cumsum([block.size for block in blocks])[:-1], axis=1)
+    return np.hstack([block_steps(*pair) for pair in zip(blocks, parts, strict=True)]).astype("<i2")
 
 
 def block_steps(block, numbers):

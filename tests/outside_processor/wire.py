@@ -4,6 +4,7 @@ import math
 
 import grpc
 import numpy as np
+from expansion import expand, is_crossed
 from google.rpc import error_details_pb2, status_pb2
 
 from expunge.v1.data_pb2 import Array, Chunk
@@ -81,21 +82,48 @@ def from_array(array):
     return values
 
 
+def read_layout(layout):
+    """The blocks of a record, and the expansion or None."""
+    *blocks, expansion = layout if layout and layout[-1].shape == "expansion" else [*layout, None]
+    shapes = {block.shape for block in blocks}
+    require(blocks and shapes <= {"choice", "scale", "dense"}, "BAD_INPUT", "The layout has a wrong block.")
+    if expansion is not None and expansion.size:
+        require(sum(map(is_crossed, blocks)) >= 2, "BAD_INPUT", "Crosses need two columns.")
+    return blocks, expansion
+
+
+def places(layout):
+    """Each block of a record, with the number of features that it has in φ."""
+    blocks, expansion = read_layout(layout)
+    return [(block, block.size - (expansion is not None and block.shape == "scale")) for block in blocks]
+
+
 def width(layout):
-    return sum(block.size for block in layout)
+    """d, the number of features in φ before the constant."""
+    expansion = read_layout(layout)[1]
+    size = sum(size for _, size in places(layout)) + (0 if expansion is None else expansion.size)
+    require(size <= 4096, "TOO_LARGE", "The model has too many features.")
+    return size
 
 
 def features(steps, layout):
     """φ, a row a record, from steps that must fit the layout."""
-    size = width(layout)
+    phi_size, (blocks, expansion) = width(layout), read_layout(layout)
+    size = sum(block.size for block in blocks)
     require(size and len(steps) % (2 * size) == 0, "BAD_INPUT", "The records are not whole rows.")
     rows = np.frombuffer(steps, "<i2").reshape(-1, size)
     require(((rows >= 0) & (rows <= ONE)).all(), "BAD_INPUT", "A feature is out of range.")
     start = 0
-    for block in layout:
-        totals = rows[:, start : start + block.size].sum(axis=1)
-        require(block.shape == "dense" or (totals == ONE).all(), "BAD_INPUT", "A block does not add up.")
-        start += block.size
+    for block in blocks:
+        own, start = rows[:, start : start + block.size], start + block.size
+        if block.shape != "dense":
+            require((own.sum(axis=1) == ONE).all(), "BAD_INPUT", "A block does not add up.")
+        if block.shape == "choice" and expansion is not None:
+            require(not (own % 4).any(), "BAD_INPUT", "A choice is not in multiples of 4.")
+    if expansion is not None:
+        rows = np.reshape(
+            [expand(row, blocks, expansion.size, expansion.seed) for row in rows.tolist()], (-1, phi_size)
+        )
     return np.column_stack([rows / ONE, np.ones(len(rows))])
 
 

@@ -18,6 +18,7 @@ from expunge.protocol import wire
 from expunge.runtime.config import Entry
 from expunge.v1 import Envelope, ErasureRequest, Opening, Records
 from expunge.vocabulary import Ground
+from expunge_sim.expansion_oracle import expanded
 from expunge_sim.oracle import exact_model
 
 LAYOUT = Layout((Block(Shape.CHOICE, 3), Block(Shape.SCALE, 4), Block(Shape.DENSE, 3)))
@@ -84,7 +85,9 @@ def records_of(people: Sequence[Person]) -> Records:
     return Records(steps=encoded, labels=[label for person in people for label in person.labels])
 
 
-def model_of(people: Sequence[Person], l2: float = 1.0, draws: Floats | None = None) -> tuple[State, Floats]:
+def model_of(
+    people: Sequence[Person], l2: float = 1.0, draws: Floats | None = None, layout: Layout = LAYOUT
+) -> tuple[State, Floats]:
     """The state and the weights of an exact model of just these people, with any draws' noise."""
-    encoded = np.vstack([person.encoded for person in people])
+    encoded = expanded(layout, np.vstack([person.encoded for person in people]))
     return exact_model(encoded, records_of(people).labels, l2, draws)

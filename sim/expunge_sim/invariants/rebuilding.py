@@ -10,6 +10,7 @@ from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.vocabulary import Relation
 from expunge_sim.client import Client
+from expunge_sim.expansion_oracle import expanded
 from expunge_sim.holders import held_by
 from expunge_sim.offsets import known_offsets
 from expunge_sim.oracle import exact_model, features_of
@@ -30,9 +31,8 @@ def differences(client: Client, model: pb.Model, subjects: Sequence[str], whom: 
     labels = [population.table.labels[row] for row in rows]
     offsets = known_offsets(client, root.spec.name, held, subjects)
     layout = wire.unpack_layout(spec.layout)
-    rebuilt, weights = exact_model(
-        expanded := layout.expand(population.encoded[rows]), labels, l2, draws, offsets
-    )
+    steps = expanded(layout, population.encoded[rows])
+    rebuilt, weights = exact_model(steps, labels, l2, draws, offsets)
     if spec.relation == Relation.TRAINED:
         if held is None:
             yield f"{spec.holder} has no sums of {spec.name} that can be read"
@@ -46,8 +46,8 @@ def differences(client: Client, model: pb.Model, subjects: Sequence[str], whom: 
             yield f"{spec.name} gives no answers: {error}"
             return
         # Rounding grows with the Hessian's condition number, which its trace over λ bounds.
-        condition = (np.square(expanded, dtype=np.int32).sum() / 1024**2 + len(rows)) / l2 + len(weights)
-        wanted, tolerance = features_of(layout.expand(probes)) @ weights, 1e-9 + 1e-13 * condition
+        condition = (np.square(steps, dtype=np.int32).sum() / 1024**2 + len(rows)) / l2 + len(weights)
+        wanted, tolerance = features_of(expanded(layout, probes)) @ weights, 1e-9 + 1e-13 * condition
         if classes != rebuilt.classes or not np.abs(scores - wanted).max() <= tolerance:
             yield f"the answers of {spec.name} are not those of a rebuild from {whom}"
 

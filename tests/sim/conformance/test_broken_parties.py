@@ -8,7 +8,16 @@ from broken_parties.breaking import BREAKAGES, Broken
 from expunge_sim.conformance.cases import ALL
 from expunge_sim.conformance.runner import CaseStatus, run
 
-for role in ("transport", "processors", "sites", "auditors", "controllers", "custody", "site_seal"):
+for role in (
+    "transport",
+    "processors",
+    "sites",
+    "auditors",
+    "controllers",
+    "custody",
+    "site_seal",
+    "expansions",
+):
     import_module(f"broken_parties.{role}")
 
 

@@ -19,5 +19,6 @@ _MODULES = (
     *("controller_consent", "controller_grants", "controller_requests", "controller_law"),
     "custody",
     "site_seal",
+    "expansion",
 )
 ALL: list[Case] = [case for name in _MODULES for case in import_module(f"{__name__}.{name}").case]

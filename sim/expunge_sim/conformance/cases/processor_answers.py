@@ -1,18 +1,13 @@
 """A processor signs its answers, and scores a customer's blinds."""
 
-import numpy as np
-
 from expunge.errors import Reason
 from expunge.evidence.answers import new_checking
 from expunge.evidence.signing import digest
-from expunge.privacy.blinding import length, score_vectors
 from expunge.vocabulary import Action, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers import customer
-from expunge_sim.conformance.drivers.model import SCORE_TOLERANCE
 from expunge_sim.conformance.drivers.processor import ProcessorModel
-from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
-from expunge_sim.conformance.people import model_of
+from expunge_sim.conformance.expectations import expect_equal, refused, setting_up
 
 case = Cases(Role.PROCESSOR)
 RULE = "protocol.md#signed-answers"
@@ -32,10 +27,7 @@ def signed(model: ProcessorModel) -> None:
 @case("answer.vectors", RULE)
 def vectors(model: ProcessorModel) -> None:
     """It scores r, a, b and q with the weights that it serves."""
-    answer, weights = customer.signed_answer(model), model_of(model.people, draws=model.draws())[1]
-    for name, vector, scores in zip("rabq", answer.rows.vectors, answer.vector_scores, strict=True):
-        error = np.abs(scores - score_vectors(vector, weights)).max() / length(vector)
-        expect(error <= SCORE_TOLERANCE, f"the scores of {name} are wrong by {error:.1e} of its length")
+    customer.expect_scores_vectors(model, model.people)
 
 
 @case("answer.at-least", RULE)

@@ -16,7 +16,6 @@ from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import AUDITOR, CONTROLLER, Environment
 from expunge_sim.conformance.expectations import expect_equal, setting_up
 from expunge_sim.conformance.people import Person, records_of
-from expunge_sim.oracle import features_of
 
 
 class AuditorModel(ProcessorModel):
@@ -70,7 +69,7 @@ class AuditorModel(ProcessorModel):
         kind, rows = wire.unpack_kind(self.spec), wire.unpack_rows(records_of(self.people), self.layout)
         state = fit(kind, rows, self.given)
         shown = shown_under(self.spec.audit, kind, state)
-        probes = features_of(wire.unpack_encoded(challenge.probes, self.layout))
+        probes = self.features(wire.unpack_encoded(challenge.probes, self.layout))
         directions = wire.unpack_arrays(challenge.directions)
         return pb.SealAnswer(
             classes=state.classes,

@@ -1,17 +1,20 @@
 """Asking for signed answers and for the auditor's scores, as a customer who checks."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from expunge import v1 as pb
 from expunge.client.signed_answers import SignedAnswer
 from expunge.errors import ExpungeError
 from expunge.evidence.answers import BLINDS, new_checking, pack_vectors
-from expunge.privacy.blinding import LARGEST, Vectors, draw_blinds
+from expunge.privacy.blinding import LARGEST, Vectors, draw_blinds, length, score_vectors
 from expunge.protocol import wire
 from expunge.vocabulary import Role
-from expunge_sim.conformance.drivers.model import RemoteModel
+from expunge_sim.conformance.drivers.model import SCORE_TOLERANCE, RemoteModel
 from expunge_sim.conformance.environment import AUDITOR
-from expunge_sim.conformance.expectations import Failed
+from expunge_sim.conformance.expectations import Failed, expect
+from expunge_sim.conformance.people import Person
 
 
 def predict(model: RemoteModel, checking: pb.Checking) -> tuple[pb.PredictRequest, pb.Prediction]:
@@ -33,6 +36,14 @@ def signed_answer(model: RemoteModel, at_least: int = 0, *, blinded: bool = True
         return SignedAnswer.verify(request, model.layout, encoded, blinds, reply, keys)
     except ExpungeError as error:
         raise Failed(f"the answer is not as it should be: {error}") from None
+
+
+def expect_scores_vectors(model: RemoteModel, people: Sequence[Person]) -> None:
+    """The holder must score r, a, b and q with the release of a model of just these people."""
+    answer, weights = signed_answer(model), model.weights(people)
+    for name, vector, scores in zip("rabq", answer.rows.vectors, answer.vector_scores, strict=True):
+        error = np.abs(scores - score_vectors(vector, weights)).max() / length(vector)
+        expect(error <= SCORE_TOLERANCE, f"the scores of {name} are wrong by {error:.1e} of its length")
 
 
 def bad_vectors(model: RemoteModel, count: int) -> dict[str, bytes]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from expunge.arrays import Floats
+from expunge.arrays import Encoded, Floats
 from expunge.evidence.commitments import commit_draws, commit_state
 from expunge.models.kind import State
 from expunge.protocol import wire
@@ -14,6 +14,7 @@ from expunge.vocabulary import Audit, Relation, Role
 from expunge_sim.conformance.environment import AUDITOR, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal
 from expunge_sim.conformance.people import Person, model_of
+from expunge_sim.expansion_oracle import expanded
 from expunge_sim.oracle import features_of
 
 SCORE_TOLERANCE = 1e-9
@@ -58,6 +59,14 @@ class RemoteModel:
             )
         return draws
 
+    def features(self, encoded: Encoded) -> Floats:
+        """φ, as the protocol page defines it for this model's layout."""
+        return features_of(expanded(self.layout, encoded))
+
+    def weights(self, people: Sequence[Person]) -> Floats:
+        """Those that the release must have, if the model is of just these people."""
+        return model_of(people, self.spec.settings.get("l2", 1.0), self.draws(), self.layout)[1]
+
     def predict(self, encoded: bytes | None = None) -> Prediction:
         encoded = wire.pack_encoded(self.layout.synthesise(1, self.env.rng)) if encoded is None else encoded
         request = PredictRequest(model=self.name, steps=encoded)
@@ -65,7 +74,7 @@ class RemoteModel:
 
     def expect_shows(self, people: Sequence[Person]) -> None:
         """The state must be, bit for bit, what training on just these people gives."""
-        state, wanted = self.state(), model_of(people)[0]
+        state, wanted = self.state(), model_of(people, layout=self.layout)[0]
         names = sorted(wanted.arrays.keys() - ({"moments"} if self.spec.audit == Audit.Q2 else set()))
         expect_equal("the classes shown", state.classes, wanted.classes)
         expect_equal("the arrays shown", sorted(state.arrays), names)
@@ -76,7 +85,7 @@ class RemoteModel:
 
     def expect_scores(self, classes: Sequence[str], weights: Floats) -> None:
         queries = self.layout.synthesise(32, self.env.rng)
-        answer, wanted = self.predict(wire.pack_encoded(queries)), features_of(queries) @ weights
+        answer, wanted = self.predict(wire.pack_encoded(queries)), self.features(queries) @ weights
         scores = wire.unpack_array(answer.scores)
         expect_equal("the classes served", tuple(answer.classes), tuple(classes))
         expect_equal("the shape of the scores", scores.shape, wanted.shape)
@@ -84,8 +93,9 @@ class RemoteModel:
         expect(error <= SCORE_TOLERANCE, f"the scores served are up to {error:.1e} away from φᵀW")
 
     def expect_serves(self, people: Sequence[Person]) -> None:
-        state, weights = model_of(people, self.spec.settings.get("l2", 1.0), self.draws())
-        self.expect_scores(state.classes, weights)
+        self.expect_scores(
+            sorted({label for person in people for label in person.labels}), self.weights(people)
+        )
 
     def expect_holds(self, people: Sequence[Person]) -> None:
         self.expect_shows(people)

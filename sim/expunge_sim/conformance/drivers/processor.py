@@ -52,7 +52,7 @@ class ProcessorModel(RemoteModel):
 
     def derived(self, relation: Relation, *path: str) -> Self:
         inherited = {key: getattr(self.spec, key) for key in ("purpose", "kind", "audit", "settings")}
-        inherited |= {"sites": [], "source": self.name, "source_holder": self.holder}
+        inherited |= {"sites": [], "source": self.name, "source_holder": self.holder, "layout": self.layout}
         return type(self)(self.env, self.people, path=path, relation=relation, **inherited)
 
     def deliver(self, people: Sequence[Person], site: str = "", **fields: Any) -> None:
