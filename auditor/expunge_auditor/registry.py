@@ -335,7 +335,8 @@ class Registry:
             return self._snapshots[blob_id]
 
     def _new(self, spec: ModelSpec) -> AuditedModel:
-        kind = wire.unpack_kind(spec)
+        """Raises `InputError` for a kind or a layout that cannot be, so that no such model is ever kept."""
+        kind, _ = wire.unpack_kind(spec), wire.unpack_layout(spec.layout)
         verified = Finding(
             model=spec.name,
             processor=spec.holder,
