@@ -147,15 +147,23 @@ def faces(tmp_path_factory):
 
 
 def test_inversion_recovers_faces_and_an_erased_persons_class_is_gone(browser, faces, tmp_path):
-    expunge("attack", "inversion", faces, "--erase", "s7", "--show-erased", "--out", tmp_path)
+    options = "--erase", "s7", "--show-erased", "--set", "noise=0", "--out", tmp_path
+    expunge("attack", "inversion", faces, *options)
     (found,) = result_in(tmp_path)["attacks"]
     before, after = found["variants"]["before"], found["variants"]["after"]
-    assert before["identified"] >= 25 and (before["exposed"], after["exposed"]) == (1, 0)
+    assert before["identified"] >= 36 and (before["exposed"], after["exposed"]) == (1, 0)
     assert found["comparison"]["same"] and found["comparison"]["classes_after"] == 39
     with visiting(browser, report_of(tmp_path)) as page:
         erased, other = page.locator(".strip").all()[:2]
         assert "s7 was erased" in erased.inner_text() and erased.locator(".absent").count() == 2
         assert other.locator("img").evaluate_all("all => all.map((i) => i.naturalWidth)") == [23] * 5
+
+
+def test_the_default_noise_hides_few_faces(faces, tmp_path):
+    events = [{"do": "attack", "attacks": ["inversion"], "subject": "s7"}]
+    models = [{"name": "model", "settings": {"l2": 100}}]
+    (found,) = play(tmp_path, data={"path": faces, "limit": None}, models=models, events=events)["attacks"]
+    assert found["variants"]["before"]["identified"] >= 25 and found["variants"]["after"]["exposed"] == 0
 
 
 def test_no_picture_with_a_trace_of_the_erased_is_kept_unless_asked(faces, tmp_path):

@@ -1,14 +1,14 @@
 """The exposure benchmark, at a small size."""
 
-import json
-
 import real_data
+from client_faults import command
 from simulations import expunge
 
 
 def figures(*arguments, code):
-    done = expunge("bench", "exposure", *arguments, "--json", code=code)
-    return {figure["name"]: figure for figure in json.loads(done.stdout)["figures"]}
+    """In this process, where the noise is repeatable."""
+    done = command("bench", "exposure", *arguments, "--json", code=code)
+    return {figure["name"]: figure for figure in done.json["figures"]}
 
 
 def test_without_noise_the_targets_are_missed():

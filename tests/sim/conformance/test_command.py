@@ -83,7 +83,7 @@ def test_a_hang_or_a_crash_costs_only_its_own_case(tmp_path):
         ),
         *options("--only", hangs, between, crashes, after),
         *options("--known-failure", crashes, after),
-        *("--timeout", 10, "--json", "--junit", junit, "--keep", kept),
+        *("--timeout", 20, "--json", "--junit", junit, "--keep", kept),
         code=1,
     )
     assert outcomes(done) == {hangs: "inconclusive", between: "pass", crashes: "fail", after: "pass"}

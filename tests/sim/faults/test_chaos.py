@@ -70,7 +70,11 @@ class TestEachFault:
             points.append(point)
             return fault if [s.moment for s in points].count(moment) == 1 and point.moment is moment else None
 
-        client.fleet.policy = lambda point: policy(point) if point.party == "controller" else None
+        def is_wanted(point):
+            """The other parties call the controller too, at times of their own."""
+            return point.party == "controller" and point.caller not in client.fleet.names
+
+        client.fleet.policy = lambda point: policy(point) if is_wanted(point) else None
         return points
 
     def hold(self, client, name):

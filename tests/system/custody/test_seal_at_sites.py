@@ -103,7 +103,8 @@ def held_before_its_seal(sites, **plan):
         mock.patch.object(Training, "seal", side_effect=ExpungeError(Reason.UNAVAILABLE, "not yet")),
         mock.patch.object(sites.client, "wait_seconds", 0),
     ):
-        assert sites.train(**plan).state == "sealing"
+        sites.train(**plan)
+        eventually(lambda: sites.client.model("model").state == "sealing")
         yield
 
 

@@ -15,6 +15,7 @@ from expunge_operator.client.site_enrolment import SiteEnrolment
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_sim.fleets.launch import build
 from hospitals import BOTH, SITES, Hospitals
+from mishaps import eventually
 from oracles import stored_at
 from simulations import result_in
 
@@ -79,7 +80,7 @@ def test_from_the_sites_drafts_to_a_certificate(hosts, tmp_path, free_address, s
     assert "was erased" in hosts.run("access", desk, BOTH)
     with SubjectClient.from_keys(desk) as own:
         asked = own.request_erasure(Kit.read(tmp_path / "own.json"), read_terms(desk / "scenario.toml"))
-        assert own.request(asked.request_id, wait=True).state == "erased"
+        eventually(lambda: own.request(asked.request_id, wait=True).state == "erased")
     hosts.run("set-up", desk)
     with FolderClient(OperatorFolder.open(desk)) as client:
         held_out = {subject.lower() for subject in client.people.held_out}
