@@ -5,11 +5,10 @@ The attacker estimates H from other people's records, so that Ĥ times the chang
 covariance. Those records also give the prior. The result is a posterior, which falls back on the commonest
 values as the noise grows.
 
-Where φ is expanded, the search is among records, on the part of the evidence that decodes to one. The
-crosses, which no one value decides, then weigh the records that it found.
+Where φ is expanded, the part of the evidence that decodes to a record proposes each value. The whole of it,
+with the crosses, then accepts or rejects the proposal.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,12 +49,6 @@ class _Evidence:
     gradient: Floats
     precision: Floats
 
-    def fits(self, features: Floats, slopes: Floats) -> Floats:
-        """The log-likelihood of each row of φ with these residuals, up to a constant: rᵀGᵀPφ − ½‖r‖²φᵀPφ."""
-        pulled, residuals = features @ self.precision, slopes @ self.mixtures
-        lengths = (pulled * features).sum(axis=1, keepdims=True)
-        return np.asarray((residuals * (pulled @ self.gradient - residuals * lengths / 2)).sum(axis=1))
-
 
 class Differencing:
     """The attack on a model of `size` records, by someone who has the records of a `population` like them.
@@ -72,7 +65,7 @@ class Differencing:
         self._kind, self._population, self._size = kind, population, size
         self._layout, self._crosses = layout, layout.expansion.crosses if layout.expansion else 0
         self._known = design_of(population.features, layout)
-        self._unpacked = self._unpack(self._known)
+        self._unpacked = _unpacked(layout, self._known)
         dense = [block.shape is Shape.DENSE for block in layout.blocks]
         words = np.flatnonzero(np.repeat(dense, [block.size for block in layout.design_blocks[: len(dense)]]))
         self._values = [each.values(population.features) for each in self.guessing.attributes]
@@ -98,7 +91,10 @@ class Differencing:
         # Noise that added up to nothing across the classes would leave their sum to give the record away.
         if _TINY < np.vdot(summed := change @ total, hessian @ summed) < QUIET * self._variance * len(change):
             channels.append((total, 0.0))
-        gradient, hessian = self._unpack((hessian @ change).T).T, self._unpack(self._unpack(hessian).T)
+        gradient, hessian = (
+            _unpacked(self._layout, (hessian @ change).T).T,
+            _unpacked(self._layout, _unpacked(self._layout, hessian).T),
+        )
         words, label = self._words(gradient, hessian.diagonal(), *channels[-1])
         if not self.guessing.attributes:
             return Beliefs([], label, words)
@@ -107,31 +103,18 @@ class Differencing:
         def evidence(size: int) -> list[_Evidence]:
             return [self._evidence(gradient[:size], mixtures, error) for mixtures, error in errors]
 
-        weights = self._straightened(before)
-        fit = _Fit(
-            self._kind, weights, evidence(len(weights)), lambda records: self._design(records) @ before
-        )
-        found = self._search(fit, classes)
-        shares = np.full(PARTICLES, 1 / PARTICLES)
-        if self._crosses:
-            shares = self._weighed(found, fit, evidence(len(gradient)))
-        return Beliefs(found.beliefs(shares), np.bincount(found.labels, shares, classes), words)
-
-    def _design(self, records: Floats) -> Floats:
-        return design_of(records[:, :-1], self._layout)
-
-    def _unpack(self, features: Floats) -> Floats:
-        """Rows of φ, each as its record, the constant and then the crosses."""
-        return np.hstack([decoded(self._layout, features), features[:, -1 - self._crosses : -1]])
+        own = evidence(self._layout.width + 1)
+        whole = evidence(len(gradient)) if self._crosses else own
+        fit = _Fit(self._kind, self._layout, before, self._straightened(before), own, whole)
+        return Beliefs(*self._attributes(fit, classes), words)
 
     def _straightened(self, weights: Floats) -> Floats:
         """Weights of a record's own features that give about the same scores, for trying one value."""
         if not self._layout.expansion:
             return weights
         records = self._unpacked[:, : self._layout.width + 1]
-        return np.linalg.solve(
-            records.T @ records + np.eye(records.shape[1]), records.T @ (self._known @ weights)
-        )
+        pairs = records.T @ records + np.eye(records.shape[1])
+        return np.asarray(np.linalg.solve(pairs, records.T @ (self._known @ weights)), np.float64)
 
     def _words(
         self, gradient: Floats, diagonal: Floats, mixtures: Floats, variance: float
@@ -168,7 +151,7 @@ class Differencing:
     def _error(
         self, change: Floats, hessian: Floats, mixtures: Floats, variance: float, *, estimated: bool
     ) -> Floats:
-        """The covariance of the error in Ĥ times the change, among the unpacked features that are no words."""
+        """The covariance of the error in Ĥ times the change, among the unpacked features but words."""
         kept = np.setdiff1d(np.arange(len(hessian)), self.guessing.words)
         share, moves = (
             self._size / len(self._known),
@@ -188,86 +171,96 @@ class Differencing:
         precision[np.ix_(kept, kept)] = np.linalg.inv(error[: len(kept), : len(kept)])
         return _Evidence(mixtures, gradient @ mixtures, precision)
 
-    def _search(self, fit: "_Fit", classes: int) -> "_Found":
+    def _attributes(self, fit: "_Fit", classes: int) -> tuple[list[Floats], Floats]:
         """By sequential Monte Carlo, which starts from the known records and redraws one value at a time."""
         starts, rng = with_constant(self._population.features), np.random.default_rng(0)
         starts[:, self.guessing.words] = starts[:, self.guessing.words].mean(axis=0)
-        own, scores = self._population.targets(classes), fit.scores(starts)
+        own = self._population.targets(classes)
         prior = np.log((1 - FRESH) * own + FRESH * own.mean(axis=0) + _TINY).T.ravel()
-        fits = np.concatenate(
-            [fit.of(starts, np.full(len(starts), label), scores) for label in range(classes)]
-        )
-        strength = _bearable(prior, fits, min(PARTICLES, len(starts)) / 8)
-        labels, parents = np.divmod(_resampled(prior + strength * fits, rng), len(starts))
-        records, priors = starts[parents], list(map(_prior, self.guessing.attributes, self._values))
+        fits = fit.of(starts, np.arange(classes)[:, None]).ravel()
+        strength, least = 1.0, min(PARTICLES, len(starts)) / 8
+        while 1 / np.square(softmax(prior + strength * fits)).sum() < least:
+            strength /= TEMPERING
+        labels, parents = np.divmod(chosen := _resampled(prior + strength * fits, rng), len(starts))
+        particles = _Particles(starts[parents], labels, fits[chosen])
+        priors = list(map(_prior, self.guessing.attributes, self._values))
         while True:
-            found = _Found(records, labels, [], [])
-            for attribute, odds, values in zip(self.guessing.attributes, priors, self._values, strict=True):
-                chances = softmax(odds[values[parents]] + strength * fit.tried(records, labels, attribute), 1)
-                drawn = (chances.cumsum(axis=1)[:, :-1] < rng.random((PARTICLES, 1))).sum(axis=1)
-                records[:, attribute.features] = attribute.options[drawn]
-                found.chances.append(chances.mean(axis=0))
-                found.drawn.append(drawn)
+            beliefs = [
+                particles.redraw(attribute, odds[values[parents]], fit, strength, rng)
+                for attribute, odds, values in zip(
+                    self.guessing.attributes, priors, self._values, strict=True
+                )
+            ]
             if strength >= 1:
-                return found
-            kept = _resampled(strength * (TEMPERING - 1) * fit.of(records, labels, fit.scores(records)), rng)
-            records, labels, parents = records[kept], labels[kept], parents[kept]
-            strength *= TEMPERING
-
-    def _weighed(self, found: "_Found", fit: "_Fit", evidence: list[_Evidence]) -> Floats:
-        """Each particle's share of the posterior, given what the crosses add to the evidence."""
-        scores, features = fit.scores(found.records), self._unpack(self._design(found.records))
-        slopes = fit.slopes(scores, found.labels)
-        added = sum(each.fits(features, slopes) for each in evidence) - fit.of(
-            found.records, found.labels, scores
-        )
-        return np.asarray(softmax(_bearable(np.zeros(PARTICLES), added, PARTICLES / 8) * added))
+                return beliefs, np.bincount(particles.labels, minlength=classes) / PARTICLES
+            kept = _resampled(strength * (TEMPERING - 1) * particles.fits, rng)
+            particles = _Particles(particles.records[kept], particles.labels[kept], particles.fits[kept])
+            parents, strength = parents[kept], strength * TEMPERING
 
 
 @dataclass(frozen=True)
-class _Found:
-    """The particles at the end of a search. For each attribute, its mean chances and each one's option."""
+class _Particles:
+    """Records that the erased one may be, with their constant, and each one's label and log-likelihood."""
 
     records: Floats
     labels: Positions
-    chances: list[Floats]
-    drawn: list[Positions]
+    fits: Floats
 
-    def beliefs(self, shares: Floats) -> list[Floats]:
-        """The chances, moved by as much as these shares move the particles' own counts."""
-        moved = [
-            (chances + np.bincount(drawn, shares - 1 / PARTICLES, len(chances))).clip(0)
-            for chances, drawn in zip(self.chances, self.drawn, strict=True)
-        ]
-        return [each / each.sum() for each in moved]
+    def redraw(
+        self, attribute: Attribute, prior: Floats, fit: "_Fit", strength: float, rng: np.random.Generator
+    ) -> Floats:
+        """A Metropolis-Hastings step on one attribute, in place. Returns the probability of each option."""
+        tried, old = fit.tried(self.records, self.labels, attribute), attribute.values(self.records)
+        chances = softmax(prior + strength * tried, axis=1)
+        new = (chances.cumsum(axis=1)[:, :-1] < rng.random((PARTICLES, 1))).sum(axis=1)
+        moved, proposed = np.flatnonzero(new != old), self.records.copy()
+        proposed[:, attribute.features] = attribute.options[new]
+        foreseen = self.fits[moved] + tried[moved, new[moved]] - tried[moved, old[moved]]
+        fits = fit.of(proposed[moved], self.labels[moved])
+        accepted = strength * (foreseen - fits) < rng.exponential(size=len(moved))
+        self.records[moved[accepted]], self.fits[moved[accepted]] = proposed[moved[accepted]], fits[accepted]
+        # The proposals' own chances are steadier than a count of the particles, so only refusals are counted.
+        kept, refused = (np.bincount(each[moved[~accepted]], minlength=tried.shape[1]) for each in (old, new))
+        weights = (chances.sum(axis=0) + kept - refused).clip(0)
+        return np.asarray(weights / weights.sum())
 
 
 @dataclass(frozen=True)
 class _Fit:
-    """The log-likelihood of records, which have their constant, summed over the evidence."""
+    """The log-likelihood of records, up to a constant: the sum over the evidence of rᵀGᵀPφ − ½‖r‖²φᵀPφ."""
 
     kind: Exact
+    layout: Layout
     weights: Floats
-    """How the scores change with a record's own features."""
-    evidence: list[_Evidence]
-    scores: Callable[[Floats], Floats]
+    straight: Floats
+    """Weights of a record's own features, which give about the same scores."""
+    own: list[_Evidence]
+    """The evidence on a record's own features."""
+    whole: list[_Evidence]
+    """That, and the evidence on the crosses."""
 
-    def slopes(self, scores: Floats, labels: Positions) -> Floats:
-        """The residuals of records with these scores and labels."""
-        return self.kind.slopes(scores, np.eye(scores.shape[-1])[labels])
-
-    def of(self, records: Floats, labels: Positions, scores: Floats) -> Floats:
-        """One for each record."""
-        return np.sum([each.fits(records, self.slopes(scores, labels)) for each in self.evidence], axis=0)
+    def of(self, records: Floats, labels: Positions) -> Floats:
+        """One for each record and its label. Given a column of labels, it is a row for each."""
+        design = design_of(records[:, :-1], self.layout)
+        features, totals = _unpacked(self.layout, design), []
+        slopes = self.kind.slopes(design @ self.weights, np.eye(self.weights.shape[1])[labels])
+        for each in self.whole:
+            pulled, residuals = features @ each.precision, slopes @ each.mixtures
+            lengths = (pulled * features).sum(axis=1, keepdims=True)
+            totals.append((residuals * (pulled @ each.gradient - residuals * lengths / 2)).sum(axis=-1))
+        return np.asarray(np.sum(totals, axis=0))
 
     def tried(self, records: Floats, labels: Positions, attribute: Attribute) -> Floats:
-        """For each record, with each option of one attribute in place of its own."""
+        """For each record, with each option of one attribute in place of its own. It omits the crosses."""
         rest, span, options = records.copy(), attribute.features, attribute.options
         rest[:, span] = 0
-        scores = self.scores(records) - records[:, span] @ self.weights[span]
-        slopes = self.slopes(scores[:, None] + options @ self.weights[span], labels[:, None])
+        scores = (
+            design_of(records[:, :-1], self.layout) @ self.weights - records[:, span] @ self.straight[span]
+        )
+        targets = np.eye(self.weights.shape[1])[labels, None]
+        slopes = self.kind.slopes(scores[:, None] + options @ self.straight[span], targets)
         total = np.zeros((len(rest), len(options)))
-        for each in self.evidence:
+        for each in self.own:
             pulled, residuals = rest @ each.precision, slopes @ each.mixtures
             own = ((options @ each.precision[span, span]) * options).sum(axis=1)
             lengths = (pulled * rest).sum(axis=1, keepdims=True) + 2 * pulled[:, span] @ options.T + own
@@ -276,12 +269,10 @@ class _Fit:
         return total
 
 
-def _bearable(prior: Floats, fits: Floats, least: float) -> float:
-    """The strength, up to 1, to which the likelihood can be raised with so many samples still counting."""
-    strength = 1.0
-    while 1 / np.square(softmax(prior + strength * fits)).sum() < least:
-        strength /= TEMPERING
-    return strength
+def _unpacked(layout: Layout, design: Floats) -> Floats:
+    """Rows of φ, each as its record, the constant and then the crosses."""
+    crosses = layout.expansion.crosses if layout.expansion else 0
+    return np.hstack([decoded(layout, design), design[:, -1 - crosses : -1]])
 
 
 def _prior(attribute: Attribute, values: Positions) -> Floats:

@@ -8,7 +8,7 @@ from expunge.arrays import GRID, Floats
 from expunge.attacks.target import Scorer, design_of, query
 from expunge.errors import InputError
 from expunge.features.blocks import Shape, placed
-from expunge.features.layout import Layout
+from expunge.features.layout import Layout, design
 
 # So many further records, at random, show whether the scores are linear.
 CHECKS = 16
@@ -17,7 +17,7 @@ CHECKS = 16
 def weights_of(model: Scorer, layout: Layout) -> Floats:
     """The `visible` part of the weights of φ, in one call. Raises `InputError` if the model is not linear."""
     questions = _questions(layout)
-    checks = layout.synthesise(CHECKS, np.random.default_rng(0)) * GRID
+    checks = design(layout.synthesise(CHECKS, np.random.default_rng(0)))[:, :-1]
     scores = query(model, np.vstack([questions.records, checks]))
     weights = questions.weights(scores[:-CHECKS])
     if np.abs(design_of(checks, layout) @ weights - scores[-CHECKS:]).max() > 1e-6 * np.abs(scores).max():
@@ -53,7 +53,7 @@ class _OneAFeature:
 
 
 class _AtRandom:
-    """Where φ is expanded, no record moves one feature alone. So it is least squares, on synthetic records."""
+    """Where φ is expanded, no record moves one feature alone. So least squares fits synthetic records."""
 
     def __init__(self, layout: Layout) -> None:
         count = 3 * layout.design_width // 2 + 2 * layout.covering_count

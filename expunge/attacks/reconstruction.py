@@ -75,7 +75,7 @@ def likeness(rebuilt: Floats, record: Floats, others: Floats) -> Likeness:
 
 
 def _gradient(kind: Kind, layout: Layout, weights: Floats, sample: Sample, share: float) -> Floats:
-    """Of the risk, in the weights, with each record counted `share` times. It has a row a record's feature."""
+    """Of the risk, in the weights, with each record counted `share` times. It is decoded."""
     kind = reconstructible(kind)
     if sample.features.shape[1] != layout.width:
         raise InputError(f"a record must have {layout.width} features")
