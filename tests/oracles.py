@@ -57,19 +57,24 @@ def held_draws(client, model):
     return np.frombuffer(_held(client, model).draws.data, "<f8")
 
 
-def rows_of(client, subjects):
-    """An exact model's features as whole numbers, with the constant, and the labels."""
+def _steps(client, encoded, plain):
+    """φ in whole numbers: an exact model's, or that of a kind that sees the `plain` record."""
+    expanded = encoded if plain else client.population.schema.layout.expand(encoded)
+    return np.column_stack([expanded.astype(np.int64), np.full(len(encoded), 1024)])
+
+
+def rows_of(client, subjects, *, plain=False):
+    """Whole-number features with the constant, and labels."""
     population = client.population
     rows = [row for subject in subjects for row in population.rows[subject]]
-    expanded = population.schema.layout.expand(population.encoded[rows])
-    encoded = np.column_stack([expanded.astype(np.int64), np.full(len(rows), 1024)])
-    return encoded, np.array(population.table.labels)[rows]
+    return _steps(client, population.encoded[rows], plain), np.array(population.table.labels)[rows]
 
 
 def rebuilt_sums(client, subjects):
     encoded, labels = rows_of(client, subjects)
     targets = (labels[:, None] == np.unique(labels)).astype(np.int64)
-    gram = (encoded.T @ encoded)[np.tril_indices(encoded.shape[1])]
+    # Doubles hold these sums exactly, and are far quicker than integers.
+    gram = ((floats := encoded.astype(float)).T @ floats)[np.tril_indices(encoded.shape[1])]
     return {"gram": gram, "moments": encoded.T @ targets, "counts": targets.sum(axis=0)}
 
 
@@ -101,9 +106,7 @@ def without(client, *erased):
     return [subject for subject in client.population.members if subject not in erased]
 
 
-def probes(client, count=40):
-    """Encoded records, and an exact model's φ for them."""
+def probes(client, count=40, *, plain=False):
+    """Encoded records, and their φ."""
     encoded = client.population.encoded[:count]
-    return encoded, np.column_stack(
-        [client.population.schema.layout.expand(encoded) / 1024, np.ones(len(encoded))]
-    )
+    return encoded, _steps(client, encoded, plain) / 1024

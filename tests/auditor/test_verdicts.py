@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from expunge.evidence import certificates
-from expunge.models.capabilities import attested_of
+from expunge.models.capabilities import attested_of, layout_for
 from expunge.models.catalogue import kind_named
 from expunge.models.training import fit
 from expunge.privacy.central.pate import Pate
@@ -41,7 +41,7 @@ def make(client, name, **plan):
 def learnt(client, path, kind, settings, names):
     """A file of arrays that were learnt, elsewhere, from everyone in the data."""
     kind, population = kind_named(kind, settings), client.population
-    state = fit(kind, population.records_of(population.rows))
+    state = fit(kind, population.records_of(population.rows, layout_for(kind, population.schema.layout)))
     arrays = state.arrays | {"start": kind.weights(state), "centres": kind.weights(state)[:-1].T}
     save_file({name: np.ascontiguousarray(arrays[name]) for name in names}, path)
     return path
@@ -212,7 +212,7 @@ def test_a_network_is_retired_when_the_step_moves_the_subjects_own_scores_too_fa
     with trained(tmp_path, models=models) as client:
         population = client.population
         rows, own = (
-            population.records_of(population.members),
+            population.records_of(population.members, population.schema.layout),
             [population.rows[s][0] for s in population.members],
         )
         classes, scores = client.predict("m", population.encoded[own])

@@ -39,8 +39,9 @@ def stage(tmp_path_factory):
 
 def test_the_ranking_is_that_of_a_small_loss_of_weight(stage):
     client, population = stage.client, stage.client.population
-    examples, rows = TrustedExamples.of(client).ranking, population.records_of(population.members)
-    state, features = fit(Exact(l2=30), rows), np.c_[examples.encoded / 1024, np.ones(len(examples.encoded))]
+    layout = population.schema.layout
+    examples, rows = TrustedExamples.of(client).ranking, population.records_of(population.members, layout)
+    state, features = fit(Exact(l2=30), rows), layout.design(examples.encoded)
     owners = np.array([s for s in population.members for _ in population.rows[s]])
 
     def loss(subject):

@@ -48,7 +48,7 @@ def test_each_model_down_the_chain_agrees_with_a_rebuild(tmp_path, audit):
         client, result = stage.client, harness.play(stage)
         assert stage.unmet == []
         encoded, features = probes(client)
-        transfer = transfer_set(client.folder.schema.layout) / 1024
+        transfer = (layout := client.folder.schema.layout).expand(transfer_set(layout)) / 1024
         transfer = np.column_stack([transfer, np.ones(len(transfer))])
 
         def rebuilt(subjects):

@@ -188,9 +188,12 @@ def test_no_remainder_of_the_vectors_in_a_proof_shows_a_record(client):
     lie(client, lambda scores, _: scores.__imul__(-1))
     row, layout = client.population.encoded[:1], client.folder.schema.layout
     checks = intercept(client, "auditor", "ScoreVector")
+    # A record adds nothing to the features that are 0 in it.
+    alike = layout.expand(row)[0] == 0
+    assert alike.sum() >= 20
     for _ in range(5):
         withheld(client, row)
-        mixed, q = (unpack_vectors(check.vector, layout, 1)[0, :-1][row[0] == 0] for check in checks[-2:])
+        mixed, q = (unpack_vectors(check.vector, layout, 1)[0, :-1][alike] for check in checks[-2:])
         mixed = mixed // np.gcd.reduce(mixed)
         assert not [(m, t) for m in range(2, 64) for t in range(m) if not ((t * q - mixed) % m).any()]
 
@@ -262,10 +265,10 @@ def test_bad_calls_get_clear_errors(client):
 @pytest.mark.parametrize("model", ["model", "q2", "student", "bayes"])
 def test_no_choice_of_blinds_or_rows_frames_an_honest_holder(client, model, monkeypatch):
     """Blinds that cancel, that are as large as is allowed, or that are single records and so very small."""
-    layout, customer = client.folder.schema.layout, client.as_customer
+    layout, customer = wire.unpack_layout(client.model(model).spec.layout), client.as_customer
     r, a, _ = draw_blinds(layout, BLINDS)
     huge = a * (LARGEST // 4 // np.abs(a).max())
-    records = np.hstack([layout.synthesise(3, np.random.default_rng()), np.full((3, 1), 1024)])
+    records = np.hstack([layout.expand(layout.synthesise(3, np.random.default_rng())), np.full((3, 1), 1024)])
     for blinds in ([r, huge, -huge], [huge] * 3, [0 * r] * 3, records, records - records[[1, 2, 0]]):
         customer._checks.clear()
         monkeypatch.setattr(answer_checks, "draw_blinds", lambda *_, chosen=blinds: np.array(chosen))

@@ -25,8 +25,8 @@ EVERY_WAY = [
 ]
 
 
-def logistic_scores(client, subjects, features):
-    encoded, labels = rows_of(client, subjects)
+def logistic_scores(client, subjects, count=40):
+    (encoded, labels), features = rows_of(client, subjects, plain=True), probes(client, count, plain=True)[1]
     model = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-12).fit(
         encoded / 1024, labels
     )
@@ -39,7 +39,7 @@ def test_federated_models_equal_pooled_ones_before_and_after_erasure(tmp_path, d
     plan = {"bundled": data, "split": split, "limit": 170}
     with trained(tmp_path, processors="abc", data=plan, models=EVERY_WAY) as client:
         encoded, features = probes(client)
-        before = logistic_scores(client, without(client), features)
+        before = logistic_scores(client, without(client))
         for name in ("logistic-q1", "logistic-q2"):
             np.testing.assert_allclose(client.predict(name, encoded)[1], before, atol=1e-8)
         erased = client.population.members[:3]
@@ -47,7 +47,7 @@ def test_federated_models_equal_pooled_ones_before_and_after_erasure(tmp_path, d
             request = client.erase(subject)
             assert (request.state, set(verdicts(request).values())) == ("erased", {"verified"})
         left = without(client, *erased)
-        after = logistic_scores(client, left, features)
+        after = logistic_scores(client, left)
         for audit in ("q1", "q2"):
             assert_trained_on(client, f"exact-{audit}", left)
             served = client.predict(f"exact-{audit}", encoded)[1]
@@ -115,7 +115,7 @@ def test_a_model_past_its_drift_budget_is_retired_with_its_replica(tmp_path, aud
         {"name": "copy", "source": "model", "relation": "replica", "holder": "b"},
     ]
     with trained(tmp_path, processors="ab", models=models) as client:
-        encoded, labels = rows_of(client, client.population.members)
+        encoded, labels = rows_of(client, client.population.members, plain=True)
         classes, scores = client.predict("model", encoded[:, :-1].astype(np.int16))
         margins = scores[np.arange(len(labels)), [classes.index(label) for label in labels]]
         worst = [client.population.members[place] for place in np.argsort(margins)[:12]]

@@ -100,7 +100,11 @@ def erase_in_one_order(client, subjects):
 def assert_serves_its_release(client, name):
     """The holder's answers are those of its stored draws, and are not the exact ones."""
     kind, draws = wire.unpack_kind(client.model(name).spec), held_draws(client, name)
-    release, queries = Release.of(kind, held_state(client, name), draws), client.population.encoded[:30]
+    layout = wire.unpack_layout(client.model(name).spec.layout)
+    release, queries = (
+        Release.of(kind, layout, held_state(client, name), draws),
+        client.population.encoded[:30],
+    )
     served = client.predict(name, queries)[1]
     np.testing.assert_allclose(served, release.served.scores(queries), atol=1e-8)
     assert np.array_equal(release.served.weights, release.exact.weights) == (kind.name in UNCHANGING)

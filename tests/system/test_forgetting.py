@@ -58,8 +58,8 @@ def test_nothing_of_an_erased_subject_can_be_found_or_opened(tmp_path, escrow):
         actions.enrol(stage)
         kit = client.folder.kit(MARKED)
         opening = client.kits.opening(kit)
-        row, _ = rows_of(client, [MARKED])
-        record = [opening.records.steps, opening.salt, (row[0, :-1] / 1024).tobytes()]
+        (row, _), (plain, _) = rows_of(client, [MARKED]), rows_of(client, [MARKED], plain=True)
+        record = [opening.records.steps, opening.salt, *((r[0, :-1] / 1024).tobytes() for r in (row, plain))]
         names = [b"MARKER-ID", b"MARKER-NOTE", b"MARKER-TOWN", kit.records[0]["u"].encode() + b","]
         # The search can succeed: until they are deleted, the controller can open the encoded records.
         assert [place.split()[0] for place in holding(folder, *record)] == ["controller"]

@@ -25,7 +25,9 @@ def test_only_reports_leave_a_device(tmp_path, monkeypatch):
         assert len(sent) == 60
         reports = np.vstack([wire.unpack_encoded(e.opening.records.steps, layout) for e in sent])
         assert ((Columns.of(layout).read(reports) != SILENT).sum(axis=1) == 1).all()
-        truths = population.records_of([*population.members, *population.held_out]).labels
+        truths = population.records_of(
+            [*population.members, *population.held_out], population.schema.layout
+        ).labels
         assert (truths != [e.opening.records.labels[0] for e in sent]).sum() > 5
 
         for kind, settings in (("exact", {}), ("local-tree", {"epsilon": 0.5})):

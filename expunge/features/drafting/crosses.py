@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
+from expunge import limits
 from expunge.arrays import GRID, Encoded
 from expunge.features.cells import Record
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
@@ -20,8 +21,6 @@ from expunge.features.layout import Layout
 from expunge.features.schema import AnyColumn, Schema
 
 MOST_CROSSES = 1_400
-# Crosses do not take a model past this many features, since an erasure's time grows with the cube.
-_MOST_FEATURES = 2_048
 _STEP = 20
 # The first subjects are for the columns' own features. After them, there is a cross for each few.
 _SET_ASIDE, _SUBJECTS_A_CROSS = 500, 5
@@ -48,7 +47,9 @@ def crosses_for(layout: Layout, subjects: float) -> int:
     """How many crosses suit these blocks and about this many subjects."""
     if sum(map(is_crossed, layout.blocks)) < 2:
         return 0
-    count = min((subjects - _SET_ASIDE) / _SUBJECTS_A_CROSS, MOST_CROSSES, _MOST_FEATURES - layout.width)
+    # Crosses take a model to half the limit at most, since an erasure's time grows with the cube.
+    room = limits.FEATURES // 2 - layout.width
+    count = min((subjects - _SET_ASIDE) / _SUBJECTS_A_CROSS, MOST_CROSSES, room)
     return max(0, int(count // _STEP)) * _STEP
 
 

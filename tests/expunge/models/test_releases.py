@@ -184,7 +184,7 @@ def test_a_local_tree_is_grown_from_noisy_tallies():
     reports, labels = randomise(LAYOUT, encoded, labels, list("ab"), kind.epsilon, subjects=range(60))
     state = fit(kind, Rows(design(reports), labels), given_for(kind, LAYOUT))
     tallies, draws = state.arrays["tallies"], standard(kind, state)
-    served = Release.of(kind, state, draws).served
+    served = Release.of(kind, LAYOUT, state, draws).served
     wanted = (tallies + np.sqrt(tallies + 4) * draws.reshape(tallies.shape)).clip(0)
     np.testing.assert_allclose(served.weights, wanted)
     assert (served.scores(encoded) >= 0).all() and np.allclose(served.scores(encoded).sum(axis=1), 1)

@@ -126,7 +126,7 @@ def test_accuracy_on_adult():
 
     def accuracy(kind):
         split, given = prepared(data, kind)
-        return split.quality(kind, fit(kind, split.rows, given))
+        return split.quality(kind, fit(kind, split.rows(kind), given))
 
     assert accuracy(PrivateLogistic(epsilon=1)) >= 0.82
     assert accuracy(Pate(epsilon=3)) > majority(data)
