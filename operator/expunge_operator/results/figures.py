@@ -65,7 +65,7 @@ def _warnings(kind: Kind, found: Measurement) -> list[str]:
                 "has too few held-out records, or too few of some class, to be compared with its baseline"
             ]
         case False:
-            return [f"does no better than the baseline of {constant}, beyond what luck could give"]
+            return [f"does no better than the baseline of {constant}, once luck is allowed for"]
     rare = RARE_SHARE * found.rows / max(len(found.known_counts), 1)
     missed = [
         f"{recall:.0%} of {label}"
