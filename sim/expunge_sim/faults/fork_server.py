@@ -94,6 +94,8 @@ def _run_child(request: Mapping[str, Any], stdin: int, log: int, channel: int) -
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for target, source in enumerate((stdin, log, log)):
         os.dup2(source, target)
+    # The inherited object still takes its descriptor for a file in which it can seek.
+    sys.stdout = os.fdopen(1, "w", encoding=sys.stdout.encoding, closefd=False)
     if "party" in request:
         launch.main(request["party"], Injection(socket.socket(fileno=channel)).install)
     else:
