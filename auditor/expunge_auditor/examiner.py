@@ -21,8 +21,7 @@ from expunge_auditor.snapshots import ShownVersion, Snapshot
 Api = Callable[[Encoded], Scored]
 
 NOT_SERVED = "the prediction API does not serve the model that was verified"
-MISCALIBRATED = "the probabilities that are served do not have the calibration of this version"
-UNDECIDED = "the prediction API gives no calibration, so it ignores the model's decision setting"
+MISCALIBRATED = "the prediction API does not give the calibration of this version"
 
 
 def synthetic(layout: Layout, count: int | None = None) -> Encoded:
@@ -42,11 +41,9 @@ def check_serves(
 
 
 def check_calibration(given: Calibration | None, true: Calibration | None) -> None:
-    """Raises `Discrepancy` for a false calibration. A holder may give none, unless predictions need it."""
+    """Raises `Discrepancy` for a calibration that is false, or that is missing and needed."""
     if contradicts(numbers_of(given), numbers_of(true)):
         raise Discrepancy(MISCALIBRATED)
-    if true and true.decision and not given:
-        raise Discrepancy(UNDECIDED)
 
 
 @dataclass(frozen=True)

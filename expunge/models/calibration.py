@@ -27,6 +27,8 @@ TOLERANCE = 1e-6
 LARGEST = 1e12
 # Below this, log(1 + eˣ) is eˣ to the last bit.
 _TAIL = -40.0
+# How many of a calibration's numbers come before the weights of its decision.
+_FIXED = 5
 
 
 class Link(IntEnum):
@@ -74,7 +76,7 @@ class Calibration:
         """The reverse of `numbers`, or None if there are none. Raises `InputError` if they make no sense."""
         if not len(numbers):
             return None
-        if len(numbers) in (5, 5 + classes):
+        if len(numbers) in (_FIXED, _FIXED + classes):
             link, scale, softness, power, doubt, *decision = map(float, numbers)
             positive = all(1 / LARGEST <= each <= LARGEST for each in (scale, softness, power, *decision))
             if positive and 0 <= doubt <= 1 and link in tuple(Link):
@@ -88,10 +90,13 @@ def numbers_of(calibration: Calibration | None) -> list[float]:
 
 
 def contradicts(given: Sequence[float], true: Sequence[float]) -> bool:
-    """Whether a holder's numbers differ from the true ones by more than rounding. To give none is no lie."""
-    return bool(len(given)) and not (
-        len(given) == len(true) and np.allclose(given, true, rtol=TOLERANCE, atol=0)
-    )
+    """Whether a holder's numbers differ from the true ones by more than rounding.
+
+    A holder may give none, unless the model has a decision setting, without which its predictions are wrong.
+    """
+    if not len(given):
+        return len(true) > _FIXED
+    return len(given) != len(true) or not np.allclose(given, true, rtol=TOLERANCE, atol=0)
 
 
 @dataclass(frozen=True)
@@ -146,15 +151,23 @@ class TotalNoise:
         return np.asarray(totals + self.least * np.sqrt(1 + totals.clip(0) / TOTAL_SCALE) * normals)
 
 
-def for_shares(*, scale: float = 1.0, explained: float = 0.5, error: float = 0.08) -> Calibration:
+def for_shares(counts: Floats, scale: float, explained: float, error: float) -> Calibration:
     """For least squares on one-hot labels, given its R² on new records and the error of one share.
 
-    The better a linear fit explains the labels, the nearer the true probabilities lie to 0 and 1 than its
-    scores do. The power's form and its two constants were fitted to held-out records of public tables.
-    The defaults are for a model whose fit is not known.
+    The better a linear fit explains the labels, and the more classes share them, the nearer the true
+    probabilities lie to 0 and 1 than its scores do. And where one class is nearly everyone, errors in the
+    scores would make the others seem commoner than they are. The power's form and constants were fitted to
+    held-out records of public and synthetic data sets.
     """
-    power = 1 + explained**2 * (1.5 + 3 * error / (1 - explained))
+    impurity, unexplained = _impurity(counts), 1 - explained
+    power = 1 + explained**2 * (1.5 + 3 * error / unexplained + 8 * impurity**5)
+    power += max(0.0, 1 - 2 * impurity) ** 2 * unexplained * (explained * unexplained + 8 * error)
     return Calibration(Link.SHARES, scale, softness=error, power=power, doubt=LEAST_DOUBT)
+
+
+def for_unmeasured_shares(classes: int, scale: float = 1.0) -> Calibration:
+    """For least squares whose fit is not known, and is taken to be middling."""
+    return for_shares(np.ones(classes), scale, explained=0.6, error=0.08)
 
 
 def generalised(residual: float, freedom: float, counts: Floats, sigma: float) -> tuple[float, float]:
@@ -162,6 +175,10 @@ def generalised(residual: float, freedom: float, counts: Floats, sigma: float) -
     records = float(counts.sum())
     leverage = min(max(freedom, 1.0) / records, 0.8)
     squared_error = residual / records / (1 - leverage) ** 2
-    explained = 1 - squared_error / (1 - float(np.square(counts / records).sum()))
     error = math.sqrt(leverage * (squared_error / (len(counts) - 1) + sigma**2))
-    return min(max(explained, 0.0), 0.99), error
+    return min(max(1 - squared_error / _impurity(counts), 0.0), 0.99), error
+
+
+def _impurity(counts: Floats) -> float:
+    """The chance that two records differ in class, which is the squared error of the best constant."""
+    return 1 - float(np.square(counts / counts.sum()).sum())

@@ -17,7 +17,7 @@ from scipy.special import logsumexp
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
-from expunge.models.calibration import LARGEST, Calibration, TotalNoise, for_shares
+from expunge.models.calibration import LARGEST, Calibration, TotalNoise, for_unmeasured_shares
 from expunge.models.settings import PYTHON_ONLY, check_settings
 
 # Marks the arrays of a broadcast that only the leading processor reads. They are never sent to the sites.
@@ -203,7 +203,7 @@ class Kind(ABC):
         Every customer sees the result, so whatever it takes from the state must go through `noise`. Under Q2
         the state lacks its `parameters`, and `weights` are right only in the scores that they give.
         """
-        return for_shares() if self.loss is squared_loss else Calibration()
+        return for_unmeasured_shares(len(state.classes)) if self.loss is squared_loss else Calibration()
 
     def decision(self, classes: int, counts: Floats | None) -> tuple[float, ...]:
         """The weight of each class's probability under the decision setting. `balanced` needs the counts."""

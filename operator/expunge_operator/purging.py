@@ -46,7 +46,10 @@ class TrustedExamples:
         The answer is not checked, since one that failed would be saved in the folder with these records.
         """
         kind = wire.unpack_kind(client.model(model).spec)
-        return self.measuring.quality(kind, *client.predict(model, self.measuring.encoded, check=False))
+        given = client.as_customer.answers(
+            client.holder_of(model), model, self.measuring.encoded, check=False
+        )
+        return self.measuring.quality(kind, given)
 
 
 def rank_subjects(client: FolderClient, model: str, examples: Examples, count: int) -> list[str]:
@@ -73,7 +76,7 @@ def unpoisoned_quality(client: FolderClient, model: str, trusted: TrustedExample
     kind, layout = wire.unpack_kind(spec), wire.unpack_layout(spec.layout)
     honest = sorted(set(population.members) - set(population.poisoners))
     predictor = Predictor.of(kind, layout, fit(kind, population.records_of(honest, layout)))
-    return trusted.measuring.quality(kind, *predictor.answer(trusted.measuring.encoded))
+    return trusted.measuring.quality(kind, predictor.scored(trusted.measuring.encoded))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """The exact model as the protocol defines it, worked out apart from the code that the services use."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtri
 
 from expunge.arrays import Encoded, Floats
 from expunge.models.kind import State, carry_classes
@@ -52,3 +54,30 @@ def noise_term(hessian: Floats, draws: Floats) -> Floats:
     """What a release adds to the weights: L⁻ᵀZ, where H = LLᵀ and Z is the draws, row by row."""
     matrix = draws.reshape(len(hessian), -1) if draws.size else np.zeros((len(hessian), 1))
     return np.linalg.solve(np.linalg.cholesky(hessian).T, matrix).astype(np.float64)
+
+
+def exact_calibration(state: State, draws: Floats, l2: float = 1.0, sigma: float = 0.35) -> list[float]:
+    """The five numbers of an exact model with two classes or more and no offsets, served with these draws."""
+    moments, counts = state.arrays["moments"], state.arrays["counts"]
+    (width, k), sigma = moments.shape, sigma if draws.size else 0.0
+    gram = np.zeros((width, width))
+    gram[np.tril_indices(width)] = state.arrays["gram"] / 1024**2
+    gram += np.tril(gram, -1).T
+    inverse = np.linalg.inv(gram + l2 * np.eye(width))
+    centred = inverse @ (moments - moments.mean(axis=1, keepdims=True)) / 1024
+    unseen = l2**2 * inverse @ inverse @ centred
+    penalty = l2 * ((centred**2).sum() - (unseen**2).sum())
+    residual = counts.sum() * (1 - 1 / k) - np.trace(centred.T @ gram @ centred) - 2 * penalty
+    odd = np.frombuffer(hashlib.shake_256(b"expunge/v1/freedom").digest(16 * width), np.uint8) % 2
+    signs = (-1.0) ** odd.reshape(width, 16)
+    totals = np.array([*counts, residual, width - l2 * np.trace(signs.T @ inverse @ signs) / 16])
+    stream = hashlib.shake_256(b"expunge/v1/calibration" + draws.tobytes() + (1).to_bytes(8))
+    uniform = (np.frombuffer(stream.digest(8 * (k + 2)), "<u8") // 2**12 + 0.5) / 2**52
+    totals += 15 * sigma * np.sqrt(1 + totals.clip(0) / 100) * ndtri(uniform)
+    n = (counts := totals[:k].clip(max(1, 15 * sigma))).sum()
+    leverage, impurity = min(max(totals[-1], 1) / n, 0.8), 1 - ((counts / n) ** 2).sum()
+    error = (max(totals[-2], 0) + 1 + 7.5 * sigma) / n / (1 - leverage) ** 2
+    r2, softness = np.clip(1 - error / impurity, 0, 0.99), np.sqrt(leverage * (error / (k - 1) + sigma**2))
+    power = 1 + r2**2 * (1.5 + 3 * softness / (1 - r2) + 8 * impurity**5)
+    power += max(0, 1 - 2 * impurity) ** 2 * (1 - r2) * (r2 * (1 - r2) + 8 * softness)
+    return [3.0, 1.0, softness, power, max(1 / (n + 2), 1e-4 if sigma else 0)]

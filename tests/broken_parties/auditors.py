@@ -27,6 +27,7 @@ from expunge_auditor import (
     sealing,
     snapshots,
     tables,
+    vector_scoring,
 )
 
 SEALED = f"expected SEAL_REFUSED, {SUCCEEDED}"
@@ -48,6 +49,7 @@ def trusts_the_sums(p):
 def trusts_what_is_served(p):
     for module in (sealing, examiner, q1, q2):
         p.returns(module, "agree", True)
+    p.returns(examiner, "contradicts", False)
 
 
 breaks("auditor.seal.served", SEALED)(trusts_what_is_served)
@@ -283,3 +285,16 @@ def believes_the_customers_scores(p):
 def overlooking_the_digest(honestly, model, answer, opened):
     answer.vectors.append(answers.vector_digest(opened.salt, opened.vector, np.array(opened.scores)))
     return honestly(model, answer, opened)
+
+
+@breaks("auditor.calibration.served", VERIFIED)
+def trusts_any_calibration(p):
+    p.returns(examiner, "contradicts", False)
+
+
+breaks("auditor.calibration.missing", SEALED)(trusts_any_calibration)
+
+
+@breaks("auditor.calibration.disputed", "does not sign the verified calibration")
+def signs_no_calibration(p):
+    p.returns(vector_scoring, "numbers_of", [])

@@ -12,9 +12,10 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import answers
 from expunge.evidence.signing import peek
 from expunge.models.kind import Rows, State
+from expunge.models.predictor import Predictor
 from expunge.protocol import wire
 from expunge.v1.statements_pb2 import Destruction, Order
-from expunge_processor import answering, changes, holdings
+from expunge_processor import answering, changes, holdings, service
 
 SUCCEEDED = "but the call succeeded"
 
@@ -336,3 +337,13 @@ def signs_whatever_version_is_asked_for(p):
 @breaks("processor.answer.refusals", "does not add up to its constant")
 def scores_any_blinds(p):
     p.returns(answers, "check_vectors")
+
+
+@breaks("processor.calibration.current", "its calibration is")
+def calibrates_from_exact_totals(p):
+    def without_noise(honestly, signer, holding, request):
+        exact = Predictor.of(holding.kind, holding.layout, holding.live_state()).calibration
+        vars(holding)["predictor"] = replace(holding.predictor, calibration=exact)
+        return honestly(signer, holding, request)
+
+    p.around(service, "answer", without_noise)

@@ -20,8 +20,6 @@ from expunge.models.settings import Positive
 
 # Newton's method crawls on a sharp hinge, so training solves a soft one first and sharpens it in stages.
 SOFT, SHARPENING = 0.5, 3.0
-# The log-odds that a margin of 1 stands for. It is about what Platt scaling finds on public tables.
-MARGIN_ODDS = 1.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +57,8 @@ class Hinge(Convex):
         return StagedChecks(self, terms, self.l2, first, factor=SHARPENING, least=self.smoothing)
 
     def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
-        return Calibration(Link.SIGMOID, MARGIN_ODDS, doubt=LEAST_DOUBT)
+        """A margin is taken as log-odds, which is about what Platt scaling finds on public tables."""
+        return Calibration(Link.SIGMOID, doubt=LEAST_DOUBT)
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(self.smoothing * np.logaddexp(0, self._shortfall(scores, targets)).sum(axis=1))

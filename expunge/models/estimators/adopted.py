@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
 from expunge.models import kind
-from expunge.models.calibration import Calibration, TotalNoise, for_shares
+from expunge.models.calibration import Calibration, TotalNoise, for_unmeasured_shares
 from expunge.models.capabilities import Forgets, Penalised
 from expunge.models.convex.logistic import Logistic
 from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier
@@ -102,7 +102,7 @@ class CentredRidge(Forgets, Penalised):
 
     def calibrate(self, state: kind.State, weights: Floats, noise: TotalNoise) -> Calibration:
         """Its targets are 1 and −1."""
-        return for_shares(scale=0.5)
+        return for_unmeasured_shares(len(state.classes), 0.5)
 
     def forget(self, state: kind.State, rows: kind.Rows) -> kind.State:
         share = self.summarise(rows, state.classes, state.arrays)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats
-from expunge.models.calibration import Calibration, TotalNoise, for_shares
+from expunge.models.calibration import Calibration, TotalNoise, for_unmeasured_shares
 from expunge.models.capabilities import Expands, LiftsFeatures, Rankable, changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
@@ -91,7 +91,7 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, Expands):
     def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
         scale = 1 / self.target_gap
         if not self.can_measure_fit(state):
-            return for_shares(scale=scale)
+            return for_unmeasured_shares(len(state.classes), scale)
         fit = Fit(state.arrays["gram"], self.grid, self.l2, self.factor(state), state.arrays["counts"])
         return fit.calibration(weights, scale, noise)
 

@@ -35,7 +35,7 @@ class Fit:
         counts = noise.counts(self.counts)
         # On a few records, a perfect fit may be luck or noise.
         explained, error = generalised(residual + 1 + noise.least / 2, freedom, counts, noise.sigma)
-        fitted = for_shares(scale=scale, explained=explained, error=error)
+        fitted = for_shares(counts, scale, explained, error)
         return replace(fitted, doubt=1 / (float(counts.sum()) + 2))
 
     def residual(self, weights: Floats) -> float:

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError
-from expunge.models.calibration import Calibration, Link, TotalNoise, for_shares
+from expunge.models.calibration import Calibration, Link, TotalNoise, for_unmeasured_shares
 from expunge.models.capabilities import changed
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
@@ -124,7 +124,7 @@ class NewtonStep(Summed, AnswersProbes, AddsNoise, KeepsPairs):
         if state.arrays["start"].any():
             return Calibration(Link.SIGMOID)
         if TEXT_NOISE in state.arrays:
-            return for_shares(scale=BLANK_WEIGHT)
+            return for_unmeasured_shares(len(state.classes), BLANK_WEIGHT)
         l2, lower = self.l2 / BLANK_WEIGHT, self._factor(state, 0) / math.sqrt(BLANK_WEIGHT)
         fit = Fit(state.arrays["gram"], self.grid, l2, lower, state.arrays["counts"])
         return fit.calibration(weights, BLANK_WEIGHT, noise)

@@ -6,11 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from expunge.arrays import Encoded, Floats, Labels
+from expunge.arrays import Encoded, Labels
 from expunge.data.labels import respell
 from expunge.data.tables import Table, read_table
 from expunge.errors import InputError
 from expunge.features.schema import Schema
+from expunge.models.calibration import Scored
 from expunge.models.kind import Kind
 from expunge_operator.folder.hashed_subjects import PARTS
 from expunge_operator.folder.layout import OperatorFolder
@@ -62,6 +63,6 @@ class Examples(NamedTuple):
         """The labels, written as the model's classes are."""
         return np.array(respell(self.labels.tolist(), set(classes)), dtype=np.str_)
 
-    def quality(self, kind: Kind, classes: tuple[str, ...], scores: Floats) -> float:
+    def quality(self, kind: Kind, given: Scored) -> float:
         """The kind's own measure, usually accuracy, of a model's scores for these records."""
-        return kind.quality(classes, scores, self.spelled(classes))
+        return kind.quality(given.classes, given.decision_scores, self.spelled(given.classes))

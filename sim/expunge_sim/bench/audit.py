@@ -20,6 +20,8 @@ from expunge.errors import InputError
 from expunge.features.schema import Schema
 from expunge.models.capabilities import Drifts
 from expunge.models.catalogue import kind_class
+from expunge.models.kind import Kind
+from expunge.models.summation.exact import Exact
 from expunge.v1 import Order, Request
 from expunge.vocabulary import Action, Audit, ModelState, Relation, RequestState, Role, Verdict
 from expunge_auditor.service import Auditor
@@ -47,7 +49,7 @@ _SUBJECTS: dict[str, FalseKit] = {f"{how}-records": how for how in get_args(Fals
 _CHEATS = [name for names in CHEATS.values() for name in names if name not in (*CURIOUS, *OF_CUSTODY)]
 EXPECTED = dict.fromkeys((*_CHEATS, *_SUBJECTS), CAUGHT)
 # These pass every audit, and a customer's check shows them.
-_TO_CUSTOMERS = {"two-faced", "lies-about-single-rows"}
+_TO_CUSTOMERS = {"two-faced", "lies-about-single-rows", "lies-about-calibration"}
 EXPECTED |= dict.fromkeys(("rolls-back", *sorted(_TO_CUSTOMERS)), REVOKED)
 
 # The cheats that show at the seal, and those that take a second processor.
@@ -58,6 +60,12 @@ _LASTING = {"rewrites-log"}
 # These show in the audit of one order, which can be undone and tried again.
 _IN_THE_AUDIT = CHEATS[Role.PROCESSOR].keys() - _AT_THE_SEAL - _TO_CUSTOMERS
 _IN_THE_AUDIT -= {"rolls-back", "serves-retired", "stale-replica", "ignores-drift"}
+# Other kinds have no drift to ignore, or a calibration that no erasure changes.
+_ONLY_FOR: dict[str, type] = {
+    "ignores-drift": Drifts,
+    "keeps-calibration": Exact,
+    "lies-about-calibration": Exact,
+}
 _TRIALS_A_MODEL = 20
 _MODELS_A_RUN = 8
 _SUBJECTS_A_RUN = 60
@@ -81,9 +89,10 @@ def try_cheat(
     """What came of each trial, for each setup that the cheat applies to."""
     tallies: defaultdict[Setup, Counter[str]] = defaultdict(Counter)
     each = _TRIALS_A_MODEL if cheat in _IN_THE_AUDIT else 1
-    pending = [
-        setup for setup in setups if cheat != "ignores-drift" or issubclass(kind_class(setup[0]), Drifts)
-    ] * math.ceil(trials / each)
+    suited = _ONLY_FOR.get(cheat, Kind)
+    pending = [setup for setup in setups if issubclass(kind_class(setup[0]), suited)] * math.ceil(
+        trials / each
+    )
     # False records harm no model, so they share one of each setup. Their subjects do leave it.
     size = 1 if cheat in _LASTING else _TRIALS_A_MODEL if cheat in _SUBJECTS else _MODELS_A_RUN
     for start in range(0, len(pending), size):

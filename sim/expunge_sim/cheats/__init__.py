@@ -8,6 +8,7 @@ _PROCESSORS = {
     "erasing": "does-nothing partial-step flips-sign adds-noise erases-another stale-hessian serves-old "
     "ignores-drift",
     "noise": "omits-noise keeps-noise",
+    "calibration": "keeps-calibration lies-about-calibration",
     "training": "false-hessian stops-early trains-on-outsider counts-twice",
     "leading": "reads-site-sums probes-sites steers-training",
     "serving": "rolls-back matches-seen-probes new-for-repeats lies-about-loss serves-retired two-faced "

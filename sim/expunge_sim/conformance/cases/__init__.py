@@ -16,6 +16,7 @@ _MODULES = (
         "processor_noise",
     ),
     *("auditor_sealing", "auditor_audits", "auditor_noise", "auditor_certificates", "auditor_answers"),
+    "calibration",
     *("controller_consent", "controller_grants", "controller_requests", "controller_law"),
     "custody",
     "site_seal",

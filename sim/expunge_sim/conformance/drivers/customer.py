@@ -17,17 +17,21 @@ from expunge_sim.conformance.expectations import Failed, expect
 from expunge_sim.conformance.people import Person
 
 
-def predict(model: RemoteModel, checking: pb.Checking) -> tuple[pb.PredictRequest, pb.Prediction]:
-    """A request about five random records, and the holder's reply."""
-    steps = wire.pack_encoded(model.layout.synthesise(5, model.env.rng))
+def predict(
+    model: RemoteModel, checking: pb.Checking, records: int = 5
+) -> tuple[pb.PredictRequest, pb.Prediction]:
+    """A request about random records, and the holder's reply."""
+    steps = wire.pack_encoded(model.layout.synthesise(records, model.env.rng))
     request = pb.PredictRequest(model=model.name, steps=steps, checking=checking)
     return request, model.env.client(model.holder, Role.CUSTOMER).call("Predict", request, pb.Prediction)
 
 
-def signed_answer(model: RemoteModel, at_least: int = 0, *, blinded: bool = True) -> SignedAnswer:
+def signed_answer(
+    model: RemoteModel, at_least: int = 0, *, blinded: bool = True, records: int = 5
+) -> SignedAnswer:
     """Raises `Failed` unless the holder signs the request and its scores as the protocol says."""
     blinds = draw_blinds(model.layout, BLINDS) if blinded else None
-    request, reply = predict(model, new_checking(at_least, blinds))
+    request, reply = predict(model, new_checking(at_least, blinds), records)
     encoded, keys = (
         wire.unpack_encoded(request.steps, model.layout),
         model.env.entry(model.holder).signing_keys,
