@@ -28,7 +28,13 @@ SOURCE = [
 PATH = re.compile(rf"(?<![\w/.-])((?:{'|'.join(map(re.escape, SOURCE))}|expunge_\w+)/[\w/.*-]*)")
 DOTTED = re.compile(r"(?<![\w/.-])expunge(?:_[a-z]+)?(?:\.\w+)+(?![\w/])")
 # The tags of hashes, and the group of an entry point.
-LOOKALIKES = {"expunge/v1/crosses/", "expunge/v1/transfer", "expunge.kinds"}
+LOOKALIKES = {
+    "expunge/v1/calibration",
+    "expunge/v1/freedom",
+    "expunge/v1/crosses/",
+    "expunge/v1/transfer",
+    "expunge.kinds",
+}
 
 
 def code_in(text):

@@ -116,6 +116,7 @@ def outcomes(folder, code):
 
 def check_all_goes_on(root, folder, old):
     """With every party started, finish what the release left open, and erase someone new."""
+    assert "probabilities" in answer("predict", folder, root / "people.csv", "--model", "replica")
     [new] = answer("erase", folder, "p6")["requests"]
     verdicts = {verdict["model"]: verdict["verdict"] for verdict in new["verdicts"]}
     assert verdicts == dict.fromkeys(MODELS, "verified") | {"private": "attested"}
@@ -136,7 +137,12 @@ def check_all_goes_on(root, folder, old):
         (name, "serving", None, 94) for name in MODELS
     ]
 
-    served = {m: answer("predict", folder, root / "people.csv", "--model", m)["scores"] for m in MODELS}
+    answers = {m: answer("predict", folder, root / "people.csv", "--model", m) for m in MODELS}
+    served = {name: given["scores"] for name, given in answers.items()}
+    for given in answers.values():
+        assert [given["classes"][best] for best in np.argmax(given["probabilities"], axis=1)] == given[
+            "predictions"
+        ]
     exact, logistic = rebuilt_scores(root, erased)
     for name in ("exact", "replica"):
         np.testing.assert_allclose(served[name], exact + noise_in_scores(root, "exact"), rtol=0, atol=1e-9)
