@@ -20,7 +20,7 @@ from expunge.noise import Keyed
 # The standard deviation of the noise that hides a subject, in units of what one subject can change.
 COUNT_NOISE, FIGURE_NOISE = 3.0, 2.0
 STEP_SUBJECTS = 5
-# By how many standard errors a model must beat chance. Luck does that less than once in a hundred.
+# By how many standard errors a model must beat chance. Luck does that at most about once in a hundred.
 STANDARD_ERRORS = 2.5
 
 
@@ -147,18 +147,19 @@ class Measurement:
 
         None if it seems to do far better, or cannot be compared, on too few records to tell.
         """
-        share, error = self.commonest_share, 0.5 / math.sqrt(self.subjects)
+        # Each is a gain over the baseline, the most that luck gives, and what counts as far better.
+        gains = []
         if isinstance(kind, Regresses):
-            gain, needed, large = self.quality, STANDARD_ERRORS**2 / self.subjects, 0.3
-        elif self.auc is not None:
-            gain, needed, large = self.auc - 0.5, STANDARD_ERRORS * self.auc_error, 0.2
-        elif share is None or share == 1:
-            return None
-        else:
+            gains.append((self.quality, STANDARD_ERRORS**2 / self.subjects, 0.3))
+        if self.auc is not None:
+            gains.append((self.auc - 0.5, STANDARD_ERRORS * self.auc_error, 0.2))
+        if (share := self.commonest_share) and share < 1:
             # Each cluster's commonest label is chosen after the fact, which luck alone improves.
-            luck = math.sqrt(len(self.classes)) if isinstance(kind, Clustering) else 0
-            gain, needed, large = self.quality - share, (luck + STANDARD_ERRORS) * error, 0.25
-        return True if gain > needed else None if gain >= large else False
+            errors = STANDARD_ERRORS + (math.sqrt(len(self.classes)) if isinstance(kind, Clustering) else 0)
+            gains.append((self.quality - share, errors * 0.5 / math.sqrt(self.subjects), 0.25))
+        if any(gain > luck for gain, luck, _ in gains):
+            return True
+        return False if gains and all(gain < far for gain, _, far in gains) else None
 
 
 def measure(kind: Kind, answers: Scored, labels: Labels, subjects: int) -> Measurement:

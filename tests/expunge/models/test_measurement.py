@@ -51,6 +51,11 @@ def test_a_rare_class_that_is_ranked_well_but_never_predicted_beats_chance():
     assert found.beats_chance(EXACT) is True
 
 
+def test_classes_of_one_record_do_not_hide_a_good_accuracy():
+    found = replace(measured((300, 300, 1, 1), 2), auc=0.6)
+    assert 2.5 * found.auc_error > 0.1 and found.beats_chance(EXACT) is True
+
+
 def test_too_few_records_of_a_class_decide_nothing():
     assert measured((100, 1), 3).beats_chance(EXACT) is None
     assert measured((100, 0), 3).beats_chance(EXACT) is None
