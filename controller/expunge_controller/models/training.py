@@ -114,7 +114,11 @@ class Training:
         request = pb.SealRequest(order=self._orders.sign(model, order))
         cohorts.fill_manifest(party.store, party.store.read(members_of(model.name)), request.manifest)
         destructions = {each.signer: each for each in pb.Model.FromString(model.row.statements).statements}
-        if rounds := given.closed_rounds(party, model):
+        if seal := destructions.pop(party.directory.auditor.name, None):
+            # The auditor sealed it before this start, and the sites may still have its records.
+            if sites := site_seal.answering_sites(party, model):
+                destructions |= {each.signer: each for each in self.release(site_seal.at_sites(model, sites))}
+        elif rounds := given.closed_rounds(party, model):
             answering = site_seal.at_sites(model, rounds)
             # No record moves while a site or the auditor is down.
             self.release(answering)

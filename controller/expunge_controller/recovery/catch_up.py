@@ -37,6 +37,8 @@ def catch_up(party: ControllerParty, lineage: Lineage, requests: Requests, closi
         lost_models = LostModels(party, tx, lineage)
         lost_requests = LostRequests(party, tx, requests, closing)
         for model in history.models:
+            if model.HasField("seal") and model.spec.name not in behind:
+                lost_models.take_seal(model)
             for signed in oldest_first(model.audits):
                 keep_audit(tx, signed)
         leaving = [(model, lost_models.take_model(model)) for model in models]

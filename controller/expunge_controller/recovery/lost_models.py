@@ -12,11 +12,11 @@ from expunge.vocabulary import Action, Relation
 from expunge_controller.grants import ACTIVE, NOTICE
 from expunge_controller.incidents import record_lost_copy
 from expunge_controller.models.lineage import Lineage, TrackedModel
-from expunge_controller.models.states import RETIRED, ModelEvent
+from expunge_controller.models.states import RETIRED, SEALING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects.consent import basis_rows
 from expunge_controller.subjects.eligibility import enrolled
-from expunge_controller.tables import BasisRow, GrantRow, MemberRow, SubjectRow
+from expunge_controller.tables import BasisRow, GrantRow, MemberRow, ModelRow, SubjectRow
 
 # In place of a consent that was given after the backup.
 _UNKNOWN = pb.Consent(notice_version="unknown")
@@ -64,6 +64,15 @@ class LostModels:
         everyone = tx.scalars(enrolled(spec.purpose)).all()
         tx.insert_all(MemberRow, (member | {"pseudonym": pseudonym} for pseudonym in everyone))
         return []
+
+    def take_seal(self, model: pb.ModelHistory) -> None:
+        """Keep the seal of a model that still awaits it. What it takes to ask again may be gone by now."""
+        if (own := self._lineage.get(model.spec.name)).status.stage is SEALING:
+            kept = pb.Model.FromString(own.row.statements).statements
+            statements = [model.seal, *(each for each in kept if each.signer != model.seal.signer)]
+            self._tx.get_one(ModelRow, own.name).statements = pb.Model(
+                statements=statements
+            ).SerializeToString()
 
     def enrol_returned(self, model: pb.ModelHistory) -> None:
         """Those who are in a live model after their certified erasure must have consented again."""

@@ -275,6 +275,23 @@ def test_parties_that_restart_before_the_seal_give_the_same_model(tmp_path, kind
         assert not sites.client.register().troubles
 
 
+@pytest.mark.parametrize("only", ["*", "store.sqlite*"])
+def test_a_controller_that_is_restored_to_before_the_seal_takes_it_from_the_auditor(tmp_path, only):
+    with custodians(tmp_path) as sites:
+        sites.enrol()
+        with held_before_its_seal(sites):
+            sites.back_up("controller")
+        seal = eventually(lambda: (m := sites.client.model("model")).state == "serving" and m).statements[0]
+        sites.client.delete_records()
+        sites.restore("controller", only=only)
+        sites.client.settle()
+        model = sites.client.model("model")
+        assert (model.state, model.statements[0]) == ("serving", seal), model.reason
+        assert sorted(each.signer for each in model.statements[1:]) == ["lead", *SITES]
+        assert verdicts(sites.erase(BOTH)) == {"model": "verified"}
+        sites.assert_trained_on(sites.without(BOTH))
+
+
 def test_a_model_that_is_retired_while_a_site_stays_away_stops_serving_at_once(tmp_path):
     with enrolled(tmp_path) as sites:
         client, query = sites.client, sites.encoded([SOMEONE])[0]
