@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from expunge.client import saved_answers
 from expunge.client.answer_checks import CHECK_SHARE, Checked, ModelChecks
 from expunge.client.connection import Connection
 from expunge.client.saved_answers import AnswerWithheld, read_answer, save_answer, shows_records
+from expunge.client.terms import Terms
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.models.calibration import Scored
 from expunge.runtime.config import Directory
@@ -20,6 +21,9 @@ from expunge.runtime.keys.identity import Credential
 from expunge.runtime.peers import LONG_TIMEOUT, prediction_batches
 from expunge.v1 import Ruling, SavedAnswer
 from expunge.vocabulary import Role
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -53,21 +57,39 @@ class CustomerClient(Connection):
         return client
 
     def predict(
-        self, holder: str, model: str, encoded: Encoded, *, check: bool = True
+        self,
+        holder: str,
+        model: str,
+        encoded: "Encoded | pd.DataFrame",
+        *,
+        terms: Terms | None = None,
+        check: bool = True,
     ) -> tuple[tuple[str, ...], Floats]:
-        """The model's classes, and a score for each row and class. The rows come from `Schema.encode`.
+        """The model's classes, and a score for each row and class.
 
+        The rows come from `Schema.encode`, or are a data frame, which needs the controller's `terms`.
         Raises `AnswerWithheld` for an answer that fails its check, and `CannotCheck` if none can be made.
         """
-        answers = self.answers(holder, model, encoded, check=check)
+        answers = self.answers(holder, model, encoded, terms=terms, check=check)
         return answers.classes, answers.scores
 
     def answers(
-        self, holder: str, model: str, encoded: Encoded, *, check: bool = True, keep: bool = False
+        self,
+        holder: str,
+        model: str,
+        encoded: "Encoded | pd.DataFrame",
+        *,
+        terms: Terms | None = None,
+        check: bool = True,
+        keep: bool = False,
     ) -> Answers:
         """As `predict`, and says how far it checked. With `keep`, it also gives what a dispute would take."""
         if keep and not check:
             raise InputError("an unchecked answer has no signature, so there is nothing to keep")
+        if not isinstance(encoded, np.ndarray):
+            if terms is None:
+                raise InputError('a data frame needs the schema: pass terms=read_terms("scenario.toml")')
+            encoded = terms.encode(encoded)
         if not check:
             given = self.retry(lambda: self.peers.predict(holder, model, encoded))
             return Answers(given.classes, given.scores, given.calibration, Checked.NOTHING)

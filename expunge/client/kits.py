@@ -142,7 +142,7 @@ class Kit(BaseModel):
 
     def randomise(self, terms: Terms, encoded: Encoded) -> None:
         """Make the report, if the terms ask for one. The same records give the same, and spend no more ε."""
-        schema, epsilon = terms
+        schema, epsilon = terms.schema, terms.local_epsilon
         if epsilon is None:
             return
         labels, asked = np.array(self.labels), json.dumps([self.labels, epsilon]).encode()

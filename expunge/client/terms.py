@@ -1,14 +1,19 @@
 """The controller's published terms, which say what a subject's device may send."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import ConfigDict, Field
 
+from expunge.arrays import Encoded
+from expunge.data.options import ReadOptions
 from expunge.features.schema import Schema
 from expunge.models.capabilities import report_epsilon
 from expunge.models.catalogue import kind_named
 from expunge.runtime.config import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Terms(NamedTuple):
@@ -16,6 +21,17 @@ class Terms(NamedTuple):
 
     schema: Schema
     local_epsilon: float | None
+    read: ReadOptions | None = None
+    """How the controller's files write missing values, numbers and dates."""
+
+    def encode(self, frame: "pd.DataFrame") -> Encoded:
+        """A data frame's rows, encoded as those of its CSV file would be."""
+        # pandas is slow to load, and whoever has a frame has loaded it.
+        from expunge.data.frames import frame_table
+
+        table = frame_table(frame, self.read)
+        table.check_against(self.schema)
+        return table.encode(self.schema)
 
 
 class _Entry(Settings):
@@ -29,7 +45,13 @@ class _SchemaFile(Settings):
     features: Schema = Field(alias="schema")
 
 
+class _Data(Settings):
+    model_config = ConfigDict(extra="ignore")
+    read: ReadOptions | None = None
+
+
 class _TermsFile(_SchemaFile):
+    data: _Data = _Data()
     models: list[_Entry]
     events: list[_Entry] = Field(default_factory=list)
 
@@ -43,4 +65,4 @@ def read_terms(path: Path | str) -> Terms:
     """From the schema and the models of a scenario file. Raises `InputError` if it lacks either."""
     file = _TermsFile.load(Path(path))
     kinds = (kind_named(each.kind, each.settings) for each in (*file.models, *file.events))
-    return Terms(file.features, report_epsilon(kinds))
+    return Terms(file.features, report_epsilon(kinds), file.data.read)

@@ -14,7 +14,7 @@ from expunge.data.options import ReadOptions
 from expunge.data.pictures import IDX_NAME, IMAGE_SUFFIXES, Pictures, read_folder, read_idx, read_image
 from expunge.data.subject_ids import refuse_respelt
 from expunge.errors import InputError, Reason
-from expunge.features.cells import CellError, Record, fold, number
+from expunge.features.cells import MISSING, CellError, Record, fold, number
 from expunge.features.dates import DateColumn, Order, shown_orders
 from expunge.features.drafting import Draft, draft_schema
 from expunge.features.images import ImageColumn, cell_of, fitted_image
@@ -26,7 +26,6 @@ from expunge.features.schema import Schema, cells_of
 
 __all__ = ["ReadOptions", "Table", "match_labels", "read_table"]
 
-MISSING = frozenset({"?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 IMAGE = "image"
 _NOT_READ = {".arff": "ARFF", ".json": "JSON", ".jsonl": "JSON", ".xml": "XML", ".html": "HTML"} | {
     suffix: f"a {suffix} file"
@@ -177,14 +176,28 @@ def grid_table(
         label, subject = (n if n is None else find_column(n, names, advice) for n in (label, subject))
     lines = [line for line, _ in rows]
     columns = {column: [cells[i] for _, cells in rows] for i, column in enumerate(names)}
-    with naming(name, lines):
-        if label is not None and not (options.columns or source.header):
+    if label is not None and not (options.columns or source.header):
+        with naming(name, lines):
             refuse_data_as_header(label, columns)
-        features, labels = _clean(columns, label, subject, options, source.separator)
+    return column_table(name, columns, lines, options, label, subject, source.separator)
+
+
+def column_table(
+    name: str,
+    columns: dict[str, list[str]],
+    lines: list[int],
+    options: ReadOptions,
+    label: str | None = None,
+    subject: str | None = None,
+    separator: str | None = None,
+) -> Table:
+    """The records in these columns of cells, one for each of `lines`."""
+    with naming(name, lines):
+        features, labels = _clean(columns, label, subject, options, separator)
         if subject is not None:
             refuse_respelt(subject, columns[subject], lines)
     records = [dict(zip(features, cells, strict=True)) for cells in zip(*features.values(), strict=True)]
-    subjects = range(1, len(rows) + 1) if subject is None else columns[subject]
+    subjects = range(1, len(lines) + 1) if subject is None else columns[subject]
     orders = shown_orders(features, options.dates)
     return Table(name, list(features), records, labels, [str(s) for s in subjects], lines, orders=orders)
 

@@ -11,6 +11,8 @@ from expunge.errors import InputError
 Record = dict[str, str]
 """A cell's text by column name. Numbers have a decimal point, and "" is a missing value."""
 
+# In any column of a table, these mean "missing".
+MISSING = frozenset({"?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 # Among numbers these can only mean "missing". Among categories some of them are real values.
 NO_NUMBER = frozenset({"", "?", "-", "--", "–", "—", ".", "na", "n/a", "nan", "none", "null", "missing"})
 

@@ -49,6 +49,11 @@ def plain_numbers(
     return rewritten
 
 
+def plain_number(cell: str) -> str:
+    """One cell by itself: rewritten if it is a number with no decimal comma, and otherwise as it is."""
+    return _read(cell)[0] or cell
+
+
 def _numeric(cells: Sequence[str], readings: Readings) -> bool:
     counts = Counter(cells)
     words = sum(counts[cell] for cell, pair in readings.items() if pair == (None, None))

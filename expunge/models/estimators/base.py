@@ -10,12 +10,14 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.features.frames import LazyFeatures
 from expunge.models.capabilities import Drifts, Penalised, guarantee_of, privacy_of, shows_adoption
 from expunge.models.estimators.fitted import Fitted
 from expunge.models.kind import Guarantee, Kind, Rows, State
@@ -147,6 +149,9 @@ class KindEstimator(BaseEstimator):
         return np.vstack([model.scores(self._design(table[s])) for s in _batches(table)])
 
     def _table(self, X: ArrayLike, *, reset: bool) -> Any:
+        if isinstance(X, LazyFeatures):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return X
         with _as_input_error():
             return validate_data(self, X, reset=reset, accept_sparse="csr")
 
@@ -166,7 +171,9 @@ class KindEstimator(BaseEstimator):
         ):
             return X, y
         with _as_input_error():
-            table, column = validate_data(self, X, y, reset=reset, accept_sparse="csr")
+            if isinstance(X, LazyFeatures):
+                return self._table(X, reset=reset), validate_data(self, y=y, reset=False)
+            table, column = validate_data(self, X, _in_own_type(y), reset=reset, accept_sparse="csr")
         return table, column
 
     @contextmanager
@@ -182,6 +189,15 @@ class KindEstimator(BaseEstimator):
 class SummedEstimator(KindEstimator):
     """An estimator of a summation kind, which records can also join."""
 
+    def forget(self, X: ArrayLike, y: ArrayLike) -> Self:
+        model, (table, column) = self.model_, self._validate(X, y, reset=False)
+        labels = self._name(column, learn=False)
+        if len(_batches(table)) == 1:
+            self._keep(model.forget(Rows(self._design(table), labels)))
+        else:
+            self._keep(model.changed_by(self._in_batches(table, labels)))
+        return self
+
     def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Add records. A class arrives with its first record, so `classes` is not needed."""
         if not self.__sklearn_is_fitted__():
@@ -189,8 +205,12 @@ class SummedEstimator(KindEstimator):
         with self._all_or_nothing():
             model = self.model_
             table, column = self._validate(X, y, reset=False)
-            self._keep(model.join(Rows(self._design(table), self._name(column, learn=True, extend=True))))
+            labels = self._name(column, learn=True, extend=True)
+            self._keep(model.changed_by(self._in_batches(table, labels), joining=True))
         return self
+
+    def _in_batches(self, table: Any, labels: Labels) -> Iterator[Rows]:
+        return (Rows(self._design(table[span]), labels[span]) for span in _batches(table))
 
     def _check_table(self, kind: Kind, table: Any) -> None:
         if not isinstance(kind, AddsUp):
@@ -346,6 +366,15 @@ class RetiredError(ExpungeError, AttributeError):
 def dense(table: Any) -> NDArray[Any]:
     """An array or a sparse matrix, as an array."""
     return np.asarray(table if isinstance(table, np.ndarray) else table.toarray())
+
+
+def _in_own_type(y: ArrayLike) -> ArrayLike:
+    """pandas' labels as an array. scikit-learn would turn nullable whole numbers and booleans into floats."""
+    if not isinstance(y, pd.Series | pd.DataFrame | pd.Index | pd.api.extensions.ExtensionArray):
+        return y
+    if np.asarray(y.isna()).any():
+        raise InputError("a label is missing (NaN, None or NA)")
+    return np.asarray(y)
 
 
 def _names(classes: NDArray[Any]) -> list[str]:

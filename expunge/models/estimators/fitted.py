@@ -1,5 +1,6 @@
 """An estimator's model, held in memory and ready to predict or to forget."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -50,11 +51,14 @@ class Fitted:
 
     def forget(self, rows: Rows) -> "Fitted | None":
         """The model without these records, or None if it must be retired."""
-        after = changed(self.kind, self.state, rows)
-        return None if self.kind.must_retire(after) else type(self)(self.kind, after)
+        return self.changed_by([rows])
 
-    def join(self, rows: Rows) -> "Fitted":
-        return type(self)(self.kind, changed(self.kind, self.state, rows, joining=True))
+    def changed_by(self, batches: Iterable[Rows], *, joining: bool = False) -> "Fitted | None":
+        """A new model, after each batch in turn has left or joined, or None if it must be retired."""
+        state = self.state
+        for rows in batches:
+            state = changed(self.kind, state, rows, joining=joining)
+        return None if self.kind.must_retire(state) else type(self)(self.kind, state)
 
 
 class Downdated(Fitted):

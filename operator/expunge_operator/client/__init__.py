@@ -1,14 +1,23 @@
 """The client that works from an operator's folder. The command line and scenarios both go through it."""
 
+from typing import TYPE_CHECKING
+
+import numpy as np
+
 from expunge import limits
 from expunge import v1 as pb
 from expunge.arrays import Encoded, Floats
+from expunge.client.customer import Answers
 from expunge.evidence.grants import grants_of
 from expunge.protocol import wire
 from expunge_operator.client.enrolment import EnrolmentCalls
 from expunge_operator.inputs.models import provide
+from expunge_operator.inputs.new_data import check_new_data
 from expunge_operator.leads import lead_of
 from expunge_operator.plan import GrantPlan, ModelPlan
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class FolderClient(EnrolmentCalls):
@@ -63,9 +72,22 @@ class FolderClient(EnrolmentCalls):
         new = pb.NewModel(spec=spec, given=wire.pack_arrays(given))
         return self.retry(lambda: self.peers.controller.bulk(lambda s: s.CreateModel, new, pb.Model))
 
-    def predict(self, model: str, encoded: Encoded, *, check: bool = True) -> tuple[tuple[str, ...], Floats]:
-        """A model's classes, and its scores for encoded records, as `CustomerClient.predict` gives them."""
-        return self.as_customer.predict(self.holder_of(model), model, encoded, check=check)
+    def predict(
+        self, model: str, encoded: "Encoded | pd.DataFrame", *, check: bool = True
+    ) -> tuple[tuple[str, ...], Floats]:
+        """A model's classes, and its scores for a data frame or for encoded records."""
+        answers = self.answers(model, encoded, check=check)
+        return answers.classes, answers.scores
+
+    def answers(self, model: str, encoded: "Encoded | pd.DataFrame", *, check: bool = True) -> Answers:
+        """The same with a classifier's probabilities, as `CustomerClient.answers` gives them."""
+        if not isinstance(encoded, np.ndarray):
+            # pandas is slow to load, and whoever has a frame has loaded it.
+            from expunge.data.frames import frame_table
+
+            check_new_data(table := frame_table(encoded, self.folder.terms.read), self.folder.scenario)
+            encoded = table.encode(self.folder.schema)
+        return self.as_customer.answers(self.holder_of(model), model, encoded, check=check)
 
     def holder_of(self, model: str) -> str:
         """The processor that serves a model."""

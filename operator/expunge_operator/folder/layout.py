@@ -113,7 +113,7 @@ class OperatorFolder:
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(self.schema, local_epsilon(self.scenario))
+        return Terms(self.schema, local_epsilon(self.scenario), self.scenario.data.read)
 
     @cached_property
     def directory(self) -> Directory:

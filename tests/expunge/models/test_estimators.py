@@ -170,3 +170,12 @@ def test_given_centres_or_a_given_start_are_not_called_exact():
     given = [models.OneStepKMeans(2, centres=features[:2]), models.NewtonLogisticClassifier(start=np.ones(4))]
     found = [model.fit(features, labels).guarantee_ for model in (*own, *given)]
     assert found == ["exact", "exact", "partial", "partial"]
+
+
+@classifiers
+@pytest.mark.parametrize(("dtype", "kind"), [("Int64", "i"), ("boolean", "b"), ("int8[pyarrow]", "i")])
+def test_nullable_labels_keep_their_type(estimator, dtype, kind):
+    y = pd.Series(Y % 2).astype(dtype)
+    assert estimator().fit(X, y).forget(X[:1], y[:1]).predict(X).dtype.kind == kind
+    with pytest.raises(InputError, match="a label is missing"):
+        estimator().fit(X, y.mask(y.index == 3))

@@ -1,0 +1,27 @@
+"""A data frame as the table that its CSV file would be, for a client that asks a served model."""
+
+from decimal import Decimal
+from typing import Any
+
+import pandas as pd
+
+from expunge.data.options import ReadOptions
+from expunge.data.tables import Table, column_table
+from expunge.features.cells import Native
+from expunge.features.frames import as_frame, names_of
+
+
+def frame_table(table: Any, options: ReadOptions | None) -> Table:
+    """A record for each of the frame's rows, even an empty one. Errors count the rows from 1."""
+    frame = as_frame(table)
+    columns = {name: _cells(frame.iloc[:, position]) for position, name in enumerate(names_of(frame))}
+    return column_table("the data frame", columns, list(range(1, len(frame) + 1)), options or ReadOptions())
+
+
+def _cells(values: "pd.Series[Any]") -> list[str]:
+    """As `to_csv` writes them. A number's point is a decimal point, whatever the options say of text."""
+    texts = values.astype(str).where(values.notna(), "").tolist()
+    return [
+        Native(text) if text and isinstance(value, float | Decimal) else text.strip()
+        for value, text in zip(values.tolist(), texts, strict=True)
+    ]
