@@ -23,6 +23,7 @@ class Group(NamedTuple):
 
 ADULT, MNIST = ("adult.csv", "adult-test.csv"), ("mnist",)
 GROUPS = {
+    "trees": Group("The default model beside boosted trees", "trees:tree_figures", ADULT[:1]),
     "kinds": Group("Every kind on Adult", "kinds:kind_figures", ADULT),
     "releases": Group(
         "Every kind's noise", "releases:release_figures", (ADULT[0], "sms-spam.tsv", "tables", *MNIST)
@@ -54,6 +55,12 @@ def accuracy(
     data: Annotated[
         Path, typer.Option(help="The folder of public data: see docs/reference/accuracy.md.")
     ] = DATA,
+    tables: Annotated[
+        Path | None,
+        typer.Option(
+            help="For trees: a folder of CSV files whose label is outcome. Default: tables in --data."
+        ),
+    ] = None,
     fashion: Annotated[Path, typer.Option(help="The folder of Fashion-MNIST's IDX files.")] = FASHION_MNIST,
     quick: Annotated[
         bool, typer.Option("--quick", help="Fewer runs and records. Targets that need more are dropped.")
@@ -62,7 +69,7 @@ def accuracy(
     as_json: AsJson = False,
 ) -> None:
     """Measure the models on public data. Exits with 1 if a target is missed."""
-    sources, out = Sources(data, fashion, quick, peer), console(quiet=as_json)
+    sources, out = Sources(data, fashion, quick, peer, tables), console(quiet=as_json)
     chosen = dict.fromkeys(groups or GROUPS)
     for name in chosen:
         _check(name, sources)

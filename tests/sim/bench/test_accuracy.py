@@ -37,7 +37,7 @@ def test_a_missed_target_is_exit_code_1(monkeypatch, figure, code):
 def test_missing_data_is_named_before_anything_is_measured(tmp_path):
     done = bench("epsilon", "kinds", "--data", tmp_path)
     assert "adult.csv; set --data" in str(done.exception) and not done.stdout
-    assert "choose from kinds" in str(bench("everything").exception)
+    assert "choose from trees, kinds" in str(bench("everything").exception)
 
 
 def test_our_membership_attacks_beat_chance_and_a_peer_without_art_is_named(tmp_path):

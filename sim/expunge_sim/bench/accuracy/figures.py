@@ -18,6 +18,8 @@ class Sources:
     quick: bool = False
     peer: Path | None = None
     """The Python of an environment that has the library to compare with."""
+    tables: Path | None = None
+    """A folder of CSV files to measure beside boosted trees, in place of `tables` in `data`."""
 
 
 @dataclass(frozen=True)
