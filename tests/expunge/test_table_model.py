@@ -138,6 +138,7 @@ STAYS = FRAME["outcome"] == "stays"
         (FRAME["outcome"].astype("string"), "O"),
         (FRAME["outcome"].astype("category"), "O"),
         (pd.Timestamp("2020-01-01") + pd.to_timedelta(STAYS.astype(int), "D"), "M"),
+        (pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(STAYS.astype(int), "D"), "O"),
     ],
 )
 def test_labels_come_back_in_their_own_type(model, labels, kind):

@@ -6,6 +6,7 @@ A subclass names its `kind`, and has that kind's settings as attributes. Or it b
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from datetime import date
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -284,8 +285,10 @@ class KindClassifier(ClassifierMixin, DecisionSettings, KindEstimator):
         if extend and set(column.tolist()) <= set(self.classes_.tolist()):
             learn = False
         if learn:
-            with _as_input_error():
-                check_classification_targets(column)
+            # scikit-learn knows no dates that are objects, as those with a time zone are.
+            if not all(isinstance(label, date) for label in column):
+                with _as_input_error():
+                    check_classification_targets(column)
             if extend and isinstance(column[0], str) != isinstance(self.classes_[0], str):
                 raise InputError("the labels mix text and numbers")
             self.classes_ = np.unique(np.concatenate([self.classes_, column]) if extend else column)
