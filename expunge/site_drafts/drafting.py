@@ -22,11 +22,13 @@ from expunge.features.drafting.identifiers import IDS
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.drafting.owners import Owners
 from expunge.features.drafting.quantities import is_quantity
-from expunge.features.drafting.scales import are_whole, draft_bounds, round_step
+from expunge.features.drafting.scales import MOST_BINS, draft_bounds, quantile_knots
 from expunge.features.drafting.span import Span
 from expunge.features.names import column_key
 from expunge.features.schema import cells_of
+from expunge.site_drafts.crosses import try_crosses
 from expunge.site_drafts.format import ColumnDraft, Holds, Range, Scale, SharedValue, SiteDraft
+from expunge.site_drafts.merging import merge_drafts
 
 HOLDS: dict[str, Holds] = {
     ColumnType.CATEGORY: Holds.CATEGORIES,
@@ -38,8 +40,10 @@ HOLDS: dict[str, Holds] = {
 """By what a column is found or said to hold."""
 # So many of a column's numbers at most are listed as values, given a row a subject.
 _MOST_NUMBERS = 500
-# Ranges end on a grid, with a step for about each so many subjects, and within these numbers of steps.
-_SUBJECTS_A_STEP, _STEPS = 20, (8, 64)
+# Ranges are narrower than the merged bins, so that each knot finds one of its own.
+_MOST_RANGES = 2 * MOST_BINS
+# A number that this share of the subjects have is compared as a category is.
+_COMMON = 1 / 16
 # Rare values are compared if there are this many subjects for each.
 _SUBJECTS_A_RARE_VALUE = 20
 # In spans of the bounds.
@@ -56,12 +60,14 @@ def draft_site(
     label: str = "",
     apart: bool = False,
     holdout: float = 0,
+    earlier: Sequence[ColumnDraft] = (),
 ) -> SiteDraft:
     """The draft of a site's table, which counts only these `subjects`. Two calls differ, so keep the result.
 
     If they are `apart` from those who will be trained on, nobody else's rows have any effect on the draft.
     If a share `holdout` of them is yet to be held out at random, a feature needs more users.
     `types` may name columns that this site lacks, and `label` is the name of the labels' column.
+    A column that the site drafted `earlier` keeps that draft.
     Raises `InputError` at a word among numbers or dates, whoever is counted.
     """
     if len({column_key(name) for name in table.columns}) < len(table.columns):
@@ -90,14 +96,23 @@ def draft_site(
     for name in sorted(holds, key=lambda n: (holds[n] in (Holds.NUMBERS, Holds.DATES), column_key(n))):
         cells = cells_of(counted.records, name)
         drafts[name] = drafter.column(name, holds[name], cells, table.orders.get(name))
-    return SiteDraft(
+    kept = {column_key(column.name): column for column in earlier}
+    drafts |= {n: kept[column_key(n)].model_copy(update={"name": n}) for n in holds if column_key(n) in kept}
+    draft = SiteDraft(
         format="expunge site draft 1",
         site=site,
         apart=apart,
+        subjects=_in_tens(owners.count, Noisy(owners.count)),
         labels=_shared_labels(counted.labels, owners),
         quantity=not table.images and is_quantity(counted.labels, counted.subjects, label),
         columns=tuple(drafts[name] for name in table.columns),
     )
+    try:
+        trial = try_crosses(merge_drafts([draft]).schema, counted, holdout)
+    except InputError:
+        # The site has no usable column by itself, or its file no longer suits an earlier draft.
+        trial = None
+    return draft.model_copy(update={"trials": (trial,) if trial else ()})
 
 
 def _holds(
@@ -202,7 +217,7 @@ class _Drafter:
         if len(shared) <= FEW and not ranges:
             listed = self._compared(values, codes, shared)
         else:
-            listed = [self._listed(values[code], int(holders[code])) for code in shared]
+            listed = [self._number(values[code], int(holders[code]), codes, code) for code in shared]
         if line is not None:
             span.include(line)
         if (blank := owners.having(missing)) >= noisy.threshold():
@@ -211,13 +226,20 @@ class _Drafter:
         return ColumnDraft(
             name=name,
             holds=Holds.NUMBERS,
-            count=max(0, int(round(noisy.about(having.count), -1))),
+            count=_in_tens(having.count, noisy),
             values=tuple(listed),
             scale=scale,
             ranges=ranges,
-            whole=are_whole(parsed[~missing], having, noisy),
             repeated=repeated,
         )
+
+    def _number(self, value: str, holders: int, codes: NDArray[np.intp], code: int) -> SharedValue:
+        """One of many numbers. A common one may get a knot right beside it, and those two would mark it."""
+        if holders < self._noisy.threshold(_COMMON * self._owners.count):
+            return self._listed(value, holders)
+        repeated = self._span.repeats(feature := (codes == code).astype(float), self._noisy.threshold())
+        self._span.include(feature)
+        return self._listed(value, holders, repeated)
 
     def _compared(
         self, values: Sequence[str], codes: NDArray[np.intp], shared: Sequence[int]
@@ -240,16 +262,22 @@ class _Drafter:
         return found
 
     def _listed(self, value: str, holders: int, repeated: bool | None = None) -> SharedValue:
-        tens = max(1, (holders - self._noisy.threshold(0)) // 10)
-        return SharedValue(value=value, at_least=10 * 2 ** int(math.log2(tens)), repeated=repeated)
+        return SharedValue(value=value, at_least=_at_least(holders, self._noisy), repeated=repeated)
+
+
+def _in_tens(subjects: int, noisy: Noisy) -> int:
+    return max(0, int(round(noisy.about(subjects), -1)))
+
+
+def _at_least(subjects: int, noisy: Noisy) -> int:
+    """10, 20, 40 and so on, for ten or more subjects."""
+    return 10 << int(math.log2(max(1, (subjects - noisy.threshold(0)) // 10)))
 
 
 def _ranges(values: Floats, owners: Owners, scale: Scale, noisy: Noisy) -> tuple[Range, ...]:
-    """From left to right, steps of a round grid are run together until enough subjects are in them."""
-    steps = min(max(noisy.about(noisy.subjects) / _SUBJECTS_A_STEP, _STEPS[0]), _STEPS[1])
-    digit, power = round_step((scale.high - scale.low) / steps)
-    first, last = math.floor(scale.low / (digit * 10.0**power)), math.ceil(scale.high / (digit * 10.0**power))
-    grid = [float(f"{step * digit}e{power}") for step in range(first, last + 1)]
+    """From left to right, steps between round quantiles are run together until they have enough subjects."""
+    quantiles = quantile_knots(np.sort(values[owners.one_each()]), scale.low, scale.high, _MOST_RANGES)
+    grid = sorted({scale.low, scale.median, scale.high, *quantiles})
     edges, places = [None, *grid, None], np.searchsorted(grid, values, side="right")
     start, found = 0, list[Range]()
     while True:
@@ -258,6 +286,8 @@ def _ranges(values: Floats, owners: Owners, scale: Scale, noisy: Noisy) -> tuple
             return tuple(found)
         end = int(reached[enough - 1]) + 1
         # A step that has enough by itself says more without the few before it.
-        alone = owners.having(places == end - 1) >= enough
-        found.append(Range(low=edges[end - 1 if alone else start], high=edges[end]))
+        if owners.having(places == end - 1) >= enough:
+            start = end - 1
+        inside = owners.having((places >= start) & (places < end))
+        found.append(Range(low=edges[start], high=edges[end], at_least=_at_least(inside, noisy)))
         start = end

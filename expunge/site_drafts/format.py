@@ -74,6 +74,8 @@ class Range(_Frozen):
 
     low: FiniteFloat | None = None
     high: FiniteFloat | None = None
+    at_least: Count
+    """How many do: 10, 20, 40, 80 and so on."""
 
 
 class ColumnDraft(_Frozen):
@@ -89,8 +91,6 @@ class ColumnDraft(_Frozen):
     scale: Scale | None = None
     ranges: tuple[Range, ...] = ()
     """Of the numbers that are not among `values`."""
-    whole: bool = False
-    """Whether nearly all the numbers are whole."""
     repeated: bool | None = None
     """Of numbers: whether the columns before it give it for all but a few. None if the site cannot tell."""
     order: Order | None = None
@@ -109,6 +109,18 @@ class ColumnDraft(_Frozen):
         return self
 
 
+class CrossTrial(_Frozen):
+    """So many crosses of these columns are each new for ten or more of a site's subjects."""
+
+    columns: tuple[Text, ...] = Field(min_length=2, max_length=limits.COLUMNS)
+    crosses: int = Field(ge=0, le=limits.FEATURES)
+
+    @property
+    def keys(self) -> set[str]:
+        """The columns, however a site spells their names."""
+        return set(map(column_key, self.columns))
+
+
 class SiteDraft(_Frozen):
     """One site's labels and columns, the latter in the order of its file."""
 
@@ -116,11 +128,15 @@ class SiteDraft(_Frozen):
     site: str = Field(min_length=1, max_length=limits.NAME_CHARACTERS)
     apart: bool
     """Whether all of it was drafted from people who will not be trained on."""
+    subjects: Count = 0
+    """About how many were counted."""
     labels: tuple[Text, ...]
     """Those that ten or more subjects have."""
     quantity: bool = False
     """Whether the label is a quantity, and no class."""
     columns: tuple[ColumnDraft, ...] = Field(max_length=2 * limits.COLUMNS)
+    trials: tuple[CrossTrial, ...] = Field(default=(), max_length=2 * limits.COLUMNS)
+    """One for each time that columns were drafted, if there were two to cross."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

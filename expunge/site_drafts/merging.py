@@ -11,12 +11,14 @@ from expunge.features.drafting import Draft, assemble, text_column
 from expunge.features.drafting.choices import SKIPPED
 from expunge.features.drafting.contents import PERSONAL
 from expunge.features.drafting.dates import as_dates
+from expunge.features.drafting.scales import most_bins
 from expunge.features.images import ImageColumn, fitted_image
 from expunge.features.names import column_key, find_column
 from expunge.features.schema import AnyColumn
 from expunge.features.truths import truth_words
 from expunge.site_drafts.categories import merge_categories
 from expunge.site_drafts.columns import REDRAFT, SiteColumns, SiteMarks, named
+from expunge.site_drafts.crosses import merge_expansion
 from expunge.site_drafts.format import ColumnDraft, Holds, SiteDraft
 from expunge.site_drafts.scales import merge_numbers
 
@@ -27,7 +29,7 @@ class MergedDraft(Draft):
 
     labels: tuple[str, ...]
     notes: tuple[str, ...]
-    """A sentence on each difference between sites that may be a mistake."""
+    """A sentence on each difference between sites that may be a mistake, and on any loss of crosses."""
     quantity: bool
     """Whether the label is a quantity."""
 
@@ -51,12 +53,15 @@ def merge_drafts(
         raise InputError("filters are for images, and the sites hold none")
     quantity = merge_quantity(drafts)
     marks, notes = SiteMarks(sites), [] if quantity else _label_notes(drafts)
+    scales = [name for name, column in columns.items() if column.holding(Holds.NUMBERS, Holds.DATES)]
+    most = most_bins(len(set(scales) - skipped))
     merged = {
-        name: SKIPPED if name in skipped else _merge(column, sites, filters, marks, notes)
+        name: SKIPPED if name in skipped else _merge(column, sites, filters, marks, notes, most)
         for name, column in columns.items()
     }
     images = [name for name, column in merged.items() if isinstance(column, ImageColumn)]
     whole = assemble(merged, {*images, *skipped})
+    whole = whole.expanded(merge_expansion(whole, drafts, notes))
     changes = {"drafted_from_subjects": False} if all(draft.apart for draft in drafts) else {}
     return MergedDraft(
         whole.schema.model_copy(update=changes), whole.left_out, labels, tuple(notes), quantity
@@ -64,7 +69,12 @@ def merge_drafts(
 
 
 def _merge(
-    column: SiteColumns, sites: Sequence[str], filters: int | None, marks: SiteMarks, notes: list[str]
+    column: SiteColumns,
+    sites: Sequence[str],
+    filters: int | None,
+    marks: SiteMarks,
+    notes: list[str],
+    most: int,
 ) -> AnyColumn | str:
     """The column, or the reason to leave it out."""
     name, have = column.name, list(column.drafts)
@@ -90,23 +100,23 @@ def _merge(
     if column.holding(Holds.IMAGES):
         return _merge_images(column, filters)
     if dated:
-        return _merge_dates(column, marks)
+        return _merge_dates(column, marks, most)
     if column.holding(Holds.TEXT):
         if column.holding(Holds.NUMBERS):
             raise column.disagreement()
         return text_column(name, sum(draft.count for draft in column.drafts.values()))
     if column.holding(Holds.CATEGORIES):
         return merge_categories(column, marks, notes)
-    return merge_numbers(column, marks, notes)
+    return merge_numbers(column, marks, notes, most)
 
 
-def _merge_dates(column: SiteColumns, marks: SiteMarks) -> AnyColumn | str:
+def _merge_dates(column: SiteColumns, marks: SiteMarks, most: int) -> AnyColumn | str:
     """Sites may cover different years, which needs no note. The schema has an order if they share one."""
     years = {
         s: column.drafts[s].model_copy(update={"holds": Holds.NUMBERS}) for s in column.holding(Holds.DATES)
     }
     orders = {draft.order for draft in years.values()} - {None}
-    merged = merge_numbers(SiteColumns({**column.drafts, **years}), marks, [])
+    merged = merge_numbers(SiteColumns({**column.drafts, **years}), marks, [], most)
     return as_dates(merged, orders.pop() if len(orders) == 1 else None)
 
 

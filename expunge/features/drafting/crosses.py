@@ -38,7 +38,7 @@ def draft_expansion(
     layout = Layout(tuple(column.block for column in columns))
     if not (wanted := crosses_for(layout, Noisy(owners.count).about(owners.count))):
         return Expansion()
-    rows = owners.one_each()[Owners(np.arange(owners.count)).sample(_SAMPLE)]
+    rows = sampled_rows(owners, owners.count)
     schema = Schema(version=4, columns=crossed, expansion=Expansion(wanted))
     return Expansion(supported_crosses(schema.layout, schema.encode([records[row] for row in rows])))
 
@@ -50,18 +50,32 @@ def crosses_for(layout: Layout, subjects: float) -> int:
     # Crosses take a model to half the limit at most, since an erasure's time grows with the cube.
     room = limits.FEATURES // 2 - layout.width
     count = min((subjects - _SET_ASIDE) / _SUBJECTS_A_CROSS, MOST_CROSSES, room)
-    return max(0, int(count // _STEP)) * _STEP
+    return in_steps(count)
+
+
+def in_steps(crosses: float) -> int:
+    """The largest coarse number of crosses that is at most this, or 0."""
+    return max(0, int(crosses // _STEP)) * _STEP
+
+
+def sampled_rows(owners: Owners, most: int) -> list[int]:
+    """A row each of at `most` so many random subjects, and of no more than it takes to try crosses."""
+    return list(owners.one_each()[Owners(np.arange(owners.count)).sample(min(most, _SAMPLE))])
 
 
 def supported_crosses(layout: Layout, encoded: Encoded) -> int:
-    """All the layout's crosses if each is new for many of these records, which are a subject each.
+    """All the layout's crosses if they pass on these records, and otherwise half of those that do."""
+    passing = passing_crosses(layout, encoded)
+    return passing if passing == layout.design_blocks[-1].size else in_steps(passing / 2)
 
-    Otherwise it is half of those before the first that is not. A cross that is new for nobody fails as one
-    that is new for a few does, so no one subject decides the number.
+
+def passing_crosses(layout: Layout, encoded: Encoded) -> int:
+    """How many crosses come before the first that is not new for many of these records, a subject each.
+
+    A cross that is new for nobody fails as one that is new for a few does, so no one subject decides it.
     """
     users = new_for(layout, encoded)
-    failed = np.flatnonzero(users < Noisy(len(encoded)).threshold())
-    return int(failed[0] / 2 // _STEP) * _STEP if failed.size else len(users)
+    return int(np.flatnonzero(users < Noisy(len(encoded)).threshold()).min(initial=len(users)))
 
 
 def has_too_many_crosses(layout: Layout, encoded: Encoded, rows: Sequence[int]) -> bool:

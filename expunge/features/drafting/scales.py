@@ -93,7 +93,7 @@ def draft_bounds(values: Floats, owners: Owners, least: int) -> tuple[float, flo
     return ALIKE if _unlike_commonest(values.clip(low, high), owners) < least else (low, median, high)
 
 
-def round_step(most: float) -> tuple[int, int]:
+def _round_step(most: float) -> tuple[int, int]:
     """The digit (1, 2 or 5) and the power of ten of the largest round number up to `most`."""
     power = max(-300, math.floor(math.log10(max(most, 1e-300))))
     return max(digit for digit in (1, 2, 5) if digit == 1 or digit * 10.0**power <= most), power
@@ -101,7 +101,7 @@ def round_step(most: float) -> tuple[int, int]:
 
 def _rounded(low: float, middle: float, high: float) -> tuple[float, float, float]:
     """The three on multiples of a round step, a tenth to a quarter of the span. The bounds move outward."""
-    digit, power = round_step((high - low) / 4)
+    digit, power = _round_step((high - low) / 4)
     step = digit * 10.0**power
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     nearest = min(max(round(min(max(middle, low), high) / step), first), last)
@@ -114,11 +114,6 @@ def _unlike_commonest(values: Floats, owners: Owners) -> int:
     lowest = owners.lowest(values)
     constant = lowest[lowest == -owners.lowest(-values)]
     return owners.count - int(np.unique(constant, return_counts=True)[1].max(initial=0))
-
-
-def are_whole(values: Floats, owners: Owners, noisy: Noisy) -> bool:
-    """Whether nearly all subjects have whole numbers."""
-    return not noisy.any(owners.having(values % 1 != 0) - owners.count / 100)
 
 
 def bins_for(subjects: float) -> int:

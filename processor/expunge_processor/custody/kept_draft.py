@@ -40,7 +40,7 @@ class KeptDraft:
             kept = self._without_unshown(self._read(), types)
             new = wanted - {column_key(column.name) for column in (kept.columns if kept else ())}
             if kept is None or new:
-                kept = self._add(kept, self._draft(table, wanted, types, request, is_erased), new)
+                kept = self._add(kept, self._draft(table, kept, wanted, types, request, is_erased), new)
         drafts = {column_key(column.name): column for column in kept.columns}
 
         def shown(name: str) -> ColumnDraft:
@@ -50,7 +50,9 @@ class KeptDraft:
                 return ColumnDraft(name=name, holds=Holds.SKIPPED)
             return ColumnDraft(name=name, holds=Holds.IMAGES, size=table.images[name])
 
-        return kept.model_copy(update={"columns": tuple(map(shown, names))})
+        return kept.model_copy(
+            update={"columns": tuple(map(shown, names)), "trials": kept.trials if names else ()}
+        )
 
     def _read(self) -> SiteDraft | None:
         """A damaged file is an error, since drafting again is for the site's own people to decide."""
@@ -77,6 +79,7 @@ class KeptDraft:
     def _draft(
         self,
         table: Table,
+        kept: SiteDraft | None,
         wanted: set[str],
         types: Mapping[str, ColumnType],
         request: DraftRequest,
@@ -98,11 +101,16 @@ class KeptDraft:
                 label=self._file.data.label,
                 apart=request.apart,
                 holdout=self._holdout,
+                earlier=kept.columns if kept else (),
             )
 
     def _add(self, kept: SiteDraft | None, fresh: SiteDraft, new: set[str]) -> SiteDraft:
         columns = [*(kept.columns if kept else ()), *(c for c in fresh.columns if column_key(c.name) in new)]
         apart = fresh.apart and (kept or fresh).apart
-        kept = (kept or fresh).model_copy(update={"columns": tuple(columns), "apart": apart})
+        # A trial is kept only if it has a new column, so none is ever repeated.
+        trials = (*(kept.trials if kept else ()), *(trial for trial in fresh.trials if trial.keys & new))
+        kept = (kept or fresh).model_copy(
+            update={"columns": tuple(columns), "trials": trials, "apart": apart}
+        )
         replace_file(self._path, kept.text())
         return kept

@@ -18,6 +18,7 @@ from expunge.models.catalogue import kind_named
 from expunge.models.kind import Rows
 from expunge.models.summation.exact import Exact
 from expunge.models.training import fit
+from site_tables import highest_leverage
 
 AGE = NumberColumn(name="age", low=0, high=80, bins=4)
 JOB = CategoryColumn(name="job", values=("cook", "nurse"))
@@ -28,11 +29,6 @@ def drafted(subjects=None, **columns):
     owners = range(len(records)) if subjects is None else subjects
     schema = draft_schema(records, list(map(str, owners)), list(columns)).schema
     return schema, schema.encode(records)
-
-
-def highest_leverage(features):
-    basis, sizes, _ = np.linalg.svd(features, full_matrices=False)
-    return np.square(basis[:, sizes > 1e-6]).sum(axis=1).max()
 
 
 def test_a_number_becomes_ramps_and_a_category_shrinks():

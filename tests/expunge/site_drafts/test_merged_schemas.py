@@ -9,59 +9,21 @@ import pytest
 import real_data
 from expunge.data.labels import respell
 from expunge.data.pictures import Pictures
-from expunge.data.tables import Table, picture_table, read_table
+from expunge.data.tables import picture_table, read_table
 from expunge.errors import InputError
-from expunge.features.layout import design
 from expunge.features.schema import Schema
 from expunge.noise import Seeded, drawing_from
 from expunge.site_drafts.drafting import draft_site
 from expunge.site_drafts.format import Holds, SiteDraft
 from expunge.site_drafts.merging import merge_drafts, merge_labels
 from simulations import bundled
-
-SITES = ("north", "south", "west", "east")
-ROWS = 240
+from site_tables import ROWS, assert_nobody_stands_out, column, drafts, merge, table
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     with drawing_from(Seeded(0)):
         yield
-
-
-def table(labels=("no", "yes"), rows=ROWS, seed=0, **columns):
-    """Each column's cells, and the labels, repeat to fill the rows. `age` is added unless it is None."""
-    columns = {"age": np.random.default_rng(seed).integers(20, 80, rows)} | columns
-    columns = {name: cells for name, cells in columns.items() if cells is not None}
-    records = [{name: str(cells[row % len(cells)]) for name, cells in columns.items()} for row in range(rows)]
-    labels = [labels[row % len(labels)] for row in range(rows)]
-    return Table(
-        "people.csv", list(columns), records, labels, [*map(str, range(rows))], [*range(2, rows + 2)]
-    )
-
-
-def drafts(tables, **options):
-    """Through their JSON, as they travel."""
-    names = SITES if len(tables) <= len(SITES) else [f"site-{place}" for place in range(len(tables))]
-    made = (draft_site(site, each, **options) for site, each in zip(names, tables, strict=False))
-    return [SiteDraft.parse(draft.text().encode(), draft.site) for draft in made]
-
-
-def merge(*tables, **options):
-    return merge_drafts(drafts(tables), **options)
-
-
-def column(merged, name="x"):
-    return {each.name: each for each in merged.schema.columns}[name]
-
-
-def assert_nobody_stands_out(schema, tables):
-    """A leverage is 1 just when a combination of the features is zero for everyone else."""
-    encoded = np.vstack([each.encode(schema) for each in tables])
-    users = (encoded > 0).sum(axis=0)
-    assert users[users > 0].min() >= 10
-    basis, sizes, _ = np.linalg.svd(design(encoded), full_matrices=False)
-    assert np.square(basis[:, sizes > 1e-6]).sum(axis=1).max() < 0.9
 
 
 def test_a_draft_quotes_nothing_that_few_have_and_no_exact_count():
@@ -84,9 +46,10 @@ def test_a_draft_quotes_nothing_that_few_have_and_no_exact_count():
         assert [shared.at_least for shared in job.values] in ([80, 80], [80, 40])
         values = np.array([float(record["pay"]) for record in people.records])
         for each in pay.ranges:
-            assert ((values >= (each.low or -np.inf)) & (values < (each.high or np.inf))).sum() >= 10
-            assert (each.low or 0) % 50 == 0
-        seen[pay.count] += 1
+            inside = (values >= (each.low or -np.inf)) & (values < (each.high or np.inf))
+            assert each.at_least in (10, 20, 40, 80) and inside.sum() >= each.at_least
+            assert (each.low or 0) % 10 == 0
+        seen.update([pay.count, draft.subjects])
     assert seen.keys() == {230, 240, 250}
 
 
@@ -328,10 +291,12 @@ def test_a_real_table_in_parts_does_about_as_well_as_pooled(name, sites, by_labe
     )
 
     def accuracy(schema):
-        features, classes = design(pooled.encode(schema)), np.unique(pooled.labels)
+        features, classes = schema.layout.design(pooled.encode(schema)), np.unique(pooled.labels)
         targets = np.array(pooled.labels)[:, None] == classes
         weights = np.linalg.solve(features.T @ features + np.eye(features.shape[1]), features.T @ targets)
-        return np.mean(classes[(design(test.encode(schema)) @ weights).argmax(axis=1)] == test.labels)
+        return np.mean(
+            classes[(schema.layout.design(test.encode(schema)) @ weights).argmax(axis=1)] == test.labels
+        )
 
     merged = merge(*tables).schema
     assert_nobody_stands_out(merged, tables)

@@ -27,6 +27,7 @@ def test_three_files_give_the_pooled_models_and_certified_erasures(tmp_path):
         actions.set_up(session)
         assert session.unmet == []
         assert session.client.holder_of("logistic-q2") == "lead"
+        assert session.client.folder.schema.expansion.crosses >= 500
         client, erased = session.client, ["north:17", "south:4", "west:900"]
         states = {model["name"]: held_state(client, model["name"]).arrays for model in MODELS}
         for subject in erased:

@@ -28,6 +28,8 @@ def test_sites_draft_with_no_other_party_and_never_twice(sites):
 
     whole = north.draft()
     assert [c for c in whole.columns if c.name != "mean area"] == [c for c in first.columns if c.scale]
+    assert not labelled.trials and whole.trials[:1] == first.trials
+    assert ["mean area" in trial.columns for trial in whole.trials] == [False, True]
     with sites.down("north"):
         sites.rows["north"].pop()
         sites.write("north")
