@@ -5,7 +5,7 @@ import json
 import sys
 from collections import Counter
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -112,7 +112,11 @@ class Deployment:
         key = load_envelope_key(self.hosts.folder(key_of) / "identity" / "envelope.key")
         own = {name, *(person.id for person in self.people if person.site == name)}
         for message in set(self.received(name)):
-            for data in (message.data, message.headers, *opened(message.data, key_of, key, MODELS)):
+            for data in (
+                with_every_class(message),
+                message.headers,
+                *opened(message.data, key_of, key, MODELS),
+            ):
                 found |= {(what, whose, message.method) for what, whose in self.secrets.found_in(data)}
         return {each for each in found if each[1] not in own}
 
@@ -165,6 +169,16 @@ class Deployment:
     def sums(self, *names):
         """These sums of every site, in every round."""
         return {(what, site) for (what, site), _ in self.secrets.arrays if what.startswith(names)}
+
+
+def with_every_class(message):
+    """Its data. An evaluation gives a recall only for a class that many have, and that is no label."""
+    if (message.side, message.method) != ("reply", "Evaluate"):
+        return message.data
+    evaluation = pb.Evaluation.FromString(message.data)
+    for figures, name in product((evaluation.counts, evaluation.recalls), CLASSES):
+        figures.setdefault(name, 0)
+    return evaluation.SerializeToString()
 
 
 def kinds_of(found):
