@@ -1,6 +1,7 @@
 """Finding a grid's header, and its columns by name."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 from expunge.data.grids import HEAD, Grid, Row, check_size
@@ -10,6 +11,7 @@ from expunge.features.names import column_key, distinct_names
 
 NO_HEADER = "if the file has no header, name its columns with the option columns"
 OTHER_SEPARATOR = 'set the option separator if another character, such as " ", parts the cells'
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
 def split_header(
@@ -36,12 +38,25 @@ def split_header(
     check_size(rows=len(rows))
     for line, cells in rows:
         if len(cells) != len(header):
-            _square(line, cells, header, grid.separator)
+            _square(line, cells, header, grid.separator, first=line == rows[0][0])
+    _refuse_totals(rows)
     used = [i for i, name in enumerate(header) if name or any(cells[i] for _, cells in rows)]
     if len(used) < len(header):
         rows = [(line, [cells[i] for i in used]) for line, cells in rows]
     names = [" ".join(header[i].split()) or f"unnamed {i + 1}" for i in used]
     return _without_repeats(names, rows, wanted)
+
+
+def _refuse_totals(rows: Sequence[Row]) -> None:
+    """A last row of totals would be trained on as one more person."""
+    line, cells = rows[-1]
+    place, word = next((place, cell) for place, cell in enumerate(cells) if cell)
+    if (
+        _TOTAL.fullmatch(word)
+        and _has_number(cells)
+        and sum(row[place] == word for _, row in rows) == 1 < len(rows)
+    ):
+        raise InputError(f"row {line} looks like a row of totals, as it begins with {word!r}; remove it")
 
 
 def _without_repeats(names: list[str], rows: list[Row], wanted: Sequence[str]) -> tuple[list[str], list[Row]]:
@@ -104,14 +119,16 @@ def _trimmed(cells: Sequence[str]) -> Sequence[str]:
     return cells[: max((i + 1 for i, cell in enumerate(cells) if cell), default=0)]
 
 
-def _square(line: int, cells: list[str], header: Sequence[str], separator: str | None) -> None:
+def _square(
+    line: int, cells: list[str], header: Sequence[str], separator: str | None, *, first: bool
+) -> None:
     """Drop or add empty cells at the end of a row, where that cannot shift a value to another column."""
     short = separator is not None and len(cells) < len(_trimmed(header))
     if short or any(cells[len(header) :]):
         advice = "fill in the row or remove it" if short else "name every column in the header"
         if separator and not short:
             advice = f"put quotation marks around any cell that holds {separator!r}"
-        if separator and len(cells) == 1:
+        if separator and first and len(cells) == 1:
             advice = f"{OTHER_SEPARATOR}, or else {advice}"
         count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
         raise InputError(f"row {line} has {count}, and the header has {len(header)}; {advice}")

@@ -123,6 +123,8 @@ class CategoryColumn(Column):
     """Which of `values` anything else, or a missing value, is taken for. There is then no last slot."""
     aliases: dict[str, str] | None = None
     """Other ways to write some of `values`, such as "1" for "true"."""
+    leading: int | None = Field(default=None, ge=1)
+    """Only so many of a cell's first characters count, as the 4 of the code 428 does."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -138,6 +140,10 @@ class CategoryColumn(Column):
     def block(self) -> Block:
         return Block(Shape.CHOICE, len(self.values) + (self.other is None))
 
+    def key(self, cell: str) -> str:
+        """The form in which a cell is looked up among the `slots`."""
+        return fold(cell)[: self.leading]
+
     @property
     def slots(self) -> dict[str, int]:
         """The slot of each folded value and alias."""
@@ -147,7 +153,7 @@ class CategoryColumn(Column):
 
     def encode(self, cells: Sequence[str]) -> Encoded:
         known, other = self.slots, len(self.values) if self.other is None else self.values.index(self.other)
-        slots = {cell: known.get(fold(cell), other) for cell in set(cells)}
+        slots = {cell: known.get(self.key(cell), other) for cell in set(cells)}
         encoded = np.zeros((len(cells), self.block.size), dtype=np.int16)
         encoded[np.arange(len(cells)), [slots[cell] for cell in cells]] = UNIT
         return encoded
@@ -159,7 +165,8 @@ class CategoryColumn(Column):
         plain = truth_aliases(self.values)
         aliases = [f"{a} is {value}" for a, value in (self.aliases or {}).items() if plain.get(a) != value]
         spelt = f" ({', '.join(aliases[:4])}{', …' * (len(aliases) > 4)})" * bool(aliases)
-        return f"one of {shown}{more}{spelt}{other}"
+        begins = "a category, by codes that begin with " * bool(self.leading)
+        return f"{begins}one of {shown}{more}{spelt}{other}"
 
 
 def numbers(column: str, cells: Sequence[str], *, truths: bool = False) -> Floats:

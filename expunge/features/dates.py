@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 from typing import Literal
 
 import numpy as np
@@ -42,10 +43,12 @@ _ORDERED, *_PLAIN = (
         rf"{_MONTH}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
         r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)",
         r"(?P<y>\d{4})年(?P<m>\d\d?)月(?P<d>\d\d?)日",
-        r"(?P<y>\d{4})(?:[-/](?P<m>\d\d))?",
+        r"(?P<y>1\d{3}|2[01]\d\d)(?:[-/](?P<m>\d\d))?",
         r"(?P<m>\d\d?|[a-z]{3,9})\.?,?[-/ ](?P<y>\d{4})",
     )
 )
+# A spreadsheet counts days from here, and saves that count where a cell has lost its format.
+_COUNTED, _COUNT_START = re.compile(r"[0-9]{4,5}(\.[0-9]+)?"), datetime(1899, 12, 30, tzinfo=UTC)
 _LONGEST = 64
 # A quick test, which most cells fail.
 _TWO_GAPS = re.compile(r"[-/.／] ?\d\d?[-/.／]")
@@ -97,6 +100,8 @@ def readings(cell: str, near: int = 2000) -> dict[Order, datetime]:
     for form in _PLAIN:
         if (found := form.fullmatch(text)) and (moment := _moment(found.groupdict(), near)):
             return dict.fromkeys(ORDERS, moment)
+    if _COUNTED.fullmatch(text) and (days := Fraction(text)) >= 2200:
+        return dict.fromkeys(ORDERS, _COUNT_START + timedelta(seconds=round(days * 86_400)))
     return {}
 
 

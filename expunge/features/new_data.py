@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from expunge.errors import InputError
-from expunge.features.cells import Record, fold, quoted
+from expunge.features.cells import Record, quoted
 from expunge.features.columns import CategoryColumn
 from expunge.features.names import column_key
 from expunge.features.schema import Schema, cells_of
@@ -34,7 +34,7 @@ def refuse_unrecognised(schema: Schema, records: Sequence[Record]) -> None:
             telling = counts.total() >= max(_MANY, _REPEATS * len(counts))
         else:
             telling = counts.total() >= (_SEVERAL if len(counts) > 1 else _MANY)
-        if telling and column.slots.keys().isdisjoint(map(fold, counts)):
+        if telling and column.slots.keys().isdisjoint(map(column.key, counts)):
             found = ", ".join(quoted(cell) for cell, _ in counts.most_common(3))
             known = ", ".join(map(quoted, column.values[:6])) + ", …" * (len(column.values) > 6)
             raise InputError(

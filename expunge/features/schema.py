@@ -26,7 +26,7 @@ AnyColumn = Annotated[
 ]
 
 # The first version of a schema that may have each of these settings.
-_SINCE = {"knots": 2, "missing": 2, "other": 2, "aliases": 3}
+_SINCE = {"knots": 2, "missing": 2, "other": 2, "aliases": 3, "leading": 4}
 
 
 class Schema(BaseModel):

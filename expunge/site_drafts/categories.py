@@ -15,7 +15,11 @@ from expunge.site_drafts.format import Holds, SharedValue
 
 def merge_categories(column: SiteColumns, marks: SiteMarks, notes: list[str]) -> CategoryColumn | str:
     """The column, or the reason to leave it out. It has the values that any site lists, unless repeated."""
-    aliases, listed = _aliases(column), defaultdict[str, dict[str, SharedValue]](dict)
+    whole = {site: draft for site, draft in column.drafts.items() if not draft.leading}
+    # First characters stand for codes only if no site can list a whole one.
+    leading = len(whole) < len(column.drafts) and not any(s.value for d in whole.values() for s in d.values)
+    column = column if leading else SiteColumns(whole)
+    aliases, listed = {} if leading else _aliases(column), defaultdict[str, dict[str, SharedValue]](dict)
     for site, draft in column.drafts.items():
         for shared in draft.values:
             listed[aliases.get(shared.value, shared.value)][site] = shared
@@ -42,7 +46,13 @@ def merge_categories(column: SiteColumns, marks: SiteMarks, notes: list[str]) ->
         return ALIKE if len(listed) == 1 else REPEATED
     notes += _notes(column, aliases)
     used = {alias: value for alias, value in aliases.items() if value in kept}
-    return CategoryColumn(name=column.name, values=tuple(kept), other=other, aliases=used or None)
+    return CategoryColumn(
+        name=column.name,
+        values=tuple(kept),
+        other=other,
+        aliases=used or None,
+        leading=1 if leading else None,
+    )
 
 
 def _values(column: SiteColumns, *holds: Holds) -> dict[str, list[str]]:

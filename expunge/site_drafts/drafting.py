@@ -14,7 +14,7 @@ from expunge.errors import InputError
 from expunge.features.cells import CellError, fold, text_of
 from expunge.features.dates import Order
 from expunge.features.drafting import count_texts
-from expunge.features.drafting.categories import coded, with_one_spelling
+from expunge.features.drafting.categories import coded, first_characters, with_one_spelling
 from expunge.features.drafting.choices import ColumnType
 from expunge.features.drafting.contents import FEW, numbers_to_draft, varied_content_of
 from expunge.features.drafting.dates import drafted_years, shared_order
@@ -175,7 +175,12 @@ class _Drafter:
                 shared = shared_order(cells, order, self._owners)
                 return years.model_copy(update={"holds": holds, "order": shared})
             case Holds.CATEGORIES if cells:
-                return self._categories(name, cells)
+                drafted = self._categories(name, cells)
+                if any(shared.value for shared in drafted.values) or not (
+                    firsts := first_characters(cells, self._owners)
+                ):
+                    return drafted
+                return self._categories(name, firsts).model_copy(update={"leading": True})
             case Holds.TEXT if cells:
                 return ColumnDraft(name=name, holds=holds, count=round(count_texts(cells, self._owners), -1))
             case Holds.LITTLE if cells:

@@ -88,6 +88,8 @@ class ColumnDraft(_Frozen):
     values: tuple[SharedValue, ...] = ()
     others: bool = False
     """Of categories: whether ten or more subjects have one that is not listed."""
+    leading: bool = False
+    """Of codes that are each too rare to list: `values` has their first characters."""
     scale: Scale | None = None
     ranges: tuple[Range, ...] = ()
     """Of the numbers that are not among `values`."""

@@ -17,7 +17,7 @@ from expunge.errors import InputError, Reason
 from expunge.features.cells import Record
 from expunge.features.columns import CategoryColumn, NumberColumn
 from expunge.features.dates import DateColumn, Order, shown_orders
-from expunge.features.drafting.categories import coded, draft_category
+from expunge.features.drafting.categories import are_repeated, coded, draft_category
 from expunge.features.drafting.choices import SKIPPED, ColumnType, chosen_types
 from expunge.features.drafting.contents import content_of, numbers_to_draft
 from expunge.features.drafting.crosses import draft_expansion
@@ -33,6 +33,7 @@ from expunge.features.text import TextColumn
 
 # A subject's texts count towards the number of buckets up to this many.
 _MOST_TEXTS = 4
+_FEW_SUBJECTS = 3 * LEAST_SUBJECTS
 # Of a larger table, a random sample of this many subjects is drafted from.
 _MOST_SUBJECTS = 30_000
 
@@ -104,7 +105,7 @@ def assemble(drafts: Mapping[str, AnyColumn | str], declared: Collection[str]) -
     version: Literal[2, 3, 4] = 2
     if any(isinstance(column, CategoryColumn) and column.aliases for column in kept):
         version = 3
-    if any(isinstance(column, DateColumn) for column in kept):
+    if any(isinstance(c, DateColumn) or (isinstance(c, CategoryColumn) and c.leading) for c in kept):
         version = 4
     columns = tuple(_fit(kept, declared))
     return Draft(Schema(version=version, columns=columns, drafted_from_subjects=drafted), left_out)
@@ -147,6 +148,13 @@ def _draft_columns(
                 drafts[name] = as_dates(drafted, shared_order(cells, order, owners))
             case ColumnType.TEXT:
                 drafts[name] = text_column(name, count_texts(cells, owners))
+    if all(isinstance(draft, str) for draft in drafts.values()) and owners.count < Noisy(0).threshold(
+        _FEW_SUBJECTS
+    ):
+        # So few subjects may have no category that could be listed. Hashed, their words are not published.
+        for name in (name for name in types if types[name] is ColumnType.CATEGORY):
+            if are_repeated(list(compress(cells_of(records, name), counted)), owners):
+                drafts[name] = text_column(name, 0)
     return drafts
 
 

@@ -34,7 +34,12 @@ FEW = 20
 _PROSE_WORDS = 4.5
 # With fewer subjects than this, a code among numbers may be a slip.
 _LEAST_CODES = 3
-_DATE_NAME = re.compile(r"date|datum|fecha|(^| )(dob|dt|born|birth|birthday|day|on)$")
+_DATE_NAME = re.compile(
+    r"(^| )(date|fecha)( of| de|$)|^date |(?<!candi)(?<!up)(?<!man)(?<!vali)(date|datum)$|"
+    r"(^| )(dob|born|birthday|created|updated|signed|joined|hired|opened|closed|seen)( at| on)?$"
+)
+# In a column with such a name, a number is a date if it falls in these years.
+_LIKELY_YEARS = range(1900, 2051)
 
 PERSONAL = "which could identify someone"
 
@@ -95,13 +100,17 @@ def numbers_to_draft(name: str, cells: Sequence[str]) -> Floats:
 
 
 def _are_dates(name: str, cells: Sequence[str], owners: Owners, words: Mask, numeric: Mask) -> bool:
-    """A number such as 20240131 is a date only if the column's name says so."""
+    """A number such as 20240131, or a spreadsheet's 45322, is a date only if the column's name says so."""
     named = bool(_DATE_NAME.search(words_of(name)))
     if not (named or words.any()):
         return False
 
     def is_date(cell: str) -> bool:
-        return (number(cell) is None or (named and len(cell) == 8)) and bool(readings(cell))
+        if (value := number(cell)) is None:
+            return bool(readings(cell))
+        return (
+            named and value >= 10_000 and any(each.year in _LIKELY_YEARS for each in readings(cell).values())
+        )
 
     filled = (words | numeric) & (each(cells, lambda cell: cell.lower() in NO_DATE) == 0)
     return exceeds(each(cells, is_date), MOSTLY, owners, filled)

@@ -157,6 +157,7 @@ def test_quotes_in_tab_separated_text(read):
         ("t.csv", "id,a,result\n1,2,3,4,5,6,7,x\n", "row 2 has 8 cells"),
         ("t.csv", f"id,a,result\n1,2,{'x' * 300}\n", "limit of 256 bytes"),
         ("t.csv", "id,result\n1,x\n", "no column besides"),
+        ("t.csv", "id,a,result\n1,2,5\n2,3,6\nTotal,5,11\n", "row 4 looks like a row of totals"),
         ("t.xlsx", CLEAN, "not a readable xlsx"),
         ("t.parquet", CLEAN, "not a readable Parquet"),
         ("t.xls", CLEAN, "save the table as"),

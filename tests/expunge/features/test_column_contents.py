@@ -80,6 +80,8 @@ def test_what_says_who_someone_is_is_left_out(draft, name, cells):
         ("email", [f"please send the report number {row} by noon" for row in range(ROWS)], "text"),
         *((name, range(1, 17), "number") for name in ("education-num", "num_calls", "paid", "mobile")),
         ("number of views", [row * 7919 for row in range(ROWS)], "number"),
+        ("votes for candidate", range(20_000, 20_100), "number"),
+        ("start_date", range(44_000, 44_900, 9), "date"),
         ("created", LONG + 900_000_000, "number"),
         ("born", [f"{1950 + row % 50}-03-{1 + row % 28:02}" for row in range(ROWS)], "date"),
     ],
@@ -92,6 +94,26 @@ def test_a_predictor_is_kept_with_its_type(draft, name, cells, expected):
 def test_a_slip_or_a_unit_among_numbers_is_no_code(draft, slips):
     with pytest.raises(InputError, match=r'is not a number.*the type "category"'):
         draft("weight", [*slips, *(row % 60 for row in range(ROWS))])
+
+
+def test_codes_that_are_each_too_rare_go_by_their_first_character(draft):
+    codes = [*range(401, 421), *range(701, 721), *(f"V{n}" for n in range(50, 70))]
+    column = Schema.model_validate_json(draft("diag", codes).schema.model_dump_json()).columns[1]
+    assert (column.values, column.leading) == (("4", "7", "v"), 1)
+    assert column.encode(["428.1", "V01", "799"]).argmax(axis=1).tolist() == [0, 2, 1]
+    assert "x" in draft("x", [f"{'AB'[row % 2]}{row + 100}" for row in range(ROWS)]).left_out
+
+
+def test_first_characters_give_way_to_a_site_that_can_list_whole_codes():
+    rare = table(diag=[*range(401, 441), *(f"V{n}" for n in range(50, 70))])
+    column = merged(rare, table(diag=["V57", "E12", "A01"])).schema.columns[1]
+    assert (column.values, column.leading) == (("a01", "e12", "v57"), None)
+
+
+def test_a_table_too_small_to_list_its_only_categories_hashes_them():
+    small = table(18, town=["Málaga", "Bern"], note=["call me", *[""] * 17])
+    (column,) = small.draft(["age"]).schema.columns
+    assert (column.name, column.type) == ("town", "text")
 
 
 def test_codes_with_letters_at_only_one_site_are_categories():

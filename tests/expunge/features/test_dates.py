@@ -33,6 +33,7 @@ def table(tmp_path, cells, name="signed", **options):
         *((cell, 18) for cell in ("2024-03-15 18:00", "2024-03-15T18:00:00.000Z", "3/15/2024 6:00 PM")),
         *((cell, 18) for cell in ("2024-03-15T23:30:00+05:30", "2024-03-15 13:00:00 -0500")),
         ("3/15/2024 12:00 AM", 0),
+        ("45366.75", 18),
         *((cell, -14 * 24) for cell in ("2024-03", "Mar 2024", "03/2024")),
     ],
 )
@@ -54,7 +55,7 @@ def test_it_encodes_as_that_number_does_in_every_time_zone(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "cell", ["2023-02-29", "13/13/2024", "soon", "45000", "2024-03-15 25:00", "0001-01-01T00:00+01:00"]
+    "cell", ["2023-02-29", "13/13/2024", "soon", "450", "2024-03-15 25:00", "0001-01-01T00:00+01:00"]
 )
 def test_what_is_no_date_is_refused(cell):
     with pytest.raises(InputError, match=r"record 2, column 'signed': .* is not a date"):
