@@ -33,6 +33,9 @@ def split_header(
         for line, cells in rows
         if cells[0].casefold() != header[0].casefold() or [fold(c) for c in _trimmed(cells)] != folded
     ]
+    if grid.header is None and len(header) > 1:
+        # A ruled line, or a row of units where there are none, is nobody's record.
+        rows = [(line, cells) for line, cells in rows if any(cell.strip("-–—=") for cell in cells)]
     if not rows:
         raise InputError(f"it has a header and no rows; {NO_HEADER}")
     check_size(rows=len(rows))

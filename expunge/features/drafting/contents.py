@@ -34,6 +34,8 @@ FEW = 20
 _PROSE_WORDS = 4.5
 # With fewer subjects than this, a code among numbers may be a slip.
 _LEAST_CODES = 3
+# Such as <5 or 12.5-.
+_NEARLY_NUMBER = re.compile(r"\W{0,2}[0-9][0-9.,]*\W{0,2}")
 _DATE_NAME = re.compile(
     r"(^| )(date|fecha)( of| de|$)|^date |(?<!candi)(?<!up)(?<!man)(?<!vali)(date|datum)$|"
     r"(^| )(dob|born|birthday|created|updated|signed|joined|hired|opened|closed|seen)( at| on)?$"
@@ -72,7 +74,9 @@ def varied_content_of(name: str, cells: Sequence[str], owners: Owners) -> Column
     # needs no noise: it gives an error, and so no schema.
     levels, different_words = (len(np.unique(codes[rows])) for rows in (numeric, words))
     graded = levels <= FEW and (sharing[codes[words]] >= LEAST_SUBJECTS).all()
-    most = numeric.sum() >= MOSTLY * (numeric | words).sum() or (levels > FEW and different_words <= 3)
+    nearly = numeric.any() and all(map(_NEARLY_NUMBER.fullmatch, set(compress(cells, words))))
+    most = numeric.sum() >= MOSTLY * (numeric | words).sum()
+    most = most or (levels > FEW and (different_words <= 3 or nearly))
     if numeric.any() and most and not graded:
         if named_as_codes(name) or owners.having(each(cells, is_code) > 0) >= _LEAST_CODES:
             return ColumnType.CATEGORY

@@ -1,5 +1,6 @@
 """What a model needs besides its records: settings that follow from the schema, and public input."""
 
+import math
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -123,7 +124,7 @@ def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> No
     labels = {table.labels[row] for subject in population.members for row in population.rows[subject]}
     if isinstance(kind, capabilities.Regresses):
         for label, row in zip(table.labels, table.lines, strict=True):
-            if number(label) is None:
+            if (value := number(label)) is None or math.isnan(value):
                 raise InputError(f"{table.name}, row {row}: a {kind.name} model's labels must be numbers")
     if labels:
         classes = trainable_classes(kind, layout, labels)

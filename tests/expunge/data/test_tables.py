@@ -49,6 +49,7 @@ def assert_clean(table):
         CLEAN.replace("id,pay,city,result", "ID,Pay,CITY,Result").replace(",,ill", ",,ILL."),
         CLEAN.replace(",,None", ",-,None").replace(",,ill", ",NA,ill"),
         CLEAN.replace(",,", ",?,"),
+        CLEAN.replace("007,", "---,-,,-\n007,"),
         CLEAN.replace("\n", ",,\n\n,,,\n"),
         "Results, by patient\nExported 2024,,,\n\n" + CLEAN,
         CLEAN.replace("x,", "id,pay,city,result\nx,"),

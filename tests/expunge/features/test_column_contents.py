@@ -90,7 +90,15 @@ def test_a_predictor_is_kept_with_its_type(draft, name, cells, expected):
     assert {column.name: column.type for column in draft(name, cells).schema.columns}[name] == expected
 
 
-@pytest.mark.parametrize("slips", [["V57"], ["12kg", "14kg", "15kg", "9kg"], ["<5", ">90", "4O", "n.d."]])
+@pytest.mark.parametrize(
+    "slips",
+    [
+        ["V57"],
+        ["12kg", "14kg", "15kg", "9kg"],
+        ["<5", ">90", "4O", "n.d."],
+        [f"{row}.5-" for row in range(120)],
+    ],
+)
 def test_a_slip_or_a_unit_among_numbers_is_no_code(draft, slips):
     with pytest.raises(InputError, match=r'is not a number.*the type "category"'):
         draft("weight", [*slips, *(row % 60 for row in range(ROWS))])
