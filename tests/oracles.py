@@ -88,17 +88,27 @@ def rebuilt_weights(client, subjects):
 
 def rebuilt_release(client, model, subjects):
     """The weights that an exact model of these subjects must serve, given the draws that its holder has."""
-    features, draws = rows_of(client, subjects)[0] / 1024, held_draws(client, model)
-    lower = np.linalg.cholesky(features.T @ features + np.eye(features.shape[1]))
+    sums, draws = with_offsets(client, model, rebuilt_sums(client, subjects)), held_draws(client, model)
+    hessian = np.eye(len(sums["moments"]))
+    hessian[np.tril_indices_from(hessian)] += sums["gram"] / 1024**2
+    lower = np.linalg.cholesky(hessian + np.tril(hessian, -1).T)
     noise = np.linalg.solve(lower.T, draws.reshape(len(lower), -1)) if draws.size else 0
+    if model in client.offsets:
+        return np.linalg.solve(lower @ lower.T, sums["moments"] / 1024) + noise
     return rebuilt_weights(client, subjects) + noise
 
 
+def with_offsets(client, model, sums):
+    """The sums plus the offsets that the model had when `note_offsets` first saw it, if it had any."""
+    offsets = client.offsets[model].arrays if model in client.offsets else {}
+    return sums | {name: sums.get(name, 0) + array for name, array in offsets.items()}
+
+
 def assert_trained_on(client, model, subjects):
-    """The exact model's stored sums are, byte for byte, those of these subjects and nobody else."""
+    """The exact model's stored sums are, byte for byte, those of these subjects alone, and its offsets."""
     held = held_state(client, model).arrays
     assert {name: a.tobytes() for name, a in held.items()} == {
-        name: a.astype(float).tobytes() for name, a in rebuilt_sums(client, subjects).items()
+        name: a.astype(float).tobytes() for name, a in with_offsets(client, model, rebuilt_sums(client, subjects)).items()
     }
 
 

@@ -13,6 +13,7 @@ from expunge_operator import actions
 from expunge_sim import harness
 from expunge_sim.fleets.processes import Fleet
 from expunge_sim.fleets.threads import ThreadFleet
+from expunge_sim.offsets import note_offsets
 from expunge_sim.scenario import Scenario
 
 COMMAND = Path(sys.executable).parent / "expunge"
@@ -58,6 +59,7 @@ def trained(folder, plan=None, **settings):
     with started(folder, plan, **settings) as stage:
         actions.set_up(stage)
         assert stage.unmet == []
+        note_offsets(stage.client)
         yield stage.client
 
 

@@ -63,7 +63,7 @@ class Differencing:
             raise InputError(f"a record must have {layout.width} features")
         self.guessing = Guessing(layout)
         self._kind, self._population, self._size = kind, population, size
-        self._layout, self._crosses = layout, layout.expansion.crosses if layout.expansion else 0
+        self._layout = layout
         self._known = design_of(population.features, layout)
         self._unpacked = _unpacked(layout, self._known)
         dense = [block.shape is Shape.DENSE for block in layout.blocks]
@@ -104,7 +104,7 @@ class Differencing:
             return [self._evidence(gradient[:size], mixtures, error) for mixtures, error in errors]
 
         own = evidence(self._layout.width + 1)
-        whole = evidence(len(gradient)) if self._crosses else own
+        whole = evidence(len(gradient)) if self._layout.crosses else own
         fit = _Fit(self._kind, self._layout, before, self._straightened(before), own, whole)
         return Beliefs(*self._attributes(fit, classes), words)
 
@@ -158,7 +158,7 @@ class Differencing:
             np.square(self._known @ (change @ mixtures)).mean(axis=1),
         )
         scaled = self._unpacked[:, kept] * np.sqrt(share * (1 + share) * moves)[:, None]
-        own = np.square(scaled[:, : len(kept) - self._crosses]).sum(axis=0)
+        own = np.square(scaled[:, : len(kept) - self._layout.crosses]).sum(axis=0)
         error = variance * hessian[np.ix_(kept, kept)] + (FLOOR * own.mean() + _TINY) * np.eye(len(kept))
         return np.asarray(error + scaled.T @ scaled if estimated else error)
 
@@ -271,8 +271,7 @@ class _Fit:
 
 def _unpacked(layout: Layout, design: Floats) -> Floats:
     """Rows of φ, each as its record, the constant and then the crosses."""
-    crosses = layout.expansion.crosses if layout.expansion else 0
-    return np.hstack([decoded(layout, design), design[:, -1 - crosses : -1]])
+    return np.hstack([decoded(layout, design), design[:, -1 - layout.crosses : -1]])
 
 
 def _prior(attribute: Attribute, values: Positions) -> Floats:

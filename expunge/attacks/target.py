@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from expunge.arrays import UNIT, Arrays, Floats
 from expunge.errors import InputError
-from expunge.features.layout import Layout
+from expunge.features.layout import Block, Layout, Shape
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.releases import Noisy
-from expunge.models.text_noise import given_offsets
+from expunge.models.offsets import all_offsets
 from expunge.models.training import fit
 from expunge.noise import Seeded
 
@@ -133,14 +133,14 @@ def trainer(
 ) -> Train:
     """A function that trains this kind on features and labels, for shadow models.
 
-    They have its release's noise, and its offsets for any features of φ that `text` marks as words.
+    They have its release's noise. Given `text`, which marks the words in φ, they have its offsets too.
     """
     rng, source = np.random.default_rng(0), Seeded(0)
 
     def train(features: Floats, labels: Positions) -> Scorer:
         rows = Rows(design_of(features, layout), np.array(classes, dtype=np.str_)[labels])
         own = kind.classes_of(rows.labels.tolist())
-        offsets = {} if text is None else given_offsets(kind, text, own, source, len(labels))
+        offsets = {} if text is None else all_offsets(kind, layout or Layout((Block(Shape.DENSE, features.shape[1]),)), text, own, source, len(labels))
         state = fit(kind, rows, (given or {}) | offsets)
         return model_of(kind, state, classes, fresh_draws(kind, state, rng), layout=layout)
 

@@ -40,6 +40,11 @@ class Layout:
         """How many features an encoded record has."""
         return sum(block.size for block in self.blocks)
 
+    @property
+    def crosses(self) -> int:
+        """How many crosses φ has. They come last, but for the constant."""
+        return self.expansion.crosses if self.expansion else 0
+
     @cached_property
     def design_blocks(self) -> tuple[Block, ...]:
         """The blocks of φ: one in the place of each of the record's, and then any crosses."""

@@ -208,7 +208,7 @@ class TrainingTerms(_message.Message):
 
     @_builtins.property
     def offsets(self) -> Global___OffsetTerms:
-        """Only for the one site that adds the offsets of a model of text."""
+        """Only for the one site that adds the offsets of a model of text or with crosses."""
 
     def __init__(
         self,

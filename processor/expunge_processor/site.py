@@ -19,7 +19,7 @@ from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
 from expunge.models.kind import OFFSET
 from expunge.models.rounds import Terms
 from expunge.models.seal_sums import needs_every_round
-from expunge.models.text_noise import TEXT_NOISE, given_offsets
+from expunge.models.offsets import MARKS, all_offsets
 from expunge.noise import Keyed
 from expunge.protocol import wire
 from expunge.runtime.party import Party
@@ -147,9 +147,10 @@ class Site:
                 return prepared.masks.key
             text = np.isin(np.arange(width), sent.offsets.words)
             source = Keyed(sent.offsets.seed or secrets.token_bytes(32))
-            drawn = given_offsets(kind, text, classes, source, sent.offsets.subjects)
-            drawn.pop(OFFSET + TEXT_NOISE, None)
-            assignment.offsets = {name.removeprefix(OFFSET): array for name, array in drawn.items()}
+            if sent.HasField("offsets"):
+                drawn = all_offsets(kind, layout, text, classes, source, sent.offsets.subjects)
+                named = {name.removeprefix(OFFSET): array for name, array in drawn.items()}
+                assignment.offsets = {name: array for name, array in named.items() if name not in MARKS}
             if not sent.rounds:
                 assignment.rounds = SiteRounds(
                     order, terms, party.signer, party.keyring, self._leads[sent.model]

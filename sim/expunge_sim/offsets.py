@@ -1,7 +1,7 @@
-"""The constant by which a model of text differs from plain sums.
+"""The constant by which a model of text or with crosses differs from plain sums.
 
 No party keeps a model's offsets. The simulator has every record, so it subtracts their sums from the
-holder's. It keeps the result in memory only: beside a holder's folder it would give the messages back.
+holder's. It keeps the result in memory only: beside a holder's folder it would give the records back.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from expunge.arrays import Arrays
 from expunge.models.kind import OFFSET, Kind, State, carry_classes
 from expunge.models.summation import AddsUp
-from expunge.models.text_noise import TEXT_NOISE
+from expunge.models.offsets import MARKS
 from expunge.protocol import wire
 from expunge_sim.client import Client
 from expunge_sim.expansion_oracle import expanded
@@ -19,7 +19,7 @@ from expunge_sim.oracle import exact_model
 
 def offsets_between(held: State, plain: State) -> State:
     """What a held state has beyond the plain state of its members: no arrays, if it has no offsets."""
-    if TEXT_NOISE not in held.arrays:
+    if MARKS.isdisjoint(held.arrays):
         return State(held.classes, {})
     names = held.arrays.keys() - {"counts"}
     return State(held.classes, {name: held.arrays[name] - plain.arrays.get(name, 0.0) for name in names})
@@ -34,7 +34,7 @@ def as_given(offsets: State, kind: Kind, classes: tuple[str, ...]) -> Arrays:
 
 def known_offsets(client: Client, name: str, held: State | None, subjects: Sequence[str]) -> State | None:
     """An exact model's offsets, if it has any. The first call takes these subjects to be its members."""
-    if name not in client.offsets and held and TEXT_NOISE in held.arrays:
+    if name not in client.offsets and held and MARKS & held.arrays.keys():
         population = client.population
         rows = [row for subject in subjects for row in population.rows[subject]]
         steps = expanded(wire.unpack_layout(client.model(name).spec.layout), population.encoded[rows])

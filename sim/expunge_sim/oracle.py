@@ -26,7 +26,7 @@ def exact_model(
 ) -> tuple[State, Floats]:
     """The sums over these records, in integers, and the weights (Σφφᵀ + λI)⁻¹Σφyᵀ, with any draws' noise.
 
-    A model of text has `offsets`, which are added to the sums. A class that came later has none.
+    A model of text or with crosses has `offsets`, which are added to the sums. A class that came later has none.
     """
     classes, width = tuple(sorted(set(labels))), encoded.shape[1] + 1
     y = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)
@@ -41,7 +41,7 @@ def exact_model(
         gram[lower] += offsets.arrays["gram"].astype(np.int64)
         gram.T[lower] = gram[lower]
         moments += (offsets.arrays["moments"] @ carry_classes(offsets.classes, classes)).astype(np.int64)
-        marks = {"text_noise": np.asarray(offsets.arrays["text_noise"])}
+        marks = {name: np.asarray(a) for name, a in offsets.arrays.items() if name.endswith("_noise")}
     sums = {"gram": gram[lower], "moments": moments, "counts": y.sum(axis=0)} | marks
     hessian = gram / 1024**2 + l2 * np.eye(len(gram))
     weights = np.linalg.solve(hessian, moments / 1024).astype(np.float64)

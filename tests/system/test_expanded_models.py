@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+import corpus
 import oracles
 from client_faults import write_table
 from expunge.client.answer_checks import Checked
+from expunge.models.summation import triangles
 from expunge.protocol import wire
 from simulations import scenario, trained, verdicts
 
@@ -25,17 +27,47 @@ def plan(table, **settings):
 @pytest.mark.parametrize("audit", ["q1", "q2"])
 def test_erasures_leave_a_rebuilds_sums_and_a_customers_check_covers_the_crosses(table, tmp_path, audit):
     models = [{"name": "m", "audit": audit}, {"name": "bayes", "kind": "categorical-bayes"}]
+    models += [{"name": "bare", "audit": audit, "settings": {"noise": 0}}]
     with trained(tmp_path, plan(table, processors=("a", "b", "c"), models=models)) as client:
         layout = wire.unpack_layout(client.model("m").spec.layout)
         assert layout.expansion.crosses >= 20
         assert wire.unpack_layout(client.model("bayes").spec.layout).expansion is None
         erased = client.population.members[:3]
         for subject in erased:
-            assert verdicts(client.erase(subject)) == {"m": "verified", "bayes": "verified"}
+            assert verdicts(client.erase(subject)) == {model["name"]: "verified" for model in models}
         oracles.assert_trained_on(client, "m", left := oracles.without(client, *erased))
+        assert client.offsets.keys() == {"m"}
+        oracles.assert_trained_on(client, "bare", left)
         encoded, features = oracles.probes(client)
         answer = client.as_customer.answers(client.holder_of("m"), "m", encoded)
         assert answer.checked is Checked.SCORES
         np.testing.assert_allclose(
             answer.scores, features @ oracles.rebuilt_release(client, "m", left), atol=1e-9
         )
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_only_the_sums_with_a_cross_get_noise_and_only_once(table, tmp_path, masked):
+    with trained(tmp_path, plan(table, processors="abc", models=[{"name": "m", "masked": masked}])) as client:
+        layout, offsets = client.population.schema.layout, client.offsets["m"].arrays
+        added, crosses = triangles.unpack(offsets["gram"]) / 1024**2, np.s_[-1 - layout.crosses : -1]
+        others = np.delete(np.delete(added, crosses, 0), crosses, 1)
+        assert np.array_equal(others, others[0, 0] * np.eye(len(others))) and not offsets["moments"].any()
+        assert (added - others[0, 0] * np.eye(len(added)))[crosses].std() == pytest.approx(offsets["cross_noise"], rel=0.2)
+
+
+@pytest.mark.parametrize("audit", ["q1", "q2"])
+def test_words_and_crosses_in_one_model_are_erased_under_both_audits(tmp_path, audit):
+    rng, texts = np.random.default_rng(0), corpus.messages(100)[0]
+    rows = zip(*rng.random((2, 100)).round(3), texts, rng.integers(1, 3, 100), strict=True)
+    data = {"path": write_table(tmp_path / "people.csv", rows, "x,y,text,outcome"), "label": "outcome"}
+    columns = [{"type": "number", "name": name, "low": 0, "high": 1, "bins": 4} for name in "xy"]
+    schema = {"version": 4, "expansion": {"crosses": 20}}
+    schema["columns"] = [*columns, {"type": "text", "name": "text", "buckets": 128}]
+    models = [{"name": kind, "kind": kind, "audit": audit} for kind in ("exact", "ls-svm")]
+    models += [{"name": "ridge", "kind": "ridge", "audit": audit, "settings": {"spread": 0.5}}]
+    with trained(tmp_path / "run", processors="ab", data=data, schema=schema, models=models) as client:
+        assert verdicts(client.erase("7")) == {model["name"]: "verified" for model in models}
+        oracles.assert_trained_on(client, "exact", oracles.without(client, "7"))
+        for model in models:
+            assert {"text_noise", "cross_noise"} < oracles.held_state(client, model["name"]).arrays.keys()

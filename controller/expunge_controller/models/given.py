@@ -9,11 +9,13 @@ import secrets
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from expunge.arrays import Arrays
-from expunge.models.capabilities import given_for
+from expunge.features.layout import Layout
+from expunge.models.capabilities import given_for, layout_for
 from expunge.models.kind import OFFSET, Kind
-from expunge.models.text_noise import TEXT_NOISE, KeepsPairs, given_offsets, needs_offsets
+from expunge.models.offsets import all_offsets, offset_marks
 from expunge.noise import Keyed
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
@@ -29,7 +31,8 @@ _SEED, _SUBJECTS = OFFSET + "seed", OFFSET + "subjects"
 
 def to_store(config: ControllerConfig, kind: Kind, given: Arrays, subjects: int) -> bytes:
     """What to keep for a new model, which may be nothing. Raises `InputError` if it would expose text."""
-    if needs_offsets(kind, config.text_features(config.layout)):
+    layout = layout_for(kind, config.layout)
+    if offset_marks(kind, layout, config.text_features(layout)):
         seed = np.array(list(secrets.token_bytes(32)), np.float64)
         given = given | {_SEED: seed, _SUBJECTS: np.array(float(subjects))}
     return KeptForSeal(given=wire.pack_arrays(given)).SerializeToString()
@@ -43,12 +46,9 @@ def without_offsets(party: ControllerParty, model: TrackedModel) -> Arrays:
 
 def with_marker(party: ControllerParty, model: TrackedModel) -> Arrays:
     """The same, for whoever adds up masked sums: a site adds any offsets, so this has only their size."""
-    arrays, kind = without_offsets(party, model), wire.unpack_kind(model.spec)
-    if offset_seed(party, model) and isinstance(kind, KeepsPairs):
-        size = kind.offset_size_for(
-            party.config.text_features(wire.unpack_layout(model.spec.layout)), offset_subjects(party, model)
-        )
-        arrays[OFFSET + TEXT_NOISE] = np.array(size)
+    arrays = without_offsets(party, model)
+    if offset_seed(party, model):
+        arrays |= offset_marks(*_shape(party, model), offset_subjects(party, model))
     return arrays
 
 
@@ -56,11 +56,7 @@ def offsets(party: ControllerParty, model: TrackedModel, classes: Sequence[str])
     """The model's offsets as given arrays. They are the same for the training and for the seal."""
     if not (seed := offset_seed(party, model)):
         return {}
-    kind, text = (
-        wire.unpack_kind(model.spec),
-        party.config.text_features(wire.unpack_layout(model.spec.layout)),
-    )
-    return given_offsets(kind, text, classes, Keyed(seed), offset_subjects(party, model))
+    return all_offsets(*_shape(party, model), classes, Keyed(seed), offset_subjects(party, model))
 
 
 def offset_subjects(party: ControllerParty, model: TrackedModel) -> int:
@@ -84,6 +80,11 @@ def closed_rounds(party: ControllerParty, model: TrackedModel) -> dict[str, byte
     """By site, what `keep_rounds` stored. It is empty unless the sites are to answer the model's seal."""
     with party.store.transaction() as tx:
         return dict(_kept(tx, model.row).rounds)
+
+
+def _shape(party: ControllerParty, model: TrackedModel) -> tuple[Kind, Layout, NDArray[np.bool_]]:
+    layout = wire.unpack_layout(model.spec.layout)
+    return wire.unpack_kind(model.spec), layout, party.config.text_features(layout)
 
 
 def _stored(party: ControllerParty, model: TrackedModel) -> Arrays:

@@ -23,7 +23,7 @@ from expunge.features.schema import AnyColumn, Schema
 MOST_CROSSES = 1_400
 _STEP = 20
 # The first subjects are for the columns' own features. After them, there is a cross for each few.
-_SET_ASIDE, _SUBJECTS_A_CROSS = 500, 5
+_SET_ASIDE, _SUBJECTS_A_CROSS = 500, 10
 _SAMPLE = 6_000
 # In grid steps, how far from what the features before it give a cross must be, to be new for a subject.
 _NEW = 4

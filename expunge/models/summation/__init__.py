@@ -15,7 +15,9 @@ from pydantic import AfterValidator
 from expunge.arrays import GRID, Arrays, Floats
 from expunge.errors import InputError, Reason
 from expunge.models.capabilities import Forgets, Joinable, LiftsFeatures, Penalised, TakesGiven
+from expunge.models.cross_noise import CROSS_NOISE
 from expunge.models.kind import Guarantee, Rows, State, carry_classes, remaining_classes
+from expunge.models.offsets import MARKS
 from expunge.models.rounds import ChecksRounds, OneRound, RoundChecks, Terms
 from expunge.models.settings import PYTHON_ONLY
 from expunge.models.text_noise import TEXT_NOISE
@@ -63,7 +65,7 @@ class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven, ChecksRounds):
         refuse_overflow(*total.values())
         # Adding zero turns −0.0 into 0.0, which is what a subtraction leaves.
         arrays = {name: array + 0.0 for name, array in total.items()}
-        kept = (*self.public, *broadcast.keys() & {TEXT_NOISE})
+        kept = (*self.public, *broadcast.keys() & MARKS)
         state = State(tuple(classes), arrays | {name: broadcast[name] for name in kept})
         return self._with_classes(state, self.classes_left(classes, total["counts"]))
 
@@ -75,7 +77,8 @@ class AddsUp(LiftsFeatures, Forgets, Joinable, TakesGiven, ChecksRounds):
     def forget(self, state: State, rows: Rows) -> State:
         left = self._changed(state, rows, -1)
         # Offsets stay in the sums when a class's last record has gone, so only the counts then tell.
-        if (left["counts"] < 0).any() if TEXT_NOISE in state.arrays else not self.possible(left):
+        plain = {name: a for name, a in left.items() if name != "gram" or CROSS_NOISE not in state.arrays}
+        if (left["counts"] < 0).any() if TEXT_NOISE in state.arrays else not self.possible(plain):
             raise InputError("these records were not all in the model", Reason.RECORDS_MISMATCH)
         return self.advance(state.classes, state.arrays, left)
 

@@ -10,13 +10,15 @@ from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats
 from expunge.models.calibration import Calibration, TotalNoise, for_unmeasured_shares
-from expunge.models.capabilities import Expands, LiftsFeatures, Rankable, changed
+from expunge.models.capabilities import LiftsFeatures, Rankable, changed
+from expunge.models.cross_noise import KeepsCrosses
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
+from expunge.models.offsets import MARKS
 from expunge.models.releases import AddsNoise
 from expunge.models.seal_sums import SCORES, AnswersProbes
 from expunge.models.summation import Summed, refuse_overflow, triangles
 from expunge.models.summation.goodness import Fit
-from expunge.models.text_noise import TEXT_NOISE, KeepsPairs, TextDraws
+from expunge.models.text_noise import KeepsPairs, TextDraws
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class _Factorised(State):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, Expands):
+class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, KeepsCrosses):
     """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid units, and `counts`."""
 
     name = "exact"
@@ -97,7 +99,7 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, Expands):
 
     def can_measure_fit(self, state: State) -> bool:
         """Sums with offsets do not tell it, and a Q2 auditor may not know the scores of lifted records."""
-        return TEXT_NOISE not in state.arrays and self.linear
+        return MARKS.isdisjoint(state.arrays) and self.linear
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(0.5 * np.square(self.slopes(scores, targets)).sum(axis=1))

@@ -16,7 +16,7 @@ from expunge.features.layout import design
 from expunge.features.text import TextColumn
 from expunge.models.capabilities import given_for, layout_for, privacy_of
 from expunge.models.kind import Kind, Rows, State
-from expunge.models.text_noise import TEXT_NOISE
+from expunge.models.offsets import MARKS
 from expunge.models.training import fit
 from expunge.privacy.moments import PrivateMoments
 from expunge.protocol import wire
@@ -66,7 +66,7 @@ class AttackContext:
         """To be queried before anyone is erased."""
         self.stored_before = self.stored()
         self._offsets = State(self.classes, {})
-        if TEXT_NOISE in self.stored_before.arrays:
+        if MARKS & self.stored_before.arrays.keys():
             self._offsets = offsets_between(self.stored_before, self.fit(self.members))
         self._rng = np.random.default_rng(scenario.seed)
 
@@ -119,7 +119,7 @@ class AttackContext:
         return fit(self.kind, rows, self.public | offsets)
 
     def trainer(self, kind: Kind) -> Train:
-        """How an attacker trains shadow models of a kind. Those of text get offsets of their own."""
+        """How an attacker trains shadow models of a kind. They get offsets of their own."""
         if kind is not self.kind:
             return trainer(kind, self.classes, layout=layout_for(kind, self.schema.layout))
         text = np.zeros(self.layout.design_width, np.bool_)

@@ -28,7 +28,7 @@ class Stored(Experiment):
             self.found[Variant.AFTER] = self._read(context.stored())
 
     def _undefended(self) -> State:
-        """With no offsets in the sums of text, and no count of each feature's users to clear its row by."""
+        """With no offsets in the sums, and no count of each feature's users to clear its row by."""
         context, owners = self.context, self.context.erased.owners()
         trained = fit(context.kind, context.rows(context.members), context.public)
         state = State(trained.classes, {name: a for name, a in trained.arrays.items() if name != USERS})

@@ -11,6 +11,7 @@ from expunge.models.capabilities import Drifts, Forgets, Penalised, require
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
+from expunge.models.offsets import MARKS
 from expunge.v1 import Delivered, Delivery, Order, Signed, TrainRequest
 from expunge_processor.flower.apps import Job
 from expunge_sim.cheats.processor import Dishonest
@@ -23,7 +24,7 @@ class FalseHessian(Dishonest):
         state = super().fit(order, job)
         self.overlay.forged[order.model.name] = job.kind.weights(state)
         # Scaling the sums of an exact model together leaves its weights nearly as they were.
-        spared = {"counts", "mass", "displacement", "theta", "users", "blocks", "text_noise"}
+        spared = {"counts", "mass", "displacement", "theta", "users", "blocks", *MARKS}
         scaled = {name: array * 1.01 for name, array in state.arrays.items() if name not in spared}
         return State(state.classes, state.arrays | scaled)
 
