@@ -108,7 +108,8 @@ def assert_trained_on(client, model, subjects):
     """The exact model's stored sums are, byte for byte, those of these subjects alone, and its offsets."""
     held = held_state(client, model).arrays
     assert {name: a.tobytes() for name, a in held.items()} == {
-        name: a.astype(float).tobytes() for name, a in with_offsets(client, model, rebuilt_sums(client, subjects)).items()
+        name: a.astype(float).tobytes()
+        for name, a in with_offsets(client, model, rebuilt_sums(client, subjects)).items()
     }
 
 

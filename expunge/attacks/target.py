@@ -15,8 +15,8 @@ from expunge.arrays import UNIT, Arrays, Floats
 from expunge.errors import InputError
 from expunge.features.layout import Block, Layout, Shape
 from expunge.models.kind import Kind, Rows, State
-from expunge.models.releases import Noisy
 from expunge.models.offsets import all_offsets
+from expunge.models.releases import Noisy
 from expunge.models.training import fit
 from expunge.noise import Seeded
 
@@ -140,7 +140,18 @@ def trainer(
     def train(features: Floats, labels: Positions) -> Scorer:
         rows = Rows(design_of(features, layout), np.array(classes, dtype=np.str_)[labels])
         own = kind.classes_of(rows.labels.tolist())
-        offsets = {} if text is None else all_offsets(kind, layout or Layout((Block(Shape.DENSE, features.shape[1]),)), text, own, source, len(labels))
+        offsets = (
+            {}
+            if text is None
+            else all_offsets(
+                kind,
+                layout or Layout((Block(Shape.DENSE, features.shape[1]),)),
+                text,
+                own,
+                source,
+                len(labels),
+            )
+        )
         state = fit(kind, rows, (given or {}) | offsets)
         return model_of(kind, state, classes, fresh_draws(kind, state, rng), layout=layout)
 

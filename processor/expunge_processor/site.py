@@ -17,9 +17,9 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import manifest_root
 from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
 from expunge.models.kind import OFFSET
+from expunge.models.offsets import MARKS, all_offsets
 from expunge.models.rounds import Terms
 from expunge.models.seal_sums import needs_every_round
-from expunge.models.offsets import MARKS, all_offsets
 from expunge.noise import Keyed
 from expunge.protocol import wire
 from expunge.runtime.party import Party

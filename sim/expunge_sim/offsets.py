@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from expunge.arrays import Arrays
 from expunge.models.kind import OFFSET, Kind, State, carry_classes
-from expunge.models.summation import AddsUp
 from expunge.models.offsets import MARKS
+from expunge.models.summation import AddsUp
 from expunge.protocol import wire
 from expunge_sim.client import Client
 from expunge_sim.expansion_oracle import expanded

@@ -26,7 +26,7 @@ def exact_model(
 ) -> tuple[State, Floats]:
     """The sums over these records, in integers, and the weights (Σφφᵀ + λI)⁻¹Σφyᵀ, with any draws' noise.
 
-    A model of text or with crosses has `offsets`, which are added to the sums. A class that came later has none.
+    Any `offsets`, of text or of crosses, are added to the sums. A class that came later has none.
     """
     classes, width = tuple(sorted(set(labels))), encoded.shape[1] + 1
     y = np.array([[label == name for name in classes] for label in labels], dtype=np.int64)

@@ -53,7 +53,9 @@ def test_only_the_sums_with_a_cross_get_noise_and_only_once(table, tmp_path, mas
         added, crosses = triangles.unpack(offsets["gram"]) / 1024**2, np.s_[-1 - layout.crosses : -1]
         others = np.delete(np.delete(added, crosses, 0), crosses, 1)
         assert np.array_equal(others, others[0, 0] * np.eye(len(others))) and not offsets["moments"].any()
-        assert (added - others[0, 0] * np.eye(len(added)))[crosses].std() == pytest.approx(offsets["cross_noise"], rel=0.2)
+        assert (added - others[0, 0] * np.eye(len(added)))[crosses].std() == pytest.approx(
+            offsets["cross_noise"], rel=0.2
+        )
 
 
 @pytest.mark.parametrize("audit", ["q1", "q2"])

@@ -9,9 +9,9 @@ from expunge.arrays import Arrays
 from expunge.evidence.signing import peek
 from expunge.models.capabilities import Drifts, Forgets, Penalised, require
 from expunge.models.kind import State
+from expunge.models.offsets import MARKS
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
-from expunge.models.offsets import MARKS
 from expunge.v1 import Delivered, Delivery, Order, Signed, TrainRequest
 from expunge_processor.flower.apps import Job
 from expunge_sim.cheats.processor import Dishonest

@@ -46,7 +46,9 @@ def test_an_erasure_leaves_a_rebuild_with_the_same_offsets_down_to_the_last_subj
     kind, everyone = kind_named(name, {}), rows(30)
     state = kind.forget(fit(kind, everyone, given := offsets(kind)), everyone.take(np.arange(10)))
     rebuilt = fit(kind, left := everyone.take(np.arange(10, 30)), given)
-    assert {n: a.tobytes() for n, a in state.arrays.items()} == {n: a.tobytes() for n, a in rebuilt.arrays.items()}
+    assert {n: a.tobytes() for n, a in state.arrays.items()} == {
+        n: a.tobytes() for n, a in rebuilt.arrays.items()
+    }
     assert np.array_equal(kind.forget(state, left).arrays["gram"], given["offset.gram"])
     with pytest.raises(InputError, match="not all in the model"):
         kind.forget(state, rows(20, seed=1))
