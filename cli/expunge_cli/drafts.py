@@ -34,7 +34,8 @@ def draft(
     _refuse_existing(out)
     config = ProcessorConfig.load(folder / CONFIG)
     file = SiteFile(config.name, folder, config.data, local=True)
-    asked = DraftRequest(skip=skip, types=chosen_types(options.column_types(types), file.table().columns))
+    chosen = chosen_types(options.column_types(types), [*file.table().columns, file.data.label])
+    asked = DraftRequest(skip=skip, types=chosen)
     drafted = KeptDraft(config.name, folder, file, holdout).answer(asked)
     _write(out, drafted.text())
     columns = [f"{column.name}: {column.holds}" for column in drafted.columns]

@@ -45,6 +45,13 @@ def test_two_sites_drafts_become_a_schema_for_a_scenario(tmp_path):
         command("merge", north / "own.csv", "--out", tmp_path / "other.toml")
 
 
+def test_a_site_takes_the_scenarios_types_and_the_merge_names_a_quantity(tmp_path):
+    north = site(tmp_path / "north", "grade,ill", [f"{row % 3},{row * 1.5}" for row in range(200)])
+    types = "--type", "Grade=category", "--type", "ill=number"
+    assert "grade: categories" in command("draft", north, "--out", tmp_path / "north.json", *types)
+    assert 'kind = "ridge"' in command("merge", tmp_path / "north.json", "--out", tmp_path / "schema.toml")
+
+
 def test_at_the_site_an_error_gives_its_cause(tmp_path):
     north = site(tmp_path / "north", "age,ill", [*(f"{row % 61},no" for row in range(99)), "old,no"])
     with pytest.raises(InputError, match="row 101, column 'age': 'old' is not a number"):
