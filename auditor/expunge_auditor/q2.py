@@ -5,9 +5,10 @@ query to recognise.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve, lapack, solve_triangular
 
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
@@ -29,6 +30,9 @@ from expunge_auditor.judgement import (
     size,
 )
 from expunge_auditor.snapshots import Snapshot
+
+# A direction counts as unseen if the queries' squared length along it is under this share of the mean.
+_DAMPING = 1e-8
 
 
 class Unspanned(ExpungeError):
@@ -67,14 +71,15 @@ class LossExaminer(UpdateExaminer):
             if classes != state.classes:
                 raise Discrepancy("the prediction API does not have the classes that it should")
             lifted = self.kind.lift(frozen, self.layout.design(queries))
-            if (weights := _interpolate(lifted, scores, wanted)) is None:
+            if (weights := _interpolate(lifted, gram := lifted.T @ lifted, scores, wanted)) is None:
                 continue
             if not agree(lifted @ weights, scores, self.resolution):
                 raise Discrepancy("the prediction API's answers do not come from one model")
             state = self.kind.prepared(state)
             noise = require(self.kind, AddsNoise).noise_term(state, draws) if draws.size else 0.0
             exact = Predictor(self.kind, self.layout, classes, frozen, weights - noise)
-            calibration = calibration_of(self.kind, state, exact.weights, draws)
+            recovered = self.kind.recovered(state, exact.weights, partial(_idle, gram))
+            calibration = calibration_of(self.kind, state, recovered, draws)
             return _Observed(
                 exact, replace(exact, weights=weights, calibration=calibration), given.calibration
             )
@@ -112,7 +117,16 @@ class LossExaminer(UpdateExaminer):
         return judgements
 
 
-def _interpolate(queries: Floats, scores: Floats, wanted: Floats) -> Floats | None:
+def _idle(gram: Floats) -> Floats:
+    """Columns that span the changes of weights which move no query's score, from the queries' Gram matrix."""
+    upper, order, rank, _ = lapack.dpstrf(gram, tol=_DAMPING * gram.trace() / len(gram))
+    idle = np.empty((len(gram), len(gram) - rank))
+    idle[order[:rank] - 1] = -solve_triangular(upper[:rank, :rank], upper[:rank, rank:], check_finite=False)
+    idle[order[rank:] - 1] = np.eye(len(gram) - rank)
+    return idle
+
+
+def _interpolate(queries: Floats, gram: Floats, scores: Floats, wanted: Floats) -> Floats | None:
     """Weights that give these scores, or None if the wanted rows are not combinations of the queries.
 
     One-hot columns make the normal equations singular, so they are damped and then refined. Two
@@ -120,9 +134,9 @@ def _interpolate(queries: Floats, scores: Floats, wanted: Floats) -> Floats | No
     """
     made_up = np.random.default_rng().standard_normal((queries.shape[1], 2))
     right = np.hstack([scores, queries @ made_up])
-    gram = queries.T @ queries
-    gram[np.diag_indices_from(gram)] += 1e-8 * gram.trace() / len(gram)
-    factor = cho_factor(gram, check_finite=False)
+    damped = gram.copy()
+    damped[np.diag_indices_from(gram)] += _DAMPING * gram.trace() / len(gram)
+    factor = cho_factor(damped, check_finite=False)
     solved = np.zeros((len(gram), right.shape[1]))
     for _ in range(4):
         solved += cho_solve(factor, queries.T @ (right - queries @ solved), check_finite=False)

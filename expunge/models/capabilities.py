@@ -93,6 +93,13 @@ class Q2Auditable(LiftsFeatures, Forgets):
     ability = "be audited by q2"
     audits = ("q1", "q2")
 
+    def recovered(self, state: State, weights: Floats, idle: Callable[[], Floats]) -> Floats:
+        """The weights that `calibrate` needs, from ones that are right only in the scores that they give.
+
+        Their error is a combination of the columns of `idle()`, along which no record has a score.
+        """
+        return weights
+
 
 @dataclass(frozen=True, kw_only=True)
 class Penalised(Kind):

@@ -201,7 +201,7 @@ class Kind(ABC):
         """How scores become probabilities: by default a softmax, or shares if the loss is `squared_loss`.
 
         Every customer sees the result, so whatever it takes from the state must go through `noise`. Under Q2
-        the state lacks its `parameters`, and `weights` are right only in the scores that they give.
+        the state lacks its `parameters`, and `weights` are what `Q2Auditable.recovered` gives.
         """
         return for_unmeasured_shares(len(state.classes)) if self.loss is squared_loss else Calibration()
 

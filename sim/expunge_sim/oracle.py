@@ -65,8 +65,7 @@ def exact_calibration(state: State, draws: Floats, l2: float = 1.0, sigma: float
     gram += np.tril(gram, -1).T
     inverse = np.linalg.inv(gram + l2 * np.eye(width))
     centred = inverse @ (moments - moments.mean(axis=1, keepdims=True)) / 1024
-    unseen = l2**2 * inverse @ inverse @ centred
-    penalty = l2 * ((centred**2).sum() - (unseen**2).sum())
+    penalty = l2 * (centred**2).sum()
     residual = counts.sum() * (1 - 1 / k) - np.trace(centred.T @ gram @ centred) - 2 * penalty
     odd = np.frombuffer(hashlib.shake_256(b"expunge/v1/freedom").digest(16 * width), np.uint8) % 2
     signs = (-1.0) ** odd.reshape(width, 16)

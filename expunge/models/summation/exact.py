@@ -1,6 +1,6 @@
 """Squared loss on fixed features: W = (Σφφᵀ + λI)⁻¹ Σφyᵀ, for ℓ = ½‖φᵀW − y‖² and one-hot y."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -17,8 +17,8 @@ from expunge.models.offsets import MARKS
 from expunge.models.releases import AddsNoise
 from expunge.models.seal_sums import SCORES, AnswersProbes
 from expunge.models.summation import Summed, refuse_overflow, triangles
-from expunge.models.summation.goodness import Fit
-from expunge.models.text_noise import KeepsPairs, TextDraws
+from expunge.models.summation.goodness import Fit, shortest
+from expunge.models.text_noise import TEXT_NOISE, KeepsPairs, TextDraws
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,9 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, KeepsCrosses
         weights = triangles.solve_factorised(lower := self.factor(state), self.right_side(state.arrays))
         return weights, weights + triangles.colour(lower, draws.reshape(weights.shape))
 
+    def recovered(self, state: State, weights: Floats, idle: Callable[[], Floats]) -> Floats:
+        return shortest(self.factor(state), weights, idle()) if self.can_measure_fit(state) else weights
+
     def prepared(self, state: State) -> State:
         return _Factorised(state.classes, state.arrays, self.factor(state))
 
@@ -94,7 +97,7 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, KeepsCrosses
         scale = 1 / self.target_gap
         if not self.can_measure_fit(state):
             return for_unmeasured_shares(len(state.classes), scale)
-        fit = Fit(state.arrays["gram"], self.grid, self.l2, self.factor(state), state.arrays["counts"])
+        fit = Fit(self.factor(state), self.l2, state.arrays["counts"])
         return fit.calibration(weights, scale, noise)
 
     def can_measure_fit(self, state: State) -> bool:

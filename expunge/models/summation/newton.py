@@ -6,7 +6,7 @@ would tie every record's w to the set of classes, and then a class could not lea
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +20,7 @@ from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
 from expunge.models.releases import AddsNoise
 from expunge.models.seal_sums import SCORES, AnswersProbes
 from expunge.models.summation import Summed, refuse_overflow, triangles
-from expunge.models.summation.goodness import Fit
+from expunge.models.summation.goodness import Fit, shortest
 from expunge.models.text_noise import TEXT_NOISE, KeepsPairs, TextDraws
 
 START_GRID = 2.0**-20
@@ -126,8 +126,11 @@ class NewtonStep(Summed, AnswersProbes, AddsNoise, KeepsPairs):
         if TEXT_NOISE in state.arrays:
             return for_unmeasured_shares(len(state.classes), BLANK_WEIGHT)
         l2, lower = self.l2 / BLANK_WEIGHT, self._factor(state, 0) / math.sqrt(BLANK_WEIGHT)
-        fit = Fit(state.arrays["gram"], self.grid, l2, lower, state.arrays["counts"])
+        fit = Fit(lower, l2, state.arrays["counts"])
         return fit.calibration(weights, BLANK_WEIGHT, noise)
+
+    def recovered(self, state: State, weights: Floats, idle: Callable[[], Floats]) -> Floats:
+        return weights if state.arrays["start"].any() else shortest(self._factor(state, 0), weights, idle())
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(np.logaddexp(0, (1 - 2 * targets) * scores).sum(axis=1))

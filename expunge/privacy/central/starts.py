@@ -1,7 +1,7 @@
 """Private starting points for the kinds that take one exact step: k-means and calibrated logistic."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -62,6 +62,9 @@ class PrivateNewton(LinearDescent, PartlyPrivate, AnswersProbes, Penalised, Adds
 
     def probe_sums(self, own: Arrays, broadcast: Arrays, directions: Arrays, sites: int) -> Arrays:
         return self.exact.probe_sums(own, broadcast, directions, sites)
+
+    def recovered(self, state: State, weights: Floats, idle: Callable[[], Floats]) -> Floats:
+        return self.exact.recovered(state, weights, idle)
 
     def noise_term(self, state: State, draws: Floats) -> Floats:
         return self.exact.noise_term(state, draws)

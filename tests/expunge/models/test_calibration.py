@@ -110,20 +110,19 @@ def test_the_three_forms_of_least_squares_give_the_same_probabilities():
 def test_the_fit_from_the_sums_is_that_of_the_records():
     rows, kind = rows_of(*cases(500)[:2]), Exact(l2=3)
     state = fit(kind, rows)
-    found = Fit(state.arrays["gram"], kind.grid, 3, kind.factor(state), state.arrays["counts"])
+    found = Fit(kind.factor(state), 3, state.arrays["counts"])
     hat = rows.features @ np.linalg.solve(rows.features.T @ rows.features + 3 * np.eye(25), rows.features.T)
     targets = rows.targets(state.classes) - 0.5
     assert found.residual(kind.weights(state)) == pytest.approx(np.square(targets - hat @ targets).sum())
     assert found.freedom() == pytest.approx(np.trace(hat), rel=0.15)
 
 
-def test_weights_that_change_no_score_change_no_calibration():
+def test_the_calibration_is_the_one_on_the_protocol_page():
     kind, draws = Exact(), np.random.default_rng(0).normal(size=50)
     state = fit(kind, rows_of(*cases(200)[:2]))
-    idle = np.outer([1] * 4 + [0] * 20 + [-1], [3.0, -1.0])
-    for weights in (kind.weights(state), kind.weights(state) + idle):
-        found = calibration_of(kind, state, weights, draws).numbers()
-        np.testing.assert_allclose(found, exact_calibration(state, draws), rtol=1e-9)
+    np.testing.assert_allclose(
+        served(kind, state, draws)[1].numbers(), exact_calibration(state, draws), rtol=1e-9
+    )
 
 
 def changes_on_erasing(sigma, trials=600):
