@@ -36,7 +36,11 @@ class KeepsCrosses(Expands, Penalised):
         if not layout.crosses or (self.cross_noise is None and not noise_of(self)):
             return 0.0
         usual = min(MOST_REACH, max(LEAST_REACH, _REACH_TIMES_WIDTH / layout.design_width))
-        return (usual if self.cross_noise is None else self.cross_noise) / _reach(layout)
+        return (usual if self.cross_noise is None else self.cross_noise) / _reach(layout.design_width)
+
+    def raised_by(self, size: float, width: int) -> float:
+        """What offsets of this standard deviation add to the whole diagonal, in the units of λ."""
+        return max(0.0, size * _reach(width) - self.l2 / 2)
 
     def cross_offsets(self, layout: Layout, source: Noise) -> Floats:
         """For `gram`, in grid units: noise on each pair with a cross, and a raised diagonal.
@@ -46,12 +50,12 @@ class KeepsCrosses(Expands, Penalised):
         size, crosses = self.cross_offset_size(layout), np.zeros(layout.design_width, np.bool_)
         crosses[-1 - layout.crosses : -1] = True
         rows, columns = np.tril_indices(len(crosses))
-        offsets = (rows == columns) * max(0.0, size * _reach(layout) - self.l2 / 2)
+        offsets = (rows == columns) * self.raised_by(size, layout.design_width)
         chosen = crosses[rows] | crosses[columns]
         offsets[chosen] += size * ndtri(source.uniform(int(chosen.sum())))
         return np.asarray(np.rint(offsets * UNIT**2) + 0.0)
 
 
-def _reach(layout: Layout) -> float:
+def _reach(width: int) -> float:
     """A safe bound on the eigenvalues of standard normal offsets."""
-    return 2 * math.sqrt(layout.design_width) + 6
+    return 2 * math.sqrt(width) + 6

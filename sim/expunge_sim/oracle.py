@@ -57,7 +57,7 @@ def noise_term(hessian: Floats, draws: Floats) -> Floats:
 
 
 def exact_calibration(state: State, draws: Floats, l2: float = 1.0, sigma: float = 0.35) -> list[float]:
-    """The five numbers of an exact model with two classes or more and no offsets, served with these draws."""
+    """The five numbers of an exact model with two classes or more and no text, served with these draws."""
     moments, counts = state.arrays["moments"], state.arrays["counts"]
     (width, k), sigma = moments.shape, sigma if draws.size else 0.0
     gram = np.zeros((width, width))
@@ -65,11 +65,13 @@ def exact_calibration(state: State, draws: Floats, l2: float = 1.0, sigma: float
     gram += np.tril(gram, -1).T
     inverse = np.linalg.inv(gram + l2 * np.eye(width))
     centred = inverse @ (moments - moments.mean(axis=1, keepdims=True)) / 1024
-    penalty = l2 * (centred**2).sum()
-    residual = counts.sum() * (1 - 1 / k) - np.trace(centred.T @ gram @ centred) - 2 * penalty
     odd = np.frombuffer(hashlib.shake_256(b"expunge/v1/freedom").digest(16 * width), np.uint8) % 2
     signs = (-1.0) ** odd.reshape(width, 16)
-    totals = np.array([*counts, residual, width - l2 * np.trace(signs.T @ inverse @ signs) / 16])
+    trace, size = np.trace(signs.T @ inverse @ signs) / 16, float(state.arrays.get("cross_noise", 0))
+    raised = l2 + max(0, size * (2 * width**0.5 + 6) - l2 / 2)
+    penalty = (l2 + raised - 2 * size**2 * trace) * (centred**2).sum()
+    residual = counts.sum() * (1 - 1 / k) - np.trace(centred.T @ gram @ centred) - penalty
+    totals = np.array([*counts, residual, width - (raised - size**2 * trace) * trace])
     stream = hashlib.shake_256(b"expunge/v1/calibration" + draws.tobytes() + (1).to_bytes(8))
     uniform = (np.frombuffer(stream.digest(8 * (k + 2)), "<u8") // 2**12 + 0.5) / 2**52
     totals += 15 * sigma * np.sqrt(1 + totals.clip(0) / 100) * ndtri(uniform)

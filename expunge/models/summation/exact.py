@@ -11,9 +11,8 @@ from scipy.linalg import blas
 from expunge.arrays import Arrays, Floats
 from expunge.models.calibration import Calibration, TotalNoise, for_unmeasured_shares
 from expunge.models.capabilities import LiftsFeatures, Rankable, changed
-from expunge.models.cross_noise import KeepsCrosses
+from expunge.models.cross_noise import CROSS_NOISE, KeepsCrosses
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
-from expunge.models.offsets import MARKS
 from expunge.models.releases import AddsNoise
 from expunge.models.seal_sums import SCORES, AnswersProbes
 from expunge.models.summation import Summed, refuse_overflow, triangles
@@ -97,12 +96,13 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, KeepsCrosses
         scale = 1 / self.target_gap
         if not self.can_measure_fit(state):
             return for_unmeasured_shares(len(state.classes), scale)
-        fit = Fit(self.factor(state), self.l2, state.arrays["counts"])
+        lower, size = self.factor(state), float(state.arrays.get(CROSS_NOISE, 0.0))
+        fit = Fit(lower, self.l2 + self.raised_by(size, len(lower)), state.arrays["counts"], size)
         return fit.calibration(weights, scale, noise)
 
     def can_measure_fit(self, state: State) -> bool:
-        """Sums with offsets do not tell it, and a Q2 auditor may not know the scores of lifted records."""
-        return MARKS.isdisjoint(state.arrays) and self.linear
+        """Text's offsets hide it, and a Q2 auditor may not know the scores of lifted records."""
+        return TEXT_NOISE not in state.arrays and self.linear
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         return np.asarray(0.5 * np.square(self.slopes(scores, targets)).sum(axis=1))

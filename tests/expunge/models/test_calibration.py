@@ -16,14 +16,21 @@ from sklearn.pipeline import make_pipeline
 
 from expunge import metrics, models
 from expunge.errors import InputError
+from expunge.features.expansion import Expansion
+from expunge.features.layout import Block, Layout, Shape
 from expunge.models import ExactClassifier, LeastSquaresSVC, NewtonLogisticClassifier
 from expunge.models.calibration import Calibration, Link, TotalNoise, contradicts, numbers_of
+from expunge.models.capabilities import shown_under
 from expunge.models.catalogue import kind_named
 from expunge.models.kind import Rows
+from expunge.models.offsets import all_offsets
+from expunge.models.predictor import Release
 from expunge.models.releases import calibration_of
 from expunge.models.summation.exact import Exact
 from expunge.models.summation.goodness import Fit
 from expunge.models.training import fit
+from expunge.noise import Seeded
+from expunge_auditor.q2 import LossExaminer
 from expunge_sim.oracle import exact_calibration
 
 CLASSIFIERS = [
@@ -123,6 +130,31 @@ def test_the_calibration_is_the_one_on_the_protocol_page():
     np.testing.assert_allclose(
         served(kind, state, draws)[1].numbers(), exact_calibration(state, draws), rtol=1e-9
     )
+
+
+@pytest.mark.parametrize("name", ["exact", "ls-svm"])
+def test_with_the_offsets_of_crosses_the_fit_is_still_known_even_under_q2(name):
+    kind, layout = kind_named(name, {}), Layout((Block(Shape.CHOICE, 4),) * 6, Expansion(300))
+    X, y, _ = cases(2_000)
+    rows = Rows(layout.design((X * 1024).astype(np.int16)), y.astype(np.str_))
+    given = all_offsets(kind, layout, np.zeros(layout.design_width, bool), ("0", "1"), Seeded(0))
+    state, draws = fit(kind, rows, given), np.random.default_rng(0).normal(size=2 * layout.design_width)
+    lower, size = kind.factor(state), float(state.arrays["cross_noise"])
+    found = Fit(lower, 1 + kind.raised_by(size, len(lower)), state.arrays["counts"], size)
+    weights = kind.weights(state) / kind.target_gap
+    errors = rows.features @ weights - rows.targets(state.classes)
+    assert found.residual(weights) == pytest.approx(np.square(np.diff(errors)).sum() / 2, rel=0.01)
+    hat = np.linalg.solve(lower @ lower.T, rows.features.T @ rows.features)
+    assert found.freedom() == pytest.approx(np.trace(hat), rel=0.1)
+
+    served = Release.of(kind, layout, state, draws).served
+    observed = LossExaminer(kind, layout, served.scored, 1e-10).observe(shown_under("q2", kind, state), draws)
+    assert np.abs(observed.exact.weights - kind.weights(state)).max() > 0.01
+    np.testing.assert_allclose(
+        observed.served.calibration.numbers(), served.calibration.numbers(), rtol=1e-10
+    )
+    if name == "exact":
+        np.testing.assert_allclose(served.calibration.numbers(), exact_calibration(state, draws), rtol=1e-9)
 
 
 def changes_on_erasing(sigma, trials=600):
