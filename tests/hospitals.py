@@ -5,6 +5,7 @@ import csv
 import numpy as np
 
 from custodians import COLUMNS, SCHEMA
+from expunge_sim.expansion_oracle import expanded
 from expunge_sim.scenario import Scenario
 from oracles import held_state
 from simulations import bundled
@@ -57,7 +58,8 @@ class Hospitals:
     def assert_trained_on(self, client, subjects, model="model"):
         """The holder's sums are those of these subjects' rows pooled, and each person counts once."""
         encoded, labels = self.encoded(client.folder.schema, subjects)
-        features = np.column_stack([encoded.astype(np.int64), np.full(len(encoded), 1024)])
+        steps = expanded(client.folder.schema.layout, encoded)
+        features = np.column_stack([steps.astype(np.int64), np.full(len(encoded), 1024)])
         held = held_state(client, model).arrays
         assert np.array_equal(held["gram"], (features.T @ features)[np.tril_indices(features.shape[1])])
         assert np.array_equal(held["moments"], features.T @ (labels[:, None] == np.unique(labels)))
