@@ -25,7 +25,8 @@ SHRINK = 4
 _SPLITS, _FULL, _LEVELS = 32, 16, 160
 # How many splits are multiplied in each term of a cross.
 _TERMS = (2, 2, 3)
-_SHIFT = 7
+CROSS_SHIFT = 7
+"""A cross's terms are added up, and divided by 2 to this power."""
 # Rows that are crossed at once, so that the work stays in the processor's cache.
 _ROWS = 128
 
@@ -52,7 +53,7 @@ def expanded_blocks(blocks: Sequence[Block], crosses: int) -> tuple[Block, ...]:
 
 def expand(blocks: tuple[Block, ...], expansion: Expansion, encoded: Encoded) -> Encoded:
     """The expanded features of well-formed records, in grid steps. Some are negative."""
-    plan = _plan(blocks, expansion)
+    plan = plan_for(blocks, expansion)
     expanded = np.empty((len(encoded), len(plan.sources) + expansion.crosses), np.int16)
     for start in range(0, len(encoded), _ROWS):
         rows, own = encoded[start : start + _ROWS], expanded[start : start + _ROWS]
@@ -62,7 +63,7 @@ def expand(blocks: tuple[Block, ...], expansion: Expansion, encoded: Encoded) ->
     return expanded
 
 
-class _Plan:
+class Plan:
     """Tables with which all the blocks are expanded at once, so that a single record is quick too."""
 
     def __init__(self, blocks: tuple[Block, ...], expansion: Expansion) -> None:
@@ -90,19 +91,23 @@ class _Plan:
         features[:, self._ramps] = beyond - (UNIT - rows[:, self._markers]) // 2
         return np.asarray(features >> self._shifts, np.int16)
 
-    def cross(self, rows: Encoded) -> Encoded:
-        """The crosses, a column a record."""
+    def splits(self, rows: Encoded) -> Encoded:
+        """Each column's splits and then a constant, a column a record. `factors` numbers these rows."""
         positions = np.add.reduceat(rows[:, self._crossed] * self._numbers, self._starts, axis=1)
         levels = (positions * _LEVELS + self._lengths // 2) // self._lengths
         states = np.where(
             self._is_number & (positions <= self._lengths), levels, positions // UNIT + self._after
         )
         splits = self._splits[(states + self._offsets).T].transpose(0, 2, 1).reshape(-1, len(rows))
-        splits = np.vstack([splits, np.full((1, len(rows)), _FULL, np.int16)])
-        total = np.full((self._signs.shape[1], len(rows)), 1 << (_SHIFT - 1), np.int16)
-        for (first, second, third), signs in zip(self._factors, self._signs, strict=True):
+        return np.vstack([splits, np.full((1, len(rows)), _FULL, np.int16)])
+
+    def cross(self, rows: Encoded) -> Encoded:
+        """The crosses, a column a record."""
+        splits = self.splits(rows)
+        total = np.full((self.signs.shape[1], len(rows)), 1 << (CROSS_SHIFT - 1), np.int16)
+        for (first, second, third), signs in zip(self.factors, self.signs, strict=True):
             total += splits[first] * splits[second] * splits[third] * signs
-        return np.asarray(total >> _SHIFT, np.int16)
+        return np.asarray(total >> CROSS_SHIFT, np.int16)
 
     def _draw(self, places: Sequence[tuple[Block, int]], expansion: Expansion) -> None:
         blocks = [block for block, _ in places]
@@ -117,10 +122,10 @@ class _Plan:
         tables = [_splits(block, expansion.seed, place) for place, block in enumerate(blocks)]
         self._splits = np.vstack(tables).astype(np.int16)
         self._offsets = np.cumsum([0, *map(len, tables[:-1])])
-        self._factors, self._signs = _terms(len(blocks), expansion)
+        self.factors, self.signs = _terms(len(blocks), expansion)
 
 
-_plan = lru_cache(32)(_Plan)
+plan_for = lru_cache(32)(Plan)
 
 
 def _words(count: int, *name: object) -> NDArray[np.int64]:
