@@ -27,6 +27,7 @@ SLOW = (
     "cli/test_tables_as_they_come.py::test_a_run",
     "controller/test_penalty.py",
     "expunge/attacks/test_attacks.py",
+    "expunge/attacks/test_fitting.py::test_real_",
     "expunge/attacks/test_releases_compared.py::test_real_",
     "expunge/data/test_real_files.py",
     "expunge/features/test_transformers.py::test_scikit_learns_checks",

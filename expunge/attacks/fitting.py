@@ -66,7 +66,7 @@ def places(layout: Layout, encoded: Encoded) -> Floats:
 
 
 def matched(guesses: Floats, records: Floats) -> NDArray[np.bool_]:
-    """For each record's `places`, whether one guess has all its categories, and is close in all its numbers."""
+    """For each record's `places`, whether one guess has all its categories and is close in its numbers."""
     return np.asarray(KDTree(guesses).query(records, p=np.inf)[0] <= CLOSE)
 
 
@@ -112,7 +112,9 @@ class _Mixtures:
             options = _options(block)
             shares = np.log(options / options.sum(axis=0) @ sums[start : start + block.size].clip(0) + 0.01)
             scores = shares[:, None] + rng.gumbel(size=(len(options), count))
-            logits.append((shares[:, None] + 3 * (scores == scores.max(axis=0)) + 0.1 * scores).astype(np.float32))
+            logits.append(
+                (shares[:, None] + 3 * (scores == scores.max(axis=0)) + 0.1 * scores).astype(np.float32)
+            )
         return logits
 
     def slopes(self, chances: list[Singles], misfit: _Misfit) -> list[Singles]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from expunge.arrays import UNIT, Arrays, Floats
+from expunge.arrays import UNIT, Arrays, Encoded, Floats
 from expunge.errors import InputError
 from expunge.features.layout import Block, Layout, Shape
 from expunge.models.kind import Kind, Rows, State
@@ -50,6 +50,11 @@ class Sample:
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Sample":
         subjects = None if self.subjects is None else self.subjects[rows]
         return Sample(self.features[rows], self.labels[rows], subjects)
+
+    @property
+    def encoded(self) -> Encoded:
+        """The features in grid steps."""
+        return np.rint(self.features * UNIT).astype(np.int16)
 
     def expanded(self, layout: Layout) -> "Sample":
         """With the features that a model of this layout sees, but for the constant."""

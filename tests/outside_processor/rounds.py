@@ -13,8 +13,9 @@ from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import message_pb2
 from kinds import kind_of, one_hot
 from masks import is_masked, unmask
+from offsets import gram_offsets
 from sealing import Sealing, close_rounds
-from wire import RefusedError, labelled, require, to_array
+from wire import RefusedError, labelled, read_layout, require, to_array, width
 
 from expunge.v1.data_pb2 import Empty, MaskedSums
 from expunge.v1.processor_pb2 import AcceptedRound, Round
@@ -94,10 +95,12 @@ class Delivered:
     last: AcceptedRound = field(default_factory=AcceptedRound)
     ended: bool = False
     sealing: Sealing | None = None
+    offsets: np.ndarray | None = None
 
     def sums(self, classes, broadcast):
         y = one_hot([label for _, labels in self.parts for label in labels], classes)
-        return kind_of(self.order.model).sums(broadcast, np.vstack([rows for rows, _ in self.parts]), y)
+        sums = kind_of(self.order.model).sums(broadcast, np.vstack([rows for rows, _ in self.parts]), y)
+        return sums if self.offsets is None else sums | {"gram": sums["gram"] + self.offsets}
 
 
 class Site:
@@ -131,7 +134,9 @@ class Site:
 
     def prepare(self, terms, _caller):
         held = self.complete(terms)
-        require(not terms.HasField("offsets"), "BAD_INPUT", "This processor has no models of text.")
+        require(not terms.offsets.words, "BAD_INPUT", "This processor has no models of text.")
+        if terms.HasField("offsets") and (expansion := read_layout((spec := held.order.model).layout)[1]):
+            held.offsets = gram_offsets(terms.offsets.seed, spec.settings, width(spec.layout), expansion.size)
         if terms.rounds:
             held.sealing, held.ended = held.sealing or Sealing(self.party, held.order, terms), True
             return held.sealing.masks.key

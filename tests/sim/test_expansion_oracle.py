@@ -10,9 +10,12 @@ from expunge.errors import InputError
 from expunge.features.expansion import Expansion, is_crossed
 from expunge.features.layout import Block, Layout, Shape
 from expunge.models.predictor import transfer_set
+from expunge.models.summation.exact import Exact
+from expunge.noise import Keyed
 from expunge_sim.conformance.cases.expansion import EXPANDED
 from expunge_sim.expansion_oracle import expanded
 from outside_processor.expansion import expand
+from outside_processor.offsets import gram_offsets
 
 
 def outside(layout, encoded):
@@ -84,3 +87,12 @@ def test_a_choice_that_would_not_add_up_once_shrunk_is_refused():
     Layout(blocks).check(encoded)
     with pytest.raises(InputError, match="multiples of 4"):
         Layout(blocks, Expansion()).check(encoded)
+
+
+@pytest.mark.parametrize(
+    ("crosses", "settings"), [(12, {}), (1_000, {}), (12, {"cross_noise": 0.4, "l2": 2})]
+)
+def test_the_outside_processor_draws_the_same_offsets(crosses, settings):
+    layout = Layout(EXPANDED.blocks, Expansion(crosses))
+    theirs = gram_offsets(b"seed", settings, layout.design_width - 1, crosses)
+    assert np.array_equal(theirs, Exact(**settings).cross_offsets(layout, Keyed(b"seed")))

@@ -14,7 +14,7 @@ from expunge_sim.bench.accuracy.figures import DATA, FASHION_MNIST
 if TYPE_CHECKING:
     from expunge_sim.bench.exposure.figures import Rate
 
-_NAMES = "Of adult-1600, adult, german, breast-cancer, sms, fashion and hessian. Default: all."
+_NAMES = "Of adult-1600, adult, german, breast-cancer, phoneme, sms, fashion and hessian. Default: all."
 
 
 def exposure(

@@ -1,10 +1,6 @@
 """Reading records out of the state that a holder has stored, after the erasures."""
 
-import numpy as np
-
 from expunge import attacks
-from expunge.arrays import UNIT, Encoded
-from expunge.attacks import Sample
 from expunge.attacks.separation import proportion
 from expunge.features.text import TextColumn
 from expunge.models.capabilities import changed
@@ -23,11 +19,11 @@ class Stored(Experiment):
 
     def conclude(self) -> None:
         context = self.context
-        self.found[Variant.UNDEFENDED] = self._read(self._undefended())
+        self.found[Variant.UNDEFENDED] = self._read(self.undefended())
         if context.served():
             self.found[Variant.AFTER] = self._read(context.stored())
 
-    def _undefended(self) -> State:
+    def undefended(self) -> State:
         """With no offsets in the sums, and no count of each feature's users to clear its row by."""
         context, owners = self.context, self.context.erased.owners()
         trained = fit(context.kind, context.rows(context.members), context.public)
@@ -44,13 +40,9 @@ class Stored(Experiment):
         guesses = attacks.read_stored(context.kind, state, context.layout)
         text = any(isinstance(column, TextColumn) for column in context.schema.columns)
         found = [
-            attacks.recovery(guesses, attacks.as_decoded(context.layout, _encoded(s)))
+            attacks.recovery(guesses, attacks.as_decoded(context.layout, s.encoded))
             for s in (context.members, context.erased, context.others)
         ]
         members, erased, others = (each.most if text else each.whole for each in found)
         figure = score(proportion(members, len(context.members)), others / len(context.others))
         return figure | {"read": members, "read_of_erased": erased, "records": len(context.members)}
-
-
-def _encoded(sample: Sample) -> Encoded:
-    return np.rint(sample.features * UNIT).astype(np.int16)

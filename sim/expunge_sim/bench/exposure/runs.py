@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from expunge.attacks import fitting
 from expunge.data.bundled import bundled_table
 from expunge.data.options import ReadOptions
 from expunge.data.tables import Table, read_table
@@ -46,6 +47,8 @@ class DataSet:
     """Pictures are in their own folder, and only the accuracy is measured on them."""
     wide: bool = False
     """A release of many features is slow, so there are a third of the trials and no averaging."""
+    fitted: bool = False
+    """Whether synthetic records are fitted to the stored sums, which is too slow for a large table."""
     most_cost: float | None = None
     """The most accuracy that the noise may cost."""
     least_accuracy: float | None = None
@@ -65,11 +68,11 @@ class DataSet:
 
 _MESSAGES = ReadOptions(columns=("label", "text"), quotes=False)
 DATA_SETS = {
-    "adult-1600": DataSet("Adult, 1,600 rows", "adult.csv", limit=2_000),
+    "adult-1600": DataSet("Adult, 1,600 rows", "adult.csv", limit=2_000, fitted=True),
     "adult": DataSet("Adult, all rows", "adult.csv", most_cost=0.002),
     "german": DataSet("German credit", "tables/german.csv"),
     "breast-cancer": DataSet("Breast cancer", None),
-    "phoneme": DataSet("Phonemes", "tables/phoneme.csv"),
+    "phoneme": DataSet("Phonemes", "tables/phoneme.csv", fitted=True),
     "sms": DataSet(
         "SMS spam", "sms-spam.tsv", "label", _MESSAGES, wide=True, most_cost=0.005, least_accuracy=0.975
     ),
@@ -95,6 +98,8 @@ def measure(data: DataSet, options: Options) -> Iterator[Rate]:
             if options.averaged and not data.wide:
                 yield from trials.averaging(options.averaged)
             yield from _stored(session, context, leaving, "Records read from the sums", "read")
+            if data.fitted and fitting.is_fittable(context.layout):
+                yield from _fitted(context)
         if data.most_cost is not None:
             yield from _accuracy(session, data, -(-options.trials // 3))
 
@@ -130,6 +135,15 @@ def _stored(
             yield Rate.of_hits(f"{name}: as stored", hits, 0.0)
         else:
             yield Rate.of_hits(f"{name}: without the defence", hits)
+
+
+def _fitted(context: AttackContext) -> Iterator[Rate]:
+    """After the erasures. Strangers show how many records a guess matches by being typical."""
+    for how, state in ("without the defence", Stored(context).undefended()), ("as stored", context.stored()):
+        guesses = fitting.fit_records(context.kind, state, context.layout)
+        for whose, sample in ("Members", context.remaining), ("Strangers", context.strangers):
+            hits = fitting.matched(guesses, fitting.places(context.layout, sample.encoded))
+            yield Rate.of_hits(f"{whose} matched by a fitted record: {how}", hits.tolist())
 
 
 def _hessian(table: Table, data: DataSet, options: Options) -> Iterator[Rate]:
