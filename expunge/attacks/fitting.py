@@ -83,7 +83,7 @@ class _Misfit:
     def slope(self, features: Singles) -> Singles:
         """In each feature (the row) of each record (the column), up to a factor."""
         gap = self._whitening @ (features @ features.T - self._pairs) @ self._whitening.T
-        return self._whitening.T @ (gap * self._weights) @ self._whitening @ features
+        return np.asarray(self._whitening.T @ (gap * self._weights) @ self._whitening @ features)
 
 
 class _Mixtures:
@@ -153,5 +153,5 @@ def _guess(block: Block, logits: Singles) -> Floats:
     """The likeliest value, or for a number that is present, its mean."""
     values, best = _values(block), logits.argmax(axis=0)
     if block.shape is Shape.CHOICE:
-        return values[best]
+        return np.asarray(values[best])
     return np.where(best == len(values) - 1, values[-1], values[:-1] @ softmax(logits[:-1], axis=0))

@@ -15,10 +15,10 @@ from expunge.features.schema import Schema
 from expunge.models.capabilities import layout_for, require
 from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
 from expunge.models.kind import Kind, State
+from expunge.models.offsets import all_offsets
 from expunge.models.predictor import Predictor, Release
 from expunge.models.releases import Noisy, ScalesToLabels
 from expunge.models.settings import Setting
-from expunge.models.text_noise import given_offsets, needs_offsets
 from expunge.models.training import train
 from expunge.privacy.draws import normal
 from expunge_operator.party_settings import declared_kind, text_features
@@ -38,7 +38,7 @@ class Served:
 
     @classmethod
     def trained(cls, table: Table, schema: Schema, name: str, settings: Mapping[str, Setting]) -> Self:
-        """With the settings that a controller drafts, and the offsets that it gives a model of text."""
+        """With the settings that a controller drafts, and any offsets that it gives."""
         plan = Plan.parse({"data": {"path": table.name}}, "the benchmark's scenario")
         encoded, labels = table.encode(schema), np.array(table.labels)
         kind = declared_kind(name, settings, plan, schema)
@@ -51,11 +51,7 @@ class Served:
                 SubjectRecords(encoded[start : start + _PART], own, np.ones(len(own), np.int64))
             )
         classes, text = trainable_classes(kind, layout, table.labels), text_features(plan, schema)
-        offsets = (
-            given_offsets(kind, text, classes, noise.source(), len(labels))
-            if needs_offsets(kind, text)
-            else {}
-        )
+        offsets = all_offsets(kind, layout, text, classes, noise.source(), len(labels))
         state = train(kind, layout.design_width, classes, offsets, partial(cohort.summarise, kind, classes))
         return cls(kind, layout, state)
 
