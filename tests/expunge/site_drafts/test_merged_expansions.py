@@ -73,7 +73,7 @@ def test_three_sites_get_the_crosses_of_their_total_and_learn_an_interaction():
     tables = [numbers(500, seed) for seed in range(3)]
     made = drafts(tables)
     schema = merge_drafts(made).schema
-    assert schema.expansion.crosses in (180, 200)
+    assert 0 < schema.expansion.crosses == crosses_for(schema.layout, sum(draft.subjects for draft in made))
     assert merge_drafts(made).schema == schema
     assert_nobody_stands_out(schema, tables)
 

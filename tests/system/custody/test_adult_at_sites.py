@@ -8,8 +8,14 @@ from oracles import assert_trained_on, held_state, without
 from real_data import require
 from simulations import started, trained, verdicts
 
+# With noise, each model's sums of crosses would have random offsets of their own.
 MODELS = [
-    {"name": f"{kind}-{audit}", "kind": kind, "audit": audit}
+    {
+        "name": f"{kind}-{audit}",
+        "kind": kind,
+        "audit": audit,
+        "settings": {"noise": 0} if kind == "exact" else {},
+    }
     for kind in ("exact", "logistic")
     for audit in ("q1", "q2")
 ]
