@@ -10,6 +10,8 @@ from torch import nn
 
 from expunge.arrays import Floats
 from expunge.errors import InputError
+from expunge.models.estimators.base import dense
+from expunge.models.estimators.objectives import refuse_other_settings
 from expunge.networks.kind import Network
 
 ACTIVATIONS = {"identity": nn.Identity, "logistic": nn.Sigmoid, "relu": nn.ReLU, "tanh": nn.Tanh}
@@ -19,9 +21,12 @@ def as_module(model: Any) -> nn.Sequential:
     """From a `LogisticRegression` or an `MLPClassifier`. The outputs are in the network kind's order."""
     if type(model) not in (LogisticRegression, MLPClassifier) or not hasattr(model, "classes_"):
         raise InputError("only a fitted LogisticRegression or MLPClassifier can become a network")
+    refuse_other_settings(model)
     deep, names = isinstance(model, MLPClassifier), [str(name) for name in model.classes_]
     *hidden, (weights, bias) = (
-        zip(model.coefs_, model.intercepts_, strict=True) if deep else [(model.coef_.T, model.intercept_)]
+        zip(model.coefs_, model.intercepts_, strict=True)
+        if deep
+        else [(dense(model.coef_).T, model.intercept_)]
     )
     if deep and model.out_activation_ != "softmax" and weights.shape[1] > 1:
         raise InputError("a classifier with several labels a record cannot become a network")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.pipeline import Pipeline
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
@@ -20,11 +21,11 @@ from expunge.models import kind
 from expunge.models.calibration import Calibration, TotalNoise, for_unmeasured_shares
 from expunge.models.capabilities import Forgets, Penalised
 from expunge.models.convex.logistic import Logistic
-from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier
+from expunge.models.estimators.base import KindEstimator, KindRegressor, LinearClassifier, dense
 from expunge.models.estimators.linear import LogisticClassifier, PenalisedEstimator
+from expunge.models.estimators.objectives import RETRAIN, refuse_other_optimum, refuse_other_settings
+from expunge.models.estimators.pipelines import adopt_pipeline
 
-# A fit that had converged on the same records moves by less than this share of its predictions' spread.
-MOST_POLISH = 0.05
 TARGET = ("target",)
 
 
@@ -154,8 +155,19 @@ class AdoptedRidgeClassifier(LinearClassifier, PenalisedEstimator):
         return self._deciding(CentredRidge(l2=self.l2, intercept=self.fit_intercept, classifies=True))
 
 
-def adopt(model: Any, X: ArrayLike, y: ArrayLike, *, drift_budget: float = 0.1) -> KindEstimator:
-    """A model like this one that can forget, from the records it was fitted on. `model` is not changed."""
+def adopt(model: Any, X: ArrayLike, y: ArrayLike, *, drift_budget: float = 0.1) -> Any:
+    """A model like this one that can forget, from the records it was fitted on. `model` is not changed.
+
+    It is a `LogisticRegression`, `Ridge` or `RidgeClassifier`, or a `Pipeline` in which only such a last step
+    learns. The result is a `KindEstimator` or an `AdoptedPipeline`. Raises `InputError` for any other model,
+    and for one that is not the unweighted optimum on `X` and `y`.
+    """
+    if type(model) is Pipeline:
+        return adopt_pipeline(model, X, lambda last, features: _adopt(last, features, y, drift_budget))
+    return _adopt(model, X, y, drift_budget)
+
+
+def _adopt(model: Any, X: ArrayLike, y: ArrayLike, drift_budget: float) -> KindEstimator:
     _refuse_unsupported(model)
     adopted: KindEstimator
     if isinstance(model, LogisticRegression):
@@ -164,43 +176,48 @@ def adopt(model: Any, X: ArrayLike, y: ArrayLike, *, drift_budget: float = 0.1) 
         adopted = AdoptedLogistic(
             1 / model.C, model.fit_intercept, drift_budget=drift_budget, intercept_share=share
         )
-        rows = [model.coef_.T, model.intercept_] if model.fit_intercept else [model.coef_.T]
+        rows = [dense(model.coef_).T, model.intercept_] if model.fit_intercept else [dense(model.coef_).T]
         vars(adopted)["_start"] = np.vstack(rows).astype(np.float64)
-        converged = model.solver.startswith(("lbfgs", "newton")) and model.n_iter_.max() < model.max_iter
-        method, converged = "predict_proba", converged and model.tol <= 1e-4
+        method = "predict_proba"
     else:
         classifies = isinstance(model, RidgeClassifier)
         estimator = AdoptedRidgeClassifier if classifies else AdoptedRidge
         adopted = estimator(float(np.squeeze(model.alpha)), model.fit_intercept)
-        method, converged = "decision_function" if classifies else "predict", model.n_iter_ is None
+        method = "decision_function" if classifies else "predict"
     try:
         before = getattr(model, method)(X)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"these are not the model's records: {error}") from None
     if hasattr(model, "classes_") and set(np.ravel(y).tolist()) != set(model.classes_.tolist()):
         raise InputError("these labels are not the model's classes", Reason.RECORDS_MISMATCH)
-    moved = np.ravel(getattr(adopted.fit(X, y), method)(X)) - np.ravel(before)
-    if converged and math.sqrt(np.square(moved).mean()) > MOST_POLISH * np.std(before) + 1e-3:
-        message = "the model was not fitted on these records, or was fitted with sample weights"
-        raise InputError(message, Reason.RECORDS_MISMATCH)
+    try:
+        after = getattr(adopted.fit(X, y), method)(X)
+    except MemoryError:
+        message = f"the curvature of {model.n_features_in_:,} features does not fit in memory. {RETRAIN}"
+        raise InputError(message, Reason.TOO_LARGE) from None
+    before, after = (np.reshape(outputs, (len(outputs), -1)) for outputs in (before, after))
+    refuse_other_optimum(model, before, after, _target_spread(model, y, after))
     return adopted
+
+
+def _target_spread(model: Any, y: ArrayLike, outputs: Floats) -> Floats:
+    """The standard deviation of what each column of a model's outputs is fitted to."""
+    if type(model) is Ridge:
+        return np.array([np.asarray(y, dtype=np.float64).std()])
+    shares = np.unique(np.ravel(y), return_counts=True)[1][: outputs.shape[1]] / len(outputs)
+    return np.asarray(np.sqrt(shares * (1 - shares)) * (2 if type(model) is RidgeClassifier else 1))
 
 
 def _refuse_unsupported(model: Any) -> None:
     name = type(model).__name__
     if type(model) not in (LogisticRegression, Ridge, RidgeClassifier):
-        raise InputError(f"a {name} cannot be adopted; a LogisticRegression, Ridge or RidgeClassifier can")
+        raise InputError(
+            f"a {name} cannot be adopted; a LogisticRegression, Ridge or RidgeClassifier can. {RETRAIN}"
+        )
     if not hasattr(model, "coef_"):
         raise InputError(f"the {name} is not fitted")
-    settings = model.get_params()
-    penalty = settings.get("penalty", "l2")
-    faults = {
-        "class weights": settings.get("class_weight") is not None,
-        "positive=True": settings.get("positive"),
-        "an L1 penalty": penalty == "l1" or (penalty != "l2" and settings.get("l1_ratio")),
-        "no penalty (λ = 0)": penalty is None or settings.get("C") == math.inf,
-        "several targets": type(model) is Ridge and model.coef_.size > model.n_features_in_,
-        "an alpha for each class": np.size(settings.get("alpha")) > 1,
-    }
-    if fault := next((fault for fault, found in faults.items() if found), None):
-        raise InputError(f"a {name} with {fault} cannot be adopted")
+    refuse_other_settings(model)
+    if getattr(model, "penalty", "l2") is None or getattr(model, "C", None) == math.inf:
+        raise InputError(f"a {name} with no penalty (λ = 0) cannot be adopted. {RETRAIN}")
+    if type(model) is Ridge and model.coef_.size > model.n_features_in_:
+        raise InputError(f"a {name} with several targets cannot be adopted. {RETRAIN}")

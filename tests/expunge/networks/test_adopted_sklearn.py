@@ -5,9 +5,11 @@ import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.neural_network import MLPClassifier
 
 from expunge.errors import InputError
 from expunge.models.estimators.adopted import adopt
+from expunge.networks import as_module
 
 DIGITS = load_digits()
 X, Y = DIGITS.data[:600, 18:46:2] / 16, DIGITS.target[:600]
@@ -26,6 +28,7 @@ def weights(model):
         (THREE, {}),
         (THREE, {"fit_intercept": False}),
         (TWO, {"solver": "liblinear", "intercept_scaling": 0.5}),
+        (TWO, {"solver": "saga", "random_state": 0}),
     ],
 )
 def test_logistic_is_polished_to_scikit_learns_optimum_and_forgets(y, settings):
@@ -86,3 +89,70 @@ def test_a_ridge_classifier_loses_a_class_with_its_last_record():
 def test_a_model_with_another_risk_is_refused(make, cause):
     with pytest.raises(InputError, match=cause):
         adopt(make(), X, TWO)
+
+
+SOLVERS = [
+    *(
+        LogisticRegression(solver=solver, max_iter=1000, random_state=0)
+        for solver in ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+    ),
+    *(Ridge(solver=solver, random_state=0) for solver in ("cholesky", "svd", "lsqr", "sparse_cg", "saga")),
+    RidgeClassifier(solver="sag", random_state=0),
+]
+
+
+@pytest.mark.parametrize("model", SOLVERS, ids=lambda model: f"{type(model).__name__}-{model.solver}")
+def test_every_solver_is_adopted_unless_it_had_weights_or_other_records(model):
+    for features in (X, X.astype(np.float32)):
+        plain = clone(model).fit(features, TWO)
+        np.testing.assert_allclose(weights(adopt(plain, features, TWO)), weights(plain), atol=0.05)
+    for other in (
+        clone(model).fit(X, TWO, sample_weight=1 + (TWO == 2)),
+        clone(model).fit(X[:500], TWO[:500]),
+    ):
+        with pytest.raises(InputError, match="not the best fit"):
+            adopt(other, X, TWO)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "model",
+    [LogisticRegression(max_iter=2), LogisticRegression(tol=0.02), Ridge(solver="lsqr", max_iter=1)],
+    ids=repr,
+)
+def test_a_fit_that_stopped_early_is_refused(model):
+    with pytest.raises(InputError, match="has not converged"):
+        adopt(clone(model).fit(X, TWO), X, TWO)
+
+
+def test_weights_are_noticed_in_a_rare_class_and_a_small_target():
+    rare = np.arange(600) % 50 == 0
+    with pytest.raises(InputError, match="sample weights"):
+        adopt(LogisticRegression().fit(X, rare, sample_weight=1 + rare), X, rare)
+    with pytest.raises(InputError, match="sample weights"):
+        adopt(Ridge(solver="lsqr").fit(X, Y * 1e-6, sample_weight=TWO), X, Y * 1e-6)
+
+
+def test_a_direct_ridge_fit_shows_one_missing_record():
+    with pytest.raises(InputError, match="not fitted on these"):
+        adopt(Ridge().fit(X, Y), X[1:], Y[1:])
+
+
+def test_a_model_that_has_learnt_little_or_is_stored_sparse_is_adopted():
+    np.testing.assert_allclose(adopt(Ridge().fit(X, Y * 0 + 0.1), X, Y * 0 + 0.1).predict(X), 0.1)
+    for model in (LogisticRegression(C=1e-6).fit(X, THREE), LogisticRegression().fit(X, THREE).sparsify()):
+        np.testing.assert_allclose(adopt(model, X, THREE).predict_proba(X), model.predict_proba(X), atol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (LogisticRegression(class_weight="balanced"), "class weights"),
+        (LogisticRegression(l1_ratio=1, solver="liblinear"), "L1"),
+        (MLPClassifier([2], early_stopping=True, max_iter=2), "held out"),
+    ],
+)
+def test_a_model_with_another_risk_does_not_become_a_network(model, cause):
+    with pytest.raises(InputError, match=cause):
+        as_module(model.fit(X, TWO))
