@@ -7,6 +7,8 @@ used and none is sampled, so a record's share can be computed again and subtract
 outside these layers get the matrix's `diagonal`.
 """
 
+from functools import reduce
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -37,7 +39,7 @@ def _add_layers(sums: Arrays, function: Function, theta: Tensor, batch: Tensor) 
     for i, (name, layer) in enumerate(function.layers.items()):
         patches = torch.cat([_patches(layer, seen) for seen, _ in calls[name]])
         sums[f"inputs_{i}"] += as_array(patches.T @ patches) * (len(batch) / len(patches))
-        outputs += [(i, layer, output) for _, output in calls[name]]
+        outputs += [(i, layer, output) for _, output in calls[name] if output.requires_grad]
     for column in _root_columns(scores.detach()) if outputs else ():
         pulls = torch.autograd.grad(
             scores, [output for *_, output in outputs], column, retain_graph=True, materialize_grads=True
@@ -78,5 +80,7 @@ def _diagonal(function: Function, theta: Tensor, batch: Tensor) -> Tensor:
         (slopes,) = vmap(pull)(_root_columns(scores))
         return torch.cat([slopes[name].square().sum(dim=0).reshape(-1) for name in function.loose])
 
+    if not function.maps_over_records:
+        return reduce(torch.add, map(squares, batch))
     total: Tensor = vmap(squares, chunk_size=16)(batch).sum(dim=0)
     return total

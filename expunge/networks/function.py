@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, grad_and_value, jacrev
 
 from expunge.arrays import Floats
-from expunge.errors import InputError
 
 BATCH = 256
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -26,19 +25,27 @@ class Function:
     """Works on a copy of the module, in evaluation mode, on CUDA when there is a device.
 
     θ holds each of `layers` as the matrix [weight | bias], row by row, and then the `loose`
-    parameters, which are all that belong to no plain linear or convolutional layer.
+    parameters, which are all that belong to no plain linear or convolutional layer. A frozen parameter,
+    one that requires no gradient, is no part of θ. The module is first run on `probes`, or on zeros.
     """
 
-    def __init__(self, module: nn.Module, input_shape: Sequence[int]) -> None:
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.module = copy.deepcopy(module).to(self.device, torch.float64).eval().requires_grad_(False)
+    maps_over_records = True
+    """Whether `torch.vmap` can run the module on many records, each alone."""
+
+    def __init__(self, module: nn.Module, input_shape: Sequence[int], probes: Floats | None = None) -> None:
+        # cuDNN's recurrent layers have no derivative in evaluation mode.
+        recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+        self.device = torch.device("cuda" if torch.cuda.is_available() and not recurrent else "cpu")
+        self.module = copy.deepcopy(module).to(self.device, torch.float64).eval()
         self.module.zero_grad()
         self.input_shape = tuple(input_shape)
-        self.shapes = {name: p.shape for name, p in self.module.named_parameters()}
+        self.shapes = {name: p.shape for name, p in self.module.named_parameters() if p.requires_grad}
         self.size = sum(shape.numel() for shape in self.shapes.values())
         self.layers = dict(_plain_layers(self.module))
+        self.module.requires_grad_(False)
         with self.recording() as calls:
-            self.output_shape = tuple(self.module(self.tensor(np.zeros((2, *input_shape)))).shape[1:])
+            batch = self.tensor(np.zeros((2, *input_shape)) if probes is None else probes)
+            self.output_shape = tuple(self.call({}, batch).shape[1:])
         # A layer whose weights are read by another one shows no inputs of its own.
         self.layers = {name: layer for name, layer in self.layers.items() if calls[name]}
         self.members = {
@@ -46,25 +53,6 @@ class Function:
         }
         placed = {full for names in self.members.values() for full in names}
         self.loose = [name for name in self.shapes if name not in placed]
-
-    @classmethod
-    def checked(cls, module: nn.Module, input_shape: Sequence[int]) -> "Function":
-        """Refuse a module that does not give each record class scores of its own, the same every time."""
-        try:
-            function = cls(module, input_shape)
-            if len(function.output_shape) != 1 or function.output_shape[0] < 2 or not function.size:
-                raise ValueError("it must have weights, and put out a score for each of two or more classes")
-            theta, probes = function.own_theta(), np.random.default_rng(0).random((4, *input_shape))
-            together, apart = function.scores(theta, probes)[:1], function.scores(theta, probes[:1])
-        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"the module cannot score records of shape {tuple(input_shape)}: {error}"
-            ) from None
-        if not np.allclose(together, apart, 1e-9, 1e-9):
-            raise InputError("the module's scores are random, not finite, or depend on the rest of the batch")
-        if together.min() >= 0 and abs(together.sum() - 1) < 1e-9:
-            raise InputError("the module puts out probabilities; leave out its last softmax")
-        return function
 
     def tensor(self, array: Floats) -> Tensor:
         return torch.tensor(np.ascontiguousarray(array), dtype=torch.float64, device=self.device)
@@ -128,15 +116,17 @@ class Function:
     def recording(self) -> Iterator[Calls]:
         """Collect the input and output of each call to one of `layers`."""
         calls: Calls = {name: [] for name in self.layers}
-        names = {layer: name for name, layer in self.layers.items()}
 
-        def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            calls[names[layer]].append((inputs[0].detach(), output))
-            return output.clone()  # The next layer may work in place.
+        def recorder(name: str) -> Callable[..., Tensor]:
+            def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+                calls[name].append((inputs[0].detach(), output))
+                return output.clone()  # The next layer may work in place.
+
+            return record
 
         with ExitStack() as hooks:
-            for layer in names:
-                hooks.enter_context(layer.register_forward_hook(record))
+            for name, layer in self.layers.items():
+                hooks.enter_context(layer.register_forward_hook(recorder(name), prepend=True))
             yield calls
 
     def scores(self, theta: Floats, inputs: Floats) -> Floats:
@@ -178,7 +168,7 @@ def as_array(tensor: Tensor) -> Floats:
 
 
 def _plain_layers(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
-    """The layers that are one matrix product, and share their weights with no other."""
+    """The layers that are one matrix product, are not frozen, and share their weights with no other."""
     owners = Counter(id(p) for layer in module.modules() for p in layer.parameters(recurse=False))
     for name, layer in module.named_modules():
         own = dict(layer.named_parameters())
@@ -186,6 +176,6 @@ def _plain_layers(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
             type(layer) in (nn.Linear, *CONVOLUTIONS)
             and getattr(layer, "groups", 1) == 1
             and list(own) in (["weight"], ["weight", "bias"])
-            and all(owners[id(p)] == 1 for p in own.values())
+            and all(owners[id(p)] == 1 and p.requires_grad for p in own.values())
         ):
             yield name, layer

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
 from expunge.networks.function import Function
+from expunge.networks.own_function import TABLES, checked_function
 
 MOST_LAYERS = 128
 MOST_WEIGHTS = 2_000_000
@@ -66,12 +67,19 @@ _IDLE = (nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
 
 def as_given(module: nn.Module, input_shape: Sequence[int]) -> Arrays:
     """A trained `nn.Sequential` as the `given` of the network kind. The module is left as it was."""
-    original = Function.checked(module, input_shape)
-    stack = nn.Sequential(*_flattened(original.module))
+    if any(isinstance(layer, TABLES) for layer in module.modules()):
+        raise InputError("a service cannot run an embedding, since its records are features and not ids")
+    if names := [name for name, parameter in module.named_parameters() if not parameter.requires_grad]:
+        raise InputError(
+            f"a service moves every weight, and {names[0]} is frozen: call requires_grad_() on it if it was "
+            "trained on these records, and otherwise use AdoptedNetwork, which leaves it as it is"
+        )
+    probes = np.random.default_rng(0).random((8, *input_shape))
+    original = checked_function(module, probes)
+    expected = original.scores(original.own_theta(), probes)
+    stack = nn.Sequential(*_flattened(original.module)).requires_grad_()
     frozen = describe(stack, input_shape)
     theta, rebuilt = Function(stack, input_shape).own_theta(), build(frozen)
-    probes = np.random.default_rng(0).random((8, math.prod(input_shape)))
-    expected = original.scores(original.own_theta(), probes)
     if rebuilt.size != len(theta) or not np.allclose(rebuilt.scores(theta, probes), expected, 1e-9, 1e-9):
         raise InputError(
             "the network shares weights, or has a hook or a setting that a service cannot follow"

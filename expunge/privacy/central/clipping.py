@@ -35,7 +35,7 @@ def clipped_sum(
     (numbers, count), size = owners(rows), max(1, min(_ENTRIES // theta.size, 2048))
     total = np.zeros(theta.size)
     for first in range(0, count, size):
-        gradients = torch.zeros(min(size, count - first), theta.size)
+        gradients = torch.zeros(min(size, count - first), theta.size, dtype=torch.float32)
         theirs = np.flatnonzero((first <= numbers) & (numbers < first + size))
         for part in torch.split(torch.tensor(theirs), size):
             slots = torch.tensor(numbers[part.numpy()] - first)
