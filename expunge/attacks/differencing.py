@@ -37,7 +37,7 @@ INDEPENDENT = 0.9
 # The sizes of residual that are tried for a text.
 RESIDUALS = np.geomspace(1e-5, 2, 60)[:, None]
 # Features that few known records use have more error than those show, by this share of the mean.
-FLOOR = 3e-3
+FLOOR = 3e-4
 _TINY = 1e-24
 
 
