@@ -186,7 +186,7 @@ class TableModel(BaseEstimator):  # type: ignore[misc]
                 "the label gets a regression, which takes neither balanced nor decision_threshold; "
                 'if its numbers are classes, set task="classification"'
             )
-        return RidgeRegressor(self.l2)
+        return RidgeRegressor(self.l2, free_intercept=True)
 
     def _features(self, X: Any) -> LazyFeatures:
         check_is_fitted(self)

@@ -5,7 +5,7 @@ several of these from exact sums, is in `expunge.models.summation`.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, cast
 
@@ -85,6 +85,9 @@ class LiftsFeatures(Kind):
 
 class Expands(Kind):
     """The model is better for a schema's ramps and crosses, and gets them if its scores are linear."""
+
+    expanded_settings: ClassVar[Mapping[str, Setting]] = {}
+    """What a new model with an expansion has in place of the settings' defaults."""
 
 
 class Q2Auditable(LiftsFeatures, Forgets):
@@ -318,6 +321,11 @@ def shows_adoption(kind: Kind, state: State, width: int) -> bool:
 def layout_for(kind: Kind, layout: Layout) -> Layout:
     """The layout of a model of this kind, which lacks the schema's expansion unless the kind takes it."""
     return layout if isinstance(kind, Expands) and kind.linear else Layout(layout.blocks)
+
+
+def settings_for(kind: Kind, layout: Layout) -> Mapping[str, Setting]:
+    """The settings that follow from the schema's layout, for a new model whose order leaves them out."""
+    return kind.expanded_settings if isinstance(kind, Expands) and layout_for(kind, layout).expansion else {}
 
 
 def given_for(kind: Kind, layout: Layout) -> Arrays:

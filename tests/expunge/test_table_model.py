@@ -239,3 +239,11 @@ def test_a_refused_fit_changes_nothing(model, settings, arguments, cause):
     with pytest.raises(InputError, match=cause):
         model.set_params(**settings).fit(FRAME, *arguments)
     assert (bits(model), model.schema_) == before
+
+
+def test_a_regression_leaves_its_intercept_unpenalised_before_and_after_an_erasure():
+    years = (2_000 + PRICES / PRICES.std()).round(3)
+    model = TableModel("regression", random_state=0).fit(FRAME, years).forget(FRAME[:2], years[:2])
+    features = np.asarray(model.encoder_.transform(FRAME))
+    oracle = Ridge().fit(features[2:], years[2:])
+    np.testing.assert_allclose(model.predict(FRAME), oracle.predict(features), rtol=0, atol=1e-4)

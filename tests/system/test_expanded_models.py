@@ -73,3 +73,23 @@ def test_words_and_crosses_in_one_model_are_erased_under_both_audits(tmp_path, a
         oracles.assert_trained_on(client, "exact", oracles.without(client, "7"))
         for model in models:
             assert {"text_noise", "cross_noise"} < oracles.held_state(client, model["name"]).arrays.keys()
+
+
+def test_a_regression_on_labels_far_from_zero_is_accurate_and_erased_under_both_audits(tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((2, 200)).round(3)
+    years = (2_000 + 10 * x + rng.normal(size=200) / 2).round(2)
+    data = {"path": write_table(tmp_path / "people.csv", zip(x, y, years, strict=True), "x,y,year")}
+    columns = [{"type": "number", "name": name, "low": 0, "high": 1, "bins": 4} for name in "xy"]
+    schema = {"version": 4, "expansion": {"crosses": 20}, "columns": columns}
+    settings = {"spread": 1, "noise": 0.1}
+    models = [
+        {"name": audit, "kind": "ridge", "audit": audit, "settings": settings} for audit in ("q1", "q2")
+    ]
+    data["label"] = "year"
+    with trained(tmp_path / "run", processors="ab", data=data, schema=schema, models=models) as client:
+        assert verdicts(client.erase(client.population.members[0])) == {"q1": "verified", "q2": "verified"}
+        truth = np.array(client.population.table.labels, float)
+        for name in ("q1", "q2"):
+            scores = client.predict(name, client.population.encoded)[1]
+            assert np.square(scores[:, 0] - truth).mean() < truth.var() / 2

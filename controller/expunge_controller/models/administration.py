@@ -14,6 +14,7 @@ from expunge.models.capabilities import (
     check_given,
     guarantee_of,
     layout_for,
+    settings_for,
 )
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
@@ -187,14 +188,15 @@ class ModelAdministration:
             raise InputError(f"a {asked.kind} model cannot be audited by {asked.audit}")
         if not 0 < len(set(asked.sites)) == len(asked.sites):
             raise InputError("a trained model needs at least one site, and each only once")
+        usual = wire.pack_settings(settings_for(kind, config.layout))
         return ModelSpec(
             name=asked.name,
             purpose=config.purpose(asked.purpose).name,
             holder=asked.holder,
             relation=Relation.TRAINED,
             kind=asked.kind,
-            settings=asked.settings,
-            text_settings=asked.text_settings,
+            settings={**usual["settings"], **asked.settings},
+            text_settings={**usual["text_settings"], **asked.text_settings},
             audit=asked.audit,
             layout=wire.pack_layout(layout_for(kind, config.layout)),
             schema=config.schema_name,

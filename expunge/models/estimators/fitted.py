@@ -75,7 +75,7 @@ class Downdated(Fitted):
         super().__init__(kind, state)
         self._state = State(state.classes, {name: a for name, a in state.arrays.items() if name != "gram"})
         self._gram = state.arrays["gram"].copy()
-        factor = triangles.factorise(self._gram, kind.grid**2, kind.l2)
+        factor = kind.factorise(self._gram)
         self._inverse = triangles.pack(lapack.dpotri(factor.T)[0].T)
         self._growth = 0.0
 

@@ -54,10 +54,19 @@ class LeastSquaresSVC(LinearClassifier, SquaredLossEstimator):
     _contrast = 0.5
 
 
+@dataclass(repr=False, eq=False)
 class RidgeRegressor(KindRegressor, SquaredLossEstimator):
-    """Ridge regression that forgets exactly."""
+    """Ridge regression that forgets exactly. With `free_intercept`, the intercept is not penalised."""
 
     kind = Ridge
+
+    _: KW_ONLY
+    free_intercept: bool = False
+
+    def _kind(self) -> Kind:
+        if self.free_intercept and not self.fit_intercept:
+            raise InputError("free_intercept needs fit_intercept")
+        return super()._kind()
 
 
 @dataclass(repr=False, eq=False)

@@ -143,7 +143,11 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, KeepsCrosses
         """The lower triangular L for which the Hessian is LLᵀ."""
         if isinstance(state, _Factorised):
             return state.lower
-        return triangles.factorise(state.arrays["gram"], self.grid**2, self.l2)
+        return self.factorise(state.arrays["gram"])
+
+    def factorise(self, gram: Floats) -> Floats:
+        """The same, from the `gram` alone."""
+        return triangles.factorise(gram, self.grid**2, self.l2)
 
     def _changed(self, state: State, rows: Rows, sign: int) -> Arrays:
         """One record goes straight into a copy of the Gram matrix, which is far quicker."""

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from scipy.linalg import blas
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
 from expunge.features.drafting.spread import draft_spread
+from expunge.features.layout import Layout
 from expunge.models.capabilities import Regresses
 from expunge.models.kind import Rows, State
 from expunge.models.releases import ScalesToLabels
@@ -18,11 +20,14 @@ from expunge.models.settings import Positive
 from expunge.models.summation import refuse_overflow, triangles
 from expunge.models.summation.exact import Exact
 from expunge.models.text_noise import UNPROTECTED, TextDraws
+from expunge.noise import Noise
 
 # A target is written as four digits, each at most 2¹⁵ in size, and each digit has its own sum.
 # Prices and probabilities then both fit, with no scale learnt from the data.
 PLACES = 2.0 ** np.array([24, 8, -8, -24])
 LARGEST_DIGIT = 2.0**15
+# The share of λ that a free intercept keeps, so that the Hessian of nobody is not singular.
+INTERCEPT_SHARE = 2.0**-20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +37,12 @@ class Ridge(Exact, Regresses, ScalesToLabels):
     name = "ridge"
     metric = "R²"
     drafted = frozenset({"spread"})
+    expanded_settings: ClassVar = {"free_intercept": True}
 
     spread: Positive | None = None
     """The labels' standard deviation, roughly. It is public, and the noise is in proportion to it."""
+    free_intercept: bool = field(default=False, repr=False)
+    """Leave the constant's weight unpenalised, so that labels far from 0 are fitted as well as any."""
 
     def classes_of(self, labels: Iterable[str]) -> tuple[str, ...]:
         return ("value",)
@@ -70,6 +78,24 @@ class Ridge(Exact, Regresses, ScalesToLabels):
         digits = draws.words(len(PLACES), np.minimum((self.spread or 0.0) / PLACES, LARGEST_DIGIT))
         return super().offsets(draws, classes) | {"moments": digits[:, :, None]}
 
+    def cross_offsets(self, layout: Layout, source: Noise) -> Floats:
+        """A free intercept's row gets none: times the labels' mean, they would swamp the other weights."""
+        offsets = super().cross_offsets(layout, source)
+        if self.free_intercept:
+            offsets[-layout.design_width :] = 0
+        return offsets
+
+    def factorise(self, gram: Floats) -> Floats:
+        if self.free_intercept:
+            gram = np.append(gram[:-1], gram[-1] - (1 - INTERCEPT_SHARE) * self.l2 / self.grid**2)
+        return super().factorise(gram)
+
+    def penalty_slope(self, weights: Floats) -> Floats:
+        slope = super().penalty_slope(weights)
+        if self.free_intercept:
+            slope[-1] *= INTERCEPT_SHARE
+        return slope
+
     def right_side(self, sums: Arrays) -> Floats:
         return np.asarray((sums["moments"] * PLACES[:, None]).sum(axis=1) * self.grid)
 
@@ -93,7 +119,8 @@ class Ridge(Exact, Regresses, ScalesToLabels):
         """The standard deviation of the members' predictions, rounded up to a power of two."""
         if weights is None or not state.classes:
             return 0.0
-        column, count = weights[:, 0], state.arrays["counts"].sum()
+        # The intercept adds nothing to the variance, but times any offsets it would swamp it.
+        column, count = np.append(weights[:-1, 0], 0), state.arrays["counts"].sum()
         # Σφ times each prediction. The last feature is the constant, so the last entry is their sum.
         products = blas.dspmv(len(column), self.grid**2 / count, state.arrays["gram"], column)
         variance = column @ products - products[-1] ** 2

@@ -6,6 +6,7 @@ import pytest
 from expunge.errors import InputError
 from expunge.features.expansion import Expansion
 from expunge.features.layout import Block, Layout, Shape
+from expunge.models.capabilities import settings_for
 from expunge.models.catalogue import kind_named
 from expunge.models.kind import Rows
 from expunge.models.offsets import all_offsets
@@ -52,3 +53,27 @@ def test_an_erasure_leaves_a_rebuild_with_the_same_offsets_down_to_the_last_subj
     assert np.array_equal(kind.forget(state, left).arrays["gram"], given["offset.gram"])
     with pytest.raises(InputError, match="not all in the model"):
         kind.forget(state, rows(20, seed=1))
+
+
+def quantities(mean, count=400):
+    features = rows(count).features
+    signal = features[:, 4:9].sum(axis=1) + 0.1 * np.random.default_rng(1).normal(size=count)
+    return Rows(features, (mean + signal / signal.std()).astype(str))
+
+
+def test_a_free_intercept_takes_the_labels_whole_mean_in_spite_of_offsets():
+    kind = kind_named("ridge", settings_for(kind_named("ridge", {}), LAYOUT))
+    near, far = (kind.weights(fit(kind, quantities(mean), offsets(kind))) for mean in (0, 2_000))
+    np.testing.assert_allclose(far - near, 2_000 * np.eye(len(far))[:, -1:], atol=1e-3)
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_offsets_do_not_take_the_noise_from_a_regression_without_a_spread(free):
+    kind = kind_named("ridge", {"free_intercept": free})
+    state = fit(kind, quantities(50), offsets(kind))
+    assert 0.5 <= kind.draw_size(state, kind.weights(state)) / kind.noise <= 4
+
+
+def test_a_free_intercept_can_be_solved_for_with_nobody_left():
+    kind = kind_named("ridge", {"free_intercept": True})
+    assert np.isfinite(kind.factorise(offsets(kind)["offset.gram"])).all()

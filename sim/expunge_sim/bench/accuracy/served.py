@@ -12,7 +12,7 @@ from expunge.arrays import Floats
 from expunge.data.tables import Table
 from expunge.features.layout import Layout
 from expunge.features.schema import Schema
-from expunge.models.capabilities import layout_for, require
+from expunge.models.capabilities import layout_for, require, settings_for
 from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
 from expunge.models.kind import Kind, State
 from expunge.models.offsets import all_offsets
@@ -41,9 +41,11 @@ class Served:
         """With the settings that a controller drafts, and any offsets that it gives."""
         plan = Plan.parse({"data": {"path": table.name}}, "the benchmark's scenario")
         encoded, labels = table.encode(schema), np.array(table.labels)
-        kind = declared_kind(name, settings, plan, schema)
-        if isinstance(kind, ScalesToLabels):
-            kind = declared_kind(name, {**kind.settings_from(labels), **settings}, plan, schema)
+        asked = declared_kind(name, settings, plan, schema)
+        drafted = asked.settings_from(labels) if isinstance(asked, ScalesToLabels) else {}
+        kind = declared_kind(
+            name, {**settings_for(asked, schema.layout), **drafted, **settings}, plan, schema
+        )
         cohort = Cohort(layout := layout_for(kind, schema.layout))
         for start in range(0, len(labels), _PART):
             own = labels[start : start + _PART]
