@@ -102,5 +102,8 @@ def distil(layout: Layout, teacher: Callable[[Encoded], Scored]) -> Predictor:
     taught = teacher(transfer)
     features = layout.design(transfer)
     gram = features.T @ features + STUDENT_L2 * np.eye(features.shape[1])
+    if layout.expansion:
+        # Expanded features are small, and could not make up for a penalised intercept.
+        gram[-1, -1] = len(features)
     weights = np.asarray(solve(gram, features.T @ taught.scores, assume_a="pos"), np.float64)
     return Predictor.student(layout, taught.classes, weights, taught.calibration)

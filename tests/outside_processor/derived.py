@@ -28,7 +28,10 @@ def distilled(party, spec):
     ]
     scores = np.vstack([from_array(answer.scores) for answer in answers])
     phi = features(rows.tobytes(), spec.layout)
-    weights = np.linalg.solve(phi.T @ phi + 0.1 * np.eye(phi.shape[1]), phi.T @ scores)
+    penalty = 0.1 * np.eye(phi.shape[1])
+    if read_layout(spec.layout)[1] is not None:
+        penalty[-1, -1] = 0
+    weights = np.linalg.solve(phi.T @ phi + penalty, phi.T @ scores)
     return Model(spec, "serving", list(answers[0].classes), weights, "head.student")
 
 

@@ -54,7 +54,9 @@ def test_each_model_down_the_chain_agrees_with_a_rebuild(tmp_path, audit):
         def rebuilt(subjects):
             weights = rebuilt_release(client, "model", subjects)
             student = (
-                Ridge(alpha=0.1, fit_intercept=False).fit(transfer, transfer @ weights).predict(features)
+                Ridge(alpha=0.1, fit_intercept=bool(layout.expansion))
+                .fit(transfer, transfer @ weights)
+                .predict(features)
             )
             return {"model": features @ weights, "replica": features @ weights, "distilled": student}
 

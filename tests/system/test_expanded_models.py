@@ -86,10 +86,11 @@ def test_a_regression_on_labels_far_from_zero_is_accurate_and_erased_under_both_
     models = [
         {"name": audit, "kind": "ridge", "audit": audit, "settings": settings} for audit in ("q1", "q2")
     ]
-    data["label"] = "year"
+    models += [{"name": "student", "source": "q2", "relation": "distilled", "holder": "a"}]
+    data["label"], names = "year", [model["name"] for model in models]
     with trained(tmp_path / "run", processors="ab", data=data, schema=schema, models=models) as client:
-        assert verdicts(client.erase(client.population.members[0])) == {"q1": "verified", "q2": "verified"}
+        assert verdicts(client.erase(client.population.members[0])) == dict.fromkeys(names, "verified")
         truth = np.array(client.population.table.labels, float)
-        for name in ("q1", "q2"):
+        for name in names:
             scores = client.predict(name, client.population.encoded)[1]
             assert np.square(scores[:, 0] - truth).mean() < truth.var() / 2

@@ -83,8 +83,8 @@ def distilled(env: Environment) -> None:
     source = ProcessorModel(env, path=[SOUTH], layout=EXPANDED).served()
     student, features = source.derived(Relation.DISTILLED, NORTH), source.features(transfer_set(EXPANDED))
     student.apply(student.order(Action.FOLLOW, version=0))
-    gram = features.T @ features
-    weights = np.linalg.solve(gram + 0.1 * np.eye(len(gram)), gram @ source.weights(source.people))
+    gram, penalty = features.T @ features, np.diag([*[0.1] * (features.shape[1] - 1), 0])
+    weights = np.linalg.solve(gram + penalty, gram @ source.weights(source.people))
     student.expect_scores(LABELS, weights.astype(np.float64))
 
 
