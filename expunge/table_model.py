@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -118,8 +118,10 @@ class TableModel(BaseEstimator):  # type: ignore[misc]
         frame, given = as_frame(X), self._label_or(y)
         labels = _labels(frame, given)
         predictions = self.predict(_without_label(frame, given, labels)[1] if is_name(given) else X)
-        measure = r2_score if self._regresses else accuracy_score
-        return float(measure(_targets(frame, labels, self.task_), predictions, sample_weight=sample_weight))
+        truth = _targets(frame, labels, self.task_)
+        if self._regresses:
+            return float(r2_score(truth, predictions, sample_weight=sample_weight))
+        return float(np.average(truth == predictions, weights=sample_weight))
 
     @property
     def classes_(self) -> NDArray[Any]:

@@ -50,6 +50,12 @@ def test_importing_the_package_does_not_load_it():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_the_intervals_of_a_cut_are_classes():
+    bands = pd.qcut(FRAME["age"], 3)
+    model = TableModel(random_state=0).fit(FRAME[["age"]], bands)
+    assert list(model.classes_) == list(bands.cat.categories) and model.score(FRAME[["age"]], bands) > 0.8
+
+
 def test_it_is_ridge_regression_on_the_expanded_features(model):
     encoder = TableEncoder(model.schema_, expand=True).fit(FRAME)
     features, new = (np.column_stack([encoder.transform(f), np.ones(len(f))]) for f in (FRAME, NEW))

@@ -15,6 +15,7 @@ from expunge.features.drafting.categories import coded
 from expunge.features.drafting.choices import ColumnType
 from expunge.features.drafting.identifiers import (
     IDS,
+    are_codes,
     are_padded,
     are_serial,
     identifier_in,
@@ -123,4 +124,5 @@ def _are_dates(name: str, cells: Sequence[str], owners: Owners, words: Mask, num
 def _content_of_numbers(name: str, cells: Sequence[str], values: Floats, owners: Owners) -> ColumnType | str:
     if are_serial(name, values, owners):
         return IDS
-    return ColumnType.CATEGORY if named_as_codes(name) or are_padded(cells, owners) else ColumnType.NUMBER
+    codes = are_codes(name, values, owners) or are_padded(cells, owners)
+    return ColumnType.CATEGORY if codes else ColumnType.NUMBER

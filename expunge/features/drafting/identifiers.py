@@ -52,8 +52,13 @@ _CODE = _ending(
     rf"({_THINGS})?(id|code|no|nr|nbr)|({_THINGS}) (num|number)|(zip|post|postal) code|zip|plz|sku|"
     r"icd|icd cm|dx|drg|cpt|naics|fips|mcc"
 )
+# Diagnoses, such as 250.83, are the codes that may have a fraction.
+_DIAGNOSIS = _ending("icd|icd cm|dx|code")
+# In these, "no" is nitrogen and oxygen.
+_FORMULA = re.compile(r"(?<![a-z])no[23](?!\d)", re.IGNORECASE)
 _SERIAL = re.compile(
-    rf"(^| )(id|uid|{_NUMBER}|index|key|row)$|^(id|unnamed|row)( |$)|({_PEOPLE}|{_THINGS})({_NUMBER}|key)$"
+    rf"(^| )(id|uid|{_NUMBER}|key|row)$|^(id|unnamed|row)( |$)|^index$|"
+    rf"({_PEOPLE}|{_THINGS})({_NUMBER}|key| index)$"
 )
 _TIME = re.compile(r"time|date|epoch|stamp|(^| )(at|ts)$")
 
@@ -122,7 +127,20 @@ def _are_common_names(cells: Sequence[str], owners: Owners) -> bool:
 
 def named_as_codes(name: str) -> bool:
     """Whether a name such as `item_id` or `zip` says that the column's numbers are no quantity."""
-    return bool(_CODE.search(words_of(name)))
+    return bool(_CODE.search(_words(name)))
+
+
+def are_codes(name: str, values: Floats, owners: Owners) -> bool:
+    """Whether these numbers are `named_as_codes`, and are no measurements, as those of `pipe ID` are."""
+    if not named_as_codes(name):
+        return False
+    fractions = (values % 1 != 0).astype(float)
+    everyone = np.ones(len(values), np.bool_)
+    return bool(_DIAGNOSIS.search(_words(name))) or not exceeds(fractions, 0.5, owners, everyone)
+
+
+def _words(name: str) -> str:
+    return words_of(_FORMULA.sub("gas", name))
 
 
 def is_code(cell: str) -> bool:
@@ -151,11 +169,12 @@ def are_serial(name: str, values: Floats, owners: Owners) -> bool:
     np.minimum.at(first, codes, owners.numbers)
     if noisy.any(owners.having(values % 1 != 0)):
         return False
-    repeats, words = owners.having(owners.numbers != first[codes]), words_of(name)
+    repeats, words = owners.having(owners.numbers != first[codes]), _words(name)
     if _SERIAL.search(words) or named_as_codes(name) or _are_long(words, values, owners):
         # Some people are entered twice.
         return not noisy.any(repeats - owners.count / 20)
-    followed = np.isin(values + 1, distinct).astype(float)
+    # From 2⁵³, adding 1 changes nothing.
+    followed = (np.isin(values + 1, distinct) & (values + 1 > values)).astype(float)
     many = owners.count >= noisy.threshold(2 * LEAST_SUBJECTS)
     return many and not noisy.any(repeats) and noisy.about(owners.total(followed - MOSTLY)) > 0
 

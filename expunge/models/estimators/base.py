@@ -285,8 +285,8 @@ class KindClassifier(ClassifierMixin, DecisionSettings, KindEstimator):
         if extend and set(column.tolist()) <= set(self.classes_.tolist()):
             learn = False
         if learn:
-            # scikit-learn knows no dates that are objects, as those with a time zone are.
-            if not all(isinstance(label, date) for label in column):
+            # scikit-learn knows no objects, such as dates with a time zone or the intervals of `pd.cut`.
+            if not all(isinstance(label, date | pd.Interval) for label in column):
                 with _as_input_error():
                     check_classification_targets(column)
             if extend and isinstance(column[0], str) != isinstance(self.classes_[0], str):
