@@ -25,6 +25,7 @@ SLOW = (
     "cli/test_running_simulation.py",
     "cli/test_several_files.py",
     "cli/test_tables_as_they_come.py::test_a_run",
+    "controller/test_drafted_settings.py::test_labels_far_from_zero",
     "controller/test_penalty.py",
     "expunge/attacks/test_attacks.py",
     "expunge/attacks/test_fitting.py::test_real_",

@@ -36,8 +36,8 @@ class Observed:
     @classmethod
     def of(cls, kind: Exact, state: State, served: Floats) -> "Observed":
         """From the sums that the attacker knows, and the weights that were served."""
-        factor = kind.factor(state)
-        return cls(factor, triangles.solve_factorised(factor, kind.right_side(state.arrays)), served)
+        state = kind.prepared(state)
+        return cls(kind.factor(state), kind.weights(state), served)
 
     def draws(self) -> Floats:
         """Z = Lᵀ(W̃ − W), if these sums are the ones that were released."""

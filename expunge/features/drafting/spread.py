@@ -1,4 +1,4 @@
-"""A public figure for how widely a number varies, which no one subject decides."""
+"""Public figures for how widely a number varies, and about what, which no one subject decides."""
 
 import math
 
@@ -28,3 +28,9 @@ def draft_spread(values: Floats) -> float | None:
         return None
     logarithm = noise.source().gaussian(np.log([values.clip(low, high).std()]), _DEVIATION)[0]
     return float(f"{math.sqrt(2) ** round(logarithm / math.log(math.sqrt(2))):.2g}")
+
+
+def draft_centre(values: Floats, spread: float) -> float:
+    """About the median, as a multiple of the power of two that is two to four times their `spread`."""
+    noisy, step = Noisy(len(values)), 2.0 ** math.ceil(math.log2(2 * spread))
+    return round(noisy.ranked(np.sort(values), (len(values) - noisy.width) / 2) / step) * step

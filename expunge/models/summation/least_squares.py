@@ -3,19 +3,21 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 from scipy.linalg import blas
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
-from expunge.features.drafting.spread import draft_spread
+from expunge.features.drafting.spread import draft_centre, draft_spread
 from expunge.features.layout import Layout
 from expunge.models.capabilities import Regresses
 from expunge.models.kind import Rows, State
 from expunge.models.releases import ScalesToLabels
+from expunge.models.seal_sums import SCORES
 from expunge.models.settings import Positive
 from expunge.models.summation import refuse_overflow, triangles
 from expunge.models.summation.exact import Exact
@@ -26,6 +28,7 @@ from expunge.noise import Noise
 # Prices and probabilities then both fit, with no scale learnt from the data.
 PLACES = 2.0 ** np.array([24, 8, -8, -24])
 LARGEST_DIGIT = 2.0**15
+_LARGEST = float(LARGEST_DIGIT * PLACES[0])
 # The share of λ that a free intercept keeps, so that the Hessian of nobody is not singular.
 INTERCEPT_SHARE = 2.0**-20
 
@@ -36,11 +39,13 @@ class Ridge(Exact, Regresses, ScalesToLabels):
 
     name = "ridge"
     metric = "R²"
-    drafted = frozenset({"spread"})
+    drafted = frozenset({"spread", "centre"})
     expanded_settings: ClassVar = {"free_intercept": True}
 
     spread: Positive | None = None
     """The labels' standard deviation, roughly. It is public, and the noise is in proportion to it."""
+    centre: Annotated[float, Field(gt=-_LARGEST, lt=_LARGEST)] | None = None
+    """A public figure near the labels. It is taken from each, to keep the intercept small."""
     free_intercept: bool = field(default=False, repr=False)
     """Leave the constant's weight unpenalised, so that labels far from 0 are fitted as well as any."""
 
@@ -48,10 +53,10 @@ class Ridge(Exact, Regresses, ScalesToLabels):
         return ("value",)
 
     def targets(self, rows: Rows, classes: Sequence[str]) -> Floats:
-        return np.asarray(np.rint(_numbers(rows.labels) / PLACES[-1])[:, None] * PLACES[-1])
+        return np.asarray(np.rint(_numbers(rows.labels, self.centre) / PLACES[-1])[:, None] * PLACES[-1])
 
     def label_sums(self, encoded: Floats, rows: Rows, classes: Sequence[str]) -> Arrays:
-        rest, digits = self.targets(rows, classes), []
+        rest, digits = self.targets(rows, classes) - (self.centre or 0.0), []
         for place in PLACES:
             digits.append(np.rint(rest / place))
             rest = rest - digits[-1] * place
@@ -99,9 +104,29 @@ class Ridge(Exact, Regresses, ScalesToLabels):
     def right_side(self, sums: Arrays) -> Floats:
         return np.asarray((sums["moments"] * PLACES[:, None]).sum(axis=1) * self.grid)
 
+    def weights(self, state: State) -> Floats:
+        return self._with_centre(super().weights(state))
+
+    def weights_and_release(self, state: State, draws: Floats) -> tuple[Floats, Floats]:
+        weights, release = super().weights_and_release(state, draws)
+        return self._with_centre(weights), self._with_centre(release)
+
+    def probe_directions(self, state: State, features: Floats) -> Arrays:
+        constants = {"constants": features[:, -1]} if self.centre else {}
+        return super().probe_directions(state, features) | constants
+
+    def probe_sums(self, own: Arrays, broadcast: Arrays, directions: Arrays, sites: int) -> Arrays:
+        """Each site adds an equal share of the centre."""
+        sums = super().probe_sums(own, broadcast, directions, sites)
+        if self.centre:
+            sums[SCORES] = sums[SCORES] + directions["constants"][:, None] * (self.centre / sites)
+        return sums
+
     def settings_from(self, labels: Labels) -> dict[str, float]:
-        spread = draft_spread(_numbers(labels))
-        return {"spread": spread} if spread else {}
+        if not (spread := draft_spread(values := _numbers(labels))):
+            return {}
+        centre = draft_centre(values, spread)
+        return {"spread": spread} | ({"centre": centre} if 0 < abs(centre) < _LARGEST else {})
 
     def draw_size(self, state: State, weights: Floats | None) -> float:
         """Without a `spread` it goes by the version before, so a first version has no noise."""
@@ -111,9 +136,13 @@ class Ridge(Exact, Regresses, ScalesToLabels):
         return [f"{value:.6g}" for value in scores[:, 0]]
 
     def quality(self, classes: Sequence[str], scores: Floats, labels: Labels) -> float:
-        truth = _numbers(labels)
+        truth = _numbers(labels, self.centre)
         spread = truth.var()
         return float(1 - np.square(scores[:, 0] - truth).mean() / spread) if spread else 0.0
+
+    def _with_centre(self, weights: Floats) -> Floats:
+        """The sums are those of the labels less the centre, so the intercept gets it back."""
+        return np.vstack([weights[:-1], weights[-1:] + self.centre]) if self.centre else weights
 
     def _fitted_spread(self, state: State, weights: Floats | None) -> float:
         """The standard deviation of the members' predictions, rounded up to a power of two."""
@@ -153,11 +182,12 @@ class LeastSquaresSvm(Exact):
         return self.solve(state, np.outer(state.arrays["totals"], new) * -self.grid)
 
 
-def _numbers(labels: Labels) -> Floats:
+def _numbers(labels: Labels, centre: float | None = None) -> Floats:
     try:
         numbers = labels.astype(np.float64)
     except ValueError:
         raise InputError("a ridge model's labels must be numbers") from None
-    if not (np.abs(numbers) < (largest := LARGEST_DIGIT * PLACES[0])).all():
-        raise InputError(f"a ridge model's labels must be smaller than {largest:.1e}", Reason.TOO_LARGE)
+    if not (np.abs(numbers - (centre or 0.0)) < _LARGEST).all():
+        problem = f"within {_LARGEST:.1e} of its centre" if centre else f"smaller than {_LARGEST:.1e}"
+        raise InputError(f"a ridge model's labels must be {problem}", Reason.TOO_LARGE)
     return numbers

@@ -96,7 +96,7 @@ def test_real_services_serve_what_the_benchmark_measures(tmp_path, name, setting
     if name == "ridge":
         # Both draft the labels' spread with noise, and round it to a power of √2.
         assert 1 / 2.1 < own.kind.spread / kind.spread < 2.1
-        own = Served.trained(table, schema, name, {"spread": kind.spread})
+        own = Served.trained(table, schema, name, {"spread": kind.spread, "centre": kind.centre})
     assert own.kind == kind
     own = replace(own, state=held)
     scored = own.release(draws).scored(encoded)

@@ -233,12 +233,13 @@ def test_a_private_kind_refuses_someone_at_two_sites(tmp_path):
 
 
 def test_the_sites_draft_the_spread_of_a_regression(tmp_path):
-    rows = {site: [[*row[:-1], row[2]] for row in people(site, 100)] for site in SITES}
+    rows = {site: [[*row[:-1], str(2_000 + float(row[2]))] for row in people(site, 100)] for site in SITES}
     with custodians(tmp_path, rows=rows) as sites:
         sites.enrol()
-        model = sites.train(kind="ridge")
+        model = sites.train(kind="ridge", audit="q2")
         # The labels' standard deviation is near 4.
         assert model.state == "serving" and 1 < model.spec.settings["spread"] < 12
+        assert abs(model.spec.settings["centre"] - 2_000) < 100
 
 
 def test_a_site_measures_a_model_on_whole_groups_of_its_held_out_subjects(tmp_path):
