@@ -12,8 +12,7 @@ from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.drafting.owners import Owners
 from expunge.features.drafting.span import Span
 
-MOST_BINS = 32
-_SUBJECTS_A_BIN, _BINS_A_RECORD = 300, 384
+MOST_BINS, _BINS_A_RECORD = 48, 384
 # A subject counts towards a knot only from this share of a bin inside its reach, and so gives it some weight.
 _MARGIN = 0.25
 TOO_FEW = f"too few subjects have a value ({LEAST_SUBJECTS} at the very least)"
@@ -117,8 +116,8 @@ def _unlike_commonest(values: Floats, owners: Owners) -> int:
 
 
 def bins_for(subjects: float) -> int:
-    """How many bins suit about this many subjects."""
-    return min(MOST_BINS, max(2, round(subjects / _SUBJECTS_A_BIN)))
+    """How many bins suit about this many subjects: one for each 300, or for each 100 after the first 1,600."""
+    return min(MOST_BINS, round(max(2, subjects / 300, (subjects - 1_600) / 100)))
 
 
 def most_bins(columns: int) -> int:

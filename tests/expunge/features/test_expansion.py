@@ -100,7 +100,7 @@ def test_knots_share_the_subjects_evenly_and_none_is_anyones_value():
     values = np.random.default_rng(0).lognormal(0, 2, 3_000)
     (column,) = drafted(x=values)[0].columns
     counts = np.histogram(values, [0, *column.knots, np.inf])[0]
-    assert column.bins == 10 and 200 < counts.min() <= counts.max() < 400
+    assert column.bins == 14 and 140 < counts.min() <= counts.max() < 290
     assert not np.isin(column.knots, values).any()
 
 
