@@ -23,6 +23,8 @@ SHRINK = 4
 """Ramps and categories are this much smaller than 1, which makes their penalty 16 λ."""
 # A column has so many splits. A number's rise from −_FULL to _FULL over a fifth of its _LEVELS.
 _SPLITS, _FULL, _LEVELS = 32, 16, 160
+# With so many bins, every other split falls again: it is positive within _BAND levels of its middle.
+_BINS_FOR_BANDS, _BAND = 4, 24
 # How many splits are multiplied in each term of a cross.
 _TERMS = (2, 2, 3)
 CROSS_SHIFT = 7
@@ -136,9 +138,10 @@ def _words(count: int, *name: object) -> NDArray[np.int64]:
 def _splits(block: Block, seed: int, place: int) -> NDArray[np.int64]:
     """The value of each split, a row a state. A category's are halved, as are a single bin's."""
     if block.shape is Shape.SCALE:
-        middles = _LEVELS // _SPLITS * np.arange(_SPLITS) + 2
-        rising = (np.arange(_LEVELS + 1)[:, None] - middles).clip(-_FULL, _FULL) >> (block.size == 3)
-        return np.vstack([rising, np.zeros(_SPLITS, np.int64)])
+        above = np.arange(_LEVELS + 1)[:, None] - (_LEVELS // _SPLITS * np.arange(_SPLITS) + 2)
+        if block.size - 2 >= _BINS_FOR_BANDS:
+            above[:, ::2] = _BAND - np.abs(above[:, ::2])
+        return np.vstack([above.clip(-_FULL, _FULL) >> (block.size == 3), np.zeros(_SPLITS, np.int64)])
     bits = _words(block.size, seed, place)[:, None] >> np.arange(_SPLITS) & 1
     bits[0] ^= (bits == bits[0]).all(axis=0)
     return np.asarray(bits * _FULL - _FULL // 2)

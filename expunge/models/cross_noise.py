@@ -21,7 +21,7 @@ from expunge.noise import Noise
 # A state whose crosses have offsets has this array too, which is their standard deviation.
 CROSS_NOISE = "cross_noise"
 # The default reach. More costs accuracy, and most in the widest models, which so get the least.
-LEAST_REACH, MOST_REACH, _REACH_TIMES_WIDTH = 1.5, 3.0, 2_400
+LEAST_REACH, MOST_REACH, _REACH_TIMES_WIDTH = 1.0, 3.0, 2_400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,7 @@ class KeepsCrosses(Expands, Penalised):
     """The state has `gram`, the lower triangle of Σφφᵀ, for a φ that may have crosses."""
 
     cross_noise: Annotated[float, Field(ge=0, le=1_000)] | None = None
-    """How far the eigenvalues of the crosses' offsets reach. By default 1.5 to 3, or 0 if `noise` is 0."""
+    """How far the eigenvalues of the crosses' offsets reach. By default 1 to 3, or 0 if `noise` is 0."""
 
     def cross_offset_size(self, layout: Layout) -> float:
         """The offsets' standard deviation in a model of this layout, which is 0 if it has none."""

@@ -68,7 +68,11 @@ def _term(u: tuple[int, ...], is_third: bool, columns: int) -> _Term:
 
 def _scale_splits(position: _Whole, bins: int) -> Encoded:
     level = np.minimum(160, (160 * position + 512 * bins) // (1024 * bins))
-    splits = [(level - 5 * split - 2).clip(-16, 16) // (2 if bins == 1 else 1) for split in range(32)]
+    splits = []
+    for split in range(32):
+        distance = level - 5 * split - 2
+        value = 24 - np.abs(distance) if bins >= 4 and split % 2 == 0 else distance
+        splits.append(value.clip(-16, 16) // (2 if bins == 1 else 1))
     return np.array(splits, np.int16)
 
 

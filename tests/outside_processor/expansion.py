@@ -35,7 +35,8 @@ def split(block, steps, seed, column, j):
         return 0
     bins = block.size - 2
     level = min(160, (160 * position(steps) + 512 * bins) // (1024 * bins))
-    value = max(-16, min(16, level - 5 * j - 2))
+    e = level - 5 * j - 2
+    value = max(-16, min(16, 24 - abs(e) if bins >= 4 and j % 2 == 0 else e))
     return value // 2 if bins == 1 else value
 
 

@@ -20,7 +20,7 @@ from expunge.features.expansion import Expansion, is_crossed
 from expunge.features.layout import Layout
 from expunge.features.schema import AnyColumn, Schema
 
-MOST_CROSSES = 1_400
+MOST_CROSSES = 1_600
 _STEP = 20
 # The first subjects are for the columns' own features. After them, there is a cross for each few.
 _SET_ASIDE, _SUBJECTS_A_CROSS = 500, 10
