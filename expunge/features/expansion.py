@@ -23,8 +23,9 @@ SHRINK = 4
 """Ramps and categories are this much smaller than 1, which makes their penalty 16 λ."""
 # A column has so many splits. A number's rise from −_FULL to _FULL over a fifth of its _LEVELS.
 _SPLITS, _FULL, _LEVELS = 32, 16, 160
-# With so many bins, every other split falls again: it is positive within _BAND levels of its middle.
-_BINS_FOR_BANDS, _BAND = 4, 24
+# Few columns leave many crosses for each pair, and so room for finer detail. Every other split of a number
+# with enough bins then falls again: it is positive within _BAND levels of its middle.
+_COLUMNS_FOR_BANDS, _BINS_FOR_BANDS, _BAND = 6, 4, 24
 # How many splits are multiplied in each term of a cross.
 _TERMS = (2, 2, 3)
 CROSS_SHIFT = 7
@@ -121,7 +122,7 @@ class Plan:
         self._lengths = np.maximum(sizes - 2, 1) * UNIT
         # A category's state is its slot. A number's is its level, or one after the last when it is missing.
         self._after = self._is_number * (_LEVELS + 2 - sizes)
-        tables = [_splits(block, expansion.seed, place) for place, block in enumerate(blocks)]
+        tables = [_splits(block, expansion.seed, place, len(blocks)) for place, block in enumerate(blocks)]
         self._splits = np.vstack(tables).astype(np.int16)
         self._offsets = np.cumsum([0, *map(len, tables[:-1])])
         self.factors, self.signs = _terms(len(blocks), expansion)
@@ -135,11 +136,11 @@ def _words(count: int, *name: object) -> NDArray[np.int64]:
     return np.frombuffer(stream.digest(4 * count), "<u4").astype(np.int64)
 
 
-def _splits(block: Block, seed: int, place: int) -> NDArray[np.int64]:
+def _splits(block: Block, seed: int, place: int, columns: int) -> NDArray[np.int64]:
     """The value of each split, a row a state. A category's are halved, as are a single bin's."""
     if block.shape is Shape.SCALE:
         above = np.arange(_LEVELS + 1)[:, None] - (_LEVELS // _SPLITS * np.arange(_SPLITS) + 2)
-        if block.size - 2 >= _BINS_FOR_BANDS:
+        if block.size - 2 >= _BINS_FOR_BANDS and columns <= _COLUMNS_FOR_BANDS:
             above[:, ::2] = _BAND - np.abs(above[:, ::2])
         return np.vstack([above.clip(-_FULL, _FULL) >> (block.size == 3), np.zeros(_SPLITS, np.int64)])
     bits = _words(block.size, seed, place)[:, None] >> np.arange(_SPLITS) & 1

@@ -32,6 +32,7 @@ def expanded(layout: Layout, encoded: Encoded) -> Encoded:
 def _features(layout: Layout, seed: int, terms: list[_Term], rows: Encoded) -> Iterator[Encoded]:
     """Each feature in turn, for all the rows."""
     start, splits = 0, list[Encoded]()
+    columns = sum(block.shape is not Shape.DENSE and block.size > 1 for block in layout.blocks)
     for block in layout.blocks:
         own, start = rows[:, start : start + block.size].astype(np.int64), start + block.size
         position = own @ np.arange(block.size)
@@ -45,7 +46,7 @@ def _features(layout: Layout, seed: int, terms: list[_Term], rows: Encoded) -> I
             bins, missing = block.size - 2, own[:, -1]
             ramps = (own[:, knot:-1].sum(axis=1) - (1024 - missing) // 2 for knot in range(1, bins + 1))
             features = [feature // 4 for feature in (*ramps, missing)]
-            splits.append(_scale_splits(position, bins) * (missing < 1024))
+            splits.append(_scale_splits(position, bins, columns) * (missing < 1024))
         yield from (feature.astype(np.int16) for feature in features)
     for first in range(0, len(terms), 3):
         total = np.full(len(rows), 64, np.int16)
@@ -66,12 +67,12 @@ def _term(u: tuple[int, ...], is_third: bool, columns: int) -> _Term:
     return (16 if count == 2 else 1) * (-1 if u[6] % 2 else 1), factors
 
 
-def _scale_splits(position: _Whole, bins: int) -> Encoded:
+def _scale_splits(position: _Whole, bins: int, columns: int) -> Encoded:
     level = np.minimum(160, (160 * position + 512 * bins) // (1024 * bins))
     splits = []
     for split in range(32):
         distance = level - 5 * split - 2
-        value = 24 - np.abs(distance) if bins >= 4 and split % 2 == 0 else distance
+        value = 24 - np.abs(distance) if columns <= 6 and bins >= 4 and split % 2 == 0 else distance
         splits.append(value.clip(-16, 16) // (2 if bins == 1 else 1))
     return np.array(splits, np.int16)
 

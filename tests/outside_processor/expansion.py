@@ -25,7 +25,7 @@ def own_features(block, steps):
     return [(sum(knots[i:]) - (1024 - m) // 2) // 4 for i in range(1, len(knots))] + [m // 4]
 
 
-def split(block, steps, seed, column, j):
+def split(block, steps, seed, column, j, columns):
     if block.shape == "choice":
         bits = [number >> j & 1 for number in stream(block.size, seed, column)]
         if len(set(bits)) == 1:
@@ -36,7 +36,7 @@ def split(block, steps, seed, column, j):
     bins = block.size - 2
     level = min(160, (160 * position(steps) + 512 * bins) // (1024 * bins))
     e = level - 5 * j - 2
-    value = max(-16, min(16, 24 - abs(e) if bins >= 4 and j % 2 == 0 else e))
+    value = max(-16, min(16, 24 - abs(e) if columns <= 6 and bins >= 4 and j % 2 == 0 else e))
     return value // 2 if bins == 1 else value
 
 
@@ -56,7 +56,7 @@ def expand(row, blocks, crosses, seed):
             term = 16 if factors == 2 else 1
             for i in range(factors):
                 column = left.pop(u[i] % len(left))
-                term *= split(*columns[column], seed, column, u[3 + i] % 32)
+                term *= split(*columns[column], seed, column, u[3 + i] % 32, len(columns))
             total += -term if u[6] % 2 else term
         features.append((total + 64) // 128)
     return features

@@ -25,7 +25,7 @@ def outside(layout, encoded):
 
 def random_layout(rng):
     sizes = {Shape.CHOICE: (1, 2, 3, 40), Shape.SCALE: (3, 4, 9, 34), Shape.DENSE: (1, 5)}
-    shapes = [list(sizes)[place] for place in rng.integers(3, size=rng.integers(1, 7))]
+    shapes = [list(sizes)[place] for place in rng.integers(3, size=rng.integers(1, 14))]
     blocks = tuple(Block(shape, int(rng.choice(sizes[shape]))) for shape in shapes)
     crosses = int(rng.integers(40)) if sum(map(is_crossed, blocks)) > 1 else 0
     return Layout(blocks, Expansion(crosses, int(rng.choice([0, 2**32 - 1, rng.integers(2**32)]))))
