@@ -114,6 +114,7 @@ def expects_only_the_first_of_a_batch(p):
 
 
 def allows_five_percent(p):
+    p.returns(examiner, "contradicts", False)
     for module in (judgement, q2):
         p.patch(module, "TOLERANCE", 0.05)
 
@@ -121,6 +122,7 @@ def allows_five_percent(p):
 @breaks("auditor.audit.q1", f"partial-step under q1: {VERIFIED}")
 def has_a_fixed_tolerance(p):
     p.returns(snapshots, "commit_state", ANY)
+    p.returns(examiner, "contradicts", False)
     for module in (examiner, q1):
         p.patch(module, "agree", lambda expected, observed, _: np.allclose(expected, observed, atol=0.02))
 

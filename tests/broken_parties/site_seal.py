@@ -5,7 +5,7 @@ from unittest.mock import ANY
 from broken_parties.auditors import SEALED, is_lax_about_the_hessian
 from broken_parties.breaking import breaks
 from expunge.errors import ExpungeError, Reason
-from expunge_auditor import sealing, site_totals
+from expunge_auditor import examiner, sealing, site_totals
 from expunge_auditor.judgement import Discrepancy
 from expunge_processor import site
 
@@ -81,6 +81,7 @@ def takes_the_total_for_the_state(p):
 @breaks("auditor.seal.sites-compared", "the cheat counts-twice")
 def compares_no_scores(p):
     p.returns(sealing, "agree", True)
+    p.returns(examiner, "contradicts", False)
 
 
 breaks("auditor.seal.sites-logistic", "the cheat false-hessian")(is_lax_about_the_hessian)

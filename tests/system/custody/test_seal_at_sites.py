@@ -19,6 +19,7 @@ from expunge.models.capabilities import Q2Auditable
 from expunge.models.kind import LEAD_ONLY, OFFSET, Guarantee, State
 from expunge.models.rounds import Replay
 from expunge.models.summation.exact import Exact
+from expunge.protocol import wire
 from expunge_auditor import site_totals
 from expunge_controller.models.training import Training
 from expunge_processor.lead import Lead
@@ -166,7 +167,9 @@ def test_an_outsider_is_caught_though_a_site_adds_them_twice_and_hides_it(tmp_pa
 
     def with_an_outsider(assignment, classes, broadcast):
         cohort = assignment.cohort
-        assignment = replace(assignment, cohort=type(cohort)(cohort.parts[0].encoded.shape[1]))
+        assignment = replace(
+            assignment, cohort=type(cohort)(wire.unpack_layout(assignment.order.model.layout))
+        )
         first = cohort.parts[0]
         outsider = replace(first, encoded=first.encoded[:1], labels=first.labels[:1], owned=np.ones(1, int))
         assignment.cohort.parts = [*cohort.parts, outsider]
