@@ -8,7 +8,9 @@ from sklearn.linear_model import LogisticRegression
 
 from expunge.errors import ExpungeError, Reason
 from expunge.v1.processor_pb2 import ModelName, Shown
+from expunge_operator import actions
 from expunge_sim import harness
+from expunge_sim.offsets import note_offsets
 from oracles import assert_trained_on, held_state, openable, probes, rebuilt_release, rows_of, without
 from real_data import require
 from simulations import started, trained, verdicts
@@ -140,13 +142,16 @@ def test_a_thousand_erasures_from_adult(tmp_path):
         "label": "outcome",
         "limit": None,
     }
-    models = [{"name": "exact"}, {"name": "logistic", "kind": "logistic", "audit": "q2"}]
+    exact = [{"name": "exact-q1"}, {"name": "exact-q2", "audit": "q2"}]
+    models = [*exact, {"name": "logistic", "kind": "logistic", "audit": "q2"}]
     events = [{"do": "erase", "random": 1_000}]
     with started(
         tmp_path, processors="abc", data=data, models=models, events=events, processes=True
     ) as stage:
-        result, client = harness.play(stage), stage.client
-        assert stage.unmet == []
+        actions.set_up(stage)
+        note_offsets(client := stage.client)
+        result = harness.play(stage)
+        assert stage.unmet == [] and client.population.schema.layout.crosses
         assert {v["verdict"] for r in result["requests"] for v in r["verdicts"]} <= {
             "verified",
             "inconclusive",
@@ -157,8 +162,9 @@ def test_a_thousand_erasures_from_adult(tmp_path):
         left = without(client, *{request["subject"] for request in result["requests"]})
         assert len(left) == 31_561
         encoded, features = probes(client, 2_000)
-        assert_trained_on(client, "exact", left)
-        np.testing.assert_allclose(
-            client.predict("exact", encoded)[1], features @ rebuilt_release(client, "exact", left), atol=1e-9
-        )
+        for name in ("exact-q1", "exact-q2"):
+            assert_trained_on(client, name, left)
+            np.testing.assert_allclose(
+                client.predict(name, encoded)[1], features @ rebuilt_release(client, name, left), atol=1e-9
+            )
         assert held_state(client, "logistic").arrays["counts"].sum() == len(left)
