@@ -14,8 +14,8 @@ from expunge.features.drafting.categories import REPEATED
 from expunge.features.drafting.crosses import (
     MOST_CROSSES,
     crosses_for,
+    failing_crosses,
     in_steps,
-    passing_crosses,
     sampled_rows,
 )
 from expunge.features.drafting.noisy import Noisy
@@ -51,7 +51,8 @@ def try_crosses(own: Schema, table: Table, holdout: float) -> CrossTrial | None:
     if crosses:
         schema = Schema(version=4, columns=columns, expansion=Expansion(crosses))
         encoded = table.taken(sampled_rows(owners, int(subjects))).encode(schema)
-        crosses = in_steps(_SHARE_REPORTED * passing_crosses(schema.layout, encoded))
+        passing = failing_crosses(schema.layout, encoded).min(initial=schema.layout.crosses)
+        crosses = in_steps(_SHARE_REPORTED * passing)
     return CrossTrial(columns=tuple(column.name for column in columns), crosses=crosses)
 
 

@@ -17,16 +17,17 @@ from expunge.features.cells import Record
 from expunge.features.drafting.noisy import LEAST_SUBJECTS, Noisy
 from expunge.features.drafting.owners import Owners
 from expunge.features.expansion import Expansion, is_crossed
-from expunge.features.layout import Layout
+from expunge.features.layout import Layout, Shape
 from expunge.features.schema import AnyColumn, Schema
 
-MOST_CROSSES = 1_600
+MOST_CROSSES, _LEAST_SHARE = 1_600, 3 / 8
 _STEP = 20
 # The first subjects are for the columns' own features. After them, there is a cross for each few.
 _SET_ASIDE, _SUBJECTS_A_CROSS = 500, 10
 _SAMPLE = 6_000
 # In grid steps, how far from what the features before it give a cross must be, to be new for a subject.
 _NEW = 4
+_BY_CHANCE = 5
 
 
 def draft_expansion(
@@ -45,11 +46,13 @@ def draft_expansion(
 
 def crosses_for(layout: Layout, subjects: float) -> int:
     """How many crosses suit these blocks and about this many subjects."""
-    if sum(map(is_crossed, layout.blocks)) < 2:
+    if len(crossed := list(filter(is_crossed, layout.blocks))) < 2:
         return 0
+    # The crosses of categories add less than those of numbers, so a table of mostly categories gets fewer.
+    numbers = max(_LEAST_SHARE, sum(block.shape is Shape.SCALE for block in crossed) / len(crossed))
     # Crosses take a model to half the limit at most, since an erasure's time grows with the cube.
     room = limits.FEATURES // 2 - layout.width
-    count = min((subjects - _SET_ASIDE) / _SUBJECTS_A_CROSS, MOST_CROSSES, room)
+    count = min((subjects - _SET_ASIDE) / _SUBJECTS_A_CROSS, numbers * MOST_CROSSES, room)
     return in_steps(count)
 
 
@@ -64,18 +67,20 @@ def sampled_rows(owners: Owners, most: int) -> list[int]:
 
 
 def supported_crosses(layout: Layout, encoded: Encoded) -> int:
-    """All the layout's crosses if they pass on these records, and otherwise half of those that do."""
-    passing = passing_crosses(layout, encoded)
-    return passing if passing == layout.design_blocks[-1].size else in_steps(passing / 2)
+    """How many of the layout's crosses to keep: those before the first that fails on these records.
+
+    A few fail by chance. Where many do, the records are running out of directions, so it stops halfway.
+    """
+    failing = failing_crosses(layout, encoded)
+    return in_steps(min([layout.crosses, *failing[:1], *(failing[_BY_CHANCE:][:1] / 2)]))
 
 
-def passing_crosses(layout: Layout, encoded: Encoded) -> int:
-    """How many crosses come before the first that is not new for many of these records, a subject each.
+def failing_crosses(layout: Layout, encoded: Encoded) -> NDArray[np.intp]:
+    """The places of the crosses that are not new for many of these records, which are a subject each.
 
     A cross that is new for nobody fails as one that is new for a few does, so no one subject decides it.
     """
-    users = new_for(layout, encoded)
-    return int(np.flatnonzero(users < Noisy(len(encoded)).threshold()).min(initial=len(users)))
+    return np.flatnonzero(new_for(layout, encoded) < Noisy(len(encoded)).threshold())
 
 
 def has_too_many_crosses(layout: Layout, encoded: Encoded, rows: Sequence[int]) -> bool:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from expunge.features.columns import CategoryColumn, NumberColumn
-from expunge.features.drafting import draft_schema
+from expunge.features.drafting import crosses, draft_schema
 from expunge.features.drafting.crosses import has_too_many_crosses
 from expunge.features.drafting.scales import roundest
 from expunge.features.expansion import Expansion
@@ -145,3 +145,12 @@ def test_the_crosses_of_a_draft_are_not_too_many_until_columns_are_taken_out():
     assert not has_too_many_crosses(schema.layout, encoded, range(1_500))
     fewer = Layout(schema.layout.blocks[2:], schema.expansion)
     assert has_too_many_crosses(fewer, encoded[:, -fewer.width :], range(1_500))
+
+
+@pytest.mark.parametrize(
+    ("failing", "kept"),
+    [([], 400), ([385], 380), ([300, 310, 320, 330, 340, 350], 160), ([30, *range(300, 400)], 20)],
+)
+def test_a_lone_failing_cross_costs_only_those_after_it(monkeypatch, failing, kept):
+    monkeypatch.setattr(crosses, "new_for", lambda *_: np.where(np.isin(np.arange(400), failing), 9, 30))
+    assert crosses.supported_crosses(Layout((AGE.block,) * 2, Expansion(400)), np.zeros((4_000, 12))) == kept
