@@ -20,11 +20,13 @@ from expunge.features.expansion import Expansion, is_crossed
 from expunge.features.layout import Layout, Shape
 from expunge.features.schema import AnyColumn, Schema
 
-MOST_CROSSES, _LEAST_SHARE = 1_600, 3 / 8
+MOST_CROSSES = 1_600
+# The most for a table of categories, and the share of columns that must be numbers for MOST_CROSSES.
+_MOST_FOR_CATEGORIES, _MOSTLY = 600, 7 / 8
 _STEP = 20
 # The first subjects are for the columns' own features. After them, there is a cross for each few.
 _SET_ASIDE, _SUBJECTS_A_CROSS = 500, 10
-_SAMPLE = 6_000
+_SAMPLE = 10_000
 # In grid steps, how far from what the features before it give a cross must be, to be new for a subject.
 _NEW = 4
 _BY_CHANCE = 5
@@ -49,10 +51,11 @@ def crosses_for(layout: Layout, subjects: float) -> int:
     if len(crossed := list(filter(is_crossed, layout.blocks))) < 2:
         return 0
     # The crosses of categories add less than those of numbers, so a table of mostly categories gets fewer.
-    numbers = max(_LEAST_SHARE, sum(block.shape is Shape.SCALE for block in crossed) / len(crossed))
+    numbers = sum(block.shape is Shape.SCALE for block in crossed) / len(crossed)
+    most = max(_MOST_FOR_CATEGORIES, MOST_CROSSES * min(1, numbers / _MOSTLY))
     # Crosses take a model to half the limit at most, since an erasure's time grows with the cube.
     room = limits.FEATURES // 2 - layout.width
-    count = min((subjects - _SET_ASIDE) / _SUBJECTS_A_CROSS, numbers * MOST_CROSSES, room)
+    count = min((subjects - _SET_ASIDE) / _SUBJECTS_A_CROSS, most, room)
     return in_steps(count)
 
 
@@ -72,7 +75,7 @@ def supported_crosses(layout: Layout, encoded: Encoded) -> int:
     A few fail by chance. Where many do, the records are running out of directions, so it stops halfway.
     """
     failing = failing_crosses(layout, encoded)
-    return in_steps(min([layout.crosses, *failing[:1], *(failing[_BY_CHANCE:][:1] / 2)]))
+    return in_steps(failing.min(initial=layout.crosses) / (1 if len(failing) <= _BY_CHANCE else 2))
 
 
 def failing_crosses(layout: Layout, encoded: Encoded) -> NDArray[np.intp]:

@@ -116,7 +116,7 @@ def _unlike_commonest(values: Floats, owners: Owners) -> int:
 
 
 def bins_for(subjects: float) -> int:
-    """How many bins suit about this many subjects: one for each 300, or for each 100 after the first 1,600."""
+    """How many bins suit about this many subjects: one for each 300, or for each 100 after 1,600."""
     return min(MOST_BINS, round(max(2, subjects / 300, (subjects - 1_600) / 100)))
 
 

@@ -149,7 +149,7 @@ def test_the_crosses_of_a_draft_are_not_too_many_until_columns_are_taken_out():
 
 @pytest.mark.parametrize(
     ("failing", "kept"),
-    [([], 400), ([385], 380), ([300, 310, 320, 330, 340, 350], 160), ([30, *range(300, 400)], 20)],
+    [([], 400), ([385], 380), ([300, 310, 320, 330, 340, 350], 140), ([30, *range(300, 400)], 0)],
 )
 def test_a_lone_failing_cross_costs_only_those_after_it(monkeypatch, failing, kept):
     monkeypatch.setattr(crosses, "new_for", lambda *_: np.where(np.isin(np.arange(400), failing), 9, 30))
