@@ -36,8 +36,9 @@ def test_the_readme_lists_every_page_and_its_python_runs():
     readme, made = (ROOT / "README.md").read_text(), {}
     assert [page for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT)})" not in readme] == []
     exec(block("README.md", "python"), made)
-    rebuilt = made["ExactClassifier"]().fit(made["X"][3:], made["y"][3:])
-    assert made["model"].coef_ == pytest.approx(rebuilt.coef_, abs=1e-9)
+    model, patients = made["model"], made["patients"]
+    rebuilt = made["TableModel"](schema=model.schema_).fit(patients[3:], "target")
+    assert model.predict_proba(patients) == pytest.approx(rebuilt.predict_proba(patients), abs=1e-9)
 
 
 def test_the_example_scenario_goes_as_it_expects(tmp_path):

@@ -36,6 +36,7 @@ _MOST_TEXTS = 4
 _FEW_SUBJECTS = 3 * LEAST_SUBJECTS
 # Of a larger table, a random sample of this many subjects is drafted from.
 _MOST_SUBJECTS = 30_000
+_PRIVATE_BINS = 8
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class Draft:
         """The draft, with this expansion in its schema."""
         changes = {"version": 4, "expansion": expansion} if expansion else {}
         return replace(self, schema=self.schema.model_copy(update=changes))
+
+    def for_private_models(self) -> Self:
+        """The draft with few bins, since a private model's noise grows with its features."""
+        columns = tuple(_coarser(column, limits.FEATURES, _PRIVATE_BINS) for column in self.schema.columns)
+        return replace(self, schema=self.schema.model_copy(update={"columns": columns}))
 
 
 def draft_schema(

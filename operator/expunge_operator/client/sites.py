@@ -81,7 +81,8 @@ class FolderSites:
                 plan.column_types,
                 list({column_key(c.name): c.name for d in drafts for c in d.columns}.values()),
             )
-            draft = merged = merge_drafts(drafts, plan.skip, filters=plan.filters)
+            merged = merge_drafts(drafts, plan.skip, filters=plan.filters)
+            draft = merged.for_private_models() if has_private_model(scenario) else merged
             notes = merged.notes
         shared = (lambda: merge_labels(self._drafts(labels_only=True))) if self._apart else None
         return Draft(with_public_classes(scenario, draft.schema, shared), draft.left_out), notes
@@ -144,5 +145,5 @@ def _draft_of_file(path: Path, plan: DataPlan) -> Draft:
     table = read_table(path, label=None, options=plan.read)
     unused = {column_key(name) for name in (plan.label, plan.subject, *plan.skip) if name}
     table = replace(table, columns=[name for name in table.columns if column_key(name) not in unused])
-    draft = table.draft(types=plan.column_types, filters=plan.filters)
+    draft = table.draft(types=plan.column_types, filters=plan.filters).for_private_models()
     return Draft(draft.schema.model_copy(update={"drafted_from_subjects": False}), draft.left_out)

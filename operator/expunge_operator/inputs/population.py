@@ -223,7 +223,9 @@ def _schema(scenario: Plan, table: Table, members: list[str], outsiders: list[st
         draft = outside.draft(types=plan.column_types, filters=plan.filters)
     else:
         draft = table.draft(plan.skip, types=plan.column_types, filters=plan.filters, trained=members)
-    schema = draft.schema.model_copy(update={"drafted_from_subjects": False}) if outside else draft.schema
+    schema = draft.schema
+    if outside:
+        schema = draft.for_private_models().schema.model_copy(update={"drafted_from_subjects": False})
     shared = (lambda: _shared_labels(table.of_subjects(outsiders))) if outsiders else None
     return replace(draft, schema=with_public_classes(scenario, schema, shared))
 

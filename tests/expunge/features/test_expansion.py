@@ -154,3 +154,10 @@ def test_the_crosses_of_a_draft_are_not_too_many_until_columns_are_taken_out():
 def test_a_lone_failing_cross_costs_only_those_after_it(monkeypatch, failing, kept):
     monkeypatch.setattr(crosses, "new_for", lambda *_: np.where(np.isin(np.arange(400), failing), 9, 30))
     assert crosses.supported_crosses(Layout((AGE.block,) * 2, Expansion(400)), np.zeros((4_000, 12))) == kept
+
+
+def test_a_draft_for_private_models_keeps_a_few_of_its_knots():
+    records = [{"x": str(value)} for value in np.random.default_rng(0).normal(size=4_000)]
+    draft = draft_schema(records, list(map(str, range(4_000))), ["x"])
+    (fine,), (coarse,) = draft.schema.columns, draft.for_private_models().schema.columns
+    assert fine.bins > 20 and coarse.bins == 8 and set(coarse.knots) < set(fine.knots)

@@ -54,6 +54,10 @@ def test_patterns_are_ids_their_starts_wildcards_or_tags():
     assert ids("auditor.seal.honest") == ["auditor.seal.honest"]
     assert ids("processor.join") == ["processor.join.exact", "processor.join.refusals"]
     assert ids("*.rate") == [f"{role}.transport.rate" for role in ("controller", "processor", "auditor")]
-    assert ids("distilled", "escrow") == ["processor.follow.distilled", "controller.request.escrow"]
+    assert ids("distilled", "escrow") == [
+        "processor.follow.distilled",
+        "controller.request.escrow",
+        "processor.expansion.distilled",
+    ]
     with pytest.raises(InputError, match=r"no case matches 'processor\.joi'"):
         ids("processor.join", "processor.joi")

@@ -52,7 +52,8 @@ def adult(data: Path, *, private: bool = False) -> Split:
     """For a private model, the schema is drafted from the test file, so that ε rests on no other look."""
     training = read_table(data / "adult.csv", label="outcome")
     test = match_labels(read_table(data / "adult-test.csv", label="outcome"), training.labels)
-    return Split.of((test if private else training).draft().schema, training, test)
+    draft = test.draft().for_private_models() if private else training.draft()
+    return Split.of(draft.schema, training, test)
 
 
 def fashion(sources: Sources, filters: int | None = None) -> Split:
