@@ -1,5 +1,7 @@
 """Training on Flower's own deployment runtime."""
 
+import os
+import signal
 import threading
 import time
 from contextlib import closing, suppress
@@ -32,6 +34,18 @@ def programs_under(folder):
             if (process / "cwd").readlink().is_relative_to(folder):
                 found.append((process / "cmdline").read_text().split("\0"))
     return found
+
+
+def programs_in(home):
+    return sorted(
+        part for command in programs_under(home) for part in command if part.startswith("flower-super")
+    )
+
+
+def nodes_at(control):
+    """None while the SuperLink does not yet listen."""
+    with suppress(httpx.TransportError):
+        return len(control.ListNodes(ListNodesRequest()).nodes_info)
 
 
 def wait_until(condition):
@@ -86,7 +100,7 @@ def test_a_superlink_admits_no_stranger_and_no_program_outlives_a_killed_process
         actions.enrol(stage)
         client.grant(client.folder.scenario.all_grants()[0])
         client.create_model(ModelPlan(name="model"))
-        wait_until(lambda: len(programs_under(home)) == 2)
+        wait_until(lambda: programs_in(home) == ["flower-superlink", "flower-supernode"])
 
         link = next(command for command in programs_under(home) if "flower-superlink" in command)
         address = "127.0.0.1:" + next(part for part in link if part.startswith("--port=")).removeprefix(
@@ -99,6 +113,12 @@ def test_a_superlink_admits_no_stranger_and_no_program_outlives_a_killed_process
             closing(ControlHttpClient.from_server_address(address, False, authority, [])) as control,
             closing(FleetHttpClient.from_server_address(address, False, authority, signed)) as node,
         ):
+            with closing(ControlHttpClient.from_server_address(address, False, authority, [])) as owner:
+                secret = next(home.glob("flower-superlink-*/secret")).read_text()
+                owner._client.headers[launcher.SECRET_HEADER] = secret
+                wait_until(lambda: nodes_at(owner) == 1)
+            # A frozen processor cannot finish the training, and so leaves its programs up.
+            os.kill(client.fleet.pid("a"), signal.SIGSTOP)
             for call, request in (
                 (control.ListNodes, ListNodesRequest()),
                 (node.RegisterNode, RegisterNodeFleetRequest(public_key=key)),
@@ -106,12 +126,10 @@ def test_a_superlink_admits_no_stranger_and_no_program_outlives_a_killed_process
             ):
                 with pytest.raises(httpx.HTTPStatusError):
                     call(request)
-            control._client.headers[launcher.SECRET_HEADER] = next(
-                home.glob("flower-superlink-*/secret")
-            ).read_text()
-            assert len(control.ListNodes(ListNodesRequest()).nodes_info) == 1
+            control._client.headers[launcher.SECRET_HEADER] = secret
+            assert nodes_at(control) == 1
 
-        assert len(programs_under(home)) == 2
+        wait_until(lambda: programs_in(home) == ["flower-superlink", "flower-supernode"])
         client.fleet.stop("a", kill=True)
         wait_until(lambda: not programs_under(home))
         assert not list(home.glob("flower-*"))
