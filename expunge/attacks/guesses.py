@@ -6,6 +6,7 @@ import numpy as np
 
 from expunge.arrays import Floats
 from expunge.attacks.target import Positions, Sample
+from expunge.features.blocks import placed
 from expunge.features.layout import Block, Layout, Shape
 
 # A number is guessed right if it is within this share of its column's range.
@@ -76,11 +77,11 @@ class Guessing:
     """The values that records of one layout can hold. Features of a DENSE block are taken as words."""
 
     def __init__(self, layout: Layout) -> None:
-        starts = np.cumsum([0, *(block.size for block in layout.blocks)]).tolist()
-        placed = zip(layout.blocks, starts, strict=False)
-        self.attributes = [Attribute.of(b, start) for b, start in placed if b.shape is not Shape.DENSE]
+        self.attributes = [
+            Attribute.of(b, start) for b, start in placed(layout.blocks) if b.shape is not Shape.DENSE
+        ]
         dense = [block.shape is Shape.DENSE for block in layout.blocks]
-        self.words = np.flatnonzero(np.repeat(dense, np.diff(starts)))
+        self.words = np.flatnonzero(np.repeat(dense, [block.size for block in layout.blocks]))
 
     def commonest(self, population: Sample, classes: int) -> Beliefs:
         """The beliefs of someone who has seen these records, and no model."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from expunge import limits
 from expunge.arrays import GRID, UNIT, Encoded, Floats
 from expunge.errors import InputError, Reason
-from expunge.features.blocks import Block, Shape
+from expunge.features.blocks import Block, Shape, placed
 from expunge.features.expansion import SHRINK, Expansion, expand, expanded_blocks, is_crossed
 
 __all__ = ["Block", "Layout", "Shape", "design"]
@@ -28,7 +28,7 @@ class Layout:
         if (width := max(self.width, self.design_width - 1)) > limits.FEATURES:
             message = f"the records have {width:,} features, and the limit is {limits.FEATURES:,}"
             raise InputError(message, Reason.TOO_LARGE)
-        if self.expansion and self.expansion.crosses and sum(map(is_crossed, self.blocks)) < 2:
+        if self.crosses and sum(map(is_crossed, self.blocks)) < 2:
             raise InputError("crosses need two columns of numbers or categories; set crosses = 0")
 
     def __hash__(self) -> int:
@@ -48,7 +48,7 @@ class Layout:
     @cached_property
     def design_blocks(self) -> tuple[Block, ...]:
         """The blocks of φ: one in the place of each of the record's, and then any crosses."""
-        return expanded_blocks(self.blocks, self.expansion.crosses) if self.expansion else self.blocks
+        return expanded_blocks(self.blocks, self.crosses) if self.expansion else self.blocks
 
     @cached_property
     def design_width(self) -> int:
@@ -118,7 +118,7 @@ class Layout:
     @cached_property
     def _groups(self) -> dict[Block, NDArray[np.intp]]:
         groups: dict[Block, list[int]] = {}
-        for block, start in zip(self.blocks, self._starts.tolist(), strict=True):
+        for block, start in placed(self.blocks):
             groups.setdefault(block, []).append(start)
         return {block: np.array(starts) for block, starts in groups.items()}
 
@@ -140,7 +140,7 @@ def design(encoded: Encoded) -> Floats:
 
 
 def _starts(blocks: tuple[Block, ...]) -> NDArray[np.intp]:
-    return np.cumsum([0, *(block.size for block in blocks[:-1])])
+    return np.array([start for _, start in placed(blocks)])
 
 
 def _summed(blocks: tuple[Block, ...]) -> NDArray[np.bool_]:

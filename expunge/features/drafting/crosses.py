@@ -88,7 +88,7 @@ def failing_crosses(layout: Layout, encoded: Encoded) -> NDArray[np.intp]:
 
 def has_too_many_crosses(layout: Layout, encoded: Encoded, rows: Sequence[int]) -> bool:
     """Whether, among these rows of a subject each, a twentieth of the crosses are new for only a few."""
-    if not (layout.expansion and layout.expansion.crosses and rows):
+    if not (layout.crosses and rows):
         return False
     crossed = np.repeat([is_crossed(block) for block in layout.blocks], [b.size for b in layout.blocks])
     own = Layout(tuple(filter(is_crossed, layout.blocks)), layout.expansion)
@@ -98,7 +98,7 @@ def has_too_many_crosses(layout: Layout, encoded: Encoded, rows: Sequence[int]) 
 
 def new_for(layout: Layout, encoded: Encoded) -> NDArray[np.intp]:
     """For each cross, in how many records it differs from its least-squares fit to the features before it."""
-    crosses, features = layout.design_blocks[-1].size, np.roll(layout.design(encoded), 1, axis=1)
+    crosses, features = layout.crosses, np.roll(layout.design(encoded), 1, axis=1)
     # The constant is now first. A tiny ridge stands in for leaving out the features that repeat others.
     lower = np.linalg.cholesky(features.T @ features + 1e-7 * np.eye(layout.design_width))
     last = np.eye(layout.design_width, crosses, crosses - layout.design_width)
