@@ -43,6 +43,7 @@ class Action(StrEnum):
     ERASE = "erase"
     JOIN = "join"
     FOLLOW = "follow"
+    REPLACE = "replace"
     RETIRE = "retire"
     RESTORE = "restore"
 
@@ -59,6 +60,7 @@ class Verdict(StrEnum):
     """What the auditor says of one subject and one model."""
 
     VERIFIED = "verified"
+    RETRAINED = "retrained"
     ATTESTED = "attested"
     STEP_APPLIED = "step-applied"
     RETIRED = "retired"
@@ -69,7 +71,7 @@ class Verdict(StrEnum):
 
 
 # The verdicts on a model that took a subject out and still serves.
-AUDITED = (Verdict.VERIFIED, Verdict.ATTESTED, Verdict.STEP_APPLIED, Verdict.INCONCLUSIVE)
+AUDITED = (Verdict.VERIFIED, Verdict.RETRAINED, Verdict.ATTESTED, Verdict.STEP_APPLIED, Verdict.INCONCLUSIVE)
 # The verdicts on a model that had nothing of the subject to take out. They rest on no audit.
 UNAUDITED = (Verdict.NOT_IN_MODEL, Verdict.NOT_COVERED)
 

@@ -68,6 +68,12 @@ class Joinable(Kind):
         """The state with these records added. The given state is left as it was."""
 
 
+class Retrains(Kind):
+    """Nothing can be taken out of a trained state, so an erasure trains the model again."""
+
+    guarantee = Guarantee.RETRAINED
+
+
 class LiftsFeatures(Kind):
     """The scores are the weights times a fixed function of the features."""
 

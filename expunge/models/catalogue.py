@@ -89,7 +89,8 @@ def check_declarations(kind: type[Kind], name: str) -> None:
     if hasattr(kind, "spent"):
         raise TypeError("its method `spent` must be called `must_retire`")
     for capability, needed in (
-        (capabilities.Forgets, True),
+        (capabilities.Forgets, not issubclass(kind, capabilities.Retrains)),
+        (capabilities.Retrains, kind.guarantee == Guarantee.RETRAINED),
         (capabilities.Drifts, kind.guarantee == Guarantee.APPROXIMATE),
         (capabilities.LearnsWithNoise, kind.guarantee == Guarantee.PRIVATE or hasattr(kind, "learnt")),
         (capabilities.Q2Auditable, "q2" in kind.audits),
@@ -103,7 +104,7 @@ def check_declarations(kind: type[Kind], name: str) -> None:
             raise TypeError(f"it must inherit {capability.__module__}.{capability.__name__}")
     if issubclass(kind, releases.ScalesToLabels) and not kind.drafted <= set(setting_names(kind)):
         raise TypeError("its `drafted` must name only settings")
-    for capability in (capabilities.Drifts, capabilities.LearnsWithNoise):
+    for capability in (capabilities.Drifts, capabilities.LearnsWithNoise, capabilities.Retrains):
         if issubclass(kind, capability) and kind.guarantee is not capability.guarantee:
             raise TypeError(
                 f"it inherits {capability.__name__}, so its guarantee must be {capability.guarantee}"

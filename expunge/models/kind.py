@@ -34,6 +34,8 @@ class Guarantee(StrEnum):
     """Exact for the sums. Given centres or a given start stay, with whatever they learnt from anyone."""
     PRIVATE = auto()
     APPROXIMATE = auto()
+    RETRAINED = auto()
+    """The model is trained again without the subject."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Audited(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     LEAVES_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     change_id: _builtins.str
     action: _builtins.str
@@ -50,6 +51,10 @@ class Audited(_message.Message):
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Finding]:
         """As in Outcome."""
 
+    @_builtins.property
+    def seal(self) -> _statements_pb2.Signed:
+        """replace: the Seal that the model has from this version on."""
+
     def __init__(
         self,
         *,
@@ -59,10 +64,11 @@ class Audited(_message.Message):
         version: _statements_pb2.Signed | None = ...,
         leaves: _abc.Iterable[_data_pb2.Leaf] | None = ...,
         findings: _abc.Iterable[_statements_pb2.Finding] | None = ...,
+        seal: _statements_pb2.Signed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["seal", b"seal", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "change_id", b"change_id", "findings", b"findings", "leaves", b"leaves", "model", b"model", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "change_id", b"change_id", "findings", b"findings", "leaves", b"leaves", "model", b"model", "seal", b"seal", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -230,7 +236,7 @@ class ModelHistory(_message.Message):
     def seal(self) -> _statements_pb2.Signed: ...
     @_builtins.property
     def change(self) -> _statements_pb2.Order:
-        """The erase or join that is open, with only its change id, action and pseudonyms."""
+        """The erase, join or replace that is open, with only its change id, action and pseudonyms."""
 
     @_builtins.property
     def audits(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Signed]:

@@ -435,6 +435,10 @@ class ModelSpec(_message.Message):
     TEXT_SETTINGS_FIELD_NUMBER: _builtins.int
     SCHEMA_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
+    REPLACES_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    EARLIER_EPSILON_FIELD_NUMBER: _builtins.int
+    EARLIER_DELTA_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     purpose: _builtins.str
     holder: _builtins.str
@@ -452,6 +456,13 @@ class ModelSpec(_message.Message):
     """Whether the sites mask their sums and check their lead. They do unless this is false. The controller
     sets it, so a stored model without it may have been trained before there were masks.
     """
+    replaces: _builtins.str
+    """Only a successor: the model that it is trained to replace."""
+    generation: _builtins.int
+    """How many times the trained model has been replaced. The rest of a spec changes only with this."""
+    earlier_epsilon: _builtins.float
+    """The most that the earlier generations spent of any subject's privacy."""
+    earlier_delta: _builtins.float
     @_builtins.property
     def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The settings that are numbers, whole or not."""
@@ -493,10 +504,14 @@ class ModelSpec(_message.Message):
         text_settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         schema: Global___SchemaName | None = ...,
         masked: _builtins.bool | None = ...,
+        replaces: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        earlier_epsilon: _builtins.float = ...,
+        earlier_delta: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "_masked", b"_masked", "adopted", b"adopted", "masked", b"masked", "schema", b"schema"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "_masked", b"_masked", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "holder", b"holder", "kind", b"kind", "layout", b"layout", "masked", b"masked", "name", b"name", "purpose", b"purpose", "relation", b"relation", "schema", b"schema", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder", "text_settings", b"text_settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "_masked", b"_masked", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "earlier_delta", b"earlier_delta", "earlier_epsilon", b"earlier_epsilon", "generation", b"generation", "holder", b"holder", "kind", b"kind", "layout", b"layout", "masked", b"masked", "name", b"name", "purpose", b"purpose", "relation", b"relation", "replaces", b"replaces", "schema", b"schema", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder", "text_settings", b"text_settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adopted: _TypeAlias = _typing.Literal["adopted"]  # noqa: Y015
     _WhichOneofArgType__adopted: _TypeAlias = _typing.Literal["_adopted", b"_adopted"]  # noqa: Y015
@@ -522,13 +537,18 @@ class Order(_message.Message):
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     FITS_FIELD_NUMBER: _builtins.int
+    KEEP_SERVING_FIELD_NUMBER: _builtins.int
     change_id: _builtins.str
     action: _builtins.str
-    """train, serve, erase, join, follow, retire or restore."""
+    """train, serve, erase, join, follow, replace, retire or restore. The change id of a replace is the name
+    of the successor.
+    """
     version: _builtins.int
     """follow: the version of the source to catch up with."""
     fits: _builtins.int
     """train, at the seal of a private model: the most times that it was fitted with one subject's records."""
+    keep_serving: _builtins.bool
+    """erase: the auditor refuses to open the change if the model would have to be retired for it."""
     @_builtins.property
     def model(self) -> Global___ModelSpec: ...
     @_builtins.property
@@ -549,10 +569,11 @@ class Order(_message.Message):
         pseudonyms: _abc.Iterable[_builtins.str] | None = ...,
         version: _builtins.int = ...,
         fits: _builtins.int = ...,
+        keep_serving: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "chains", b"chains", "change_id", b"change_id", "fits", b"fits", "model", b"model", "pseudonyms", b"pseudonyms", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "chains", b"chains", "change_id", b"change_id", "fits", b"fits", "keep_serving", b"keep_serving", "model", b"model", "pseudonyms", b"pseudonyms", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -743,6 +764,7 @@ class Seal(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     FITS_FIELD_NUMBER: _builtins.int
     ATTESTED_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     manifest: _builtins.bytes
     subjects: _builtins.int
@@ -752,6 +774,8 @@ class Seal(_message.Message):
     """As in the order."""
     attested: _builtins.bool
     """As in a Finding."""
+    generation: _builtins.int
+    """As in the spec."""
     def __init__(
         self,
         *,
@@ -761,10 +785,11 @@ class Seal(_message.Message):
         version: _builtins.bytes = ...,
         fits: _builtins.int = ...,
         attested: _builtins.bool = ...,
+        generation: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attested", b"attested", "fits", b"fits", "manifest", b"manifest", "model", b"model", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attested", b"attested", "fits", b"fits", "generation", b"generation", "manifest", b"manifest", "model", b"model", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -878,10 +903,10 @@ class Finding(_message.Message):
     source: _builtins.str
     kind: _builtins.str
     guarantee: _builtins.str
-    """exact, partial, private or approximate."""
+    """exact, partial, private, approximate or retrained."""
     audit: _builtins.str
     verdict: _builtins.str
-    """verified, attested, step-applied, retired, not-in-model, not-covered, inconclusive or failed."""
+    """verified, retrained, attested, step-applied, retired, not-in-model, not-covered, inconclusive or failed."""
     reason: _builtins.str
     relative_error: _builtins.float
     """The error as a share of the subject's step, to two digits."""
