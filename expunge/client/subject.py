@@ -94,10 +94,11 @@ def submission(
     opening: pb.Opening | None,
     ground: Ground = Ground.CONSENT_WITHDRAWN,
     purposes: Sequence[str] = (),
+    request_id: str | None = None,
 ) -> pb.Submission:
     """A signed request, with the records encrypted to the auditor. The controller cannot read them."""
     request = pb.ErasureRequest(
-        request_id=secrets.token_hex(16),
+        request_id=request_id or secrets.token_hex(16),
         pseudonym=pseudonym,
         public_key=signer.public_key,
         ground=ground,

@@ -63,7 +63,7 @@ def running_pid(folder: Path) -> int | None:
     return None
 
 
-def _lock_folder(folder: Path) -> TextIO:
+def lock_folder(folder: Path) -> TextIO:
     """Lock a folder for this process. `running_pid` holds the lock for an instant, hence the retries."""
     file = (folder / LOCK).open("a")
     for _ in range(10):
@@ -86,7 +86,7 @@ class Party(Generic[Config]):
         self.folder, self.config, self.name = folder, config, config.name
         self._callers: dict[str, Peers] = {}
         with ExitStack() as opened:
-            opened.enter_context(_lock_folder(folder))
+            opened.enter_context(lock_folder(folder))
             self._stamp = self._directory_stamp()
             self._read_keys()
             self._check_keys()

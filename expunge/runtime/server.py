@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_type_hints
@@ -84,10 +84,10 @@ class RateLimit:
 
     def __init__(self, per_second: float) -> None:
         self._rate = per_second
-        self._buckets: dict[Caller, tuple[float, float]] = {}
+        self._buckets: dict[Hashable, tuple[float, float]] = {}
         self._lock = threading.Lock()
 
-    def take_token(self, caller: Caller) -> None:
+    def take_token(self, caller: Hashable) -> None:
         with self._lock:
             now, full = time.monotonic(), max(self._rate, 1.0)
             tokens, then = self._buckets.get(caller, (full, now))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from expunge import v1 as pb
 from expunge.client import CustomerClient, OperatorClient, SubjectClient, saved_answers
@@ -23,7 +24,11 @@ from expunge_operator.inputs.roster import Roster
 
 
 class FolderConnection(OperatorClient):
-    def __init__(self, folder: OperatorFolder, population: Population | None = None) -> None:
+    """It calls with the folder's own credentials, unless `keys` is another folder that has all three."""
+
+    def __init__(
+        self, folder: OperatorFolder, population: Population | None = None, *, keys: Path | None = None
+    ) -> None:
         mend(folder)
         self.folder, self.parties = folder, Parties(folder)
         self.accepted: list[str] = []
@@ -40,7 +45,9 @@ class FolderConnection(OperatorClient):
             folder, folder.hashed, self, self.kits, lambda: self.population, self._all_ids
         )
         """Set in a folder without kits."""
-        operator, subject, customer = (Credential.load(folder.harness / role) for role in CLIENT_ROLES)
+        operator, subject, customer = (
+            Credential.load((keys or folder.harness) / role) for role in CLIENT_ROLES
+        )
         super().__init__(folder.directory, operator, self._waiting_time)
         self.as_subject = SubjectClient(folder.directory, subject, self._waiting_time)
         self.as_customer = CustomerClient(folder.directory, customer, self._waiting_time)

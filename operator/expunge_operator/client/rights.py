@@ -12,6 +12,7 @@ from expunge.client import OperatorClient
 from expunge.client.kits import Kit
 from expunge.client.subject import submission
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.evidence.commitments import tagged_hash
 from expunge.protocol import wire
 from expunge.vocabulary import Exemption, Ground, RequestState, Right
 from expunge_operator.client.connection import FolderConnection
@@ -19,6 +20,11 @@ from expunge_operator.folder.pseudonyms import Identity
 
 # In the id of a hold on a person's second identity.
 _COPY = "-copy-"
+
+
+def request_id_for(key: str, pseudonym: str) -> str:
+    """The id of the request that `request_erasure` makes for one identity, given this key."""
+    return tagged_hash("request id", key.encode(), pseudonym.encode())[:16].hex()
 
 
 class RightsCalls(FolderConnection):
@@ -30,10 +36,12 @@ class RightsCalls(FolderConnection):
         *,
         by_controller: bool = False,
         records: bool = False,
+        key: str | None = None,
     ) -> pb.Request:
         """Submit a request and return at once. Without a usable kit, the controller signs it.
 
         With `records`, a folder without kits sends the subject's rows from `population`, in place of escrow.
+        With a `key`, the request's id is `request_id_for` it, so a repeat after a crash makes no second one.
         """
         with self.folder.subjects.locked():
             identities = self.identities(subject)
@@ -41,7 +49,8 @@ class RightsCalls(FolderConnection):
                 left = [each for each in identities if self._not_erased(each, purposes)]
                 identities = sorted(left or identities[:1], key=lambda each: each.subject == subject)
             made = [
-                self._request_erasure(each, ground, purposes, by_controller, records) for each in identities
+                self._request_erasure(each, ground, purposes, by_controller, records, key)
+                for each in identities
             ]
         return made[-1]
 
@@ -169,10 +178,20 @@ class RightsCalls(FolderConnection):
         return self.derived.erasing_kit(identity, records=records) if self.derived else self._kit(identity)
 
     def _request_erasure(
-        self, identity: Identity, ground: Ground, purposes: Sequence[str], by_controller: bool, records: bool
+        self,
+        identity: Identity,
+        ground: Ground,
+        purposes: Sequence[str],
+        by_controller: bool,
+        records: bool,
+        key: str | None,
     ) -> pb.Request:
+        request_id = request_id_for(key, identity.pseudonym) if key else secrets.token_hex(16)
         if by_controller or (kit := self._erasing_kit(identity, records=records)) is None:
-            request = self.order_erasure(identity.pseudonym, ground, purposes)
+            order = pb.ErasureRequest(
+                request_id=request_id, pseudonym=identity.pseudonym, ground=ground, purposes=purposes
+            )
+            request = self.ask(lambda s: s.OrderErasure, order)
             self.accepted.append(request.request_id)
             return request
         try:
@@ -180,7 +199,9 @@ class RightsCalls(FolderConnection):
         except InputError as error:
             self.folder.subjects.note_damage(kit.subject, error)
             opening = None
-        made = submission(self.folder.directory, kit.signer, kit.pseudonym, opening, ground, purposes)
+        made = submission(
+            self.folder.directory, kit.signer, kit.pseudonym, opening, ground, purposes, request_id
+        )
         return self.submit(made)
 
     def _exercise(self, identity: Identity, right: Right) -> pb.Access:
