@@ -18,6 +18,8 @@ ENVELOPE_BYTES = SUBJECT_BYTES + 1024
 DRAWS = CURVATURE**2
 MESSAGE_BYTES = 4 * MIB
 STREAM_BYTES = 320 * MIB
+# A fitted estimator's archive.
+ESTIMATOR_BYTES = 192 * MIB
 # A message may have so many fields, and one more for each so many of its bytes.
 MESSAGE_PARTS = 500_000
 BYTES_A_PART = 16

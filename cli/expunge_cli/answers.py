@@ -49,7 +49,7 @@ def predict(
             _report_withheld(folder, withheld, as_json)
             raise typer.Exit(1) from None
         kept = [str(save_answer(each, folder / FOLDER)) for each in answers.kept]
-    predictions = wire.unpack_kind(spec).predictions(answers.classes, answers.decision_scores)
+    predictions = wire.described_kind(spec).predictions(answers.classes, answers.decision_scores)
     line(session.out, "\n".join(predictions))
     for path in kept:
         line(console(stderr=True, quiet=as_json), f"The signed answer is saved as {path}.")

@@ -48,6 +48,10 @@ def create(
     system_of_record: Annotated[
         bool, typer.Option("--system-of-record", help="An erasure may take records from that file.")
     ] = False,
+    imports: Annotated[
+        list[str] | None,
+        typer.Option("--allow-import", metavar="MODULE:NAME", help="Let a party run this model's code."),
+    ] = None,
 ) -> None:
     """Make a host's folder, with its settings, its keys and a request for the authority."""
     check_name(name)
@@ -61,9 +65,15 @@ def create(
         split_address(address)
         if database:
             parse_url(database)
+        own["imports"] = imports or ()
         config = party_config(role, plan, name=name, listen=listen or address, database=database, **own)
-    elif address or listen or database:
-        raise InputError(f"the {role} is a client, and has no --address, --listen or --database")
+        for path in (path for path in (plan.import_paths() if plan else ()) if path not in config.imports):
+            advice = f"add it to imports in {out / CONFIG}, if you trust its code"
+            line(console(), f"The scenario names {path}, which {name} will not run: {advice}.")
+    elif address or listen or database or imports:
+        raise InputError(
+            f"the {role} is a client, and has no --address, --listen, --database or --allow-import"
+        )
     elif role is Role.OPERATOR:
         if plan is None or plan.features is None:
             raise lacks_schema(role, plan)

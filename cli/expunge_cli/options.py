@@ -29,7 +29,11 @@ SubjectColumn = Annotated[
 ]
 KindOption = Annotated[
     str | None,
-    typer.Option(metavar="KIND", help=f"One of {', '.join(KINDS)}. Default: exact, or ridge for a quantity."),
+    typer.Option(
+        metavar="KIND",
+        help=f"One of {', '.join(KINDS)}, or an import path such as sklearn.ensemble:RandomForestClassifier. "
+        "Default: exact, or ridge for a quantity.",
+    ),
 ]
 AuditOption = Annotated[
     Audit | None, typer.Option(case_sensitive=False, help="Parameter or loss snapshots. Default: q1.")

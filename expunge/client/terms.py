@@ -10,6 +10,7 @@ from expunge.data.options import ReadOptions
 from expunge.features.schema import Schema
 from expunge.models.capabilities import report_epsilon
 from expunge.models.catalogue import kind_named
+from expunge.models.imports import is_import_path
 from expunge.runtime.config import Settings
 
 if TYPE_CHECKING:
@@ -64,5 +65,6 @@ def read_schema(path: Path | str) -> Schema:
 def read_terms(path: Path | str) -> Terms:
     """From the schema and the models of a scenario file. Raises `InputError` if it lacks either."""
     file = _TermsFile.load(Path(path))
-    kinds = (kind_named(each.kind, each.settings) for each in (*file.models, *file.events))
+    named = (each for each in (*file.models, *file.events) if not is_import_path(each.kind))
+    kinds = (kind_named(each.kind, each.settings) for each in named)
     return Terms(file.features, report_epsilon(kinds), file.data.read)

@@ -54,7 +54,7 @@ class NumberColumn(Column):
         if not 0 < self.high - self.low < math.inf:
             raise ValueError(f"column {self.name!r}: low must be below high")
         if self.knots is not None and (
-            len(self.knots) != self.bins - 1 or (np.diff(self._all_knots) <= 0).any()
+            len(self.knots) != self.bins - 1 or (np.diff(self.all_knots) <= 0).any()
         ):
             raise ValueError(
                 f"column {self.name!r}: knots must be bins - 1 rising numbers between low and high"
@@ -62,7 +62,8 @@ class NumberColumn(Column):
         return self
 
     @property
-    def _all_knots(self) -> Floats:
+    def all_knots(self) -> Floats:
+        """The knots with the two bounds."""
         if self.knots is None:
             return self.low + (self.high - self.low) * np.arange(self.bins + 1) / self.bins
         return np.array([self.low, *self.knots, self.high])
@@ -71,7 +72,7 @@ class NumberColumn(Column):
         """The column with only these of its inner knots, which are numbered from 1."""
         if len(inner) == self.bins - 1:
             return self
-        knots = tuple(self._all_knots[list(inner)].tolist())
+        knots = tuple(self.all_knots[list(inner)].tolist())
         return self.model_copy(update={"bins": len(knots) + 1, "knots": knots or None})
 
     @property
@@ -101,7 +102,7 @@ class NumberColumn(Column):
         """How far along the knots each value lies, with `UNIT` to a bin."""
         if self.knots is None:
             return np.rint((values - self.low) / (self.high - self.low) * (self.bins * UNIT)).astype(np.int64)
-        knots, below = self._all_knots, np.searchsorted(self.knots, values)
+        knots, below = self.all_knots, np.searchsorted(self.knots, values)
         along = (values - knots[below]) / (knots[below + 1] - knots[below])
         return np.asarray(below * UNIT + np.rint(along * UNIT), dtype=np.int64)
 

@@ -73,6 +73,15 @@ class Retrains(Kind):
 
     guarantee = Guarantee.RETRAINED
 
+    @property
+    def may_hold_records(self) -> bool:
+        """Whether the state may have training records as they are, which a certificate then says."""
+        return False
+
+
+class TrainsAtOneSite(Retrains):
+    """Sites' answers do not add up, so one site gets every record, and `summarise` sees them all at once."""
+
 
 class LiftsFeatures(Kind):
     """The scores are the weights times a fixed function of the features."""

@@ -1,4 +1,4 @@
-"""The kinds of model by name: the built-in ones, and those that other packages add through entry points.
+"""The kinds of model by name: those built in, those that packages add by entry points, and import paths.
 
 A kind's module is imported only when the kind is used, so a broken package harms no other kind.
 """
@@ -12,7 +12,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from expunge.errors import InputError
-from expunge.models import capabilities, releases
+from expunge.models import capabilities, imports, releases
+from expunge.models.imported import Imported, parse_option
+from expunge.models.imports import KindUnavailable
 from expunge.models.kind import Guarantee, Kind
 from expunge.models.settings import PYTHON_ONLY
 
@@ -38,20 +40,21 @@ KINDS = {
     "pate": "expunge.privacy.central.pate:Pate",
     "local-tree": "expunge.privacy.local.kind:LocalTree",
 }
-
-
-class KindUnavailable(InputError):
-    """The packages that are installed here do not give exactly one usable kind of this name."""
+# Each takes what an import path names, and returns the subclass of `Imported` that trains it, or None.
+ADAPTERS = ("expunge.models.estimators.imported:kind_for",)
 
 
 def kind_class(name: str) -> type[Kind]:
     """The class of the kind with this name. Raises `KindUnavailable`."""
+    if imports.is_import_path(name):
+        return _imported(name)
     added = _added().select(name=name)
     owners = ["Expunge itself"] * (name in KINDS) + sorted(e.dist.name for e in added if e.dist)
     if not owners:
         known = ", ".join(KINDS | dict.fromkeys(sorted(_added().names)))
         raise KindUnavailable(
-            f"there is no model kind {name[:80]!r}; choose from {known}, or install its package"
+            f"there is no model kind {name[:80]!r}; choose from {known}, or install its package, or give "
+            "an import path such as sklearn.ensemble:RandomForestClassifier"
         )
     if len(owners) > 1:
         raise KindUnavailable(
@@ -68,7 +71,12 @@ def kind_class(name: str) -> type[Kind]:
 def kind_named(name: str, settings: Mapping[str, Any], classes: Iterable[str] = ()) -> Kind:
     """The kind with these settings, which may be text, and public list of classes. Raises `InputError`."""
     kind = kind_class(name)
-    if unknown := sorted(set(settings) - set(known := setting_names(kind))):
+    unknown = sorted(set(settings) - set(known := setting_names(kind)))
+    if issubclass(kind, Imported):
+        options = tuple((key, parse_option(key, settings[key])) for key in unknown)
+        own = {key: value for key, value in settings.items() if key in known}
+        return kind(declared=tuple(classes), options=options, **own)
+    if unknown:
         raise InputError(f"a {name} model has no setting {unknown[0]!r}; it has {', '.join(known) or 'none'}")
     return kind(declared=tuple(classes), **settings)
 
@@ -109,6 +117,18 @@ def check_declarations(kind: type[Kind], name: str) -> None:
             raise TypeError(
                 f"it inherits {capability.__name__}, so its guarantee must be {capability.guarantee}"
             )
+
+
+@cache
+def _imported(path: str) -> type[Kind]:
+    target: Any = imports.load(path)
+    for adapter in ADAPTERS:
+        if base := resolve_name(adapter)(path, target):
+            return type(path, (base,), {"name": path, "target": staticmethod(target)})
+    raise KindUnavailable(
+        f"{path} is no model that Expunge can train: give a scikit-learn classifier or regressor, a "
+        "pipeline that ends in one, or a function without arguments that returns either"
+    )
 
 
 @cache

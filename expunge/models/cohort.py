@@ -10,7 +10,7 @@ from expunge import limits
 from expunge.arrays import Arrays, Encoded, Labels
 from expunge.errors import InputError, Reason
 from expunge.features.layout import Layout
-from expunge.models.capabilities import LearnsWithNoise
+from expunge.models.capabilities import LearnsWithNoise, TrainsAtOneSite
 from expunge.models.kind import Kind, Rows
 from expunge.models.training import add_up
 
@@ -59,7 +59,7 @@ class Cohort:
     def summarise(self, kind: Kind, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         """The answer of all these records to one round of training."""
         batches: Iterable[Rows] = self._kept or self._batches(
-            whole=isinstance(kind, LearnsWithNoise) and kind.whole_site
+            whole=isinstance(kind, TrainsAtOneSite) or (isinstance(kind, LearnsWithNoise) and kind.whole_site)
         )
         self._rounds += 1
         if self._rounds == 2 and sum(map(self._size, self.parts)) <= KEPT_FEATURES:

@@ -14,7 +14,9 @@ from expunge.arrays import Arrays, Encoded, Floats
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.expansion import Expansion
 from expunge.features.layout import Block, Layout, Shape
-from expunge.models.catalogue import KINDS, KindUnavailable, kind_named
+from expunge.models.catalogue import KINDS, kind_named
+from expunge.models.imported import described
+from expunge.models.imports import KindUnavailable, is_import_path
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.settings import Setting
 from expunge.protocol.raw import check_parts
@@ -134,7 +136,9 @@ def requested_kind(spec: statements_pb2.ModelSpec) -> Kind:
         raise InputError("a model's setting is NaN or an infinity")
     kind = kind_named(spec.kind, {**spec.settings, **spec.text_settings}, spec.classes)
     for name in sorted(spec.text_settings):
-        if name in spec.settings or type(getattr(kind, name)) in (int, float):
+        if name in spec.settings or (
+            not is_import_path(spec.kind) and type(getattr(kind, name)) in (int, float)
+        ):
             raise InputError(f"the setting {name} must be given once, and as text only if it is no number")
     return kind
 
@@ -150,8 +154,14 @@ def unpack_kind(spec: statements_pb2.ModelSpec) -> Kind:
     except InputError as error:
         if spec.kind in KINDS and not isinstance(error, KindUnavailable):
             raise
-        message = f"a party needs the package of {spec.name}'s kind installed, and a restart: {error}"
+        needs = "installed and allowed" if is_import_path(spec.kind) else "installed"
+        message = f"a party needs the package of {spec.name}'s kind {needs}, and a restart: {error}"
         raise ExpungeError(Reason.UNAVAILABLE, message) from None
+
+
+def described_kind(spec: statements_pb2.ModelSpec) -> Kind:
+    """The same for a client, which reads a model's answers and imports no code that a message names."""
+    return described(spec.kind, regresses=spec.regresses) if is_import_path(spec.kind) else unpack_kind(spec)
 
 
 def pack_time(seconds: int | None) -> Timestamp | None:

@@ -13,6 +13,7 @@ from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.dsse import Base64
 from expunge.evidence.signing import Keyring
+from expunge.models.imports import check_path
 from expunge.v1 import PartyKey
 from expunge.vocabulary import Role, check_name
 
@@ -23,6 +24,7 @@ IDENTITY = "identity"
 CUSTOMER = "customer"
 
 Name = Annotated[str, AfterValidator(check_name)]
+ImportPath = Annotated[str, AfterValidator(check_path)]
 Port = Annotated[int, Field(ge=1, le=65_535)]
 
 
@@ -134,3 +136,7 @@ class PartyConfig(Settings):
     metrics_host: str = "127.0.0.1"
     simulated_clock: bool = False
     """Add the seconds in the folder's `clock` file to the time."""
+    imports: tuple[ImportPath, ...] = ()
+    """The import paths that a model may have as its kind. The party imports no other."""
+    import_folders: tuple[Path, ...] | None = None
+    """Where their modules are, if they are not installed. A relative path starts at the party's folder."""

@@ -18,6 +18,7 @@ from expunge.errors import InputError
 from expunge.evidence import envelopes
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Signer
+from expunge.models import imports
 from expunge.runtime.clock import Clock
 from expunge.runtime.config import DIRECTORY, IDENTITY, Directory, Entry, PartyConfig
 from expunge.runtime.journal import Journal
@@ -85,6 +86,7 @@ class Party(Generic[Config]):
     def __init__(self, folder: Path, config: Config, tables: sa.MetaData) -> None:
         self.folder, self.config, self.name = folder, config, config.name
         self._callers: dict[str, Peers] = {}
+        imports.allow(config.imports, (folder / each for each in config.import_folders or ()))
         with ExitStack() as opened:
             opened.enter_context(lock_folder(folder))
             self._stamp = self._directory_stamp()

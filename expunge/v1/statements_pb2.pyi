@@ -435,6 +435,8 @@ class ModelSpec(_message.Message):
     TEXT_SETTINGS_FIELD_NUMBER: _builtins.int
     SCHEMA_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
+    REGRESSES_FIELD_NUMBER: _builtins.int
+    SUBJECTS_OF_FIELD_NUMBER: _builtins.int
     REPLACES_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
     EARLIER_EPSILON_FIELD_NUMBER: _builtins.int
@@ -456,6 +458,8 @@ class ModelSpec(_message.Message):
     """Whether the sites mask their sums and check their lead. They do unless this is false. The controller
     sets it, so a stored model without it may have been trained before there were masks.
     """
+    regresses: _builtins.bool
+    """A kind that is an import path: whether it predicts a number, which a client cannot tell without its code."""
     replaces: _builtins.str
     """Only a successor: the model that it is trained to replace."""
     generation: _builtins.int
@@ -485,6 +489,10 @@ class ModelSpec(_message.Message):
     def schema(self) -> Global___SchemaName:
         """The schema that records are encoded by. Unset means that the controller names none."""
 
+    @_builtins.property
+    def subjects_of(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A kind that trains at one site: the sites whose subjects are brought there. Otherwise those are `sites`."""
+
     def __init__(
         self,
         *,
@@ -504,6 +512,8 @@ class ModelSpec(_message.Message):
         text_settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         schema: Global___SchemaName | None = ...,
         masked: _builtins.bool | None = ...,
+        regresses: _builtins.bool = ...,
+        subjects_of: _abc.Iterable[_builtins.str] | None = ...,
         replaces: _builtins.str = ...,
         generation: _builtins.int = ...,
         earlier_epsilon: _builtins.float = ...,
@@ -511,7 +521,7 @@ class ModelSpec(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "_masked", b"_masked", "adopted", b"adopted", "masked", b"masked", "schema", b"schema"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "_masked", b"_masked", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "earlier_delta", b"earlier_delta", "earlier_epsilon", b"earlier_epsilon", "generation", b"generation", "holder", b"holder", "kind", b"kind", "layout", b"layout", "masked", b"masked", "name", b"name", "purpose", b"purpose", "relation", b"relation", "replaces", b"replaces", "schema", b"schema", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder", "text_settings", b"text_settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adopted", b"_adopted", "_masked", b"_masked", "adopted", b"adopted", "audit", b"audit", "classes", b"classes", "earlier_delta", b"earlier_delta", "earlier_epsilon", b"earlier_epsilon", "generation", b"generation", "holder", b"holder", "kind", b"kind", "layout", b"layout", "masked", b"masked", "name", b"name", "purpose", b"purpose", "regresses", b"regresses", "relation", b"relation", "replaces", b"replaces", "schema", b"schema", "settings", b"settings", "sites", b"sites", "source", b"source", "source_holder", b"source_holder", "subjects_of", b"subjects_of", "text_settings", b"text_settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adopted: _TypeAlias = _typing.Literal["adopted"]  # noqa: Y015
     _WhichOneofArgType__adopted: _TypeAlias = _typing.Literal["_adopted", b"_adopted"]  # noqa: Y015

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from expunge import limits
 from expunge.data.pictures import IDX_NAME
 from expunge.errors import InputError, Reason
 from expunge.features.names import column_key
@@ -22,7 +23,8 @@ def for_data_files(paths: Sequence[Path], label: object, kind: str | None) -> di
             raise InputError(f"{path} is a scenario, and no data file. Its [[processors]] can name those")
         if label is None and not (path.is_dir() or IDX_NAME.search(path.name)):
             raise InputError(f"say which column of {path.name} to predict, with --label")
-    values: dict[str, Any] = {"models": [{"name": kind or "exact"}], "events": []}
+    name = (kind or "exact")[-limits.NAME_CHARACTERS :].strip(" .")
+    values: dict[str, Any] = {"models": [{"name": name}], "events": []}
     values["kind_from_label"] = kind is None
     if len(paths) == 1:
         path = paths[0].resolve()

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from expunge.errors import InputError
 from expunge.models.capabilities import LearnsWithNoise, round_checks
-from expunge.models.catalogue import kind_named
 from expunge.models.rounds import Terms
 from expunge_operator.plan import ModelPlan, Plan
 
@@ -54,7 +53,7 @@ def with_lead(scenario: P) -> P:
 def _needs_own_lead(scenario: Plan, model: ModelPlan) -> bool:
     if model.holder or not scenario.custodians or len(model.sites or scenario.sites()) < 2:
         return False
-    kind = kind_named(model.kind, model.settings)
+    kind = scenario.kind_of(model)
     return isinstance(kind, LearnsWithNoise) or round_checks(kind, Terms(2, ("", ""), {})).most_rounds > 1
 
 

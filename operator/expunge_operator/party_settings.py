@@ -61,7 +61,7 @@ def site_data(scenario: Plan | None, name: str) -> dict[str, Any]:
 def _controller_config(scenario: Plan, schema: Schema, shared: dict[str, Any]) -> ControllerConfig:
     terms = {
         "purposes": (*scenario.purposes, Purpose(name=EVALUATION)),
-        "escrow": bool(scenario.escrow),
+        "escrow": scenario.keeps_escrow,
         "blocks": schema.layout.blocks,
         "expansion": schema.expansion,
         "text_blocks": [place for place, column in enumerate(schema.columns) if column.type == "text"],
@@ -82,7 +82,8 @@ def text_features(scenario: Plan, schema: Schema) -> NDArray[np.bool_]:
 
 
 def trained_kinds(scenario: Plan) -> list[Kind]:
-    return [kind_named(plan.kind, plan.settings) for plan in scenario.all_models() if not plan.source]
+    """The kinds of the scenario's trained models, with a stand-in for each import path."""
+    return [plan.described_kind() for plan in scenario.all_models() if not plan.source]
 
 
 def has_private_model(scenario: Plan) -> bool:

@@ -15,11 +15,14 @@ from expunge.features.drafting.choices import ColumnType
 from expunge.features.names import column_key
 from expunge.features.pretrained import ModuleColumn
 from expunge.features.schema import Schema
-from expunge.models.capabilities import LearnsFromReports
+from expunge.models import imports
+from expunge.models.capabilities import LearnsFromReports, Retrains
 from expunge.models.catalogue import kind_named
+from expunge.models.imported import described, unambiguous
+from expunge.models.kind import Kind
 from expunge.models.settings import Setting
 from expunge.protocol.wire import pack_settings
-from expunge.runtime.config import Name, Settings
+from expunge.runtime.config import ImportPath, Name, Settings
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_controller.config import Budget, Purpose
 from expunge_processor.config import Transport
@@ -183,15 +186,25 @@ class ModelPlan(Settings):
         if self.source and not self.holder:
             raise ValueError("a derived model needs a holder")
         if self.source is None:
-            kind = kind_named(self.kind, self.settings)
+            kind = self.described_kind()
             if self.audit not in kind.audits:
                 raise ValueError(
                     f"a {self.kind} model cannot be audited by {self.audit}; use {kind.audits[0]}"
                 )
             # Text from the command line is stored as the type that the kind gives it.
-            self.settings.update(to_jsonable_python({name: getattr(kind, name) for name in self.settings}))
+            self.settings.update(
+                unambiguous(self.settings)
+                if imports.is_import_path(self.kind)
+                else to_jsonable_python({name: getattr(kind, name) for name in self.settings})
+            )
             pack_settings(self.settings)  # Refuses now what the protocol could not carry later.
         return self
+
+    def described_kind(self) -> Kind:
+        """Its kind, or a stand-in for one that is an import path: to read a scenario runs no code."""
+        if imports.is_import_path(self.kind):
+            return described(imports.check_path(self.kind), regresses=False)
+        return kind_named(self.kind, self.settings)
 
 
 MAX_PROCESSORS = 64
@@ -209,7 +222,11 @@ class Plan(Settings):
     seed: int = Field(default=0, ge=0)
     start: date | None = Field(default=None, ge=date(1971, 1, 1), le=date(8000, 1, 1))
     escrow: bool | None = None
-    """If unset, a deployment keeps escrow and a simulation does not."""
+    """If unset, a deployment keeps escrow, and a simulation only if it needs that: see `keeps_escrow`."""
+    imports: tuple[ImportPath, ...] | None = None
+    """Import paths that a simulation's parties allow, beside its models' kinds."""
+    import_folders: tuple[Path, ...] | None = None
+    """Where the modules of import paths are, if they are not installed."""
     keep_records: bool = False
     """Leave the raw records with the controller until a delete-records event."""
     recheck_seconds: float = Field(default=60, gt=0)
@@ -295,12 +312,22 @@ class Plan(Settings):
         for name in (name for name, given in moved.items() if given and self.custodians):
             raise ValueError(f"{name} needs the subjects' records, which stay at their sites here")
         for model in self.all_models() if self.custodians else ():
-            if not model.source and isinstance(kind_named(model.kind, model.settings), LearnsFromReports):
+            if not model.source and isinstance(model.described_kind(), LearnsFromReports):
                 raise ValueError(f"a {model.kind} model needs reports from devices, which no site can make")
         users = {data.test: "the test file", data.public: "the public file"}
         for plan in (plan for plan in files if isinstance(plan.data, Path)):
             if (user := users.setdefault(Path(str(plan.data)), own := f"{plan.name}'s file")) != own:
                 raise ValueError(f"{plan.data} cannot be both {user} and {own}")
+        return self
+
+    @model_validator(mode="after")
+    def _can_retrain(self) -> Self:
+        if self.escrow is False and not (self.keep_records or self.custodians):
+            for model in self._retraining():
+                raise ValueError(
+                    f"an erasure trains a {model.kind} model again, which needs everyone's records; "
+                    "leave out escrow = false, or set keep_records = true"
+                )
         return self
 
     @classmethod
@@ -324,9 +351,35 @@ class Plan(Settings):
                 for c in schema.columns
             )
             schema = schema.model_copy(update={"columns": columns})
-        return scenario.model_copy(
-            update=parts | {"data": scenario.data.anchored(folder), "features": schema}
-        )
+        modules = tuple((folder / each).resolve() for each in scenario.import_folders or ()) or None
+        found = {"data": scenario.data.anchored(folder), "features": schema, "import_folders": modules}
+        return scenario.model_copy(update=parts | found).with_modules_in(folder)
+
+    def import_paths(self) -> list[str]:
+        """Every import path that the scenario names."""
+        kinds = (model.kind for model in self.all_models() if not model.source)
+        return list(dict.fromkeys([*filter(imports.is_import_path, kinds), *(self.imports or ())]))
+
+    def with_modules_in(self, folder: Path) -> Self:
+        """With this among its `import_folders`, if it has a module that none of those has."""
+        known = self.import_folders or ()
+        found = imports.folders_with(self.import_paths(), [*known, folder])
+        return self.model_copy(update={"import_folders": tuple(dict.fromkeys([*known, *found])) or None})
+
+    def kind_of(self, model: ModelPlan) -> Kind:
+        """The kind of a model that the operator orders. One that is an import path is imported here."""
+        if imports.is_import_path(model.kind):
+            known = self.import_folders or ()
+            imports.allow([model.kind], [*known, *imports.folders_with([model.kind], [*known, Path.cwd()])])
+        return kind_named(model.kind, model.settings)
+
+    @property
+    def keeps_escrow(self) -> bool:
+        """By default, whether a model must be retrained at each erasure, and no site has a file for that."""
+        return bool(self._retraining() and not self.custodians) if self.escrow is None else self.escrow
+
+    def _retraining(self) -> list[ModelPlan]:
+        return [m for m in self.all_models() if not m.source and isinstance(m.described_kind(), Retrains)]
 
     def for_deployment(self) -> Self:
         """With the defaults that differ in a deployment."""

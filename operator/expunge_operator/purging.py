@@ -45,7 +45,7 @@ class TrustedExamples:
 
         The answer is not checked, since one that failed would be saved in the folder with these records.
         """
-        kind = wire.unpack_kind(client.model(model).spec)
+        kind = wire.described_kind(client.model(model).spec)
         given = client.as_customer.answers(
             client.holder_of(model), model, self.measuring.encoded, check=False
         )
@@ -57,7 +57,7 @@ def rank_subjects(client: FolderClient, model: str, examples: Examples, count: i
 
     Someone whose id cannot be told is given by their pseudonym.
     """
-    kind = require(wire.unpack_kind(client.model(model).spec), Rankable)
+    kind = require(wire.described_kind(client.model(model).spec), Rankable)
     classes = client.predict(model, examples.encoded[:1], check=False)[0]
     labels = examples.spelled(classes)
     usable = np.flatnonzero([set(kind.classes_of([label])) <= set(classes) for label in labels.tolist()])
@@ -73,7 +73,7 @@ def unpoisoned_quality(client: FolderClient, model: str, trusted: TrustedExample
     if client.folder.scenario.data.poison is None:
         return None
     population, spec = client.population, client.model(model).spec
-    kind, layout = wire.unpack_kind(spec), wire.unpack_layout(spec.layout)
+    kind, layout = wire.described_kind(spec), wire.unpack_layout(spec.layout)
     honest = sorted(set(population.members) - set(population.poisoners))
     predictor = Predictor.of(kind, layout, fit(kind, population.records_of(honest, layout)))
     return trusted.measuring.quality(kind, predictor.scored(trusted.measuring.encoded))

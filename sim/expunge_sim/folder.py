@@ -37,6 +37,7 @@ class RunFolder(OperatorFolder):
 
         A `table` is divided into the sites' files. Without a schema, the controller's settings wait for one.
         """
+        scenario = scenario.with_modules_in(Path.cwd())
         folder, authority = cls.lay_out(path, scenario), Authority.create()
         entries, files = [], divide_into_files(path, scenario, table) if table else {}
         for role, plan in scenario.parties():
@@ -62,6 +63,7 @@ class RunFolder(OperatorFolder):
 
     def _configure(self, entry: Entry, **own: Any) -> None:
         shared = {"name": entry.name, "listen": entry.address, "simulated_clock": True}
+        own |= {"imports": self.scenario.import_paths(), "import_folders": self.scenario.import_folders}
         config = party_config(entry.role, self.scenario, **shared, **own)
         (self.party(entry.name) / CONFIG).write_text(config.toml(), encoding="utf-8")
 
@@ -100,7 +102,7 @@ def _site_data(scenario: Plan, name: str, divided: dict[str, Any]) -> dict[str, 
     """Unless escrow or its file will supply erasures, a site leaves kits for its subjects' devices."""
     if "path" not in (data := site_data(scenario, name) | divided):
         raise InputError(f"a simulation needs the path of {name}'s file; data = true is for a deployment")
-    if not (scenario.escrow or data.get("system_of_record")):
+    if not (scenario.keeps_escrow or data.get("system_of_record")):
         data["kits"] = "../.." / KITS / file_name(name)
     return data
 

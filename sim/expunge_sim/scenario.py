@@ -60,4 +60,5 @@ def resolve(
     if erase:
         named = list(dict.fromkeys(name.strip() for name in erase))
         values["events"] = [*values["events"], {"do": "erase", "subjects": named, "together": False}]
-    return Scenario.parse(values, ", ".join([source, *more]))
+    scenario = Scenario.parse(values, ", ".join([source, *more]))
+    return scenario.with_modules_in(path.parent) if path.suffix.lower() == ".toml" else scenario

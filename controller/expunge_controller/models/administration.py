@@ -10,12 +10,15 @@ from expunge.evidence import certificates
 from expunge.models.capabilities import (
     Joinable,
     LearnsWithNoise,
+    Regresses,
+    TrainsAtOneSite,
     adoptable_of,
     check_given,
     guarantee_of,
     layout_for,
     settings_for,
 )
+from expunge.models.imports import is_import_path
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
@@ -34,7 +37,7 @@ from expunge.v1 import (
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
-from expunge_controller.models import drafted_settings, given, masking, penalty
+from expunge_controller.models import drafted_settings, given, masking, one_site, penalty
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -189,7 +192,7 @@ class ModelAdministration:
         if not 0 < len(set(asked.sites)) == len(asked.sites):
             raise InputError("a trained model needs at least one site, and each only once")
         usual = wire.pack_settings(settings_for(kind, config.layout))
-        return ModelSpec(
+        spec = ModelSpec(
             name=asked.name,
             purpose=config.purpose(asked.purpose).name,
             holder=asked.holder,
@@ -200,11 +203,15 @@ class ModelAdministration:
             audit=asked.audit,
             layout=wire.pack_layout(layout_for(kind, config.layout)),
             schema=config.schema_name,
-            sites=asked.sites,
+            sites=asked.subjects_of or asked.sites,
             masked=asked.masked or not asked.HasField("masked"),
             adopted=not adoptable.isdisjoint(new.given) if (adoptable := adoptable_of(kind)) else None,
             classes=public_classes(config, kind),
+            regresses=is_import_path(asked.kind) and isinstance(kind, Regresses),
         )
+        if isinstance(kind, TrainsAtOneSite):
+            one_site.narrow(self._party, spec)
+        return spec
 
     def _derived(self, asked: ModelSpec) -> ModelSpec:
         source, spec = self._lineage.get(asked.source), ModelSpec()
@@ -212,6 +219,7 @@ class ModelAdministration:
             raise InputError(f"{source.name} cannot be made again, so nothing can follow it")
         spec.CopyFrom(source.spec)
         spec.ClearField("sites")
+        spec.ClearField("subjects_of")
         spec.name, spec.holder, spec.relation = asked.name, asked.holder, asked.relation
         spec.source, spec.source_holder = source.name, source.spec.holder
         return spec

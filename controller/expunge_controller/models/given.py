@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from expunge.arrays import Arrays
 from expunge.features.layout import Layout
-from expunge.models.capabilities import given_for, layout_for
+from expunge.models.capabilities import Retrains, given_for, layout_for
 from expunge.models.kind import OFFSET, Kind
 from expunge.models.offsets import all_offsets, offset_marks
+from expunge.models.seeds import SEED, fresh_seed
 from expunge.noise import Keyed
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
@@ -35,6 +36,9 @@ def to_store(config: ControllerConfig, kind: Kind, given: Arrays, subjects: int)
     if offset_marks(kind, layout, config.text_features(layout)):
         seed = np.array(list(secrets.token_bytes(32)), np.float64)
         given = given | {_SEED: seed, _SUBJECTS: np.array(float(subjects))}
+    if isinstance(kind, Retrains):
+        # Two versions with one seed would differ only by who has left.
+        given = given | {SEED: fresh_seed()}
     return KeptForSeal(given=wire.pack_arrays(given)).SerializeToString()
 
 

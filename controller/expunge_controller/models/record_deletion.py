@@ -5,15 +5,18 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
+from expunge.models.capabilities import Retrains
+from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.runtime.storage.store import Transaction
 from expunge.v1 import Destruction, DropRequest, Signed
 from expunge.vocabulary import Role
-from expunge_controller.models.lineage import Lineage
+from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import SERVING
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import custody, holds
 from expunge_controller.subjects.record_store import RAW
-from expunge_controller.tables import DELETED, HELD, PartRow, SubjectRow
+from expunge_controller.tables import DELETED, HELD, MemberRow, PartRow, SubjectRow
 
 _RESTRICTED = sa.select(SubjectRow.pseudonym).filter_by(restricted=True)
 
@@ -24,6 +27,12 @@ def delete_records(party: ControllerParty, lineage: Lineage) -> Signed:
         for model in lineage.all().values():
             if model.unsealed or (model.row.join_wanted and model.status.stage is SERVING):
                 raise ExpungeError(Reason.WRONG_STATE, f"{model.name} still needs the raw records")
+            if not party.config.escrow and _retrains_from_here(tx, model):
+                raise ExpungeError(
+                    Reason.NOT_ALLOWED,
+                    f"each erasure trains {model.name} again, and without escrow nothing would be left to "
+                    "train it on; keep the raw records, or retire it first",
+                )
         held, restricted = set(tx.scalars(holds.HELD)), set(tx.scalars(_RESTRICTED))
         spared = {
             "subjects under a hold": RAW.get(tx, held),
@@ -46,6 +55,14 @@ def delete_records(party: ControllerParty, lineage: Lineage) -> Signed:
     with party.store.transaction() as tx:
         tx.set_fact("deletion", (signed := party.signer.sign(statement)).SerializeToString().hex())
     return signed
+
+
+def _retrains_from_here(tx: Transaction, model: TrackedModel) -> bool:
+    """Whether a model that cannot forget has a member whose records only the controller has."""
+    if not model.trained or model.status.ending or not isinstance(wire.described_kind(model.spec), Retrains):
+        return False
+    own = members_of(model.name).where(MemberRow.pseudonym.in_(RAW.pseudonyms))
+    return tx.scalar(own.limit(1)) is not None
 
 
 def _drop_at_sites(party: ControllerParty, asked: Mapping[str, DropRequest], statement: Destruction) -> None:

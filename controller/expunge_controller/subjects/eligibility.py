@@ -37,7 +37,7 @@ def joinable(spec: ModelSpec, now: int) -> sa.Select[str]:
 
 def trainable(spec: ModelSpec, now: int) -> sa.Select[str]:
     """The pseudonyms of the eligible subjects whose site, or every custodian, is one of this model's."""
-    return joinable(spec, now).where(SubjectRow.site.in_([*spec.sites, ""]))
+    return joinable(spec, now).where(SubjectRow.site.in_([*(spec.subjects_of or spec.sites), ""]))
 
 
 def require_records(tx: Transaction, spec: ModelSpec, now: int) -> None:

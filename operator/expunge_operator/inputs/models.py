@@ -33,6 +33,7 @@ def provide(
     """The settings and given arrays to order this model with. Raises if its certificates would be untrue."""
     if plan.source:
         return {}, {}
+    scenario.kind_of(plan)  # Allows an import path, which the operator has named itself.
     kind, given = declared_kind(plan.kind, plan.settings, scenario, schema), _read(plan.given)
     capabilities.check_given(kind, given)
     settings = plan.settings

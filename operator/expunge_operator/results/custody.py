@@ -67,7 +67,7 @@ def _of_derived(spec: pb.ModelSpec) -> Iterator[tuple[str, str]]:
 
 def _of_trained(model: pb.Model, folder: OperatorFolder) -> Iterator[tuple[str, str]]:
     spec, directory, at_sites = model.spec, folder.directory, bool(folder.scenario.custodians)
-    lead, auditor, kind = spec.holder, directory.auditor.name, wire.unpack_kind(spec)
+    lead, auditor, kind = spec.holder, directory.auditor.name, wire.described_kind(spec)
     others, seen = (
         [site for site in spec.sites if site != lead],
         "" if spec.audit == Audit.Q1 else "-but-weights",

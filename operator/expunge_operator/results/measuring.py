@@ -54,7 +54,7 @@ class Measuring:
         with self._folder.subjects.locked():
             note, accuracy = self._note([(spec, found)] if found else []), None
             if found:
-                kind = wire.unpack_kind(spec)
+                kind = wire.described_kind(spec)
                 copy = first_figures(kind, found.with_noise(secrets.token_bytes(32), name))
                 accuracy, note["metrics"][name] = copy if note["noisy"] else first_figures(kind, found)
                 note["noisy_copies"] |= {} if note["noisy"] else {name: copy}
@@ -76,7 +76,7 @@ class Measuring:
             figures[spec.name] = {
                 "accuracy_before": accuracies.get(spec.name),
                 "metrics_before": note["metrics"].get(spec.name),
-                **latest_figures(wire.unpack_kind(spec), found, noisy=note["noisy"]),
+                **latest_figures(wire.described_kind(spec), found, noisy=note["noisy"]),
             }
         return figures
 
@@ -108,7 +108,7 @@ class Measuring:
         except ExpungeError:
             return None
         labels, subjects = examples.spelled(answers.classes), len(set(examples.subjects.tolist()))
-        return measure(wire.unpack_kind(spec), answers, labels, subjects)
+        return measure(wire.described_kind(spec), answers, labels, subjects)
 
     def _note(self, measured: Sequence[tuple[pb.ModelSpec, Measurement]]) -> Json:
         """The note, which turns to noise if these are not of the first subjects. Needs the folder's lock."""

@@ -137,7 +137,7 @@ class Results:
         }
 
     def _model(self, model: pb.Model, figures: Json, fits: int) -> Json:
-        spec, kind = model.spec, wire.unpack_kind(model.spec)
+        spec, kind = model.spec, wire.described_kind(model.spec)
         spent = (privacy := privacy_of(kind)) and {"epsilon": fits * privacy[0], "delta": fits * privacy[1]}
         return {
             "name": spec.name,

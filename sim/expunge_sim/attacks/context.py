@@ -48,7 +48,7 @@ class AttackContext:
 
     def __init__(self, client: Client, model: pb.Model, subjects: Sequence[str], plan: AttackPlan) -> None:
         self._client, self.plan, self.name = client, plan, model.spec.name
-        self.kind, self.schema = wire.unpack_kind(model.spec), client.population.schema
+        self.kind, self.schema = wire.described_kind(model.spec), client.population.schema
         self.layout = layout_for(self.kind, self.schema.layout)
         """The model's own. A sample holds encoded records, which it may expand."""
         members, scenario = _members(client, model), client.folder.scenario

@@ -8,7 +8,6 @@ from expunge.features.names import find_column
 from expunge.features.schema import Schema
 from expunge.features.text import TextColumn
 from expunge.models.capabilities import Forgets, LearnsFromReports, require
-from expunge.models.catalogue import kind_named
 from expunge.models.kind import Kind
 from expunge.models.summation.exact import Exact
 from expunge.models.summation.least_squares import LeastSquaresSvm
@@ -95,7 +94,7 @@ def _check_records(plan: AttackPlan, erased: int, population: Population) -> Non
 def _check_model(plan: AttackPlan, model: ModelPlan) -> None:
     if model.source:
         raise InputError(f"{model.name} is derived from {model.source}; attack a trained model")
-    kind = kind_named(model.kind, model.settings)
+    kind = model.described_kind()
     if kind.metric != "accuracy" or isinstance(kind, LearnsFromReports) or model.given:
         raise InputError(
             f"the attacks need a classifier that the harness can train again from the records alone, "
