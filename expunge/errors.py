@@ -22,6 +22,7 @@ class Reason(StrEnum):
     SEAL_REFUSED = auto()
     AUDIT_FAILED = auto()
     MODEL_RETIRED = auto()
+    DRIFT_SPENT = auto()
     GRANT_BROKEN = auto()
     GRANT_CYCLE = auto()
     GRANT_WIDENED = auto()

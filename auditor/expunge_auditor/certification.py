@@ -76,7 +76,11 @@ class Certification:
         own.guarantee = guarantee_of(root.kind, adopted=adopted(root.spec, trained))
         own.noise = noise_of(root.kind) if root.version and root.version.HasField("drawn") else 0.0
         if privacy := privacy_of(root.kind):
-            own.epsilon, own.delta = (max(root.sealed.fits, 1) * part for part in privacy)
+            fits, spec = max(root.sealed.fits, 1), root.spec
+            own.epsilon, own.delta = (
+                spec.earlier_epsilon + fits * privacy[0],
+                spec.earlier_delta + fits * privacy[1],
+            )
 
     def _shows_adoption(self, root: AuditedModel) -> bool:
         """Whether the snapshot shows ready-made input, for a model whose spec and seal do not say."""
@@ -127,12 +131,14 @@ class Certification:
                 for f in earlier
             ]
         # Of a model that is still being trained, the auditor knows too little to say anything.
+        # A successor is named only to those who are or were in it.
         return [
             current(model)
             for name, model in known.items()
             if model.spec.purpose in (request.purposes or [model.spec.purpose])
             and model.spec.purpose not in retained
             and (model.version or model.seal or not model.trained or name in rows or name in lost)
+            and (not model.spec.replaces or name in rows or name in lost)
         ]
 
     def _issue(

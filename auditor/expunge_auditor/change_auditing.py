@@ -6,18 +6,20 @@ from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import Drifts
 from expunge.models.releases import noise_of
 from expunge.runtime.party import Party
-from expunge.v1 import Audited, Finding, Leaf, Order, Outcome, Signed
+from expunge.v1 import Audited, Leaf, Order, Outcome, Signed
 from expunge.vocabulary import Action, Verdict
 from expunge_auditor.change_checks import ChangeChecks, follows
 from expunge_auditor.change_opening import ChangeOpener, summary_of
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy, Judgement
 from expunge_auditor.rechecks import Rechecks
-from expunge_auditor.registry import AuditedModel, Registry, relative_error_in
+from expunge_auditor.registry import AuditedModel, Registry, brief, relative_error_in
 from expunge_auditor.repairs import LOST_CHANGE, Repairs
 from expunge_auditor.snapshots import Snapshot
+from expunge_auditor.succession import Succession
 
-_AUDITED_ACTIONS = (Action.ERASE, Action.JOIN, Action.FOLLOW, Action.RESTORE, Action.RETIRE)
+_OPENED_ACTIONS = (Action.ERASE, Action.JOIN, Action.REPLACE)
+_AUDITED_ACTIONS = (*_OPENED_ACTIONS, Action.FOLLOW, Action.RESTORE, Action.RETIRE)
 
 
 class ChangeAuditor:
@@ -26,7 +28,8 @@ class ChangeAuditor:
     ) -> None:
         self._party, self._registry, self._inspection = party, registry, inspection
         self._rechecks, self._repairs = rechecks, repairs
-        self.opener = ChangeOpener(party, registry, inspection, rechecks, repairs)
+        self._succession = Succession(party, registry, inspection, repairs)
+        self.opener = ChangeOpener(party, registry, inspection, rechecks, repairs, self._succession)
         self._checks = ChangeChecks(registry, inspection)
 
     def audit(self, signed: Signed) -> Outcome:
@@ -38,7 +41,7 @@ class ChangeAuditor:
             model = self._registry.for_order(order)
             if order.action != Action.RETIRE:
                 self._repairs.ensure(model)
-            if order.action in (Action.ERASE, Action.JOIN) and model.change_id != order.change_id:
+            if order.action in _OPENED_ACTIONS and model.change_id != order.change_id:
                 if self._repairs.made_lost_change(model):
                     raise ExpungeError(Reason.UNAVAILABLE, "this change must be opened again")
                 raise ExpungeError(Reason.WRONG_STATE, "this change was not opened")
@@ -47,10 +50,12 @@ class ChangeAuditor:
             count = max(len(order.pseudonyms), 1)
             try:
                 with holder_answers():
+                    if order.action == Action.REPLACE and (replaced := self._succession.audit(model)):
+                        return self._journalled(order, replaced)
                     version, after, judgements = self._checks.examine(model, order, count)
             except Discrepancy as found:
                 failed = model.finding(Verdict.FAILED, found.relative_error, found.message)
-                outcome = self._journalled(order, Outcome(findings=[_brief(failed)] * count))
+                outcome = self._journalled(order, Outcome(findings=[brief(failed)] * count))
                 if follows(order):
                     # Its earlier version is destroyed here, so nothing that it serves can be checked now.
                     self._rechecks.lapse(model, found.message)
@@ -96,7 +101,7 @@ class ChangeAuditor:
             action=order.action,
             version=version,
             leaves=[Leaf(pseudonym=p, commitment=commitments.get(p) or b"") for p in order.pseudonyms],
-            findings=[_brief(model.finding(j.verdict, j.relative_error)) for j in judgements],
+            findings=[brief(model.finding(j.verdict, j.relative_error)) for j in judgements],
         )
         with self._party.store.transaction():
             if after:
@@ -112,10 +117,3 @@ class ChangeAuditor:
         facts = {"model": order.model.name, "change": order.change_id, "action": order.action}
         self._party.journal.record("audit", **facts, verdicts=verdicts, reason=outcome.findings[0].reason)
         return outcome
-
-
-def _brief(finding: Finding) -> Finding:
-    """Without the signed evidence, which only a certificate needs."""
-    finding.ClearField("chains")
-    finding.ClearField("version")
-    return finding

@@ -47,7 +47,7 @@ class ChangeChecks:
 
     def _check_restored(self, model: AuditedModel, shown: ShownVersion) -> None:
         last, kept = model.version or Version(), self._registry.load(model.snapshot)
-        _check_succession(model, shown.version, last.number, last.manifest)
+        check_succession(model, shown.version, last.number, last.manifest)
         if not shown.commits_to(kept.state):
             raise Discrepancy("the restored state is not the one that was verified")
         check_draws(model.kind, kept.state, kept.draws, shown.draws)
@@ -62,7 +62,7 @@ class ChangeChecks:
             known = self._registry.commitments(order)
             joined = [Leaf(pseudonym=p, commitment=known[p] or b"") for p in order.pseudonyms]
             manifest = extend_manifest(manifest, joined)
-        _check_succession(model, version, last.number + 1, manifest)
+        check_succession(model, version, last.number + 1, manifest)
         before, expected = self._registry.load(model.snapshot), self._registry.load(model.expected)
         if not expected.state.classes:
             raise Discrepancy("nothing is left of the model, and the holder has not retired it")
@@ -76,7 +76,8 @@ class ChangeChecks:
         return after, judgements
 
 
-def _check_succession(model: AuditedModel, version: Version, number: int, manifest: bytes) -> None:
+def check_succession(model: AuditedModel, version: Version, number: int, manifest: bytes) -> None:
+    """Raises `Discrepancy` unless a version has this number and manifest, and follows the verified one."""
     previous = digest(model.last_verified.version)
     if (version.number, version.previous, version.manifest) != (number, previous, manifest):
         raise Discrepancy("the holder's version does not follow the last verified one")

@@ -18,22 +18,37 @@ from expunge_auditor.judgement import Discrepancy
 from expunge_auditor.rechecks import Rechecks
 from expunge_auditor.registry import AuditedModel, Registry
 from expunge_auditor.repairs import LOST_CHANGE, Repairs
+from expunge_auditor.succession import Succession
 
 
 class ChangeOpener:
     def __init__(
-        self, party: Party, registry: Registry, inspection: Inspection, rechecks: Rechecks, repairs: Repairs
+        self,
+        party: Party,
+        registry: Registry,
+        inspection: Inspection,
+        rechecks: Rechecks,
+        repairs: Repairs,
+        succession: Succession,
     ) -> None:
         self._party, self._registry, self._inspection = party, registry, inspection
-        self._rechecks, self._repairs = rechecks, repairs
+        self._rechecks, self._repairs, self._succession = rechecks, repairs, succession
 
     def open(self, signed: Signed, encrypted: Sequence[Envelope]) -> list[Envelope]:
-        """Open an erase or join, and return its records encrypted for the holder.
+        """Open an erase, join or replace, and return any records encrypted for the holder.
 
         An order to train or follow only makes its model known. Raises `Discrepancy` if the holder does not
         serve the last verified version, and `WRONG_STATE` while another change is open.
         """
-        order = self._party.read_order(signed, Action.ERASE, Action.JOIN, Action.FOLLOW, Action.TRAIN)
+        order = self._party.read_order(
+            signed, Action.ERASE, Action.JOIN, Action.REPLACE, Action.FOLLOW, Action.TRAIN
+        )
+        if order.action == Action.REPLACE:
+            with self._registry.lock:
+                if model := self._to_change(order):
+                    self._succession.open(model, order)
+                    self._repairs.lost_changes.pop(model.name, None)
+            return []
         if order.action in (Action.TRAIN, Action.FOLLOW):
             with self._registry.lock:
                 if order.action == Action.TRAIN:
@@ -47,12 +62,8 @@ class ChangeOpener:
         envelopes.check_order(order, encrypted, context=context)
         openings = [self._party.decrypt(envelope, envelopes.ANY_MODEL) for envelope in encrypted]
         with self._registry.lock:
-            model = self._registry.for_order(order)
-            if self._registry.outcome(order.model.name, order.change_id):
+            if not (model := self._to_change(order)):
                 return []
-            self._repairs.ensure(model)
-            if model.change_id not in (None, order.change_id):
-                raise ExpungeError(Reason.WRONG_STATE, f"another change to {model.name} is open")
             self._check_members(order, openings, repeat=model.change_id is not None)
             if model.change_id is None:
                 self._expect(model, order, openings)
@@ -60,6 +71,20 @@ class ChangeOpener:
         holder = self._party.directory.named(model.spec.holder, Role.PROCESSOR)
         encrypt = partial(envelopes.encrypt, recipient=holder.name, public_key=holder.envelope_key)
         return [encrypt(opening, context=order.change_id, model=model.name) for opening in openings]
+
+    def _to_change(self, order: Order) -> AuditedModel | None:
+        """The order's model, or None if the change has been verified already."""
+        model = self._registry.for_order(order)
+        if self._registry.outcome(order.model.name, order.change_id):
+            return None
+        self._repairs.ensure(model)
+        if model.change_id not in (None, order.change_id):
+            raise ExpungeError(Reason.WRONG_STATE, f"another change to {model.name} is open")
+        if model.spec.replaces:
+            raise ExpungeError(
+                Reason.NOT_ALLOWED, f"{model.name} is a successor, which stays as it was sealed"
+            )
+        return model
 
     def _check_members(self, order: Order, openings: Sequence[Opening], *, repeat: bool) -> None:
         known = self._registry.commitments(order)
@@ -89,6 +114,8 @@ class ChangeOpener:
         expected = examiner.expect(before, release.exact, subjects, joining=joining)
         if len(expected.state.classes) > limits.CLASSES:
             raise InputError(f"the model would have more than {limits.CLASSES} classes", Reason.TOO_LARGE)
+        if order.keep_serving and model.kind.must_retire(expected.state):
+            raise ExpungeError(Reason.DRIFT_SPENT, f"{model.name} would have to be retired for this erasure")
         examiner.prepare(expected := with_next_draws(model.kind, before, release.exact.weights, expected))
         with self._party.store.transaction():
             model.change_id, model.expected = order.change_id, self._registry.keep(model, expected)

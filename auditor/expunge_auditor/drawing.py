@@ -46,13 +46,17 @@ class Drawing:
 
     def draws(self, request: DrawsRequest, asker: str) -> Draws:
         """The draws, and the signed statement that names them. Asking again gives the same ones."""
-        order = self._party.read_order(request.order, Action.TRAIN, Action.ERASE, Action.JOIN)
+        order = self._party.read_order(request.order, Action.TRAIN, Action.ERASE, Action.JOIN, Action.REPLACE)
         if order.model.holder != asker:
             raise ExpungeError(Reason.NOT_AUTHORISED, "only its holder may have a model's draws")
         if not 0 < request.count <= limits.DRAWS:
             raise InputError(f"a release takes between 1 and {limits.DRAWS:,} draws")
         with self._registry.lock:
             model = self._registry.for_order(order)
+            if order.action == Action.REPLACE and model.change_id == order.change_id:
+                model = model.replaced_by(self._registry.get(order.change_id))
+            elif order.action == Action.REPLACE:
+                raise _not_open()
             if not (model.trained and noise_of(model.kind)):
                 raise ExpungeError(Reason.NOT_ALLOWED, f"{model.name} has no noise of its own")
             values = self._stored(model, order)
@@ -66,10 +70,11 @@ class Drawing:
             if model.seal or model.retired:
                 raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not awaiting its seal")
             return np.zeros(0)
+        if order.action == Action.REPLACE:
+            return self._registry.load(model.snapshot).draws
         self._repairs.ensure(model)
         if model.change_id != order.change_id:
-            # The auditor may have been restored since it opened it. The controller then opens it again.
-            raise ExpungeError(Reason.UNAVAILABLE, "this change is not open at the auditor")
+            raise _not_open()
         return self._registry.load(model.expected).draws
 
     def _unstored(self, model: AuditedModel, order: Order, count: int) -> Floats:
@@ -77,3 +82,8 @@ class Drawing:
         seed = self._registry.seeds.setdefault(model.name, secrets.token_bytes(32))
         size = require(model.kind, Noisy).draw_size(State((), {}), None)
         return size * normal(Keyed(seed + order.change_id.encode()), count)
+
+
+def _not_open() -> ExpungeError:
+    """The auditor may have been restored since it opened the change. The controller then opens it again."""
+    return ExpungeError(Reason.UNAVAILABLE, "this change is not open at the auditor")

@@ -55,7 +55,8 @@ class Inspection:
 
         def checking() -> Checking:
             linear = self._registry.is_linear(model)
-            return new_checking(model.number, draw_blinds(model.layout, BLINDS) if linear else None)
+            blinds = draw_blinds(model.layout, BLINDS) if linear else None
+            return new_checking(model.number, blinds, model.spec.generation)
 
         return partial(self._as_customer.predict, model.spec.holder, model.name, checking=checking)
 

@@ -1,6 +1,7 @@
 """Checking again that each model serves its verified version. A model that does not has *lapsed*."""
 
 import time
+from contextlib import nullcontext
 
 import sqlalchemy as sa
 
@@ -8,7 +9,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
 from expunge.v1 import Lapses
-from expunge.vocabulary import Relation
+from expunge.vocabulary import Action, Relation
 from expunge_auditor.config import AuditorConfig
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy
@@ -122,10 +123,16 @@ class Rechecks:
         return True
 
     def _compare_trained(self, model: AuditedModel) -> None:
-        examiner = self._inspection.examiner(model)
+        examiner, replacing = self._inspection.examiner(model), model.open_order.action == Action.REPLACE
         try:
-            examiner.confirm(self._registry.load(model.snapshot))
+            with holder_answers() if replacing else nullcontext():
+                examiner.confirm(self._registry.load(model.snapshot))
         except Discrepancy:
+            if replacing:
+                # Its holder may already have put the successor in its place.
+                after = model.replaced_by(self._registry.get(model.change_id or ""))
+                self._inspection.examiner(after).confirm(self._registry.load(after.snapshot))
+                return
             if model.expected is None:
                 if self._repairs.made_lost_change(model):
                     raise self._repairs.cannot(model.name, LOST_CHANGE) from None

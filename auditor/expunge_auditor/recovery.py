@@ -41,6 +41,9 @@ class AuditorRecovery:
         with registry.lock, party.store.transaction() as tx:
             log_grew, disputed = self._log.catch_up(tx, history), False
             for told in history.models:
+                if told.spec.replaces and registry.outcome(told.spec.replaces, told.spec.name):
+                    # The controller has yet to record that this successor has replaced its model.
+                    continue
                 self._close_other_change(told)
                 if told.spec.name in wanted:
                     self._replay(told)
@@ -96,6 +99,8 @@ class AuditorRecovery:
                 yield signed, self._party.keyring.verify(signed, Audited, Role.AUDITOR)
 
     def _behind(self, told: ModelHistory) -> bool:
+        if told.spec.replaces and self._registry.outcome(told.spec.replaces, told.spec.name):
+            return False
         if told.last_audit:
             return self._registry.outcome(told.spec.name, told.last_audit) is None
         model = self._registry.find(told.spec.name)
@@ -117,8 +122,11 @@ class AuditorRecovery:
         audits = [(signed, audit) for signed, audit in self._own_audits(told) if audit.model == model.name]
         audits = [pair for pair in audits if not registry.outcome(model.name, pair[1].change_id)]
         audits.sort(key=lambda pair: _place(pair[1]))
-        if model.trained and not model.seal and told.HasField("seal"):
-            self._take_seal(model, told, [audit for _, audit in audits])
+        if replacements := [pair for pair in audits if pair[1].action == Action.REPLACE]:
+            model = self._take_generation(model, told, audits, replacements[-1])
+            audits = [pair for pair in audits if not registry.outcome(model.name, pair[1].change_id)]
+        elif model.trained and not model.seal and told.HasField("seal"):
+            self._take_seal(model, told, told.seal, [audit for _, audit in audits])
         if model.version and model.version.number < told.number:
             # A snapshot of an earlier version holds people who have left. `Repairs` makes the next.
             model.snapshot = None
@@ -133,21 +141,48 @@ class AuditorRecovery:
                 else:
                     registry.keep_outcome(signed)
 
-    def _take_seal(self, model: AuditedModel, told: ModelHistory, audits: Sequence[Audited]) -> None:
+    def _take_generation(
+        self, model: AuditedModel, told: ModelHistory, audits: Sequence[_SignedAudit], last: _SignedAudit
+    ) -> AuditedModel:
+        """Start again from the last replacement, whose seal fixes the members, and return the model."""
+        registry, (signed, audit), known = self._registry, last, self._registry.members_of(model.name)
+        after = model.with_spec(told.spec, audit.findings[0])
+        later = [each for _, each in audits if _place(each) > _place(audit)]
+        if peek(audit.seal, Seal).generation != told.spec.generation:
+            return model
+        if not self._take_seal(after, told, audit.seal, later):
+            return model
+        after.snapshot = None
+        registry.accept(after, signed)
+        # The signed root shows that nobody else is in it, whoever the controller says that they are.
+        verdict, former = audit.findings[0].verdict, {m.pseudonym: m for m in (*told.members, *known)}
+        registry.add_former_members(after, former.values(), verdict)
+        registry.pass_on_spec(after)
+        for each, earlier in (pair for pair in audits if _place(pair[1]) <= _place(audit)):
+            if earlier.action == Action.REPLACE:
+                registry.forget(earlier.change_id)
+            if not registry.outcome(model.name, earlier.change_id):
+                registry.keep_outcome(each)
+        return after
+
+    def _take_seal(
+        self, model: AuditedModel, told: ModelHistory, signed: Signed, audits: Sequence[Audited]
+    ) -> bool:
         """Work back from today's members to those that were sealed. They must give the signed root."""
-        seal = self._party.keyring.verify(told.seal, Seal, Role.AUDITOR)
+        seal = self._party.keyring.verify(signed, Seal, Role.AUDITOR)
         commitments = {member.pseudonym: member.commitment for member in told.members}
         for audit in reversed(audits):
             for leaf in audit.leaves:
                 commitments[leaf.pseudonym] = leaf.commitment
                 if audit.action == Action.JOIN:
                     del commitments[leaf.pseudonym]
-        manifest = [Leaf(pseudonym=p, commitment=commitment) for p, commitment in sorted(commitments.items())]
+        manifest = [Leaf(pseudonym=p, commitment=own) for p, own in sorted(commitments.items()) if own]
         model.last_verified.attested = seal.attested
         model.resolution = resolution_for(model.kind, seal.subjects, model.layout.design_width)
-        if (seal.model, seal.manifest) == (model.name, manifest_root(manifest)):
-            model.seal = told.seal.SerializeToString()
+        if fits := (seal.model, seal.manifest) == (model.name, manifest_root(manifest)):
+            model.seal = signed.SerializeToString()
             self._registry.set_members(model.name, manifest)
+        return fits
 
 
 def _place(audit: Audited) -> tuple[bool, int]:
@@ -157,8 +192,9 @@ def _place(audit: Audited) -> tuple[bool, int]:
 
 
 def _chained(model: AuditedModel, audits: Sequence[_SignedAudit]) -> Iterator[_SignedAudit]:
-    """A trained model's audits as far as their versions leave no gap, and then any retirement."""
-    following = {peek(audit.version, Version).previous: (signed, audit) for signed, audit in audits}
+    """A trained model's audits as far as the next gap or replacement, and then any retirement."""
+    changes = (pair for pair in audits if pair[1].action != Action.REPLACE)
+    following = {peek(audit.version, Version).previous: (signed, audit) for signed, audit in changes}
     last = model.last_digest
     while last and last in following and not model.retired:
         yield (pair := following.pop(last))

@@ -3,10 +3,12 @@
 import json
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import sqlalchemy as sa
+from sqlalchemy.orm import aliased
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.grants import path_of, verify_chain
@@ -15,7 +17,7 @@ from expunge.features.layout import Layout
 from expunge.models.capabilities import SpendsPrivacy
 from expunge.models.kind import Kind
 from expunge.models.releases import NeverChanges, noise_of
-from expunge.protocol import wire
+from expunge.protocol import specs, wire
 from expunge.protocol.raw import state_pieces
 from expunge.runtime.party import Party
 from expunge.v1 import Audited, Finding, Leaf, Member, ModelSpec, Order, Outcome, Seal, Signed, Version
@@ -31,6 +33,9 @@ SEAL = ""
 DISPUTED = "a customer has proved its holder's answer false"
 _EXPECTED = "expected-statements"
 _PLAIN = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse", "change")
+# What a finding says of the holder, its evidence and a subject. A retraining changes all the rest.
+_LASTING = {"model", "processor", "answerable", "relation", "source", "version", "chains", "chains_checked"}
+_LASTING |= {"verdict", "reason", "relative_error"}
 _MODELS = sa.select(AuditedModelRow)
 _MODEL = _MODELS.filter_by(name=sa.bindparam("name"))
 _OUTCOME = sa.select(OutcomeRow.outcome).filter_by(model=sa.bindparam("name"), change_id=sa.bindparam("id"))
@@ -51,7 +56,7 @@ class AuditedModel:
     # The blobs of the last verified state, and of the state that the open change must lead to.
     snapshot: str | None = None
     expected: str | None = None
-    # The open erase or join, and its Order with only its change id, action and pseudonyms.
+    # The open erase, join or replace, and its Order with only its change id, action and pseudonyms.
     change_id: str | None = None
     change: bytes | None = None
     lapse: str = ""
@@ -111,6 +116,20 @@ class AuditedModel:
     def layout(self) -> Layout:
         return wire.unpack_layout(self.spec.layout)
 
+    def replaced_by(self, successor: "AuditedModel") -> "AuditedModel":
+        """The model as it will be once this successor has replaced it, but for its version and seal."""
+        after = self.with_spec(specs.replaced_by(self.spec, successor.spec), successor.last_verified)
+        after.resolution, after.snapshot = successor.resolution, successor.snapshot
+        return after
+
+    def with_spec(self, spec: ModelSpec, like: Finding) -> "AuditedModel":
+        """The model in another generation, of which `like` says what holds. Its own evidence stays."""
+        verified, qualities = deepcopy(self.last_verified), deepcopy(like)
+        for name in Finding.DESCRIPTOR.fields_by_name:
+            (qualities if name in _LASTING else verified).ClearField(name)  # type: ignore[arg-type]
+        verified.MergeFrom(qualities)
+        return replace(self, spec=spec, last_verified=verified)
+
     def finding(self, verdict: str, relative_error: float | None = None, reason: str = "") -> Finding:
         """A finding on this model, with the verdict weakened to what may be claimed of its kind."""
         verdict = claimed(verdict, self.spec, self.last_verified)
@@ -123,6 +142,13 @@ class AuditedModel:
 
 def relative_error_in(finding: Finding) -> float | None:
     return finding.relative_error if finding.HasField("relative_error") else None
+
+
+def brief(finding: Finding) -> Finding:
+    """Without the signed evidence, which only a certificate needs."""
+    finding.ClearField("chains")
+    finding.ClearField("version")
+    return finding
 
 
 def _from_row(row: AuditedModelRow) -> AuditedModel:
@@ -157,8 +183,10 @@ class Registry:
     def for_order(self, order: Order) -> AuditedModel:
         """The order's model, known or new, with the order's chains. Raises if a chain is not in force."""
         spec = order.model
-        model = self.find(spec.name) or self._new(spec)
-        if model.spec != spec:
+        if spec.replaces and order.action != Action.RETIRE and self.outcome(spec.replaces, spec.name):
+            raise ExpungeError(Reason.WRONG_STATE, f"{spec.name} has become {spec.replaces}")
+        model = self.find(spec.name) or self.new(spec)
+        if not specs.is_same_model(model.spec, spec):
             raise ExpungeError(Reason.ALREADY_EXISTS, f"{spec.name} is the name of a different model")
         now = self._party.clock.now()
         for chain in order.chains:
@@ -197,8 +225,11 @@ class Registry:
         return {name for name, _ in missing}
 
     def _has(self, name: str, change: str | int) -> bool:
-        if not (model := self.find(name)) or change == SEAL:
-            return bool(model and model.seal)
+        if not (model := self.find(name)):
+            # A successor that has replaced its model is no longer kept.
+            return bool(self._party.store.read(sa.select(OutcomeRow.model).filter_by(change_id=name)))
+        if change == SEAL:
+            return bool(model.seal)
         if isinstance(change, int):
             return not model.retired and model.number >= change
         return self.outcome(name, change) is not None
@@ -254,6 +285,54 @@ class Registry:
                     row.commitment = leaf.commitment
                 else:
                     tx.add(AuditedMemberRow(model=name, pseudonym=leaf.pseudonym, commitment=leaf.commitment))
+
+    def take_members(self, model: AuditedModel, successor: str, verdict: str) -> None:
+        """Make a successor's members the model's, and forget the successor. All others get the verdict."""
+        row, new = AuditedMemberRow, aliased(AuditedMemberRow)
+        own = sa.update(row).filter_by(model=model.name).execution_options(synchronize_session=False)
+        same = sa.select(new.commitment).where(new.model == successor, new.pseudonym == row.pseudonym)
+        known = sa.select(new.pseudonym).where(new.model == model.name)
+        with self._party.store.transaction() as tx:
+            leaving = own.where(row.commitment.is_not(None), ~same.exists())
+            tx.execute(leaving.values(verdict=verdict, version=model.number, relative_error=None))
+            tx.execute(own.values(commitment=same.scalar_subquery()))
+            joining = sa.update(row).where(row.model == successor, row.pseudonym.not_in(known))
+            tx.execute(joining.values(model=model.name).execution_options(synchronize_session=False))
+            self.forget(successor, keeping=model.snapshot)
+
+    def add_former_members(self, model: AuditedModel, members: Iterable[Member], verdict: str) -> None:
+        """Store those of these who have no row as having left with this verdict, in the model's version."""
+        query = sa.select(AuditedMemberRow.pseudonym).filter_by(model=model.name)
+        with self._party.store.transaction() as tx:
+            known = set(tx.scalars(query))
+            rows = (
+                {"model": model.name, "pseudonym": member.pseudonym, "commitment": None}
+                | {"verdict": verdict, "version": model.number}
+                for member in members
+                if member.pseudonym not in known
+            )
+            tx.insert_all(AuditedMemberRow, rows)
+
+    def forget(self, successor: str, *, keeping: str | None = None) -> None:
+        """Remove a successor that has replaced its model, and destroy its snapshot unless that is kept."""
+        with self._party.store.transaction() as tx:
+            tx.execute(sa.delete(AuditedMemberRow).filter_by(model=successor))
+            if row := tx.scalar(_MODEL, {"name": successor}):
+                if row.snapshot != keeping:
+                    tx.drop_blobs(row.snapshot)
+                    self._snapshots.pop(row.snapshot or "", None)
+                tx.delete(row)
+            self._latest.pop(successor, None)
+
+    def pass_on_spec(self, source: AuditedModel) -> None:
+        """Bring all that derives from a retrained model, and is not retired, into its generation."""
+        for model in self.all().values():
+            if model.spec.source == source.name and not model.retired:
+                follower = model.with_spec(specs.derived_from(source.spec, model.spec), source.last_verified)
+                follower.resolution = source.resolution
+                follower.last_verified.ClearField("drift")
+                self.save(follower)
+                self.pass_on_spec(follower)
 
     def members(self, name: str, pseudonyms: Sequence[str]) -> dict[str, AuditedMemberRow]:
         """Those of these subjects who are or were in a model, by pseudonym."""
@@ -334,7 +413,7 @@ class Registry:
                 self._snapshots[blob_id] = Snapshot.parse(tx.get_blob(blob_id))
             return self._snapshots[blob_id]
 
-    def _new(self, spec: ModelSpec) -> AuditedModel:
+    def new(self, spec: ModelSpec) -> AuditedModel:
         """Raises `InputError` for a kind or a layout that cannot be, so that no such model is ever kept."""
         kind, _ = wire.unpack_kind(spec), wire.unpack_layout(spec.layout)
         verified = Finding(

@@ -51,7 +51,7 @@ class Repairs:
         if not model.retired and model.name in self._registry.lost():
             raise self.lost_track(model.name)
         if not model.retired and model.seal:
-            if model.change_id and not self._readable(model.expected):
+            if model.change_id and model.expected and not self._readable(model.expected):
                 self.lost_changes[model.name] = model.change_id
                 self._registry.close_change(model)
             if not self._readable(model.snapshot):

@@ -69,6 +69,7 @@ class Sealing:
                 subjects=subjects,
                 version=digest(model.last_verified.version),
                 fits=order.fits,
+                generation=model.spec.generation,
                 attested=model.last_verified.attested,
             )
             signed = self._party.signer.sign(seal)

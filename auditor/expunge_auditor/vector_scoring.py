@@ -66,6 +66,7 @@ class VectorScoring:
             linear=self._registry.is_linear(model),
             number=model.number,
             version=model.last_digest,
+            generation=model.spec.generation,
         )
 
     def score(self, name: str, vector: bytes) -> Signed:

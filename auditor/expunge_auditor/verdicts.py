@@ -13,7 +13,11 @@ def claimed(verdict: str, spec: ModelSpec, finding: Finding) -> str:
 
     A derived model has the kind of its trained model and the same arrays taken on trust, so the same word.
     """
-    if verdict not in _MATCHED:
+    if verdict == Verdict.RETRAINED:
+        # That word needs a party other than the holder to have repeated the whole training.
+        return Verdict.ATTESTED if on_trust(spec, finding) else verdict
+    if verdict not in _MATCHED or (spec.generation and verdict != Verdict.VERIFIED):
+        # A verdict on an earlier generation is never made stronger.
         return verdict
     if isinstance(unpack_kind(spec), TrustedWeights):
         return Verdict.STEP_APPLIED

@@ -48,6 +48,7 @@ COMMANDS = {
         "grant": ("operations:grant", "Art. 28: let a processor use the data."),
         "revoke": ("operations:revoke", "End a grant and all below it."),
         "train": ("operations:train", "Train and seal another model."),
+        "retrain": ("operations:retrain", "Train a model again, from everyone who still has a basis."),
         "derive": ("operations:derive", "Make a replica, a distilled model, or another copy of a model."),
         "join": ("operations:change", "Add everyone who has consented since to a model, without retraining."),
         "retire": ("operations:change", "Destroy a model and all that derives from it."),

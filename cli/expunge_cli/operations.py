@@ -14,6 +14,7 @@ from expunge_operator import actions, purging
 from expunge_operator.output import line, table
 from expunge_operator.plan import GrantPlan, ModelPlan
 from expunge_operator.purging import TrustedExamples, rank_subjects
+from expunge_operator.retraining_plan import RetrainingPlan
 from expunge_operator.session import Session
 
 ModelName = Annotated[str, typer.Argument(metavar="MODEL")]
@@ -86,6 +87,26 @@ def train(
     chosen = {"kind": kind, "audit": audit, "settings": assignments(settings), "given": given}
     with attached(folder, as_json=as_json) as session:
         actions.make_model(session, ModelPlan.parse(values | chosen, "the model"))
+        _finish(session, name, as_json)
+
+
+def retrain(
+    folder: Folder,
+    name: ModelName,
+    kind: Annotated[str | None, typer.Option("--model", metavar="KIND", help="Default: as it is.")] = None,
+    audit: Annotated[Audit | None, typer.Option(case_sensitive=False, help="Default: as it is.")] = None,
+    settings: SettingsOption = None,
+    given: Annotated[Path | None, typer.Option(help="Public or adopted input, as safetensors.")] = None,
+    without_missing: Annotated[
+        bool, typer.Option("--without-missing", help="Leave out those whose records cannot be had.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model again, from everyone who still has a basis. It serves until its successor is sealed."""
+    chosen = {"kind": kind, "audit": audit, "settings": assignments(settings), "given": given}
+    plan = RetrainingPlan.parse(chosen | {"model": name, "without_missing": without_missing}, "the order")
+    with attached(folder, as_json=as_json) as session:
+        actions.retrain(session, plan)
         _finish(session, name, as_json)
 
 

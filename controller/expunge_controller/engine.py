@@ -22,6 +22,7 @@ from expunge_controller.grants import Grants
 from expunge_controller.models.administration import ModelAdministration
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.orders import Orders
+from expunge_controller.models.retraining import Retrainings
 from expunge_controller.models.states import PENDING, RETIRED, SEALING, SERVING
 from expunge_controller.models.training import Training
 from expunge_controller.party import ControllerParty
@@ -44,7 +45,8 @@ class Engine:
         self.administration = ModelAdministration(party, grants, lineage)
         self.orders = Orders(party, grants)
         self.training = Training(party, grants, lineage, self.orders)
-        self.changes = ModelChanges(party, lineage, self.orders)
+        self.retrainings = Retrainings(party, lineage, self.administration, self.training, self.orders)
+        self.changes = ModelChanges(party, lineage, self.orders, self.retrainings)
         self.closing = Closing(party, grants, lineage, requests)
         self.custodians = Custodians(party, requests)
         self.history = HistorySharing(party, grants, lineage, requests)
@@ -66,7 +68,7 @@ class Engine:
         done.append(self.custodians.supply(self.closing.models()))
         admitted = requests.in_phase(ADMITTED)
         live = [name for name, model in self.closing.models().items() if model.status.stage is not RETIRED]
-        done += [self._reconcile(name, admitted) for name in live]
+        done += [self._reconcile(name, admitted) for name in live if name in self.lineage.all()]
         done += [self.closing.review(), self.custodians.destroy(), self.closing.certify()]
         # Requests come first. The rest is done when they leave time for it, and at least each second.
         if not any(done) or time.monotonic() > self._upkeep_due:
@@ -116,12 +118,17 @@ class Engine:
             return error.message
         if not model.trained and self.lineage.get(model.spec.source).status.ending:
             return f"its source, {model.spec.source}, is retired"
-        if model.trained and model.status.stage is SERVING and self.changes.out_of_time(model, admitted):
-            return "a request fell due, and its subject's records were not available"
-        return ""
+        if model.spec.replaces:
+            return self.retrainings.reason_to_retire(model)
+        return (
+            self.changes.overdue(model, admitted) if model.trained and model.status.stage is SERVING else ""
+        )
 
     def _advance(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
         status = model.status
+        if model.spec.replaces and not status.ending:
+            # The step of the model that it replaces takes it on.
+            return False
         first_copy_begun = not model.trained and status.stage is PENDING and model.change
         if status.restore_id and (status.stage is SERVING or first_copy_begun):
             return self.changes.restore(model)
@@ -142,5 +149,5 @@ class Engine:
         elif status.stage is SEALING:
             self.training.seal(model)
         else:
-            return self.changes.erase_or_join(model, admitted)
+            return self.changes.change(model, admitted)
         return True

@@ -13,11 +13,15 @@ def read_register(engine: Engine) -> pb.Register:
     """The purposes, grants, models, holds and incidents, all as of one moment."""
     party, now = engine.party, engine.party.clock.now()
     with party.store.transaction() as tx:
+        # A successor is shown only if the operator has to deal with it.
+        shown = [
+            name for name, model in engine.lineage.all().items() if model.fault or not model.spec.replaces
+        ]
         register = pb.Register(
             controller=party.name,
             now=wire.pack_time(now),
             grants=engine.grants.records(),
-            models=map(engine.administration.view, engine.lineage.all()),
+            models=map(engine.administration.view, shown),
             holds=holds.listed(party, ended=True),
             raw_records_held=count(tx, RAW.pseudonyms),
             escrow_held=count(tx, ESCROW.pseudonyms),

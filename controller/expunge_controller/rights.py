@@ -70,7 +70,7 @@ def exercise(party: ControllerParty, lineage: Lineage, pseudonym: str, right: Ri
 
 def _add_models(access: pb.Access, held: notices.Memberships) -> None:
     for model, row in held:
-        if row.first_version is None or model.status.stage is PENDING:
+        if row.first_version is None or model.status.stage is PENDING or model.spec.replaces:
             continue
         version = model.row.version
         last = version if row.erased_version is None else min(version, row.erased_version - 1)

@@ -29,6 +29,7 @@ _AFTER_CATCHING_UP = {
     "Enrol",
     "CreateModel",
     "ChangeModel",
+    "RetrainModel",
     "RankSubjects",
     "AnswerSeal",
     "DeleteRecords",
@@ -125,6 +126,10 @@ class Controller(Servicer):
     @rpc(Role.OPERATOR)
     def ChangeModel(self, request: pb.ModelChange, caller: Caller) -> pb.Model:
         return self._wake_after(self.engine.administration.change(request.model, request.change))
+
+    @rpc(Role.OPERATOR)
+    def RetrainModel(self, request: pb.Retraining, caller: Caller) -> pb.Model:
+        return self._wake_after(self.engine.retrainings.order(request))
 
     @rpc(Role.OPERATOR)
     def RankSubjects(self, request: pb.RankOrder, caller: Caller) -> pb.Ranking:

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from expunge.runtime.storage.migrations import versioned
 from expunge.runtime.storage.rows import Row
 
-metadata = versioned("controller_4", __file__)
+metadata = versioned("controller_5", __file__)
 
 # The phases of a request: it is stored; the law has decided which purposes it erases; everything is
 # destroyed; it is certified or refused.
@@ -120,9 +120,13 @@ class ModelRow(_Row):
     # The Order under way, without its chains, and what it waits for.
     change: Mapped[bytes | None] = mapped_column(default=None)
     obstacle: Mapped[str] = mapped_column(sa.Text, default="")
-    # Whether the operator has asked for a join, and why the last one was given up.
+    # Whether the operator has asked for a join, and why the last join or retraining was given up.
     join_wanted: Mapped[bool] = mapped_column(default=False)
     refusal: Mapped[str] = mapped_column(sa.Text, default="")
+    # The blob of the Retraining that is wanted.
+    retraining: Mapped[str | None] = mapped_column(default=None)
+    # A NewModel with only the given arrays that a retraining needs again. Null if they are not known.
+    descriptive: Mapped[bytes | None] = mapped_column(default=None)
 
 
 class MembershipRow(_Row):

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ from expunge.arrays import Encoded, Floats
 from expunge.client.connection import Connection
 from expunge.client.saved_answers import FORMAT, AnswerWithheld
 from expunge.client.signed_answers import SignedAnswer
-from expunge.errors import ExpungeError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.answers import BLINDS, A, B, Q, R, agrees, new_checking, pack_vectors
 from expunge.evidence.signing import peek
+from expunge.features.layout import Layout
 from expunge.models.calibration import Calibration, contradicts
 from expunge.privacy.blinding import Vectors, combine, draw_blinds, draw_coefficients, draw_mixture
 from expunge.protocol import wire
@@ -72,20 +73,20 @@ class ModelChecks:
     def __init__(self, connection: Connection, model: str) -> None:
         self._peers, self._retry, self.model = connection.peers, connection.retry, model
         self.served = self._describe()
-        self.layout = wire.unpack_layout(self.served.layout)
         self._passed: _Passed | None = None
         self._has_failed = False
         # A blind is used again until a check spends it. No two requests have the same one at once.
-        self._unspent: deque[Vectors] = deque()
+        self._unspent: defaultdict[int, deque[Vectors]] = defaultdict(deque)
 
     def ask(self, encoded: Encoded, share: float) -> tuple[SignedAnswer, Checked]:
         """One call to the holder. Raises `AnswerWithheld`, or `CannotCheck`, which may be transient."""
-        blinds = self._take_blinds() if self.served.linear else None
-        checking = new_checking(self.served.number, blinds)
+        served, layout = self._for(encoded)
+        blinds = self._take_blinds(served.generation, layout) if served.linear else None
+        checking = new_checking(served.number, blinds, served.generation)
         request = PredictRequest(model=self.model, steps=wire.pack_encoded(encoded), checking=checking)
         reply = self._call(request)
         answer = self._verified(
-            lambda keys: SignedAnswer.verify(request, self.layout, encoded, blinds, reply, keys), reply
+            lambda keys: SignedAnswer.verify(request, layout, encoded, blinds, reply, keys), reply
         )
         if (number := answer.statement.number) < checking.at_least:
             failure = f"it is from version {number}, and the auditor has verified version {checking.at_least}"
@@ -94,7 +95,7 @@ class ModelChecks:
             return answer, self._check(answer)
         answer.calibration = passed.calibration
         if blinds is not None:
-            self._unspent.append(blinds)
+            self._unspent[served.generation].append(blinds)
         return answer, Checked.SIGNATURE
 
     def saved(self, evidence: Evidence, failure: str = "") -> SavedAnswer:
@@ -102,11 +103,19 @@ class ModelChecks:
         holder = self.served.holder
         return SavedAnswer(format=FORMAT, model=self.model, holder=holder, failure=failure, evidence=evidence)
 
-    def _take_blinds(self) -> Vectors:
+    def _for(self, encoded: Encoded) -> tuple[ServedModel, Layout]:
+        """The model, which is looked up again if these records do not fit it, and its layout."""
+        for again in (False, True):
+            served = self.served = self._describe() if again else self.served
+            if encoded.ndim == 2 and encoded.shape[1] == (layout := wire.unpack_layout(served.layout)).width:
+                return served, layout
+        raise InputError(f"a record must have {wire.unpack_layout(served.layout).width} features")
+
+    def _take_blinds(self, generation: int, layout: Layout) -> Vectors:
         try:
-            return self._unspent.pop()
+            return self._unspent[generation].pop()
         except IndexError:
-            return draw_blinds(self.layout, BLINDS)
+            return draw_blinds(layout, BLINDS)
 
     def _call(self, request: PredictRequest) -> Prediction:
         try:
@@ -115,7 +124,10 @@ class ModelChecks:
             if error.reason is not Reason.WRONG_STATE:
                 raise
             self.served = self._describe()
-            raise CannotCheck(Reason.UNAVAILABLE, f"{self.served.holder} is behind the auditor") from None
+            raise CannotCheck(
+                Reason.UNAVAILABLE,
+                f"{self.served.holder} is not at the version that the auditor has verified",
+            ) from None
 
     def _verified(self, verify: Callable[[list[bytes]], SignedAnswer], reply: Prediction) -> SignedAnswer:
         with suppress(ExpungeError):
@@ -139,7 +151,7 @@ class ModelChecks:
     def _check(self, answer: SignedAnswer) -> Checked:
         # Until a check passes, every answer is due one.
         self._passed, until = None, time.monotonic() + CHECK_SECONDS
-        if not self.served.linear:
+        if not len(answer.rows.vectors):
             self.served = self._describe()
             self._require_verified(answer, self.served)
             self._passed = _Passed(_version_of(answer), 0.0, answer.calibration, until)

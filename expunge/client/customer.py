@@ -115,8 +115,6 @@ class CustomerClient(Connection):
         if holder != checks.served.holder:
             message = f"{model} is held by {checks.served.holder}, not by {holder[:64]!r}"
             raise ExpungeError(Reason.NOT_FOUND, message)
-        if encoded.ndim != 2 or encoded.shape[1] != checks.layout.width:
-            raise InputError(f"a record must have {checks.layout.width} features")
         batches = prediction_batches(encoded.astype(np.int16, copy=False))
         # What is kept shows its blinds, so a check must spend them.
         share = 1 if keep else self.check_share

@@ -69,6 +69,11 @@ class OperatorClient(Connection):
         request = pb.ModelChange(model=model, change=change)
         return self.ask(lambda s: s.ChangeModel, request)
 
+    def order_retraining(self, asked: pb.Retraining) -> pb.Model:
+        """Order a model to be trained again. A repeat changes nothing."""
+        controller = self.peers.controller
+        return self.retry(lambda: controller.bulk(lambda s: s.RetrainModel, asked, pb.Model, LONG_TIMEOUT))
+
     def model(self, name: str) -> pb.Model:
         """One model of the register. Raises `InputError` if there is none of that name."""
         known = {model.spec.name: model for model in self.register().models}

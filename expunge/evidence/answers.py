@@ -27,10 +27,12 @@ SALT_BYTES = 16
 SALTS = 6
 
 
-def new_checking(at_least: int, blinds: Vectors | None) -> Checking:
+def new_checking(at_least: int, blinds: Vectors | None, generation: int | None = None) -> Checking:
     """What asks a holder for a signed answer. There are no blinds for a model that is not linear."""
     packed = b"" if blinds is None else pack_vectors(blinds)
-    return Checking(at_least=at_least, salts=secrets.token_bytes(SALTS * SALT_BYTES), blinds=packed)
+    return Checking(
+        at_least=at_least, salts=secrets.token_bytes(SALTS * SALT_BYTES), blinds=packed, generation=generation
+    )
 
 
 def pack_vectors(vectors: Vectors) -> bytes:

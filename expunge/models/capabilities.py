@@ -319,6 +319,11 @@ def adoptable_of(kind: Kind) -> frozenset[str]:
     return frozenset(kind.adoptable if isinstance(kind, TakesGiven) else ())
 
 
+def descriptive_of(kind: Kind) -> frozenset[str]:
+    """The names of the given arrays that describe a model, and are learnt from nobody."""
+    return frozenset(kind.descriptive if isinstance(kind, TakesGiven) else ())
+
+
 def adopts_weights(kind: Kind, given: Collection[str]) -> bool:
     """Whether these given arrays include weights, from which only enrolled subjects can be erased."""
     return bool(kind.parameters.intersection(adoptable_of(kind), given))
@@ -350,7 +355,7 @@ def given_for(kind: Kind, layout: Layout) -> Arrays:
 
 def check_given(kind: Kind, given: Collection[str]) -> None:
     """Raises `InputError` unless the kind declares each of these arrays as one that an operator may give."""
-    allowed = {*kind.adoptable, *kind.descriptive} if isinstance(kind, TakesGiven) else set()
+    allowed = adoptable_of(kind) | descriptive_of(kind)
     for name in sorted(set(given) - allowed):
         if isinstance(kind, LearnsWithNoise) and name in kind.learnt:
             raise InputError(f"a {kind.name} model learns {name} with noise, so it cannot be given")

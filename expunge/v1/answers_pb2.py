@@ -26,7 +26,7 @@ from expunge.v1 import data_pb2 as expunge_dot_v1_dot_data__pb2
 from expunge.v1 import statements_pb2 as expunge_dot_v1_dot_statements__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65xpunge/v1/answers.proto\x12\nexpunge.v1\x1a\x15\x65xpunge/v1/data.proto\x1a\x1b\x65xpunge/v1/statements.proto\";\n\x08\x43hecking\x12\x10\n\x08\x61t_least\x18\x01 \x01(\x04\x12\r\n\x05salts\x18\x02 \x01(\x0c\x12\x0e\n\x06\x62linds\x18\x03 \x01(\x0c\"\x9f\x01\n\x06\x41nswer\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\x0c\x12\x10\n\x08\x61t_least\x18\x04 \x01(\x04\x12\x0f\n\x07\x63lasses\x18\x05 \x03(\t\x12\x0c\n\x04rows\x18\x06 \x01(\x0c\x12\x0e\n\x06scores\x18\x07 \x01(\x0c\x12\x0f\n\x07vectors\x18\x08 \x03(\x0c\x12\x13\n\x0b\x63\x61libration\x18\t \x03(\x01\"#\n\x12ServedModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"\x87\x01\n\x0bServedModel\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x14\n\x0csigning_keys\x18\x02 \x03(\x0c\x12!\n\x06layout\x18\x03 \x03(\x0b\x32\x11.expunge.v1.Block\x12\x0e\n\x06linear\x18\x04 \x01(\x08\x12\x0e\n\x06number\x18\x05 \x01(\x04\x12\x0f\n\x07version\x18\x06 \x01(\x0c\"-\n\x0cScoreRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06vector\x18\x02 \x01(\x0c\"\x97\x01\n\x0cVectorScores\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\x0c\x12\x0f\n\x07\x63lasses\x18\x04 \x03(\t\x12\x0e\n\x06vector\x18\x05 \x01(\x0c\x12\x0e\n\x06scores\x18\x06 \x03(\x01\x12\x11\n\ttolerance\x18\x07 \x01(\x01\x12\x13\n\x0b\x63\x61libration\x18\x08 \x03(\x01\"b\n\x0cOpenedVector\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\x12\x0e\n\x06vector\x18\x02 \x01(\x0c\x12\x0e\n\x06scores\x18\x03 \x03(\x01\x12$\n\x08verified\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\"M\n\nOpenedRows\x12\r\n\x05salts\x18\x01 \x01(\x0c\x12\r\n\x05steps\x18\x02 \x01(\x0c\x12!\n\x06scores\x18\x03 \x01(\x0b\x32\x11.expunge.v1.Array\"\x7f\n\x08\x45vidence\x12\"\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12)\n\x07vectors\x18\x02 \x03(\x0b\x32\x18.expunge.v1.OpenedVector\x12$\n\x04rows\x18\x03 \x01(\x0b\x32\x16.expunge.v1.OpenedRows\"Z\n\x06Ruling\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x0f\n\x07\x66inding\x18\x03 \x01(\t\x12\x0f\n\x07revoked\x18\x04 \x01(\x04\x12\x0f\n\x07retired\x18\x05 \x01(\x08\"u\n\x0bSavedAnswer\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0e\n\x06holder\x18\x03 \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18\x04 \x01(\t\x12&\n\x08\x65vidence\x18\x05 \x01(\x0b\x32\x14.expunge.v1.Evidenceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65xpunge/v1/answers.proto\x12\nexpunge.v1\x1a\x15\x65xpunge/v1/data.proto\x1a\x1b\x65xpunge/v1/statements.proto\"c\n\x08\x43hecking\x12\x10\n\x08\x61t_least\x18\x01 \x01(\x04\x12\r\n\x05salts\x18\x02 \x01(\x0c\x12\x0e\n\x06\x62linds\x18\x03 \x01(\x0c\x12\x17\n\ngeneration\x18\x1e \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_generation\"\x9f\x01\n\x06\x41nswer\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\x0c\x12\x10\n\x08\x61t_least\x18\x04 \x01(\x04\x12\x0f\n\x07\x63lasses\x18\x05 \x03(\t\x12\x0c\n\x04rows\x18\x06 \x01(\x0c\x12\x0e\n\x06scores\x18\x07 \x01(\x0c\x12\x0f\n\x07vectors\x18\x08 \x03(\x0c\x12\x13\n\x0b\x63\x61libration\x18\t \x03(\x01\"#\n\x12ServedModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"\x9b\x01\n\x0bServedModel\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x14\n\x0csigning_keys\x18\x02 \x03(\x0c\x12!\n\x06layout\x18\x03 \x03(\x0b\x32\x11.expunge.v1.Block\x12\x0e\n\x06linear\x18\x04 \x01(\x08\x12\x0e\n\x06number\x18\x05 \x01(\x04\x12\x0f\n\x07version\x18\x06 \x01(\x0c\x12\x12\n\ngeneration\x18\x1e \x01(\r\"-\n\x0cScoreRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06vector\x18\x02 \x01(\x0c\"\x97\x01\n\x0cVectorScores\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\x0c\x12\x0f\n\x07\x63lasses\x18\x04 \x03(\t\x12\x0e\n\x06vector\x18\x05 \x01(\x0c\x12\x0e\n\x06scores\x18\x06 \x03(\x01\x12\x11\n\ttolerance\x18\x07 \x01(\x01\x12\x13\n\x0b\x63\x61libration\x18\x08 \x03(\x01\"b\n\x0cOpenedVector\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\x12\x0e\n\x06vector\x18\x02 \x01(\x0c\x12\x0e\n\x06scores\x18\x03 \x03(\x01\x12$\n\x08verified\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\"M\n\nOpenedRows\x12\r\n\x05salts\x18\x01 \x01(\x0c\x12\r\n\x05steps\x18\x02 \x01(\x0c\x12!\n\x06scores\x18\x03 \x01(\x0b\x32\x11.expunge.v1.Array\"\x7f\n\x08\x45vidence\x12\"\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12)\n\x07vectors\x18\x02 \x03(\x0b\x32\x18.expunge.v1.OpenedVector\x12$\n\x04rows\x18\x03 \x01(\x0b\x32\x16.expunge.v1.OpenedRows\"Z\n\x06Ruling\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x0f\n\x07\x66inding\x18\x03 \x01(\t\x12\x0f\n\x07revoked\x18\x04 \x01(\x04\x12\x0f\n\x07retired\x18\x05 \x01(\x08\"u\n\x0bSavedAnswer\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0e\n\x06holder\x18\x03 \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18\x04 \x01(\t\x12&\n\x08\x65vidence\x18\x05 \x01(\x0b\x32\x14.expunge.v1.Evidenceb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,25 +34,25 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'expunge.v1.answers_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CHECKING']._serialized_start=92
-  _globals['_CHECKING']._serialized_end=151
-  _globals['_ANSWER']._serialized_start=154
-  _globals['_ANSWER']._serialized_end=313
-  _globals['_SERVEDMODELREQUEST']._serialized_start=315
-  _globals['_SERVEDMODELREQUEST']._serialized_end=350
-  _globals['_SERVEDMODEL']._serialized_start=353
-  _globals['_SERVEDMODEL']._serialized_end=488
-  _globals['_SCOREREQUEST']._serialized_start=490
-  _globals['_SCOREREQUEST']._serialized_end=535
-  _globals['_VECTORSCORES']._serialized_start=538
-  _globals['_VECTORSCORES']._serialized_end=689
-  _globals['_OPENEDVECTOR']._serialized_start=691
-  _globals['_OPENEDVECTOR']._serialized_end=789
-  _globals['_OPENEDROWS']._serialized_start=791
-  _globals['_OPENEDROWS']._serialized_end=868
-  _globals['_EVIDENCE']._serialized_start=870
-  _globals['_EVIDENCE']._serialized_end=997
-  _globals['_RULING']._serialized_start=999
-  _globals['_RULING']._serialized_end=1089
-  _globals['_SAVEDANSWER']._serialized_start=1091
-  _globals['_SAVEDANSWER']._serialized_end=1208
+  _globals['_CHECKING']._serialized_end=191
+  _globals['_ANSWER']._serialized_start=194
+  _globals['_ANSWER']._serialized_end=353
+  _globals['_SERVEDMODELREQUEST']._serialized_start=355
+  _globals['_SERVEDMODELREQUEST']._serialized_end=390
+  _globals['_SERVEDMODEL']._serialized_start=393
+  _globals['_SERVEDMODEL']._serialized_end=548
+  _globals['_SCOREREQUEST']._serialized_start=550
+  _globals['_SCOREREQUEST']._serialized_end=595
+  _globals['_VECTORSCORES']._serialized_start=598
+  _globals['_VECTORSCORES']._serialized_end=749
+  _globals['_OPENEDVECTOR']._serialized_start=751
+  _globals['_OPENEDVECTOR']._serialized_end=849
+  _globals['_OPENEDROWS']._serialized_start=851
+  _globals['_OPENEDROWS']._serialized_end=928
+  _globals['_EVIDENCE']._serialized_start=930
+  _globals['_EVIDENCE']._serialized_end=1057
+  _globals['_RULING']._serialized_start=1059
+  _globals['_RULING']._serialized_end=1149
+  _globals['_SAVEDANSWER']._serialized_start=1151
+  _globals['_SAVEDANSWER']._serialized_end=1268
 # @@protoc_insertion_point(module_scope)

@@ -31,24 +31,30 @@ class Checking(_message.Message):
     AT_LEAST_FIELD_NUMBER: _builtins.int
     SALTS_FIELD_NUMBER: _builtins.int
     BLINDS_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
     at_least: _builtins.int
     """The highest version number that the auditor has named to the customer."""
     salts: _builtins.bytes
     """Six fresh salts of 16 bytes, end to end: for the rows, their scores, and the vectors r, a, b and q."""
     blinds: _builtins.bytes
     """The vectors r, a and b, end to end. Empty unless the auditor says that the model is linear."""
+    generation: _builtins.int
+    """As in the ServedModel that the blinds were drawn for. A holder of another generation refuses."""
     def __init__(
         self,
         *,
         at_least: _builtins.int = ...,
         salts: _builtins.bytes = ...,
         blinds: _builtins.bytes = ...,
+        generation: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_generation", b"_generation", "generation", b"generation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_least", b"at_least", "blinds", b"blinds", "salts", b"salts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_generation", b"_generation", "at_least", b"at_least", "blinds", b"blinds", "generation", b"generation", "salts", b"salts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__generation: _TypeAlias = _typing.Literal["generation"]  # noqa: Y015
+    _WhichOneofArgType__generation: _TypeAlias = _typing.Literal["_generation", b"_generation"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__generation) -> _WhichOneofReturnType__generation | None: ...
 
 Global___Checking: _TypeAlias = Checking  # noqa: Y015
 
@@ -137,12 +143,15 @@ class ServedModel(_message.Message):
     LINEAR_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
     holder: _builtins.str
     linear: _builtins.bool
     """Whether the scores are linear in φ, and the auditor can score a vector."""
     number: _builtins.int
     """The number and the digest of the last verified Version."""
     version: _builtins.bytes
+    generation: _builtins.int
+    """As in the spec. The layout, and whether it is linear, change only with this."""
     @_builtins.property
     def signing_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
@@ -156,10 +165,11 @@ class ServedModel(_message.Message):
         linear: _builtins.bool = ...,
         number: _builtins.int = ...,
         version: _builtins.bytes = ...,
+        generation: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "layout", b"layout", "linear", b"linear", "number", b"number", "signing_keys", b"signing_keys", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "holder", b"holder", "layout", b"layout", "linear", b"linear", "number", b"number", "signing_keys", b"signing_keys", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -695,6 +695,40 @@ class NewModel(_message.Message):
 Global___NewModel: _TypeAlias = NewModel  # noqa: Y015
 
 @_typing.final
+class Retraining(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    WITHOUT_MISSING_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    NEEDED_FIELD_NUMBER: _builtins.int
+    without_missing: _builtins.bool
+    """Whether to leave out those whose records cannot be had."""
+    generation: _builtins.int
+    """The generation that is to be replaced. If a later one is served already, nothing is done."""
+    needed: _builtins.bool
+    """Only the controller sets this: a request waits for the retraining."""
+    @_builtins.property
+    def model(self) -> Global___NewModel:
+        """What the model of this name is to become. Its purpose and holder cannot change."""
+
+    def __init__(
+        self,
+        *,
+        model: Global___NewModel | None = ...,
+        without_missing: _builtins.bool = ...,
+        generation: _builtins.int = ...,
+        needed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "model", b"model", "needed", b"needed", "without_missing", b"without_missing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Retraining: _TypeAlias = Retraining  # noqa: Y015
+
+@_typing.final
 class ModelChange(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -731,6 +765,7 @@ class Model(_message.Message):
     DRIFT_FIELD_NUMBER: _builtins.int
     STATEMENTS_FIELD_NUMBER: _builtins.int
     EXPOSURE_FIELD_NUMBER: _builtins.int
+    RETRAINING_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     """pending, sealing, serving, retiring or retired."""
     reason: _builtins.str
@@ -743,6 +778,8 @@ class Model(_message.Message):
     drift: _builtins.float
     exposure: _builtins.str
     """Trained models: what masks do not hide from the lead, in words. Empty if nothing."""
+    retraining: _builtins.bool
+    """Whether a retraining is ordered or under way."""
     @_builtins.property
     def spec(self) -> _statements_pb2.ModelSpec: ...
     @_builtins.property
@@ -762,10 +799,11 @@ class Model(_message.Message):
         drift: _builtins.float | None = ...,
         statements: _abc.Iterable[_statements_pb2.Signed] | None = ...,
         exposure: _builtins.str = ...,
+        retraining: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "exposure", b"exposure", "failure", b"failure", "guarantee", b"guarantee", "reason", b"reason", "spec", b"spec", "state", b"state", "statements", b"statements", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "exposure", b"exposure", "failure", b"failure", "guarantee", b"guarantee", "reason", b"reason", "retraining", b"retraining", "spec", b"spec", "state", b"state", "statements", b"statements", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__drift: _TypeAlias = _typing.Literal["drift"]  # noqa: Y015
     _WhichOneofArgType__drift: _TypeAlias = _typing.Literal["_drift", b"_drift"]  # noqa: Y015

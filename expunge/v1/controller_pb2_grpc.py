@@ -114,6 +114,11 @@ class ControllerServiceStub:
                 request_serializer=expunge_dot_v1_dot_controller__pb2.ModelChange.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_controller__pb2.Model.FromString,
                 _registered_method=True)
+        self.RetrainModel = channel.stream_stream(
+                '/expunge.v1.ControllerService/RetrainModel',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
         self.RankSubjects = channel.stream_stream(
                 '/expunge.v1.ControllerService/RankSubjects',
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
@@ -271,6 +276,13 @@ class ControllerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RetrainModel(self, request_iterator, context):
+        """operator. Bulk: Retraining, Model. Train a model again, from everyone who still has a basis.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RankSubjects(self, request_iterator, context):
         """operator. Bulk: RankOrder, Ranking. Opens all of a model's escrow to the auditor.
         """
@@ -411,6 +423,11 @@ def add_ControllerServiceServicer_to_server(servicer, server):
                     servicer.ChangeModel,
                     request_deserializer=expunge_dot_v1_dot_controller__pb2.ModelChange.FromString,
                     response_serializer=expunge_dot_v1_dot_controller__pb2.Model.SerializeToString,
+            ),
+            'RetrainModel': grpc.stream_stream_rpc_method_handler(
+                    servicer.RetrainModel,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
             'RankSubjects': grpc.stream_stream_rpc_method_handler(
                     servicer.RankSubjects,
@@ -865,6 +882,33 @@ class ControllerService:
             '/expunge.v1.ControllerService/ChangeModel',
             expunge_dot_v1_dot_controller__pb2.ModelChange.SerializeToString,
             expunge_dot_v1_dot_controller__pb2.Model.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetrainModel(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ControllerService/RetrainModel',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,

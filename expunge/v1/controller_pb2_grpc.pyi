@@ -51,6 +51,8 @@ class ControllerServiceStub:
     """operator. Bulk: NewModel, Model. Train a model, or derive one from another."""
     ChangeModel: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ModelChange, _controller_pb2.Model]
     """operator."""
+    RetrainModel: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: Retraining, Model. Train a model again, from everyone who still has a basis."""
     RankSubjects: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """operator. Bulk: RankOrder, Ranking. Opens all of a model's escrow to the auditor."""
     AnswerSeal: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -194,6 +196,14 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _controller_pb2.Model:
         """operator."""
+
+    @_abc_1.abstractmethod
+    def RetrainModel(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: Retraining, Model. Train a model again, from everyone who still has a basis."""
 
     @_abc_1.abstractmethod
     def RankSubjects(

@@ -9,6 +9,7 @@ from expunge_operator.inputs.population import omissions
 from expunge_operator.label_kinds import with_kind_for_label
 from expunge_operator.output import in_words, line
 from expunge_operator.plan import EVALUATION, GrantPlan, ModelPlan, Plan
+from expunge_operator.retraining_plan import RetrainingPlan
 from expunge_operator.session import Session
 
 _ORDERS = {
@@ -79,6 +80,16 @@ def change_model(session: Session, model: str, change: str, expect: str | None =
     session.client.change_model(model, change)
     session.client.settle()
     tell_of(session, model, expect or ("retired" if change == "retire" else "serving"))
+
+
+def retrain(session: Session, plan: RetrainingPlan, expect: str = "serving") -> None:
+    """Order a model to be trained again, and wait for it."""
+    asked = session.client.retraining(plan, session.client.folder.schema)
+    session.say(text := f"Retraining {plan.model} ({asked.model.spec.kind}).")
+    session.client.order_retraining(asked)
+    with session.working(text.rstrip(".")):
+        session.client.settle()
+    tell_of(session, plan.model, expect)
 
 
 def revoke(session: Session, grant_id: str) -> None:

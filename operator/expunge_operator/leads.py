@@ -26,6 +26,17 @@ def lead_of(scenario: Plan, model: ModelPlan) -> str:
     return lead
 
 
+def check_lead(scenario: Plan, model: ModelPlan) -> None:
+    """Raises `InputError` if a holder that was chosen for another kind could misuse this one's training."""
+    if model.holder in scenario.custodians and _needs_own_lead(
+        scenario, model.model_copy(update={"holder": None})
+    ):
+        raise InputError(
+            f"{model.holder} holds {model.name}, and a site that leads a {model.kind} model could steer it "
+            "to read the other sites' records. Train a new model, at a processor that has no data"
+        )
+
+
 def with_lead(scenario: P) -> P:
     """With one more processor, which has a grant and no data, if a model needs that."""
     needing = {

@@ -428,7 +428,7 @@ class Plan(Settings):
 EVENTS = (
     "access|advance|attack|backup|check|check-model|command|consent|damage|delete-records|erase|extend|faults|"
     "grant|hold|join|kill|lift|lose-kit|model|predict|purge|reaudit|recheck|recover|repair|restore|restrict|"
-    "retire|revoke|start|stop|unrestrict"
+    "retire|retrain|revoke|start|stop|unrestrict"
 )
 _EVERY_EVENT = {"do", "say", "refused"}
 

@@ -15,7 +15,12 @@ from expunge_processor.holdings import Holding
 
 def answer(signer: Signer, holding: Holding, request: PredictRequest) -> Prediction:
     """The scores of a request's rows, signed if it asks for that."""
-    predictor, encoded = holding.predictor, wire.unpack_encoded(request.steps, holding.layout)
+    predictor, checking = holding.predictor, request.checking
+    if checking.HasField("generation") and checking.generation != holding.spec.generation:
+        raise ExpungeError(
+            Reason.WRONG_STATE, f"{holding.spec.name} has been retrained; ask the auditor again"
+        )
+    encoded = wire.unpack_encoded(request.steps, holding.layout)
     if len(encoded) > limits.PREDICTION_ROWS:
         raise InputError(f"one call predicts at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
     scores = predictor.scores(encoded)

@@ -1,4 +1,4 @@
-"""Carrying out the controller's orders to erase, join, serve, follow and retire, each exactly once."""
+"""Carrying out the controller's orders to erase, join, serve, follow, replace and retire, each once."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +11,7 @@ from expunge.models.capabilities import Forgets, Joinable, require
 from expunge.models.kind import Rows, State
 from expunge.models.predictor import Predictor, distil
 from expunge.protocol import wire
+from expunge.protocol.specs import replaced_by
 from expunge.runtime.party import Party
 from expunge.v1 import Envelope, Opening, Order, Signed, data_pb2
 from expunge.vocabulary import Action, Relation
@@ -31,6 +32,8 @@ class OrderExecutor:
             before = self.holdings.find(name)
             if before and before.state is None:
                 return before.signed
+            if order.action == Action.REPLACE:
+                return self._replace(signed, order, self.holdings.get(name))
             changed: LeafChanges = {}
             if order.action == Action.RETIRE:
                 after = self.holdings.retirement(order, before)
@@ -51,6 +54,24 @@ class OrderExecutor:
     def forget(self, before: Holding, rows: Rows) -> State:
         """The model's state without these rows."""
         return require(before.kind, Forgets).forget(before.live_state(), rows)
+
+    def replacement(self, signed: Signed, order: Order, before: Holding, successor: Holding) -> Holding:
+        """The next version of a model, which has all that its successor has. Nothing is stored yet."""
+        before, state = replace(before, spec=replaced_by(before.spec, successor.spec)), successor.live_state()
+        draws = fetch_draws(self.party, signed, successor.kind, state)
+        number, manifest = before.version.number + 1, successor.version.manifest
+        return self.holdings.next_version(order, before, state, number=number, manifest=manifest, draws=draws)
+
+    def _replace(self, signed: Signed, order: Order, before: Holding) -> Signed:
+        self.party.check_grant(order)
+        if order.change_id == before.spec.name:
+            raise ExpungeError(Reason.WRONG_STATE, "a model is not its own successor")
+        with self.holdings.lock(order.change_id):
+            successor = self.holdings.get(order.change_id)
+            after = self.replacement(signed, order, before, successor)
+            ended = self.holdings.retirement(Order(change_id="retire"), successor)
+            self.holdings.commit_replacement(after, ended, order.change_id)
+        return after.signed
 
     def _erase_or_join(
         self, signed: Signed, order: Order, before: Holding, encrypted: Sequence[Envelope]
@@ -75,7 +96,7 @@ class OrderExecutor:
             state, changed = self.forget(before, rows), dict.fromkeys(order.pseudonyms)
         kept = None if before.kind.must_retire(state) else state
         number, draws = before.version.number + 1, fetch_draws(self.party, signed, before.kind, kept)
-        after = self.holdings.successor(order, before, kept, number=number, manifest=manifest, draws=draws)
+        after = self.holdings.next_version(order, before, kept, number=number, manifest=manifest, draws=draws)
         return after, changed
 
     def _decrypt(self, order: Order, encrypted: Sequence[Envelope]) -> list[Opening]:
@@ -94,7 +115,7 @@ class OrderExecutor:
             state = wire.unpack_state(copy)
             if not state.arrays.keys() & {WEIGHTS, STUDENT}:
                 raise InputError(f"{spec.source_holder} sent no weights")
-        return self.holdings.successor(order, before, state, number=order.version)
+        return self.holdings.next_version(order, before, state, number=order.version)
 
     def copy(self, order: Order, asker: str) -> Predictor:
         """A model's predictor, for the holder of a replica that the controller ordered."""

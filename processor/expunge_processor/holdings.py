@@ -201,7 +201,7 @@ class Holdings:
         rows = self._party.store.read(_LEAVES, name=model, among=pseudonyms)
         return {row.pseudonym: row.commitment for row in rows}
 
-    def successor(
+    def next_version(
         self,
         order: Order,
         before: Holding | None,
@@ -212,7 +212,9 @@ class Holdings:
         draws: Draws | None = None,
     ) -> Holding:
         """Sign the version that an order makes of `before`, retired if `state` is None. Nothing is stored."""
-        spec, salt = before.spec if before else order.model, secrets.token_bytes(SALT_BYTES)
+        # A derived model learns from its order that its source has been retrained.
+        spec = before.spec if before and before.spec.generation >= order.model.generation else order.model
+        salt = secrets.token_bytes(SALT_BYTES)
         version = Version(
             model=spec.name,
             number=number,
@@ -228,7 +230,7 @@ class Holdings:
         return Holding(spec, self._party.signer.sign(version), state, salt, state is not None, values)
 
     def retirement(self, order: Order, before: Holding | None) -> Holding:
-        return self.successor(order, before, None, number=before.version.number + 1 if before else 0)
+        return self.next_version(order, before, None, number=before.version.number + 1 if before else 0)
 
     def commit_restored(self, holding: Holding, members: LeafChanges, change_id: str) -> None:
         """Store a version in place of all that is kept of its model, and of any later version's answer."""
@@ -244,6 +246,20 @@ class Holdings:
         except Exception:
             self.mark_damaged(model, "it could not be stored")
             raise
+
+    def commit_replacement(self, holding: Holding, ended: Holding, change_id: str) -> None:
+        """Store a version with its successor's members, and that successor's retirement, atomically."""
+        model, successor = holding.spec.name, ended.spec.name
+        with self._party.store.transaction() as tx:
+            try:
+                tx.execute(sa.delete(LeafRow).filter_by(model=model))
+                tx.execute(sa.update(LeafRow).filter_by(model=successor).values(model=model))
+                self.commit(ended, {}, change_id=ended.version.change_id)
+                self.commit(holding, {}, change_id=change_id)
+            finally:
+                # The transaction may yet fail, so both are read again.
+                self._loaded.pop(model, None)
+                self._loaded.pop(successor, None)
 
     def commit(self, holding: Holding, changed: LeafChanges, *, change_id: str | None) -> None:
         """Store a version and destroy the one before, atomically. With no change id, start anew."""

@@ -44,7 +44,7 @@ class Lead:
             )
             root, state = manifest_root(request.manifest), self.fit(order, job)
             draws = fetch_draws(self.party, request.order, job.kind, state)
-            first = self.holdings.successor(order, None, state, number=0, manifest=root, draws=draws)
+            first = self.holdings.next_version(order, None, state, number=0, manifest=root, draws=draws)
             commitments = {leaf.pseudonym: leaf.commitment for leaf in request.manifest}
             self.holdings.commit(replace(first, serving=False), commitments, change_id=None)
             return first.signed

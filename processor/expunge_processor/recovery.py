@@ -153,7 +153,7 @@ class ProcessorRecovery:
         state = wire.unpack_state(kept.state) if kept.HasField("state") else self._own_copy(spec, version)
         verified = Holding(spec, kept.version, state, b"", serving=True)
         draws = Draws(values=kept.draws, statement=version.drawn) if version.HasField("drawn") else None
-        after = self._holdings.successor(
+        after = self._holdings.next_version(
             order, verified, state, number=version.number, manifest=version.manifest, draws=draws
         )
         return after, {member.pseudonym: member.commitment or None for member in kept.members}

@@ -168,7 +168,7 @@ def clears_nothing(p):
 
 @breaks("processor.erase.version", "`previous` is not")
 def names_no_version_before(p):
-    p.around(p.servicer.holdings, "successor", lambda make, order, _, *a, **k: make(order, None, *a, **k))
+    p.around(p.servicer.holdings, "next_version", lambda make, order, _, *a, **k: make(order, None, *a, **k))
 
 
 @breaks("processor.erase.repeat", "different answers")
@@ -248,10 +248,10 @@ def erases_in_memory_only(p):
 
 @breaks("processor.join.exact", "the manifest is not extended")
 def keeps_the_old_manifest(p):
-    def successor(make, order, before, state, *, manifest=b"", **rest):
+    def next_version(make, order, before, state, *, manifest=b"", **rest):
         return make(order, before, state, manifest=before.version.manifest if before else manifest, **rest)
 
-    p.around(p.servicer.holdings, "successor", successor)
+    p.around(p.servicer.holdings, "next_version", next_version)
 
 
 @breaks("processor.join.refusals", "join of a member")

@@ -98,6 +98,9 @@ def run(
     types: options.Types = None,
     read: options.Read = None,
     filters: options.Filters = None,
+    escrow: Annotated[
+        bool, typer.Option("--escrow", help="Keep the records encrypted, so that a model can be retrained.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train, seal, delete the data, erase, audit and certify.
@@ -116,4 +119,5 @@ def run(
     scenario = resolve(
         sources, data, erase=erase or (), seed=seed, kind=model, audit=audit, settings=assignments(settings)
     )
+    scenario = scenario.model_copy(update={"escrow": True}) if escrow else scenario
     play(scenario, out, as_json=as_json, stay=context.info_name == "up")

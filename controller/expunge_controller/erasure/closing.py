@@ -12,7 +12,7 @@ from expunge.evidence.commitments import subject_tag
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.store import Transaction, batches
 from expunge.v1 import Certificates, CertifyRequest, Destruction, Finding, ListLapsesRequest, Signed
-from expunge.vocabulary import UNAUDITED, Exemption, RequestState, Verdict, article
+from expunge.vocabulary import UNAUDITED, Action, Exemption, RequestState, Verdict, article
 from expunge_controller import notices
 from expunge_controller.auditor_copies import CopyingLogMonitor
 from expunge_controller.erasure.custodians import awaited
@@ -178,6 +178,14 @@ class Closing:
                 waits.append(f"{where} failed an earlier audit, and must be repaired or retired")
             elif model.row.obstacle:
                 waits.append(f"{where} waits, because {model.row.obstacle}")
+            elif model.row.retraining or model.spec.replaces:
+                waits.append("")
+            elif model.trained and model.status.stage is SERVING and not model.forgets:
+                why = (
+                    model.row.refusal
+                    and f"{where} will be retired on {day_of(row.due)}, as {model.row.refusal}"
+                )
+                waits.append(why)
             elif model.trained and model.status.stage is SERVING and not row.envelope:
                 lack = "; ".join(filter(None, [report.bad_records, report.unsupplied]))
                 lack = lack or "the subject's records are not available"
@@ -261,6 +269,8 @@ def _fault_concerns(model: TrackedModel, member: MemberRow) -> bool:
     """Whether a model's fault is a failure of this member's request, and not only in its way."""
     if model.status.lapse or model.status.ending:
         return True
+    if model.trained and model.change and model.change.action != Action.REPLACE:
+        return member.pseudonym in model.change.pseudonyms
     if model.trained:
-        return model.change is not None and member.pseudonym in model.change.pseudonyms
+        return bool(model.row.retraining)
     return not member.present

@@ -1,4 +1,4 @@
-"""Changing a model, one order at a time: erase or add subjects, follow its source, restore or retire."""
+"""Changing a model, one order at a time: erase, join, retrain, follow its source, restore or retire."""
 
 from collections.abc import Sequence
 
@@ -19,6 +19,7 @@ from expunge_controller.incidents import record_incident, record_lost_copy
 from expunge_controller.models.cohorts import abandon_join, plan_join
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.orders import Orders
+from expunge_controller.models.retraining import NOT_RETRAINED, Retrainings
 from expunge_controller.models.states import PENDING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects.custody import custodians_of
@@ -42,11 +43,32 @@ class ModelChanges:
     A method that returns a bool says whether it did anything. `admitted` is the admitted requests.
     """
 
-    def __init__(self, party: ControllerParty, lineage: Lineage, orders: Orders) -> None:
-        self._party, self._lineage, self._orders = party, lineage, orders
+    def __init__(
+        self, party: ControllerParty, lineage: Lineage, orders: Orders, retrainings: Retrainings
+    ) -> None:
+        self._party, self._lineage, self._orders, self._retrainings = party, lineage, orders, retrainings
+
+    def change(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
+        """Finish the open change to a trained model, or make the next: a retraining, an erasure or a join."""
+        retrainings = self._retrainings
+        if model.change and model.change.action == Action.REPLACE:
+            retrainings.replace(model)
+            return True
+        forgets, wanted = model.forgets, retrainings.wanted(model)
+        leaving = () if forgets or (wanted and wanted.needed) else self._leaving(model, admitted)
+        if leaving and retrainings.is_possible(model):
+            retrainings.want(model.name)
+            return True
+        # While the operator's retraining waits for a party, erasures go on beside it.
+        first = wanted and not model.change and (wanted.needed or not model.row.obstacle)
+        if not first and forgets and self.erase_or_join(model, admitted):
+            return True
+        if wanted:
+            retrainings.advance(model, wanted)
+        return bool(wanted)
 
     def erase_or_join(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
-        """Finish the open change to a trained model, or make the next one. Erasures go before joins."""
+        """Finish the open erasure or join, or make the next one. Erasures go before joins."""
         order = model.change or self._plan_erasure(model, admitted)
         if not (order := order or plan_join(self._party, self._lineage, model)):
             return False
@@ -107,11 +129,23 @@ class ModelChanges:
         """Have the holder destroy the model."""
         self._record(model, self._orders.carry_out(model, Order(change_id="retire", action=Action.RETIRE)))
 
-    def out_of_time(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
-        """Whether a member's request falls due within a day without their records, so the model must go."""
-        last_day = self._party.clock.now() + DAY
-        due = [request for request in admitted if not request.row.envelope and request.row.due < last_day]
-        return bool(self._leaving(model, due))
+    def overdue(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> str:
+        """Why a model must go, if a member's request falls due within a day and nothing can take them out.
+
+        A retraining is tried first.
+        """
+        last_day, wanted = self._party.clock.now() + DAY, self._retrainings.wanted(model)
+        due = [request for request in admitted if request.row.due < last_day]
+        in_place = due and model.forgets and not (wanted and wanted.needed)
+        if not self._leaving(model, [request for request in due if not (in_place and request.row.envelope)]):
+            return ""
+        if model.fault or model.row.obstacle or not self._retrainings.is_possible(model):
+            lack = (
+                "its subject's records were not available" if model.forgets else "its subject was still in it"
+            )
+            return f"a request fell due, and {lack}{_retraining_refusal(model)}"
+        self._retrainings.want(model.name)
+        return ""
 
     def _can_follow(self, model: TrackedModel) -> bool:
         """Whether a derived model's source is whole, and serves the trained model's latest version."""
@@ -125,7 +159,8 @@ class ModelChanges:
             return None
         approximate = isinstance(wire.unpack_kind(model.spec), Drifts)
         pseudonyms = pseudonyms[: APPROXIMATE_SUBJECTS if approximate else limits.CHANGE_SUBJECTS]
-        order = self._lineage.open_change(model.name, Action.ERASE, pseudonyms)
+        keep_serving = approximate and self._retrainings.is_possible(model)
+        order = self._lineage.open_change(model.name, Action.ERASE, pseudonyms, keep_serving=keep_serving)
         served = [request.row.request_id for request in admitted if request.row.pseudonym in pseudonyms]
         self._party.journal.record("change", model=model.name, change=order.change_id, requests=served)
         return order
@@ -137,7 +172,7 @@ class ModelChanges:
         return [pseudonym for pseudonym in wanted if pseudonym in present]
 
     def _erase(self, model: TrackedModel, order: Order, admitted: Sequence[TrackedRequest]) -> Outcome | None:
-        """None if the change was given up, because someone's records are damaged. The others' go on."""
+        """None if the change was given up: for a retraining, or because someone's records are damaged."""
         party, named = self._party, set(order.pseudonyms)
         found = envelopes.read(party, (request.row for request in admitted if request.row.pseudonym in named))
         whose = {envelope.pseudonym: envelope for envelope in found.values()}
@@ -145,6 +180,11 @@ class ModelChanges:
             try:
                 return self._orders.carry_out(model, order, [whose[p] for p in order.pseudonyms])
             except ExpungeError as error:
+                if error.reason is Reason.DRIFT_SPENT:
+                    with party.store.transaction():
+                        self._lineage.set_change(model.name, None)
+                        self._retrainings.want(model.name)
+                    return None
                 if error.reason not in _BAD_ENVELOPES or not (refusals := envelopes.refusals(party, found)):
                     raise
             for request_id, refusal in refusals.items():
@@ -190,7 +230,7 @@ class ModelChanges:
                 lineage.fail(model, finding.reason, error)
                 return False
             if finding.verdict == Verdict.RETIRED:
-                lineage.retire(model.name, _USED_UP)
+                lineage.retire(model.name, _USED_UP + _retraining_refusal(model))
                 status = lineage.get(model.name).status
                 row = lineage.apply(model.name, ModelEvent.DESTROYED)
                 tx.drop_blobs(row.given)
@@ -204,3 +244,7 @@ class ModelChanges:
             row.drift = finding.drift if finding.HasField("drift") else None
             party.journal.record("version", model=model.name, version=row.version, drift=row.drift)
             return True
+
+
+def _retraining_refusal(model: TrackedModel) -> str:
+    return f"; {model.row.refusal}" if model.row.refusal.startswith(NOT_RETRAINED) else ""

@@ -14,6 +14,7 @@ from expunge.models.capabilities import (
     TrainsAtOneSite,
     adoptable_of,
     check_given,
+    descriptive_of,
     guarantee_of,
     layout_for,
     settings_for,
@@ -21,6 +22,7 @@ from expunge.models.capabilities import (
 from expunge.models.imports import is_import_path
 from expunge.models.kind import Guarantee
 from expunge.protocol import wire
+from expunge.protocol.specs import derived_from
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1 import (
     Envelope,
@@ -63,26 +65,40 @@ class ModelAdministration:
 
     def create(self, new: pb.NewModel) -> pb.Model:
         """Record a model for the engine to make. Whatever is refused is refused before any data moves."""
-        party = self._party
         check_name(new.spec.name)
+        for name in ("replaces", "generation", "earlier_epsilon", "earlier_delta"):
+            new.spec.ClearField(name)
+        if new.spec.source and self._lineage.get(new.spec.source).spec.replaces:
+            raise InputError(f"{new.spec.source} is only a successor; derive from the model that it replaces")
+        return self.view(self.record(new).name)
+
+    def check(self, new: pb.NewModel) -> ModelSpec:
+        """The spec that a new model would have, but for drafted settings. Raises if it cannot be made."""
+        return self._check(new) or self._lineage.get(new.spec.name).spec
+
+    def record(self, new: pb.NewModel) -> TrackedModel:
+        """Check and store a model or a successor, unless it is stored already."""
+        party = self._party
         if (checked := self._check(new)) is None:
-            return self.view(new.spec.name)
+            return self._lineage.get(new.spec.name)
         # Custodians may be asked for these, so no transaction is open, and the order is then checked again.
         drafted = drafted_settings.draft(party, checked) if checked.relation == Relation.TRAINED else {}
         with party.store.transaction() as tx:
             if (spec := self._check(new)) is None:
-                return self.view(new.spec.name)
+                return self._lineage.get(new.spec.name)
             spec.settings.update(drafted)
             kind, stored = wire.unpack_kind(spec), b""
             if spec.relation == Relation.TRAINED:
                 subjects = count(tx, trainable(spec, party.clock.now()))
                 spec.settings.update(penalty.chosen(party.config, spec, subjects))
                 stored = given.to_store(party.config, kind, wire.unpack_arrays(new.given), subjects)
-            self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)
+            row = self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)
+            lasting = {name: new.given[name] for name in descriptive_of(kind).intersection(new.given)}
+            row.descriptive = pb.NewModel(given=lasting).SerializeToString()
         keys = ("holder", "purpose", "relation", "source", "kind", "audit")
-        facts = {key: getattr(spec, key) for key in keys}
-        party.journal.record("model", model=spec.name, sites=list(spec.sites), **facts)
-        return self.view(spec.name)
+        facts = {key: getattr(spec, key) for key in keys} | {"sites": list(spec.sites)}
+        party.journal.record("successor" if spec.replaces else "model", model=spec.name, **facts)
+        return self._lineage.get(spec.name)
 
     def change(self, name: str, change: str) -> pb.Model:
         """`retire` a model, have new subjects `join` it, or `reaudit` it once its holder has repaired it."""
@@ -92,7 +108,8 @@ class ModelAdministration:
         elif change == "join":
             kind = wire.unpack_kind(model.spec)
             if not (model.trained and isinstance(kind, Joinable) and kind.guarantee is Guarantee.EXACT):
-                raise ExpungeError(Reason.NOT_ALLOWED, "subjects can join only a trained, exact model")
+                message = "subjects can join only a trained, exact model; `expunge retrain` adds them to any"
+                raise ExpungeError(Reason.NOT_ALLOWED, message)
             if model.status.ending:
                 raise ExpungeError(Reason.MODEL_RETIRED, f"{name} is retired")
             with self._party.store.transaction() as tx:
@@ -125,6 +142,7 @@ class ModelAdministration:
             failure=model.fault,
             guarantee=guarantee,
             exposure=exposed,
+            retraining=bool(model.row.retraining),
             version=model.row.version,
             subjects=subjects,
             drift=model.row.drift,
@@ -208,21 +226,20 @@ class ModelAdministration:
             adopted=not adoptable.isdisjoint(new.given) if (adoptable := adoptable_of(kind)) else None,
             classes=public_classes(config, kind),
             regresses=is_import_path(asked.kind) and isinstance(kind, Regresses),
+            replaces=asked.replaces,
+            generation=asked.generation,
+            earlier_epsilon=asked.earlier_epsilon,
+            earlier_delta=asked.earlier_delta,
         )
         if isinstance(kind, TrainsAtOneSite):
             one_site.narrow(self._party, spec)
         return spec
 
     def _derived(self, asked: ModelSpec) -> ModelSpec:
-        source, spec = self._lineage.get(asked.source), ModelSpec()
+        source = self._lineage.get(asked.source)
         if source.spec.relation == Relation.OTHER and asked.relation != Relation.OTHER:
             raise InputError(f"{source.name} cannot be made again, so nothing can follow it")
-        spec.CopyFrom(source.spec)
-        spec.ClearField("sites")
-        spec.ClearField("subjects_of")
-        spec.name, spec.holder, spec.relation = asked.name, asked.holder, asked.relation
-        spec.source, spec.source_holder = source.name, source.spec.holder
-        return spec
+        return derived_from(source.spec, asked)
 
     def _check_copyable(self, source: TrackedModel) -> None:
         if source.status.ending:

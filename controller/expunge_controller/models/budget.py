@@ -9,6 +9,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import LearnsWithNoise, privacy_of
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
+from expunge.v1 import ModelSpec
 from expunge_controller.config import Budget
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.tables import MemberRow
@@ -32,8 +33,12 @@ def spending(
     query = sa.select(MemberRow.pseudonym, MemberRow.fits).filter_by(**whose)
     for model in models:
         epsilon, delta = cost_of(model)
-        for p, fits in tx.execute(query.filter_by(model=model.name)) if epsilon else ():
-            totals[p] = (totals[p][0] + fits * epsilon, totals[p][1] + fits * delta)
+        spec = model.spec if model.trained and not model.spec.replaces else ModelSpec()
+        for p, fits in (
+            tx.execute(query.filter_by(model=model.name)) if epsilon or spec.earlier_epsilon else ()
+        ):
+            own = (spec.earlier_epsilon + fits * epsilon, spec.earlier_delta + fits * delta)
+            totals[p] = (totals[p][0] + own[0], totals[p][1] + own[1])
     return totals
 
 
@@ -48,7 +53,9 @@ def check_budget(
     epsilon, delta = cost_of(model)
     if not epsilon:
         return
-    charged = [other for other in known if other.name != model.name or draws_noise(model)]
+    # Reports are charged once, however often a model of them is fitted or retrained.
+    same = () if draws_noise(model) else (model.name, model.spec.replaces)
+    charged = [other for other in known if other.name not in same]
     spent, slack = spending(tx, charged), 1 + 1e-9
     if over := sum(
         spent[p][0] + epsilon > budget.epsilon * slack or spent[p][1] + delta > budget.delta * slack
@@ -58,6 +65,12 @@ def check_budget(
         what = "fitting it again" if most_fits(tx, model) else "it"
         message = f"{what} would overspend the privacy budget ({limit}) of {over:,} subjects"
         raise ExpungeError(Reason.OVER_BUDGET, message)
+
+
+def most_spent(tx: Transaction, model: TrackedModel) -> tuple[float, float]:
+    """The most (ε, δ) that a model and its earlier generations have spent of any one subject's budget."""
+    (epsilon, delta), fits = cost_of(model), most_fits(tx, model)
+    return model.spec.earlier_epsilon + fits * epsilon, model.spec.earlier_delta + fits * delta
 
 
 def most_fits(tx: Transaction, model: TrackedModel) -> int:

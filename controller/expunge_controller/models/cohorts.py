@@ -21,7 +21,12 @@ from expunge_controller.tables import FormerMemberRow, MemberRow, ModelRow, Subj
 
 
 def choose(
-    party: ControllerParty, lineage: Lineage, model: TrackedModel, *, everyone: bool
+    party: ControllerParty,
+    lineage: Lineage,
+    model: TrackedModel,
+    *,
+    everyone: bool,
+    leaving_out: Collection[str] = (),
 ) -> dict[str, str]:
     """Record the eligible subjects as members, before their data moves, and return each one's site.
 
@@ -39,8 +44,11 @@ def choose(
         sites = {
             pseudonym: names.get(site) or spec.sites[zlib.crc32(pseudonym.encode()) % len(names)]
             for pseudonym, site in tx.execute(query.order_by(SubjectRow.pseudonym))
+            if pseudonym not in leaving_out
         }
         sites |= {pseudonym: own[0] for pseudonym, own in custody.custodians_of(tx, sites).items()}
+        if everyone and leaving_out:
+            raise InputError("given weights may have learnt from those whose records are missing")
         if not sites:
             raise InputError(f"the controller has no records that may be used for {spec.purpose}")
         check_budget(tx, party.config.privacy_budget, lineage.all().values(), model, sites.keys())
@@ -54,7 +62,7 @@ def choose(
 
 def plan_join(party: ControllerParty, lineage: Lineage, model: TrackedModel) -> Order | None:
     """Open the next join that the operator asked for, if any. Its subjects are members from now on."""
-    if not model.row.join_wanted:
+    if not model.row.join_wanted or model.row.retraining:
         return None
     outside = eligibility.joinable(model.spec, party.clock.now())
     outside = outside.where(SubjectRow.pseudonym.not_in(members_of(model.name)))

@@ -2,16 +2,20 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 from sqlalchemy.orm import make_transient_to_detached
 
 from expunge.errors import ExpungeError, Reason
+from expunge.models.capabilities import Forgets
+from expunge.protocol import wire
+from expunge.protocol.specs import derived_from
 from expunge.runtime.storage.store import Transaction
 from expunge.v1 import ModelSpec, Order
 from expunge.vocabulary import Action, Relation
-from expunge_controller.models.states import PENDING, SEALING, SERVING, ModelEvent, ModelStatus
+from expunge_controller.models.states import PENDING, RETIRED, SEALING, SERVING, ModelEvent, ModelStatus
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects.eligibility import eligible
 from expunge_controller.table_cache import TableCache
@@ -34,6 +38,13 @@ class TrackedModel:
     def trained(self) -> bool:
         """Whether it is trained on records, and not derived from another model."""
         return self.spec.relation == Relation.TRAINED
+
+    @property
+    def forgets(self) -> bool:
+        """Whether subjects can be taken out of it without a retraining. It is assumed of an unknown kind."""
+        with suppress(ExpungeError):
+            return isinstance(wire.unpack_kind(self.spec), Forgets)
+        return True
 
     @property
     def unsealed(self) -> bool:
@@ -78,10 +89,32 @@ class Lineage:
             return model
         raise ExpungeError(Reason.NOT_FOUND, f"there is no model called {name[:64]!r}")
 
-    def add(self, tx: Transaction, spec: ModelSpec, given: str | None = None) -> None:
+    def successor_of(self, name: str) -> TrackedModel | None:
+        """The model that is being trained to replace this one."""
+        return next((m for m in self.all().values() if m.spec.replaces == name and not m.status.ending), None)
+
+    def add(self, tx: Transaction, spec: ModelSpec, given: str | None = None) -> ModelRow:
         """Record a new model, as pending."""
         data, status = spec.SerializeToString(), ModelStatus().model_dump_json()
-        tx.add(ModelRow(name=spec.name, position=len(self.all()), spec=data, status=status, given=given))
+        position = max((model.row.position + 1 for model in self.all().values()), default=0)
+        tx.add(row := ModelRow(name=spec.name, position=position, spec=data, status=status, given=given))
+        return row
+
+    def set_spec(self, spec: ModelSpec) -> None:
+        """Record a model's next generation, which is also that of all that derives from it."""
+        with self._party.store.transaction() as tx:
+            followers = [model for model in self.all().values() if model.spec.source == spec.name]
+            tx.get_one(ModelRow, spec.name).spec = spec.SerializeToString()
+            for model in (model for model in followers if model.status.stage is not RETIRED):
+                self.set_spec(derived_from(spec, model.spec))
+
+    def forget(self, successor: str) -> None:
+        """Remove all that is recorded of a successor that has replaced its model."""
+        with self._party.store.transaction() as tx:
+            tx.execute(sa.delete(MemberRow).filter_by(model=successor))
+            if row := tx.get(ModelRow, successor):
+                tx.drop_blobs(row.given)
+                tx.delete(row)
 
     def apply(self, name: str, event: ModelEvent, text: str = "") -> ModelRow:
         """Move a model on from its present status, as `ModelStatus.after` does, and return its row.
@@ -97,6 +130,9 @@ class Lineage:
             if status.audited:
                 tx.drop_blobs(row.given)
                 row.given = None
+            if status.ending:
+                tx.drop_blobs(row.retraining)
+                row.retraining = None
             return row
 
     def retire(self, name: str, reason: str) -> None:
@@ -116,16 +152,28 @@ class Lineage:
         with self._party.store.transaction() as tx:
             tx.get_one(ModelRow, name).change = order.SerializeToString() if order else None
 
-    def open_change(self, name: str, action: Action, pseudonyms: list[str]) -> Order:
+    def open_change(
+        self, name: str, action: Action, pseudonyms: list[str], *, keep_serving: bool = False
+    ) -> Order:
         """Record a new order to erase or add these subjects, and return it."""
         order = Order(change_id=secrets.token_hex(16), action=action, pseudonyms=pseudonyms)
+        order.keep_serving = keep_serving
         self.set_change(name, order)
         return order
 
     def holds_ineligible(self, model: TrackedModel) -> bool:
-        """Whether anyone is in it whose records may no longer be used for its purpose."""
-        outside = MemberRow.pseudonym.not_in(eligible(model.spec.purpose, self._party.clock.now()))
-        return bool(self._party.store.read(members_of(model.root).where(outside).limit(1)))
+        """Whether anyone is in it whose records may no longer be used for its purpose.
+
+        For a successor, those who are in the model that it replaces do not count. They lose nothing by it.
+        """
+        outside = members_of(model.root).where(
+            MemberRow.pseudonym.not_in(eligible(model.spec.purpose, self._party.clock.now()))
+        )
+        if model.spec.replaces:
+            outside = outside.where(
+                MemberRow.pseudonym.not_in(members_of(model.spec.replaces).correlate(None))
+            )
+        return bool(self._party.store.read(outside.limit(1)))
 
 
 def _read_models(tx: Transaction) -> dict[str, TrackedModel]:

@@ -32,7 +32,8 @@ class Orders:
         """
         auditor, signed = self._party.peers.auditor, self.sign(model, order)
         checked: Sequence[Envelope] = ()
-        if envelopes or (order.action == Action.FOLLOW and model.status.stage is PENDING):
+        first_copy = order.action == Action.FOLLOW and model.status.stage is PENDING
+        if envelopes or first_copy or order.action == Action.REPLACE:
             request = OpenRequest(order=signed, envelopes=envelopes)
             checked = auditor.bulk(lambda stub: stub.OpenChange, request, Envelopes, LONG_TIMEOUT).envelopes
         # The auditor returns no envelopes for a change that it has already verified.

@@ -25,7 +25,11 @@ def delete_records(party: ControllerParty, lineage: Lineage) -> Signed:
     """Spare those under a hold (Art. 17(3)) or restricted (Art. 18(2)), and return a signed Destruction."""
     with party.store.transaction() as tx:
         for model in lineage.all().values():
-            if model.unsealed or (model.row.join_wanted and model.status.stage is SERVING):
+            if (
+                model.unsealed
+                or model.row.retraining
+                or (model.row.join_wanted and model.status.stage is SERVING)
+            ):
                 raise ExpungeError(Reason.WRONG_STATE, f"{model.name} still needs the raw records")
             if not party.config.escrow and _retrains_from_here(tx, model):
                 raise ExpungeError(

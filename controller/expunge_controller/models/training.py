@@ -1,6 +1,7 @@
 """From consenting subjects' records to a sealed model in service."""
 
 import secrets
+from collections.abc import Collection
 from functools import partial
 
 import numpy as np
@@ -34,7 +35,7 @@ class Training:
     def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage, orders: Orders) -> None:
         self._party, self._grants, self._lineage, self._orders = party, grants, lineage, orders
 
-    def train(self, model: TrackedModel) -> None:
+    def train(self, model: TrackedModel, *, leaving_out: Collection[str] = ()) -> None:
         """One attempt. The model stays pending if anyone in it withdrew meanwhile, and is trained again."""
         party, spec = self._party, model.spec
         order = pb.Order(change_id=secrets.token_hex(16), action=Action.TRAIN)
@@ -44,7 +45,9 @@ class Training:
         masking.check_refusals(spec, self.release(model))
         # The auditor hears of it first, so that no restore of the controller leaves it held and unknown.
         party.peers.auditor.bulk(lambda stub: stub.OpenChange, pb.OpenRequest(order=signed), pb.Envelopes)
-        sites = cohorts.choose(party, self._lineage, model, everyone=adopts_weights(kind, arrays))
+        sites = cohorts.choose(
+            party, self._lineage, model, everyone=adopts_weights(kind, arrays), leaving_out=leaving_out
+        )
         if answering := site_seal.answering_sites(party, model, sites):
             # A seal that the sites could not answer is refused before they train.
             is_probed(kind, spec.audit)

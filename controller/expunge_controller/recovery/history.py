@@ -105,7 +105,7 @@ def _add_evidence(tx: Transaction, model: TrackedModel, known: pb.ModelHistory, 
     for signed in pb.Model.FromString(model.row.statements).statements:
         if signed.payload_type == payload_type(pb.Seal):
             known.seal.CopyFrom(signed)
-    if model.change and model.change.action in (Action.ERASE, Action.JOIN):
+    if model.change and model.change.action in (Action.ERASE, Action.JOIN, Action.REPLACE):
         known.change.CopyFrom(model.change)
     last = sa.select(AuditRow.change_id).filter_by(model=model.name).order_by(AuditRow.position.desc())
     known.last_audit = tx.scalars(last.limit(1)).first() or ""

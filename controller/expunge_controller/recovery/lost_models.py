@@ -42,6 +42,8 @@ class LostModels:
             lineage.add(tx, spec)
         before, row = lineage.get(name), lineage.apply(name, ModelEvent.REPAIRED)
         row.obstacle, row.change = "", model.change.SerializeToString() if model.change.action else None
+        if spec.generation > before.spec.generation:
+            self._take_generation(model, row)
         if before.status.restore_id:
             # If its holder still needs a restore order, it says so again.
             lineage.apply(name, ModelEvent.RESTORED)
@@ -49,7 +51,7 @@ class LostModels:
         if model.HasField("number"):
             lineage.apply(name, ModelEvent.CAUGHT_UP)
             row.version = model.number
-        if model.HasField("seal") and not before.status.audited:
+        if model.HasField("seal") and (not before.status.audited or spec.generation > before.spec.generation):
             row.statements = pb.Model(statements=[model.seal]).SerializeToString()
         if model.retired or not model.HasField("number"):
             lineage.retire(name, "it had ended, or was unfinished, when the controller was restored")
@@ -79,6 +81,15 @@ class LostModels:
         erased = set(self._tx.scalars(enrolled(model.spec.purpose).filter_by(erased=True)))
         returned = (member for member in model.members if member.commitment and member.pseudonym in erased)
         self._enrol(() if model.retired else returned, model.spec.purpose)
+
+    def _take_generation(self, model: pb.ModelHistory, row: ModelRow) -> None:
+        """Any retraining that was wanted is done, and its successor is gone."""
+        self._lineage.set_spec(model.spec)
+        self._tx.drop_blobs(row.retraining)
+        row.retraining = row.descriptive = row.drift = None
+        for audit in (peek(signed, pb.Audited) for signed in model.audits):
+            if audit.action == Action.REPLACE:
+                self._lineage.forget(audit.change_id)
 
     def _take_grant(self, chain: pb.Chain) -> None:
         grant_id, data = grants_of(chain)[-1].grant_id, chain.SerializeToString()

@@ -7,7 +7,15 @@ from expunge.runtime.storage.store import Transaction
 from expunge.v1 import ModelSpec
 from expunge_controller.subjects.custody import HELD_AT_SITES, LIVE
 from expunge_controller.subjects.record_store import RAW
-from expunge_controller.tables import RECEIVED, BasisRow, PartRow, RecordBlobRow, RequestRow, SubjectRow
+from expunge_controller.tables import (
+    RECEIVED,
+    BasisRow,
+    MemberRow,
+    PartRow,
+    RecordBlobRow,
+    RequestRow,
+    SubjectRow,
+)
 
 
 def in_force(now: int) -> sa.ColumnElement[bool]:
@@ -37,11 +45,18 @@ def joinable(spec: ModelSpec, now: int) -> sa.Select[str]:
 
 def trainable(spec: ModelSpec, now: int) -> sa.Select[str]:
     """The pseudonyms of the eligible subjects whose site, or every custodian, is one of this model's."""
-    return joinable(spec, now).where(SubjectRow.site.in_([*(spec.subjects_of or spec.sites), ""]))
+    chosen = SubjectRow.site.in_([*(spec.subjects_of or spec.sites), ""])
+    if spec.replaces:
+        # Someone of any site may have joined the model since it was trained.
+        members = sa.select(MemberRow.pseudonym).filter_by(model=spec.replaces, present=True)
+        return joinable(spec, now).where(chosen | SubjectRow.pseudonym.in_(members))
+    return joinable(spec, now).where(chosen)
 
 
 def require_records(tx: Transaction, spec: ModelSpec, now: int) -> None:
     """Refuse to train unless the controller or their custodians have the records of everyone trainable."""
+    if spec.replaces:
+        return
     everyone = trainable(spec, now)
     readable = RAW.pseudonyms.where(RecordBlobRow.blob.not_in(RAW.damaged(tx)))
     if missing := count(

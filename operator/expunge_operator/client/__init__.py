@@ -1,5 +1,7 @@
 """The client that works from an operator's folder. The command line and scenarios both go through it."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,12 +11,16 @@ from expunge import v1 as pb
 from expunge.arrays import Encoded, Floats
 from expunge.client.customer import Answers
 from expunge.evidence.grants import grants_of
+from expunge.features.schema import Schema
+from expunge.models.settings import Setting
 from expunge.protocol import wire
+from expunge.vocabulary import Audit
 from expunge_operator.client.enrolment import EnrolmentCalls
 from expunge_operator.inputs.models import provide
 from expunge_operator.inputs.new_data import check_new_data
 from expunge_operator.leads import lead_of
 from expunge_operator.plan import GrantPlan, ModelPlan
+from expunge_operator.retraining_plan import RetrainingPlan
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,9 +60,36 @@ class FolderClient(EnrolmentCalls):
 
     def create_model(self, plan: ModelPlan) -> pb.Model:
         """Order a model to be trained or derived. `settle` waits for it."""
+        new = self.new_model(plan, self.folder.schema)
+        return self.retry(lambda: self.peers.controller.bulk(lambda s: s.CreateModel, new, pb.Model))
+
+    def retrain(
+        self,
+        model: str,
+        *,
+        kind: str | None = None,
+        settings: Mapping[str, Setting] | None = None,
+        audit: Audit | None = None,
+        given: Path | None = None,
+        without_missing: bool = False,
+    ) -> pb.Model:
+        """Order a model to be trained again, from everyone who still has a basis. `settle` waits for it."""
+        changes = {"kind": kind, "settings": settings or {}, "audit": audit, "given": given}
+        plan = RetrainingPlan.parse(
+            changes | {"model": model, "without_missing": without_missing}, "the order"
+        )
+        return self.order_retraining(self.retraining(plan, self.folder.schema))
+
+    def retraining(self, plan: RetrainingPlan, schema: Schema) -> pb.Retraining:
+        """The order for a retraining under this schema. Nothing is sent."""
+        spec = self.model(plan.model).spec
+        new = self.new_model(plan.successor(spec, self.folder.scenario), schema)
+        return pb.Retraining(model=new, without_missing=plan.without_missing, generation=spec.generation)
+
+    def new_model(self, plan: ModelPlan, schema: Schema) -> pb.NewModel:
+        """The order for a model under this schema. Nothing is sent."""
         scenario = self.folder.scenario
-        settings, given = provide(plan, scenario, self.folder.schema, lambda: self.people)
-        sites = plan.sites or scenario.sites()
+        settings, given = provide(plan, scenario, schema, lambda: self.people)
         spec = pb.ModelSpec(
             name=plan.name,
             purpose=plan.purpose or scenario.purposes[0].name,
@@ -64,13 +97,12 @@ class FolderClient(EnrolmentCalls):
             relation=plan.relation,
             kind=plan.kind,
             audit=plan.audit,
-            sites=sites,
+            sites=plan.sites or scenario.sites(),
             masked=plan.masked,
             source=plan.source or "",
             **wire.pack_settings(settings),
         )
-        new = pb.NewModel(spec=spec, given=wire.pack_arrays(given))
-        return self.retry(lambda: self.peers.controller.bulk(lambda s: s.CreateModel, new, pb.Model))
+        return pb.NewModel(spec=spec, given=wire.pack_arrays(given))
 
     def predict(
         self, model: str, encoded: "Encoded | pd.DataFrame", *, check: bool = True

@@ -28,6 +28,7 @@ MEANINGS = {
     "whose ε is relative to the public schema and the list of classes",
     "approximate": "the influence update was applied, and a share remains that can only be estimated",
     "verified": "the auditor worked out the change itself, and the model matches",
+    "retrained": "the model was trained again without the person, and another party repeated the training",
     "attested": "the auditor checked the change, and took on trust the noise or the given input "
     "that the rest of the model comes from",
     "step-applied": "the auditor checked that the network took one influence step, "

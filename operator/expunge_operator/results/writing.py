@@ -138,7 +138,10 @@ class Results:
 
     def _model(self, model: pb.Model, figures: Json, fits: int) -> Json:
         spec, kind = model.spec, wire.described_kind(model.spec)
-        spent = (privacy := privacy_of(kind)) and {"epsilon": fits * privacy[0], "delta": fits * privacy[1]}
+        spent = (privacy := privacy_of(kind)) and {
+            "epsilon": spec.earlier_epsilon + fits * privacy[0],
+            "delta": spec.earlier_delta + fits * privacy[1],
+        }
         return {
             "name": spec.name,
             "kind": spec.kind,
@@ -157,6 +160,7 @@ class Results:
             "reason": model.reason or None,
             "failure": model.failure or None,
             "version": model.version,
+            "retrainings": spec.generation,
             "subjects": model.subjects,
             "drift": model.drift if model.HasField("drift") else None,
             "drift_budget": kind.drift_budget if isinstance(kind, Drifts) else None,

@@ -9,6 +9,7 @@ from expunge.runtime.config import Name
 from expunge_operator import actions
 from expunge_operator.plan import Days, GrantPlan, ModelPlan
 from expunge_operator.purging import TrustedExamples, purge
+from expunge_operator.retraining_plan import RetrainingPlan
 from expunge_sim.events.base import Event
 from expunge_sim.session import RunSession
 
@@ -31,6 +32,14 @@ class ChangeModelEvent(Event):
             actions.tell_of(session, self.model, self.expect or "serving")
         else:
             actions.change_model(session, self.model, self.do, self.expect)
+
+
+class RetrainEvent(Event, RetrainingPlan):
+    do: Literal["retrain"]
+    expect: Literal["serving", "retired", "failed"] = "serving"
+
+    def act(self, session: RunSession) -> None:
+        actions.retrain(session, self, self.expect)
 
 
 class NewGrantEvent(Event, GrantPlan):

@@ -173,6 +173,7 @@ def use_every_call(stage):
         lambda: client.revoke("unknown"),
         lambda: client.as_customer.dispute(kept, show_records=True),
         lambda: client.change_model("replica", "join"),
+        lambda: client.order_retraining(pb.Retraining(model=pb.NewModel(spec=client.model("replica").spec))),
     ):
         with suppress(ExpungeError):
             refused()

@@ -33,7 +33,7 @@ ALLOWED = {
         Role.SUBJECT: "Enrol RequestErasure GetRequest ExerciseRight",
         Role.OPERATOR: "OrderErasure GetRequest ListRequests ExtendDeadline ExerciseRight PlaceHold LiftHold "
         "IssueGrant RevokeGrant CreateModel ChangeModel RankSubjects DeleteRecords GetRegister Settle "
-        "EvaluateModel",
+        "RetrainModel EvaluateModel",
         Role.PROCESSOR: "AuthoriseGrant ListRevokedGrants Recall ReportHoldings CheckCustody",
         Role.AUDITOR: "ListRevokedGrants AnswerSeal Recall",
     },

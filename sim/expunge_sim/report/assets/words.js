@@ -79,6 +79,7 @@ const CALLS = {
   OpenChange: "announces a change", Apply: "passes on an order", AuditChange: "asks for an audit",
   Show: "inspects the model", Copy: "copies the model", Certify: "asks for a certificate",
   Notify: "gives notice of an erasure", CheckLog: "has the log checked", Recheck: "asks for a re-check",
+  RetrainModel: "orders a model to be retrained",
   ChangeModel: "orders a change to a model", PlaceHold: "places a legal hold", LiftHold: "lifts a legal hold",
   ExtendDeadline: "extends a deadline", ExerciseRight: "uses a right", RankSubjects: "asks for a ranking",
   Rank: "has subjects ranked", Dispute: "disputes an answer", GetDraws: "asks for a version's noise",

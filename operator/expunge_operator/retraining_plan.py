@@ -1,0 +1,52 @@
+"""What an operator may change when a model is retrained."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from expunge.errors import InputError
+from expunge.models.catalogue import kind_class
+from expunge.models.settings import Setting
+from expunge.runtime.config import Name, Settings
+from expunge.v1 import ModelSpec
+from expunge.vocabulary import Audit
+from expunge_operator.leads import check_lead
+from expunge_operator.plan import ModelPlan, Plan
+
+
+class RetrainingPlan(Settings):
+    """Whatever is unset stays as it is. Another kind starts from its own defaults."""
+
+    model: Name
+    kind: str | None = None
+    settings: dict[str, Setting] = Field(default_factory=dict)
+    audit: Audit | None = None
+    given: Path | None = None
+    """A safetensors file of public or adopted input. What the model adopted before is not used again."""
+    without_missing: bool = False
+    """Leave out those whose records cannot be had, where the retraining would otherwise be refused."""
+
+    def successor(self, spec: ModelSpec, scenario: Plan) -> ModelPlan:
+        """What the model with this spec is to become. Raises `InputError` if it cannot."""
+        if spec.source:
+            raise InputError(f"{spec.name} is derived from {spec.source}, and follows it; retrain that")
+        same, kind = self.kind in (None, spec.kind), self.kind or spec.kind
+        if not (same or self.audit) and spec.audit not in kind_class(kind).audits:
+            raise InputError(
+                f"{spec.name} is audited by {spec.audit}, which a {kind} model cannot be. "
+                "With --audit q1, the auditor will see its parameters"
+            )
+        numbers = {name: int(value) if value.is_integer() else value for name, value in spec.settings.items()}
+        values = {
+            **{name: getattr(spec, name) for name in ("name", "purpose", "holder")},
+            "kind": kind,
+            "settings": (numbers | dict(spec.text_settings) if same else {}) | self.settings,
+            "audit": self.audit or spec.audit,
+            "given": self.given,
+            "sites": tuple(spec.subjects_of or spec.sites),
+            "masked": spec.masked or not spec.HasField("masked") or bool(spec.subjects_of),
+        }
+        plan = ModelPlan.parse(values, "the model")
+        if not same:
+            check_lead(scenario, plan)
+        return plan
