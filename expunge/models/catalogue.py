@@ -41,7 +41,10 @@ KINDS = {
     "local-tree": "expunge.privacy.local.kind:LocalTree",
 }
 # Each takes what an import path names, and returns the subclass of `Imported` that trains it, or None.
-ADAPTERS = ("expunge.models.estimators.imported:kind_for",)
+ADAPTERS = (
+    "expunge.flower.kind:kind_for",
+    "expunge.models.estimators.imported:kind_for",
+)
 
 
 def kind_class(name: str) -> type[Kind]:
@@ -127,7 +130,8 @@ def _imported(path: str) -> type[Kind]:
             return type(path, (base,), {"name": path, "target": staticmethod(target)})
     raise KindUnavailable(
         f"{path} is no model that Expunge can train: give a scikit-learn classifier or regressor, a "
-        "pipeline that ends in one, or a function without arguments that returns either"
+        "pipeline that ends in one, a subclass of torch.nn.Module, a function without arguments that returns "
+        "any of those, or a Flower ClientApp"
     )
 
 

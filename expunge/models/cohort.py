@@ -1,5 +1,6 @@
 """Many subjects' encoded records, kept small and turned into floats a part at a time."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from expunge.errors import InputError, Reason
 from expunge.features.layout import Layout
 from expunge.models.capabilities import LearnsWithNoise, TrainsAtOneSite
 from expunge.models.kind import Kind, Rows
+from expunge.models.local_training import ALONE, LocalTraining, Place, TrainsLocally
 from expunge.models.training import add_up
 
 # Features converted at once, which bounds the memory that a round takes.
@@ -44,10 +46,10 @@ class SubjectRecords:
 
 
 class Cohort:
-    """The records that one party trains on."""
+    """The records that one party trains on, in one training. `place` says which site's they are."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, place: Place = ALONE) -> None:
+        self._layout, self._place = layout, place
         self._empty = SubjectRecords(
             np.zeros((0, layout.width), np.int16), np.zeros(0, np.str_), np.zeros(0, np.int64)
         )
@@ -55,9 +57,16 @@ class Cohort:
         """Add them all before the first round."""
         self._kept: list[Rows] = []
         self._rounds = 0
+        self._local: LocalTraining | None = None
+        self._answering = threading.Lock()
 
     def summarise(self, kind: Kind, classes: Sequence[str], broadcast: Arrays) -> Arrays:
         """The answer of all these records to one round of training."""
+        if isinstance(kind, TrainsLocally):
+            with self._answering:
+                if self._local is None:
+                    self._local = kind.local_training(next(self._batches(whole=True)), classes, self._place)
+                return self._local.answer(broadcast)
         batches: Iterable[Rows] = self._kept or self._batches(
             whole=isinstance(kind, TrainsAtOneSite) or (isinstance(kind, LearnsWithNoise) and kind.whole_site)
         )
@@ -65,6 +74,11 @@ class Cohort:
         if self._rounds == 2 and sum(map(self._size, self.parts)) <= KEPT_FEATURES:
             batches = self._kept = list(batches)
         return add_up(kind.summarise(rows, classes, broadcast) for rows in batches)
+
+    def close(self) -> None:
+        """End any local training, even in the middle of a round."""
+        if self._local:
+            self._local.close()
 
     def _batches(self, *, whole: bool) -> Iterator[Rows]:
         batch, size = [self._empty], 0

@@ -1,12 +1,14 @@
 """The training loop, which is the same whether the sums come from one table or from many sites."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 
 import numpy as np
 
 from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.models.kind import OFFSET, Kind, Rows, State
+from expunge.models.local_training import ALONE, TrainsLocally
 from expunge.models.rounds import NO_STEP, StepsBack, public
 
 
@@ -44,10 +46,11 @@ def train(
 
 def fit(kind: Kind, rows: Rows, given: Arrays | None = None) -> State:
     """Train on one table."""
-    classes = kind.classes_of(rows.labels.tolist())
-    return train(
-        kind, rows.features.shape[1], classes, given or {}, lambda sent: kind.summarise(rows, classes, sent)
-    )
+    classes, width = kind.classes_of(rows.labels.tolist()), rows.features.shape[1]
+    if isinstance(kind, TrainsLocally):
+        with closing(kind.local_training(rows, classes, ALONE)) as local:
+            return train(kind, width, classes, given or {}, local.answer)
+    return train(kind, width, classes, given or {}, lambda sent: kind.summarise(rows, classes, sent))
 
 
 def with_offsets(state: State, given: Arrays) -> State:

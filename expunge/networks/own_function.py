@@ -4,7 +4,7 @@ Its `forward` is any code: it may take token ids, make float32 tensors, or keep 
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
@@ -16,13 +16,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
 
 from expunge.errors import ExpungeError, InputError
+from expunge.networks.float64 import InFloat64
 from expunge.networks.function import CONVOLUTIONS, Function
 
-NARROW = (torch.float32, torch.float16, torch.bfloat16)
-NARROWING = (Tensor.float, Tensor.half, Tensor.bfloat16)
 TABLES = (nn.Embedding, nn.EmbeddingBag)
 # Layers whose weights, although they have several sides, are served by a diagonal of the curvature.
 DIAGONAL = (*TABLES, *CONVOLUTIONS, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.LayerNorm)
@@ -69,7 +67,7 @@ class OwnFunction(Function):
             torch.int64 if self.takes_ids else torch.float64, copy=True
         )
         # The fused kernels of attention have no second derivative.
-        with sdpa_kernel(SDPBackend.MATH), _InFloat64():
+        with sdpa_kernel(SDPBackend.MATH), InFloat64():
             scores: Tensor = functional_call(module, named, (batch,))
         return scores
 
@@ -134,33 +132,3 @@ def _refuse_packed(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
             "torch.func cannot differentiate a packed sequence: give the recurrent layer the padded batch, "
             "and take its output at each record's last position"
         )
-
-
-class _InFloat64(TorchFunctionMode):
-    """In this thread, every operation takes and gives float64 in place of narrower floats."""
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        if getattr(func, "__name__", "") in ("__get__", "__set__"):
-            return func(*args, **(kwargs or {}))
-        widened = {name: _widened(value) for name, value in (kwargs or {}).items()}
-        result = (Tensor.double if func in NARROWING else func)(*map(_widened, args), **widened)
-        return result.double() if isinstance(result, Tensor) and result.dtype in NARROW else result
-
-
-def _widened(value: Any) -> Any:
-    # No parameter of the copy requires a gradient, so one that does would never be moved.
-    if isinstance(value, nn.Parameter) and value.requires_grad:
-        raise InputError(
-            "the module uses weights that are not among its parameters(), through a list, a hook or a lambda"
-        )
-    if type(value) in (list, tuple):
-        return type(value)(map(_widened, value))
-    if isinstance(value, torch.dtype) and value in NARROW:
-        return torch.float64
-    return value.double() if isinstance(value, Tensor) and value.dtype in NARROW else value

@@ -4,7 +4,6 @@ One site fits it, with one thread, on rows in an order that follows from the see
 estimator's canonical archive, so whoever repeats the training with the same seed gets the same bytes.
 """
 
-import hashlib
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -31,7 +30,7 @@ from expunge.models.estimators.stored_rows import part_with_rows
 from expunge.models.imported import Imported, ImportedRegression
 from expunge.models.kind import Rows, State
 from expunge.models.rounds import ChecksRounds, OneRound, RoundChecks, Terms
-from expunge.models.seeds import SEED, seed_bytes, seed_number, seed_of
+from expunge.models.seeds import SEED, in_seeded_order, seed_number, seed_of
 
 # In the state: the archive, and which of `METHODS` gives the scores.
 ESTIMATOR, METHOD = "estimator", "method"
@@ -89,7 +88,7 @@ class ImportedEstimator(Imported, TrainsAtOneSite, TakesGiven, ReadsSchema, Chec
         return described | {SEED: seed_of(given)}
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
-        rows, used = _in_order(rows, broadcast[SEED]), {inputs.USED: inputs.used_by(rows.features)}
+        rows, used = in_seeded_order(rows, broadcast[SEED]), {inputs.USED: inputs.used_by(rows.features)}
         given, targets = (
             self._input(inputs.Inputs(broadcast | used), rows.features),
             self.targets(rows, classes),
@@ -238,16 +237,6 @@ def kind_for(path: str, target: object) -> type[Imported] | None:
 
 def _made(target: Any) -> Any:
     return target() if callable(target) else target
-
-
-def _in_order(rows: Rows, seed: Floats) -> Rows:
-    """Shuffled by the seed and each row's own content, so the order in which they came does not matter."""
-    key = seed_bytes(seed, "order")
-    places = [
-        hashlib.blake2b(row.tobytes() + label.encode(), key=key).digest()
-        for row, label in zip(rows.features, rows.labels.tolist(), strict=True)
-    ]
-    return rows.take(np.array(sorted(range(len(places)), key=places.__getitem__), np.int64))
 
 
 def _cause(error: Exception) -> str:

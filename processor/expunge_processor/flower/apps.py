@@ -7,11 +7,12 @@ from flwr.app import Context, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
+from expunge.aggregation.totals import plain_total
 from expunge.arrays import Arrays
 from expunge.models.capabilities import round_checks
 from expunge.models.kind import Kind, State
 from expunge.models.rounds import Terms
-from expunge.models.training import add_up, train
+from expunge.models.training import train
 from expunge.v1 import Signed
 from expunge_processor.flower import masking, messages
 from expunge_processor.rounds import SiteRounds
@@ -48,7 +49,7 @@ def collector(job: Job, grid: Grid) -> Callable[[Arrays], Arrays | None]:
 
     def collect(broadcast: Arrays) -> Arrays:
         replies = messages.ask(grid, messages.content(broadcast, job.classes), MessageType.TRAIN)
-        return add_up(map(messages.arrays, replies))
+        return plain_total(job.kind, map(messages.arrays, replies))
 
     return collect
 

@@ -10,18 +10,13 @@ from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as ProtoMessage
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
 
 from expunge.errors import ExpungeError, InputError
+from expunge.flower.identity import FIRST_SITE_NODE, LEAD_NODE, RUN_ID
 from expunge.protocol import wire
 
 # Carries one serialised message to a site, and returns the site's.
 Send = Callable[[bytes], bytes]
-
-# Flower stamps these on each message. Our own calls say which training a message belongs to.
-RUN_ID = LEAD_NODE = 1
-FIRST_SITE_NODE = 2
-TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN_ID, LEAD_NODE, RUN_ID
 
 # The queries by which a lead brings a site to its SuperLink, and the key of their values.
 NODE_KEY, CONNECT, LINK = "node_key", "connect", "link"

@@ -12,11 +12,12 @@ from expunge.aggregation.masks import MOST_NUMBERS, Masks
 from expunge.arrays import Arrays, Floats
 from expunge.evidence.commitments import commit_state
 from expunge.evidence.signing import peek
+from expunge.flower.identity import FIRST_SITE_NODE
 from expunge.models.convex.logistic import Logistic
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.v1 import MaskedSums, Order, Round, Signed, StepEvidence, TrainingTerms
-from expunge_processor.flower import grid, masking, messages
+from expunge_processor.flower import masking, messages
 from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import NORTH, SOUTH, Environment
 from expunge_sim.conformance.expectations import expect, setting_up
@@ -53,7 +54,7 @@ class LeadDriver:
         content = messages.content(broadcast, self.classes)
         if masks:
             content[masking.MASKS] = ConfigRecord(masks)
-        data = message_to_proto(Message(content, grid.FIRST_SITE_NODE, message_type)).SerializeToString()
+        data = message_to_proto(Message(content, FIRST_SITE_NODE, message_type)).SerializeToString()
         sent = Round(model=self.model.name, change_id=self.order.change_id, message=data)
         reply = self.env.client(NORTH, SOUTH).call("Exchange", sent, Round)
         return message_from_proto(wire.decode(ProtoMessage, reply.message))
