@@ -15,7 +15,15 @@ from expunge.limits import MIB
 from expunge.models.capabilities import attested_of
 from expunge.models.kind import State
 from expunge.models.predictor import Predictor
-from expunge.models.seal_sums import PROBES, ROWS, SCORES, AnswersProbes, Converges, is_probed
+from expunge.models.seal_sums import (
+    PROBES,
+    ROWS,
+    SCORES,
+    AnswersProbes,
+    Converges,
+    check_repeaters,
+    is_probed,
+)
 from expunge.models.training import train, with_offsets
 from expunge.protocol import wire
 from expunge.runtime.party import Party
@@ -46,6 +54,7 @@ class SiteTotals:
         self._roots = _roots_of_parts(request)
         if not self._roots or not self._roots.keys() <= set(model.spec.sites):
             raise InputError(f"the seal of {model.name} can be answered only by its own sites")
+        check_repeaters(model.kind, model.spec.holder, self._roots)
         self._round = 0
         self._ended: set[str] = set()
         self._scores: Floats | None = None

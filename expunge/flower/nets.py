@@ -82,7 +82,7 @@ def as_state(job: Job, vector: Floats) -> dict[str, Tensor]:
         raise Refusal(f"{job.net} has {sum(sizes):,} weights here, and the model has {vector.size:,}")
     return {
         name: (part if like.is_floating_point() else part.round()).reshape(like.shape).to(like.dtype)
-        for (name, like), part in zip(own.items(), torch.tensor(vector).split(sizes), strict=True)
+        for (name, like), part in zip(own.items(), torch.split(torch.tensor(vector), sizes), strict=True)
     }
 
 
@@ -114,7 +114,7 @@ def initial_weights(job: Job, seed: int) -> Arrays:
         starts.append(as_vector(state))
     if not starts[0].size:
         raise Refusal(f"{job.net} has no weights")
-    if not np.array_equal(*starts):
+    if not np.array_equal(starts[0], starts[1]):
         raise Refusal(
             f"{job.net} does not train repeatably: it starts from other weights under the same seed. Draw "
             "them from the global generator of torch, NumPy or Python"

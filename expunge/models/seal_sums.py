@@ -5,11 +5,11 @@ A kind says here which of those rounds are needed, and how its parameters stay o
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from expunge.arrays import Arrays, Floats
 from expunge.errors import InputError, Reason
-from expunge.models.capabilities import LearnsWithNoise, Q2Auditable, TakenOnTrust
+from expunge.models.capabilities import LearnsWithNoise, Q2Auditable, Retrains, TakenOnTrust
 from expunge.models.kind import Kind, State
 from expunge.models.rounds import Terms, public, same
 
@@ -53,6 +53,17 @@ def is_probed(kind: Kind, audit: str) -> bool:
         message = f"sites cannot answer a q2 seal of a {kind.name} model without sending its parameters"
         raise InputError(f"{message}; order it with q1", Reason.NOT_ALLOWED)
     return audit != "q1" or isinstance(kind, Converges)
+
+
+def check_repeaters(kind: Kind, holder: str, sites: Collection[str]) -> None:
+    """Raises `InputError` if these sites cannot repeat a training for its seal, as its holder is one."""
+    if isinstance(kind, Retrains) and holder in sites:
+        raise InputError(
+            f"{holder} cannot hold a {kind.name} model, since it has records of its members. The sites "
+            "repeat the training for the auditor, and a holder may not vouch for its own share. Make a "
+            "processor that has no records the holder",
+            Reason.NOT_ALLOWED,
+        )
 
 
 def needs_every_round(kind: Kind) -> bool:

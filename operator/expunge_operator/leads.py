@@ -1,14 +1,16 @@
 """Choosing who leads a training, where a scenario does not say.
 
-A lead that is also a site can steer a training of several rounds to read the other sites' records.
+A lead that is also a site can steer a training of several rounds to read the other sites' records. If the
+sites repeat a training for its seal, it would also vouch for its own share.
 """
 
 import itertools
 from typing import TypeVar
 
 from expunge.errors import InputError
-from expunge.models.capabilities import LearnsWithNoise, round_checks
+from expunge.models.capabilities import LearnsWithNoise, Retrains, round_checks
 from expunge.models.rounds import Terms
+from expunge.models.seal_sums import check_repeaters
 from expunge_operator.plan import ModelPlan, Plan
 
 P = TypeVar("P", bound=Plan)
@@ -17,8 +19,9 @@ P = TypeVar("P", bound=Plan)
 def lead_of(scenario: Plan, model: ModelPlan) -> str:
     """The model's holder. Raises `InputError` if it needs a lead without records, and there is none."""
     if not _needs_own_lead(scenario, model):
-        return model.holder or (model.sites or scenario.sites())[0]
+        return _may_hold(scenario, model, model.holder or (model.sites or scenario.sites())[0])
     if (lead := _without_records(scenario, model)) is None:
+        _may_hold(scenario, model, (model.sites or scenario.sites())[0])
         raise InputError(
             f"a site that leads a {model.kind} model could steer it to read the other sites' records. Give "
             "the scenario a processor that has a grant and no data, or accept that risk by naming a holder"
@@ -28,6 +31,7 @@ def lead_of(scenario: Plan, model: ModelPlan) -> str:
 
 def check_lead(scenario: Plan, model: ModelPlan) -> None:
     """Raises `InputError` if a holder that was chosen for another kind could misuse this one's training."""
+    _may_hold(scenario, model, model.holder or "")
     if model.holder in scenario.custodians and _needs_own_lead(
         scenario, model.model_copy(update={"holder": None})
     ):
@@ -61,10 +65,21 @@ def with_lead(scenario: P) -> P:
     return scenario.parse(values, "the scenario")
 
 
+def _may_hold(scenario: Plan, model: ModelPlan, holder: str) -> str:
+    """The holder, unless it would have to repeat its own share of the training."""
+    if not model.source:
+        with_records = set(scenario.custodians).intersection(model.sites or scenario.sites())
+        check_repeaters(model.described_kind(), holder, with_records)
+    return holder
+
+
 def _needs_own_lead(scenario: Plan, model: ModelPlan) -> bool:
-    if model.holder or not scenario.custodians or len(model.sites or scenario.sites()) < 2:
+    if model.holder or not scenario.custodians:
         return False
-    kind = scenario.kind_of(model)
+    if isinstance(kind := model.described_kind(), Retrains):
+        return True
+    if len(model.sites or scenario.sites()) < 2:
+        return False
     return isinstance(kind, LearnsWithNoise) or round_checks(kind, Terms(2, ("", ""), {})).most_rounds > 1
 
 

@@ -17,6 +17,7 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import manifest_root
 from expunge.models.cohort import Cohort, SubjectRecords, trainable_classes
 from expunge.models.kind import OFFSET
+from expunge.models.local_training import Place
 from expunge.models.offsets import MARKS, all_offsets
 from expunge.models.rounds import Terms
 from expunge.models.seal_sums import needs_every_round
@@ -115,7 +116,8 @@ class Site:
             if delivery.part == 0 and not (known and known.order == order):
                 self._drop(spec.name)
                 linking = Linking(self._party, spec.holder)
-                self._assignments[spec.name] = Assignment(order, Cohort(layout), linking)
+                cohort = Cohort(layout, Place.of(self._party.name, spec.sites))
+                self._assignments[spec.name] = Assignment(order, cohort, linking)
             assignment = self._assignment(spec.name, order.change_id)
             parts = assignment.cohort.parts
             if delivery.part > len(parts):
@@ -218,6 +220,7 @@ class Site:
     def _drop(self, model: str) -> bool:
         if assignment := self._assignments.pop(model, None):
             self._dropped.add((model, assignment.order.change_id))
+            assignment.cohort.close()
             assignment.linking.close()
         return assignment is not None
 

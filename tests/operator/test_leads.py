@@ -57,3 +57,11 @@ def test_a_model_that_names_no_sites_has_every_custodian():
     models = [{"name": "local", "sites": ["south"]}, {"name": "model", "kind": "logistic"}]
     made = with_lead(Plan.parse({"processors": FILES, "models": models}, "the plan"))
     assert (made.sites(), lead(made)) == (["north", "south"], "lead")
+
+
+@pytest.mark.parametrize("processors", [FILES, FILES[:1]])
+def test_no_custodian_holds_a_model_whose_training_the_sites_repeat(processors):
+    assert lead(with_lead(plan(processors, kind="my_net:Net"))) == "lead"
+    for chosen in ({}, {"holder": "north"}):
+        with pytest.raises(InputError, match="north cannot hold a my_net:Net model"):
+            lead(plan(processors, kind="my_net:Net", **chosen))

@@ -39,7 +39,7 @@ from expunge.v1 import (
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
-from expunge_controller.models import drafted_settings, given, masking, one_site, penalty
+from expunge_controller.models import drafted_settings, given, masking, one_site, penalty, repeat
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -194,6 +194,7 @@ class ModelAdministration:
                 self._grants.require(processor, spec.purpose)
             if trained:
                 check_kind(party.config, kind)
+                repeat.check_order(tx, spec, party.clock.now())
                 require_records(tx, spec, party.clock.now())
                 if isinstance(kind, LearnsWithNoise):
                     require_one_site_each(tx, spec, party.clock.now())

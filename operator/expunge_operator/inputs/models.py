@@ -17,6 +17,7 @@ from expunge.features.schema import Schema
 from expunge.models import capabilities
 from expunge.models.cohort import trainable_classes
 from expunge.models.kind import Kind, Rows
+from expunge.models.local_training import check_maskable
 from expunge.models.releases import ScalesToLabels
 from expunge.models.settings import Setting
 from expunge.models.text_noise import needs_offsets
@@ -94,6 +95,8 @@ def _checked_kind(
     """The model's kind and given arrays, after the checks that need no record."""
     settings, given = provide(model, scenario, schema, lambda: people)
     kind = declared_kind(model.kind, settings, scenario, schema)
+    if model.masked:
+        check_maskable(kind)
     # A kind that scales to its labels may lack a setting that only the controller can draft.
     if not isinstance(kind, ScalesToLabels):
         needs_offsets(kind, text_features(scenario, schema))

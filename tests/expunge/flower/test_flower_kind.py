@@ -226,9 +226,12 @@ def test_an_app_that_hangs_is_stopped_and_the_line_is_named(tmp_path):
         except Exception:
             pass
     """
-    with closing(
-        kind_of(tmp_path, change=download, time_limit=3).local_training(SITES[0], CLASSES, ALONE)
-    ) as site, pytest.raises(InputError, match=r"time_limit of 3 seconds.*`ours.recv\(1\)`"):
+    with (
+        closing(
+            kind_of(tmp_path, change=download, time_limit=3).local_training(SITES[0], CLASSES, ALONE)
+        ) as site,
+        pytest.raises(InputError, match=r"time_limit of 3 seconds.*`ours.recv\(1\)`"),
+    ):
         site.answer(kind_of(tmp_path).start(6, CLASSES, GIVEN))
 
 
@@ -243,9 +246,12 @@ def test_an_app_that_cannot_be_interrupted_is_killed_with_its_children_and_its_f
     time.sleep(600)
     """
     monkeypatch.setattr(processes, "GRACE_SECONDS", 1)
-    with closing(
-        kind_of(tmp_path, change=stubborn, time_limit=3).local_training(SITES[0], CLASSES, ALONE)
-    ) as site, pytest.raises(InputError, match="has not finished within its time_limit"):
+    with (
+        closing(
+            kind_of(tmp_path, change=stubborn, time_limit=3).local_training(SITES[0], CLASSES, ALONE)
+        ) as site,
+        pytest.raises(InputError, match="has not finished within its time_limit"),
+    ):
         site.answer(kind_of(tmp_path).start(6, CLASSES, GIVEN))
     *pids, folder = note.read_text().split()
     eventually(lambda: not any(map(is_running, pids)) and not Path(folder).exists())
