@@ -1,5 +1,6 @@
 """The models that this processor holds, and the orders that change them."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from threading import Lock
@@ -17,7 +18,7 @@ from wire import features, from_array, labelled, require, to_array, width
 from expunge.v1.auditor_pb2 import Draws, DrawsRequest
 from expunge.v1.data_pb2 import State
 from expunge.v1.processor_pb2 import Prediction, Shown
-from expunge.v1.statements_pb2 import Signed, Version
+from expunge.v1.statements_pb2 import Order, Signed, Version
 
 
 class Holder:
@@ -92,6 +93,7 @@ class Holder:
             "erase": self._erase,
             "join": self._join,
             "follow": self._follow,
+            "replace": self._replace,
             "retire": self._retire,
         }
         order = self.party.order(instruction.order, *actions)
@@ -116,6 +118,19 @@ class Holder:
 
     def _retire(self, order, _instruction):
         return self._signed(Model(order.model, "retired"), order, self.models.get(order.model.name))
+
+    def _replace(self, order, instruction):
+        self.grants.check_order(order)
+        model, successor = self._model(order.model.name), self._serving(order.change_id)
+        place = (successor.spec.replaces, successor.spec.generation)
+        require(place == (model.spec.name, model.spec.generation + 1), "WRONG_STATE", "It is no successor.")
+        spec = deepcopy(successor.spec)
+        spec.name, spec.replaces = model.spec.name, ""
+        draw = partial(self._draw, instruction.order)
+        after = replace(successor, spec=spec).with_state(successor.classes, successor.state, draw)
+        ending = Order(model=successor.spec, change_id="retire")
+        self._keep(self._retire(ending, None), ending)
+        return self._signed(after, order, model)
 
     def _erase(self, order, instruction):
         model, leaves, phi, labels = self._open(order, instruction.envelopes)

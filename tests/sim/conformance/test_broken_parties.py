@@ -17,6 +17,7 @@ for role in (
     "custody",
     "site_seal",
     "expansions",
+    "retraining",
 ):
     import_module(f"broken_parties.{role}")
 

@@ -16,7 +16,7 @@ COMMITS = {Moment.COMMIT, Moment.COMMITTED}
 
 
 @pytest.fixture
-def client(tmp_path):
+def client(tmp_path, request):
     """Orders reach the lab through the vendor, who also trains and serves the replicas."""
     table = bundled("breast-cancer")
     plan = scenario(
@@ -24,6 +24,7 @@ def client(tmp_path):
         {"limit": None, "skip": list(table.columns)[3:-1]},
         grants=[{"to": "vendor", "sub_processors": ["lab"]}, {"from": "vendor", "to": "lab"}],
         models=[],
+        escrow=getattr(request, "param", False),
     )
     with harness.running(plan, tmp_path / "run", table=table, fleet=FaultyFleet) as stage:
         for grant in plan.grants:
@@ -99,4 +100,22 @@ def test_a_kill_at_any_fault_point_of_an_erasure_loses_nothing(client):
     assert violations(client) == []
     assert [request.state for request in client.requests()] == ["erased"] * rounds
     assert len(client.log()) == client.model("model").version == client.model("model copy").version == rounds
+    assert killer.moments() == dict.fromkeys(client.fleet.names, DURABLE)
+
+
+@pytest.mark.parametrize("client", [True], ids=["escrow"], indirect=True)
+def test_a_kill_at_any_fault_point_of_a_retraining_loses_nothing(client):
+    def retrain():
+        client.retrain("model", settings={"noise": 0})
+        client.settle()
+
+    build(client, "model", client.population.members[:8])
+    killer, rounds = Killer(client), 1
+    while killer.round(retrain):
+        rounds += 1
+    assert [(m.spec.generation, m.version, m.subjects) for m in client.register().models] == [
+        (rounds, rounds, 8)
+    ] * 2
+    assert client.erase(client.population.members[0]).state == "erased"
+    assert violations(client) == []
     assert killer.moments() == dict.fromkeys(client.fleet.names, DURABLE)

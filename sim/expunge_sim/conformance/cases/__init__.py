@@ -21,5 +21,6 @@ _MODULES = (
     "custody",
     "site_seal",
     "expansion",
+    "retraining",
 )
 ALL: list[Case] = [case for name in _MODULES for case in import_module(f"{__name__}.{name}").case]
