@@ -149,5 +149,8 @@ class Engine:
         elif status.stage is SEALING:
             self.training.seal(model)
         else:
+            if model.row.retraining:
+                # A replacement does not say who asked to leave, so a restore needs the requests themselves.
+                self.history.send_waiting_requests()
             return self.changes.change(model, admitted)
         return True

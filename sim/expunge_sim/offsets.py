@@ -33,15 +33,20 @@ def as_given(offsets: State, kind: Kind, classes: tuple[str, ...]) -> Arrays:
 
 
 def known_offsets(client: Client, name: str, held: State | None, subjects: Sequence[str]) -> State | None:
-    """An exact model's offsets, if it has any. The first call takes these subjects to be its members."""
-    if name not in client.offsets and held and MARKS & held.arrays.keys():
+    """An exact model's offsets, if it has any.
+
+    The first call since it was trained or retrained takes these subjects to be its members.
+    """
+    spec = client.model(name).spec
+    key = f"{name}~{spec.generation}" if spec.generation else name
+    if key not in client.offsets and held and MARKS & held.arrays.keys():
         population = client.population
         rows = [row for subject in subjects for row in population.rows[subject]]
-        steps = expanded(wire.unpack_layout(client.model(name).spec.layout), population.encoded[rows])
+        steps = expanded(wire.unpack_layout(spec.layout), population.encoded[rows])
         plain = exact_model(steps, [population.table.labels[row] for row in rows])[0]
         if plain.classes == held.classes:
-            client.offsets[name] = offsets_between(held, plain)
-    return client.offsets.get(name)
+            client.offsets[key] = offsets_between(held, plain)
+    return client.offsets.get(key)
 
 
 def note_offsets(client: Client) -> None:

@@ -55,8 +55,8 @@ class ModelChanges:
             retrainings.replace(model)
             return True
         forgets, wanted = model.forgets, retrainings.wanted(model)
-        leaving = () if forgets or (wanted and wanted.needed) else self._leaving(model, admitted)
-        if leaving and retrainings.is_possible(model):
+        waiting = self._stuck if forgets else self._leaving
+        if not (wanted and wanted.needed) and waiting(model, admitted) and retrainings.is_possible(model):
             retrainings.want(model.name)
             return True
         # While the operator's retraining waits for a party, erasures go on beside it.
@@ -130,22 +130,20 @@ class ModelChanges:
         self._record(model, self._orders.carry_out(model, Order(change_id="retire", action=Action.RETIRE)))
 
     def overdue(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> str:
-        """Why a model must go, if a member's request falls due within a day and nothing can take them out.
+        """Why a model must go, if a member's request falls due within a day and nothing can take them out."""
+        if not self._stuck(model, admitted):
+            return ""
+        if not (model.fault or model.row.obstacle) and self._retrainings.is_possible(model):
+            return ""
+        lack = "its subject's records were not available" if model.forgets else "its subject was still in it"
+        return f"a request fell due, and {lack}{_retraining_refusal(model)}"
 
-        A retraining is tried first.
-        """
+    def _stuck(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> list[str]:
+        """The members whose request falls due within a day, and whom only a retraining could take out."""
         last_day, wanted = self._party.clock.now() + DAY, self._retrainings.wanted(model)
         due = [request for request in admitted if request.row.due < last_day]
         in_place = due and model.forgets and not (wanted and wanted.needed)
-        if not self._leaving(model, [request for request in due if not (in_place and request.row.envelope)]):
-            return ""
-        if model.fault or model.row.obstacle or not self._retrainings.is_possible(model):
-            lack = (
-                "its subject's records were not available" if model.forgets else "its subject was still in it"
-            )
-            return f"a request fell due, and {lack}{_retraining_refusal(model)}"
-        self._retrainings.want(model.name)
-        return ""
+        return self._leaving(model, [request for request in due if not (in_place and request.row.envelope)])
 
     def _can_follow(self, model: TrackedModel) -> bool:
         """Whether a derived model's source is whole, and serves the trained model's latest version."""

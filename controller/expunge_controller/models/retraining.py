@@ -174,14 +174,15 @@ class Retrainings:
     def _leaving_out(self, spec: pb.ModelSpec, asked: pb.Retraining) -> set[str]:
         """Those whose records cannot be had. Raises unless the retraining may go on without them."""
         missing = sources.missing(self._party, spec)
+        if missing and len(missing.pseudonyms) == missing.among:
+            raise ExpungeError(
+                Reason.WRONG_STATE, f"{missing}. They must consent again, which sends their records"
+            )
         if missing and not asked.without_missing:
             # Someone who is not in the model loses nothing by it, so they hold up nobody's erasure.
-            members = (
-                self._party.store.read(members_of(spec.replaces)) if asked.needed else missing.pseudonyms
-            )
-            if not missing.pseudonyms.isdisjoint(members):
+            members = members_of(spec.replaces)
+            if not (asked.needed and missing.pseudonyms.isdisjoint(self._party.store.read(members))):
                 advice = "`expunge retrain --without-missing` goes on without them"
-                advice = advice if len(missing.pseudonyms) < missing.among else "They must consent again"
                 raise ExpungeError(Reason.WRONG_STATE, f"{missing}. {advice}")
         return missing.pseudonyms
 

@@ -19,6 +19,10 @@ RESTORED = (
     "certificates. Repeat any consent, hold, restriction, revoked grant or deletion of records since the "
     "backup, and any request that it does not list"
 )
+RESTRICTED = (
+    "a retraining since the backup left out {:,} subjects who have not asked for erasure. They may have been "
+    "restricted, so now they are. Lift that for any who were not"
+)
 
 
 def catch_up(party: ControllerParty, lineage: Lineage, requests: Requests, closing: Closing) -> None:
@@ -49,6 +53,8 @@ def catch_up(party: ControllerParty, lineage: Lineage, requests: Requests, closi
         lost += [lost_requests.take_request(kept) for kept in history.requests]
         for model, pseudonyms in leaving:
             lost_requests.finish_erasures(model.spec.purpose, pseudonyms)
+        if restricted := lost_requests.restrict(lost_models.left_out):
+            record_incident(party, RESTRICTED.format(restricted))
         all_found = take_records(party, lost_records, lost_models.enrolled)
         lost_custody.doubt(party, tx, lost_models.unrecorded)
         if behind or any(lost):

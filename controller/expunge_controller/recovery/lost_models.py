@@ -31,6 +31,8 @@ class LostModels:
         """The subjects whom it found to have enrolled after the backup."""
         self.unrecorded: set[str] = set()
         """Those, and any who also left again."""
+        self.left_out: set[tuple[str, str]] = set()
+        """Those whom a retraining left out since the backup, each with the model's purpose."""
 
     def take_model(self, model: pb.ModelHistory) -> list[str]:
         """Record a model as the auditor has it. Returns those who have left it since, or are leaving."""
@@ -102,7 +104,8 @@ class LostModels:
     def _take_members(self, model: pb.ModelHistory, known: int) -> list[str]:
         """`known` is the version that the controller had."""
         tx, spec, change = self._tx, model.spec, model.change
-        audits = (peek(signed, pb.Audited) for signed in oldest_first(model.audits))
+        audits = [peek(signed, pb.Audited) for signed in oldest_first(model.audits)]
+        replaced = {peek(each.version, pb.Version).number for each in audits if each.action == Action.REPLACE}
         joined: dict[str, int | None] = {
             leaf.pseudonym: peek(audit.version, pb.Version).number
             for audit in audits
@@ -135,7 +138,11 @@ class LostModels:
             for member in model.members
         )
         tx.insert_all(MemberRow, rows)
-        left = [m.pseudonym for m in model.members if not m.commitment and m.version > known]
+        gone = [member for member in model.members if not member.commitment and member.version > known]
+        left = [member.pseudonym for member in gone if member.version not in replaced]
+        self.left_out.update(
+            (member.pseudonym, spec.purpose) for member in gone if member.version in replaced
+        )
         return [*change.pseudonyms, *left] if change.action == Action.ERASE else left
 
     def _enrol(self, members: Iterable[pb.Member], purpose: str) -> None:

@@ -17,7 +17,7 @@ from expunge_controller.erasure.requests import Requests
 from expunge_controller.party import ControllerParty
 from expunge_controller.recovery.lost_records import ciphertext_of
 from expunge_controller.subjects import holds
-from expunge_controller.subjects.eligibility import enrolled, in_force
+from expunge_controller.subjects.eligibility import eligible, enrolled, in_force
 from expunge_controller.tables import CLEARED, CLOSED, BasisRow, HoldRow, RequestRow, SubjectRow
 
 
@@ -86,6 +86,14 @@ class LostRequests:
             if not any(not report.purposes or purpose in report.purposes for report in asked):
                 request = pb.ErasureRequest(pseudonym=pseudonym, ground=ground, purposes=[purpose])
                 self._requests.start_as_controller(request)
+
+    def restrict(self, left_out: Iterable[tuple[str, str]]) -> int:
+        """Keep out of training each who has no request. They may have been restricted. Returns how many."""
+        count, now = 0, self._party.clock.now()
+        for pseudonym, purpose in left_out:
+            if self._tx.scalars(eligible(purpose, now).where(SubjectRow.pseudonym == pseudonym)).first():
+                self._tx.get_one(SubjectRow, pseudonym).restricted, count = True, count + 1
+        return count
 
     def _pseudonyms(self, likely: list[str]) -> Iterator[str]:
         yield from likely

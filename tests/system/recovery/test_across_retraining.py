@@ -43,6 +43,7 @@ def test_nothing_is_lost_and_nobody_comes_back(tmp_path, party, moment):
         assert_nobody_is_blamed(client)
         assert_certified(client, requests)
         assert [(m.spec.kind, m.spec.generation) for m in client.register().models] == [("exact", 2)] * 2
+        assert client.exercise(waiting, Right.ACCESS).restricted
         assert verdicts(client.erase(waiting)) == {"model": "retrained", "copy": "retrained"}
         assert verdicts(client.erase(last)) == {"model": "verified", "copy": "verified"}
         assert_trained_on(client, "model", members[1:])
