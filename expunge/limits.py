@@ -34,5 +34,7 @@ PREDICTION_ROWS = 1_024
 CHANGE_SUBJECTS = 128
 # Subjects whose parts a custodian commits to, or takes for a training, in one call.
 COMMITTED_SUBJECTS = 1_000
+# Subjects whose escrow, or lack of records, one call is about.
+ESCROW_SUBJECTS = 20_000
 # For each caller of a service. As many may come in one burst.
 CALLS_PER_SECOND = 2_000

@@ -83,6 +83,15 @@ class RequestState(StrEnum):
     FAILED = "failed"
 
 
+class Lack(StrEnum):
+    """Why a custodian has no records for a part, in its store or its file."""
+
+    NO_PART = "no-part"
+    NO_FILE = "no-file"
+    UNREADABLE = "unreadable"
+    CHANGED = "changed"
+
+
 class Standing(StrEnum):
     """What the controller knows of the part that a site has of a subject's records."""
 

@@ -161,7 +161,9 @@ class Certification:
             parties=[key for name, key in party.keyring.parties.items() if name in named],
             nonce=secrets.token_bytes(16),
         )
-        return self._log.add_certificate(tx, certificates.sign(erasure, tag, party.signer), erasure)
+        row = self._log.add_certificate(tx, certificates.sign(erasure, tag, party.signer), erasure)
+        row.pseudonym, row.enrolment = request.pseudonym, min(claim.enrolment, 2**63 - 1)
+        return row
 
     def _finding(self, model: AuditedModel, member: AuditedMemberRow | None) -> Finding:
         """What can be said of one subject and one model. Raises if the model may still hold them."""

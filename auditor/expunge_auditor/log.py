@@ -46,6 +46,12 @@ class Log:
         tx.add(EntryRow(position=position, entry=entry))
         return position
 
+    def append_once(self, entry: str) -> None:
+        """Add an entry, unless the log has it."""
+        with self._party.store.transaction() as tx:
+            if tx.scalars(sa.select(EntryRow.position).filter_by(entry=entry)).first() is None:
+                self.append(tx, entry)
+
     def add_certificate(self, tx: Transaction, signed: dsse.Envelope, erasure: pb.Erasure) -> CertificateRow:
         """Log and store a new certificate, which says `erasure`."""
         position = self.append(tx, log_entry("certificate", digest_of(signed)))
@@ -98,7 +104,8 @@ class Log:
         for file in map(CertificateFile.model_validate_json, history.certificates):
             if added.get(log_entry("certificate", digest_of(file))) != file.log.index:
                 raise ExpungeError(Reason.BAD_PROOF, "the controller gave a certificate that is not logged")
-            _store_certificate(tx, file.log.index, file, erasure_in(file))
+            stored = _store_certificate(tx, file.log.index, file, erasure_in(file))
+            stored.enrolment = min(history.enrolments.get(file.log.index, 0), 2**63 - 1)
         unseen = {entry.split()[1] for entry in added if entry.startswith("certificate ")}
         unseen |= set(tx.fact(_UNSEEN).split())
         for row in tx.scalars(_UNREVOKED).all():

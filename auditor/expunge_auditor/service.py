@@ -14,7 +14,7 @@ from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
 from expunge.vocabulary import Role
-from expunge_auditor import tables
+from expunge_auditor import key_release, tables
 from expunge_auditor.certification import Certification
 from expunge_auditor.change_auditing import ChangeAuditor
 from expunge_auditor.config import AuditorConfig
@@ -96,6 +96,14 @@ class Auditor(Servicer):
     @rpc(Role.CONTROLLER)
     def Certify(self, request: pb.CertifyRequest, caller: Caller) -> pb.Certificates:
         return pb.Certificates(certificates=self.certification.certify(request.claims))
+
+    @rpc(Role.CONTROLLER)
+    def ReleaseKeys(self, request: pb.KeyRequest, caller: Caller) -> pb.ReleasedKeys:
+        return key_release.release_keys(self.party, self.registry, self.log, request)
+
+    @rpc(Role.CONTROLLER)
+    def ConvertEscrow(self, request: pb.ConversionRequest, caller: Caller) -> pb.Envelopes:
+        return key_release.convert(self.party, request)
 
     @rpc(Role.CONTROLLER)
     def Rank(self, request: pb.RankRequest, caller: Caller) -> pb.Ranking:

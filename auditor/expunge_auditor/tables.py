@@ -69,6 +69,9 @@ class CertificateRow(_Row):
     tag: Mapped[str] = mapped_column(index=True)
     envelope: Mapped[str] = mapped_column(sa.Text)
     revoked: Mapped[int | None] = mapped_column(index=True, default=None)
+    # Whose it is, and the number of their last enrolment before it. They are null and 0 while not known.
+    pseudonym: Mapped[str | None] = mapped_column(index=True, default=None)
+    enrolment: Mapped[int] = mapped_column(sa.BigInteger, server_default="0", default=0)
 
 
 class KeptRequestRow(_Row):

@@ -19,14 +19,14 @@ ANY_MODEL = ""
 # Labels of up to so many bytes all take the same room in an envelope, and so do all longer ones.
 _SHORT_LABEL = 64
 
-_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
+SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 
 
 def _info(context: str, model: str, recipient: str, pseudonym: str) -> bytes:
     return tagged_hash("envelope", *(text.encode() for text in (context, model, recipient, pseudonym)))
 
 
-def _padded(opening: Opening) -> bytes:
+def padded(opening: Opening) -> bytes:
     """Serialised to a length that follows from the number of records and of features."""
     data, records = opening.SerializeToString(), opening.records
     short = all(len(label.encode()) <= _SHORT_LABEL for label in records.labels)
@@ -40,9 +40,12 @@ def _padded(opening: Opening) -> bytes:
 
 def encrypt(opening: Opening, *, context: str, model: str, recipient: str, public_key: bytes) -> Envelope:
     """The opening for this recipient alone, padded so that the length does not show its labels."""
+    if context == ESCROW:
+        # It would pass for the first form of escrow, whose key the auditor gives to the controller.
+        raise InputError(f"no request or change may be called {ESCROW}")
     info = _info(context, model, recipient, opening.pseudonym)
     key = X25519PublicKey.from_public_bytes(public_key)
-    ciphertext = _SUITE.encrypt(_padded(opening), key, info=info)
+    ciphertext = SUITE.encrypt(padded(opening), key, info=info)
     return Envelope(pseudonym=opening.pseudonym, context=context, ciphertext=ciphertext)
 
 
@@ -58,11 +61,16 @@ def decrypt(envelope: Envelope, *, model: str, recipient: str, private_key: X255
     info = _info(envelope.context, model, recipient, envelope.pseudonym)
     ciphertexts = (envelope.ciphertext, *envelope.other_parts)
     try:
-        parts = [decode(Opening, _SUITE.decrypt(each, private_key, info=info)) for each in ciphertexts]
+        parts = [decode(Opening, SUITE.decrypt(each, private_key, info=info)) for each in ciphertexts]
     except (InvalidTag, ValueError):
         message = "the envelope is damaged, or is for another request, subject, model or recipient"
         raise ExpungeError(Reason.BAD_ENVELOPE, message) from None
-    if (opening := merge_parts(parts)).pseudonym != envelope.pseudonym:
+    return joined(envelope.pseudonym, parts)
+
+
+def joined(pseudonym: str, parts: Sequence[Opening]) -> Opening:
+    """Decrypted parts as one opening, without padding. Raises `RECORDS_MISMATCH` if they are another's."""
+    if (opening := merge_parts(parts)).pseudonym != pseudonym:
         raise ExpungeError(Reason.RECORDS_MISMATCH, "the envelope holds another subject's records")
     opening.ClearField("padding")
     return opening
@@ -70,13 +78,13 @@ def decrypt(envelope: Envelope, *, model: str, recipient: str, private_key: X255
 
 def encrypt_to_self(data: bytes, context: str, private_key: X25519PrivateKey) -> bytes:
     """Something for another party to keep and hand back. Sign it first, since anyone could encrypt so."""
-    return _SUITE.encrypt(data, private_key.public_key(), info=tagged_hash("own", context.encode()))
+    return SUITE.encrypt(data, private_key.public_key(), info=tagged_hash("own", context.encode()))
 
 
 def decrypt_own(ciphertext: bytes, context: str, private_key: X25519PrivateKey) -> bytes:
     """What `encrypt_to_self` was given. Raises `BAD_ENVELOPE` if it was changed, or is another party's."""
     try:
-        return _SUITE.decrypt(ciphertext, private_key, info=tagged_hash("own", context.encode()))
+        return SUITE.decrypt(ciphertext, private_key, info=tagged_hash("own", context.encode()))
     except (InvalidTag, ValueError):
         raise ExpungeError(Reason.BAD_ENVELOPE, f"the {context} are damaged, or another party's") from None
 

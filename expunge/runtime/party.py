@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from typing_extensions import TypeVar
 
 from expunge.errors import InputError
-from expunge.evidence import envelopes
+from expunge.evidence import envelopes, escrow
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Signer
 from expunge.models import imports
@@ -27,7 +27,7 @@ from expunge.runtime.keys.bundles import credentials_of
 from expunge.runtime.keys.identity import Caller, Credential, load_envelope_key, load_signing_key, save_key
 from expunge.runtime.peers import Peers
 from expunge.runtime.storage.store import Store
-from expunge.v1 import Chain, Empty, Envelope, Opening, Order, Signed
+from expunge.v1 import Chain, Empty, Envelope, Opening, Order, ReleasedEscrow, Signed
 from expunge.vocabulary import Action, Role, check_name
 
 Config = TypeVar("Config", bound=PartyConfig, default=PartyConfig, covariant=True)
@@ -171,14 +171,25 @@ class Party(Generic[Config]):
 
     def decrypt(self, envelope: Envelope, model: str) -> Opening:
         """The records in an envelope that was encrypted for this party and model."""
+        if envelope.keys:
+            return escrow.decrypt(envelope, self.envelope_key)
         return envelopes.decrypt(envelope, model=model, recipient=self.name, private_key=self.envelope_key)
 
     def encrypt_to_auditor(self, opening: Opening, context: str) -> Envelope:
-        """A subject's records, for the auditor alone and for one `context`: a request, a change or escrow."""
+        """A subject's records, for the auditor alone and for one `context`: a request or a change."""
         name, key = self.directory.auditor.name, self.directory.auditor.envelope_key
         return envelopes.encrypt(
             opening, context=context, model=envelopes.ANY_MODEL, recipient=name, public_key=key
         )
+
+    def escrow(self, opening: Opening, sequence: int) -> escrow.EscrowedPart:
+        """A part's escrow for the enrolment with this number. Its key is released only to this party."""
+        auditor = self.directory.auditor.envelope_key
+        return escrow.encrypt(opening, reader=self.name, sequence=sequence, auditor_key=auditor)
+
+    def read_escrow(self, released: ReleasedEscrow) -> dict[str, Opening]:
+        """By pseudonym, the parts that these keys open. Raises `BAD_ENVELOPE` if they are another party's."""
+        return escrow.read(released, reader=self.name, private_key=self.envelope_key)
 
     def revoked_grants(self) -> Collection[str]:
         return self.peers.controller.call(lambda stub: stub.ListRevokedGrants, Empty()).grant_ids

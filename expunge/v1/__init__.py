@@ -6,6 +6,7 @@ from expunge.v1.auditor_pb2 import *
 from expunge.v1.controller_pb2 import *
 from expunge.v1.custody_pb2 import *
 from expunge.v1.data_pb2 import *
+from expunge.v1.escrow_pb2 import *
 from expunge.v1.processor_pb2 import *
 from expunge.v1.recovery_pb2 import *
 from expunge.v1.statements_pb2 import *

@@ -29,7 +29,7 @@ from expunge.v1 import statements_pb2 as expunge_dot_v1_dot_statements__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65xpunge/v1/auditor.proto\x12\nexpunge.v1\x1a\x18\x65xpunge/v1/answers.proto\x1a\x15\x65xpunge/v1/data.proto\x1a\x19\x65xpunge/v1/recovery.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"y\n\x0bSealRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\"\n\x08manifest\x18\x02 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12#\n\x05sites\x18\x03 \x01(\x0b\x32\x14.expunge.v1.SiteSeal\"\xc9\x02\n\x08SiteSeal\x12\x11\n\tchange_id\x18\x01 \x01(\t\x12%\n\tmask_keys\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12.\n\x05given\x18\x04 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.GivenEntry\x12\x0c\n\x04rows\x18\x05 \x01(\x04\x12.\n\x05parts\x18\x06 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.PartsEntry\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\x1a\x43\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.expunge.v1.SiteParts:\x02\x38\x01\"\x8d\x01\n\tSiteParts\x12\x0f\n\x07members\x18\x01 \x03(\r\x12;\n\x0b\x63ommitments\x18\x02 \x03(\x0b\x32&.expunge.v1.SiteParts.CommitmentsEntry\x1a\x32\n\x10\x43ommitmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"4\n\tEnvelopes\x12\'\n\tenvelopes\x18\x01 \x03(\x0b\x32\x14.expunge.v1.Envelope\"5\n\x0cRecordChecks\x12\x10\n\x08refusals\x18\x01 \x03(\t\x12\x13\n\x0b\x63ommitments\x18\x02 \x03(\x0c\"Y\n\x0bOpenRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\tenvelopes\x18\x02 \x03(\x0b\x32\x14.expunge.v1.Envelope\"@\n\x0c\x44rawsRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"Q\n\x05\x44raws\x12!\n\x06values\x18\x01 \x01(\x0b\x32\x11.expunge.v1.Array\x12%\n\tstatement\x18\x02 \x01(\x0b\x32\x12.expunge.v1.Signed\"d\n\x07Outcome\x12%\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x13.expunge.v1.Finding\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12!\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x12.expunge.v1.Signed\"\xac\x01\n\x05\x43laim\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\x08retained\x18\x02 \x03(\x0b\x32\x15.expunge.v1.Retention\x12,\n\x08received\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x0b\x64\x65struction\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\"3\n\x0e\x43\x65rtifyRequest\x12!\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x11.expunge.v1.Claim\",\n\x0b\x43\x65rtificate\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t\"=\n\x0c\x43\x65rtificates\x12-\n\x0c\x63\x65rtificates\x18\x01 \x03(\x0b\x32\x17.expunge.v1.Certificate\"V\n\x0bRankRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12$\n\x06\x65scrow\x18\x02 \x03(\x0b\x32\x14.expunge.v1.Envelope\"1\n\x0eRecheckRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08repaired\x18\x02 \x01(\x08\"\x1e\n\tRechecked\x12\x11\n\tunchecked\x18\x01 \x03(\t\"\"\n\x11ListLapsesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\xc8\x01\n\x06Lapses\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x1e.expunge.v1.Lapses.ModelsEntry\x12\x18\n\x10revoked_requests\x18\x02 \x03(\t\x12\x0c\n\x04next\x18\x03 \x01(\x04\x12\x10\n\x08log_size\x18\x04 \x01(\x04\x12%\n\x08troubles\x18\x05 \x03(\x0b\x32\x13.expunge.v1.Trouble\x1a-\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11\x43heckpointRequest\x12\x12\n\nknown_size\x18\x01 \x01(\x04\"/\n\nCheckpoint\x12\x0c\n\x04note\x18\x01 \x01(\t\x12\x13\n\x0b\x63onsistency\x18\x02 \x03(\x0c\"#\n\x12ListEntriesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\x1a\n\x07\x45ntries\x12\x0f\n\x07\x65ntries\x18\x01 \x03(\t2\xbe\x08\n\x0e\x41uditorService\x12\x35\n\tSealModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x38\n\x0c\x43heckRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nOpenChange\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08GetDraws\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\x0b\x41uditChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x37\n\x0c\x43\x61ncelChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x33\n\x07\x43\x65rtify\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Rank\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12<\n\x07Recheck\x12\x1a.expunge.v1.RecheckRequest\x1a\x15.expunge.v1.Rechecked\x12?\n\nListLapses\x12\x1d.expunge.v1.ListLapsesRequest\x1a\x12.expunge.v1.Lapses\x12\x46\n\rGetCheckpoint\x12\x1d.expunge.v1.CheckpointRequest\x1a\x16.expunge.v1.Checkpoint\x12\x42\n\x0bListEntries\x12\x1e.expunge.v1.ListEntriesRequest\x1a\x13.expunge.v1.Entries\x12\x32\n\x06Recall\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12;\n\x0cKeepRequests\x12\x18.expunge.v1.KeptRequests\x1a\x11.expunge.v1.Empty\x12<\n\x10GetVerifiedModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12I\n\x0eGetServedModel\x12\x1e.expunge.v1.ServedModelRequest\x1a\x17.expunge.v1.ServedModel\x12;\n\x0bScoreVector\x12\x18.expunge.v1.ScoreRequest\x1a\x12.expunge.v1.Signed\x12\x33\n\x07\x44ispute\x12\x14.expunge.v1.Evidence\x1a\x12.expunge.v1.Rulingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65xpunge/v1/auditor.proto\x12\nexpunge.v1\x1a\x18\x65xpunge/v1/answers.proto\x1a\x15\x65xpunge/v1/data.proto\x1a\x19\x65xpunge/v1/recovery.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"y\n\x0bSealRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\"\n\x08manifest\x18\x02 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12#\n\x05sites\x18\x03 \x01(\x0b\x32\x14.expunge.v1.SiteSeal\"\xc9\x02\n\x08SiteSeal\x12\x11\n\tchange_id\x18\x01 \x01(\t\x12%\n\tmask_keys\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12.\n\x05given\x18\x04 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.GivenEntry\x12\x0c\n\x04rows\x18\x05 \x01(\x04\x12.\n\x05parts\x18\x06 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.PartsEntry\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\x1a\x43\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.expunge.v1.SiteParts:\x02\x38\x01\"\x8d\x01\n\tSiteParts\x12\x0f\n\x07members\x18\x01 \x03(\r\x12;\n\x0b\x63ommitments\x18\x02 \x03(\x0b\x32&.expunge.v1.SiteParts.CommitmentsEntry\x1a\x32\n\x10\x43ommitmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"4\n\tEnvelopes\x12\'\n\tenvelopes\x18\x01 \x03(\x0b\x32\x14.expunge.v1.Envelope\"5\n\x0cRecordChecks\x12\x10\n\x08refusals\x18\x01 \x03(\t\x12\x13\n\x0b\x63ommitments\x18\x02 \x03(\x0c\"Y\n\x0bOpenRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\tenvelopes\x18\x02 \x03(\x0b\x32\x14.expunge.v1.Envelope\"@\n\x0c\x44rawsRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"Q\n\x05\x44raws\x12!\n\x06values\x18\x01 \x01(\x0b\x32\x11.expunge.v1.Array\x12%\n\tstatement\x18\x02 \x01(\x0b\x32\x12.expunge.v1.Signed\"d\n\x07Outcome\x12%\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x13.expunge.v1.Finding\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12!\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x12.expunge.v1.Signed\"\xbf\x01\n\x05\x43laim\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\x08retained\x18\x02 \x03(\x0b\x32\x15.expunge.v1.Retention\x12,\n\x08received\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x0b\x64\x65struction\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x11\n\tenrolment\x18( \x01(\x04\"3\n\x0e\x43\x65rtifyRequest\x12!\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x11.expunge.v1.Claim\",\n\x0b\x43\x65rtificate\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t\"=\n\x0c\x43\x65rtificates\x12-\n\x0c\x63\x65rtificates\x18\x01 \x03(\x0b\x32\x17.expunge.v1.Certificate\"V\n\x0bRankRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12$\n\x06\x65scrow\x18\x02 \x03(\x0b\x32\x14.expunge.v1.Envelope\"1\n\x0eRecheckRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08repaired\x18\x02 \x01(\x08\"\x1e\n\tRechecked\x12\x11\n\tunchecked\x18\x01 \x03(\t\"\"\n\x11ListLapsesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\xc8\x01\n\x06Lapses\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x1e.expunge.v1.Lapses.ModelsEntry\x12\x18\n\x10revoked_requests\x18\x02 \x03(\t\x12\x0c\n\x04next\x18\x03 \x01(\x04\x12\x10\n\x08log_size\x18\x04 \x01(\x04\x12%\n\x08troubles\x18\x05 \x03(\x0b\x32\x13.expunge.v1.Trouble\x1a-\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11\x43heckpointRequest\x12\x12\n\nknown_size\x18\x01 \x01(\x04\"/\n\nCheckpoint\x12\x0c\n\x04note\x18\x01 \x01(\t\x12\x13\n\x0b\x63onsistency\x18\x02 \x03(\x0c\"#\n\x12ListEntriesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\x1a\n\x07\x45ntries\x12\x0f\n\x07\x65ntries\x18\x01 \x03(\t2\xb2\t\n\x0e\x41uditorService\x12\x35\n\tSealModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x38\n\x0c\x43heckRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nOpenChange\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08GetDraws\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\x0b\x41uditChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x37\n\x0c\x43\x61ncelChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x33\n\x07\x43\x65rtify\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x37\n\x0bReleaseKeys\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rConvertEscrow\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Rank\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12<\n\x07Recheck\x12\x1a.expunge.v1.RecheckRequest\x1a\x15.expunge.v1.Rechecked\x12?\n\nListLapses\x12\x1d.expunge.v1.ListLapsesRequest\x1a\x12.expunge.v1.Lapses\x12\x46\n\rGetCheckpoint\x12\x1d.expunge.v1.CheckpointRequest\x1a\x16.expunge.v1.Checkpoint\x12\x42\n\x0bListEntries\x12\x1e.expunge.v1.ListEntriesRequest\x1a\x13.expunge.v1.Entries\x12\x32\n\x06Recall\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12;\n\x0cKeepRequests\x12\x18.expunge.v1.KeptRequests\x1a\x11.expunge.v1.Empty\x12<\n\x10GetVerifiedModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12I\n\x0eGetServedModel\x12\x1e.expunge.v1.ServedModelRequest\x1a\x17.expunge.v1.ServedModel\x12;\n\x0bScoreVector\x12\x18.expunge.v1.ScoreRequest\x1a\x12.expunge.v1.Signed\x12\x33\n\x07\x44ispute\x12\x14.expunge.v1.Evidence\x1a\x12.expunge.v1.Rulingb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -69,33 +69,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OUTCOME']._serialized_start=1126
   _globals['_OUTCOME']._serialized_end=1226
   _globals['_CLAIM']._serialized_start=1229
-  _globals['_CLAIM']._serialized_end=1401
-  _globals['_CERTIFYREQUEST']._serialized_start=1403
-  _globals['_CERTIFYREQUEST']._serialized_end=1454
-  _globals['_CERTIFICATE']._serialized_start=1456
-  _globals['_CERTIFICATE']._serialized_end=1500
-  _globals['_CERTIFICATES']._serialized_start=1502
-  _globals['_CERTIFICATES']._serialized_end=1563
-  _globals['_RANKREQUEST']._serialized_start=1565
-  _globals['_RANKREQUEST']._serialized_end=1651
-  _globals['_RECHECKREQUEST']._serialized_start=1653
-  _globals['_RECHECKREQUEST']._serialized_end=1702
-  _globals['_RECHECKED']._serialized_start=1704
-  _globals['_RECHECKED']._serialized_end=1734
-  _globals['_LISTLAPSESREQUEST']._serialized_start=1736
-  _globals['_LISTLAPSESREQUEST']._serialized_end=1770
-  _globals['_LAPSES']._serialized_start=1773
-  _globals['_LAPSES']._serialized_end=1973
-  _globals['_LAPSES_MODELSENTRY']._serialized_start=1928
-  _globals['_LAPSES_MODELSENTRY']._serialized_end=1973
-  _globals['_CHECKPOINTREQUEST']._serialized_start=1975
-  _globals['_CHECKPOINTREQUEST']._serialized_end=2014
-  _globals['_CHECKPOINT']._serialized_start=2016
-  _globals['_CHECKPOINT']._serialized_end=2063
-  _globals['_LISTENTRIESREQUEST']._serialized_start=2065
-  _globals['_LISTENTRIESREQUEST']._serialized_end=2100
-  _globals['_ENTRIES']._serialized_start=2102
-  _globals['_ENTRIES']._serialized_end=2128
-  _globals['_AUDITORSERVICE']._serialized_start=2131
-  _globals['_AUDITORSERVICE']._serialized_end=3217
+  _globals['_CLAIM']._serialized_end=1420
+  _globals['_CERTIFYREQUEST']._serialized_start=1422
+  _globals['_CERTIFYREQUEST']._serialized_end=1473
+  _globals['_CERTIFICATE']._serialized_start=1475
+  _globals['_CERTIFICATE']._serialized_end=1519
+  _globals['_CERTIFICATES']._serialized_start=1521
+  _globals['_CERTIFICATES']._serialized_end=1582
+  _globals['_RANKREQUEST']._serialized_start=1584
+  _globals['_RANKREQUEST']._serialized_end=1670
+  _globals['_RECHECKREQUEST']._serialized_start=1672
+  _globals['_RECHECKREQUEST']._serialized_end=1721
+  _globals['_RECHECKED']._serialized_start=1723
+  _globals['_RECHECKED']._serialized_end=1753
+  _globals['_LISTLAPSESREQUEST']._serialized_start=1755
+  _globals['_LISTLAPSESREQUEST']._serialized_end=1789
+  _globals['_LAPSES']._serialized_start=1792
+  _globals['_LAPSES']._serialized_end=1992
+  _globals['_LAPSES_MODELSENTRY']._serialized_start=1947
+  _globals['_LAPSES_MODELSENTRY']._serialized_end=1992
+  _globals['_CHECKPOINTREQUEST']._serialized_start=1994
+  _globals['_CHECKPOINTREQUEST']._serialized_end=2033
+  _globals['_CHECKPOINT']._serialized_start=2035
+  _globals['_CHECKPOINT']._serialized_end=2082
+  _globals['_LISTENTRIESREQUEST']._serialized_start=2084
+  _globals['_LISTENTRIESREQUEST']._serialized_end=2119
+  _globals['_ENTRIES']._serialized_start=2121
+  _globals['_ENTRIES']._serialized_end=2147
+  _globals['_AUDITORSERVICE']._serialized_start=2150
+  _globals['_AUDITORSERVICE']._serialized_end=3352
 # @@protoc_insertion_point(module_scope)

@@ -360,6 +360,9 @@ class Claim(_message.Message):
     RETAINED_FIELD_NUMBER: _builtins.int
     RECEIVED_FIELD_NUMBER: _builtins.int
     DESTRUCTION_FIELD_NUMBER: _builtins.int
+    ENROLMENT_FIELD_NUMBER: _builtins.int
+    enrolment: _builtins.int
+    """The sequence number of the subject's last enrolment before the erasure. It is not in the certificate."""
     @_builtins.property
     def request(self) -> _statements_pb2.Signed:
         """The signed ErasureRequest."""
@@ -377,10 +380,11 @@ class Claim(_message.Message):
         retained: _abc.Iterable[_statements_pb2.Retention] | None = ...,
         received: _timestamp_pb2.Timestamp | None = ...,
         destruction: _statements_pb2.Signed | None = ...,
+        enrolment: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["destruction", b"destruction", "received", b"received", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["destruction", b"destruction", "received", b"received", "request", b"request", "retained", b"retained"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["destruction", b"destruction", "enrolment", b"enrolment", "received", b"received", "request", b"request", "retained", b"retained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,6 +38,10 @@ class AuditorServiceStub:
     """
     Certify: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: CertifyRequest, Certificates."""
+    ReleaseKeys: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: KeyRequest, ReleasedKeys. The first release for an order is recorded in the log."""
+    ConvertEscrow: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: ConversionRequest, Envelopes. The auditor opens this escrow, and puts it under keys."""
     Rank: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: RankRequest, Ranking. The order is recorded in the log."""
     Recheck: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.RecheckRequest, _auditor_pb2.Rechecked]
@@ -123,6 +127,22 @@ class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """controller. Bulk: CertifyRequest, Certificates."""
+
+    @_abc_1.abstractmethod
+    def ReleaseKeys(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: KeyRequest, ReleasedKeys. The first release for an order is recorded in the log."""
+
+    @_abc_1.abstractmethod
+    def ConvertEscrow(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: ConversionRequest, Envelopes. The auditor opens this escrow, and puts it under keys."""
 
     @_abc_1.abstractmethod
     def Rank(

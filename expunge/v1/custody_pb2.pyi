@@ -7,6 +7,7 @@ gets only commitments. A subject's records at one site are a *part*.
 
 from collections import abc as _abc
 from expunge.v1 import data_pb2 as _data_pb2
+from expunge.v1 import escrow_pb2 as _escrow_pb2
 from expunge.v1 import statements_pb2 as _statements_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -34,6 +35,7 @@ class Custody(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     ESCROW_FIELD_NUMBER: _builtins.int
+    ESCROW_KEY_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.str
     commitment: _builtins.bytes
     """Of the part."""
@@ -43,7 +45,9 @@ class Custody(_message.Message):
     held: _builtins.bool
     """Whether the site has the encoded records now. After DropRecords it has not, until a later enrolment."""
     escrow: _builtins.bytes
-    """The part's Opening, encrypted to the auditor under "escrow". Empty if the controller keeps no escrow."""
+    """The part's Opening, encrypted under `escrow_key`. Both are empty if the controller keeps no escrow."""
+    @_builtins.property
+    def escrow_key(self) -> _data_pb2.WrappedKey: ...
     def __init__(
         self,
         *,
@@ -53,10 +57,11 @@ class Custody(_message.Message):
         sequence: _builtins.int = ...,
         held: _builtins.bool = ...,
         escrow: _builtins.bytes = ...,
+        escrow_key: _data_pb2.WrappedKey | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["escrow_key", b"escrow_key"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commitment", b"commitment", "escrow", b"escrow", "held", b"held", "pseudonym", b"pseudonym", "rows", b"rows", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commitment", b"commitment", "escrow", b"escrow", "escrow_key", b"escrow_key", "held", b"held", "pseudonym", b"pseudonym", "rows", b"rows", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -667,21 +672,27 @@ class SettingsRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    ESCROW_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def model(self) -> _statements_pb2.ModelSpec: ...
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Leaf]:
         """The parts to draft from."""
 
+    @_builtins.property
+    def escrow(self) -> _escrow_pb2.ReleasedEscrow:
+        """As in a Delivery."""
+
     def __init__(
         self,
         *,
         model: _statements_pb2.ModelSpec | None = ...,
         parts: _abc.Iterable[_data_pb2.Leaf] | None = ...,
+        escrow: _escrow_pb2.ReleasedEscrow | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["escrow", b"escrow", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "parts", b"parts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["escrow", b"escrow", "model", b"model", "parts", b"parts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

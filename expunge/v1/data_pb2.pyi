@@ -327,8 +327,37 @@ class Leaf(_message.Message):
 Global___Leaf: _TypeAlias = Leaf  # noqa: Y015
 
 @_typing.final
+class WrappedKey(_message.Message):
+    """The key of one part's escrow, encrypted with HPKE to the auditor and bound to the other two fields."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READER_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    CIPHERTEXT_FIELD_NUMBER: _builtins.int
+    reader: _builtins.str
+    """The only party to which the auditor releases it: the controller, or the part's custodian."""
+    sequence: _builtins.int
+    """Of the enrolment that the part was put in escrow for."""
+    ciphertext: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        reader: _builtins.str = ...,
+        sequence: _builtins.int = ...,
+        ciphertext: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "reader", b"reader", "sequence", b"sequence"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WrappedKey: _TypeAlias = WrappedKey  # noqa: Y015
+
+@_typing.final
 class Envelope(_message.Message):
-    """An Opening, encrypted with HPKE to one recipient."""
+    """An Opening, encrypted with HPKE to one recipient. In escrow it is under a key of its own instead."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -336,6 +365,7 @@ class Envelope(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     CIPHERTEXT_FIELD_NUMBER: _builtins.int
     OTHER_PARTS_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.str
     context: _builtins.str
     """The request id or change id that the envelope is bound to, or "escrow"."""
@@ -344,6 +374,10 @@ class Envelope(_message.Message):
     def other_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """For a subject at several sites: the other parts' Openings, each encrypted in the same way by its site."""
 
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___WrappedKey]:
+        """Escrow only: the key of each part, in order. Escrow in its first form has none."""
+
     def __init__(
         self,
         *,
@@ -351,10 +385,11 @@ class Envelope(_message.Message):
         context: _builtins.str = ...,
         ciphertext: _builtins.bytes = ...,
         other_parts: _abc.Iterable[_builtins.bytes] | None = ...,
+        keys: _abc.Iterable[Global___WrappedKey] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "context", b"context", "other_parts", b"other_parts", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "context", b"context", "keys", b"keys", "other_parts", b"other_parts", "pseudonym", b"pseudonym"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,11 +24,12 @@ _sym_db = _symbol_database.Default()
 
 from expunge.v1 import answers_pb2 as expunge_dot_v1_dot_answers__pb2
 from expunge.v1 import data_pb2 as expunge_dot_v1_dot_data__pb2
+from expunge.v1 import escrow_pb2 as expunge_dot_v1_dot_escrow__pb2
 from expunge.v1 import statements_pb2 as expunge_dot_v1_dot_statements__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65xpunge/v1/processor.proto\x12\nexpunge.v1\x1a\x18\x65xpunge/v1/answers.proto\x1a\x15\x65xpunge/v1/data.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\")\n\tModelName\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05\x62rief\x18\x02 \x01(\x08\"\xa3\x01\n\x0f\x44\x65legateRequest\x12\x10\n\x08grant_id\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12\x10\n\x08purposes\x18\x04 \x03(\t\x12+\n\x07\x65xpires\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\x05\x64\x65pth\x18\x06 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_depth\"\xc1\x01\n\x08\x44\x65livery\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x05\x63hain\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Chain\x12\x0c\n\x04part\x18\x03 \x01(\r\x12\x0c\n\x04last\x18\x04 \x01(\x08\x12$\n\x07records\x18\x05 \x01(\x0b\x32\x13.expunge.v1.Records\x12\r\n\x05owned\x18\x06 \x03(\r\x12\x1f\n\x05parts\x18\x07 \x03(\x0b\x32\x10.expunge.v1.Leaf\"\x1c\n\tDelivered\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\"\x80\x02\n\rTrainingTerms\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12\x33\n\x05given\x18\x04 \x03(\x0b\x32$.expunge.v1.TrainingTerms.GivenEntry\x12\x0c\n\x04rows\x18\x05 \x01(\x04\x12(\n\x07offsets\x18\x06 \x01(\x0b\x32\x17.expunge.v1.OffsetTerms\x12\x0e\n\x06rounds\x18\x07 \x01(\x0c\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"<\n\x0bOffsetTerms\x12\r\n\x05words\x18\x01 \x03(\r\x12\x0c\n\x04seed\x18\x02 \x01(\x0c\x12\x10\n\x08subjects\x18\x03 \x01(\x04\"\x82\x02\n\x0cTrainRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\"\n\x08manifest\x18\x03 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12\x32\n\x05given\x18\x04 \x03(\x0b\x32#.expunge.v1.TrainRequest.GivenEntry\x12%\n\tmask_keys\x18\x05 \x03(\x0b\x32\x12.expunge.v1.Signed\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\":\n\x05Round\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\x0c\"0\n\x0cTrainingName\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\"\x1e\n\x0c\x43losedRounds\x12\x0e\n\x06rounds\x18\x01 \x01(\x0c\"Y\n\x0e\x41\x63\x63\x65ptedRounds\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05parts\x18\x02 \x01(\x0c\x12)\n\x06rounds\x18\x03 \x03(\x0b\x32\x19.expunge.v1.AcceptedRound\"\xb4\x01\n\rAcceptedRound\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\x12;\n\tbroadcast\x18\x02 \x03(\x0b\x32(.expunge.v1.AcceptedRound.BroadcastEntry\x12\x10\n\x08\x64\x65\x63lined\x18\x03 \x01(\x08\x1a\x43\n\x0e\x42roadcastEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"\x8c\x03\n\rSumsChallenge\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\x12%\n\tmask_keys\x18\x03 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\r\n\x05round\x18\x04 \x01(\r\x12;\n\tbroadcast\x18\x05 \x03(\x0b\x32(.expunge.v1.SumsChallenge.BroadcastEntry\x12=\n\ndirections\x18\x06 \x03(\x0b\x32).expunge.v1.SumsChallenge.DirectionsEntry\x12\r\n\x05\x66irst\x18\x07 \x01(\x04\x12\r\n\x05\x63ount\x18\x08 \x01(\x04\x1a\x43\n\x0e\x42roadcastEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\x1a\x44\n\x0f\x44irectionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"M\n\x08SealSums\x12\r\n\x05parts\x18\x01 \x01(\x0c\x12$\n\x04sums\x18\x02 \x01(\x0b\x32\x16.expunge.v1.MaskedSums\x12\x0c\n\x04more\x18\x03 \x01(\x08\"w\n\x0bInstruction\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x12\n\x05route\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\'\n\tenvelopes\x18\x03 \x03(\x0b\x32\x14.expunge.v1.EnvelopeB\x08\n\x06_route\"~\n\x05Shown\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x05state\x18\x02 \x01(\x0b\x32\x11.expunge.v1.State\x12\x0c\n\x04salt\x18\x03 \x01(\x0c\x12 \n\x05\x64raws\x18\x04 \x01(\x0b\x32\x11.expunge.v1.Array\"V\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x01(\x0c\x12&\n\x08\x63hecking\x18\x03 \x01(\x0b\x32\x14.expunge.v1.Checking\"\x90\x01\n\nPrediction\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\x12!\n\x06scores\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array\x12\x15\n\rvector_scores\x18\x03 \x03(\x01\x12\"\n\x06\x61nswer\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x13\n\x0b\x63\x61libration\x18\x05 \x03(\x01\".\n\x07Notices\x12#\n\x07notices\x18\x01 \x03(\x0b\x32\x12.expunge.v1.Signed\",\n\x08LogState\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x12\n\ncheckpoint\x18\x02 \x01(\t2\xf0\n\n\x10ProcessorService\x12\x33\n\x0b\x41\x63\x63\x65ptGrant\x12\x11.expunge.v1.Chain\x1a\x11.expunge.v1.Empty\x12:\n\x08\x44\x65legate\x12\x1b.expunge.v1.DelegateRequest\x1a\x11.expunge.v1.Chain\x12\x33\n\x07\x44\x65liver\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x33\n\x07Prepare\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x31\n\x05Train\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08\x45xchange\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x35\n\tEndRounds\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nAnswerSums\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x07Release\x12\x15.expunge.v1.ModelName\x1a\x12.expunge.v1.Signed\x12\x31\n\x05\x41pply\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Show\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04\x43opy\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12=\n\x07Predict\x12\x1a.expunge.v1.PredictRequest\x1a\x16.expunge.v1.Prediction\x12\x30\n\x06Notify\x12\x13.expunge.v1.Notices\x1a\x11.expunge.v1.Empty\x12\x33\n\x08\x43heckLog\x12\x11.expunge.v1.Empty\x1a\x14.expunge.v1.LogState\x12\x38\n\x0cListSubjects\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x37\n\x0b\x44raftSchema\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rCommitRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rDraftSettings\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rSupplyRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12:\n\x0e\x44\x65stroyRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x37\n\x0b\x44ropRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x35\n\tFindParts\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08\x45valuate\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Lend\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65xpunge/v1/processor.proto\x12\nexpunge.v1\x1a\x18\x65xpunge/v1/answers.proto\x1a\x15\x65xpunge/v1/data.proto\x1a\x17\x65xpunge/v1/escrow.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\")\n\tModelName\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05\x62rief\x18\x02 \x01(\x08\"\xa3\x01\n\x0f\x44\x65legateRequest\x12\x10\n\x08grant_id\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12\x10\n\x08purposes\x18\x04 \x03(\t\x12+\n\x07\x65xpires\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\x05\x64\x65pth\x18\x06 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_depth\"\xed\x01\n\x08\x44\x65livery\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x05\x63hain\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Chain\x12\x0c\n\x04part\x18\x03 \x01(\r\x12\x0c\n\x04last\x18\x04 \x01(\x08\x12$\n\x07records\x18\x05 \x01(\x0b\x32\x13.expunge.v1.Records\x12\r\n\x05owned\x18\x06 \x03(\r\x12\x1f\n\x05parts\x18\x07 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12*\n\x06\x65scrow\x18( \x01(\x0b\x32\x1a.expunge.v1.ReleasedEscrow\"\x1c\n\tDelivered\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\"\x80\x02\n\rTrainingTerms\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12\x33\n\x05given\x18\x04 \x03(\x0b\x32$.expunge.v1.TrainingTerms.GivenEntry\x12\x0c\n\x04rows\x18\x05 \x01(\x04\x12(\n\x07offsets\x18\x06 \x01(\x0b\x32\x17.expunge.v1.OffsetTerms\x12\x0e\n\x06rounds\x18\x07 \x01(\x0c\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"<\n\x0bOffsetTerms\x12\r\n\x05words\x18\x01 \x03(\r\x12\x0c\n\x04seed\x18\x02 \x01(\x0c\x12\x10\n\x08subjects\x18\x03 \x01(\x04\"\x82\x02\n\x0cTrainRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\"\n\x08manifest\x18\x03 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12\x32\n\x05given\x18\x04 \x03(\x0b\x32#.expunge.v1.TrainRequest.GivenEntry\x12%\n\tmask_keys\x18\x05 \x03(\x0b\x32\x12.expunge.v1.Signed\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\":\n\x05Round\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\x0c\"0\n\x0cTrainingName\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\"\x1e\n\x0c\x43losedRounds\x12\x0e\n\x06rounds\x18\x01 \x01(\x0c\"Y\n\x0e\x41\x63\x63\x65ptedRounds\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05parts\x18\x02 \x01(\x0c\x12)\n\x06rounds\x18\x03 \x03(\x0b\x32\x19.expunge.v1.AcceptedRound\"\xb4\x01\n\rAcceptedRound\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\x12;\n\tbroadcast\x18\x02 \x03(\x0b\x32(.expunge.v1.AcceptedRound.BroadcastEntry\x12\x10\n\x08\x64\x65\x63lined\x18\x03 \x01(\x08\x1a\x43\n\x0e\x42roadcastEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"\x8c\x03\n\rSumsChallenge\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\x12%\n\tmask_keys\x18\x03 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\r\n\x05round\x18\x04 \x01(\r\x12;\n\tbroadcast\x18\x05 \x03(\x0b\x32(.expunge.v1.SumsChallenge.BroadcastEntry\x12=\n\ndirections\x18\x06 \x03(\x0b\x32).expunge.v1.SumsChallenge.DirectionsEntry\x12\r\n\x05\x66irst\x18\x07 \x01(\x04\x12\r\n\x05\x63ount\x18\x08 \x01(\x04\x1a\x43\n\x0e\x42roadcastEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\x1a\x44\n\x0f\x44irectionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\"M\n\x08SealSums\x12\r\n\x05parts\x18\x01 \x01(\x0c\x12$\n\x04sums\x18\x02 \x01(\x0b\x32\x16.expunge.v1.MaskedSums\x12\x0c\n\x04more\x18\x03 \x01(\x08\"w\n\x0bInstruction\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x12\n\x05route\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\'\n\tenvelopes\x18\x03 \x03(\x0b\x32\x14.expunge.v1.EnvelopeB\x08\n\x06_route\"~\n\x05Shown\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x05state\x18\x02 \x01(\x0b\x32\x11.expunge.v1.State\x12\x0c\n\x04salt\x18\x03 \x01(\x0c\x12 \n\x05\x64raws\x18\x04 \x01(\x0b\x32\x11.expunge.v1.Array\"V\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x01(\x0c\x12&\n\x08\x63hecking\x18\x03 \x01(\x0b\x32\x14.expunge.v1.Checking\"\x90\x01\n\nPrediction\x12\x0f\n\x07\x63lasses\x18\x01 \x03(\t\x12!\n\x06scores\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array\x12\x15\n\rvector_scores\x18\x03 \x03(\x01\x12\"\n\x06\x61nswer\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x13\n\x0b\x63\x61libration\x18\x05 \x03(\x01\".\n\x07Notices\x12#\n\x07notices\x18\x01 \x03(\x0b\x32\x12.expunge.v1.Signed\",\n\x08LogState\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x12\n\ncheckpoint\x18\x02 \x01(\t2\xa7\x0b\n\x10ProcessorService\x12\x33\n\x0b\x41\x63\x63\x65ptGrant\x12\x11.expunge.v1.Chain\x1a\x11.expunge.v1.Empty\x12:\n\x08\x44\x65legate\x12\x1b.expunge.v1.DelegateRequest\x1a\x11.expunge.v1.Chain\x12\x33\n\x07\x44\x65liver\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x33\n\x07Prepare\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x31\n\x05Train\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08\x45xchange\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x35\n\tEndRounds\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nAnswerSums\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x07Release\x12\x15.expunge.v1.ModelName\x1a\x12.expunge.v1.Signed\x12\x31\n\x05\x41pply\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Show\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04\x43opy\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12=\n\x07Predict\x12\x1a.expunge.v1.PredictRequest\x1a\x16.expunge.v1.Prediction\x12\x30\n\x06Notify\x12\x13.expunge.v1.Notices\x1a\x11.expunge.v1.Empty\x12\x33\n\x08\x43heckLog\x12\x11.expunge.v1.Empty\x1a\x14.expunge.v1.LogState\x12\x38\n\x0cListSubjects\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x37\n\x0b\x44raftSchema\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rCommitRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rDraftSettings\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rSupplyRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12:\n\x0e\x44\x65stroyRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x37\n\x0b\x44ropRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x35\n\tFindParts\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x35\n\tFindLacks\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08\x45valuate\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Lend\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,56 +46,56 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SUMSCHALLENGE_BROADCASTENTRY']._serialized_options = b'8\001'
   _globals['_SUMSCHALLENGE_DIRECTIONSENTRY']._loaded_options = None
   _globals['_SUMSCHALLENGE_DIRECTIONSENTRY']._serialized_options = b'8\001'
-  _globals['_MODELNAME']._serialized_start=153
-  _globals['_MODELNAME']._serialized_end=194
-  _globals['_DELEGATEREQUEST']._serialized_start=197
-  _globals['_DELEGATEREQUEST']._serialized_end=360
-  _globals['_DELIVERY']._serialized_start=363
-  _globals['_DELIVERY']._serialized_end=556
-  _globals['_DELIVERED']._serialized_start=558
-  _globals['_DELIVERED']._serialized_end=586
-  _globals['_TRAININGTERMS']._serialized_start=589
-  _globals['_TRAININGTERMS']._serialized_end=845
-  _globals['_TRAININGTERMS_GIVENENTRY']._serialized_start=782
-  _globals['_TRAININGTERMS_GIVENENTRY']._serialized_end=845
-  _globals['_OFFSETTERMS']._serialized_start=847
-  _globals['_OFFSETTERMS']._serialized_end=907
-  _globals['_TRAINREQUEST']._serialized_start=910
-  _globals['_TRAINREQUEST']._serialized_end=1168
-  _globals['_TRAINREQUEST_GIVENENTRY']._serialized_start=782
-  _globals['_TRAINREQUEST_GIVENENTRY']._serialized_end=845
-  _globals['_ROUND']._serialized_start=1170
-  _globals['_ROUND']._serialized_end=1228
-  _globals['_TRAININGNAME']._serialized_start=1230
-  _globals['_TRAININGNAME']._serialized_end=1278
-  _globals['_CLOSEDROUNDS']._serialized_start=1280
-  _globals['_CLOSEDROUNDS']._serialized_end=1310
-  _globals['_ACCEPTEDROUNDS']._serialized_start=1312
-  _globals['_ACCEPTEDROUNDS']._serialized_end=1401
-  _globals['_ACCEPTEDROUND']._serialized_start=1404
-  _globals['_ACCEPTEDROUND']._serialized_end=1584
-  _globals['_ACCEPTEDROUND_BROADCASTENTRY']._serialized_start=1517
-  _globals['_ACCEPTEDROUND_BROADCASTENTRY']._serialized_end=1584
-  _globals['_SUMSCHALLENGE']._serialized_start=1587
-  _globals['_SUMSCHALLENGE']._serialized_end=1983
-  _globals['_SUMSCHALLENGE_BROADCASTENTRY']._serialized_start=1517
-  _globals['_SUMSCHALLENGE_BROADCASTENTRY']._serialized_end=1584
-  _globals['_SUMSCHALLENGE_DIRECTIONSENTRY']._serialized_start=1915
-  _globals['_SUMSCHALLENGE_DIRECTIONSENTRY']._serialized_end=1983
-  _globals['_SEALSUMS']._serialized_start=1985
-  _globals['_SEALSUMS']._serialized_end=2062
-  _globals['_INSTRUCTION']._serialized_start=2064
-  _globals['_INSTRUCTION']._serialized_end=2183
-  _globals['_SHOWN']._serialized_start=2185
-  _globals['_SHOWN']._serialized_end=2311
-  _globals['_PREDICTREQUEST']._serialized_start=2313
-  _globals['_PREDICTREQUEST']._serialized_end=2399
-  _globals['_PREDICTION']._serialized_start=2402
-  _globals['_PREDICTION']._serialized_end=2546
-  _globals['_NOTICES']._serialized_start=2548
-  _globals['_NOTICES']._serialized_end=2594
-  _globals['_LOGSTATE']._serialized_start=2596
-  _globals['_LOGSTATE']._serialized_end=2640
-  _globals['_PROCESSORSERVICE']._serialized_start=2643
-  _globals['_PROCESSORSERVICE']._serialized_end=4035
+  _globals['_MODELNAME']._serialized_start=178
+  _globals['_MODELNAME']._serialized_end=219
+  _globals['_DELEGATEREQUEST']._serialized_start=222
+  _globals['_DELEGATEREQUEST']._serialized_end=385
+  _globals['_DELIVERY']._serialized_start=388
+  _globals['_DELIVERY']._serialized_end=625
+  _globals['_DELIVERED']._serialized_start=627
+  _globals['_DELIVERED']._serialized_end=655
+  _globals['_TRAININGTERMS']._serialized_start=658
+  _globals['_TRAININGTERMS']._serialized_end=914
+  _globals['_TRAININGTERMS_GIVENENTRY']._serialized_start=851
+  _globals['_TRAININGTERMS_GIVENENTRY']._serialized_end=914
+  _globals['_OFFSETTERMS']._serialized_start=916
+  _globals['_OFFSETTERMS']._serialized_end=976
+  _globals['_TRAINREQUEST']._serialized_start=979
+  _globals['_TRAINREQUEST']._serialized_end=1237
+  _globals['_TRAINREQUEST_GIVENENTRY']._serialized_start=851
+  _globals['_TRAINREQUEST_GIVENENTRY']._serialized_end=914
+  _globals['_ROUND']._serialized_start=1239
+  _globals['_ROUND']._serialized_end=1297
+  _globals['_TRAININGNAME']._serialized_start=1299
+  _globals['_TRAININGNAME']._serialized_end=1347
+  _globals['_CLOSEDROUNDS']._serialized_start=1349
+  _globals['_CLOSEDROUNDS']._serialized_end=1379
+  _globals['_ACCEPTEDROUNDS']._serialized_start=1381
+  _globals['_ACCEPTEDROUNDS']._serialized_end=1470
+  _globals['_ACCEPTEDROUND']._serialized_start=1473
+  _globals['_ACCEPTEDROUND']._serialized_end=1653
+  _globals['_ACCEPTEDROUND_BROADCASTENTRY']._serialized_start=1586
+  _globals['_ACCEPTEDROUND_BROADCASTENTRY']._serialized_end=1653
+  _globals['_SUMSCHALLENGE']._serialized_start=1656
+  _globals['_SUMSCHALLENGE']._serialized_end=2052
+  _globals['_SUMSCHALLENGE_BROADCASTENTRY']._serialized_start=1586
+  _globals['_SUMSCHALLENGE_BROADCASTENTRY']._serialized_end=1653
+  _globals['_SUMSCHALLENGE_DIRECTIONSENTRY']._serialized_start=1984
+  _globals['_SUMSCHALLENGE_DIRECTIONSENTRY']._serialized_end=2052
+  _globals['_SEALSUMS']._serialized_start=2054
+  _globals['_SEALSUMS']._serialized_end=2131
+  _globals['_INSTRUCTION']._serialized_start=2133
+  _globals['_INSTRUCTION']._serialized_end=2252
+  _globals['_SHOWN']._serialized_start=2254
+  _globals['_SHOWN']._serialized_end=2380
+  _globals['_PREDICTREQUEST']._serialized_start=2382
+  _globals['_PREDICTREQUEST']._serialized_end=2468
+  _globals['_PREDICTION']._serialized_start=2471
+  _globals['_PREDICTION']._serialized_end=2615
+  _globals['_NOTICES']._serialized_start=2617
+  _globals['_NOTICES']._serialized_end=2663
+  _globals['_LOGSTATE']._serialized_start=2665
+  _globals['_LOGSTATE']._serialized_end=2709
+  _globals['_PROCESSORSERVICE']._serialized_start=2712
+  _globals['_PROCESSORSERVICE']._serialized_end=4159
 # @@protoc_insertion_point(module_scope)

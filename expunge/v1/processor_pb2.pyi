@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from expunge.v1 import answers_pb2 as _answers_pb2
 from expunge.v1 import data_pb2 as _data_pb2
+from expunge.v1 import escrow_pb2 as _escrow_pb2
 from expunge.v1 import statements_pb2 as _statements_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -98,6 +99,7 @@ class Delivery(_message.Message):
     RECORDS_FIELD_NUMBER: _builtins.int
     OWNED_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    ESCROW_FIELD_NUMBER: _builtins.int
     part: _builtins.int
     """Counts up from 0 within one order."""
     last: _builtins.bool
@@ -119,6 +121,10 @@ class Delivery(_message.Message):
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Leaf]:
         """In place of the records: the parts that the site is custodian of, each with its own commitment."""
 
+    @_builtins.property
+    def escrow(self) -> _escrow_pb2.ReleasedEscrow:
+        """For a successor: the escrow of those of the parts that the site lacks."""
+
     def __init__(
         self,
         *,
@@ -129,10 +135,11 @@ class Delivery(_message.Message):
         records: _data_pb2.Records | None = ...,
         owned: _abc.Iterable[_builtins.int] | None = ...,
         parts: _abc.Iterable[_data_pb2.Leaf] | None = ...,
+        escrow: _escrow_pb2.ReleasedEscrow | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "order", b"order", "records", b"records"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "escrow", b"escrow", "order", b"order", "records", b"records"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "last", b"last", "order", b"order", "owned", b"owned", "part", b"part", "parts", b"parts", "records", b"records"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "escrow", b"escrow", "last", b"last", "order", b"order", "owned", b"owned", "part", b"part", "parts", b"parts", "records", b"records"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

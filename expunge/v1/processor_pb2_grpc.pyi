@@ -64,6 +64,8 @@ class ProcessorServiceStub:
     """controller. Bulk: DropRequest, Signed Destruction. A custodian destroys its encoded records."""
     FindParts: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: Pseudonyms, Custodies. After a restore: which of these it is custodian of."""
+    FindLacks: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: LackRequest, Lacks. Which parts it could train a successor on only from escrow."""
     Evaluate: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: EvaluationTask, Evaluation. A custodian measures a model on its held-out subjects."""
     Lend: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -255,6 +257,14 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """controller. Bulk: Pseudonyms, Custodies. After a restore: which of these it is custodian of."""
+
+    @_abc_1.abstractmethod
+    def FindLacks(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: LackRequest, Lacks. Which parts it could train a successor on only from escrow."""
 
     @_abc_1.abstractmethod
     def Evaluate(

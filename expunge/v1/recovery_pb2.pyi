@@ -106,11 +106,32 @@ class History(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class EnrolmentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MODELS_FIELD_NUMBER: _builtins.int
     CERTIFICATES_FIELD_NUMBER: _builtins.int
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     ENTRIES_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
+    ENROLMENTS_FIELD_NUMBER: _builtins.int
     checkpoint: _builtins.str
     """From the controller: the last checkpoint that it kept, and the entries up to it that the caller lacks."""
     @_builtins.property
@@ -129,6 +150,10 @@ class History(_message.Message):
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptRequest]:
         """From the auditor: those that it was asked to keep, and has not certified."""
 
+    @_builtins.property
+    def enrolments(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """From the controller: by each certificate's place in the log, the `enrolment` of its Claim."""
+
     def __init__(
         self,
         *,
@@ -137,10 +162,11 @@ class History(_message.Message):
         checkpoint: _builtins.str = ...,
         entries: _abc.Iterable[_builtins.str] | None = ...,
         requests: _abc.Iterable[Global___KeptRequest] | None = ...,
+        enrolments: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificates", b"certificates", "checkpoint", b"checkpoint", "entries", b"entries", "models", b"models", "requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificates", b"certificates", "checkpoint", b"checkpoint", "enrolments", b"enrolments", "entries", b"entries", "models", b"models", "requests", b"requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -106,6 +106,7 @@ class Processor(Servicer):
 
     @rpc(Role.CONTROLLER)
     def Release(self, request: pb.ModelName, caller: Caller) -> pb.Signed:
+        self.custodian.file.forget()
         return self.site.release(request.model)
 
     @rpc(Role.CONTROLLER, Role.PROCESSOR)
@@ -170,6 +171,10 @@ class Processor(Servicer):
     @rpc(Role.CONTROLLER)
     def FindParts(self, request: pb.Pseudonyms, caller: Caller) -> pb.Custodies:
         return pb.Custodies(custodies=self.custodian.statements(request.pseudonyms))
+
+    @rpc(Role.CONTROLLER)
+    def FindLacks(self, request: pb.LackRequest, caller: Caller) -> pb.Lacks:
+        return training.find_lacks(self.custodian, request)
 
     @rpc(Role.CONTROLLER)
     def Evaluate(self, request: pb.EvaluationTask, caller: Caller) -> pb.Evaluation:

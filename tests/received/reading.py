@@ -15,7 +15,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError
-from expunge.evidence import envelopes
+from expunge.evidence import envelopes, escrow
 
 BULK = {
     method.name
@@ -71,6 +71,10 @@ def opened(data, recipient, key, models):
             with suppress(ExpungeError):
                 opening = envelopes.decrypt(envelope, model=model, recipient=recipient, private_key=key)
                 yield opening.SerializeToString()
+        for string, ciphertext, pseudonym in product(ciphertexts, ciphertexts, pseudonyms):
+            with suppress(ExpungeError, DecodeError):
+                part = escrow.EscrowedPart(pb.WrappedKey.FromString(string), ciphertext)
+                yield escrow.decrypt(escrow.envelope_of(pseudonym, [part]), key).SerializeToString()
 
 
 def spelt_out(data):

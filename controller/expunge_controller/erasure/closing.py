@@ -92,8 +92,9 @@ class Closing:
             for basis in bases[row.pseudonym]:
                 basis.erased |= basis.purpose in report.purposes
             report.complete = all(basis.erased for basis in bases[row.pseudonym])
+            report.enrolment = subject.sequence
             if report.complete:
-                report.enrolment, subject.commitment, subject.site = subject.sequence, None, ""
+                subject.commitment, subject.site = None, ""
         complete = {request.row.pseudonym for request in requests if request.report.complete}
         for store in (RAW, ESCROW):
             store.remove(tx, complete)
@@ -223,7 +224,11 @@ class Closing:
         for row, report in ((request.row, request.report) for request in batch):
             signed, done = Signed.FromString(row.signed), Signed.FromString(row.destruction or b"")
             asked.claims.add(
-                request=signed, retained=report.retained, received=report.received, destruction=done
+                request=signed,
+                retained=report.retained,
+                received=report.received,
+                destruction=done,
+                enrolment=report.enrolment,
             )
         replies = party.peers.auditor.bulk(lambda stub: stub.Certify, asked, Certificates).certificates
         checked = [certificates.verify(reply.json, keys) if reply.json else None for reply in replies]

@@ -1,13 +1,13 @@
-"""A model's cohort: choosing who it is trained on and who joins later, and fetching their records."""
+"""A model's cohort: choosing who it is trained on and who joins later."""
 
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from expunge import limits
-from expunge.errors import ExpungeError, InputError, Reason
+from expunge.errors import InputError
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Store, Transaction, batches
 from expunge.v1 import Leaf, Opening, Order, Records
@@ -110,25 +110,6 @@ def fill_manifest(
             rows = tx.execute(query.where(SubjectRow.pseudonym.in_(batch))).all()
         for pseudonym, commitment in sorted(rows):
             manifest.add(pseudonym=pseudonym, commitment=commitment)
-
-
-def openings(store: Store, cohort: Collection[str]) -> Iterator[list[Opening]]:
-    """These subjects' records, a blob at a time. An enrolment meanwhile may rewrite a blob."""
-    left, done, waiting = set(cohort), set[str](), list[str]()
-    while cohort:
-        with store.transaction() as tx:
-            if not waiting or not tx.has_blob(waiting[-1]):
-                waiting = [blob for blob in RAW.blobs(tx) if blob not in done]
-            if not waiting and left:
-                message = f"the controller cannot find the raw records of {len(left):,} subjects"
-                raise ExpungeError(Reason.DAMAGED, message)
-            if not waiting:
-                return
-            done.add(blob := waiting.pop())
-            items = RAW.read(tx, blob)
-        fresh = sorted(pseudonym for pseudonym in items if pseudonym in left)
-        left.difference_update(fresh)
-        yield [Opening.FromString(items[pseudonym]) for pseudonym in fresh]
 
 
 def pooled(batch: list[Opening]) -> tuple[Records, list[int]]:

@@ -12,7 +12,7 @@ from expunge_controller.grants import Grants
 from expunge_controller.models import cohorts
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects import custody
+from expunge_controller.subjects import custody, escrow_keys, sources
 
 
 def deliver(
@@ -26,7 +26,7 @@ def deliver(
         parts, rows = custody.leaves_by_site(tx, sites), custody.count_records(tx, sites)
     own = sites.keys() - {leaf.pseudonym for leaves in parts.values() for leaf in leaves}
     # Labels that the model cannot take are refused before any record moves.
-    classes = set(trainable_classes(kind, layout, _labels(party, own)) if own else ())
+    classes = set(trainable_classes(kind, layout, _labels(party, model.spec, own)) if own else ())
 
     def send(site: str, delivery: pb.Delivery) -> None:
         delivery.MergeFrom(pb.Delivery(order=order, chain=chains[site], part=sent[site]))
@@ -35,7 +35,7 @@ def deliver(
         )
         sent[site] += 1
 
-    for openings in cohorts.openings(party.store, own):
+    for openings in sources.openings(party, model.spec, own):
         shares: defaultdict[str, list[pb.Opening]] = defaultdict(list)
         for opening in openings:
             shares[sites[opening.pseudonym]].append(opening)
@@ -44,12 +44,15 @@ def deliver(
             rows += sum(owned)
             send(site, pb.Delivery(records=records, owned=owned))
     for site in chains:
+        escrow = sources.escrow_for(party, model.spec, site, parts.get(site, ()))
         for leaves in batches(parts.get(site, ()), limits.COMMITTED_SUBJECTS):
-            send(site, pb.Delivery(parts=leaves))
+            wanted = {leaf.pseudonym: escrow[leaf.pseudonym] for leaf in leaves if leaf.pseudonym in escrow}
+            released = escrow_keys.release(party, pb.EscrowOrder(model=model.spec), site, wanted)
+            send(site, pb.Delivery(parts=leaves, escrow=released if wanted else None))
         send(site, pb.Delivery(last=True))
     return trainable_classes(kind, layout, classes), rows
 
 
-def _labels(party: ControllerParty, cohort: Collection[str]) -> set[str]:
-    found = cohorts.openings(party.store, cohort)
+def _labels(party: ControllerParty, spec: pb.ModelSpec, cohort: Collection[str]) -> set[str]:
+    found = sources.openings(party, spec, cohort)
     return {label for batch in found for opening in batch for label in opening.records.labels}

@@ -26,6 +26,7 @@ from expunge_controller.models.orders import Orders
 from expunge_controller.models.states import RETIRING_PENDING, RETIRING_SEALING, SEALING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_kind
+from expunge_controller.subjects import sources
 from expunge_controller.tables import MemberRow
 
 
@@ -144,7 +145,7 @@ class Training:
         return self._party.peers.auditor.bulk(lambda stub: stub.SealModel, request, pb.Signed, LONG_TIMEOUT)
 
     def answer(self, challenge: pb.SealChallenge) -> pb.SealAnswer:
-        """Train the model again from the raw records, so that nothing is needed from its holder."""
+        """Train the model again from its members' records, so that nothing is needed from its holder."""
         model, store = self._lineage.get(challenge.model), self._party.store
         if model.status.stage is not SEALING:
             raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not being sealed")
@@ -152,7 +153,7 @@ class Training:
             raise ExpungeError(Reason.WRONG_STATE, f"the sites of {model.name} answer its seal")
         kind, layout = wire.unpack_kind(model.spec), wire.unpack_layout(model.spec.layout)
         cohort = Cohort(layout)
-        for openings in cohorts.openings(store, store.read(members_of(model.name))):
+        for openings in sources.openings(self._party, model.spec, store.read(members_of(model.name))):
             records, owned = cohorts.pooled(openings)
             encoded, labels = wire.unpack_encoded(records.steps, layout), np.array(records.labels, np.str_)
             cohort.parts.append(SubjectRecords(encoded, labels, np.array(owned, np.int64)))

@@ -69,9 +69,11 @@ class HistorySharing:
             history.entries.extend(tx.scalars(later.order_by(LogEntryRow.position)))
             if history.entries:
                 reports = map(pb.Request.FromString, tx.scalars(sa.select(RequestRow.report)))
-                texts = (report.certificate for report in reports if report.certificate)
-                placed = sorted((CertificateFile.model_validate_json(t).log.index, t) for t in texts)
-                history.certificates.extend(text for index, text in placed if index >= size)
+                certified = (report for report in reports if report.certificate)
+                placed = {CertificateFile.model_validate_json(r.certificate).log.index: r for r in certified}
+                for index in sorted(index for index in placed if index >= size):
+                    history.certificates.append(placed[index].certificate)
+                    history.enrolments[index] = placed[index].enrolment
         return history
 
     def send_waiting_requests(self) -> None:

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence import envelopes
+from expunge.evidence import escrow
 from expunge.evidence.commitments import SALT_BYTES, commit_records, pseudonym_of
 from expunge.evidence.signing import peek, verify
 from expunge.protocol import wire
@@ -74,9 +74,9 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]
         tx.insert_all(BasisRow, bases)
         RAW.put(tx, {opening.pseudonym: opening.SerializeToString() for opening in fresh})
         if config.escrow:
-            escrow = [party.encrypt_to_auditor(opening, envelopes.ESCROW) for opening in fresh]
-            escrow += [custody.escrow_of(pseudonym, own) for pseudonym, own in parts.items()]
-            ESCROW.put(tx, {envelope.pseudonym: envelope.SerializeToString() for envelope in escrow})
+            kept = {o.pseudonym: [party.escrow(o, enrolments[o.pseudonym].sequence)] for o in fresh}
+            kept |= {pseudonym: custody.escrow_of(own) for pseudonym, own in parts.items()}
+            ESCROW.put(tx, {p: escrow.envelope_of(p, own).SerializeToString() for p, own in kept.items()})
     if parts:
         party.journal.record("holds", what="commitments", subjects=len(parts))
     if fresh or not any(enrollee.custodies for enrollee in enrollees):

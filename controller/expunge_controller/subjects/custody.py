@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from expunge import limits
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_parts
+from expunge.evidence.escrow import EscrowedPart
 from expunge.runtime.storage.store import Transaction, batches
 from expunge.vocabulary import Role, Standing
 from expunge_controller.party import ControllerParty
@@ -44,7 +44,8 @@ def read_parts(party: ControllerParty, enrollee: pb.Enrollee, pseudonym: str, co
     if not all(part.rows and len(part.commitment) == 32 for part in parts.values()):
         raise InputError("a part has at least one record, and a commitment of 32 bytes")
     encoded = 2 * party.config.layout.width * sum(part.rows for part in parts.values())
-    if encoded > limits.SUBJECT_BYTES or any(len(p.escrow) > limits.ENVELOPE_BYTES for p in parts.values()):
+    escrow = max(len(part.escrow) + part.escrow_key.ByteSize() for part in parts.values())
+    if encoded > limits.SUBJECT_BYTES or escrow > limits.ENVELOPE_BYTES:
         message = f"one subject's encoded records are over {limits.SUBJECT_BYTES // limits.MIB} MiB"
         raise InputError(message, Reason.TOO_LARGE)
     return parts
@@ -76,13 +77,13 @@ def record_parts(tx: Transaction, enrolling: Mapping[str, Parts]) -> None:
     tx.insert_all(PartRow, new)
 
 
-def escrow_of(pseudonym: str, parts: Parts) -> pb.Envelope:
-    """What the sites encrypted to the auditor. Raises `InputError` if one sent nothing."""
-    for site in (site for site, part in parts.items() if not part.escrow):
+def escrow_of(parts: Parts) -> list[EscrowedPart]:
+    """What the sites put in escrow. Raises `InputError` if one sent nothing."""
+    for site in (site for site, part in parts.items() if not part.escrow or part.escrow_key.reader != site):
         raise InputError(
             f"this controller keeps escrow, and {site} sent none. Ask it again, with a higher sequence number"
         )
-    return envelopes.of_parts(pseudonym, envelopes.ESCROW, [part.escrow for part in parts.values()])
+    return [EscrowedPart(part.escrow_key, part.escrow) for part in parts.values()]
 
 
 def terms_for(party: ControllerParty, site: str, claims: Sequence[pb.PartClaim]) -> pb.CustodyTerms:

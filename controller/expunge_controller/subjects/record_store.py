@@ -1,10 +1,10 @@
 """Where the controller keeps subjects' records: in blobs of one enrolment batch each."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import sqlalchemy as sa
 
-from expunge.runtime.storage.store import Transaction, batches
+from expunge.runtime.storage.store import Store, Transaction, batches
 from expunge.v1 import Bundle
 from expunge_controller.tables import RecordBlobRow
 
@@ -45,6 +45,21 @@ class RecordStore:
         bundles = [Bundle.FromString(tx.find_blob(blob) or b"").items for blob in blobs]
         return {p: bundle[p] for bundle in bundles for p in pseudonyms if p in bundle}
 
+    def pages(self, store: Store, pseudonyms: Collection[str]) -> Iterator[dict[str, bytes]]:
+        """The same, a blob at a time, each in its own transaction. A blob may be rewritten meanwhile."""
+        left, done, waiting = set(pseudonyms), set[str](), list[str]()
+        while left:
+            with store.transaction() as tx:
+                if not waiting or not tx.has_blob(waiting[-1]):
+                    waiting = [blob for blob in self.blobs(tx) if blob not in done]
+                if not waiting:
+                    return
+                done.add(blob := waiting.pop())
+                items = Bundle.FromString(tx.find_blob(blob) or b"").items
+            if page := {pseudonym: items[pseudonym] for pseudonym in sorted(left.intersection(items))}:
+                left -= page.keys()
+                yield page
+
     def remove(self, tx: Transaction, pseudonyms: Collection[str]) -> None:
         """Write the others in each affected blob under a new key, and destroy the old one."""
         for blob in set(self.having(tx, pseudonyms).values()):
@@ -64,5 +79,5 @@ class RecordStore:
         return [blob for blob in self.blobs(tx) if tx.find_blob(blob) is None]
 
 
-# Serialised Openings, and serialised Envelopes that only the auditor can decrypt.
+# Serialised Openings, and serialised Envelopes whose keys only the auditor can unwrap.
 RAW, ESCROW = RecordStore("raw", "raw records"), RecordStore("escrow", "escrow")

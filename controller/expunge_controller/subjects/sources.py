@@ -1,33 +1,159 @@
-"""Where the records for a retraining can be had."""
+"""Where a training's records come from.
 
+Any model takes those that are still held. A successor also takes them from a custodian's own file, and then
+from escrow. Call nothing here inside a transaction, since the sites and the auditor may be asked.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from expunge.v1 import ModelSpec
+from expunge import limits
+from expunge import v1 as pb
+from expunge.errors import ExpungeError, Reason
+from expunge.evidence.commitments import commit_records
+from expunge.evidence.escrow import EscrowedPart
+from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.runtime.storage.store import batches
+from expunge.vocabulary import Lack, parse
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects.custody import HELD_AT_SITES
-from expunge_controller.subjects.eligibility import count, trainable
-from expunge_controller.subjects.record_store import RAW
-from expunge_controller.tables import RecordBlobRow, SubjectRow
+from expunge_controller.subjects import custody, escrow_keys
+from expunge_controller.subjects.eligibility import trainable
+from expunge_controller.subjects.record_store import ESCROW, RAW
+from expunge_controller.tables import UNCONFIRMED, SubjectRow
+
+_AT_SITE = {
+    Lack.NO_PART: "{site} has lost what it stored of them",
+    Lack.NO_FILE: "{site} cannot find its file",
+    Lack.UNREADABLE: "{site} cannot read its file",
+    Lack.CHANGED: "their rows in {site}'s file have been changed or deleted",
+}
+_DELETED = "the controller no longer has their records"
+_NO_ESCROW, _DAMAGED = "they have no escrow", "their escrow is damaged"
+_ERASED = "the auditor has certified their erasure, and is shown no later consent"
 
 
 @dataclass(frozen=True)
 class Missing:
-    """Those whom a successor should be trained on, and whose records cannot be had."""
+    """Those of the eligible subjects whose records cannot be had. As a string, it names nobody."""
 
-    pseudonyms: set[str]
+    causes: Mapping[str, set[str]]
+    """The pseudonyms, by the cause in words. Someone at several sites may be under several."""
     among: int
+    """How many subjects are eligible."""
+
+    @property
+    def pseudonyms(self) -> set[str]:
+        """Of everyone who is missing."""
+        return set().union(*self.causes.values())
 
     def __bool__(self) -> bool:
-        return bool(self.pseudonyms)
+        return bool(self.causes)
 
     def __str__(self) -> str:
-        return f"the records of {len(self.pseudonyms):,} of {self.among:,} subjects have been deleted"
+        causes = "; ".join(f"for {len(whose):,}, {cause}" for cause, whose in sorted(self.causes.items()))
+        return f"the records of {len(self.pseudonyms):,} of the {self.among:,} subjects are missing: {causes}"
 
 
-def missing(party: ControllerParty, spec: ModelSpec) -> Missing:
-    """Who is missing for a successor."""
+def missing(party: ControllerParty, spec: pb.ModelSpec) -> Missing:
+    """Who could be in this successor, but has no usable source. No key is released for it.
+
+    Raises a transient error while a site or the auditor does not answer.
+    """
     with party.store.transaction() as tx:
-        everyone = trainable(spec, party.clock.now())
-        readable = RAW.pseudonyms.where(RecordBlobRow.blob.not_in(RAW.damaged(tx)))
-        lacking = SubjectRow.pseudonym.not_in(readable) & SubjectRow.pseudonym.not_in(HELD_AT_SITES)
-        return Missing(set(tx.scalars(everyone.where(lacking))), count(tx, everyone))
+        everyone = set(tx.scalars(trainable(spec, party.clock.now())))
+        parts, unasked = (
+            custody.leaves_by_site(tx, everyone),
+            custody.custodians_of(tx, everyone, UNCONFIRMED),
+        )
+    if sites := sorted({site for own in unasked.values() for site in own}):
+        raise ExpungeError(Reason.UNAVAILABLE, f"{' and '.join(sites)} must first say whose custodian it is")
+    deleted = everyone - {leaf.pseudonym for leaves in parts.values() for leaf in leaves}
+    for page in RAW.pages(party.store, deleted):
+        deleted -= page.keys()
+    causes = defaultdict[str, set[str]](set)
+    for pseudonym, cause in _outside_escrow(party, spec, party.name, deleted).items():
+        causes[f"{_DELETED}, and {cause}"].add(pseudonym)
+    for site, leaves in parts.items():
+        lacks = _lacks(party, spec, site, leaves)
+        outside = _outside_escrow(party, spec, site, _wanting_escrow(lacks))
+        for pseudonym, lack in lacks.items():
+            if lack is Lack.NO_PART or pseudonym in outside:
+                both = filter(None, [_AT_SITE[lack].format(site=site), outside.get(pseudonym)])
+                causes[", and ".join(both)].add(pseudonym)
+    return Missing(dict(causes), len(everyone))
+
+
+def openings(
+    party: ControllerParty, spec: pb.ModelSpec, cohort: Collection[str]
+) -> Iterator[list[pb.Opening]]:
+    """The records of these subjects, whom the controller itself enrolled, a batch at a time."""
+    left = set(cohort)
+    for page in RAW.pages(party.store, cohort):
+        left -= page.keys()
+        yield [pb.Opening.FromString(data) for data in page.values()]
+    if left and not spec.replaces:
+        message = f"the controller cannot find the raw records of {len(left):,} subjects"
+        raise ExpungeError(Reason.DAMAGED, message)
+    for batch in from_escrow(party, pb.EscrowOrder(model=spec), left):
+        left.difference_update(opening.pseudonym for opening in batch)
+        yield batch
+    if left:
+        message = f"the escrow of {len(left):,} subjects does not give the records that they enrolled"
+        raise ExpungeError(Reason.RECORDS_MISMATCH, f"{message}. They must consent again, or be erased")
+
+
+def from_escrow(
+    party: ControllerParty, order: pb.EscrowOrder, whose: Collection[str]
+) -> Iterator[list[pb.Opening]]:
+    """In batches, what the controller may read of these subjects' escrow, if it is what they enrolled."""
+    for wanted in escrow_keys.parts(party, party.name, whose):
+        found = party.read_escrow(escrow_keys.release(party, order, party.name, wanted))
+        with party.store.transaction() as tx:
+            enrolled = {p: row.commitment for p, (row,) in tx.by_pseudonym(SubjectRow, found).items()}
+        if batch := [found[p] for p in sorted(found) if commit_records(found[p]) == enrolled[p]]:
+            yield batch
+
+
+def escrow_for(
+    party: ControllerParty, spec: pb.ModelSpec, site: str, leaves: Sequence[pb.Leaf]
+) -> dict[str, EscrowedPart]:
+    """By pseudonym, the escrow of those of a site's parts that it needs for this model."""
+    wanted = _wanting_escrow(_lacks(party, spec, site, leaves)) if spec.replaces else set()
+    return {p: part for batch in escrow_keys.parts(party, site, wanted) for p, part in batch.items()}
+
+
+def _lacks(
+    party: ControllerParty, spec: pb.ModelSpec, site: str, leaves: Sequence[pb.Leaf]
+) -> dict[str, Lack]:
+    """By pseudonym, why a site has no records for a part, in its store or its file."""
+    peer, found = party.peers.processor(site), dict[str, Lack]()
+    for batch in batches(leaves, limits.ESCROW_SUBJECTS):
+        asked = pb.LackRequest(model=spec, parts=batch)
+        causes = peer.bulk(lambda stub: stub.FindLacks, asked, pb.Lacks, LONG_TIMEOUT).causes
+        found |= {
+            leaf.pseudonym: parse(Lack, causes[leaf.pseudonym]) for leaf in batch if leaf.pseudonym in causes
+        }
+    return found
+
+
+def _wanting_escrow(lacks: Mapping[str, Lack]) -> set[str]:
+    """A site reads no escrow of a part that it does not know, since it may have destroyed that one."""
+    return {pseudonym for pseudonym, lack in lacks.items() if lack is not Lack.NO_PART}
+
+
+def _outside_escrow(
+    party: ControllerParty, spec: pb.ModelSpec, reader: str, whose: Collection[str]
+) -> dict[str, str]:
+    """Those of these subjects whose escrow this reader could not open, each with the cause."""
+    with party.store.transaction() as tx:
+        stored = ESCROW.having(tx, whose)
+    causes = {pseudonym: _DAMAGED if pseudonym in stored else _NO_ESCROW for pseudonym in whose}
+    for wanted in escrow_keys.parts(party, reader, stored):
+        refusals = escrow_keys.refusals(party, pb.EscrowOrder(model=spec), reader, wanted)
+        for pseudonym in wanted:
+            if pseudonym not in refusals:
+                del causes[pseudonym]
+            elif refusals[pseudonym] == Reason.ALREADY_ERASED.name:
+                causes[pseudonym] = _ERASED
+    return causes

@@ -15,7 +15,7 @@ from expunge.vocabulary import Standing
 from expunge_processor.config import ProcessorConfig
 from expunge_processor.custody.kept_parts import KeptParts
 from expunge_processor.custody.kit_folder import KitFolder
-from expunge_processor.custody.site_file import SiteFile, opens
+from expunge_processor.custody.site_file import SiteFile, opening_of, opens
 
 
 class Custodian:
@@ -69,11 +69,14 @@ class Custodian:
         found = ((self.parts.get(leaf.pseudonym), leaf.commitment) for leaf in leaves)
         return [part for part, commitment in found if part and part.claim.commitment == commitment]
 
-    def statement(self, part: KeptPart, escrow: bytes = b"") -> Signed:
-        """The site's signed Custody for a part."""
+    def statement(self, part: KeptPart, records: Records | None = None) -> Signed:
+        """The site's signed Custody for a part. Given its `records`, it has their escrow."""
         claim, held = part.claim, part.HasField("records")
         custody = Custody(pseudonym=claim.pseudonym, commitment=claim.commitment, sequence=claim.first)
-        custody.rows, custody.held, custody.escrow = part.rows, held, escrow
+        custody.rows, custody.held = part.rows, held
+        if records is not None:
+            key, custody.escrow = self.party.escrow(opening_of(part, records), claim.latest)
+            custody.escrow_key.CopyFrom(key)
         return self.party.signer.sign(custody)
 
     def statements(self, pseudonyms: Iterable[str]) -> list[Signed]:

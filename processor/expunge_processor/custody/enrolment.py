@@ -7,7 +7,6 @@ from expunge import limits
 from expunge import v1 as pb
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence import envelopes
 from expunge.evidence.commitments import SALT_BYTES, commit_records
 from expunge.vocabulary import Standing, check_id
 from expunge_processor.custody.custodian import Custodian
@@ -171,10 +170,7 @@ class SiteEnrolment:
         if refusal or (part := self._parts.get(binding.pseudonym)) is None:
             refusal = refusal or self._absent()
             return pb.Committed(reason=refusal.reason.name, refusal=f"at {party.name}, {refusal.message}")
-        records, escrow = held.get(binding.pseudonym), b""
-        if records is not None:
-            escrow = party.encrypt_to_auditor(opening_of(part, records), envelopes.ESCROW).ciphertext
-        return pb.Committed(custody=self._custodian.statement(part, escrow))
+        return pb.Committed(custody=self._custodian.statement(part, held.get(binding.pseudonym)))
 
 
 def _claim_of(binding: pb.Binding) -> pb.PartClaim:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -46,6 +47,18 @@ def opening_of(part: KeptPart, records: Records) -> Opening:
 def opens(part: KeptPart, records: Records) -> bool:
     """Whether these are the records that the part committed to."""
     return commit_records(opening_of(part, records)) == part.claim.commitment
+
+
+def _row_number(part: KeptPart) -> int:
+    """Of an id such as `north:17`, and 0 for one that came from a subject column."""
+    number = part.id.rpartition(":")[2]
+    return int(number) if number.isdecimal() else 0
+
+
+def _outwards(middle: int, size: int) -> Iterator[int]:
+    """Every place below `size`, those nearest to `middle` first."""
+    for step in range(size):
+        yield (middle + (-1) ** step * ((step + 1) // 2)) % size
 
 
 @dataclass(frozen=True)
@@ -143,19 +156,30 @@ class SiteFile:
             return dict(zip(present, contents.records(present, encoding), strict=True))
 
     def find(self, part: KeptPart, encoding: Encoding) -> Records | None:
-        """The records that open a part's commitment, if the file still has them.
+        """The records that open a part's commitment, if the file still has them."""
+        return self.find_all([part], encoding).get(part.claim.pseudonym)
+
+    def find_all(self, parts: Sequence[KeptPart], encoding: Encoding) -> dict[str, Records]:
+        """The same for many parts, by pseudonym.
 
         Without a subject column every row is tried, since deleting a row renumbers those below it.
         """
-        if (own := self.records([part.id], encoding).get(part.id)) and opens(part, own):
-            return own
-        contents = self.contents()
-        if self.data.subject is None and part.claim.commitment not in contents.absent:
-            for records in self.records(contents.ids, encoding).values():
-                if opens(part, records):
-                    return records
-            contents.absent.add(part.claim.commitment)
-        return None
+        own, contents = self.records([part.id for part in parts], encoding), self.contents()
+        found = {p.claim.pseudonym: own[p.id] for p in parts if p.id in own and opens(p, own[p.id])}
+        moved = [
+            p for p in parts if p.claim.pseudonym not in found and p.claim.commitment not in contents.absent
+        ]
+        if self.data.subject is None and moved:
+            rows, shift = list(self.records(contents.ids, encoding).values()), 0
+            for number, part in sorted(((_row_number(part), part) for part in moved), key=itemgetter(0)):
+                # A row has usually moved as far as the one before it.
+                for place in _outwards(number + shift, len(rows)):
+                    if opens(part, rows[place]):
+                        found[part.claim.pseudonym], shift = rows[place], place - number
+                        break
+                else:
+                    contents.absent.add(part.claim.commitment)
+        return found
 
     @contextmanager
     def discreet(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """Sites that cheat as custodians."""
 
 from expunge import v1 as pb
-from expunge.evidence.envelopes import ESCROW
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge_sim.cheats.processor import Dishonest
@@ -16,7 +15,7 @@ class SuppliesFalseRecords(Dishonest):
         vars(party)["encrypt_to_auditor"] = self._falsified
 
     def _falsified(self, opening: pb.Opening, context: str) -> pb.Envelope:
-        if context != ESCROW and self.due():
+        if self.due():
             opening.records.labels[0] += "?"
         return self._encrypt(opening, context)
 

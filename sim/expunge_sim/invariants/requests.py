@@ -62,7 +62,7 @@ def _of_log(client: Client) -> Iterator[str]:
     erased = [request for request in client.requests() if request.state == RequestState.ERASED]
     keys = client.folder.directory.auditor.signing_keys
     digests = [certificates.verify(client.request(r.request_id).certificate, keys).digest for r in erased]
-    log = [entry for entry in client.log() if not entry.startswith("ranking")]
+    log = [entry for entry in client.log() if not entry.startswith(("ranking", "escrow"))]
     if sorted(log) != sorted(certificates.log_entry("certificate", found) for found in digests):
         yield f"the log's {len(log)} entries are not one certificate for each of {len(erased)} erasures"
 

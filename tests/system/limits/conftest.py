@@ -26,6 +26,7 @@ from expunge.runtime.peers import Peers
 from expunge.v1.data_pb2 import Chunk, Empty, Ranking, Records
 from expunge.v1.statements_pb2 import Order, RankOrder
 from expunge.vocabulary import Exemption, Ground, Right
+from expunge_controller.subjects import sources
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_processor.config import ProcessorConfig, SiteData
@@ -138,6 +139,12 @@ def use_a_custodian(client, site):
     peer = client.fleet.servers["controller"].party.peers.processor(site)
     peer.bulk(lambda stub: stub.FindParts, pb.Pseudonyms(pseudonyms=[kits[1].pseudonym]), pb.Custodies)
     peer.bulk(lambda stub: stub.DraftSettings, pb.SettingsRequest(model=model), pb.DraftedSettings)
+    controller, order = client.fleet.servers["controller"].party, pb.EscrowOrder(model=model)
+    order.model.name, order.model.replaces = "successor", model.name
+    assert not sources.missing(controller, order.model)
+    asked = pb.LackRequest(model=order.model, parts=[pb.Leaf(pseudonym=kits[1].pseudonym)])
+    peer.bulk(lambda stub: stub.FindLacks, asked, pb.Lacks)
+    controller.peers.auditor.bulk(lambda stub: stub.ConvertEscrow, pb.ConversionRequest(), pb.Envelopes)
 
 
 def use_every_call(stage):

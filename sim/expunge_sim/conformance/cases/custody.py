@@ -31,7 +31,7 @@ def commit(env: Environment) -> None:
     site = CustodianDriver(env)
     person, answers = site.people[0], (site.commit(0)[0], site.commit(0)[0])
     first, again = (env.keyring.verify(each.custody, pb.Custody, Role.PROCESSOR, NORTH) for each in answers)
-    opening = site.opened(person.pseudonym, envelopes.ESCROW, first.escrow)
+    opening = site.escrowed(first)
     expect(opening.records == records_of([person]), "its escrow has other records than the file")
     expect((first.commitment, first.rows) == (commit_records(opening), 2), "its statement fits no escrow")
     expect(first.commitment == again.commitment, "a repeat got another commitment")

@@ -39,7 +39,7 @@ ALLOWED = {
     },
     Role.PROCESSOR: {
         Role.CONTROLLER: "AcceptGrant Deliver Prepare Train EndRounds Release Apply Notify "
-        "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts Evaluate",
+        "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts FindLacks Evaluate",
         Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict Lend",
         Role.OPERATOR: "Delegate CheckLog ListSubjects DraftSchema CommitRecords",
         Role.AUDITOR: "Show AnswerSums",
@@ -48,7 +48,7 @@ ALLOWED = {
     Role.AUDITOR: dict.fromkeys(Role, _ANYONE)
     | {
         Role.CONTROLLER: "SealModel CheckRecords OpenChange AuditChange Certify Rank Recheck ListLapses "
-        f"CancelChange KeepRequests Recall {_ANYONE}",
+        f"CancelChange ReleaseKeys ConvertEscrow KeepRequests Recall {_ANYONE}",
         Role.PROCESSOR: f"Recall GetDraws GetVerifiedModel {_ANYONE}",
         Role.OPERATOR: f"Recheck {_ANYONE}",
         Role.CUSTOMER: f"GetServedModel ScoreVector Dispute {_ANYONE}",
@@ -57,7 +57,7 @@ ALLOWED = {
 # A processor that is never a custodian need not offer these.
 _OPTIONAL = (
     "ListSubjects DraftSchema CommitRecords DraftSettings SupplyRecords DestroyRecords DropRecords "
-    "FindParts Evaluate Lend"
+    "FindParts FindLacks Evaluate Lend"
 )
 # A caller, and a call of theirs that changes nothing.
 _HARMLESS = {

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from expunge import v1 as pb
-from expunge.evidence import envelopes
+from expunge.evidence import envelopes, escrow
 from expunge.evidence.signing import peek
 from expunge.features.schema import Schema
 from expunge.runtime.config import IDENTITY
@@ -52,7 +52,7 @@ class CustodianDriver:
         """As set-up, have it commit to everyone. Each of `people` then has the salt that it chose."""
         with setting_up():
             parts = [peek(each.custody, pb.Custody) for each in self.commit(*range(len(self.ids)))]
-            salts = [self.opened(p.pseudonym, envelopes.ESCROW, p.escrow).salt for p in parts]
+            salts = [self.escrowed(part).salt for part in parts]
         self.people = [replace(person, salt=salt) for person, salt in zip(self.people, salts, strict=True)]
         return [pb.Leaf(pseudonym=part.pseudonym, commitment=part.commitment) for part in parts]
 
@@ -76,6 +76,12 @@ class CustodianDriver:
         key = load_envelope_key(self.env.home(AUDITOR) / IDENTITY / "envelope.key")
         envelope = envelopes.of_parts(pseudonym, context, [ciphertext])
         return envelopes.decrypt(envelope, model=envelopes.ANY_MODEL, recipient=AUDITOR, private_key=key)
+
+    def escrowed(self, part: pb.Custody) -> pb.Opening:
+        """A part's escrow, opened with the auditor's key."""
+        expect_equal("the reader of its escrow", part.escrow_key.reader, NORTH)
+        envelope = escrow.envelope_of(part.pseudonym, [escrow.EscrowedPart(part.escrow_key, part.escrow)])
+        return escrow.decrypt(envelope, load_envelope_key(self.env.home(AUDITOR) / IDENTITY / "envelope.key"))
 
     def _terms(self, request: pb.PartClaims, honestly: object) -> pb.CustodyTerms:
         standings = [self.standings.get(claim.pseudonym, Standing.OPEN) for claim in request.claims]
