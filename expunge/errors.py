@@ -18,6 +18,7 @@ class Reason(StrEnum):
     NOT_ALLOWED = auto()
     WRONG_STATE = auto()
     NOT_CONVERGED = auto()
+    NOT_REPEATABLE = auto()
     LEAD_REFUSED = auto()
     SEAL_REFUSED = auto()
     AUDIT_FAILED = auto()

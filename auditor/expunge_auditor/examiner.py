@@ -20,6 +20,9 @@ from expunge_auditor.snapshots import ShownVersion, Snapshot
 # A model's prediction API: records in, and classes, scores and a calibration out.
 Api = Callable[[Encoded], Scored]
 
+# Beyond those that use every feature, one check sends at most this many features in all.
+QUERIED_FEATURES = 1 << 22
+
 NOT_SERVED = "the prediction API does not serve the model that was verified"
 MISCALIBRATED = "the prediction API does not give the calibration of this version"
 
@@ -33,7 +36,8 @@ def check_serves(
     api: Api, layout: Layout, predictor: Predictor, resolution: float, complaint: str = NOT_SERVED
 ) -> None:
     """Raises `Discrepancy`, with the complaint, unless the API and the predictor agree on new queries."""
-    queries = synthetic(layout)
+    wanted = min(predictor.kind.audit_queries, QUERIED_FEATURES // layout.width)
+    queries = synthetic(layout, max(wanted, layout.covering_count))
     given = api(queries)
     if given.classes != predictor.classes or not agree(predictor.scores(queries), given.scores, resolution):
         raise Discrepancy(complaint)

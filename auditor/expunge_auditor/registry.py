@@ -25,7 +25,7 @@ from expunge.vocabulary import AUDITED, Action, Relation
 from expunge_auditor.judgement import RESOLUTION
 from expunge_auditor.snapshots import Snapshot
 from expunge_auditor.tables import AuditedMemberRow, AuditedModelRow, OutcomeRow
-from expunge_auditor.verdicts import claimed
+from expunge_auditor.verdicts import claimed, uncovered
 
 # Where seals and audits are listed by change id, this stands for the seal.
 SEAL = ""
@@ -137,6 +137,7 @@ class AuditedModel:
         finding.MergeFrom(self.last_verified)
         if verdict not in AUDITED or isinstance(self.kind, NeverChanges):
             finding.ClearField("noise")
+        finding.uncovered[:] = uncovered(self.kind) if verdict in AUDITED else []
         return finding
 
 

@@ -9,7 +9,14 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_state, manifest_root
 from expunge.evidence.seal_answers import answer_challenge
 from expunge.evidence.signing import digest
-from expunge.models.capabilities import Drifts, attested_of, guarantee_of, shown_under, shows_adoption
+from expunge.models.capabilities import (
+    Drifts,
+    Retrains,
+    attested_of,
+    guarantee_of,
+    shown_under,
+    shows_adoption,
+)
 from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.party import Party
@@ -36,6 +43,22 @@ DIRECTIONS = 4
 # Two converged fits stop at slightly different places, and their curvatures differ by this much.
 PRODUCT_TOLERANCE = 1e-8
 
+NOT_REPEATED = (
+    "the model shown is not the one that repeating its training gives: its holder used other records or "
+    "another seed, or has other versions of the model's libraries"
+)
+
+
+class Unrepeatable(ExpungeError):
+    """Two honest trainings differ, so the holder's cannot be judged. That is no fault of the holder's."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__(
+            Reason.NOT_REPEATABLE,
+            f"{kind} does not train repeatably: two trainings with the same records and seed gave different "
+            "models. It must draw only from the seed that it is given, and keep no time or address",
+        )
+
 
 class Sealing:
     """Checks each newly trained model, and keeps its first snapshot."""
@@ -58,11 +81,12 @@ class Sealing:
             model.resolution = resolution_for(model.kind, subjects, model.layout.design_width)
             try:
                 snapshot = self._examine(model, request, root, order.change_id)
-            except (Discrepancy, Unspanned) as discrepancy:
+            except (Discrepancy, Unspanned, Unrepeatable) as discrepancy:
                 # Its members are recorded all the same: none gets a certificate until it is destroyed.
                 self._store(model, request)
                 self._party.journal.record("seal", model=model.name, passed=False, reason=discrepancy.message)
-                raise ExpungeError(Reason.SEAL_REFUSED, f"the seal is refused: {discrepancy}") from None
+                reason = discrepancy.reason if isinstance(discrepancy, Unrepeatable) else Reason.SEAL_REFUSED
+                raise ExpungeError(reason, f"the seal is refused: {discrepancy}") from None
             seal = Seal(
                 model=model.name,
                 manifest=root,
@@ -101,8 +125,8 @@ class Sealing:
             if (model.last_verified.noise or shown.draws.size) and not shown.drawn_for(change_id):
                 raise Discrepancy(OWN_NOISE)
             check_draws(kind, state, shown.draws, shown.draws)
-            release = examiner.observe(state, shown.draws)
-            served = release.exact.scores(probes)
+            # A state that is a program's input is not loaded until it is known to be the true one.
+            release = None if isinstance(kind, Retrains) else examiner.observe(state, shown.draws)
             anchored = not isinstance(kind, Drifts) or kind.starts_with_noise(state)
         challenge = SealChallenge(
             model=model.name, probes=wire.pack_encoded(probes), attested=wire.pack_arrays(attested)
@@ -116,7 +140,7 @@ class Sealing:
                 challenge.directions[name].CopyFrom(wire.pack_array(directions[name]))
         else:
             challenge.salt = secrets.token_bytes(SALT_BYTES)
-        resolution = model.resolution
+        resolution, mixing = model.resolution, None
         if request.HasField("sites"):
             rebuilt = SiteTotals(self._party, model, request).rebuild(state, probes)
             answer = answer_challenge(
@@ -127,12 +151,23 @@ class Sealing:
                 resolution = resolution_for(
                     kind, len(request.manifest), model.layout.design_width, most=math.inf
                 )
-                served = rebuilt.mixing @ served
+                mixing = rebuilt.mixing
         else:
-            controller = self._party.peers.controller
-            answer = controller.bulk(lambda stub: stub.AnswerSeal, challenge, SealAnswer, LONG_TIMEOUT)
+            answer = self._ask_controller(challenge)
+        if release is None and commit_state(challenge.salt, state) != answer.commitment:
+            if (
+                not request.HasField("sites")
+                and self._ask_controller(challenge).commitment != answer.commitment
+            ):
+                raise Unrepeatable(kind.name)
+            raise Discrepancy(NOT_REPEATED)
+        with holder_answers():
+            release = release or examiner.observe(state, shown.draws)
+            served = release.exact.scores(probes)
         _check_form(state, answer)
-        if not agree(wire.unpack_array(answer.scores), served, resolution):
+        if not agree(
+            wire.unpack_array(answer.scores), served if mixing is None else mixing @ served, resolution
+        ):
             raise Discrepancy(NOT_TRAINED)
         if challenge.salt and commit_state(challenge.salt, state) != answer.commitment:
             raise Discrepancy(
@@ -151,6 +186,10 @@ class Sealing:
         model.last_verified.attested = bool(attested) or adopted
         model.last_verified.guarantee = guarantee_of(kind, adopted=adopted)
         return examiner.snapshot(state, shown.draws, release)
+
+    def _ask_controller(self, challenge: SealChallenge) -> SealAnswer:
+        """It trains the model anew for each call."""
+        return self._party.peers.controller.bulk(lambda s: s.AnswerSeal, challenge, SealAnswer, LONG_TIMEOUT)
 
 
 def _check_form(state: State, answer: SealAnswer) -> None:

@@ -4,8 +4,6 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass
 
-import numpy as np
-
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.answers import unpack_vectors, vector_hash
@@ -29,7 +27,7 @@ class VerifiedRelease:
     @property
     def tolerance(self) -> float:
         """The error in a score that rounding explains, for a vector of length 1 in any direction."""
-        return self.model.resolution * max(1.0, float(np.linalg.norm(self.predictor.weights, axis=0).max()))
+        return self.model.resolution * self.predictor.kind.weight_norm(self.predictor.weights)
 
     def scores(self, vector: bytes) -> VectorScores:
         """Raises `InputError` for a vector that is malformed, too large, or outside the records' span."""

@@ -1,6 +1,9 @@
 """Which verdict an audit earns, given what the model's seal took on trust. No I/O."""
 
-from expunge.models.capabilities import TakenOnTrust, TrustedWeights, adoptable_of
+from expunge.evidence.certificates import Uncovered
+from expunge.models.capabilities import Retrains, TakenOnTrust, TrustedWeights, adoptable_of
+from expunge.models.kind import Kind
+from expunge.models.releases import noise_of
 from expunge.protocol.wire import unpack_kind
 from expunge.v1 import Finding, ModelSpec
 from expunge.vocabulary import Verdict
@@ -22,6 +25,18 @@ def claimed(verdict: str, spec: ModelSpec, finding: Finding) -> str:
     if isinstance(unpack_kind(spec), TrustedWeights):
         return Verdict.STEP_APPLIED
     return Verdict.ATTESTED if on_trust(spec, finding) else Verdict.VERIFIED
+
+
+def uncovered(kind: Kind) -> list[Uncovered]:
+    """What an audit of this kind of model leaves open."""
+    if not isinstance(kind, Retrains):
+        return []
+    applies = {
+        Uncovered.EARLIER_ANSWERS: not noise_of(kind),
+        Uncovered.CODE_AND_SETTINGS: True,
+        Uncovered.STORED_ROWS: kind.may_hold_records,
+    }
+    return [word for word, wanted in applies.items() if wanted]
 
 
 def on_trust(spec: ModelSpec, finding: Finding) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, Final, Literal
 
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
@@ -22,6 +23,17 @@ STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE: Final = "urn:expunge:erasure:v3"
 
 _SETTLED = (*AUDITED, Verdict.RETIRED)
+
+
+class Uncovered(StrEnum):
+    """What a finding on a model that is retrained at each erasure says nothing of."""
+
+    EARLIER_ANSWERS = "earlier-answers"
+    """It has no noise, so answers from before and after may show who left."""
+    CODE_AND_SETTINGS = "code-and-settings"
+    """They may have been chosen, or built, with the subject's records."""
+    STORED_ROWS = "stored-rows"
+    """It was allowed to hold its members' records as they are."""
 
 
 class ResourceDescriptor(BaseModel):

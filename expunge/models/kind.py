@@ -107,6 +107,8 @@ class Kind(ABC):
     parameters: ClassVar[frozenset[str]] = frozenset()
     """The arrays of the state that give the weights away."""
     max_rounds: ClassVar[int] = 100
+    audit_queries: ClassVar[int] = 0
+    """How many records an audit should ask about at least, if two models may differ on only a few."""
     metric: ClassVar[str] = "accuracy"
     """What `quality` measures. Higher is better, and 1 is perfect."""
     takes_decision: ClassVar[bool] = True
@@ -177,6 +179,10 @@ class Kind(ABC):
     @abstractmethod
     def weights(self, state: State) -> Floats:
         """The matrix W that `scores` takes, with a column a class."""
+
+    def weight_norm(self, weights: Floats) -> float:
+        """The size, at least 1, that rounding in a score is in proportion to."""
+        return max(1.0, float(np.linalg.norm(weights, axis=0).max()))
 
     def record_count(self, state: State) -> float | None:
         """How many records the state is made of, if it tells."""

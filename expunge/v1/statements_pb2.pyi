@@ -905,6 +905,7 @@ class Finding(_message.Message):
     CHAINS_CHECKED_FIELD_NUMBER: _builtins.int
     NOISE_FIELD_NUMBER: _builtins.int
     SCHEMA_FIELD_NUMBER: _builtins.int
+    UNCOVERED_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     processor: _builtins.str
     answerable: _builtins.str
@@ -942,6 +943,10 @@ class Finding(_message.Message):
     def schema(self) -> Global___SchemaName:
         """As in the spec: the schema that the guarantee is relative to."""
 
+    @_builtins.property
+    def uncovered(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the verdict says nothing of: earlier-answers, code-and-settings or stored-rows."""
+
     def __init__(
         self,
         *,
@@ -965,10 +970,11 @@ class Finding(_message.Message):
         chains_checked: _timestamp_pb2.Timestamp | None = ...,
         noise: _builtins.float | None = ...,
         schema: Global___SchemaName | None = ...,
+        uncovered: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_noise", b"_noise", "_relative_error", b"_relative_error", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "noise", b"noise", "relative_error", b"relative_error", "schema", b"schema", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_noise", b"_noise", "_relative_error", b"_relative_error", "answerable", b"answerable", "attested", b"attested", "audit", b"audit", "chains", b"chains", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "guarantee", b"guarantee", "kind", b"kind", "model", b"model", "noise", b"noise", "processor", b"processor", "reason", b"reason", "relation", b"relation", "relative_error", b"relative_error", "schema", b"schema", "source", b"source", "verdict", b"verdict", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_drift", b"_drift", "_epsilon", b"_epsilon", "_noise", b"_noise", "_relative_error", b"_relative_error", "answerable", b"answerable", "attested", b"attested", "audit", b"audit", "chains", b"chains", "chains_checked", b"chains_checked", "delta", b"delta", "drift", b"drift", "epsilon", b"epsilon", "guarantee", b"guarantee", "kind", b"kind", "model", b"model", "noise", b"noise", "processor", b"processor", "reason", b"reason", "relation", b"relation", "relative_error", b"relative_error", "schema", b"schema", "source", b"source", "uncovered", b"uncovered", "verdict", b"verdict", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015

@@ -28,6 +28,9 @@ GROUPS = {
     "releases": Group(
         "Every kind's noise", "releases:release_figures", (ADULT[0], "sms-spam.tsv", "tables", *MNIST)
     ),
+    "estimators": Group(
+        "Imported estimators on telco", "estimators:estimator_figures", ("tables/telco.csv",)
+    ),
     "inputs": Group("Tables, text and faces", "kinds:input_figures", ("sms-spam.tsv", "faces")),
     "site-drafts": Group(
         "Schemas merged from sites' drafts", "site_drafts:site_draft_figures", (*ADULT, "sms-spam.tsv")

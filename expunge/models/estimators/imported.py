@@ -1,6 +1,6 @@
 """Any scikit-learn classifier, regressor or pipeline as a kind of model, named by its import path.
 
-One site fits it, with one thread, on rows in an order that follows from the seed. Its state is the fitted
+One site fits it, with one thread, on a sample of the rows that follows from the seed. Its state is the fitted
 estimator's canonical archive, so whoever repeats the training with the same seed gets the same bytes.
 """
 
@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from inspect import signature
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
@@ -26,17 +27,18 @@ from expunge.features.layout import Layout
 from expunge.features.schema import Schema
 from expunge.models.capabilities import ReadsSchema, TakesGiven, TrainsAtOneSite
 from expunge.models.estimators import archives, inputs
+from expunge.models.estimators.sampling import sample
 from expunge.models.estimators.stored_rows import part_with_rows
 from expunge.models.imported import Imported, ImportedRegression
 from expunge.models.kind import Rows, State
 from expunge.models.rounds import ChecksRounds, OneRound, RoundChecks, Terms
-from expunge.models.seeds import SEED, in_seeded_order, seed_number, seed_of
+from expunge.models.seeds import SEED, seed_number, seed_of
 
 # In the state: the archive, and which of `METHODS` gives the scores.
 ESTIMATOR, METHOD = "estimator", "method"
 METHODS = ("predict_proba", "decision_function", "predict")
-# A probability of 0 is scored as this, since a score must be finite.
-LEAST_PROBABILITY = 1e-12
+# A smaller probability is scored as this. Its logarithm would magnify rounding past an audit's tolerance.
+LEAST_PROBABILITY = 1e-6
 # By package, the parameters without which two fits may differ. LightGBM chooses a method by timing both.
 _REPEATABLE = {"lightgbm": {"deterministic": True, "force_col_wise": True, "verbose": -1}}
 # A pipeline with one of these chooses or encodes the columns itself.
@@ -55,9 +57,12 @@ class ImportedEstimator(Imported, TrainsAtOneSite, TakesGiven, ReadsSchema, Chec
     parameters = frozenset({ESTIMATOR})
     descriptive = (inputs.COLUMNS,)
     max_rounds = 1
+    audit_queries = 4_096
 
     data_frame: bool | None = None
     """Give it the columns by name, with categories as text. By default, if it has a step for that."""
+    leave_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """The share of subjects, drawn afresh, that each version is fitted without. It hides who was erased."""
     allow_stored_rows: bool = False
     """Train it even if the fitted estimator holds training rows."""
 
@@ -88,7 +93,8 @@ class ImportedEstimator(Imported, TrainsAtOneSite, TakesGiven, ReadsSchema, Chec
         return described | {SEED: seed_of(given)}
 
     def summarise(self, rows: Rows, classes: Sequence[str], broadcast: Arrays) -> Arrays:
-        rows, used = in_seeded_order(rows, broadcast[SEED]), {inputs.USED: inputs.used_by(rows.features)}
+        rows = sample(rows, broadcast[SEED], self.leave_out, by_class=self.takes_decision)
+        used = {inputs.USED: inputs.used_by(rows.features)}
         given, targets = (
             self._input(inputs.Inputs(broadcast | used), rows.features),
             self.targets(rows, classes),
@@ -114,6 +120,9 @@ class ImportedEstimator(Imported, TrainsAtOneSite, TakesGiven, ReadsSchema, Chec
 
     def weights(self, state: State) -> Floats:
         return state.arrays[ESTIMATOR]
+
+    def weight_norm(self, weights: Floats) -> float:
+        return 1.0
 
     def scores(self, frozen: Arrays, weights: Floats, features: Floats) -> Floats:
         with self._failing("cannot answer"):
@@ -172,6 +181,7 @@ class ImportedEstimator(Imported, TrainsAtOneSite, TakesGiven, ReadsSchema, Chec
 
     def _stored(self, estimator: Any) -> Floats:
         with self._failing("cannot be stored without pickle"):
+            _drop_timings(estimator)
             data = archives.to_bytes(estimator)
             archives.from_bytes(data, self._names)
         if len(data) > limits.ESTIMATOR_BYTES:
@@ -237,6 +247,18 @@ def kind_for(path: str, target: object) -> type[Imported] | None:
 
 def _made(target: Any) -> Any:
     return target() if callable(target) else target
+
+
+def _drop_timings(part: Any) -> None:
+    """A search for parameters records how long each fit took, which no repeat would match."""
+    if hasattr(part, "cv_results_") and isinstance(part.cv_results_, dict):
+        part.cv_results_ = {name: v for name, v in part.cv_results_.items() if not name.endswith("_time")}
+        vars(part).pop("refit_time_", None)
+    # What a meta-estimator has fitted is in its attributes, in lists, or in scikit-learn's own small objects.
+    if hasattr(part, "fit") or type(part).__module__.startswith("sklearn."):
+        part = list(getattr(part, "__dict__", {}).values())
+    for inner in part if isinstance(part, list | tuple) else ():
+        _drop_timings(inner)
 
 
 def _cause(error: Exception) -> str:

@@ -12,7 +12,10 @@ import numpy as np
 from expunge.arrays import Floats
 from expunge.errors import InputError, Reason
 
-RETRAIN = "To take a person out of it, train it again without their records"
+RETRAIN = (
+    "To take a person out of it, train it again without their records. Expunge does that at each erasure, "
+    "and has it audited, for a model that you name by its import path: expunge run DATA --model MODULE:NAME"
+)
 # The root mean square by which a model's outputs may differ from the optimum's, as a share of their spread.
 # Iterative solvers stop at about 1% or less, at their default tolerance. Direct ones leave only rounding.
 ITERATIVE_GAP, DIRECT_GAP = 0.02, 1e-5

@@ -21,6 +21,7 @@ from expunge.models.local_training import check_maskable
 from expunge.models.releases import ScalesToLabels
 from expunge.models.settings import Setting
 from expunge.models.text_noise import needs_offsets
+from expunge_controller.models.one_site import several_custodians
 from expunge_operator.inputs.population import Population, read_population
 from expunge_operator.inputs.roster import Roster
 from expunge_operator.leads import lead_of
@@ -86,7 +87,10 @@ def check_models(scenario: Plan, schema: Schema, roster: Roster) -> None:
     """Refuse, before anyone is enrolled at the sites, a model that no records could make possible."""
     for model in (model for model in scenario.all_models() if model.source is None):
         lead_of(scenario, model)
-        _checked_kind(scenario, schema, model, roster)
+        kind, _ = _checked_kind(scenario, schema, model, roster)
+        custodians = [site for site in model.sites or scenario.sites() if site in scenario.custodians]
+        if isinstance(kind, capabilities.TrainsAtOneSite) and len(custodians) > 1:
+            raise several_custodians(kind.name, custodians)
 
 
 def _checked_kind(

@@ -1,8 +1,9 @@
 """What a certificate does and does not show, in plain words."""
 
-from expunge.evidence.certificates import Verified
+from expunge.evidence.certificates import Uncovered, Verified
 from expunge.evidence.grants import path_of
 from expunge.evidence.standing import Standing, moment_of
+from expunge.models.imports import is_import_path
 from expunge.runtime.clock import day_of
 from expunge.v1 import Erasure, Finding
 from expunge.vocabulary import AUDITED, Ground, Relation, Verdict, article
@@ -12,6 +13,15 @@ from expunge_operator.results.summary import MEANINGS
 _FORMAT_1_TRUSTED_WEIGHTS = ("network",)
 _FORMAT_1_GIVEN_START = ("k-means", "newton-logistic")
 _FORMAT_1_UNKNOWN_SOURCE = ("network", "pate")
+
+_UNCOVERED: dict[str, str] = {
+    Uncovered.EARLIER_ANSWERS: "That the erasure was not seen: {} is served without noise. Whoever kept its "
+    "earlier answers, and knows the subject's records, may be able to tell that they have left.",
+    Uncovered.CODE_AND_SETTINGS: "That the code and settings of {} owe nothing to the subject. Retraining "
+    "repeats no tuning or pre-training that was done elsewhere.",
+    Uncovered.STORED_ROWS: "That {} holds no records. It was allowed to keep its members' as they are, so "
+    "its holder, the auditor and any replica may have read the subject's until the erasure.",
+}
 
 
 def shown(certificate: Verified, standing: Standing, *, owner_checked: bool) -> list[str]:
@@ -48,6 +58,10 @@ def not_shown(certificate: Verified, standing: Standing, *, owner_checked: bool)
         ),
         "That customers get the same answers as the auditor. Each customer's own check shows that, "
         "and a false answer that they dispute revokes this certificate.": bool(held),
+        "That the auditor saw a retraining's records. It compared the model with what the controller or the "
+        "sites got by repeating the training, and they are trusted for that.": any(
+            finding.verdict == Verdict.RETRAINED for finding in held
+        ),
         "That noise was added as ε requires: it is attested, and relative to the schema and classes.": any(
             finding.HasField("epsilon") for finding in held
         ),
@@ -84,9 +98,10 @@ def not_shown(certificate: Verified, standing: Standing, *, owner_checked: bool)
             f"That the erasure was not seen: {finding.model} is served without noise, so its answers from "
             "before and after can give the subject's records away."
             for finding in held
-            if not finding.noise
+            if not (finding.noise or finding.uncovered)
             and (finding.HasField("noise") or _predates_noise(finding, certificate.format))
         ),
+        *(_UNCOVERED[word].format(f.model) for f in held for word in f.uncovered if word in _UNCOVERED),
         *(sentence for sentence, wanted in applies.items() if wanted),
     ]
 
@@ -128,7 +143,8 @@ def _predates_noise(finding: Finding, certificate_format: int) -> bool:
 def _sentence(finding: Finding, verdict: str) -> str:
     what = finding.kind if finding.relation == Relation.TRAINED else f"{finding.relation} of {finding.source}"
     word = verdict if verdict == finding.verdict else f'{verdict} (format 1 wrote "{finding.verdict}")'
-    text = f"{finding.model} ({what}) at {finding.processor}, {word}: {MEANINGS[verdict]}."
+    named = finding.model + f" ({what})" * (not is_import_path(what) or what != finding.model)
+    text = f"{named} at {finding.processor}, {word}: {MEANINGS[verdict]}."
     if verdict in AUDITED:
         figures = [f"audit {finding.audit.upper()}"]
         figures += [f"error {finding.relative_error:g} of the step"] * finding.HasField("relative_error")
@@ -137,7 +153,8 @@ def _sentence(finding: Finding, verdict: str) -> str:
         figures += [f"ε = {finding.epsilon:g}, δ = {finding.delta:g}"] * finding.HasField("epsilon")
         # Under these two verdicts the auditor has not checked all that the guarantee says.
         label = "Claimed guarantee" if verdict in (Verdict.ATTESTED, Verdict.STEP_APPLIED) else "Guarantee"
-        text += f"\n      {label} {finding.guarantee}: {MEANINGS[finding.guarantee]} ({', '.join(figures)})."
+        meaning = f": {MEANINGS[finding.guarantee]}" * (finding.guarantee != verdict)
+        text += f"\n      {label} {finding.guarantee}{meaning} ({', '.join(figures)})."
     return text + "".join(
         f"\n      Granted: controller > {' > '.join(path_of(chain))}." for chain in finding.chains
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from expunge.models.imports import is_import_path
 from expunge_operator.output import line, table
 from expunge_operator.results import Json
 
@@ -100,7 +101,7 @@ def _model_row(model: Json) -> list[str]:
 
     what = f"{model['relation']} of {model['source']}" if model["source"] else model["kind"]
     after = figure(model["accuracy_after"]) if model["state"] == "serving" else model["state"]
-    name = f"{model['name']} ({what})"
+    name = model["name"] + f" ({what})" * (not is_import_path(what) or what != model["name"])
     return [
         name,
         model["processor"],
