@@ -55,6 +55,7 @@ class CannotCheck(ExpungeError):
     def __init__(self, reason: Reason, why: str) -> None:
         advice = "`--no-check`, or `check=False` in Python, takes it unchecked"
         super().__init__(reason, f"the answer cannot be checked, so it is withheld: {why}. {advice}")
+        self.why = why
 
 
 @dataclass(frozen=True)

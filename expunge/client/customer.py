@@ -33,6 +33,8 @@ class Answers(Scored):
     checked: Checked
     kept: tuple[SavedAnswer, ...] = ()
     """If asked for, each call's signed answer with its records."""
+    generation: int | None = None
+    """Of the model that gave a checked answer. Its kind and schema change only with this."""
 
 
 class CustomerClient(Connection):
@@ -121,12 +123,16 @@ class CustomerClient(Connection):
         signed, levels = zip(*(self.retry(partial(checks.ask, b, share)) for b in batches), strict=True)
         if any(answer.classes != signed[0].classes for answer in signed):
             raise ExpungeError(Reason.UNAVAILABLE, f"the classes of {model} changed while it was answering")
+        generation, *others = {answer.rows.request.checking.generation for answer in signed}
+        if others:
+            raise ExpungeError(Reason.UNAVAILABLE, f"{model} was retrained while it was answering")
         return Answers(
             signed[0].classes,
             np.concatenate([answer.rows.scores for answer in signed]),
             signed[-1].calibration,
             Checked.SIGNATURE if Checked.SIGNATURE in levels else Checked.SCORES,
             tuple(checks.saved(answer.with_records()) for answer in signed) if keep else (),
+            generation,
         )
 
     def _save(self, withheld: AnswerWithheld) -> None:
