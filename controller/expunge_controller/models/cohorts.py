@@ -53,11 +53,21 @@ def choose(
             raise InputError(f"the controller has no records that may be used for {spec.purpose}")
         check_budget(tx, party.config.privacy_budget, lineage.all().values(), model, sites.keys())
         known = set(tx.scalars(sa.select(MemberRow.pseudonym).filter_by(model=model.name)))
-        update_members(tx, model.name, known & sites.keys(), present=True)
+        for site in set(sites.values()):
+            # Someone may have enrolled again at another site since an earlier attempt.
+            again = [pseudonym for pseudonym in known if sites.get(pseudonym) == site]
+            update_members(tx, model.name, again, present=True, site=site)
         row = {"model": model.name, "present": True, "fits": 0 if draws_noise(model) else 1}
         new = (row | {"pseudonym": p, "site": site} for p, site in sites.items() if p not in known)
         tx.insert_all(MemberRow, new)
     return sites
+
+
+def sites_of_members(party: ControllerParty, model: TrackedModel) -> dict[str, str]:
+    """The site that each of a model's members was trained at."""
+    query = sa.select(MemberRow.pseudonym, MemberRow.site).filter_by(model=model.name, present=True)
+    with party.store.transaction() as tx:
+        return dict(tx.execute(query).all())
 
 
 def plan_join(party: ControllerParty, lineage: Lineage, model: TrackedModel) -> Order | None:

@@ -1,7 +1,6 @@
 """Training a model again for its seal, from the records that the controller has."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -20,6 +19,7 @@ from expunge.runtime.storage.store import Transaction
 from expunge_controller.models import cohorts, given
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.party import ControllerParty
+from expunge_controller.subjects import sources
 from expunge_controller.subjects.custody import LIVE
 from expunge_controller.subjects.eligibility import trainable
 from expunge_controller.tables import PartRow, SubjectRow
@@ -34,20 +34,15 @@ def check_order(tx: Transaction, spec: pb.ModelSpec, now: int) -> None:
         check_maskable(kind)
 
 
-def trained_again(
-    party: ControllerParty,
-    model: TrackedModel,
-    sites: Mapping[str, str],
-    batches: Iterable[list[pb.Opening]],
-    attested: Arrays,
-) -> State:
-    """The state that these records give. `sites` has each member's, which a local training keeps apart."""
+def trained_again(party: ControllerParty, model: TrackedModel, attested: Arrays) -> State:
+    """The state that its members' records give. A kind that trains locally gets each site's apart."""
     spec, kind, layout = model.spec, wire.unpack_kind(model.spec), wire.unpack_layout(model.spec.layout)
+    sites = cohorts.sites_of_members(party, model)
     apart = isinstance(kind, TrainsLocally)
     places = {site: Place.of(site, spec.sites) if apart else ALONE for site in spec.sites}
     with ExitStack() as stack:
         at = {place: stack.enter_context(closing(Cohort(layout, place))) for place in set(places.values())}
-        for openings in batches:
+        for openings in sources.openings(party, spec, sites.keys()):
             shares: defaultdict[Place, list[pb.Opening]] = defaultdict(list)
             for opening in openings:
                 shares[places[sites[opening.pseudonym]] if apart else ALONE].append(opening)

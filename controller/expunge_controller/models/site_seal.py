@@ -16,12 +16,12 @@ from expunge import v1 as pb
 from expunge.protocol import wire
 from expunge.vocabulary import Action
 from expunge_controller.grants import Grants
-from expunge_controller.models import delivery, given, masking
+from expunge_controller.models import cohorts, delivery, given, masking
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.models.orders import Orders
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import custody
-from expunge_controller.tables import MemberRow, PartRow
+from expunge_controller.tables import PartRow
 
 
 def answering_sites(party: ControllerParty, model: TrackedModel, cohort: Collection[str] = ()) -> set[str]:
@@ -29,7 +29,9 @@ def answering_sites(party: ControllerParty, model: TrackedModel, cohort: Collect
     if not party.store.read(sa.select(PartRow.pseudonym).limit(1)):
         return set()
     sites = {
-        member: site for member, site in _members(party, model).items() if not cohort or member in cohort
+        member: site
+        for member, site in cohorts.sites_of_members(party, model).items()
+        if not cohort or member in cohort
     }
     with party.store.transaction() as tx:
         custodians = custody.leaves_by_site(tx, sites).keys()
@@ -64,7 +66,10 @@ def prepare(
     request: pb.SealRequest,
 ) -> None:
     """Deliver again under a new order, and add to a request with a manifest what the auditor needs."""
-    order, members = pb.Order(change_id=secrets.token_hex(16), action=Action.TRAIN), _members(party, model)
+    order, members = (
+        pb.Order(change_id=secrets.token_hex(16), action=Action.TRAIN),
+        cohorts.sites_of_members(party, model),
+    )
     signed = orders.sign(model, order)
     classes, rows = delivery.deliver(party, grants, model, signed, members)
     sites = request.sites
@@ -83,9 +88,3 @@ def prepare(
             own.members.append(places[leaf.pseudonym])
             if shared[leaf.pseudonym] > 1:
                 own.commitments[places[leaf.pseudonym]] = leaf.commitment
-
-
-def _members(party: ControllerParty, model: TrackedModel) -> dict[str, str]:
-    query = sa.select(MemberRow.pseudonym, MemberRow.site).filter_by(model=model.name, present=True)
-    with party.store.transaction() as tx:
-        return dict(tx.execute(query).all())

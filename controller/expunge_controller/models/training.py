@@ -2,31 +2,26 @@
 
 import secrets
 from collections.abc import Collection
-from functools import partial
 
-import numpy as np
 import sqlalchemy as sa
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.seal_answers import answer_challenge
 from expunge.models.capabilities import adopts_weights, shown_under
-from expunge.models.cohort import Cohort, SubjectRecords
 from expunge.models.predictor import Predictor
-from expunge.models.seal_sums import is_probed
-from expunge.models.training import train
+from expunge.models.seal_sums import check_repeaters, is_probed
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
-from expunge_controller.models import cohorts, delivery, given, masking, site_seal
+from expunge_controller.models import cohorts, delivery, given, masking, repeat, site_seal
 from expunge_controller.models.budget import draws_noise, most_fits
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.states import RETIRING_PENDING, RETIRING_SEALING, SEALING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_kind
-from expunge_controller.subjects import sources
 from expunge_controller.tables import MemberRow
 
 
@@ -52,6 +47,7 @@ class Training:
         if answering := site_seal.answering_sites(party, model, sites):
             # A seal that the sites could not answer is refused before they train.
             is_probed(kind, spec.audit)
+            check_repeaters(kind, spec.holder, answering)
         try:
             classes, rows = delivery.deliver(party, self._grants, model, signed, sites)
             request = masking.prepare(party, model, signed, classes, rows)
@@ -146,20 +142,12 @@ class Training:
 
     def answer(self, challenge: pb.SealChallenge) -> pb.SealAnswer:
         """Train the model again from its members' records, so that nothing is needed from its holder."""
-        model, store = self._lineage.get(challenge.model), self._party.store
+        model = self._lineage.get(challenge.model)
         if model.status.stage is not SEALING:
             raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not being sealed")
         if given.closed_rounds(self._party, model):
             raise ExpungeError(Reason.WRONG_STATE, f"the sites of {model.name} answer its seal")
         kind, layout = wire.unpack_kind(model.spec), wire.unpack_layout(model.spec.layout)
-        cohort = Cohort(layout)
-        for openings in sources.openings(self._party, model.spec, store.read(members_of(model.name))):
-            records, owned = cohorts.pooled(openings)
-            encoded, labels = wire.unpack_encoded(records.steps, layout), np.array(records.labels, np.str_)
-            cohort.parts.append(SubjectRecords(encoded, labels, np.array(owned, np.int64)))
-        classes = kind.classes_of({label for part in cohort.parts for label in part.labels.tolist()})
-        arrays = wire.unpack_arrays(challenge.attested) | given.without_offsets(self._party, model)
-        arrays |= given.offsets(self._party, model, classes)
-        state = train(kind, layout.design_width, classes, arrays, partial(cohort.summarise, kind, classes))
+        state = repeat.trained_again(self._party, model, wire.unpack_arrays(challenge.attested))
         scores = Predictor.of(kind, layout, state).scores(wire.unpack_encoded(challenge.probes, layout))
         return answer_challenge(challenge, shown_under(model.spec.audit, kind, state), scores)

@@ -5,7 +5,7 @@ from itertools import permutations
 
 from expunge import v1 as pb
 from expunge.aggregation.exposure import TOO_FEW_SITES, is_masked
-from expunge.models.capabilities import TrustedWeights, round_checks
+from expunge.models.capabilities import Retrains, TrustedWeights, round_checks
 from expunge.models.rounds import Replay, Terms
 from expunge.protocol import wire
 from expunge.vocabulary import Audit, Relation, Role
@@ -73,8 +73,10 @@ def _of_trained(model: pb.Model, folder: OperatorFolder) -> Iterator[tuple[str, 
         "" if spec.audit == Audit.Q1 else "-but-weights",
     )
     masked, too_few = is_masked(spec) and spec.masked, model.exposure.startswith(TOO_FEW_SITES)
-    yield from ((lead, what) for what in ("totals", "state", "changed-records"))
-    yield from ((auditor, what) for what in (f"state{seen}", "changed-records"))
+    # To retrain, nobody is sent the records of whoever leaves.
+    changed = () if (retrains := isinstance(kind, Retrains)) else ("changed-records",)
+    yield from ((lead, what) for what in ("totals", "state", *changed))
+    yield from ((auditor, what) for what in (f"state{seen}", *changed))
     if others and (too_few or not masked):
         yield lead, "site-sums"
     if others and model.exposure:
@@ -84,7 +86,7 @@ def _of_trained(model: pb.Model, folder: OperatorFolder) -> Iterator[tuple[str, 
         yield from ((directory.controller.name, what) for what in ("site-sums", "totals", "state"))
     else:
         yield auditor, f"totals{seen}"
-        if len(spec.sites) == 1:
+        if len(spec.sites) == 1 or (retrains and not masked):
             yield auditor, "site-sums"
     checks = round_checks(kind, Terms(wire.unpack_layout(spec.layout).design_width, ("", ""), {}))
     replayed = (
