@@ -59,7 +59,9 @@ def load(path: str) -> object:
     """What the path names. Raises `KindUnavailable` if it cannot be imported, or was never allowed."""
     if check_path(path) not in _allowed:
         raise KindUnavailable(
-            f"{path} is not among the `imports` that this party's party.toml allows", Reason.NOT_ALLOWED
+            f"{path} is not among the `imports` in this party's party.toml, which in a simulation come from "
+            "the scenario",
+            Reason.NOT_ALLOWED,
         )
     try:
         return resolve_name(path)

@@ -357,7 +357,7 @@ class Plan(Settings):
 
     def import_paths(self) -> list[str]:
         """Every import path that the scenario names."""
-        kinds = (model.kind for model in self.all_models() if not model.source)
+        kinds = (model.kind for model in self._trained_models())
         return list(dict.fromkeys([*filter(imports.is_import_path, kinds), *(self.imports or ())]))
 
     def with_modules_in(self, folder: Path) -> Self:
@@ -379,7 +379,13 @@ class Plan(Settings):
         return bool(self._retraining() and not self.custodians) if self.escrow is None else self.escrow
 
     def _retraining(self) -> list[ModelPlan]:
-        return [m for m in self.all_models() if not m.source and isinstance(m.described_kind(), Retrains)]
+        return [model for model in self._trained_models() if isinstance(model.described_kind(), Retrains)]
+
+    def _trained_models(self) -> list[ModelPlan]:
+        """With one more for each kind that an event retrains a model as."""
+        orders = (dict(event) for event in self.events if _Event.of(event).do == "retrain")
+        later = (ModelPlan(name=order["model"], kind=order["kind"]) for order in orders if order.get("kind"))
+        return [*(model for model in self.all_models() if not model.source), *later]
 
     def for_deployment(self) -> Self:
         """With the defaults that differ in a deployment."""

@@ -5,7 +5,6 @@ from pathlib import Path
 from pydantic import Field
 
 from expunge.errors import InputError
-from expunge.models.catalogue import kind_class
 from expunge.models.settings import Setting
 from expunge.runtime.config import Name, Settings
 from expunge.v1 import ModelSpec
@@ -31,7 +30,10 @@ class RetrainingPlan(Settings):
         if spec.source:
             raise InputError(f"{spec.name} is derived from {spec.source}, and follows it; retrain that")
         same, kind = self.kind in (None, spec.kind), self.kind or spec.kind
-        if not (same or self.audit) and spec.audit not in kind_class(kind).audits:
+        if (
+            not (same or self.audit)
+            and spec.audit not in ModelPlan(name=spec.name, kind=kind).described_kind().audits
+        ):
             raise InputError(
                 f"{spec.name} is audited by {spec.audit}, which a {kind} model cannot be. "
                 "With --audit q1, the auditor will see its parameters"

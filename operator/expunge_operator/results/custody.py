@@ -46,7 +46,7 @@ def _readable(folder: OperatorFolder, register: pb.Register) -> Iterator[Reading
     for model in register.models:
         spec = model.spec
         for site in () if custodians else spec.sites:
-            yield site, records, site, None
+            yield site, records, None if len(spec.subjects_of) > 1 else site, None
         readers = _of_derived(spec) if spec.source else _of_trained(model, folder)
         yield from ((party, what, None, spec.name) for party, what in readers)
 
