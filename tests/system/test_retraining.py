@@ -1,18 +1,26 @@
 """A model is trained again under its own name, and whoever was left out gets the verdict `retrained`."""
 
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import softmax
+from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
+from expunge.models.capabilities import attested_of
+from expunge.models.kind import Rows
+from expunge.models.training import fit
 from expunge.vocabulary import Right
 from expunge_sim.invariants.requests import violations
-from mishaps import assert_nobody_is_blamed, assert_serves
+from mishaps import assert_nobody_is_blamed, assert_serves, eventually, spoil
 from oracles import assert_trained_on, held_state, openable, probes, query, rows_of, without
 from simulations import trained, verdicts
 
@@ -244,7 +252,10 @@ def test_weights_that_the_seal_takes_on_trust_earn_only_attested_and_may_not_be_
         assert client.exercise(staying, Right.ACCESS).epsilon_spent == 8
         assert "overspend the privacy budget" in retrained(client).reason
         state = held_state(client, "model")
-        servicer(client, "a").lead.fit = lambda *_: state
+        client.exercise(staying, Right.RESTRICT)
+        rows, labels = rows_of(client, without(client, left, staying), plain=True)
+        lead = servicer(client, "a").lead
+        lead.fit = lambda _, job: fit(job.kind, Rows(rows / 1024, labels), attested_of(job.kind, state))
         model = retrained(client, settings={"epsilon": 1})
         assert "weights that it was to replace" in model.failure + model.reason
         assert model.spec.generation == 1
@@ -260,3 +271,50 @@ def test_a_request_without_records_has_the_model_retrained_before_it_is_due(tmp_
         client.settle()
         assert verdicts(client.request(request.request_id)) == {"model": "retrained"}
         assert_trained_on(client, "model", others)
+
+
+def test_a_damaged_order_is_given_up_and_holds_nothing_up(tmp_path):
+    with trained(tmp_path / "run", models=CHAIN[:1], data={"limit": 30}, **SMALL) as client:
+        client.fleet.stop("b")
+        client.wait_seconds, home = 0, client.folder.party("controller")
+        retrained(client)
+        [(blob,)] = query(home, "select retraining from models where name = 'model'")
+        spoil(home / "blobs" / blob)
+        eventually(lambda: "give it again" in client.model("model").reason)
+        client.fleet.start("b")
+        client.wait_seconds = 15
+        client.settle()
+        client.delete_records()
+
+
+def test_with_escrow_a_logistic_model_outlives_a_thousand_erasures_of_3500(tmp_path):
+    features, labels = make_classification(3_500, 12, n_informative=6, flip_y=0.1, random_state=0)
+    pd.DataFrame(features).add_prefix("x").assign(label=labels).to_csv(
+        path := tmp_path / "people.csv", index=False
+    )
+    models, data = [{"name": "model", "kind": "logistic"}], {"path": path, "limit": None}
+    with (
+        trained(tmp_path / "run", models=models, data=data, escrow=True) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        encoded, finished = client.population.encoded[:3], threading.Event()
+
+        def customer():
+            answers = 0
+            while not finished.wait(0.1):
+                answers += len(client.predict("model", encoded)[1])
+            return answers
+
+        asking = pool.submit(customer)
+        try:
+            for wave in np.array_split(client.population.members[:1_000], 20):
+                for subject in wave:
+                    client.request_erasure(str(subject))
+                client.settle()
+        finally:
+            finished.set()
+        found = Counter((each.state, verdicts(each)["model"]) for each in client.requests())
+        assert found.keys() == {("erased", "verified"), ("erased", "retrained")} and found.total() == 1_000
+        model = client.model("model")
+        assert (model.state, model.subjects, client.register().raw_records_held) == ("serving", 2_500, 0)
+        assert model.spec.generation > 1 and asking.result() > 0

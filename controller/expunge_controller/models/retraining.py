@@ -90,9 +90,14 @@ class Retrainings:
                 self._store(tx, name, asked)
 
     def wanted(self, model: TrackedModel) -> pb.Retraining | None:
-        """What a model is to become, if anything. An order whose blob is damaged counts as none."""
+        """What a model is to become, if anything. An order whose blob is damaged is given up."""
+        if not model.row.retraining:
+            return None
         with self._party.store.transaction() as tx:
-            data = model.row.retraining and tx.find_blob(model.row.retraining)
+            if (data := tx.find_blob(model.row.retraining)) is None and self._is_current(model):
+                self._drop(
+                    tx, model.name, f"{NOT_RETRAINED}: the order was damaged or lost, so give it again"
+                )
         return pb.Retraining.FromString(data) if data else None
 
     def advance(self, model: TrackedModel, asked: pb.Retraining) -> None:
@@ -157,9 +162,13 @@ class Retrainings:
         return self._lineage.get(model.name).row.retraining == model.row.retraining
 
     def _store(self, tx: Transaction, name: str, asked: pb.Retraining) -> None:
+        self._drop(tx, name, "").retraining = tx.put_blob(asked.SerializeToString())
+
+    def _drop(self, tx: Transaction, name: str, why: str) -> ModelRow:
         row = tx.get_one(ModelRow, name)
         tx.drop_blobs(row.retraining)
-        row.retraining, row.refusal = tx.put_blob(asked.SerializeToString()), ""
+        row.retraining, row.refusal = None, why
+        return row
 
     def _successor(self, model: TrackedModel, asked: pb.Retraining) -> pb.NewModel:
         new, generation = deepcopy(asked.model), model.spec.generation + 1
@@ -219,9 +228,7 @@ class Retrainings:
             if last_resort and error.reason in _HOLDERS_FAULT:
                 self._lineage.fail(model, why)
                 return
-            row = tx.get_one(ModelRow, model.name)
-            tx.drop_blobs(row.retraining)
-            row.retraining, row.refusal = None, why
+            self._drop(tx, model.name, why)
         if last_resort:
             self._not_before[model.name] = time.monotonic() + RETRY_SECONDS
 
