@@ -42,6 +42,7 @@ class Action(StrEnum):
     SERVE = "serve"
     ERASE = "erase"
     JOIN = "join"
+    RECTIFY = "rectify"
     FOLLOW = "follow"
     REPLACE = "replace"
     RETIRE = "retire"
@@ -79,6 +80,7 @@ UNAUDITED = (Verdict.NOT_IN_MODEL, Verdict.NOT_COVERED)
 class RequestState(StrEnum):
     WAITING = "waiting"
     ERASED = "erased"
+    RECTIFIED = "rectified"
     REFUSED = "refused"
     FAILED = "failed"
 

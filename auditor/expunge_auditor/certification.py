@@ -1,4 +1,7 @@
-"""Certificates. The auditor signs one only when its own audits show that no model holds the subject."""
+"""Certificates. The auditor signs one only when its own audits show that no model holds the subject.
+
+For a correction, they must show that none holds the records which it replaces.
+"""
 
 import json
 import secrets
@@ -9,14 +12,24 @@ import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates, dsse
-from expunge.evidence.commitments import subject_tag, verify_request
+from expunge.evidence.commitments import subject_tag
+from expunge.evidence.corrections import commitments_since, verify_correction, verify_either
 from expunge.evidence.signing import peek
 from expunge.models.capabilities import adoptable_of, guarantee_of, privacy_of, shows_adoption
 from expunge.models.releases import noise_of
 from expunge.protocol.wire import pack_time, unpack_time
 from expunge.runtime.party import Party
 from expunge.runtime.storage.store import Transaction, batches
-from expunge.v1 import Certificate, Claim, Destruction, Erasure, ErasureRequest, Finding
+from expunge.v1 import (
+    Certificate,
+    Claim,
+    Correction,
+    Destruction,
+    Erasure,
+    ErasureRequest,
+    Finding,
+    Rectification,
+)
 from expunge.vocabulary import UNAUDITED, Relation, Role, Verdict
 from expunge_auditor.log import Log
 from expunge_auditor.registry import AuditedModel, Registry
@@ -94,15 +107,15 @@ class Certification:
             # A snapshot that is damaged, or destroyed with its model, rules nothing out.
             return True
 
-    def _request_of(self, claim: Claim) -> ErasureRequest:
+    def _request_of(self, claim: Claim) -> ErasureRequest | Correction:
         """Raises unless the request, and the statements of what was destroyed for it, are properly signed."""
-        request = verify_request(claim.request, keyring := self._party.keyring)
+        request = verify_either(claim.request, keyring := self._party.keyring)
         certificates.verify_destruction(claim.destruction, request.request_id, keyring)
         return request
 
     def _findings(
         self,
-        request: ErasureRequest,
+        request: ErasureRequest | Correction,
         claim: Claim,
         known: dict[str, AuditedModel],
         lost: set[str],
@@ -112,19 +125,36 @@ class Certification:
         """One for each model that the request concerns. Raises if any may still hold the subject."""
         if unknown := lost - known.keys():
             raise self._repairs.lost_track(min(unknown))
-        retained = {retention.purpose for retention in claim.retained}
+        if isinstance(request, Correction):
+            purposes, retained, corrected = (
+                [],
+                set(),
+                self._corrected(request, claim, rows, again=bool(revoked)),
+            )
+        else:
+            purposes, retained, corrected = (
+                list(request.purposes),
+                {each.purpose for each in claim.retained},
+                set(),
+            )
         roots = {name: self._registry.lineage(model, known)[0].name for name, model in known.items()}
 
         def current(model: AuditedModel) -> Finding:
             if roots[model.name] not in lost:
-                return self._finding(model, rows.get(roots[model.name]))
+                member = rows.get(roots[model.name])
+                if isinstance(request, ErasureRequest) or member is None or model.retired:
+                    return self._finding(model, member)
+                if member.commitment:
+                    return _corrected_finding(model, known[roots[model.name]], member, corrected)
+                (finding := self._finding(model, member)).reason = "the subject has been erased from it"
+                return finding
             # Anyone may have been in it, so only its destruction is proof.
             if not model.retired:
                 raise self._repairs.lost_track(roots[model.name])
             _refuse_lapsed(model)
             return model.finding(Verdict.RETIRED)
 
-        if revoked:
+        if revoked and isinstance(request, ErasureRequest):
             earlier = certificates.erasure_in(dsse.Envelope.model_validate_json(revoked.envelope)).findings
             return [
                 _renewed(f, known[f.model], rows.get(roots[f.model])) or current(known[f.model])
@@ -135,25 +165,37 @@ class Certification:
         return [
             current(model)
             for name, model in known.items()
-            if model.spec.purpose in (request.purposes or [model.spec.purpose])
+            if model.spec.purpose in (purposes or [model.spec.purpose])
             and model.spec.purpose not in retained
             and (model.version or model.seal or not model.trained or name in rows or name in lost)
             and (not model.spec.replaces or name in rows or name in lost)
         ]
 
+    def _corrected(
+        self, request: Correction, claim: Claim, rows: dict[str, AuditedMemberRow], *, again: bool
+    ) -> set[bytes | None]:
+        """The commitments under which a model may hold a corrected subject."""
+        found = commitments_since(
+            request, (verify_correction(each, self._party.keyring) for each in claim.later)
+        )
+        # Its first certificate showed that the old records were gone. They may have enrolled anew since.
+        return {*found, *({row.commitment for row in rows.values()} - {request.replaces} if again else ())}
+
     def _issue(
-        self, tx: Transaction, request: ErasureRequest, claim: Claim, tag: str, findings: list[Finding]
+        self,
+        tx: Transaction,
+        request: ErasureRequest | Correction,
+        claim: Claim,
+        tag: str,
+        findings: list[Finding],
     ) -> CertificateRow:
         party = self._party
         named = {party.directory.controller.name, *(finding.processor for finding in findings)}
         named |= {link.grant.signer for f in findings for chain in f.chains for link in chain.links}
         named |= {each.signer for each in peek(claim.destruction, Destruction).statements}
-        erasure = Erasure(
+        said = (Erasure if isinstance(request, ErasureRequest) else Rectification)(
             request_id=request.request_id,
-            ground=request.ground,
             started_by=Role.CONTROLLER if claim.request.signer else Role.SUBJECT,
-            purposes=request.purposes,
-            retained=claim.retained,
             received=pack_time(unpack_time(claim.received)),
             certified=pack_time(party.clock.now()),
             findings=findings,
@@ -161,7 +203,9 @@ class Certification:
             parties=[key for name, key in party.keyring.parties.items() if name in named],
             nonce=secrets.token_bytes(16),
         )
-        row = self._log.add_certificate(tx, certificates.sign(erasure, tag, party.signer), erasure)
+        if isinstance(said, Erasure) and isinstance(request, ErasureRequest):
+            said.MergeFrom(Erasure(ground=request.ground, purposes=request.purposes, retained=claim.retained))
+        row = self._log.add_certificate(tx, certificates.sign(said, tag, party.signer), said)
         row.pseudonym, row.enrolment = request.pseudonym, min(claim.enrolment, 2**63 - 1)
         return row
 
@@ -185,6 +229,19 @@ class Certification:
                 model, Verdict.NOT_COVERED if model.last_verified.attested else Verdict.NOT_IN_MODEL
             )
         return model.finding(member.verdict, member.relative_error if model.trained else None)
+
+
+def _corrected_finding(
+    model: AuditedModel, root: AuditedModel, member: AuditedMemberRow, corrected: set[bytes | None]
+) -> Finding:
+    """Raises unless `root`, the trained model, has a corrected commitment, and this model has followed it."""
+    _refuse_lapsed(model)
+    if member.commitment not in corrected or root.retired or not model.version or model.number < root.number:
+        raise ExpungeError(
+            Reason.WRONG_STATE, f"{_where(model)} may still hold the records before the correction"
+        )
+    # With no verdict, the subject was sealed or joined with these records.
+    return model.finding(member.verdict or Verdict.VERIFIED, member.relative_error if model.trained else None)
 
 
 def _renewed(earlier: Finding, model: AuditedModel, member: AuditedMemberRow | None) -> Finding | None:

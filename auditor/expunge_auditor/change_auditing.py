@@ -18,7 +18,7 @@ from expunge_auditor.repairs import LOST_CHANGE, Repairs
 from expunge_auditor.snapshots import Snapshot
 from expunge_auditor.succession import Succession
 
-_OPENED_ACTIONS = (Action.ERASE, Action.JOIN, Action.REPLACE)
+_OPENED_ACTIONS = (Action.ERASE, Action.JOIN, Action.RECTIFY, Action.REPLACE)
 _AUDITED_ACTIONS = (*_OPENED_ACTIONS, Action.FOLLOW, Action.RESTORE, Action.RETIRE)
 
 
@@ -45,6 +45,8 @@ class ChangeAuditor:
                 if self._repairs.made_lost_change(model):
                     raise ExpungeError(Reason.UNAVAILABLE, "this change must be opened again")
                 raise ExpungeError(Reason.WRONG_STATE, "this change was not opened")
+            if order.action in _OPENED_ACTIONS and model.change and model.change != summary_of(order):
+                raise ExpungeError(Reason.WRONG_STATE, "this is not the order that was opened")
             if follows(order):
                 self.opener.register_follower(model, order)
             count = max(len(order.pseudonyms), 1)
@@ -64,7 +66,7 @@ class ChangeAuditor:
 
     def cancel(self, signed: Signed) -> Outcome:
         """End a change whose records the controller has lost. It is audited if the holder has moved on."""
-        order = self._party.read_order(signed, Action.ERASE, Action.JOIN)
+        order = self._party.read_order(signed, Action.ERASE, Action.JOIN, Action.RECTIFY)
         with self._registry.lock:
             if outcome := self._registry.outcome(order.model.name, order.change_id):
                 return outcome
@@ -102,6 +104,7 @@ class ChangeAuditor:
             version=version,
             leaves=[Leaf(pseudonym=p, commitment=commitments.get(p) or b"") for p in order.pseudonyms],
             findings=[brief(model.finding(j.verdict, j.relative_error)) for j in judgements],
+            commitments=order.commitments,
         )
         with self._party.store.transaction():
             if after:

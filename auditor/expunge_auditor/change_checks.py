@@ -1,6 +1,7 @@
 """Whether a holder has done what an order asked."""
 
 from expunge.evidence.commitments import extend_manifest
+from expunge.evidence.corrections import entering
 from expunge.evidence.signing import digest
 from expunge.v1 import Leaf, Order, Signed, Version
 from expunge.vocabulary import Action, Relation, Verdict
@@ -62,6 +63,8 @@ class ChangeChecks:
             known = self._registry.commitments(order)
             joined = [Leaf(pseudonym=p, commitment=known[p] or b"") for p in order.pseudonyms]
             manifest = extend_manifest(manifest, joined)
+        elif order.action == Action.RECTIFY:
+            manifest = extend_manifest(manifest, entering(order))
         check_succession(model, version, last.number + 1, manifest)
         before, expected = self._registry.load(model.snapshot), self._registry.load(model.expected)
         if not expected.state.classes:

@@ -5,8 +5,9 @@ from functools import partial
 
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence import envelopes
+from expunge.evidence import corrections, envelopes
 from expunge.evidence.commitments import check_member, leaf_of
+from expunge.models.correction import corrects_exactly
 from expunge.models.kind import Rows
 from expunge.protocol import wire
 from expunge.runtime.party import Party
@@ -35,13 +36,13 @@ class ChangeOpener:
         self._rechecks, self._repairs, self._succession = rechecks, repairs, succession
 
     def open(self, signed: Signed, encrypted: Sequence[Envelope]) -> list[Envelope]:
-        """Open an erase, join or replace, and return any records encrypted for the holder.
+        """Open an erase, join, rectify or replace, and return any records encrypted for the holder.
 
         An order to train or follow only makes its model known. Raises `Discrepancy` if the holder does not
         serve the last verified version, and `WRONG_STATE` while another change is open.
         """
         order = self._party.read_order(
-            signed, Action.ERASE, Action.JOIN, Action.REPLACE, Action.FOLLOW, Action.TRAIN
+            signed, Action.ERASE, Action.JOIN, Action.RECTIFY, Action.REPLACE, Action.FOLLOW, Action.TRAIN
         )
         if order.action == Action.REPLACE:
             with self._registry.lock:
@@ -61,12 +62,13 @@ class ChangeOpener:
         context = order.change_id if order.action == Action.JOIN else None
         envelopes.check_order(order, encrypted, context=context)
         openings = [self._party.decrypt(envelope, envelopes.ANY_MODEL) for envelope in encrypted]
+        own, new = corrections.split(order, openings)
         with self._registry.lock:
             if not (model := self._to_change(order)):
                 return []
-            self._check_members(order, openings, repeat=model.change_id is not None)
+            self._check_members(order, own, repeat=model.change_id is not None)
             if model.change_id is None:
-                self._expect(model, order, openings)
+                self._expect(model, order, own, new)
                 self._repairs.lost_changes.pop(model.name, None)
         holder = self._party.directory.named(model.spec.holder, Role.PROCESSOR)
         encrypt = partial(envelopes.encrypt, recipient=holder.name, public_key=holder.envelope_key)
@@ -94,16 +96,25 @@ class ChangeOpener:
         elif any(known.values()):
             raise ExpungeError(Reason.ALREADY_EXISTS, "a subject is in the model already")
 
-    def _expect(self, model: AuditedModel, order: Order, openings: Sequence[Opening]) -> None:
-        """Check what the holder serves now, and store the snapshot that the change must lead to."""
+    def _expect(
+        self, model: AuditedModel, order: Order, openings: Sequence[Opening], new: Sequence[Opening]
+    ) -> None:
+        """Check what the holder serves now, and store the snapshot that the change must lead to.
+
+        In a correction, the `new` records take the place of the `openings`.
+        """
+        if new and not corrects_exactly(model.kind):
+            raise InputError(f"{model.name} must be retrained for a correction", Reason.NOT_ALLOWED)
         before, joining = self._registry.load(model.snapshot), order.action == Action.JOIN
-        subjects = [wire.unpack_rows(opening.records, model.layout) for opening in openings]
+        subjects, corrected = (
+            [wire.unpack_rows(each.records, model.layout) for each in own] for own in (openings, new)
+        )
         if model.lapse:
             raise Discrepancy(model.lapse)
         examiner = self._inspection.examiner(model)
         try:
             with holder_answers():
-                release = examiner.confirm(before, Rows.stack(subjects).features)
+                release = examiner.confirm(before, Rows.stack(subjects + corrected).features)
         except Discrepancy as found:
             if not self._repairs.made_lost_change(model):
                 self._rechecks.lapse(model, found.message)
@@ -111,7 +122,10 @@ class ChangeOpener:
             if model.spec.audit == Audit.Q2:
                 raise self._repairs.cannot(model.name, LOST_CHANGE) from None
             release = examiner.verified_release(before)
-        expected = examiner.expect(before, release.exact, subjects, joining=joining)
+        if corrected:
+            expected = examiner.expect_correction(before, release.exact, subjects, corrected)
+        else:
+            expected = examiner.expect(before, release.exact, subjects, joining=joining)
         if len(expected.state.classes) > limits.CLASSES:
             raise InputError(f"the model would have more than {limits.CLASSES} classes", Reason.TOO_LARGE)
         if order.keep_serving and model.kind.must_retire(expected.state):
@@ -142,4 +156,5 @@ class ChangeOpener:
 def summary_of(order: Order) -> bytes:
     """What is stored of an open change's order."""
     summary = Order(change_id=order.change_id, action=order.action, pseudonyms=order.pseudonyms)
+    summary.commitments.extend(order.commitments)
     return summary.SerializeToString()

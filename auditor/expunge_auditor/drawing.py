@@ -46,7 +46,9 @@ class Drawing:
 
     def draws(self, request: DrawsRequest, asker: str) -> Draws:
         """The draws, and the signed statement that names them. Asking again gives the same ones."""
-        order = self._party.read_order(request.order, Action.TRAIN, Action.ERASE, Action.JOIN, Action.REPLACE)
+        order = self._party.read_order(
+            request.order, Action.TRAIN, Action.ERASE, Action.JOIN, Action.RECTIFY, Action.REPLACE
+        )
         if order.model.holder != asker:
             raise ExpungeError(Reason.NOT_AUTHORISED, "only its holder may have a model's draws")
         if not 0 < request.count <= limits.DRAWS:

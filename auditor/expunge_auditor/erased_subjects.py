@@ -61,9 +61,12 @@ def _certified(party: Party, pseudonyms: Collection[str]) -> list[tuple[str, int
     with party.store.transaction() as tx:
         own = tx.by_pseudonym(CertificateRow, pseudonyms)
     return [
-        (p, max(row.enrolment, 1), certificates.erasure_in(dsse.Envelope.model_validate_json(row.envelope)))
+        (p, max(row.enrolment, 1), said)
         for p, rows in own.items()
         for row in rows
+        if isinstance(
+            said := certificates.predicate_in(dsse.Envelope.model_validate_json(row.envelope)), Erasure
+        )
     ]
 
 

@@ -85,6 +85,12 @@ class Examiner(ABC):
     def expect(self, before: Snapshot, exact: Predictor, subjects: list[Rows], *, joining: bool) -> Snapshot:
         """The snapshot that erasing or adding these subjects must lead to, as yet without its draws."""
 
+    @abstractmethod
+    def expect_correction(
+        self, before: Snapshot, exact: Predictor, old: list[Rows], new: list[Rows]
+    ) -> Snapshot:
+        """The same for putting each subject's new records in place of their old."""
+
     def prepare(self, expected: Snapshot) -> None:  # noqa: B027
         """Start on whatever `judge` will need, while the holder does its own work."""
 
@@ -104,6 +110,23 @@ class UpdateExaminer(Examiner):
         updates = self._values_of(before, change.updates)
         values = before.values @ change.carry + self._values_of(before, change.moves(exact.weights))
         return Snapshot(change.state, values, before.probes, np.array([size(each) for each in updates]))
+
+    def expect_correction(
+        self, before: Snapshot, exact: Predictor, old: list[Rows], new: list[Rows]
+    ) -> Snapshot:
+        """A join and then an erasure. A subject's update is the sum of their two."""
+        kind, state, weights, values = require(self.kind, Forgets), before.state, exact.weights, before.values
+        updates = np.zeros((len(old), *values.shape))
+        for subjects, joining in ((new, True), (old, False)):
+            scores = kind.scores(exact.frozen, weights, Rows.stack(subjects).features)
+            change = kind.expect(state, subjects, scores, joining=joining)
+            state, moves = change.state, change.moves(weights)
+            weights, values = (
+                weights @ change.carry + moves,
+                values @ change.carry + self._values_of(before, moves),
+            )
+            updates = updates @ change.carry + self._values_of(before, change.updates)
+        return Snapshot(state, values, before.probes, np.array([size(each) for each in updates]))
 
     def judge(
         self, before: Snapshot, expected: Snapshot, shown: ShownVersion, subjects: int

@@ -6,7 +6,8 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence.commitments import subject_tag, verify_request
+from expunge.evidence.commitments import subject_tag
+from expunge.evidence.corrections import is_correction, verify_either
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
@@ -51,6 +52,10 @@ def history_for_controller(party: Party, registry: Registry, request: RecallRequ
             history.models.append(told)
         history.certificates.extend(tx.scalars(lacking))
         history.requests.extend(map(KeptRequest.FromString, tx.scalars(_WAITING)))
+        # A certificate of correction does not say which records are the right ones, and its request does.
+        certified = KeptRequestRow.tag.in_(lacking.with_only_columns(CertificateRow.tag).order_by(None))
+        kept = map(KeptRequest.FromString, tx.scalars(sa.select(KeptRequestRow.request).where(certified)))
+        history.requests.extend(each for each in kept if is_correction(each.request))
     return history
 
 
@@ -60,7 +65,7 @@ def keep_requests(party: Party, waiting: Sequence[KeptRequest]) -> None:
     for kept in waiting:
         wire.unpack_time(kept.received)
         with suppress(ExpungeError):
-            request = verify_request(kept.request, party.keyring)
+            request = verify_either(kept.request, party.keyring)
             rows[subject_tag(request.request_id, request.pseudonym)] = kept.SerializeToString()
     with party.store.transaction() as tx:
         tx.execute(sa.delete(KeptRequestRow).where(KeptRequestRow.tag.in_(rows)))

@@ -9,7 +9,15 @@ import sqlalchemy as sa
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import dsse, merkle
-from expunge.evidence.certificates import CertificateFile, Inclusion, digest_of, erasure_in, log_entry, tag_of
+from expunge.evidence.certificates import (
+    CertificateFile,
+    Inclusion,
+    Predicate,
+    digest_of,
+    log_entry,
+    predicate_in,
+    tag_of,
+)
 from expunge.evidence.checkpoints import Checkpoint, log_origin
 from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
@@ -52,10 +60,10 @@ class Log:
             if tx.scalars(sa.select(EntryRow.position).filter_by(entry=entry)).first() is None:
                 self.append(tx, entry)
 
-    def add_certificate(self, tx: Transaction, signed: dsse.Envelope, erasure: pb.Erasure) -> CertificateRow:
-        """Log and store a new certificate, which says `erasure`."""
+    def add_certificate(self, tx: Transaction, signed: dsse.Envelope, predicate: Predicate) -> CertificateRow:
+        """Log and store a new certificate, which has this predicate."""
         position = self.append(tx, log_entry("certificate", digest_of(signed)))
-        return _store_certificate(tx, position, signed, erasure)
+        return _store_certificate(tx, position, signed, predicate)
 
     def revoke_relying_on(self, tx: Transaction, model: str) -> int:
         """Log a revocation of every certificate that relies on a model. Returns how many were stored."""
@@ -104,7 +112,7 @@ class Log:
         for file in map(CertificateFile.model_validate_json, history.certificates):
             if added.get(log_entry("certificate", digest_of(file))) != file.log.index:
                 raise ExpungeError(Reason.BAD_PROOF, "the controller gave a certificate that is not logged")
-            stored = _store_certificate(tx, file.log.index, file, erasure_in(file))
+            stored = _store_certificate(tx, file.log.index, file, predicate_in(file))
             stored.enrolment = min(history.enrolments.get(file.log.index, 0), 2**63 - 1)
         unseen = {entry.split()[1] for entry in added if entry.startswith("certificate ")}
         unseen |= set(tx.fact(_UNSEEN).split())
@@ -123,11 +131,11 @@ class Log:
 
 
 def _store_certificate(
-    tx: Transaction, index: int, signed: dsse.Envelope, erasure: pb.Erasure
+    tx: Transaction, index: int, signed: dsse.Envelope, predicate: Predicate
 ) -> CertificateRow:
     tag, text = tag_of(signed), signed.model_dump_json(exclude={"log"})
-    tx.add(row := CertificateRow(position=index, request_id=erasure.request_id, tag=tag, envelope=text))
-    audited = (finding.model for finding in erasure.findings if finding.verdict not in UNAUDITED)
+    tx.add(row := CertificateRow(position=index, request_id=predicate.request_id, tag=tag, envelope=text))
+    audited = (finding.model for finding in predicate.findings if finding.verdict not in UNAUDITED)
     tx.add_all(RelianceRow(model=model, position=index) for model in audited)
     return row
 

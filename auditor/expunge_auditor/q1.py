@@ -5,6 +5,7 @@ from functools import partial
 
 from expunge.arrays import Floats
 from expunge.models.capabilities import changed
+from expunge.models.correction import corrected
 from expunge.models.kind import Rows, State
 from expunge.models.predictor import Predictor, Release
 from expunge.runtime.worker import begin
@@ -63,6 +64,11 @@ class SumsExaminer(_KnowsWeights):
 
     def expect(self, before: Snapshot, exact: Predictor, subjects: list[Rows], *, joining: bool) -> Snapshot:
         return Snapshot(changed(self.kind, before.state, Rows.stack(subjects), joining=joining))
+
+    def expect_correction(
+        self, before: Snapshot, exact: Predictor, old: list[Rows], new: list[Rows]
+    ) -> Snapshot:
+        return Snapshot(corrected(self.kind, before.state, Rows.stack(old), Rows.stack(new)))
 
     def prepare(self, expected: Snapshot) -> None:
         self._solving(expected)

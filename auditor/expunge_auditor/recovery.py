@@ -17,6 +17,7 @@ from expunge.runtime.party import Party
 from expunge.runtime.storage.store import Transaction
 from expunge.v1 import Audited, History, Leaf, ModelHistory, Order, Seal, Signed, Version
 from expunge.vocabulary import AUDITED, Action, Relation, Role
+from expunge_auditor.history import keep_requests
 from expunge_auditor.judgement import resolution_for
 from expunge_auditor.log import Log
 from expunge_auditor.registry import DISPUTED, SEAL, AuditedModel, Registry
@@ -40,6 +41,7 @@ class AuditorRecovery:
             registry.expect(self._seals_and_audits(history := recall(party, Role.CONTROLLER, size, wanted)))
         with registry.lock, party.store.transaction() as tx:
             log_grew, disputed = self._log.catch_up(tx, history), False
+            keep_requests(party, history.requests)
             for told in history.models:
                 if told.spec.replaces and registry.outcome(told.spec.replaces, told.spec.name):
                     # The controller has yet to record that this successor has replaced its model.
@@ -89,7 +91,7 @@ class AuditorRecovery:
             yield from ((a.model, a.change_id) for _, a in self._own_audits(told) if not _place(a)[0])
         for text in history.certificates:
             with suppress(ExpungeError):
-                for finding in certificates.verify(text, keys).erasure.findings:
+                for finding in certificates.verify_any(text, keys).predicate.findings:
                     if finding.verdict in AUDITED:
                         yield finding.model, peek(finding.version, Version).change_id
 

@@ -56,7 +56,7 @@ class AuditedModel:
     # The blobs of the last verified state, and of the state that the open change must lead to.
     snapshot: str | None = None
     expected: str | None = None
-    # The open erase, join or replace, and its Order with only its change id, action and pseudonyms.
+    # The open change, and its Order with only its change id, action, pseudonyms and commitments.
     change_id: str | None = None
     change: bytes | None = None
     lapse: str = ""
@@ -288,13 +288,18 @@ class Registry:
                     tx.add(AuditedMemberRow(model=name, pseudonym=leaf.pseudonym, commitment=leaf.commitment))
 
     def take_members(self, model: AuditedModel, successor: str, verdict: str) -> None:
-        """Make a successor's members the model's, and forget the successor. All others get the verdict."""
+        """Make a successor's members the model's, and forget the successor.
+
+        All who are not in it, or are in it with other records, get the verdict.
+        """
         row, new = AuditedMemberRow, aliased(AuditedMemberRow)
         own = sa.update(row).filter_by(model=model.name).execution_options(synchronize_session=False)
         same = sa.select(new.commitment).where(new.model == successor, new.pseudonym == row.pseudonym)
         known = sa.select(new.pseudonym).where(new.model == model.name)
         with self._party.store.transaction() as tx:
-            leaving = own.where(row.commitment.is_not(None), ~same.exists())
+            leaving = own.where(
+                row.commitment.is_not(None), ~same.where(new.commitment == row.commitment).exists()
+            )
             tx.execute(leaving.values(verdict=verdict, version=model.number, relative_error=None))
             tx.execute(own.values(commitment=same.scalar_subquery()))
             joining = sa.update(row).where(row.model == successor, row.pseudonym.not_in(known))
@@ -375,10 +380,15 @@ class Registry:
                 model.lapse, model.snapshot = "", None
             elif audit.action == Action.JOIN:
                 self.add_members(model.name, audit.leaves)
-            elif audit.action == Action.ERASE:
+            elif audit.action in (Action.ERASE, Action.RECTIFY):
                 findings = dict(zip((leaf.pseudonym for leaf in audit.leaves), audit.findings, strict=True))
+                new = dict(zip(findings, audit.commitments, strict=False))
                 for pseudonym, row in self.members(model.name, list(findings)).items():
-                    row.commitment, row.verdict, row.version = None, findings[pseudonym].verdict, number
+                    row.commitment, row.verdict, row.version = (
+                        new.get(pseudonym),
+                        findings[pseudonym].verdict,
+                        number,
+                    )
                     row.relative_error = relative_error_in(findings[pseudonym])
             self.save(model)
             return self.keep_outcome(signed)

@@ -36,7 +36,7 @@ class AuditedMemberRow(_Row):
     __tablename__ = "members"
     pseudonym: Mapped[str] = mapped_column(primary_key=True)
     model: Mapped[str] = mapped_column(primary_key=True)
-    # Null once the subject is erased. Then the rest says how, and in which version.
+    # Null once the subject is erased. The rest describes their last erasure or correction.
     commitment: Mapped[bytes | None]
     verdict: Mapped[str | None] = mapped_column(default=None)
     relative_error: Mapped[float | None] = mapped_column(sa.Float, default=None)

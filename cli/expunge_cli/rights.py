@@ -79,7 +79,7 @@ def erase(
             client.settle()
             result, ids = session.results.with_ids(session.results.write()), set(client.accepted)
     requests = [request for request in result["requests"] if request["id"] in ids]
-    summarise(session.out, result | {"requests": requests}, folder)
+    summarise(session.out, result | {"requests": requests, "corrections": []}, folder)
     for request in (request for request in requests if request["bad_records"]):
         cause = request["bad_records"].rstrip(".")
         line(session.out, f"\nThe kit of subject {request['subject']} is treated as lost: {cause}.")

@@ -30,6 +30,7 @@ from expunge_operator.results import explanation
 from expunge_operator.results.log_copy import LOG
 
 _EXIT_UNCONFIRMED = 3
+_OF_CORRECTION = " of a correction, which shows no erasure,"
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": DAY}
 _ADVICE = (
     "Get a recent log.txt and auditor.pub from the auditor, or bring a folder's up to date with "
@@ -41,7 +42,7 @@ _ADVICE = (
 class _Checked:
     path: Path
     standing: Standing
-    certificate: certificates.Verified | None = None
+    certificate: certificates.Checked | None = None
 
 
 def verify(
@@ -104,10 +105,10 @@ def _check(
     with path.open("rb") as file:
         text = file.read(4 * limits.MESSAGE_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
-        verified = certificates.verify(text, keys)
-        if owner and verified.subject_tag != subject_tag(verified.erasure.request_id, owner.pseudonym):
+        verified = certificates.verify_any(text, keys)
+        if owner and verified.subject_tag != subject_tag(verified.predicate.request_id, owner.pseudonym):
             raise ExpungeError(Reason.BAD_PROOF, "it is not about the owner of this kit")
-        for finding in verified.erasure.findings:
+        for finding in verified.predicate.findings:
             if digest and finding.schema.digest != digest:
                 named = f"the schema {finding.schema.digest}" if finding.schema.digest else "no schema"
                 raise ExpungeError(
@@ -146,14 +147,19 @@ def _answer(checked: _Checked, *, owner_checked: bool) -> dict[str, Any]:
             else datetime.fromtimestamp(standing.as_of, UTC).isoformat(),
             "shown": explanation.shown(certificate, standing, owner_checked=owner_checked),
             "not_shown": explanation.not_shown(certificate, standing, owner_checked=owner_checked),
-            "erasure": as_dict(certificate.erasure),
+            "type": _type(certificate),
+            _type(certificate): as_dict(certificate.predicate),
         }
     return answer
 
 
+def _type(certificate: certificates.Checked) -> str:
+    return "erasure" if isinstance(certificate, certificates.Verified) else "correction"
+
+
 def _describe(out: Console, standing: Standing, answer: dict[str, Any]) -> None:
     if standing.outcome is Validity.VALID:
-        line(out, f"The certificate is {_phrase(standing)}.")
+        line(out, f"The certificate{_OF_CORRECTION * ('correction' in answer)} is {_phrase(standing)}.")
     elif standing.outcome is Validity.UNCONFIRMED:
         line(
             out, f"Unconfirmed: the auditor signed it, but may have revoked it since, and {standing.reason}."
@@ -189,5 +195,6 @@ def _phrase(standing: Standing) -> str:
 def _verdicts(checked: _Checked) -> str:
     if checked.standing.outcome is not Validity.VALID or not (certificate := checked.certificate):
         return ""
-    words = Counter(explanation.verdict_today(f, certificate.format) for f in certificate.erasure.findings)
-    return f" (models: {', '.join(f'{count} {word}' for word, count in words.items()) or 'none'})"
+    words = Counter(explanation.verdict_today(f, certificate.format) for f in certificate.predicate.findings)
+    what = "" if _type(certificate) == "erasure" else "a correction, and no erasure; "
+    return f" ({what}models: {', '.join(f'{count} {word}' for word, count in words.items()) or 'none'})"

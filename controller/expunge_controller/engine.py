@@ -11,8 +11,11 @@ from functools import partial
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.catching_up import CatchUp
-from expunge.vocabulary import RequestState
+from expunge.vocabulary import Action, RequestState
 from expunge_controller import notices
+from expunge_controller.correction.admission import CorrectionAdmission
+from expunge_controller.correction.closing import CorrectionClosing
+from expunge_controller.correction.model_changes import ModelCorrections
 from expunge_controller.erasure import admission
 from expunge_controller.erasure.closing import Closing
 from expunge_controller.erasure.custodians import Custodians
@@ -48,9 +51,14 @@ class Engine:
         self.retrainings = Retrainings(party, lineage, self.administration, self.training, self.orders)
         self.changes = ModelChanges(party, lineage, self.orders, self.retrainings)
         self.closing = Closing(party, grants, lineage, requests)
+        self.correction_admission = CorrectionAdmission(party, lineage, requests)
+        self.corrections = ModelCorrections(party, lineage, self.orders, self.changes, self.retrainings)
+        self.correction_closing = CorrectionClosing(party, lineage, requests, self.closing, self.retrainings)
         self.custodians = Custodians(party, requests)
         self.history = HistorySharing(party, grants, lineage, requests)
-        self.catch_up = CatchUp(party.name, partial(catch_up, party, lineage, requests, self.closing))
+        self.catch_up = CatchUp(
+            party.name, partial(catch_up, party, lineage, requests, self.closing, self.correction_admission)
+        )
         self._upkeep_due, self._custody_known = 0.0, False
 
     def run_pass(self) -> bool:
@@ -64,12 +72,17 @@ class Engine:
             return False
         self._custody_known = self._custody_known or lost_custody.confirm(party)
         holds.expire(party)
-        done = [admission.expire(party, requests), admission.admit(party, requests)]
+        done = [
+            admission.expire(party, requests),
+            self.correction_admission.admit(),
+            admission.admit(party, requests),
+        ]
         done.append(self.custodians.supply(self.closing.models()))
         admitted = requests.in_phase(ADMITTED)
         live = [name for name, model in self.closing.models().items() if model.status.stage is not RETIRED]
         done += [self._reconcile(name, admitted) for name in live if name in self.lineage.all()]
-        done += [self.closing.review(), self.custodians.destroy(), self.closing.certify()]
+        done += [self.closing.review(), self.correction_closing.review()]
+        done += [self.custodians.destroy(), self.closing.certify()]
         # Requests come first. The rest is done when they leave time for it, and at least each second.
         if not any(done) or time.monotonic() > self._upkeep_due:
             self._upkeep_due = time.monotonic() + 1
@@ -83,7 +96,8 @@ class Engine:
         """Whether something waits only for a party to answer."""
         stuck = not self.catch_up.done or any(model.row.obstacle for model in self.lineage.all().values())
         stuck |= self.custodians.waiting or not self._custody_known
-        unfinished = self.requests.in_phase(RECEIVED, limit=1) + self.requests.in_phase(CLEARED)
+        unfinished = self.requests.in_phase(RECEIVED, limit=1, corrections=False)
+        unfinished += self.requests.in_phase(RECEIVED, corrections=True) + self.requests.in_phase(CLEARED)
         return stuck or any(request.report.state == RequestState.WAITING for request in unfinished)
 
     def _reconcile(self, name: str, admitted: Sequence[TrackedRequest]) -> bool:
@@ -152,5 +166,8 @@ class Engine:
             if model.row.retraining:
                 # A replacement does not say who asked to leave, so a restore needs the requests themselves.
                 self.history.send_waiting_requests()
-            return self.changes.change(model, admitted)
+            correcting = model.change and model.change.action == Action.RECTIFY
+            return (not correcting and self.changes.change(model, admitted)) or self.corrections.change(
+                model, admitted
+            )
         return True

@@ -1,4 +1,4 @@
-"""Art. 19: telling each recipient of a subject's data about an erasure or restriction."""
+"""Art. 19: telling each recipient of a subject's data about an erasure, correction or restriction."""
 
 import secrets
 from collections.abc import Collection, Sequence

@@ -12,13 +12,14 @@ from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
 from expunge.vocabulary import Right, Role, parse
 from expunge_controller import notices
+from expunge_controller.erasure.requests import corrections_of, latest_commitment
 from expunge_controller.models.budget import spending
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.states import PENDING, RETIRED
 from expunge_controller.party import ControllerParty, subject_row
 from expunge_controller.subjects import custody
 from expunge_controller.subjects.record_store import ESCROW, RAW
-from expunge_controller.tables import BasisRow, FormerEnrolmentRow, NoticeRow, RequestRow, SubjectRow
+from expunge_controller.tables import CLOSED, BasisRow, FormerEnrolmentRow, NoticeRow, RequestRow, SubjectRow
 
 
 def petition(party: ControllerParty, lineage: Lineage, signed: pb.Signed) -> pb.Access:
@@ -43,7 +44,10 @@ def exercise(party: ControllerParty, lineage: Lineage, pseudonym: str, right: Ri
         held = notices.memberships(tx, lineage, [pseudonym])[pseudonym]
         asked = sa.select(RequestRow.request_id).filter_by(pseudonym=pseudonym).order_by(RequestRow.position)
         access = pb.Access(
-            request_ids=tx.scalars(asked).all(),
+            request_ids=tx.scalars(asked.filter_by(correction=False)).all(),
+            correction_ids=tx.scalars(asked.filter_by(correction=True)).all(),
+            correcting=any(row.phase != CLOSED for row, _ in corrections_of(tx, pseudonym)),
+            commitment=latest_commitment(tx, subject) or b"",
             restricted=subject.restricted,
             raw_records_held=bool(RAW.having(tx, [pseudonym])),
             escrow_held=bool(ESCROW.get(tx, [pseudonym])),

@@ -13,6 +13,7 @@ from expunge.runtime.worker import Worker
 from expunge.vocabulary import Right, Role, parse
 from expunge_controller import rights, tables
 from expunge_controller.config import ControllerConfig
+from expunge_controller.correction import submission
 from expunge_controller.engine import Engine
 from expunge_controller.models.record_deletion import delete_records
 from expunge_controller.party import ControllerParty
@@ -27,6 +28,7 @@ WAIT_SECONDS = 10.0
 # A controller that was restored could use an erased subject's data in these.
 _AFTER_CATCHING_UP = {
     "Enrol",
+    "RequestCorrection",
     "CreateModel",
     "ChangeModel",
     "RetrainModel",
@@ -75,13 +77,20 @@ class Controller(Servicer):
     def OrderErasure(self, request: pb.ErasureRequest, caller: Caller) -> pb.Request:
         return self._wake_after(self.engine.requests.start_as_controller(request))
 
+    @rpc(Role.SUBJECT, Role.OPERATOR)
+    def RequestCorrection(self, request: pb.CorrectionSubmission, caller: Caller) -> pb.Request:
+        engine = self.engine
+        return self._wake_after(
+            submission.submit(self.party, engine.lineage, engine.requests, request, caller.role)
+        )
+
     @rpc(Role.SUBJECT, Role.OPERATOR, logged=False, waits=lambda request: request.wait)
     def GetRequest(self, request: pb.RequestId, caller: Caller) -> pb.Request:
         return self.engine.requests.view(request.request_id, WAIT_SECONDS if request.wait else 0)
 
     @rpc(Role.OPERATOR, logged=False)
     def ListRequests(self, request: pb.Page, caller: Caller) -> pb.Requests:
-        return self.engine.requests.page(request.start)
+        return self.engine.requests.page(request.start, corrections=request.corrections)
 
     @rpc(Role.OPERATOR)
     def ExtendDeadline(self, request: pb.Extension, caller: Caller) -> pb.Request:

@@ -161,7 +161,7 @@ class FormerMemberRow(MembershipRow):
 
 
 class RequestRow(_Row):
-    """An erasure request."""
+    """A request for an erasure, or for a correction."""
 
     __tablename__ = "requests"
     request_id: Mapped[str] = mapped_column(primary_key=True)
@@ -169,13 +169,29 @@ class RequestRow(_Row):
     pseudonym: Mapped[str] = mapped_column(index=True)
     signed: Mapped[bytes]
     phase: Mapped[str] = mapped_column(index=True)
-    # The blob of the subject's records, encrypted to the auditor.
+    # The blob of the subject's enrolled records, encrypted to the auditor.
     envelope: Mapped[str | None]
     due: Mapped[int] = mapped_column(sa.BigInteger)
     extended: Mapped[str] = mapped_column(default="")
     destruction: Mapped[bytes | None] = mapped_column(default=None)
     # A Request with all that the columns do not hold.
     report: Mapped[bytes]
+    correction: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # Until a correction is admitted: the blob of a CorrectionSubmission with only the new records.
+    submission: Mapped[str | None] = mapped_column(default=None)
+
+
+class OutdatedRow(_Row):
+    """A trained model holds a member under a commitment that is no longer the enrolled one."""
+
+    __tablename__ = "outdated"
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
+    model: Mapped[str] = mapped_column(primary_key=True)
+    commitment: Mapped[bytes]
+    # The blob of those records, encrypted to the auditor. Null if they cannot be had.
+    envelope: Mapped[str | None]
+    # Why the model cannot take the enrolled records.
+    refusal: Mapped[str] = mapped_column(sa.Text, default="")
 
 
 class HoldRow(_Row):
@@ -190,7 +206,7 @@ class HoldRow(_Row):
 
 
 class NoticeRow(_Row):
-    """A notice of an erasure or restriction, for one processor."""
+    """A notice of an erasure, correction or restriction, for one processor."""
 
     __tablename__ = "notices"
     notice_id: Mapped[str] = mapped_column(primary_key=True)

@@ -24,7 +24,7 @@ from expunge.privacy.noise import Keyed, drawing_from
 from expunge.privacy.reports import randomise
 from expunge.protocol import wire
 from expunge.runtime.storage.files import replace_file
-from expunge.v1 import Opening, Receipt, Records, Signed
+from expunge.v1 import Access, Opening, Receipt, Records, Signed
 
 
 class Report(BaseModel):
@@ -34,18 +34,23 @@ class Report(BaseModel):
     label: str
 
 
-class Kit(BaseModel):
-    """All that a subject keeps in order to use their rights. Whoever has it can act as them."""
+class KeptRecords(BaseModel):
+    """One set of a subject's records, with all that it takes to open their commitment."""
 
-    format: Literal[3] = 3
-    subject: str
-    key: Base64 = Field(min_length=32, max_length=32)
     salt: Base64 = b""
     salt_correction: Base64 = Field(default=b"", max_length=SALT_BYTES)
     """Set by `trim`: it turns the salt of the cells that are left into the one that was enrolled."""
     records: list[Record] = Field(default_factory=list)
     labels: list[str] = Field(default_factory=list)
     report: Report | None = None
+
+
+class Kit(KeptRecords):
+    """All that a subject keeps in order to use their rights. Whoever has it can act as them."""
+
+    format: Literal[3] = 3
+    subject: str
+    key: Base64 = Field(min_length=32, max_length=32)
     site: str = ""
     enrolments: int = Field(default=0, ge=0, lt=2**62)
     """The sequence number of the latest enrolment that was signed."""
@@ -54,6 +59,12 @@ class Kit(BaseModel):
     petitions: int = Field(default=0, ge=0, lt=2**62)
     receipts: list[Base64] = Field(default_factory=list)
     """The controller's signed Receipt for each enrolment, oldest first."""
+    proposed: list[KeptRecords] = Field(default_factory=list)
+    """Corrected records that the controller may or may not have taken. `follow` finds out."""
+    former: list[KeptRecords] = Field(default_factory=list)
+    """Records that a correction replaces. They are kept until it is certified."""
+    corrected: bool = False
+    """Whether the records come from a correction, and so may differ from the data file's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -104,7 +115,7 @@ class Kit(BaseModel):
     @property
     def filled(self) -> bool:
         """Whether it holds anything that an erasure takes out."""
-        return bool(self.records or self.labels or self.salt or self.report)
+        return bool(self.records or self.labels or self.salt or self.report or self.proposed or self.former)
 
     def fits(self, schema: Schema) -> bool:
         """Whether each record has a label, and a cell for every column of the schema."""
@@ -132,13 +143,53 @@ class Kit(BaseModel):
     def opens(self, receipt: Receipt, terms: Terms) -> bool:
         """Whether its records are the ones that this receipt was given for."""
         try:
-            return commit_records(self.opening(terms)) == receipt.commitment
+            return bool(self.records) and commit_records(self.opening(terms)) == receipt.commitment
         except InputError:
             return False
 
     def fill(self, records: list[Record], labels: list[str]) -> None:
         self.salt, self.salt_correction = secrets.token_bytes(SALT_BYTES), b""
-        self.records, self.labels = records, labels
+        self.records, self.labels, self.corrected = records, labels, False
+
+    def with_records(self, records: list[Record], labels: list[str], terms: Terms, salt: bytes = b"") -> Self:
+        """A copy that has these records in place of its own, under this salt or a new one."""
+        kept = KeptRecords(salt=salt or secrets.token_bytes(SALT_BYTES), labels=labels)
+        kept.records = used_cells(records, terms.schema)
+        kept.salt_correction = self.salt_correction if salt else b""
+        other = self._with(kept)
+        other.randomise(terms, terms.schema.encode(other.records))
+        return other
+
+    def propose(self, records: list[Record], labels: list[str], terms: Terms) -> Self:
+        """Keep corrected records beside its own, and return a copy that has them. A repeat adds nothing."""
+        wanted = (used_cells(records, terms.schema), labels)
+        for kept in (self._kept(), *self.proposed):
+            if (used_cells(kept.records, terms.schema), kept.labels) == wanted:
+                return self._with(kept)
+        self.proposed.append((other := self.with_records(records, labels, terms))._kept())
+        return other
+
+    def replaced_by(self, new: Opening, enrolled: bytes, terms: Terms) -> Opening | None:
+        """The records that a correction replaces, if the kit has them. A repeat replaces the same ones."""
+        if commit_records(new) == enrolled:
+            return self._with(self.former[-1]).opening(terms) if self.former else None
+        return self.opening(terms) if self.opens(Receipt(commitment=enrolled), terms) else None
+
+    def withdraw(self, proposal: "Kit") -> None:
+        """Drop what `propose` added, since the controller has refused it."""
+        self.proposed = [kept for kept in self.proposed if kept != proposal._kept()]
+
+    def follow(self, access: Access, terms: Terms) -> bool:
+        """Take up the records that the controller has enrolled, and return whether the kit has changed."""
+        before, sets = self.model_dump(), [*self.former, self._kept(), *self.proposed]
+        for place, kept in enumerate(sets):
+            if self._with(kept).opens(Receipt(commitment=access.commitment), terms):
+                self.corrected |= place > len(self.former)
+                self.former, self.proposed = sets[:place] if access.correcting else [], sets[place + 1 :]
+                for name, value in kept:
+                    setattr(self, name, value)
+                break
+        return self.model_dump() != before
 
     def randomise(self, terms: Terms, encoded: Encoded) -> None:
         """Make the report, if the terms ask for one. The same records give the same, and spend no more ε."""
@@ -153,6 +204,7 @@ class Kit(BaseModel):
     def strip(self) -> None:
         """Drop the records and the salt. The key and the receipts stay."""
         self.salt, self.salt_correction, self.records, self.labels, self.report = b"", b"", [], [], None
+        self.proposed, self.former, self.corrected = [], [], False
 
     def opening(self, terms: Terms, encoded: Encoded | None = None) -> Opening:
         """The encoded records with their salt, as consent commits to them and an erasure sends them.
@@ -168,6 +220,12 @@ class Kit(BaseModel):
         else:
             records = Records(steps=wire.pack_encoded(encoded), labels=self.labels)
         return Opening(pseudonym=self.pseudonym, salt=self._opening_salt(), records=records)
+
+    def _kept(self) -> KeptRecords:
+        return KeptRecords(**{name: getattr(self, name) for name in KeptRecords.model_fields})
+
+    def _with(self, kept: KeptRecords) -> Self:
+        return self.model_copy(update={name: getattr(kept, name) for name in KeptRecords.model_fields})
 
     def _opening_salt(self) -> bytes:
         cells = [self.records, self.labels] if self.report else self.records

@@ -28,8 +28,15 @@ class OperatorClient(Connection):
         return self.ask(lambda s: s.GetRequest, pb.RequestId(request_id=request_id, wait=wait))
 
     def requests(self) -> list[pb.Request]:
-        """Every request, oldest first, without its certificate."""
-        found, page = list[pb.Request](), pb.Page()
+        """Every erasure request, oldest first, without its certificate."""
+        return self._listed(pb.Page())
+
+    def corrections(self) -> list[pb.Request]:
+        """The same for corrections."""
+        return self._listed(pb.Page(corrections=True))
+
+    def _listed(self, page: pb.Page) -> list[pb.Request]:
+        found = list[pb.Request]()
         while True:
             reply = self.ask(lambda s: s.ListRequests, page)
             found += reply.requests

@@ -55,6 +55,12 @@ class SiteCalls:
         ask = partial(self._peer.bulk, lambda s: s.DraftSchema, asked, pb.DraftReply, LONG_TIMEOUT)
         return SiteDraft.parse(self._client.retry(ask).draft.encode(), f"{self._site}'s answer")
 
+    def correct(self, asked: pb.CorrectRequest) -> pb.Committed:
+        """The site's commitment to the rows that its file now has for one of its subjects."""
+        return self._client.retry(
+            partial(self._peer.bulk, lambda s: s.CorrectRecords, asked, pb.Committed, LONG_TIMEOUT)
+        )
+
     def commit(
         self, schema: Schema, bindings: Sequence[pb.Binding], labels: Iterable[str] = ()
     ) -> list[pb.Committed]:

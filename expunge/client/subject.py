@@ -2,9 +2,10 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from expunge import v1 as pb
+from expunge.client import corrections
 from expunge.client.connection import Connection
 from expunge.client.kits import Kit
 from expunge.client.terms import Terms
@@ -12,6 +13,7 @@ from expunge.errors import InputError
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_parts, commit_records
 from expunge.evidence.signing import Signer, peek
+from expunge.features.cells import Record
 from expunge.runtime.config import Directory
 from expunge.vocabulary import Ground, Right, Role
 
@@ -29,6 +31,7 @@ class SubjectClient(Connection):
         """
         if not kit.records:
             raise InputError("consent is given for records, and this kit has none; ask for one that has them")
+        self.follow(kit, terms)
         encoded = terms.schema.encode(kit.records)
         if not kit.report:
             kit.randomise(terms, encoded)
@@ -48,9 +51,30 @@ class SubjectClient(Connection):
 
         If the kit has no records or report, the controller uses escrow, or else retires the models.
         """
+        self.follow(kit, terms)
         opening = kit.opening(terms) if kit.report or (kit.records and terms.local_epsilon is None) else None
         made = submission(self.peers.directory, kit.signer, kit.pseudonym, opening, ground, purposes)
         return self.ask(lambda s: s.RequestErasure, made)
+
+    def request_correction(
+        self, kit: Kit, terms: Terms, records: list[Record], labels: list[str], save: Callable[[Kit], object]
+    ) -> pb.Request:
+        """Ask that these become all of the owner's records (Art. 16), and return once that is recorded.
+
+        `save` must store the kit, which has both sets of records before anything is sent. Once the request
+        is `rectified`, call `follow` and save it again, to drop the old ones.
+        """
+        kit.follow(access := self.exercise(kit, Right.ACCESS), terms)
+        new = kit.propose(records, labels, terms).opening(terms)
+        old = kit.replaced_by(new, access.commitment, terms)
+        save(kit)
+        made = corrections.of_records(self.peers.directory, access.commitment, new, old)
+        return corrections.send(self, corrections.signed_by(kit.signer, made))
+
+    def follow(self, kit: Kit, terms: Terms) -> None:
+        """Bring a kit up to date with its owner's corrections, if it has records on either side of one."""
+        if kit.proposed or kit.former:
+            kit.follow(self.exercise(kit, Right.ACCESS), terms)
 
     def request(self, request_id: str, *, wait: bool = False) -> pb.Request:
         """A request's state and certificate. With `wait`, the controller first gives it time to finish."""

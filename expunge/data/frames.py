@@ -6,16 +6,25 @@ from typing import Any
 import pandas as pd
 
 from expunge.data.options import ReadOptions
-from expunge.data.tables import Table, column_table
+from expunge.data.tables import Table, column_table, naming
 from expunge.features.cells import Native
 from expunge.features.frames import as_frame, names_of
+from expunge.features.names import find_column
+
+_NAME = "the data frame"
 
 
-def frame_table(table: Any, options: ReadOptions | None) -> Table:
+def frame_table(
+    table: Any, options: ReadOptions | None, label: str | None = None, subject: str | None = None
+) -> Table:
     """A record for each of the frame's rows, even an empty one. Errors count the rows from 1."""
     frame = as_frame(table)
     columns = {name: _cells(frame.iloc[:, position]) for position, name in enumerate(names_of(frame))}
-    return column_table("the data frame", columns, list(range(1, len(frame) + 1)), options or ReadOptions())
+    with naming(_NAME, ()):
+        label, subject = (name and find_column(name, list(columns)) for name in (label, subject))
+    return column_table(
+        _NAME, columns, list(range(1, len(frame) + 1)), options or ReadOptions(), label, subject
+    )
 
 
 def _cells(values: "pd.Series[Any]") -> list[str]:

@@ -81,6 +81,16 @@ class Table:
             lines=[self.lines[row] for row in rows],
         )
 
+    def followed_by(self, more: "Table") -> "Table":
+        """With the rows of a table that has the same columns."""
+        return replace(
+            self,
+            records=self.records + more.records,
+            labels=self.labels + more.labels,
+            subjects=self.subjects + more.subjects,
+            lines=self.lines + more.lines,
+        )
+
     def of_subjects(self, subjects: Sequence[str]) -> "Table":
         rows = self.rows_by_subject()
         return self.taken([row for subject in subjects for row in rows[subject]])

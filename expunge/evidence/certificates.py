@@ -1,4 +1,4 @@
-"""Certificates of erasure: an in-toto statement in a DSSE envelope, with its place in the log."""
+"""Certificates of erasure or correction: in-toto statements in DSSE envelopes, with a place in the log."""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,13 +14,16 @@ from expunge.evidence import dsse, merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Keyring, Signer, is_valid
-from expunge.v1 import Destruction, Erasure, Finding, Signed, Version
+from expunge.v1 import Destruction, Erasure, Finding, Rectification, Signed, Version
 from expunge.vocabulary import AUDITED, UNAUDITED, Role, Verdict
 
 PAYLOAD_TYPE: Final = "application/vnd.in-toto+json"
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 # The last part is the version of the certificate's format.
 PREDICATE_TYPE: Final = "urn:expunge:erasure:v3"
+CORRECTION_TYPE: Final = "urn:expunge:rectification:v3"
+
+Predicate = Erasure | Rectification
 
 _SETTLED = (*AUDITED, Verdict.RETIRED)
 
@@ -48,9 +51,12 @@ class Statement(BaseModel):
 
     type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
     subject: tuple[ResourceDescriptor]
-    predicate_type: Literal["urn:expunge:erasure:v1", "urn:expunge:erasure:v2", "urn:expunge:erasure:v3"] = (
-        Field(alias="predicateType")
-    )
+    predicate_type: Literal[
+        "urn:expunge:erasure:v1",
+        "urn:expunge:erasure:v2",
+        "urn:expunge:erasure:v3",
+        "urn:expunge:rectification:v3",
+    ] = Field(alias="predicateType")
     predicate: dict[str, Any]
 
 
@@ -67,10 +73,10 @@ class CertificateFile(dsse.Envelope):
 
 
 @dataclass(frozen=True)
-class Verified:
-    """What a certificate that passed every check says."""
+class Checked:
+    """What a certificate of either type says, once it has passed every check."""
 
-    erasure: Erasure
+    predicate: Predicate
     subject_tag: str
     digest: str
     index: int
@@ -79,13 +85,25 @@ class Verified:
     format: int
 
 
-def sign(erasure: Erasure, tag: str, signer: Signer) -> dsse.Envelope:
+@dataclass(frozen=True)
+class Verified(Checked):
+    """The same for a certificate of erasure."""
+
+    predicate: Erasure
+
+    @property
+    def erasure(self) -> Erasure:
+        """What the auditor certified."""
+        return self.predicate
+
+
+def sign(predicate: Predicate, tag: str, signer: Signer) -> dsse.Envelope:
     """A certificate about the subject with this tag, as yet with no place in the log."""
     statement = Statement(
         _type=STATEMENT_TYPE,
         subject=(ResourceDescriptor(name="data-subject", digest={"sha256": tag}),),
-        predicateType=PREDICATE_TYPE,
-        predicate=MessageToDict(erasure),
+        predicateType=PREDICATE_TYPE if isinstance(predicate, Erasure) else CORRECTION_TYPE,
+        predicate=MessageToDict(predicate),
     )
     payload = statement.model_dump_json().encode()
     signature = dsse.Signature(sig=signer.key.sign(dsse.pae(PAYLOAD_TYPE, payload)))
@@ -96,9 +114,19 @@ def digest_of(envelope: dsse.Envelope) -> str:
     return hashlib.sha256(envelope.payload).hexdigest()
 
 
-def erasure_in(envelope: dsse.Envelope) -> Erasure:
+def predicate_in(envelope: dsse.Envelope) -> Predicate:
     """What a certificate says, unchecked."""
-    return ParseDict(Statement.model_validate_json(envelope.payload).predicate, Erasure())
+    statement = Statement.model_validate_json(envelope.payload)
+    if statement.predicate_type == CORRECTION_TYPE:
+        return ParseDict(statement.predicate, Rectification())
+    return ParseDict(statement.predicate, Erasure())
+
+
+def erasure_in(envelope: dsse.Envelope) -> Erasure:
+    """What a certificate of erasure says, unchecked. Raises for one of a correction."""
+    if isinstance(predicate := predicate_in(envelope), Erasure):
+        return predicate
+    raise _no_erasure()
 
 
 def tag_of(envelope: dsse.Envelope) -> str:
@@ -112,6 +140,13 @@ def log_entry(event: Literal["certificate", "revocation", "ranking", "escrow"], 
 
 
 def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
+    """Check a certificate of erasure, as `verify_any` does. One of a correction is refused."""
+    if isinstance(checked := verify_any(text, auditor_keys), Verified):
+        return checked
+    raise _no_erasure()
+
+
+def verify_any(text: str | bytes, auditor_keys: Sequence[bytes]) -> Checked:
     """Check a certificate's signatures, grant chains and place in the log. Raises `ExpungeError`."""
     try:
         file = CertificateFile.model_validate_json(text)
@@ -124,7 +159,7 @@ def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
         raise ExpungeError(Reason.BAD_SIGNATURE, message)
     try:
         statement = Statement.model_validate_json(file.payload)
-        erasure = ParseDict(statement.predicate, Erasure())
+        predicate = predicate_in(file)
     except (ValidationError, ParseError, OverflowError) as error:
         raise _malformed(error) from None
     if file.payload_type != PAYLOAD_TYPE:
@@ -132,12 +167,13 @@ def verify(text: str | bytes, auditor_keys: Sequence[bytes]) -> Verified:
     checkpoint = Checkpoint.verify(file.log.checkpoint, auditor_keys)
     leaf = merkle.leaf_hash(log_entry("certificate", digest_of(file)).encode())
     merkle.verify_inclusion(leaf, file.log.index, checkpoint.size, file.log.proof, checkpoint.root)
-    keyring = Keyring(erasure.parties)
-    verify_destruction(erasure.destruction, erasure.request_id, keyring)
-    for finding in erasure.findings:
+    keyring = Keyring(predicate.parties)
+    verify_destruction(predicate.destruction, predicate.request_id, keyring)
+    for finding in predicate.findings:
         _verify_finding(finding, keyring)
     tag, version = tag_of(file), int(statement.predicate_type.rpartition("v")[2])
-    return Verified(erasure, tag, digest_of(file), file.log.index, checkpoint, file.log.checkpoint, version)
+    rest = tag, digest_of(file), file.log.index, checkpoint, file.log.checkpoint, version
+    return Verified(predicate, *rest) if isinstance(predicate, Erasure) else Checked(predicate, *rest)
 
 
 def verify_destruction(signed: Signed, request_id: str, keyring: Keyring) -> None:
@@ -169,6 +205,10 @@ def _verify_finding(finding: Finding, keyring: Keyring) -> None:
         raise ExpungeError(Reason.GRANT_BROKEN, f"no grant is shown for {finding.processor}")
     for chain in finding.chains:
         verify_chain(chain, keyring, now=finding.chains_checked.seconds, holder=finding.processor)
+
+
+def _no_erasure() -> ExpungeError:
+    return ExpungeError(Reason.BAD_PROOF, "this is the certificate of a correction, and shows no erasure")
 
 
 def _malformed(error: Exception) -> ExpungeError:

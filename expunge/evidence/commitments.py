@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from expunge.evidence import merkle
 from expunge.evidence.signing import Keyring, peek, verify
 from expunge.models.kind import State
 from expunge.protocol.wire import join_records
-from expunge.v1 import ErasureRequest, Leaf, Opening, Part, Records, Signed
+from expunge.v1 import Correction, ErasureRequest, Leaf, Opening, Part, Records, Signed
 from expunge.vocabulary import Ground, Role, check_id, parse
+
+Asked = TypeVar("Asked", ErasureRequest, Correction)
 
 SALT_BYTES = 32
 MISMATCH = "the records are not those that the subject enrolled"
@@ -117,17 +120,22 @@ def subject_tag(request_id: str, pseudonym: str) -> str:
 
 def verify_request(signed: Signed, keyring: Keyring) -> ErasureRequest:
     """An erasure request signed by the controller, or by the subject that it names."""
+    parse(Ground, (request := verify_asked(signed, ErasureRequest, keyring)).ground)
+    return request
+
+
+def verify_asked(signed: Signed, message_type: type[Asked], keyring: Keyring) -> Asked:
+    """The checks that an erasure request and a correction share."""
     if signed.ByteSize() > limits.STATEMENT_BYTES:
         raise ExpungeError(Reason.TOO_LARGE, f"a request is at most {limits.STATEMENT_BYTES:,} bytes")
     if signed.signer:
-        request = keyring.verify(signed, ErasureRequest, Role.CONTROLLER)
+        request = keyring.verify(signed, message_type, Role.CONTROLLER)
     else:
-        request = verify(signed, ErasureRequest, [peek(signed, ErasureRequest).public_key])
+        request = verify(signed, message_type, [peek(signed, message_type).public_key])
         if request.pseudonym != pseudonym_of(request.public_key):
             raise ExpungeError(
                 Reason.BAD_SIGNATURE, "the request is signed by someone other than its subject"
             )
     check_id(request.request_id, "request id")
     check_id(request.pseudonym, "pseudonym")
-    parse(Ground, request.ground)
     return request

@@ -11,6 +11,7 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import merge_parts, tagged_hash
 from expunge.protocol.wire import decode
 from expunge.v1 import Envelope, Opening, Order
+from expunge.vocabulary import Action
 
 ESCROW = "escrow"
 # An envelope to the auditor serves for every model that holds its subject.
@@ -90,10 +91,13 @@ def decrypt_own(ciphertext: bytes, context: str, private_key: X25519PrivateKey) 
 
 
 def check_order(order: Order, encrypted: Sequence[Envelope], *, context: str | None = None) -> None:
-    """Refuse an order unless it comes with one envelope for each of its subjects, in their order."""
-    pseudonyms = list(order.pseudonyms)
+    """Refuse an order unless it comes with one envelope for each of its subjects, in their order.
+
+    A `rectify` order comes with all the old records in that way, and then all the new.
+    """
+    pseudonyms, sets = list(order.pseudonyms), 2 if order.action == Action.RECTIFY else 1
     if not 0 < len(set(pseudonyms)) == len(pseudonyms) <= limits.CHANGE_SUBJECTS:
         raise InputError(f"an order names 1 to {limits.CHANGE_SUBJECTS} subjects, each once")
     other_context = any(context not in (None, envelope.context) for envelope in encrypted)
-    if other_context or [envelope.pseudonym for envelope in encrypted] != pseudonyms:
+    if other_context or [envelope.pseudonym for envelope in encrypted] != pseudonyms * sets:
         raise ExpungeError(Reason.BAD_ENVELOPE, "the envelopes are not those of this order")

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from expunge.errors import ExpungeError
 from expunge.evidence import merkle
-from expunge.evidence.certificates import Verified, log_entry
+from expunge.evidence.certificates import Checked, log_entry
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.log_file import LogFile
 
@@ -54,7 +54,7 @@ class CheckedLog:
             except ExpungeError as error:
                 self._problem = f"{name} cannot be relied on: {error}"
 
-    def standing(self, certificate: Verified, *, now: float, max_age: float) -> Standing:
+    def standing(self, certificate: Checked, *, now: float, max_age: float) -> Standing:
         """`valid` takes a signed log, at most `max_age` seconds old, that extends the certificate's own.
 
         A revocation counts in any copy, however old, and even in one that is not signed.

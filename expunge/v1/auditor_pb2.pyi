@@ -250,7 +250,7 @@ class OpenRequest(_message.Message):
     def order(self) -> _statements_pb2.Signed: ...
     @_builtins.property
     def envelopes(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Envelope]:
-        """One a pseudonym, in order, encrypted to the auditor."""
+        """As in an Instruction, but encrypted to the auditor."""
 
     def __init__(
         self,
@@ -360,12 +360,13 @@ class Claim(_message.Message):
     RETAINED_FIELD_NUMBER: _builtins.int
     RECEIVED_FIELD_NUMBER: _builtins.int
     DESTRUCTION_FIELD_NUMBER: _builtins.int
+    LATER_FIELD_NUMBER: _builtins.int
     ENROLMENT_FIELD_NUMBER: _builtins.int
     enrolment: _builtins.int
     """The sequence number of the subject's last enrolment before the erasure. It is not in the certificate."""
     @_builtins.property
     def request(self) -> _statements_pb2.Signed:
-        """The signed ErasureRequest."""
+        """The signed ErasureRequest or Correction."""
 
     @_builtins.property
     def retained(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Retention]: ...
@@ -373,6 +374,10 @@ class Claim(_message.Message):
     def received(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def destruction(self) -> _statements_pb2.Signed: ...
+    @_builtins.property
+    def later(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Signed]:
+        """For a correction: the subject's later signed Corrections that are enrolled, in their order."""
+
     def __init__(
         self,
         *,
@@ -380,11 +385,12 @@ class Claim(_message.Message):
         retained: _abc.Iterable[_statements_pb2.Retention] | None = ...,
         received: _timestamp_pb2.Timestamp | None = ...,
         destruction: _statements_pb2.Signed | None = ...,
+        later: _abc.Iterable[_statements_pb2.Signed] | None = ...,
         enrolment: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["destruction", b"destruction", "received", b"received", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["destruction", b"destruction", "enrolment", b"enrolment", "received", b"received", "request", b"request", "retained", b"retained"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["destruction", b"destruction", "enrolment", b"enrolment", "later", b"later", "received", b"received", "request", b"request", "retained", b"retained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from expunge.v1 import custody_pb2 as _custody_pb2
 from expunge.v1 import data_pb2 as _data_pb2
 from expunge.v1 import recovery_pb2 as _recovery_pb2
 from expunge.v1 import statements_pb2 as _statements_pb2
@@ -125,6 +126,50 @@ class Submission(_message.Message):
 Global___Submission: _TypeAlias = Submission  # noqa: Y015
 
 @_typing.final
+class CorrectionSubmission(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    OPENING_FIELD_NUMBER: _builtins.int
+    CIPHERTEXT_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    ciphertext: _builtins.bytes
+    """The Opening that is replaced, encrypted to the auditor. Empty if the subject no longer has it."""
+    @_builtins.property
+    def request(self) -> _statements_pb2.Signed:
+        """From a subject: a signed Correction."""
+
+    @_builtins.property
+    def order(self) -> _statements_pb2.Correction:
+        """From the operator, in its place. The controller signs it."""
+
+    @_builtins.property
+    def opening(self) -> _data_pb2.Opening:
+        """All of the subject's records as they should be."""
+
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[_custody_pb2.Committed]:
+        """In place of those two: each custodian's answer to CorrectRecords."""
+
+    def __init__(
+        self,
+        *,
+        request: _statements_pb2.Signed | None = ...,
+        order: _statements_pb2.Correction | None = ...,
+        opening: _data_pb2.Opening | None = ...,
+        ciphertext: _builtins.bytes = ...,
+        parts: _abc.Iterable[_custody_pb2.Committed] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["opening", b"opening", "order", b"order", "request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "opening", b"opening", "order", b"order", "parts", b"parts", "request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CorrectionSubmission: _TypeAlias = CorrectionSubmission  # noqa: Y015
+
+@_typing.final
 class RequestId(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -169,9 +214,10 @@ class Request(_message.Message):
     ENROLMENT_FIELD_NUMBER: _builtins.int
     BAD_RECORDS_FIELD_NUMBER: _builtins.int
     UNSUPPLIED_FIELD_NUMBER: _builtins.int
+    CORRECTION_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     state: _builtins.str
-    """waiting, erased, refused or failed."""
+    """waiting, erased, refused or failed. A correction ends as rectified, and has no ground or purposes."""
     reason: _builtins.str
     ground: _builtins.str
     started_by: _builtins.str
@@ -188,6 +234,7 @@ class Request(_message.Message):
     """Why the records that came with it could not be used. It then goes on as if none had come."""
     unsupplied: _builtins.str
     """Why the subject's custodians have not supplied their records, while a model waits for those."""
+    correction: _builtins.bool
     @_builtins.property
     def purposes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -219,10 +266,11 @@ class Request(_message.Message):
         enrolment: _builtins.int = ...,
         bad_records: _builtins.str = ...,
         unsupplied: _builtins.str = ...,
+        correction: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["due", b"due", "received", b"received"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_records", b"bad_records", "certificate", b"certificate", "complete", b"complete", "due", b"due", "enrolment", b"enrolment", "extended", b"extended", "findings", b"findings", "ground", b"ground", "overdue", b"overdue", "pseudonym", b"pseudonym", "purposes", b"purposes", "reason", b"reason", "received", b"received", "request_id", b"request_id", "retained", b"retained", "started_by", b"started_by", "state", b"state", "unsupplied", b"unsupplied"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_records", b"bad_records", "certificate", b"certificate", "complete", b"complete", "correction", b"correction", "due", b"due", "enrolment", b"enrolment", "extended", b"extended", "findings", b"findings", "ground", b"ground", "overdue", b"overdue", "pseudonym", b"pseudonym", "purposes", b"purposes", "reason", b"reason", "received", b"received", "request_id", b"request_id", "retained", b"retained", "started_by", b"started_by", "state", b"state", "unsupplied", b"unsupplied"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -233,15 +281,19 @@ class Page(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     START_FIELD_NUMBER: _builtins.int
+    CORRECTIONS_FIELD_NUMBER: _builtins.int
     start: _builtins.int
+    corrections: _builtins.bool
+    """Whether to list the corrections, and not the erasures."""
     def __init__(
         self,
         *,
         start: _builtins.int = ...,
+        corrections: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corrections", b"corrections", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -472,12 +524,19 @@ class Access(_message.Message):
     DELTA_SPENT_FIELD_NUMBER: _builtins.int
     CONSENTS_FIELD_NUMBER: _builtins.int
     CUSTODIANS_FIELD_NUMBER: _builtins.int
+    COMMITMENT_FIELD_NUMBER: _builtins.int
+    CORRECTION_IDS_FIELD_NUMBER: _builtins.int
+    CORRECTING_FIELD_NUMBER: _builtins.int
     restricted: _builtins.bool
     raw_records_held: _builtins.bool
     escrow_held: _builtins.bool
     """False if what it holds is damaged."""
     epsilon_spent: _builtins.float
     delta_spent: _builtins.float
+    commitment: _builtins.bytes
+    """Of the subject's records, after every correction that was received. Empty once they are erased."""
+    correcting: _builtins.bool
+    """Whether a correction is still open."""
     @_builtins.property
     def bases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Basis]: ...
     @_builtins.property
@@ -492,6 +551,10 @@ class Access(_message.Message):
 
     @_builtins.property
     def custodians(self) -> _containers.RepeatedCompositeFieldContainer[Global___Custodian]: ...
+    @_builtins.property
+    def correction_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Oldest first. `request_ids` has only erasures."""
+
     def __init__(
         self,
         *,
@@ -506,10 +569,13 @@ class Access(_message.Message):
         delta_spent: _builtins.float = ...,
         consents: _abc.Iterable[Global___ConsentRecord] | None = ...,
         custodians: _abc.Iterable[Global___Custodian] | None = ...,
+        commitment: _builtins.bytes = ...,
+        correction_ids: _abc.Iterable[_builtins.str] | None = ...,
+        correcting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "consents", b"consents", "custodians", b"custodians", "delta_spent", b"delta_spent", "epsilon_spent", b"epsilon_spent", "escrow_held", b"escrow_held", "models", b"models", "raw_records_held", b"raw_records_held", "recipients", b"recipients", "request_ids", b"request_ids", "restricted", b"restricted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "commitment", b"commitment", "consents", b"consents", "correcting", b"correcting", "correction_ids", b"correction_ids", "custodians", b"custodians", "delta_spent", b"delta_spent", "epsilon_spent", b"epsilon_spent", "escrow_held", b"escrow_held", "models", b"models", "raw_records_held", b"raw_records_held", "recipients", b"recipients", "request_ids", b"request_ids", "restricted", b"restricted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -54,6 +54,11 @@ class ControllerServiceStub:
                 request_serializer=expunge_dot_v1_dot_statements__pb2.ErasureRequest.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_controller__pb2.Request.FromString,
                 _registered_method=True)
+        self.RequestCorrection = channel.stream_stream(
+                '/expunge.v1.ControllerService/RequestCorrection',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
         self.GetRequest = channel.unary_unary(
                 '/expunge.v1.ControllerService/GetRequest',
                 request_serializer=expunge_dot_v1_dot_controller__pb2.RequestId.SerializeToString,
@@ -187,6 +192,13 @@ class ControllerServiceServicer:
 
     def OrderErasure(self, request, context):
         """operator. The controller signs the request itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RequestCorrection(self, request_iterator, context):
+        """subject (signed), operator. Bulk: CorrectionSubmission, Request. Art. 16.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -363,6 +375,11 @@ def add_ControllerServiceServicer_to_server(servicer, server):
                     servicer.OrderErasure,
                     request_deserializer=expunge_dot_v1_dot_statements__pb2.ErasureRequest.FromString,
                     response_serializer=expunge_dot_v1_dot_controller__pb2.Request.SerializeToString,
+            ),
+            'RequestCorrection': grpc.stream_stream_rpc_method_handler(
+                    servicer.RequestCorrection,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
             'GetRequest': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRequest,
@@ -558,6 +575,33 @@ class ControllerService:
             '/expunge.v1.ControllerService/OrderErasure',
             expunge_dot_v1_dot_statements__pb2.ErasureRequest.SerializeToString,
             expunge_dot_v1_dot_controller__pb2.Request.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RequestCorrection(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ControllerService/RequestCorrection',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,6 +27,8 @@ class ControllerServiceStub:
     """subject. A repeated request id returns the first request."""
     OrderErasure: _grpc.UnaryUnaryMultiCallable[_statements_pb2.ErasureRequest, _controller_pb2.Request]
     """operator. The controller signs the request itself."""
+    RequestCorrection: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """subject (signed), operator. Bulk: CorrectionSubmission, Request. Art. 16."""
     GetRequest: _grpc.UnaryUnaryMultiCallable[_controller_pb2.RequestId, _controller_pb2.Request]
     """subject, operator."""
     ListRequests: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Page, _controller_pb2.Requests]
@@ -100,6 +102,14 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _controller_pb2.Request:
         """operator. The controller signs the request itself."""
+
+    @_abc_1.abstractmethod
+    def RequestCorrection(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """subject (signed), operator. Bulk: CorrectionSubmission, Request. Art. 16."""
 
     @_abc_1.abstractmethod
     def GetRequest(

@@ -341,17 +341,47 @@ class CommitRequest(_message.Message):
 Global___CommitRequest: _TypeAlias = CommitRequest  # noqa: Y015
 
 @_typing.final
+class CorrectRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """Of the Correction that is about to be signed."""
+    pseudonym: _builtins.str
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        pseudonym: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pseudonym", b"pseudonym", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CorrectRequest: _TypeAlias = CorrectRequest  # noqa: Y015
+
+@_typing.final
 class Committed(_message.Message):
-    """The answer to one Binding."""
+    """The answer to one Binding, or to a CorrectRequest."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CUSTODY_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    CORRECTED_FIELD_NUMBER: _builtins.int
+    REPLACED_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Then, the name of an error's reason, and the cause in words."""
     refusal: _builtins.str
+    corrected: _builtins.bytes
+    """For a correction: the part's Opening after and before, each encrypted to the auditor under the request
+    id. The second is empty if the site no longer has those records.
+    """
+    replaced: _builtins.bytes
     @_builtins.property
     def custody(self) -> _statements_pb2.Signed:
         """A Custody. Unset if the site refuses."""
@@ -362,10 +392,12 @@ class Committed(_message.Message):
         custody: _statements_pb2.Signed | None = ...,
         reason: _builtins.str = ...,
         refusal: _builtins.str = ...,
+        corrected: _builtins.bytes = ...,
+        replaced: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["custody", b"custody"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["custody", b"custody", "reason", b"reason", "refusal", b"refusal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corrected", b"corrected", "custody", b"custody", "reason", b"reason", "refusal", b"refusal", "replaced", b"replaced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -598,7 +630,7 @@ Global___Supplies: _TypeAlias = Supplies  # noqa: Y015
 
 @_typing.final
 class DestroyRequest(_message.Message):
-    """Signed ErasureRequests that have ended every purpose of their subjects."""
+    """Signed ErasureRequests that have ended every purpose of their subjects, or Corrections that are enrolled."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -936,17 +968,30 @@ class KeptPart(_message.Message):
     RECORDS_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
     GROUP_SIZE_FIELD_NUMBER: _builtins.int
+    CORRECTIONS_FIELD_NUMBER: _builtins.int
+    REQUEST_IDS_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     rows: _builtins.int
     salt: _builtins.bytes
     group: _builtins.int
     """Once it has been evaluated on: the number of its fixed group, from 1, and that group's size."""
     group_size: _builtins.int
+    revision: _builtins.int
+    """It rises with each correction that is stored or enrolled."""
     @_builtins.property
     def claim(self) -> Global___PartClaim: ...
     @_builtins.property
     def records(self) -> _data_pb2.Records:
         """Unset after DropRecords."""
+
+    @_builtins.property
+    def corrections(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptPart]:
+        """The parts that corrections would put in its place, oldest first, until the controller enrols one."""
+
+    @_builtins.property
+    def request_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In each of those: the ids of the requests that it was committed for."""
 
     def __init__(
         self,
@@ -958,10 +1003,13 @@ class KeptPart(_message.Message):
         records: _data_pb2.Records | None = ...,
         group: _builtins.int = ...,
         group_size: _builtins.int = ...,
+        corrections: _abc.Iterable[Global___KeptPart] | None = ...,
+        request_ids: _abc.Iterable[_builtins.str] | None = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "records", b"records"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "group", b"group", "group_size", b"group_size", "id", b"id", "records", b"records", "rows", b"rows", "salt", b"salt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "corrections", b"corrections", "group", b"group", "group_size", b"group_size", "id", b"id", "records", b"records", "request_ids", b"request_ids", "revision", b"revision", "rows", b"rows", "salt", b"salt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -609,7 +609,9 @@ class Instruction(_message.Message):
     def order(self) -> _statements_pb2.Signed: ...
     @_builtins.property
     def envelopes(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Envelope]:
-        """erase and join: one a pseudonym, in order, encrypted to the holder by the auditor."""
+        """erase and join: one a pseudonym, in order, encrypted to the holder by the auditor. rectify: all
+        the old records in that way, and then all the new.
+        """
 
     def __init__(
         self,

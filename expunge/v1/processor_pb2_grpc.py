@@ -127,6 +127,11 @@ class ProcessorServiceStub:
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.CorrectRecords = channel.stream_stream(
+                '/expunge.v1.ProcessorService/CorrectRecords',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
         self.DraftSettings = channel.stream_stream(
                 '/expunge.v1.ProcessorService/DraftSettings',
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
@@ -299,6 +304,13 @@ class ProcessorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CorrectRecords(self, request_iterator, context):
+        """operator. Bulk: CorrectRequest, Committed. A custodian commits to a subject's rows as they are now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DraftSettings(self, request_iterator, context):
         """controller. Bulk: SettingsRequest, DraftedSettings. What a kind drafts from a custodian's labels.
         """
@@ -445,6 +457,11 @@ def add_ProcessorServiceServicer_to_server(servicer, server):
             ),
             'CommitRecords': grpc.stream_stream_rpc_method_handler(
                     servicer.CommitRecords,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'CorrectRecords': grpc.stream_stream_rpc_method_handler(
+                    servicer.CorrectRecords,
                     request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                     response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
@@ -974,6 +991,33 @@ class ProcessorService:
             request_iterator,
             target,
             '/expunge.v1.ProcessorService/CommitRecords',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CorrectRecords(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ProcessorService/CorrectRecords',
             expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,

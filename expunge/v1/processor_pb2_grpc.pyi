@@ -54,6 +54,8 @@ class ProcessorServiceStub:
     """operator. Bulk: DraftRequest, DraftReply. What many of a custodian's subjects share, to make a schema from."""
     CommitRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """operator. Bulk: CommitRequest, Commitments. A custodian commits to people's encoded records."""
+    CorrectRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: CorrectRequest, Committed. A custodian commits to a subject's rows as they are now."""
     DraftSettings: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: SettingsRequest, DraftedSettings. What a kind drafts from a custodian's labels."""
     SupplyRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -217,6 +219,14 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """operator. Bulk: CommitRequest, Commitments. A custodian commits to people's encoded records."""
+
+    @_abc_1.abstractmethod
+    def CorrectRecords(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: CorrectRequest, Committed. A custodian commits to a subject's rows as they are now."""
 
     @_abc_1.abstractmethod
     def DraftSettings(

@@ -27,7 +27,7 @@ from expunge.v1 import statements_pb2 as expunge_dot_v1_dot_statements__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65xpunge/v1/recovery.proto\x12\nexpunge.v1\x1a\x15\x65xpunge/v1/data.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcb\x01\n\x07\x41udited\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x03 \x01(\t\x12#\n\x07version\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x06leaves\x18\x05 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12%\n\x08\x66indings\x18\x06 \x03(\x0b\x32\x13.expunge.v1.Finding\x12 \n\x04seal\x18\x1e \x01(\x0b\x32\x12.expunge.v1.Signed\"1\n\rRecallRequest\x12\x10\n\x08log_size\x18\x01 \x01(\x04\x12\x0e\n\x06models\x18\x02 \x03(\t\"\x85\x02\n\x07History\x12(\n\x06models\x18\x01 \x03(\x0b\x32\x18.expunge.v1.ModelHistory\x12\x14\n\x0c\x63\x65rtificates\x18\x02 \x03(\t\x12\x12\n\ncheckpoint\x18\x03 \x01(\t\x12\x0f\n\x07\x65ntries\x18\x04 \x03(\t\x12)\n\x08requests\x18\x05 \x03(\x0b\x32\x17.expunge.v1.KeptRequest\x12\x37\n\nenrolments\x18( \x03(\x0b\x32#.expunge.v1.History.EnrolmentsEntry\x1a\x31\n\x0f\x45nrolmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x83\x01\n\x0bKeptRequest\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12,\n\x08received\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05holds\x18\x03 \x03(\x0c\x12\x12\n\nrestricted\x18\x04 \x01(\x08\"9\n\x0cKeptRequests\x12)\n\x08requests\x18\x01 \x03(\x0b\x32\x17.expunge.v1.KeptRequest\"\xdd\x02\n\x0cModelHistory\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.expunge.v1.ModelSpec\x12!\n\x06\x63hains\x18\x02 \x03(\x0b\x32\x11.expunge.v1.Chain\x12\x13\n\x06number\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0f\n\x07retired\x18\x04 \x01(\x08\x12#\n\x07version\x18\x05 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x04seal\x18\x06 \x01(\x0b\x32\x12.expunge.v1.Signed\x12!\n\x06\x63hange\x18\x07 \x01(\x0b\x32\x11.expunge.v1.Order\x12\r\n\x05lapse\x18\x08 \x01(\t\x12\x12\n\nlast_audit\x18\t \x01(\t\x12\"\n\x06\x61udits\x18\n \x03(\x0b\x32\x12.expunge.v1.Signed\x12#\n\x07members\x18\x0b \x03(\x0b\x32\x12.expunge.v1.MemberB\t\n\x07_number\"Q\n\x06Member\x12\x11\n\tpseudonym\x18\x01 \x01(\t\x12\x12\n\ncommitment\x18\x02 \x01(\x0c\x12\x0f\n\x07verdict\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\x04\"\x9d\x01\n\rVerifiedModel\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12#\n\x07members\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Member\x12 \n\x05state\x18\x03 \x01(\x0b\x32\x11.expunge.v1.State\x12 \n\x05\x64raws\x18\x04 \x01(\x0b\x32\x11.expunge.v1.Array\"e\n\x07Trouble\x12\r\n\x05party\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x10\n\x08\x62locking\x18\x03 \x01(\x08\x12+\n\x07noticed\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestampb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65xpunge/v1/recovery.proto\x12\nexpunge.v1\x1a\x15\x65xpunge/v1/data.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe0\x01\n\x07\x41udited\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tchange_id\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x03 \x01(\t\x12#\n\x07version\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x06leaves\x18\x05 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12%\n\x08\x66indings\x18\x06 \x03(\x0b\x32\x13.expunge.v1.Finding\x12 \n\x04seal\x18\x1e \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x13\n\x0b\x63ommitments\x18< \x03(\x0c\"1\n\rRecallRequest\x12\x10\n\x08log_size\x18\x01 \x01(\x04\x12\x0e\n\x06models\x18\x02 \x03(\t\"\x85\x02\n\x07History\x12(\n\x06models\x18\x01 \x03(\x0b\x32\x18.expunge.v1.ModelHistory\x12\x14\n\x0c\x63\x65rtificates\x18\x02 \x03(\t\x12\x12\n\ncheckpoint\x18\x03 \x01(\t\x12\x0f\n\x07\x65ntries\x18\x04 \x03(\t\x12)\n\x08requests\x18\x05 \x03(\x0b\x32\x17.expunge.v1.KeptRequest\x12\x37\n\nenrolments\x18( \x03(\x0b\x32#.expunge.v1.History.EnrolmentsEntry\x1a\x31\n\x0f\x45nrolmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x83\x01\n\x0bKeptRequest\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12,\n\x08received\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05holds\x18\x03 \x03(\x0c\x12\x12\n\nrestricted\x18\x04 \x01(\x08\"9\n\x0cKeptRequests\x12)\n\x08requests\x18\x01 \x03(\x0b\x32\x17.expunge.v1.KeptRequest\"\xdd\x02\n\x0cModelHistory\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.expunge.v1.ModelSpec\x12!\n\x06\x63hains\x18\x02 \x03(\x0b\x32\x11.expunge.v1.Chain\x12\x13\n\x06number\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0f\n\x07retired\x18\x04 \x01(\x08\x12#\n\x07version\x18\x05 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x04seal\x18\x06 \x01(\x0b\x32\x12.expunge.v1.Signed\x12!\n\x06\x63hange\x18\x07 \x01(\x0b\x32\x11.expunge.v1.Order\x12\r\n\x05lapse\x18\x08 \x01(\t\x12\x12\n\nlast_audit\x18\t \x01(\t\x12\"\n\x06\x61udits\x18\n \x03(\x0b\x32\x12.expunge.v1.Signed\x12#\n\x07members\x18\x0b \x03(\x0b\x32\x12.expunge.v1.MemberB\t\n\x07_number\"Q\n\x06Member\x12\x11\n\tpseudonym\x18\x01 \x01(\t\x12\x12\n\ncommitment\x18\x02 \x01(\x0c\x12\x0f\n\x07verdict\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\x04\"\x9d\x01\n\rVerifiedModel\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12#\n\x07members\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Member\x12 \n\x05state\x18\x03 \x01(\x0b\x32\x11.expunge.v1.State\x12 \n\x05\x64raws\x18\x04 \x01(\x0b\x32\x11.expunge.v1.Array\"e\n\x07Trouble\x12\r\n\x05party\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x10\n\x08\x62locking\x18\x03 \x01(\x08\x12+\n\x07noticed\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestampb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,23 +37,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HISTORY_ENROLMENTSENTRY']._loaded_options = None
   _globals['_HISTORY_ENROLMENTSENTRY']._serialized_options = b'8\001'
   _globals['_AUDITED']._serialized_start=127
-  _globals['_AUDITED']._serialized_end=330
-  _globals['_RECALLREQUEST']._serialized_start=332
-  _globals['_RECALLREQUEST']._serialized_end=381
-  _globals['_HISTORY']._serialized_start=384
-  _globals['_HISTORY']._serialized_end=645
-  _globals['_HISTORY_ENROLMENTSENTRY']._serialized_start=596
-  _globals['_HISTORY_ENROLMENTSENTRY']._serialized_end=645
-  _globals['_KEPTREQUEST']._serialized_start=648
-  _globals['_KEPTREQUEST']._serialized_end=779
-  _globals['_KEPTREQUESTS']._serialized_start=781
-  _globals['_KEPTREQUESTS']._serialized_end=838
-  _globals['_MODELHISTORY']._serialized_start=841
-  _globals['_MODELHISTORY']._serialized_end=1190
-  _globals['_MEMBER']._serialized_start=1192
-  _globals['_MEMBER']._serialized_end=1273
-  _globals['_VERIFIEDMODEL']._serialized_start=1276
-  _globals['_VERIFIEDMODEL']._serialized_end=1433
-  _globals['_TROUBLE']._serialized_start=1435
-  _globals['_TROUBLE']._serialized_end=1536
+  _globals['_AUDITED']._serialized_end=351
+  _globals['_RECALLREQUEST']._serialized_start=353
+  _globals['_RECALLREQUEST']._serialized_end=402
+  _globals['_HISTORY']._serialized_start=405
+  _globals['_HISTORY']._serialized_end=666
+  _globals['_HISTORY_ENROLMENTSENTRY']._serialized_start=617
+  _globals['_HISTORY_ENROLMENTSENTRY']._serialized_end=666
+  _globals['_KEPTREQUEST']._serialized_start=669
+  _globals['_KEPTREQUEST']._serialized_end=800
+  _globals['_KEPTREQUESTS']._serialized_start=802
+  _globals['_KEPTREQUESTS']._serialized_end=859
+  _globals['_MODELHISTORY']._serialized_start=862
+  _globals['_MODELHISTORY']._serialized_end=1211
+  _globals['_MEMBER']._serialized_start=1213
+  _globals['_MEMBER']._serialized_end=1294
+  _globals['_VERIFIEDMODEL']._serialized_start=1297
+  _globals['_VERIFIEDMODEL']._serialized_end=1454
+  _globals['_TROUBLE']._serialized_start=1456
+  _globals['_TROUBLE']._serialized_end=1557
 # @@protoc_insertion_point(module_scope)

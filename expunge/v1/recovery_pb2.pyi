@@ -36,6 +36,7 @@ class Audited(_message.Message):
     LEAVES_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
     SEAL_FIELD_NUMBER: _builtins.int
+    COMMITMENTS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     change_id: _builtins.str
     action: _builtins.str
@@ -45,7 +46,7 @@ class Audited(_message.Message):
 
     @_builtins.property
     def leaves(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Leaf]:
-        """erase and join: who, each with the commitment that left or entered the manifest."""
+        """erase and join: who, each with the commitment that left or entered the manifest. rectify: that left."""
 
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Finding]:
@@ -54,6 +55,10 @@ class Audited(_message.Message):
     @_builtins.property
     def seal(self) -> _statements_pb2.Signed:
         """replace: the Seal that the model has from this version on."""
+
+    @_builtins.property
+    def commitments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """rectify: as in the order."""
 
     def __init__(
         self,
@@ -65,10 +70,11 @@ class Audited(_message.Message):
         leaves: _abc.Iterable[_data_pb2.Leaf] | None = ...,
         findings: _abc.Iterable[_statements_pb2.Finding] | None = ...,
         seal: _statements_pb2.Signed | None = ...,
+        commitments: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["seal", b"seal", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "change_id", b"change_id", "findings", b"findings", "leaves", b"leaves", "model", b"model", "seal", b"seal", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "change_id", b"change_id", "commitments", b"commitments", "findings", b"findings", "leaves", b"leaves", "model", b"model", "seal", b"seal", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -148,7 +154,9 @@ class History(_message.Message):
     def entries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptRequest]:
-        """From the auditor: those that it was asked to keep, and has not certified."""
+        """From the auditor: those that it was asked to keep, and has not certified. From either: also the
+        corrections that the certificates are for.
+        """
 
     @_builtins.property
     def enrolments(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
@@ -184,7 +192,7 @@ class KeptRequest(_message.Message):
     """Whether it waits for its subject's restriction to end."""
     @_builtins.property
     def request(self) -> _statements_pb2.Signed:
-        """The signed ErasureRequest."""
+        """The signed ErasureRequest or Correction."""
 
     @_builtins.property
     def received(self) -> _timestamp_pb2.Timestamp: ...
@@ -262,7 +270,7 @@ class ModelHistory(_message.Message):
     def seal(self) -> _statements_pb2.Signed: ...
     @_builtins.property
     def change(self) -> _statements_pb2.Order:
-        """The erase, join or replace that is open, with only its change id, action and pseudonyms."""
+        """The change that is open, with only its change id, action, pseudonyms and commitments."""
 
     @_builtins.property
     def audits(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Signed]:

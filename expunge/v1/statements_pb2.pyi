@@ -192,8 +192,43 @@ class ErasureRequest(_message.Message):
 Global___ErasureRequest: _TypeAlias = ErasureRequest  # noqa: Y015
 
 @_typing.final
+class Correction(_message.Message):
+    """Signed by the subject, or by the controller when the subject has no key (Art. 16)."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
+    REPLACES_FIELD_NUMBER: _builtins.int
+    COMMITMENT_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """These three are as in an ErasureRequest."""
+    pseudonym: _builtins.str
+    public_key: _builtins.bytes
+    replaces: _builtins.bytes
+    """The commitment of the subject's records until now, and that of all their records from now on."""
+    commitment: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        pseudonym: _builtins.str = ...,
+        public_key: _builtins.bytes = ...,
+        replaces: _builtins.bytes = ...,
+        commitment: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commitment", b"commitment", "pseudonym", b"pseudonym", "public_key", b"public_key", "replaces", b"replaces", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Correction: _TypeAlias = Correction  # noqa: Y015
+
+@_typing.final
 class Petition(_message.Message):
-    """Signed by a subject, for a right other than erasure."""
+    """Signed by a subject, for access or restriction."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -548,10 +583,11 @@ class Order(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     FITS_FIELD_NUMBER: _builtins.int
     KEEP_SERVING_FIELD_NUMBER: _builtins.int
+    COMMITMENTS_FIELD_NUMBER: _builtins.int
     change_id: _builtins.str
     action: _builtins.str
-    """train, serve, erase, join, follow, replace, retire or restore. The change id of a replace is the name
-    of the successor.
+    """train, serve, erase, join, rectify, follow, replace, retire or restore. The change id of a replace is
+    the name of the successor.
     """
     version: _builtins.int
     """follow: the version of the source to catch up with."""
@@ -567,7 +603,11 @@ class Order(_message.Message):
 
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """erase and join: who."""
+        """erase, join and rectify: who."""
+
+    @_builtins.property
+    def commitments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """rectify: each subject's commitment after the change."""
 
     def __init__(
         self,
@@ -580,10 +620,11 @@ class Order(_message.Message):
         version: _builtins.int = ...,
         fits: _builtins.int = ...,
         keep_serving: _builtins.bool = ...,
+        commitments: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "chains", b"chains", "change_id", b"change_id", "fits", b"fits", "keep_serving", b"keep_serving", "model", b"model", "pseudonyms", b"pseudonyms", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "chains", b"chains", "change_id", b"change_id", "commitments", b"commitments", "fits", b"fits", "keep_serving", b"keep_serving", "model", b"model", "pseudonyms", b"pseudonyms", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -707,7 +748,7 @@ class Version(_message.Message):
     commitment: _builtins.bytes
     """Trained models: the salted hash of the state that the holder shows."""
     manifest: _builtins.bytes
-    """Trained models: the Merkle root of the manifest, extended by each join."""
+    """Trained models: the Merkle root of the manifest, extended by each join and correction."""
     retired: _builtins.bool
     @_builtins.property
     def drawn(self) -> Global___Signed:
@@ -863,7 +904,7 @@ class Notice(_message.Message):
     notice_id: _builtins.str
     pseudonym: _builtins.str
     event: _builtins.str
-    """erased, restricted or unrestricted."""
+    """erased, rectified, restricted or unrestricted."""
     def __init__(
         self,
         *,
@@ -1051,8 +1092,57 @@ class Retention(_message.Message):
 Global___Retention: _TypeAlias = Retention  # noqa: Y015
 
 @_typing.final
+class Rectification(_message.Message):
+    """The predicate of a certificate of correction, in its JSON form. Its fields are as in an Erasure."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    STARTED_BY_FIELD_NUMBER: _builtins.int
+    RECEIVED_FIELD_NUMBER: _builtins.int
+    CERTIFIED_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    DESTRUCTION_FIELD_NUMBER: _builtins.int
+    PARTIES_FIELD_NUMBER: _builtins.int
+    NONCE_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    started_by: _builtins.str
+    nonce: _builtins.bytes
+    @_builtins.property
+    def received(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def certified(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
+        """Each verdict is on how the model came to be without the records that were replaced."""
+
+    @_builtins.property
+    def destruction(self) -> Global___Signed: ...
+    @_builtins.property
+    def parties(self) -> _containers.RepeatedCompositeFieldContainer[Global___PartyKey]: ...
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        started_by: _builtins.str = ...,
+        received: _timestamp_pb2.Timestamp | None = ...,
+        certified: _timestamp_pb2.Timestamp | None = ...,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
+        destruction: Global___Signed | None = ...,
+        parties: _abc.Iterable[Global___PartyKey] | None = ...,
+        nonce: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["certified", b"certified", "destruction", b"destruction", "received", b"received"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certified", b"certified", "destruction", b"destruction", "findings", b"findings", "nonce", b"nonce", "parties", b"parties", "received", b"received", "request_id", b"request_id", "started_by", b"started_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rectification: _TypeAlias = Rectification  # noqa: Y015
+
+@_typing.final
 class Erasure(_message.Message):
-    """The predicate of a certificate, in its JSON form."""
+    """The predicate of a certificate of erasure, in its JSON form."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -433,8 +433,8 @@ class Plan(Settings):
 # The operator plays no event. But a model that a misspelt one hid could be what asks for local privacy.
 EVENTS = (
     "access|advance|attack|backup|check|check-model|command|consent|damage|delete-records|erase|extend|faults|"
-    "grant|hold|join|kill|lift|lose-kit|model|predict|purge|reaudit|recheck|recover|repair|restore|restrict|"
-    "retire|retrain|revoke|start|stop|unrestrict"
+    "grant|hold|join|kill|lift|lose-kit|model|predict|purge|reaudit|recheck|recover|rectify|repair|restore|"
+    "restrict|retire|retrain|revoke|start|stop|unrestrict"
 )
 _EVERY_EVENT = {"do", "say", "refused"}
 

@@ -1,13 +1,14 @@
-"""Carrying out the controller's orders to erase, join, serve, follow, replace and retire, each once."""
+"""Carrying out each of the controller's orders to a holder, exactly once."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence import envelopes
+from expunge.evidence import corrections, envelopes
 from expunge.evidence.commitments import check_member, commit_records, extend_manifest, leaf_of
 from expunge.models.capabilities import Forgets, Joinable, require
+from expunge.models.correction import corrected
 from expunge.models.kind import Rows, State
 from expunge.models.predictor import Predictor, distil
 from expunge.protocol import wire
@@ -47,13 +48,17 @@ class OrderExecutor:
             elif order.action == Action.SERVE:
                 after = replace(self.holdings.get(name), serving=True)
             else:
-                after, changed = self._erase_or_join(signed, order, self.holdings.get(name), encrypted)
+                after, changed = self._change_members(signed, order, self.holdings.get(name), encrypted)
             self.holdings.commit(after, changed, change_id=order.change_id)
             return after.signed
 
     def forget(self, before: Holding, rows: Rows) -> State:
         """The model's state without these rows."""
         return require(before.kind, Forgets).forget(before.live_state(), rows)
+
+    def correct(self, before: Holding, old: Rows, new: Rows) -> State:
+        """The model's state with the new rows in place of the old."""
+        return corrected(before.kind, before.live_state(), old, new)
 
     def replacement(self, signed: Signed, order: Order, before: Holding, successor: Holding) -> Holding:
         """The next version of a model, which has all that its successor has. Nothing is stored yet."""
@@ -73,14 +78,14 @@ class OrderExecutor:
             self.holdings.commit_replacement(after, ended, order.change_id)
         return after.signed
 
-    def _erase_or_join(
+    def _change_members(
         self, signed: Signed, order: Order, before: Holding, encrypted: Sequence[Envelope]
     ) -> tuple[Holding, LeafChanges]:
         if before.spec.relation != Relation.TRAINED or not before.serving:
             raise ExpungeError(Reason.WRONG_STATE, f"{before.spec.name} is not a trained model in service")
-        openings = self._decrypt(order, encrypted)
+        openings, new = corrections.split(order, self._decrypt(order, encrypted))
         known = self.holdings.commitments(before.spec.name, list(order.pseudonyms))
-        rows = Rows.stack([wire.unpack_rows(opening.records, before.layout) for opening in openings])
+        rows = _rows(before, openings)
         manifest = before.version.manifest
         changed: LeafChanges
         if order.action == Action.JOIN:
@@ -93,7 +98,13 @@ class OrderExecutor:
         else:
             for opening in openings:
                 check_member(opening, known)
-            state, changed = self.forget(before, rows), dict.fromkeys(order.pseudonyms)
+            if order.action == Action.RECTIFY:
+                self.party.check_grant(order)
+                state, leaves = self.correct(before, rows, _rows(before, new)), corrections.entering(order)
+                manifest = extend_manifest(manifest, leaves)
+                changed = {leaf.pseudonym: leaf.commitment for leaf in leaves}
+            else:
+                state, changed = self.forget(before, rows), dict.fromkeys(order.pseudonyms)
         kept = None if before.kind.must_retire(state) else state
         number, draws = before.version.number + 1, fetch_draws(self.party, signed, before.kind, kept)
         after = self.holdings.next_version(order, before, kept, number=number, manifest=manifest, draws=draws)
@@ -126,3 +137,7 @@ class OrderExecutor:
         if source.version.number != order.version:
             raise ExpungeError(Reason.WRONG_STATE, f"{source.spec.name} is not at version {order.version}")
         return source.predictor
+
+
+def _rows(holding: Holding, openings: Sequence[Opening]) -> Rows:
+    return Rows.stack([wire.unpack_rows(opening.records, holding.layout) for opening in openings])

@@ -1,4 +1,4 @@
-"""The controller's notices that a subject was erased or restricted (GDPR Art. 19)."""
+"""The controller's notices that a subject was erased, corrected or restricted (GDPR Art. 19)."""
 
 from collections.abc import Iterable
 from contextlib import suppress

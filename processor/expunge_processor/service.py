@@ -8,6 +8,7 @@ from pathlib import Path
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError
+from expunge.evidence.corrections import is_correction
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.log_monitor import LogMonitor
@@ -19,7 +20,7 @@ from expunge_processor import tables
 from expunge_processor.answering import answer
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.config import ProcessorConfig
-from expunge_processor.custody import erasure, evaluation, training
+from expunge_processor.custody import correction, erasure, evaluation, training
 from expunge_processor.custody.custodian import Custodian
 from expunge_processor.custody.enrolment import SiteEnrolment
 from expunge_processor.custody.kept_draft import KeptDraft
@@ -151,6 +152,10 @@ class Processor(Servicer):
     def CommitRecords(self, request: pb.CommitRequest, caller: Caller) -> pb.Commitments:
         return self.enrolment.commit(request)
 
+    @rpc(Role.OPERATOR)
+    def CorrectRecords(self, request: pb.CorrectRequest, caller: Caller) -> pb.Committed:
+        return correction.commit(self.custodian, request)
+
     @rpc(Role.CONTROLLER)
     def DraftSettings(self, request: pb.SettingsRequest, caller: Caller) -> pb.DraftedSettings:
         return training.draft_settings(self.custodian, request)
@@ -162,6 +167,8 @@ class Processor(Servicer):
 
     @rpc(Role.CONTROLLER)
     def DestroyRecords(self, request: pb.DestroyRequest, caller: Caller) -> pb.Destructions:
+        if any(map(is_correction, request.requests)):
+            return pb.Destructions(destructions=correction.confirm(self.custodian, request.requests))
         return erasure.destroy(self.custodian, request.requests)
 
     @rpc(Role.CONTROLLER)

@@ -1,6 +1,7 @@
 """The files of a simulation's sites: dividing one data set into them, and pooling them for the oracles."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,25 @@ def divide_into_files(run: Path, scenario: Plan, table: Table) -> dict[str, dict
         (_write_images if table.images else _write_table)(run / path, own, label, subject)
         settings[site] = {"path": "../.." / path, "label": label, "subject": subject, "read": read}
     return settings
+
+
+def rewrite_rows(run: Path, homes: dict[str, Path], subject: str, rows: Table, *, add: bool) -> None:
+    """Correct a subject's rows in the file of their one site, given its folder, or add to them.
+
+    Raises `InputError` unless the simulator wrote that file.
+    """
+    site, home = next(iter(homes.items()))
+    file = SiteFile(site, home, data_of(home))
+    if file.path.resolve().parent != (run / FILES).resolve():
+        raise InputError(f"a scenario never changes a site's own file, such as {file.path.name}")
+    table, written = file.table(), file.path.with_stem(f".{file.path.stem}")
+    # The cells that the schema does not use stay as they are.
+    first = table.of_subjects([subject]).records[0]
+    rows = replace(rows, records=[first | record for record in rows.records])
+    table = table.taken([row for row, whose in enumerate(table.subjects) if add or whose != subject])
+    write = _write_images if table.images else _write_table
+    write(written, table.followed_by(rows), file.data.label, file.data.subject or "")
+    written.replace(file.path)
 
 
 def _unused(name: str, table: Table) -> str:

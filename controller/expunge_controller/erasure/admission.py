@@ -25,7 +25,7 @@ def admit(party: ControllerParty, requests: Requests) -> bool:
 
     A signed request counts whatever records come with it. Bad ones are treated as if none had come.
     """
-    if not (received := requests.in_phase(RECEIVED, limit=limits.CHANGE_SUBJECTS)):
+    if not (received := requests.in_phase(RECEIVED, limit=limits.CHANGE_SUBJECTS, corrections=False)):
         return False
     try:
         refusals = envelopes.refusals(party, envelopes.read(party, (request.row for request in received)))
@@ -38,7 +38,9 @@ def admit(party: ControllerParty, requests: Requests) -> bool:
         bases = tx.by_pseudonym(BasisRow, (request.row.pseudonym for request in received))
         for request in received:
             row = request.row
-            request.report.bad_records = refusals.get(row.request_id, "")
+            # The records of a correction that is not admitted yet are of no use, and are no fault either.
+            bad = refusals.get(row.request_id, "")
+            request.report.bad_records = "" if bad and envelopes.of_correction(tx, row.pseudonym) else bad
             if refusal := _decide(party, request, bases[row.pseudonym]):
                 tx.drop_blobs(row.envelope)
                 row.phase, row.envelope = CLOSED, None
@@ -46,7 +48,7 @@ def admit(party: ControllerParty, requests: Requests) -> bool:
                 continue
             row.phase = ADMITTED
             requests.update(request, RequestState.WAITING, UNDER_WAY)
-            if request.report.bad_records or not row.envelope:
+            if bad or not row.envelope:
                 envelopes.replace(party, row.request_id)
         envelopes.share(party, bases.keys())
     return True

@@ -11,17 +11,25 @@ from expunge.evidence import certificates
 from expunge.evidence.commitments import subject_tag
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.store import Transaction, batches
-from expunge.v1 import Certificates, CertifyRequest, Destruction, Finding, ListLapsesRequest, Signed
+from expunge.v1 import Certificates, CertifyRequest, Destruction, Finding, Hold, ListLapsesRequest, Signed
 from expunge.vocabulary import UNAUDITED, Action, Exemption, RequestState, Verdict, article
 from expunge_controller import notices
 from expunge_controller.auditor_copies import CopyingLogMonitor
 from expunge_controller.erasure.custodians import awaited
-from expunge_controller.erasure.requests import MEMBER_IS_ASKING, UNDER_WAY, Requests, TrackedRequest
+from expunge_controller.erasure.requests import (
+    ERASED_FIRST,
+    MEMBER_IS_ASKING,
+    UNDER_WAY,
+    Requests,
+    TrackedRequest,
+    corrections_of,
+)
 from expunge_controller.grants import Grants
 from expunge_controller.incidents import record_reported_incidents
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.states import PENDING, RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
+from expunge_controller.subjects import outdated
 from expunge_controller.subjects.custody import custodians_of
 from expunge_controller.subjects.record_store import ESCROW, RAW
 from expunge_controller.tables import (
@@ -30,6 +38,7 @@ from expunge_controller.tables import (
     CLOSED,
     DESTROYED,
     ENDING,
+    RECEIVED,
     UNCONFIRMED,
     BasisRow,
     MemberRow,
@@ -60,7 +69,7 @@ class Closing:
         """Report what each admitted request waits for, and clear those that wait for nothing."""
         ready = []
         with self._party.store.transaction() as tx:
-            known, admitted = self.models(), self._requests.in_phase(ADMITTED)
+            known, admitted = self.models(), self._requests.in_phase(ADMITTED, corrections=False)
             members = {(row.pseudonym, row.model): row for row in (tx.scalars(_MEMBERS) if admitted else ())}
             unasked = custodians_of(tx, (request.row.pseudonym for request in admitted), UNCONFIRMED)
             for request in admitted:
@@ -96,6 +105,10 @@ class Closing:
             if report.complete:
                 subject.commitment, subject.site = None, ""
         complete = {request.row.pseudonym for request in requests if request.report.complete}
+        for own in tx.by_pseudonym(RequestRow, complete).values():
+            for row in (row for row in own if row.correction and row.phase in (RECEIVED, ADMITTED)):
+                self._requests.refuse(row.request_id, ERASED_FIRST)
+        self.destroy_old_records(tx)
         for store in (RAW, ESCROW):
             store.remove(tx, complete)
         for batch in batches(complete):
@@ -115,6 +128,18 @@ class Closing:
                 statement.kept.append("the envelope of another request")
             request.row.destruction = self._party.signer.sign(statement).SerializeToString()
             self._requests.update(request, RequestState.WAITING, UNDER_WAY)
+
+    def destroy_old_records(self, tx: Transaction) -> None:
+        """Those that corrections have replaced, once the model that held them is retired or rid of them."""
+        outdated.sweep(
+            tx, [name for name, model in self.models().items() if model.status.stage is not RETIRED]
+        )
+
+    def blame(self, request: TrackedRequest, model: TrackedModel) -> str:
+        """Add a model's failure to a request's findings, and say who is answerable."""
+        request.report.findings.append(finding := self._finding(model, Verdict.FAILED))
+        where = f"{model.name} at {model.spec.holder}"
+        return f"{where} failed its audit: {model.fault}. {finding.answerable} is answerable"
 
     def certify(self) -> bool:
         """Ask the auditor for the certificate of each cleared request whose custodians have all signed."""
@@ -172,9 +197,7 @@ class Closing:
             if (verdict := _verdict(model, member)) is not None:
                 report.findings.append(self._finding(model, verdict))
             elif model.fault and _fault_concerns(model, member):
-                report.findings.append(finding := self._finding(model, Verdict.FAILED))
-                blame = f"{finding.answerable} is answerable"
-                failures.append(f"{where} failed its audit: {model.fault}. {blame}")
+                failures.append(self.blame(request, model))
             elif model.fault:
                 waits.append(f"{where} failed an earlier audit, and must be repaired or retired")
             elif model.row.obstacle:
@@ -187,7 +210,7 @@ class Closing:
                     and f"{where} will be retired on {day_of(row.due)}, as {model.row.refusal}"
                 )
                 waits.append(why)
-            elif model.trained and model.status.stage is SERVING and not row.envelope:
+            elif model.trained and model.status.stage is SERVING and not request.envelope_for(model.name):
                 lack = "; ".join(filter(None, [report.bad_records, report.unsupplied]))
                 lack = lack or "the subject's records are not available"
                 waits.append(f"{lack}, so {where} will be retired on {day_of(row.due)}")
@@ -197,13 +220,8 @@ class Closing:
             return RequestState.FAILED, "; ".join(failures)
         if waits:
             return RequestState.WAITING, "; ".join(filter(None, waits)) or UNDER_WAY
-        if request.restricted:
-            return RequestState.REFUSED, RESTRICTED
-        if holds := request.blocking:
-            named = "; ".join(
-                f"{article(Exemption(h.exemption))}, {h.exemption} (hold {h.hold_id})" for h in holds
-            )
-            return RequestState.REFUSED, f"erasure is refused under {named}. It resumes when the hold ends."
+        if why := kept_by_law(request, request.blocking, "erasure"):
+            return RequestState.REFUSED, why
         return RequestState.ERASED, ""
 
     def _finding(self, model: TrackedModel, verdict: str) -> Finding:
@@ -228,10 +246,11 @@ class Closing:
                 retained=report.retained,
                 received=report.received,
                 destruction=done,
+                later=_later_corrections(party, row) if row.correction else (),
                 enrolment=report.enrolment,
             )
         replies = party.peers.auditor.bulk(lambda stub: stub.Certify, asked, Certificates).certificates
-        checked = [certificates.verify(reply.json, keys) if reply.json else None for reply in replies]
+        checked = [certificates.verify_any(reply.json, keys) if reply.json else None for reply in replies]
         for note in {verified.note for verified in checked if verified}:
             self.log_monitor.include(note)
         with party.store.transaction():
@@ -241,16 +260,40 @@ class Closing:
                     reason = f"the auditor withholds the certificate: {reply.refusal}"
                     self._requests.update(request, RequestState.FAILED, reason)
                     continue
-                if verified.subject_tag != subject_tag(request.row.request_id, request.row.pseudonym):
+                tag, erased = (
+                    subject_tag(request.row.request_id, request.row.pseudonym),
+                    not request.row.correction,
+                )
+                if (verified.subject_tag, isinstance(verified, certificates.Verified)) != (tag, erased):
                     raise ExpungeError(Reason.BAD_PROOF, "the auditor certified another request")
                 request.row.phase, request.report.certificate = CLOSED, reply.json
                 request.report.ClearField("findings")
-                for finding in verified.erasure.findings:
+                for finding in verified.predicate.findings:
                     finding.ClearField("chains")
                     finding.ClearField("version")
                     request.report.findings.append(finding)
-                self._requests.update(request, RequestState.ERASED, "")
+                self._requests.update(request, RequestState.ERASED if erased else RequestState.RECTIFIED, "")
         return any(checked)
+
+
+def kept_by_law(request: TrackedRequest, holds: Sequence[Hold], what: str) -> str:
+    """Why a request must not destroy its subject's records yet, if a restriction or these holds forbid it."""
+    if request.restricted:
+        return RESTRICTED
+    named = "; ".join(f"{article(Exemption(h.exemption))}, {h.exemption} (hold {h.hold_id})" for h in holds)
+    return named and f"{what} is refused under {named}. It resumes when the hold ends."
+
+
+def _later_corrections(party: ControllerParty, row: RequestRow) -> list[Signed]:
+    """The enrolled corrections that have followed from this one. A model may hold the records of any."""
+    later, commitment = [], None
+    with party.store.transaction() as tx:
+        for each, correction in corrections_of(tx, row.pseudonym):
+            if follows := correction.replaces == commitment and each.phase != RECEIVED:
+                later.append(Signed.FromString(each.signed))
+            if follows or each.request_id == row.request_id:
+                commitment = correction.commitment
+    return later
 
 
 def _verdict(model: TrackedModel, member: MemberRow) -> str | None:

@@ -41,7 +41,11 @@ class Custodians:
     def supply(self, models: Mapping[str, TrackedModel]) -> bool:
         """Get records for each request that a model waits on: from its custodians, or else from escrow."""
         self.waiting = False
-        if not (lacking := [each for each in self._requests.in_phase(ADMITTED) if not each.row.envelope]):
+        if not (
+            lacking := [
+                each for each in self._requests.in_phase(ADMITTED, corrections=False) if not each.row.envelope
+            ]
+        ):
             return False
         with self._party.store.transaction() as tx:
             sites, purposes = (
@@ -123,14 +127,14 @@ class Custodians:
     def destroy(self) -> bool:
         """Have each custodian of a cleared request destroy its part, and add what it signs to the request."""
         owed, problems = (
-            defaultdict[str, list[TrackedRequest]](list),
+            defaultdict[tuple[str, bool], list[TrackedRequest]](list),
             defaultdict[str, list[ExpungeError]](list),
         )
         for request in self._requests.in_phase(CLEARED):
             for site in awaited(request, self._party.keyring):
-                owed[site].append(request)
+                owed[site, request.row.correction].append(request)
         done = False
-        for site, requests in sorted(owed.items()):
+        for (site, _), requests in sorted(owed.items()):
             try:
                 self._record(site, requests, self._destructions(site, requests))
                 done = True
@@ -177,7 +181,8 @@ class Custodians:
                     statement.custodians.remove(site)
                     statement.kept.append(f"whatever {site} had, since it has left and signs for nothing")
                 request.row.destruction = self._party.signer.sign(statement).SerializeToString()
-                tx.execute(ending.filter_by(pseudonym=request.row.pseudonym))
+                if not request.row.correction:
+                    tx.execute(ending.filter_by(pseudonym=request.row.pseudonym))
 
 
 def awaited(request: TrackedRequest, keyring: Keyring) -> Collection[str]:

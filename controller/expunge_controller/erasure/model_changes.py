@@ -15,13 +15,14 @@ from expunge_controller.auditor_copies import keep_audit
 from expunge_controller.erasure import envelopes
 from expunge_controller.erasure.custodians import records_for_join
 from expunge_controller.erasure.requests import MEMBER_IS_ASKING, TrackedRequest
-from expunge_controller.incidents import record_incident, record_lost_copy
+from expunge_controller.incidents import record_lost_copy
 from expunge_controller.models.cohorts import abandon_join, plan_join
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.retraining import NOT_RETRAINED, Retrainings
 from expunge_controller.models.states import PENDING, ModelEvent
 from expunge_controller.party import ControllerParty
+from expunge_controller.subjects import outdated
 from expunge_controller.subjects.custody import custodians_of
 from expunge_controller.subjects.record_store import RAW
 from expunge_controller.tables import MemberRow
@@ -29,7 +30,7 @@ from expunge_controller.tables import MemberRow
 # An approximate erasure is measured against its own step, and drift is checked after each.
 APPROXIMATE_SUBJECTS = 16
 # The auditor refuses these before the holder hears of the change.
-_BAD_RECORDS = (Reason.BAD_INPUT, Reason.TOO_LARGE, Reason.RECORDS_MISMATCH, Reason.NOT_ALLOWED)
+BAD_RECORDS = (Reason.BAD_INPUT, Reason.TOO_LARGE, Reason.RECORDS_MISMATCH, Reason.NOT_ALLOWED)
 _BAD_ENVELOPES = (Reason.BAD_ENVELOPE, Reason.RECORDS_MISMATCH)
 _USED_UP = "an erasure took it past its drift budget or move budget, or emptied it or one of its classes"
 _MEMBERS = sa.select(MemberRow).filter_by(model=sa.bindparam("name"))
@@ -76,7 +77,7 @@ class ModelChanges:
         outcome = self._erase(model, order, admitted) if erasing else self._join(model, order)
         with self._party.store.transaction() as tx:
             members = tx.scalars(_AMONG, {"name": model.name, "among": list(order.pseudonyms)}).all()
-            if outcome is None or not self._record(model, outcome):
+            if outcome is None or not self.record(model, outcome):
                 return True
             verdicts = dict(zip(order.pseudonyms, (f.verdict for f in outcome.findings), strict=True))
             for row in members:
@@ -101,7 +102,7 @@ class ModelChanges:
             return False
         order = Order(change_id=f"follow-{root.row.version}", action=Action.FOLLOW, version=root.row.version)
         self._lineage.set_change(model.name, order)
-        self._record(model, self._orders.carry_out(model, order))
+        self.record(model, self._orders.carry_out(model, order))
         return True
 
     def restore(self, model: TrackedModel) -> bool:
@@ -120,14 +121,14 @@ class ModelChanges:
         outcome = self._orders.carry_out(model, order)
         with self._party.store.transaction():
             # A trained model's open change goes on from the restored version.
-            restored = self._record(model, outcome, change=model.row.change if model.trained else None)
+            restored = self.record(model, outcome, change=model.row.change if model.trained else None)
             self._lineage.apply(model.name, ModelEvent.RESTORED)
             record_lost_copy(self._party, model.spec, blocking=not restored)
         return True
 
     def retire(self, model: TrackedModel) -> None:
         """Have the holder destroy the model."""
-        self._record(model, self._orders.carry_out(model, Order(change_id="retire", action=Action.RETIRE)))
+        self.record(model, self._orders.carry_out(model, Order(change_id="retire", action=Action.RETIRE)))
 
     def overdue(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> str:
         """Why a model must go, if a member's request falls due within a day and nothing can take them out."""
@@ -143,7 +144,9 @@ class ModelChanges:
         last_day, wanted = self._party.clock.now() + DAY, self._retrainings.wanted(model)
         due = [request for request in admitted if request.row.due < last_day]
         in_place = due and model.forgets and not (wanted and wanted.needed)
-        return self._leaving(model, [request for request in due if not (in_place and request.row.envelope)])
+        return self._leaving(
+            model, [request for request in due if not (in_place and request.envelope_for(model.name))]
+        )
 
     def _can_follow(self, model: TrackedModel) -> bool:
         """Whether a derived model's source is whole, and serves the trained model's latest version."""
@@ -152,14 +155,18 @@ class ModelChanges:
         return whole and root.steady and source.steady and source.row.version == root.row.version
 
     def _plan_erasure(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> Order | None:
-        pseudonyms = self._leaving(model, [request for request in admitted if request.row.envelope])
+        pseudonyms = self._leaving(
+            model, [request for request in admitted if request.envelope_for(model.name)]
+        )
         if not pseudonyms:
             return None
         approximate = isinstance(wire.unpack_kind(model.spec), Drifts)
         pseudonyms = pseudonyms[: APPROXIMATE_SUBJECTS if approximate else limits.CHANGE_SUBJECTS]
         keep_serving = approximate and self._retrainings.is_possible(model)
         order = self._lineage.open_change(model.name, Action.ERASE, pseudonyms, keep_serving=keep_serving)
-        served = [request.row.request_id for request in admitted if request.row.pseudonym in pseudonyms]
+        served = [
+            r.row.request_id for r in admitted if r.row.pseudonym in pseudonyms and not r.row.correction
+        ]
         self._party.journal.record("change", model=model.name, change=order.change_id, requests=served)
         return order
 
@@ -174,7 +181,9 @@ class ModelChanges:
         party, named = self._party, set(order.pseudonyms)
         found = envelopes.read(party, (request.row for request in admitted if request.row.pseudonym in named))
         whose = {envelope.pseudonym: envelope for envelope in found.values()}
-        if whose.keys() == named:
+        with party.store.transaction() as tx:
+            held = whose | outdated.envelopes(tx, model.name, named)
+        if (whose := {p: envelope for p, envelope in held.items() if envelope}).keys() == named:
             try:
                 return self._orders.carry_out(model, order, [whose[p] for p in order.pseudonyms])
             except ExpungeError as error:
@@ -183,11 +192,14 @@ class ModelChanges:
                         self._lineage.set_change(model.name, None)
                         self._retrainings.want(model.name)
                     return None
-                if error.reason not in _BAD_ENVELOPES or not (refusals := envelopes.refusals(party, found)):
+                if error.reason not in _BAD_ENVELOPES or not envelopes.discard_unusable(
+                    party, found, model.name, named
+                ):
                     raise
-            for request_id, refusal in refusals.items():
-                record_incident(party, f"the records for request {request_id} cannot be used: {refusal}")
-                envelopes.replace(party, request_id, escrow=False)
+        return self.cancel(model, order)
+
+    def cancel(self, model: TrackedModel, order: Order) -> Outcome | None:
+        """Give the open change up. If the holder had carried it out, it is audited instead."""
         if (outcome := self._orders.cancel(model, order)).findings:
             return outcome
         self._lineage.set_change(model.name, None)
@@ -212,12 +224,12 @@ class ModelChanges:
         try:
             return self._orders.carry_out(model, order, [found[p] for p in order.pseudonyms])
         except ExpungeError as error:
-            if error.reason not in _BAD_RECORDS:
+            if error.reason not in BAD_RECORDS:
                 raise
             abandon_join(party, model.name, order, error.message)
             return None
 
-    def _record(self, model: TrackedModel, outcome: Outcome, change: bytes | None = None) -> bool:
+    def record(self, model: TrackedModel, outcome: Outcome, change: bytes | None = None) -> bool:
         """Store what the audit found. Returns whether the model serves a new, verified version."""
         party, lineage, finding = self._party, self._lineage, outcome.findings[0]
         with party.store.transaction() as tx:

@@ -1,9 +1,9 @@
-"""Taking an erasure request in, and keeping its deadline and its report. The engine carries it out."""
+"""Storing a request for an erasure or a correction, with its deadline and its report."""
 
 import secrets
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -15,21 +15,35 @@ from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.rows import clamp_position
-from expunge.v1 import Envelope, ErasureRequest, Signed
+from expunge.runtime.storage.store import Transaction
+from expunge.v1 import Correction, Envelope, ErasureRequest, Signed
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import RequestState, Role
 from expunge_controller import law
 from expunge_controller.party import ControllerParty, subject_row
 from expunge_controller.subjects import holds
 from expunge_controller.table_cache import TableCache
-from expunge_controller.tables import ADMITTED, CLEARED, CLOSED, RECEIVED, MemberRow, RequestRow, SubjectRow
+from expunge_controller.tables import (
+    ADMITTED,
+    CLEARED,
+    CLOSED,
+    RECEIVED,
+    MemberRow,
+    OutdatedRow,
+    RequestRow,
+    SubjectRow,
+)
 
 PAGE = 200
 UNDER_WAY = "the request is being carried out"
+ERASED_FIRST = "the subject was erased before the correction was finished"
 MEMBER_IS_ASKING = MemberRow.pseudonym.in_(sa.select(RequestRow.pseudonym).filter_by(phase=ADMITTED))
 _LAST = sa.select(sa.func.max(RequestRow.position))
 _RESTRICTED = sa.exists().where(SubjectRow.pseudonym == RequestRow.pseudonym, SubjectRow.restricted)
-_TRACKED = sa.select(RequestRow, _RESTRICTED, RequestRow.pseudonym.in_(holds.HELD)).order_by("position")
+_OUTDATED = sa.exists().where(OutdatedRow.pseudonym == RequestRow.pseudonym)
+_TRACKED = sa.select(RequestRow, _RESTRICTED, _OUTDATED, RequestRow.pseudonym.in_(holds.HELD)).order_by(
+    "position"
+)
 _IN_PHASE = _TRACKED.where(RequestRow.phase == sa.bindparam("phase"))
 _WITH_IDS = _TRACKED.where(RequestRow.request_id.in_(sa.bindparam("ids")))
 _OPEN = sa.select(RequestRow.phase).where(RequestRow.phase.in_([RECEIVED, ADMITTED, CLEARED])).distinct()
@@ -45,6 +59,12 @@ class TrackedRequest:
     holds: list[pb.Hold]
     restricted: bool
     """Whether the controller started it for a restricted subject, whose data must be kept (Art. 18(2))."""
+    outdated: Mapping[str, OutdatedRow]
+    """By trained model, where the subject is held with records that a correction has replaced."""
+
+    def envelope_for(self, model: str) -> str | None:
+        """The blob of the records that a trained model holds of the subject, if the controller has those."""
+        return (self.outdated.get(model) or self.row).envelope
 
     @property
     def blocking(self) -> list[pb.Hold]:
@@ -57,6 +77,22 @@ class TrackedRequest:
         """The purposes to erase that no hold or restriction covers."""
         scope = set() if self.restricted else set(self.report.purposes)
         return scope.difference(*(hold.purposes or scope for hold in self.holds))
+
+
+def corrections_of(tx: Transaction, pseudonym: str) -> list[tuple[RequestRow, Correction]]:
+    """A subject's corrections, oldest first, but for those that ended in a refusal."""
+    own = sa.select(RequestRow).filter_by(pseudonym=pseudonym, correction=True).order_by("position")
+    rows = (row for row in tx.scalars(own) if row.phase != CLOSED or row.destruction)
+    return [(row, peek(Signed.FromString(row.signed), Correction)) for row in rows]
+
+
+def latest_commitment(tx: Transaction, subject: SubjectRow) -> bytes | None:
+    """The subject's commitment once every received correction is admitted. None if they are erased."""
+    commitment = subject.commitment
+    for row, correction in corrections_of(tx, subject.pseudonym):
+        if row.phase == RECEIVED and correction.replaces == commitment:
+            commitment = correction.commitment
+    return commitment
 
 
 class Requests:
@@ -81,8 +117,7 @@ class Requests:
 
     def receive(self, signed: Signed, ciphertext: bytes = b"", *, received: int | None = None) -> pb.Request:
         """Store a request, with any encrypted records, and return its report. A repeat adds nothing."""
-        party, now = self._party, received or self._party.clock.now()
-        request = verify_request(signed, party.keyring)
+        party, request = self._party, verify_request(signed, self._party.keyring)
         request_id, pseudonym = request.request_id, request.pseudonym
         if len(ciphertext) > limits.ENVELOPE_BYTES:
             raise InputError("the envelope is larger than any subject's records", Reason.TOO_LARGE)
@@ -90,21 +125,47 @@ class Requests:
             raise InputError("a request names each purpose only once")
         for name in request.purposes:
             party.config.purpose(name)
-        with party.store.transaction() as tx:
-            if known := tx.scalars(_WITH_ID, {"id": request_id}).first():
-                if peek(Signed.FromString(known.signed), ErasureRequest) != request:
-                    raise ExpungeError(Reason.ALREADY_EXISTS, "this id belongs to a different request")
-                return self._view(known)
+        envelope = Envelope(pseudonym=pseudonym, context=request_id, ciphertext=ciphertext)
+        return self.store(signed, request, envelope if ciphertext else None, received=received)
+
+    def repeated(self, signed: Signed, request_id: str) -> pb.Request | None:
+        """The report of the request with this id, if there is one. Raises if that is a different request."""
+        for known in self._party.store.read(_WITH_ID, id=request_id):
+            first = Signed.FromString(known.signed)
+            if (first.payload_type, first.payload) != (signed.payload_type, signed.payload):
+                raise ExpungeError(Reason.ALREADY_EXISTS, "this id belongs to a different request")
+            return self._view(known)
+        return None
+
+    def store(
+        self,
+        signed: Signed,
+        request: ErasureRequest | Correction,
+        envelope: Envelope | None,
+        *,
+        received: int | None = None,
+        submission: pb.CorrectionSubmission | None = None,
+    ) -> pb.Request:
+        """Store a request that was checked, unless it is stored already, and return its report."""
+        request_id, pseudonym, now = (
+            request.request_id,
+            request.pseudonym,
+            received or self._party.clock.now(),
+        )
+        erasure = request if isinstance(request, ErasureRequest) else ErasureRequest()
+        with self._party.store.transaction() as tx:
+            if known := self.repeated(signed, request_id):
+                return known
             subject_row(tx, pseudonym)
-            envelope = Envelope(pseudonym=pseudonym, context=request_id, ciphertext=ciphertext)
             report = pb.Request(
                 request_id=request_id,
                 pseudonym=pseudonym,
                 state=RequestState.WAITING,
                 reason=UNDER_WAY,
-                ground=request.ground,
+                ground=erasure.ground,
                 started_by=Role.CONTROLLER if signed.signer else Role.SUBJECT,
-                purposes=request.purposes,
+                purposes=erasure.purposes,
+                correction=erasure is not request,
                 received=wire.pack_time(now),
             )
             row = RequestRow(
@@ -113,7 +174,9 @@ class Requests:
                 pseudonym=pseudonym,
                 signed=signed.SerializeToString(),
                 phase=RECEIVED,
-                envelope=tx.put_blob(envelope.SerializeToString()) if ciphertext else None,
+                envelope=tx.put_blob(envelope.SerializeToString()) if envelope else None,
+                correction=report.correction,
+                submission=tx.put_blob(submission.SerializeToString()) if submission else None,
                 due=law.due(now),
                 report=report.SerializeToString(),
             )
@@ -140,11 +203,23 @@ class Requests:
                 each.due, each.extended = law.due(received, extended=True), cause
             return self._view(row)
 
-    def in_phase(self, phase: str, *, limit: int | None = None) -> list[TrackedRequest]:
-        """Oldest first."""
+    def in_phase(
+        self, phase: str, *, limit: int | None = None, corrections: bool | None = None
+    ) -> list[TrackedRequest]:
+        """Oldest first: only the `corrections`, only the erasures, or by default both."""
         if phase != CLOSED and phase not in self._open_phases.get():
             return []
-        return self._tracked(_IN_PHASE if limit is None else _IN_PHASE.limit(limit), phase=phase)
+        query = _IN_PHASE if corrections is None else _IN_PHASE.where(RequestRow.correction == corrections)
+        return self._tracked(query if limit is None else query.limit(limit), phase=phase)
+
+    def refuse(self, request_id: str, reason: str) -> None:
+        """Close a correction for good, and destroy the records that it has."""
+        with self._party.store.transaction() as tx:
+            (request,) = self.with_ids([request_id])
+            tx.drop_blobs(request.row.envelope, request.row.submission)
+            request.row.phase, request.row.envelope, request.row.submission = CLOSED, None, None
+            request.report.ClearField("findings")
+            self.update(request, RequestState.REFUSED, reason)
 
     def with_ids(self, request_ids: Iterable[str]) -> list[TrackedRequest]:
         """Those that exist, oldest first. A row can be changed only in the transaction that read it."""
@@ -175,9 +250,10 @@ class Requests:
                 if self._changes == seen:
                     self._changed.wait(deadline - time.monotonic())
 
-    def page(self, start: int) -> pb.Requests:
-        """The reports from position `start` on, without their certificates."""
+    def page(self, start: int, *, corrections: bool = False) -> pb.Requests:
+        """The reports of erasures or `corrections` from position `start` on, without certificates."""
         query = sa.select(RequestRow).where(RequestRow.position >= clamp_position(start))
+        query = query.filter_by(correction=corrections)
         rows = self._party.store.read(query.order_by(RequestRow.position).limit(PAGE + 1))
         following = rows[PAGE].position if len(rows) > PAGE else 0
         page = pb.Requests(requests=map(self._view, rows[:PAGE]), next=following)
@@ -190,15 +266,20 @@ class Requests:
             return rows[0]
         raise ExpungeError(Reason.NOT_FOUND, "there is no such request")
 
-    def _tracked(self, query: sa.Select[RequestRow, bool, bool], **values: object) -> list[TrackedRequest]:
+    def _tracked(
+        self, query: sa.Select[RequestRow, bool, bool, bool], **values: object
+    ) -> list[TrackedRequest]:
         with self._party.store.transaction() as tx:
             rows = tx.execute(query, values).all()
             tracked, in_force = [], holds.listed(self._party) if any(held for *_, held in rows) else []
-        for row, restricted, _ in rows:
+            old = tx.by_pseudonym(OutdatedRow, (row.pseudonym for row, _, outdated, _ in rows if outdated))
+        for row, restricted, *_ in rows:
             report = pb.Request.FromString(row.report)
             own = [hold for hold in in_force if hold.pseudonym == row.pseudonym]
             kept = restricted and report.started_by == Role.CONTROLLER
-            tracked.append(TrackedRequest(row, report, own, restricted=kept))
+            tracked.append(
+                TrackedRequest(row, report, own, kept, {each.model: each for each in old[row.pseudonym]})
+            )
         return tracked
 
     def _view(self, row: RequestRow) -> pb.Request:
@@ -213,4 +294,5 @@ class Requests:
     def _journal(self, report: pb.Request) -> None:
         verdicts = [(finding.model, finding.processor, finding.verdict) for finding in report.findings]
         facts = {key: getattr(report, key) for key in ("ground", "started_by", "state", "reason")}
-        self._party.journal.record("request", request=report.request_id, **facts, verdicts=verdicts)
+        event = "correction" if report.correction else "request"
+        self._party.journal.record(event, request=report.request_id, **facts, verdicts=verdicts)

@@ -67,6 +67,30 @@ def check_budget(
         raise ExpungeError(Reason.OVER_BUDGET, message)
 
 
+def check_new_report(
+    tx: Transaction, budget: Budget, known: Collection[TrackedModel], pseudonym: str
+) -> None:
+    """Refuse a correction whose report, randomised anew, would overspend its subject's budget."""
+    cost = sum(cost_of(model)[0] for model, _ in _reported_to(tx, known, pseudonym))
+    if cost and spending(tx, known, pseudonym=pseudonym)[pseudonym][0] + cost > budget.epsilon * (1 + 1e-9):
+        message = f"another report would overspend the subject's privacy budget (ε = {budget.epsilon:g})"
+        raise ExpungeError(Reason.OVER_BUDGET, f"{message}; they can still be erased")
+
+
+def charge_new_report(tx: Transaction, known: Collection[TrackedModel], pseudonym: str) -> None:
+    """Each model of reports that holds the subject is to learn from one more."""
+    for _, member in _reported_to(tx, known, pseudonym):
+        member.fits += 1
+
+
+def _reported_to(
+    tx: Transaction, known: Collection[TrackedModel], pseudonym: str
+) -> list[tuple[TrackedModel, MemberRow]]:
+    members = {row.model: row for row in tx.by_pseudonym(MemberRow, [pseudonym])[pseudonym] if row.present}
+    live = (model for model in known if model.name in members and not model.status.ending)
+    return [(model, members[model.name]) for model in live if cost_of(model)[0] and not draws_noise(model)]
+
+
 def most_spent(tx: Transaction, model: TrackedModel) -> tuple[float, float]:
     """The most (ε, δ) that a model and its earlier generations have spent of any one subject's budget."""
     (epsilon, delta), fits = cost_of(model), most_fits(tx, model)

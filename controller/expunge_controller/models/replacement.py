@@ -11,6 +11,7 @@ from expunge_controller.auditor_copies import keep_audit
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.states import ModelEvent
 from expunge_controller.party import ControllerParty
+from expunge_controller.subjects import outdated
 from expunge_controller.tables import FormerMemberRow, MemberRow
 
 
@@ -21,6 +22,7 @@ def record(party: ControllerParty, lineage: Lineage, name: str, successor: str, 
         model, new = lineage.get(name), lineage.get(successor)
         keep_audit(tx, outcome.audit)
         _take_members(tx, name, successor, outcome.version, finding.verdict)
+        outdated.end(tx, name)
         lineage.set_spec(replaced_by(model.spec, new.spec))
         row = lineage.apply(name, ModelEvent.AUDIT_PASSED)
         destructions = (

@@ -1,15 +1,18 @@
 """Catching up after a restore. The auditor knows every sealed model, its members and every certificate."""
 
 from expunge.evidence.checkpoints import Checkpoint
+from expunge.evidence.corrections import is_correction
 from expunge.runtime.catching_up import recall
 from expunge.vocabulary import Role
 from expunge_controller.auditor_copies import has_audit, keep_audit
+from expunge_controller.correction.admission import CorrectionAdmission
 from expunge_controller.erasure.closing import Closing
 from expunge_controller.erasure.requests import Requests
 from expunge_controller.incidents import record_incident
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.party import ControllerParty
 from expunge_controller.recovery import lost_custody
+from expunge_controller.recovery.lost_corrections import LostCorrections
 from expunge_controller.recovery.lost_models import LostModels, is_behind, oldest_first
 from expunge_controller.recovery.lost_records import take_records, unreadable
 from expunge_controller.recovery.lost_requests import LostRequests
@@ -25,7 +28,13 @@ RESTRICTED = (
 )
 
 
-def catch_up(party: ControllerParty, lineage: Lineage, requests: Requests, closing: Closing) -> None:
+def catch_up(
+    party: ControllerParty,
+    lineage: Lineage,
+    requests: Requests,
+    closing: Closing,
+    admission: CorrectionAdmission,
+) -> None:
     """Record, in one transaction, all that the auditor has verified or certified since the backup."""
     note = closing.log_monitor.kept()
     size = Checkpoint.peek(note).size if note else 0
@@ -50,14 +59,18 @@ def catch_up(party: ControllerParty, lineage: Lineage, requests: Requests, closi
         lost = [lost_requests.take_certificate(text, likely) for text in history.certificates]
         for model in models:
             lost_models.enrol_returned(model)
-        lost += [lost_requests.take_request(kept) for kept in history.requests]
+        (corrections := LostCorrections(party, tx, requests, admission)).take(history, models)
+        lost += [
+            lost_requests.take_request(kept) for kept in history.requests if not is_correction(kept.request)
+        ]
         for model, pseudonyms in leaving:
             lost_requests.finish_erasures(model.spec.purpose, pseudonyms)
         if restricted := lost_requests.restrict(lost_models.left_out):
             record_incident(party, RESTRICTED.format(restricted))
-        all_found = take_records(party, lost_records, lost_models.enrolled)
-        lost_custody.doubt(party, tx, lost_models.unrecorded)
-        if behind or any(lost):
+        all_found = take_records(party, lost_records, lost_models.enrolled | corrections.corrected)
+        corrections.find_records()
+        lost_custody.doubt(party, tx, lost_models.unrecorded | corrections.corrected)
+        if behind or any(lost) or corrections.corrected:
             record_incident(party, RESTORED)
     # While records are missing, an unlisted blob that cannot be read may be half of them, and is kept.
     party.store.destroy_unlisted(unreadable=all_found)

@@ -19,6 +19,7 @@ from expunge_controller.incidents import record_lost_copy
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.states import RETIRED, ModelEvent
 from expunge_controller.party import ControllerParty
+from expunge_controller.subjects import outdated
 from expunge_controller.tables import ADMITTED, AuditRow, LogEntryRow, MemberRow, RequestRow, SubjectRow
 
 
@@ -74,6 +75,10 @@ class HistorySharing:
                 for index in sorted(index for index in placed if index >= size):
                     history.certificates.append(placed[index].certificate)
                     history.enrolments[index] = placed[index].enrolment
+                    if placed[index].correction:
+                        history.requests.extend(
+                            map(_to_keep, self._requests.with_ids([placed[index].request_id]))
+                        )
         return history
 
     def send_waiting_requests(self) -> None:
@@ -107,7 +112,7 @@ def _add_evidence(tx: Transaction, model: TrackedModel, known: pb.ModelHistory, 
     for signed in pb.Model.FromString(model.row.statements).statements:
         if signed.payload_type == payload_type(pb.Seal):
             known.seal.CopyFrom(signed)
-    if model.change and model.change.action in (Action.ERASE, Action.JOIN, Action.REPLACE):
+    if model.change and model.change.action in (Action.ERASE, Action.JOIN, Action.RECTIFY, Action.REPLACE):
         known.change.CopyFrom(model.change)
     last = sa.select(AuditRow.change_id).filter_by(model=model.name).order_by(AuditRow.position.desc())
     known.last_audit = tx.scalars(last.limit(1)).first() or ""
@@ -119,5 +124,7 @@ def _add_evidence(tx: Transaction, model: TrackedModel, known: pb.ModelHistory, 
             .join(SubjectRow, SubjectRow.pseudonym == MemberRow.pseudonym)
             .where(MemberRow.model == model.name, MemberRow.first_version.is_not(None))
         )
-        for pseudonym, present, commitment in tx.execute(members):
+        old = outdated.in_model(tx, model.name)
+        for pseudonym, present, enrolled in tx.execute(members):
+            commitment = old[pseudonym].commitment if pseudonym in old else enrolled
             known.members.add(pseudonym=pseudonym, commitment=commitment if present else None)

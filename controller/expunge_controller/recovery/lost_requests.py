@@ -30,7 +30,9 @@ class LostRequests:
     def take_certificate(self, text: str, likely: list[str]) -> bool:
         """Do the controller's own part of a certified erasure again. Returns whether it had been lost."""
         tx, envelope = self._tx, dsse.Envelope.model_validate_json(text)
-        erasure, tag = certificates.erasure_in(envelope), certificates.tag_of(envelope)
+        erasure, tag = certificates.predicate_in(envelope), certificates.tag_of(envelope)
+        if not isinstance(erasure, pb.Erasure):
+            return False
         request_id, retained = erasure.request_id, {r.purpose: r.bases for r in erasure.retained}
         if (known := tx.get(RequestRow, request_id)) and known.phase in (CLEARED, CLOSED):
             return False
@@ -80,7 +82,9 @@ class LostRequests:
     def finish_erasures(self, purpose: str, leaving: Iterable[str]) -> None:
         """Start a request for each who was being erased when theirs was lost, or they could be trained on."""
         live, ground = enrolled(purpose).where(in_force(self._party.clock.now())), Ground.NO_LONGER_NECESSARY
-        reports = sa.select(RequestRow.report).where(RequestRow.phase.not_in([CLEARED, CLOSED]))
+        reports = sa.select(RequestRow.report).where(
+            RequestRow.phase.not_in([CLEARED, CLOSED]), ~RequestRow.correction
+        )
         for pseudonym in (p for p in leaving if self._tx.scalars(live.filter_by(pseudonym=p)).first()):
             asked = map(pb.Request.FromString, self._tx.scalars(reports.filter_by(pseudonym=pseudonym)).all())
             if not any(not report.purposes or purpose in report.purposes for report in asked):

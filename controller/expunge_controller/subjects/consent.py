@@ -32,7 +32,7 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]
         if enrollee.custodies:
             parts[pseudonym] = custody.read_parts(party, enrollee, pseudonym, enrolment.commitment)
         else:
-            _check_opening(party, enrollee, enrolment, layout.width)
+            check_opening(party, enrollee, pseudonym, enrolment.commitment)
     if len(enrolments) != len(enrollees):
         raise InputError("a subject appears twice in one batch")
     wire.unpack_encoded(b"".join(enrollee.opening.records.steps for enrollee in enrollees), layout)
@@ -99,10 +99,11 @@ def _verify(signed: Signed) -> Enrolment:
     return enrolment
 
 
-def _check_opening(party: ControllerParty, enrollee: Enrollee, enrolment: Enrolment, width: int) -> None:
+def check_opening(party: ControllerParty, enrollee: Enrollee, pseudonym: str, commitment: bytes) -> None:
+    """Raises unless these are records that the controller can take, and that the subject signed for."""
     opening, records, labels = enrollee.opening, enrollee.opening.records, enrollee.opening.records.labels
-    pseudonym = pseudonym_of(enrolment.public_key)
-    if opening.pseudonym != pseudonym or commit_records(opening) != enrolment.commitment:
+    width = party.config.layout.width
+    if opening.pseudonym != pseudonym or commit_records(opening) != commitment:
         raise ExpungeError(Reason.RECORDS_MISMATCH, "the records are not those that the subject signed for")
     if opening.ByteSize() > limits.SUBJECT_BYTES + 128:
         message = f"one subject's encoded records are over {limits.SUBJECT_BYTES // limits.MIB} MiB"
@@ -124,10 +125,10 @@ def _replace_earlier(tx: Transaction, known: Mapping[str, SubjectRow], new: Mapp
         if new[p].sequence < row.sequence:
             raise ExpungeError(Reason.WRONG_STATE, "this enrolment is older than the subject's latest one")
         if row.commitment not in (None, new[p].commitment):
-            message = "the subject is enrolled with other records; erase those first"
+            message = "the subject is enrolled with other records; only a correction changes those"
             raise ExpungeError(Reason.RECORDS_MISMATCH, message)
     asking = sa.select(RequestRow).where(RequestRow.pseudonym.in_(known), RequestRow.phase != CLOSED)
-    for request in tx.scalars(asking):
+    for request in tx.scalars(asking.filter_by(correction=False)):
         purposes = _purposes(new[request.pseudonym])
         if purposes & set(peek(Signed.FromString(request.signed), ErasureRequest).purposes or purposes):
             raise ExpungeError(Reason.WRONG_STATE, "an erasure for this purpose is still under way")

@@ -77,6 +77,13 @@ def record_parts(tx: Transaction, enrolling: Mapping[str, Parts]) -> None:
     tx.insert_all(PartRow, new)
 
 
+def replace_parts(tx: Transaction, pseudonym: str, parts: Parts) -> None:
+    """Record a subject's corrected parts. A site that had deleted its records keeps none of the new."""
+    for site, part in parts.items():
+        own = sa.update(PartRow).filter_by(pseudonym=pseudonym, site=site)
+        tx.execute(own.values(commitment=part.commitment, records=part.rows))
+
+
 def escrow_of(parts: Parts) -> list[EscrowedPart]:
     """What the sites put in escrow. Raises `InputError` if one sent nothing."""
     for site in (site for site, part in parts.items() if not part.escrow or part.escrow_key.reader != site):

@@ -31,7 +31,9 @@ def enrolled(purpose: str) -> sa.Select[str]:
 def eligible(purpose: str, now: int) -> sa.Select[str]:
     """The pseudonyms of those with a basis, no restriction and no request that is still to be decided."""
     basis = sa.exists().where(BasisRow.pseudonym == SubjectRow.pseudonym, BasisRow.purpose == purpose)
-    asking = SubjectRow.pseudonym.in_(sa.select(RequestRow.pseudonym).filter_by(phase=RECEIVED))
+    asking = SubjectRow.pseudonym.in_(
+        sa.select(RequestRow.pseudonym).filter_by(phase=RECEIVED, correction=False)
+    )
     return sa.select(SubjectRow.pseudonym).where(basis.where(in_force(now)), ~SubjectRow.restricted, ~asking)
 
 

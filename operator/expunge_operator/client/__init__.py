@@ -15,7 +15,7 @@ from expunge.features.schema import Schema
 from expunge.models.settings import Setting
 from expunge.protocol import wire
 from expunge.vocabulary import Audit
-from expunge_operator.client.enrolment import EnrolmentCalls
+from expunge_operator.client.corrections import CorrectionCalls
 from expunge_operator.inputs.models import provide
 from expunge_operator.inputs.new_data import check_new_data
 from expunge_operator.leads import lead_of
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class FolderClient(EnrolmentCalls):
+class FolderClient(CorrectionCalls):
     """The operator's client, which knows subjects by their ids, and signs for them with the folder's kits."""
 
     def grant(self, plan: GrantPlan) -> pb.Grant:

@@ -135,14 +135,11 @@ class DerivedKits:
             return kit
         self.fill(kit)
         kit.site = ""  # A renewal then keeps the site that they have.
-        # A restored controller has no receipt for those whom it took back, and checks the records itself.
-        if access.consents and not kit.opens(
-            peek(access.consents[-1].receipt, pb.Receipt), self._folder.terms
-        ):
+        if access.commitment and not kit.opens(pb.Receipt(commitment=access.commitment), self._folder.terms):
             raise InputError(
                 f"the rows of subject {kit.subject!r} in {self._population().table.name} are not those that "
-                "they are enrolled with, in the same order and spelling; give those with --data, or erase "
-                "the subject and take their consent again",
+                "they are enrolled with, in the same order and spelling; give those with --data, or change "
+                "the enrolled ones with `expunge rectify`",
                 Reason.RECORDS_MISMATCH,
             )
         return kit

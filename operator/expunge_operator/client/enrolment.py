@@ -165,7 +165,7 @@ class EnrolmentCalls(RightsCalls):
     def _returning(self, subject: str) -> Kit:
         if (kit := self.folder.kit(subject) or self._unused_kit(subject)) is None:
             raise lost_kit(subject)
-        return kit
+        return self.kits.follow(kit)
 
     def _unused_kit(self, subject: str) -> Kit | None:
         """A new kit, unless the subject has enrolled with one that is lost."""

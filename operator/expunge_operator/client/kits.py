@@ -37,6 +37,16 @@ class FolderKits:
                 f"the records in the kit of subject {kit.subject!r} cannot be used: {error}"
             ) from None
 
+    def follow(self, kit: Kit) -> Kit:
+        """A kit as its owner's corrections leave it. If that is not how its file has it, it is written."""
+        if not (kit.proposed or kit.former):
+            return kit
+        with self._files.locked():
+            kit = self._files.kit(kit.subject) or kit
+            if (access := self._access(kit.pseudonym)) and kit.follow(access, self._folder.terms):
+                kit.write(self._files.path(kit.subject))
+        return kit
+
     def enrolment(self, kit: Kit, consents: Sequence[pb.Consent]) -> pb.Enrollee:
         """Sign an enrolment. Someone whose kit has no records brings them from the data."""
         return enrollee(kit, self.opening(kit) or self.fill(kit), consents)
@@ -57,8 +67,8 @@ class FolderKits:
             how = f"their number is {counts}" if len(records) != len(kit.records) else "a value has changed"
             raise InputError(
                 f"the rows of subject {kit.subject!r} in {table.name} are not those that they are enrolled "
-                f"with ({how}), and enrolled records cannot be changed or added to; erase the subject, "
-                "then give consent with all their rows. Nobody was enrolled",
+                f"with ({how}); `expunge rectify` changes enrolled records, or adds to them. "
+                "Nobody was enrolled",
                 Reason.RECORDS_MISMATCH,
             )
 

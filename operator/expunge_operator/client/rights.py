@@ -94,6 +94,7 @@ class RightsCalls(FolderConnection):
     def extend(self, subject: str, cause: str = "complexity") -> pb.Request:
         """Art. 12(3): add two months to the deadline of the subject's latest request."""
         latest = self._latest_requests(subject)
+        latest += (each for each in self._corrections_of(subject) if each.state == RequestState.WAITING)
         unanswered = [
             request for request in latest if not OperatorClient.request(self, request.request_id).certificate
         ] or latest
@@ -169,7 +170,7 @@ class RightsCalls(FolderConnection):
         """The kit that can sign for this identity."""
         files = self.folder.subjects
         if (kit := files.usable_kit(identity.subject)) is None or kit.pseudonym == identity.pseudonym:
-            return kit
+            return kit and self.kits.follow(kit)
         if Identity(kit.subject, kit.pseudonym) not in files.enrolled.identities(kit.subject):
             files.note_damage(kit.subject, InputError("holds a key that was never enrolled"))
         return None
@@ -217,9 +218,15 @@ class RightsCalls(FolderConnection):
         return self.request(access.request_ids[-1]) if access and access.request_ids else None
 
     def _latest_requests(self, subject: str) -> list[pb.Request]:
-        if not (found := [request for each in self.identities(subject) if (request := self._latest(each))]):
+        """The last erasure request of each identity, or else the last correction."""
+        found = [request for each in self.identities(subject) if (request := self._latest(each))]
+        if not (found := found or self._corrections_of(subject)[-1:]):
             raise ExpungeError(Reason.NOT_FOUND, f"subject {subject!r} has no erasure request")
         return sorted(found, key=lambda request: request.received.seconds)
+
+    def _corrections_of(self, subject: str) -> list[pb.Request]:
+        accesses = filter(None, (self.access(each.pseudonym) for each in self.identities(subject)))
+        return [self.request(request_id) for access in accesses for request_id in access.correction_ids]
 
     def _not_erased(self, identity: Identity, purposes: Sequence[str], *, ever: bool = False) -> bool:
         """Whether an identity has one of these purposes, or any, that is not erased now, or never was."""

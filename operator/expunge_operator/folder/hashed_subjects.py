@@ -121,6 +121,13 @@ class HashedSubjects:
         with self.locked():
             self._list.add(identities)
 
+    def drop_row_check(self, pseudonym: str) -> None:
+        """A subject whose records are corrected no longer has the row of the data file."""
+        with self.locked():
+            names = {name for name, listed in self._list.pseudonyms.items() if listed == pseudonym}
+            if names & (checks := notes.read(self._harness, ROW_CHECKS, {})).keys():
+                notes.write(self._harness, ROW_CHECKS, without(checks, names))
+
     def forget(self, names: Collection[str]) -> None:
         """Take names out of every file. The list comes last, so that an interruption leaves work to find."""
         with self.locked():

@@ -107,7 +107,9 @@ def _compare_with_kits(folder: OperatorFolder, population: Population) -> None:
         if subject not in population.rows:
             raise _renumbered(population.table, f"it has no row for subject {subject!r}")
         kit = folder.subjects.usable_kit(subject)
-        if kit and kit.records and kit.fits(folder.schema) and not population.matches(kit):
+        if kit is None or kit.corrected or kit.proposed:
+            continue
+        if kit.records and kit.fits(folder.schema) and not population.matches(kit):
             raise _renumbered(population.table, f"the row of subject {subject!r} is not the one in their kit")
 
 

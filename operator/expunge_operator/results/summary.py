@@ -41,6 +41,16 @@ MEANINGS = {
     "or public records that may come from the person",
     "failed": "the evidence does not match, so there is no certificate",
 }
+# The same words, where they are said of a correction.
+CORRECTION_MEANINGS = MEANINGS | {
+    "exact": "the model is what training on the corrected records would have given",
+    "partial": "exact for the sums; the given centres or start keep what they learnt from the old records",
+    "verified": "the auditor worked out the model without the old records, and it matches",
+    "retrained": "the model was trained again without the old records, and another party repeated that",
+    "inconclusive": "the correction's effect on the weights was too small to measure; the curvature matches",
+    "not-covered": "the person is not in this model, but it is built on weights, centres, a start "
+    "or public records that may come from the old records",
+}
 
 
 def summarise(out: Console, result: Json, folder: Path) -> None:
@@ -52,23 +62,34 @@ def summarise(out: Console, result: Json, folder: Path) -> None:
     _show_metrics(out, [model for model in models if model.get("metrics")])
     if exposed := [f"{model['name']}: {model['exposure']}." for model in models if model.get("exposure")]:
         line(out, "\n  ".join(["\nWhat masks do not hide from the lead of a training:", *exposed]))
-    if requests:
-        shown = sorted(requests, key=lambda request: request["state"] == "erased")[:SHOWN_REQUESTS]
-        table(out, ("Subject", "Request", "Audits"), (_request_row(r) for r in requests if r in shown))
-        counts = Counter(request["state"] for request in requests)
-        line(out, f"\nRequests: {', '.join(f'{count:,} {state}' for state, count in counts.most_common())}.")
-        for request in (request for request in shown if request["reason"]):
-            line(out, f"  Subject {request['subject']}, {request['state']}: {request['reason'].rstrip('.')}.")
-        words = {m["guarantee"] for m in models} | {v["verdict"] for r in requests for v in r["verdicts"]}
-        line(out)
-        for word in (word for word in MEANINGS if word in words):
-            line(out, f"  {word}: {MEANINGS[word]}")
+    _show_requests(out, "Request", requests, models, MEANINGS)
+    _show_requests(out, "Correction", corrections := result.get("corrections", []), [], CORRECTION_MEANINGS)
     if result["log_alarm"]:
         line(out, f"\nAlarm: {result['log_alarm']}.")
-    if certificate := next((request["certificate"] for request in requests if request["certificate"]), None):
+    if certificate := next(
+        (request["certificate"] for request in requests + corrections if request["certificate"]), None
+    ):
         line(out, "\nAnyone can check a certificate, with no service running:")
         command = ["expunge", "verify", str(folder / certificate), "--trust", str(folder / "auditor.pub")]
         line(out, f"  {shlex.join(command)}")
+
+
+def _show_requests(
+    out: Console, title: str, requests: list[Json], models: list[Json], meanings: dict[str, str]
+) -> None:
+    """Those that are not certified come first. Each verdict, and each model's guarantee, is explained."""
+    if not requests:
+        return
+    shown = sorted(requests, key=lambda request: request["state"] in ("erased", "rectified"))[:SHOWN_REQUESTS]
+    table(out, ("Subject", title, "Audits"), (_request_row(r) for r in requests if r in shown))
+    counts = Counter(request["state"] for request in requests)
+    line(out, f"\n{title}s: {', '.join(f'{count:,} {state}' for state, count in counts.most_common())}.")
+    for request in (request for request in shown if request["reason"]):
+        line(out, f"  Subject {request['subject']}, {request['state']}: {request['reason'].rstrip('.')}.")
+    words = {m["guarantee"] for m in models} | {v["verdict"] for r in requests for v in r["verdicts"]}
+    line(out)
+    for word in (word for word in meanings if word in words):
+        line(out, f"  {word}: {meanings[word]}")
 
 
 def _show_metrics(out: Console, models: list[Json]) -> None:

@@ -28,6 +28,8 @@ from expunge_operator.results.custody import custody_of
 from expunge_operator.results.log_copy import LOG, copy_log
 from expunge_operator.results.measuring import Measuring
 
+_ONLY_OF_ERASURES = ("bad_records", "unsupplied", "ground", "purposes", "retained")
+
 
 def damage_in(folder: OperatorFolder) -> list[Json]:
     """The damaged files that this command has come across, with paths relative to the folder."""
@@ -61,9 +63,13 @@ class Results:
 
     def with_ids(self, result: Json, *, read: bool = False) -> Json:
         """For showing. A folder without kits writes pseudonyms, and this puts in the ids that it can."""
-        ids = self._client.ids_of([request["subject"] for request in result["requests"]], read=read)
-        named = [each | {"subject": ids.get(each["subject"], each["subject"])} for each in result["requests"]]
-        return result | {"requests": named} if self._folder.hashed else result
+        lists = {key: result[key] for key in ("requests", "corrections")}
+        ids = self._client.ids_of([each["subject"] for own in lists.values() for each in own], read=read)
+        named = {
+            key: [each | {"subject": ids.get(each["subject"], each["subject"])} for each in own]
+            for key, own in lists.items()
+        }
+        return result | named if self._folder.hashed else result
 
     def live_view(self) -> str | None:
         """The address at which the report is served, if it is."""
@@ -82,9 +88,13 @@ class Results:
             log, lambda _: LogFile.parse(log.read_bytes()).verify(keys)
         ):
             folder.damage[log] = "was damaged or missing, and is copied again whenever the auditor answers"
-        for request in (request for request in last.get("requests", ()) if request["certificate"]):
+        for request in (
+            request
+            for request in (*last.get("requests", ()), *last.get("corrections", ()))
+            if request["certificate"]
+        ):
             path = folder.path / request["certificate"]
-            if not spares.usable(path, lambda path: certificates.verify(path.read_bytes(), keys)):
+            if not spares.usable(path, lambda path: certificates.verify_any(path.read_bytes(), keys)):
                 self._fetch_again(request["id"], path)
 
     def _fetch_again(self, request_id: str, path: Path) -> None:
@@ -99,7 +109,7 @@ class Results:
         folder, client, written = self._folder, self._client, time.time()
         pids = folder.read_note("pids", {})
         register = client.register()
-        log, requests = copy_log(client), client.requests()
+        log, requests, corrections = copy_log(client), client.requests(), client.corrections()
         with folder.subjects.locked():
             subjects = {each.pseudonym: each.subject for each in folder.subjects.enrolled.everyone()}
         with suppress(ExpungeError):
@@ -118,6 +128,10 @@ class Results:
             "models": [self._model(m, figures[m.spec.name], fits[m.spec.name]) for m in register.models],
             "requests": [
                 self._request(r, subjects.get(r.pseudonym, r.pseudonym), log.revocations) for r in requests
+            ],
+            "corrections": [
+                self._correction(r, subjects.get(r.pseudonym, r.pseudonym), log.revocations)
+                for r in corrections
             ],
             "attacks": folder.read_note("attacks", []),
             "raw_records_held": register.raw_records_held,
@@ -189,6 +203,12 @@ class Results:
             "overdue": request.overdue,
         }
 
+    def _correction(self, request: pb.Request, subject: str, revoked: set[str]) -> Json:
+        with suppress(ExpungeError):
+            self._client.follow_corrections(subject)
+        described = self._request(request, subject, revoked)
+        return {key: value for key, value in described.items() if key not in _ONLY_OF_ERASURES}
+
     def _certificate(self, request: pb.Request, revoked: set[str]) -> str | None:
         name = f"certificates/{request.request_id}.json"
         path = self._folder.path / name
@@ -201,7 +221,7 @@ class Results:
             digest = _digest(path)
             if certificates.log_entry("revocation", digest) in revoked:
                 path.rename(path.with_suffix(f".revoked-{digest[:8]}.json"))
-        if request.state != RequestState.ERASED:
+        if request.state not in (RequestState.ERASED, RequestState.RECTIFIED):
             # It would verify, though the person is still in the models under another pseudonym.
             if request.pseudonym in self._folder.subjects.enrolled.copies and path.exists():
                 path.replace(withheld)

@@ -4,6 +4,8 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
+from itertools import islice
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import commit_records
@@ -15,7 +17,7 @@ from expunge.vocabulary import Standing
 from expunge_processor.config import ProcessorConfig
 from expunge_processor.custody.kept_parts import KeptParts
 from expunge_processor.custody.kit_folder import KitFolder
-from expunge_processor.custody.site_file import SiteFile, opening_of, opens
+from expunge_processor.custody.site_file import SiteFile, corrected_part, opening_of, opens
 
 
 class Custodian:
@@ -36,6 +38,7 @@ class Custodian:
         """One call at a time, and none before the site has learnt who was erased since its backup."""
         self.catch_up.ensure()
         with self._lock:
+            self._follow_corrections(self.parts.correcting())
             yield
 
     def terms(self, claims: Sequence[PartClaim] = ()) -> CustodyTerms:
@@ -106,6 +109,43 @@ class Custodian:
             self.kits.make_durable()
             self.parts.change(pseudonyms, lambda part: part.ClearField("records"))
 
+    def _follow_corrections(self, parts: Sequence[KeptPart]) -> None:
+        """Where the controller has enrolled one of a part's corrections, that takes the part's place."""
+        claims = [each.claim for part in parts for each in (part, *part.corrections)]
+        standings = iter(self.terms(claims).standings if claims else ())
+        for part in parts:
+            own, *proposed = islice(standings, 1 + len(part.corrections))
+            enrolled = [
+                place for place, each in enumerate(proposed) if each in (Standing.OPEN, Standing.DELETED)
+            ]
+            if enrolled and own == Standing.SUPERSEDED:
+                self._correct(part, enrolled[0], held=proposed[enrolled[0]] == Standing.OPEN)
+
+    def _correct(self, part: KeptPart, place: int, *, held: bool) -> None:
+        new, pseudonym = part.corrections[place], part.claim.pseudonym
+
+        def replace(kept: KeptPart) -> None:
+            kept.claim.commitment, kept.rows, kept.salt = new.claim.commitment, new.rows, new.salt
+            kept.records.CopyFrom(new.records)
+            if not held:
+                kept.ClearField("records")
+            del kept.corrections[: place + 1]
+            kept.revision += 1
+
+        if (kit := self.kits.opening(pseudonym)) is None or commit_records(kit) != new.claim.commitment:
+            self.kits.destroy([pseudonym])
+            self.kits.write([opening_of(new, new.records)])
+            self.kits.make_durable()
+        self.parts.change([pseudonym], replace)
+        self.party.journal.record("destroyed", what="corrected parts", subjects=1)
+
+    def _as_in_kit(self, part: KeptPart) -> KeptPart:
+        """A copy of a part, with what the subject's kit has as its last correction."""
+        copy = deepcopy(part)
+        if kit := self.kits.opening(part.claim.pseudonym):
+            copy.corrections.append(corrected_part(part, kit.salt, kit.records))
+        return copy
+
     def _in_file(self, pseudonym: str) -> bool | None:
         if not self.file.exists:
             return False
@@ -118,18 +158,27 @@ class Custodian:
         return None
 
     def _catch_up(self) -> None:
-        """A backup may have brought back someone who was erased, or records that were deleted."""
+        """A backup may have brought back someone who was erased, or deleted or corrected records."""
+        found = self._standings()
+        if superseded := [p for p, each in found.items() if each == Standing.SUPERSEDED]:
+            self._follow_corrections(
+                [self._as_in_kit(part) for part in map(self.parts.get, superseded) if part]
+            )
+            found = self._standings()
+        self.destroy_ended(found)
+        held = (part.claim.pseudonym for part in self.parts.all() if part.HasField("records"))
+        self.delete_records([p for p in held if found[p] == Standing.DELETED])
+        if self.parts.any_erased:
+            with suppress(ExpungeError):
+                self.parts.keep_marks_of(self.file.contents().ids)
+            self.file.forget()
+
+    def _standings(self) -> dict[str, str]:
+        """By pseudonym, of every part, and of every kit that has none."""
         parts = {part.claim.pseudonym: part for part in self.parts.all()}
         claims = [part.claim for part in parts.values()]
         for pseudonym in set(self.kits.pseudonyms()) - parts.keys():
             if opening := self.kits.opening(pseudonym):
                 claims.append(PartClaim(pseudonym=pseudonym, commitment=commit_records(opening)))
         standings = self.terms(claims).standings if claims else ()
-        found = {claim.pseudonym: standing for claim, standing in zip(claims, standings, strict=True)}
-        self.destroy_ended(found)
-        held = (p for p, part in parts.items() if part.HasField("records"))
-        self.delete_records([p for p in held if found[p] == Standing.DELETED])
-        if self.parts.any_erased:
-            with suppress(ExpungeError):
-                self.parts.keep_marks_of(self.file.contents().ids)
-            self.file.forget()
+        return {claim.pseudonym: standing for claim, standing in zip(claims, standings, strict=True)}

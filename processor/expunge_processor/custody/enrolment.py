@@ -18,7 +18,7 @@ _REFUSED = {
     Standing.ENDING: (Reason.WRONG_STATE, "the subject's erasure is still under way"),
     Standing.SUPERSEDED: (
         Reason.RECORDS_MISMATCH,
-        "the subject is enrolled with other records; erase those first, and then enrol them from every site",
+        "the subject is enrolled with other records. To add a site, erase them and enrol them again",
     ),
 }
 
@@ -138,7 +138,9 @@ class SiteEnrolment:
         for pseudonym, records in found.items():
             if records is None:
                 message = f"the subject's rows in {self._file.path.name} are gone, or are not those enrolled"
-                refusals[pseudonym] = ExpungeError(Reason.RECORDS_MISMATCH, f"{message}; erase those first")
+                refusals[pseudonym] = ExpungeError(
+                    Reason.RECORDS_MISMATCH, f"{message}; see `expunge rectify`"
+                )
 
         def renew(part: pb.KeptPart) -> None:
             part.claim.latest = sequences[part.claim.pseudonym]

@@ -45,6 +45,14 @@ def supply(custodian: Custodian, request: pb.SupplyRequest) -> pb.Supplies:
     return supplies
 
 
+def enrolled_opening(custodian: Custodian, part: pb.KeptPart) -> pb.Opening:
+    """What opens a part's commitment, from wherever it can be had. Raises `InputError` if from nowhere."""
+    pseudonym = part.claim.pseudonym
+    if held := custodian.parts.records([pseudonym]):
+        return opening_of(part, held[pseudonym])
+    return _after_deletion(custodian, pseudonym, part)
+
+
 def _after_deletion(custodian: Custodian, pseudonym: str, part: pb.KeptPart | None) -> pb.Opening:
     """From the subject's kit, or else from the file. Raises `InputError`, which says why neither has them."""
     site = custodian.party.name
@@ -101,8 +109,10 @@ def drop(custodian: Custodian, request: pb.DropRequest) -> pb.Signed:
         held = {part.claim.pseudonym for part in custodian.parts.all() if part.HasField("records")}
         custodian.delete_records(held.difference(*spared.values()))
         custodian.file.forget()
+        correcting = custodian.parts.correcting()
     statement = pb.Destruction(scope=site, destroyed=["encoded records"])
     statement.kept.extend(f"{site}'s records of {who}" for who, group in spared.items() if group & held)
+    statement.kept.extend([f"{site}'s records for corrections that are not enrolled yet"] * bool(correcting))
     statement.kept.extend([f"{site}'s own file"] if custodian.file.exists else [])
     custodian.party.journal.record("destroyed", what="encoded records")
     return custodian.party.signer.sign(statement)

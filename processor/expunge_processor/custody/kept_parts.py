@@ -37,6 +37,7 @@ class KeptParts:
         self._places: dict[str, tuple[str, int]] = {}
         self._pseudonyms: dict[str, str] = {}
         self._erased: set[bytes] = set()
+        self._correcting: set[str] = set()
         self._damaged: set[str] = set()
         self._load()
         self._adopt_unlisted()
@@ -49,6 +50,10 @@ class KeptParts:
         """A subject's part."""
         place = self._places.get(pseudonym)
         return self._outlines[place[0]].parts[place[1]] if place else None
+
+    def correcting(self) -> list[KeptPart]:
+        """The parts that have a correction waiting."""
+        return [part for part in map(self.get, sorted(self._correcting)) if part and part.corrections]
 
     def encoding_of(self, pseudonym: str) -> Encoding:
         """How the records of a subject who has a part were encoded."""
@@ -159,6 +164,7 @@ class KeptParts:
         for place, part in enumerate(batch.parts):
             if part.HasField("records"):
                 part.records.Clear()
+            (self._correcting.add if part.corrections else self._correcting.discard)(part.claim.pseudonym)
             self._places[part.claim.pseudonym] = blob, place
             self._pseudonyms[person_of(part.id)] = part.claim.pseudonym
         # A message keeps the memory of what was cleared from it, so this is a copy.
@@ -204,8 +210,8 @@ class KeptParts:
         return [rival for rival in found if rival]
 
 
-def _age(part: KeptPart) -> tuple[int, int]:
-    return part.claim.first, part.claim.latest
+def _age(part: KeptPart) -> tuple[int, int, int]:
+    return part.claim.first, part.claim.latest, part.revision
 
 
 def _read(tx: Transaction, blob: str) -> KeptBatch | None:

@@ -44,6 +44,13 @@ def opening_of(part: KeptPart, records: Records) -> Opening:
     return Opening(pseudonym=part.claim.pseudonym, salt=part.salt, records=records)
 
 
+def corrected_part(part: KeptPart, salt: bytes, records: Records) -> KeptPart:
+    """The part that a correction to these records would put in place of this one."""
+    new = KeptPart(claim=part.claim, rows=len(records.labels), salt=salt, records=records)
+    new.claim.commitment = commit_records(opening_of(new, records))
+    return new
+
+
 def opens(part: KeptPart, records: Records) -> bool:
     """Whether these are the records that the part committed to."""
     return commit_records(opening_of(part, records)) == part.claim.commitment

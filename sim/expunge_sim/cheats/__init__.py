@@ -7,6 +7,7 @@ from expunge.vocabulary import Role
 _PROCESSORS = {
     "erasing": "does-nothing partial-step flips-sign adds-noise erases-another stale-hessian serves-old "
     "ignores-drift",
+    "correcting": "ignores-correction only-adds",
     "noise": "omits-noise keeps-noise",
     "calibration": "keeps-calibration lies-about-calibration",
     "training": "false-hessian stops-early trains-on-outsider counts-twice",
@@ -23,6 +24,8 @@ CHEATS: dict[Role, dict[str, str]] = {
 }
 # These do nothing unless a site is a custodian.
 OF_CUSTODY = ("supplies-false-records", "keeps-records", "skips-custodian")
+# These do nothing unless a subject's records are corrected.
+OF_CORRECTIONS = tuple(_PROCESSORS["correcting"].split())
 
 
 def locate(role: Role, cheat: str) -> str:

@@ -6,12 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from expunge_sim.events import answers, attacks, base, commands, disks, faults, operations, rights
+from expunge_sim.events import (
+    answers,
+    attacks,
+    base,
+    commands,
+    corrections,
+    disks,
+    faults,
+    operations,
+    rights,
+)
 
 if TYPE_CHECKING:
     AnyEvent = base.Event
 else:
-    _modules = (rights, operations, answers, attacks, faults, commands, disks)
+    _modules = (rights, corrections, operations, answers, attacks, faults, commands, disks)
     _found = (x for m in _modules for x in vars(m).values())
     _events = [x for x in _found if isinstance(x, type) and "do" in getattr(x, "model_fields", ())]
     AnyEvent = Annotated[reduce(or_, _events), Field(discriminator="do")]

@@ -41,17 +41,20 @@ def _certified(client: Client) -> tuple[set[str], list[str]]:
     erased, found = set(), []
     for text in texts:
         try:
-            verified = certificates.verify(text, folder.directory.auditor.signing_keys)
+            verified = certificates.verify_any(text, folder.directory.auditor.signing_keys)
         except ExpungeError as error:
             found.append(f"a certificate is not valid: {error}")
             continue
-        request_id = verified.erasure.request_id
+        request_id = verified.predicate.request_id
         owners = {subject_tag(request_id, pseudonym): who for who, pseudonym in folder.pseudonyms.items()}
         if certificates.log_entry("certificate", verified.digest) not in log:
             found.append(f"the log has lost the certificate for the request {request_id}")
         elif verified.subject_tag not in owners:
             found.append(f"the certificate for the request {request_id} is about nobody in the input")
-        elif certificates.log_entry("revocation", verified.digest) not in log:
+        elif (
+            isinstance(verified, certificates.Verified)
+            and certificates.log_entry("revocation", verified.digest) not in log
+        ):
             erased.add(owners[verified.subject_tag])
     return erased, sorted(set(found))
 

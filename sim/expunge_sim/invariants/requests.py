@@ -15,6 +15,8 @@ from expunge_sim.holders import holder_rows
 from expunge_sim.invariants.blame import blame
 from expunge_sim.invariants.rebuilding import differences
 
+_CERTIFIED = (RequestState.ERASED, RequestState.RECTIFIED)
+
 
 def violations(client: Client, rolled_back: Collection[str] = ()) -> list[str]:
     """What is wrong with a settled simulation of honest parties. Nothing, if faults cost nothing.
@@ -29,7 +31,7 @@ def state_violations(client: Client, rolled_back: Collection[str] = ()) -> list[
     requests, register = client.requests(), client.register()
     erased = [request for request in requests if request.state == RequestState.ERASED]
     serving = {model.spec.name: model for model in register.models if model.state == ModelState.SERVING}
-    found = [*_of_requests(client, requests), *_of_blobs(client, register)]
+    found = [*_of_requests(client, requests + client.corrections()), *_of_blobs(client, register)]
     for model in register.models:
         if model.failure or model.state not in (ModelState.SERVING, ModelState.RETIRED):
             found.append(f"{model.spec.name} is {model.state}: {model.failure or model.reason}")
@@ -54,17 +56,17 @@ def _of_requests(client: Client, requests: Sequence[pb.Request]) -> Iterator[str
         if listed[request_id] != 1:
             yield f"the accepted request {request_id} is on record {listed[request_id]} times"
     for request in requests:
-        if request.state not in (RequestState.ERASED, RequestState.REFUSED):
+        if request.state not in (*_CERTIFIED, RequestState.REFUSED):
             yield f"the request {request.request_id} is {request.state}: {request.reason}"
 
 
 def _of_log(client: Client) -> Iterator[str]:
-    erased = [request for request in client.requests() if request.state == RequestState.ERASED]
+    erased = [each for each in (*client.requests(), *client.corrections()) if each.state in _CERTIFIED]
     keys = client.folder.directory.auditor.signing_keys
-    digests = [certificates.verify(client.request(r.request_id).certificate, keys).digest for r in erased]
+    digests = [certificates.verify_any(client.request(r.request_id).certificate, keys).digest for r in erased]
     log = [entry for entry in client.log() if not entry.startswith(("ranking", "escrow"))]
     if sorted(log) != sorted(certificates.log_entry("certificate", found) for found in digests):
-        yield f"the log's {len(log)} entries are not one certificate for each of {len(erased)} erasures"
+        yield f"the log's {len(log)} entries are not one certificate for each of {len(erased)} requests"
 
 
 def _of_blobs(client: Client, register: pb.Register) -> Iterator[str]:

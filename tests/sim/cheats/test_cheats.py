@@ -9,13 +9,15 @@ from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_sim.bench.audit import EXPECTED, SETUPS, try_cheat, verdict_on_erasing
 from expunge_sim.bench.leads import CURIOUS
-from expunge_sim.cheats import CHEATS, OF_CUSTODY
+from expunge_sim.cheats import CHEATS, OF_CORRECTIONS, OF_CUSTODY
 from oracles import assert_trained_on, without
 from simulations import started, trained, verdicts
 
 
 def test_the_benchmark_tries_every_cheat():
-    assert {*EXPECTED, *CURIOUS, *OF_CUSTODY} >= {cheat for cheats in CHEATS.values() for cheat in cheats}
+    assert {*EXPECTED, *CURIOUS, *OF_CORRECTIONS, *OF_CUSTODY} >= {
+        cheat for cheats in CHEATS.values() for cheat in cheats
+    }
 
 
 @pytest.mark.parametrize("cheat", EXPECTED)

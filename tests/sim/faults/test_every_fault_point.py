@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from corrections import ask
 from expunge_operator.plan import ModelPlan
 from expunge_sim import harness
 from expunge_sim.faults.fleet import FaultyFleet
@@ -119,3 +120,23 @@ def test_a_kill_at_any_fault_point_of_a_retraining_loses_nothing(client):
     assert client.erase(client.population.members[0]).state == "erased"
     assert violations(client) == []
     assert killer.moments() == dict.fromkeys(client.fleet.names, DURABLE)
+
+
+def test_a_kill_at_any_fault_point_of_a_correction_loses_nothing(client):
+    build(client, "model", (members := client.population.members)[:100])
+    killer, subjects, corrected = Killer(client), iter(members), []
+
+    def correct(subject):
+        corrected.append(subject)
+        ask(client, subject, members[-1])
+        client.settle()
+
+    while killer.round(correct, next(subjects)):
+        pass
+    assert [request.state for request in client.corrections()] == ["rectified"] * len(corrected)
+    assert len(client.log()) == client.model("model").version == len(corrected)
+    assert killer.moments() == dict.fromkeys(client.fleet.names, DURABLE)
+    for subject in corrected:
+        client.request_erasure(subject)
+    client.settle()
+    assert violations(client) == [] and client.model("model").subjects == 100 - len(corrected)

@@ -452,3 +452,16 @@ def test_dropping_the_kits_interrupted_at_each_step(deploy, hosts, how):
     assert "was erased" in desk("erase", ANN, code=1).err
     desk("consent", BOB, LATE)
     assert desk.erase(BOB, CAT) == [(BOB, "verified"), (CAT, "verified")]
+
+
+def test_a_correction_writes_no_record_and_escrow_then_has_the_new_ones(desk, tmp_path):
+    fixed = write_table(tmp_path / "fixed.csv", [[ANN, *NEW[1:]]], HEADER)
+    added = [desk("rectify", ANN, "--data", fixed, "--add", "--json").json["corrections"] for _ in range(2)]
+    assert added[0] == added[1] and (added[0][0]["subject"], added[0][0]["state"]) == (ANN, "rectified")
+    other = write_table(tmp_path / "other.csv", [[ANN, *ROWS[9][1:]]], HEADER)
+    assert "without --add" in desk("rectify", ANN, "--data", other, "--add", code=2).err
+    desk("rectify", ANN, "--data", fixed)
+    assert desk.exposed() == set()
+    assert "expunge rectify" in desk("consent", ANN, code=2).err
+    desk("consent", ANN, "--data", fixed)
+    assert desk.erase(ANN) == [(ANN, "verified")]

@@ -11,6 +11,7 @@ import grpc
 import pytest
 from google.protobuf.message import Message
 
+from corrections import outsiders, rectified
 from expunge import limits
 from expunge import v1 as pb
 from expunge.client.kits import Kit
@@ -127,6 +128,7 @@ def use_a_custodian(client, site):
         enrollee = site_enrollee(kit, [committed.custody], [pb.Consent(purpose=purpose, notice_version="1")])
         client.as_subject.enrol(pb.EnrolRequest(enrollees=[enrollee]))
     calls.draft()
+    calls.correct(pb.CorrectRequest(request_id="0" * 32, pseudonym=kits[1].pseudonym))
     client.create_model(ModelPlan(name="m", purpose="evaluation", holder=site, sites=(site,)))
     client.settle()
     client.change_model("m", "retire")
@@ -151,6 +153,7 @@ def use_every_call(stage):
     client, people = stage.client, stage.client.population.members
     actions.set_up(stage)
     use_a_custodian(client, "vendor")
+    rectified(client, people[5], outsiders(client)[0])
     client.erase(people[0])
     client.erase(people[1], by_controller=True)
     hold = client.hold(people[4], Exemption.LEGAL_CLAIMS, "a claim")

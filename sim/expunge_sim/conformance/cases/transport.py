@@ -30,8 +30,9 @@ RATE = 5
 _ANYONE = "GetCheckpoint ListEntries"
 ALLOWED = {
     Role.CONTROLLER: {
-        Role.SUBJECT: "Enrol RequestErasure GetRequest ExerciseRight",
-        Role.OPERATOR: "OrderErasure GetRequest ListRequests ExtendDeadline ExerciseRight PlaceHold LiftHold "
+        Role.SUBJECT: "Enrol RequestErasure RequestCorrection GetRequest ExerciseRight",
+        Role.OPERATOR: "RequestCorrection "
+        "OrderErasure GetRequest ListRequests ExtendDeadline ExerciseRight PlaceHold LiftHold "
         "IssueGrant RevokeGrant CreateModel ChangeModel RankSubjects DeleteRecords GetRegister Settle "
         "RetrainModel EvaluateModel",
         Role.PROCESSOR: "AuthoriseGrant ListRevokedGrants Recall ReportHoldings CheckCustody",
@@ -41,7 +42,7 @@ ALLOWED = {
         Role.CONTROLLER: "AcceptGrant Deliver Prepare Train EndRounds Release Apply Notify "
         "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts FindLacks Evaluate",
         Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict Lend",
-        Role.OPERATOR: "Delegate CheckLog ListSubjects DraftSchema CommitRecords",
+        Role.OPERATOR: "Delegate CheckLog ListSubjects DraftSchema CommitRecords CorrectRecords",
         Role.AUDITOR: "Show AnswerSums",
         Role.CUSTOMER: "Predict",
     },
@@ -56,8 +57,8 @@ ALLOWED = {
 }
 # A processor that is never a custodian need not offer these.
 _OPTIONAL = (
-    "ListSubjects DraftSchema CommitRecords DraftSettings SupplyRecords DestroyRecords DropRecords "
-    "FindParts FindLacks Evaluate Lend"
+    "ListSubjects DraftSchema CommitRecords CorrectRecords DraftSettings SupplyRecords DestroyRecords "
+    "DropRecords FindParts FindLacks Evaluate Lend"
 )
 # A caller, and a call of theirs that changes nothing.
 _HARMLESS = {

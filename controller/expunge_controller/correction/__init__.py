@@ -1,0 +1,1 @@
+"""Corrections (Art. 16), from their arrival to their certificate. They share the phases of an erasure."""
