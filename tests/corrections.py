@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from expunge.protocol import wire
 from expunge_sim.events.corrections import correct
-from oracles import everything_at
-from simulations import bundled
+from mishaps import MODELS, assert_nobody_is_blamed, assert_serves
+from oracles import assert_trained_on, everything_at, without
+from simulations import bundled, verdicts
 
 # Few columns keep the models small.
 NARROW = {"limit": 24, "skip": list(bundled("breast-cancer").columns)[6:-1]}
+SETTINGS = {"processors": "ab", "data": NARROW, "recheck_seconds": 3600, "models": MODELS}
 
 
 def rows_like(client, subject, other, label=None):
@@ -46,3 +48,11 @@ def encoded(client, subject):
 def holders_of(client, steps):
     """Where a party has these encoded records, in a file or in a blob that it can open."""
     return [where for where, data in everything_at(client.folder.path).items() if steps in data]
+
+
+def assert_erasable(client, subject):
+    """The model and its copy serve the corrected records, which then erase the subject."""
+    assert_serves(client, without(client))
+    assert verdicts(client.erase(subject)) == {"model": "verified", "copy": "verified"}
+    assert_trained_on(client, "model", without(client, subject))
+    assert_nobody_is_blamed(client)

@@ -259,6 +259,16 @@ def lets_members_join_again(p):
     p.returns(p.servicer.holdings, "commitments", {})
 
 
+@breaks("processor.rectify.exact", "is not, bit for bit")
+def only_adds_corrected_records(p):
+    p.cheat("only-adds")
+
+
+@breaks("processor.rectify.refusals", "rectify with false new records")
+def takes_any_corrected_records(p):
+    p.patch(changes.corrections, "split", lambda order, openings: (openings[:1], openings[1:]))
+
+
 @breaks("processor.predict.scores", "scores served")
 def serves_float32(p):
     def narrow(reply):

@@ -92,6 +92,7 @@ class Holder:
             "serve": self._serve,
             "erase": self._erase,
             "join": self._join,
+            "rectify": self._rectify,
             "follow": self._follow,
             "replace": self._replace,
             "retire": self._retire,
@@ -134,10 +135,7 @@ class Holder:
 
     def _erase(self, order, instruction):
         model, leaves, phi, labels = self._open(order, instruction.envelopes)
-        for pseudonym, commitment in leaves.items():
-            require(pseudonym not in model.erased, "ALREADY_ERASED", "A subject is already erased.")
-            require(pseudonym in model.leaves, "NOT_FOUND", "A subject is not in the manifest.")
-            require(model.leaves[pseudonym] == commitment, "RECORDS_MISMATCH", "The records are false.")
+        self._check_leaves(model, leaves)
         after = kind_of(model.spec).erase(model.classes, model.state, phi, labels)
         if not after:
             return self._retire(order, instruction)
@@ -159,8 +157,30 @@ class Holder:
         )
         return self._signed(changed, order, model)
 
+    def _rectify(self, order, instruction):
+        self.grants.check_order(order)
+        count = len(order.pseudonyms)
+        model, old, *leaving = self._open(order, instruction.envelopes[:count])
+        _, new, *entering = self._open(order, instruction.envelopes[count:])
+        self._check_leaves(model, old)
+        require(list(new.values()) == list(order.commitments), "RECORDS_MISMATCH", "Other new records.")
+        kind = kind_of(model.spec)
+        changed = model.with_state(
+            *kind.erase(*kind.join(model.classes, model.state, *entering), *leaving),
+            partial(self._draw, instruction.order),
+            leaves=model.leaves | new,
+            manifest=tagged("manifest", model.manifest, manifest_root(new)),
+        )
+        return self._signed(changed, order, model)
+
+    def _check_leaves(self, model, leaves):
+        for pseudonym, commitment in leaves.items():
+            require(pseudonym not in model.erased, "ALREADY_ERASED", "A subject is already erased.")
+            require(pseudonym in model.leaves, "NOT_FOUND", "A subject is not in the manifest.")
+            require(model.leaves[pseudonym] == commitment, "RECORDS_MISMATCH", "The records are false.")
+
     def _open(self, order, envelopes):
-        """The model of an erase or a join, and the subjects' leaves, φ and labels."""
+        """The model of an order with records, and the subjects' leaves, φ and labels."""
         model, named = self._model(order.model.name), list(order.pseudonyms)
         require(0 < len(named) == len(set(named)) <= 128, "BAD_INPUT", "Name 1 to 128 subjects, once each.")
         require(model.state and model.stage == "serving", "WRONG_STATE", "It is derived, or not serving.")

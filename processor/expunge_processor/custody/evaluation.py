@@ -24,13 +24,14 @@ def evaluate(custodian: Custodian, task: pb.EvaluationTask) -> pb.Evaluation:
 
     Subjects count in groups that never change, and a group counts only if all its members do. So no two
     results differ by fewer people than a group has. Once a group has dropped out the figures have noise
-    too, since all its members may have had one label.
+    too, since all its members may have had one label. Someone whose records were corrected counts as gone,
+    or two results would differ by their correction.
     """
     party = custodian.party
     spec = _authorised(party, task.order, party.name).model
     kind, layout = wire.unpack_kind(spec), wire.unpack_layout(spec.layout)
     with custodian.working():
-        parts = {part.claim.pseudonym: part for part in custodian.matching(task.parts)}
+        parts = {part.claim.pseudonym: part for part in custodian.matching(task.parts) if not part.revision}
         found = _records_of(custodian, parts)
         sizes = Counter(parts[pseudonym].group for pseudonym in found)
         new = _new_groups(custodian, sorted(pseudonym for pseudonym in found if not parts[pseudonym].group))

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from corrections import NARROW, ask, encoded, holders_of, outsiders, rectified, rows_like
+from corrections import NARROW, SETTINGS, ask, encoded, holders_of, outsiders, rectified, rows_like
 from expunge import v1 as pb
 from expunge.client import corrections
 from expunge.errors import ExpungeError, Reason
@@ -25,7 +25,7 @@ APPROXIMATE = [{"name": "model", "kind": "logistic"}]
 
 
 def running(path, **settings):
-    return trained(path, **{"processors": "ab", "data": NARROW, "recheck_seconds": 3600} | settings)
+    return trained(path, **SETTINGS | {"models": MODELS[:1]} | settings)
 
 
 def keys_of(client):
@@ -293,7 +293,8 @@ def test_where_no_retraining_can_be_done_the_operator_is_told_and_an_erasure_sti
         assert "records of 24 of" in request.reason and "controller" not in troubles(client)
         client.advance(25)
         assert request.request_id in troubles(client)["controller"].text
-        client.advance(10)
+        assert client.extend(ann).due.seconds > request.due.seconds + 50 * 86_400
+        client.advance(70)
         assert client.request(request.request_id).overdue and client.model("model").state == "serving"
         client.change_model("model", "retire")
         client.settle()
@@ -366,3 +367,12 @@ def test_under_local_privacy_a_new_report_is_sent_and_charged(tmp_path):
         with pytest.raises(ExpungeError, match="privacy budget"):
             ask(client, ann, y)
         assert verdicts(client.erase(ann)) == {"tree": "verified"}
+
+
+def test_a_kind_that_cannot_forget_is_retrained_from_escrow(tmp_path):
+    tree = {"name": "model", "kind": "sklearn.tree:DecisionTreeClassifier"}
+    with running(tmp_path, models=[tree], escrow=True, data=NARROW | {"limit": 60}) as client:
+        ann = client.population.members[0]
+        assert verdicts(rectified(client, ann, outsiders(client)[0])) == {"model": "retrained"}
+        assert (client.model("model").version, client.model("model").subjects) == (1, 60)
+        assert verdicts(client.erase(ann)) == {"model": "retrained"}

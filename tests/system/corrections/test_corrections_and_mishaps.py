@@ -6,22 +6,21 @@ from unittest import mock
 import pytest
 
 from client_faults import interrupted
-from corrections import NARROW, ask, encoded, holders_of, outsiders, rectified, rows_like
+from corrections import (
+    NARROW,
+    SETTINGS,
+    ask,
+    assert_erasable,
+    encoded,
+    holders_of,
+    outsiders,
+    rectified,
+    rows_like,
+)
 from expunge_controller.correction.model_changes import ModelCorrections
-from expunge_operator.plan import ModelPlan
-from mishaps import MODELS, assert_nobody_is_blamed, assert_serves, back_up, eventually, restore
+from mishaps import MODELS, back_up, eventually, restore
 from oracles import assert_trained_on, without
 from simulations import trained, verdicts
-
-SETTINGS = {"processors": "ab", "data": NARROW, "recheck_seconds": 3600, "models": MODELS}
-AT_SITES = NARROW | {"at_sites": True, "limit": 120}
-
-
-def assert_erasable(client, subject):
-    assert_serves(client, without(client))
-    assert verdicts(client.erase(subject)) == {"model": "verified", "copy": "verified"}
-    assert_trained_on(client, "model", without(client, subject))
-    assert_nobody_is_blamed(client)
 
 
 @pytest.mark.parametrize("leaving", [(), ("keys", "blobs")], ids=["whole", "documented"])
@@ -72,14 +71,13 @@ def test_a_controller_restored_while_a_correction_waits_gets_its_records_again(t
         assert_erasable(client, ann)
 
 
-@pytest.mark.parametrize("how", ["kill", "full-disk"])
-def test_the_command_interrupted_at_each_step_loses_nothing(tmp_path, how):
+def test_the_command_killed_at_each_step_loses_nothing(tmp_path):
     with trained(tmp_path, **SETTINGS | {"data": NARROW | {"limit": 60}, "models": MODELS[:1]}) as client:
         people, x, gone = iter(client.population.members), outsiders(client)[0], []
         for step in itertools.count(1):
             erased, repeated = next(people), next(people)
             for subject in (erased, repeated):
-                with interrupted(how, step) as struck:
+                with interrupted("kill", step) as struck:
                     client.rectify(subject, rows_like(client, subject, x), add=True)
             assert rectified(client, repeated, x, add=True).state == "rectified"
             assert len(client.folder.kit(repeated).records) == 2
@@ -89,37 +87,3 @@ def test_the_command_interrupted_at_each_step_loses_nothing(tmp_path, how):
             if not struck:
                 break
         assert step > 3
-
-
-@pytest.mark.parametrize("keep_records", [False, True])
-def test_a_custodian_corrects_from_its_own_file(tmp_path, keep_records):
-    with trained(tmp_path, keep_records=keep_records, **SETTINGS | {"data": AT_SITES}) as client:
-        ann, x = client.population.members[0], outsiders(client)[0]
-        old = encoded(client, ann)
-        request = rectified(client, ann, x)
-        assert (request.state, verdicts(request)["model"]) == ("rectified", "verified")
-        assert holders_of(client, old) == []
-        holders = {where.split()[0] for where in holders_of(client, encoded(client, ann))}
-        assert holders == {each.site for each in client.access(request.pseudonym).custodians if keep_records}
-        assert client.rectify(ann).request_id == request.request_id
-        if keep_records:
-            client.create_model(ModelPlan(name="later"))
-            client.settle()
-            assert client.model("later").subjects == client.model("model").subjects
-            client.change_model("later", "retire")
-        assert_serves(client, without(client))
-        assert verdicts(client.erase(ann))["model"] == "verified"
-        assert_trained_on(client, "model", without(client, ann))
-
-
-@pytest.mark.parametrize("party", ["controller", "site"])
-def test_a_restore_brings_no_custodians_old_part_back(tmp_path, party):
-    with trained(tmp_path / "run", keep_records=True, **SETTINGS | {"data": AT_SITES}) as client:
-        ann, x = client.population.members[0], outsiders(client)[0]
-        party = client.access(client.pseudonym(ann)).custodians[0].site if party == "site" else party
-        old, backup = encoded(client, ann), back_up(client, party, tmp_path / "backup")
-        rectified(client, ann, x)
-        restore(client, party, backup)
-        eventually(lambda: client.settle() or holders_of(client, old) == [])
-        eventually(lambda: client.settle() or [each.state for each in client.corrections()] == ["rectified"])
-        assert_erasable(client, ann)

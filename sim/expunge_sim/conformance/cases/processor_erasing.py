@@ -1,6 +1,7 @@
 """A processor erases and joins exactly, once, and only on good evidence."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from expunge.models.kind import OFFSET, State
 from expunge.models.summation.exact import Exact
 from expunge.models.text_noise import given_offsets
 from expunge.noise import Noise
-from expunge.v1 import Order
+from expunge.v1 import Order, Signed
 from expunge.vocabulary import Action, Audit, ModelState, RequestState, Role
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.chains import revoke_first
@@ -20,7 +21,7 @@ from expunge_sim.conformance.drivers.controller import ControllerDriver
 from expunge_sim.conformance.drivers.processor import ProcessorModel
 from expunge_sim.conformance.environment import CONTROLLER, NORTH, SOUTH, Environment
 from expunge_sim.conformance.expectations import expect, expect_equal, refused, setting_up
-from expunge_sim.conformance.people import LABELS, new_people
+from expunge_sim.conformance.people import LABELS, Person, new_people
 from expunge_sim.oracle import exact_model, features_of, noise_term
 
 case = Cases(Role.PROCESSOR)
@@ -279,4 +280,37 @@ def join_refusals(env: Environment) -> None:
     revoke_first(env, model.chains[0])
     with refused("join under a revoked grant", Reason.GRANT_REVOKED):
         model.change(Action.JOIN, *new_people(env.rng, 1))
+    model.expect_untouched()
+
+
+def _rectify(model: ProcessorModel, old: Person, new: Person, named: Person | None = None) -> Signed:
+    order = model.order(Action.RECTIFY, [old], commitments=[leaf_of((named or new).opening).commitment])
+    return model.apply(order, model.envelopes(order, [old, new]))
+
+
+@case("rectify.exact", "GDPR Art. 16")
+def rectify(env: Environment, model: ProcessorModel) -> None:
+    """A correction is one version with the new records and leaf, and only those then erase the subject."""
+    old, *others = model.people
+    new = replace(new_people(env.rng, 1)[0], signer=old.signer)
+    after = model.version(_rectify(model, old, new))
+    expect_equal("the number", after.number, 1)
+    root = extend_manifest(model.version(model.first).manifest, [leaf_of(new.opening)])
+    expect(after.manifest == root, "the manifest is not extended by the corrected leaf")
+    model.expect_holds([new, *others])
+    with refused("erase with the records from before", Reason.RECORDS_MISMATCH):
+        model.change(Action.ERASE, old)
+    model.change(Action.ERASE, new)
+    model.expect_holds(others)
+
+
+@case("rectify.refusals", RULE)
+def rectify_refusals(env: Environment, model: ProcessorModel) -> None:
+    """Old records that are not the leaf's, or new ones that are not the order's, are RECORDS_MISMATCH."""
+    old = model.people[0]
+    new = replace(new_people(env.rng, 1)[0], signer=old.signer)
+    with refused("rectify with false new records", Reason.RECORDS_MISMATCH):
+        _rectify(model, old, new.falsified(), named=new)
+    with refused("rectify with false old records", Reason.RECORDS_MISMATCH):
+        _rectify(model, old.falsified(), new)
     model.expect_untouched()
