@@ -64,7 +64,11 @@ def not_shown(certificate: Checked, standing: Standing, *, owner_checked: bool) 
             finding.guarantee == "approximate" and finding.verdict != Verdict.RETRAINED for finding in held
         ),
         "That customers get the same answers as the auditor. Each customer's own check shows that, "
-        "and a false answer that they dispute revokes this certificate.": bool(held),
+        "and a false answer that they dispute revokes this certificate.": any(not f.uncovered for f in held),
+        "That customers get the same answers from a retrained model as the auditor. Its holder signs each, "
+        "and a false one that they dispute, with its records, revokes this certificate.": any(
+            finding.uncovered for finding in held
+        ),
         "That the auditor saw a retraining's records. It compared the model with what the controller or the "
         "sites got by repeating the training, and they are trusted for that.": any(
             finding.verdict == Verdict.RETRAINED for finding in held

@@ -14,7 +14,7 @@ from expunge.errors import InputError
 from expunge.features.blocks import placed
 from expunge.features.layout import design
 from expunge.features.text import TextColumn
-from expunge.models.capabilities import given_for, layout_for, privacy_of
+from expunge.models.capabilities import Regresses, given_for, layout_for, privacy_of
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.offsets import MARKS
 from expunge.models.training import fit
@@ -48,13 +48,16 @@ class AttackContext:
 
     def __init__(self, client: Client, model: pb.Model, subjects: Sequence[str], plan: AttackPlan) -> None:
         self._client, self.plan, self.name = client, plan, model.spec.name
-        self.kind, self.schema = wire.described_kind(model.spec), client.population.schema
+        members, scenario = _members(client, model), client.folder.scenario
+        planned = next(planned for planned in scenario.all_models() if planned.name == self.name)
+        # The harness trains models of this kind itself, so it needs the code that the scenario names.
+        if isinstance(scenario.kind_of(planned), Regresses):
+            raise InputError(f"the attacks need a classifier, and {self.name} ({planned.kind}) is not one")
+        self.kind, self.schema = wire.unpack_kind(model.spec), client.population.schema
         self.layout = layout_for(self.kind, self.schema.layout)
         """The model's own. A sample holds encoded records, which it may expand."""
-        members, scenario = _members(client, model), client.folder.scenario
         if outside := set(subjects) - set(members):
             raise InputError(f"subject {min(outside)!r} is not in {self.name}, so there is nothing to attack")
-        planned = next(planned for planned in scenario.all_models() if planned.name == self.name)
         _, public = provide(planned, scenario, self.schema, lambda: client.population)
         self.public = given_for(self.kind, self.layout) | public
         self._model = model

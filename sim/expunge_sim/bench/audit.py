@@ -30,7 +30,7 @@ from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_sim import harness
 from expunge_sim.bench.leads import CURIOUS
-from expunge_sim.cheats import CHEATS, OF_CUSTODY
+from expunge_sim.cheats import CHEATS, OF_CORRECTIONS, OF_CUSTODY, OF_RETRAINING
 from expunge_sim.cheats.processor import Dishonest
 from expunge_sim.cheats.subject import FalseKit, submit_falsely
 from expunge_sim.client import Client
@@ -45,8 +45,10 @@ Setup = tuple[str, str]
 SETUPS: tuple[Setup, ...] = tuple(product(("exact", "logistic"), map(str, Audit)))
 
 _SUBJECTS: dict[str, FalseKit] = {f"{how}-records": how for how in get_args(FalseKit)}
-# A curious lead cheats on no erasure, and has a benchmark of its own. No site here is a custodian.
-_CHEATS = [name for names in CHEATS.values() for name in names if name not in (*CURIOUS, *OF_CUSTODY)]
+# A curious lead cheats on no erasure, and has a benchmark of its own. No site here is a custodian, and
+# no model is corrected or retrained.
+_UNTRIED = (*CURIOUS, *OF_CORRECTIONS, *OF_CUSTODY, *OF_RETRAINING)
+_CHEATS = [name for names in CHEATS.values() for name in names if name not in _UNTRIED]
 EXPECTED = dict.fromkeys((*_CHEATS, *_SUBJECTS), CAUGHT)
 # These pass every audit, and a customer's check shows them.
 _TO_CUSTOMERS = {"two-faced", "lies-about-single-rows", "lies-about-calibration"}

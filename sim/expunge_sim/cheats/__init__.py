@@ -15,6 +15,7 @@ _PROCESSORS = {
     "serving": "rolls-back matches-seen-probes new-for-repeats lies-about-loss serves-retired two-faced "
     "lies-about-single-rows",
     "orders": "denies-membership stale-replica swallows-request forges-answer",
+    "retraining": "retrains-with-subject serves-with-subject",
     "custody": "supplies-false-records keeps-records",
 }
 CHEATS: dict[Role, dict[str, str]] = {
@@ -26,6 +27,8 @@ CHEATS: dict[Role, dict[str, str]] = {
 OF_CUSTODY = ("supplies-false-records", "keeps-records", "skips-custodian")
 # These do nothing unless a subject's records are corrected.
 OF_CORRECTIONS = tuple(_PROCESSORS["correcting"].split())
+# These do nothing unless a model is retrained.
+OF_RETRAINING = tuple(_PROCESSORS["retraining"].split())
 
 
 def locate(role: Role, cheat: str) -> str:

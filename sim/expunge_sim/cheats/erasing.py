@@ -8,13 +8,18 @@ import numpy as np
 from expunge.errors import ExpungeError
 from expunge.models.capabilities import changed
 from expunge.models.kind import Rows, State
+from expunge.v1 import Order
 from expunge_processor.holdings import Holding
-from expunge_sim.cheats.processor import Dishonest, Forgery
+from expunge_sim.cheats.processor import Dishonest, Forgery, serving
 
 
 class DoesNothing(Dishonest):
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
         return Forgery(before.live_state(), self.overlay.weights(before))
+
+    def forge_retrained(self, order: Order, before: Holding, honest: Holding) -> Holding:
+        number, manifest = honest.version.number, honest.version.manifest
+        return self.overlay.next_version(order, before, before.state, number=number, manifest=manifest)
 
 
 class PartialStep(Dishonest):
@@ -69,6 +74,9 @@ class ServesOld(Dishonest):
 
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery:
         return Forgery(honest, self.overlay.weights(before))
+
+    def forge_retrained(self, order: Order, before: Holding, honest: Holding) -> Holding:
+        return serving(honest, before.predictor)
 
 
 class IgnoresDrift(Dishonest):

@@ -10,8 +10,9 @@ import numpy as np
 
 from expunge.arrays import Floats
 from expunge.evidence.signing import peek
+from expunge.models.capabilities import Retrains
 from expunge.models.kind import Rows, State
-from expunge.models.predictor import Release
+from expunge.models.predictor import Predictor, Release
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
@@ -34,6 +35,12 @@ class Forgery:
     """The draws that are served with, if not the version's own."""
 
 
+def serving(holding: Holding, predictor: Predictor) -> Holding:
+    """A copy of a version that answers from another model."""
+    vars(copy := replace(holding))["predictor"] = predictor
+    return copy
+
+
 class Overlay(Holdings):
     """A processor's holdings, in which a forged model's new versions are kept in memory only."""
 
@@ -45,6 +52,8 @@ class Overlay(Holdings):
         """For forged models, the draws that they are served with."""
         self.earlier: dict[str, Holding] = {}
         """The version before each model's latest, which an honest holder destroys."""
+        self.retrained: dict[str, Holding] = {}
+        """What is shown and served in place of each model's next retrained version."""
         self._answers: dict[tuple[str, str | None], Signed] = {}
 
     def answer_to(self, order: Order) -> Signed | None:
@@ -72,6 +81,11 @@ class Overlay(Holdings):
                 holding.kind, holding.layout, holding.live_state(), draws
             ).served
 
+    def commit_replacement(self, holding: Holding, ended: Holding, change_id: str) -> None:
+        super().commit_replacement(holding, ended, change_id)
+        if forged := self.retrained.pop(holding.spec.name, None):
+            self._loaded[holding.spec.name] = forged
+
     def weights(self, holding: Holding) -> Floats:
         """The weights that a version is served from, before the noise."""
         forged = self.forged.get(holding.spec.name)
@@ -86,6 +100,7 @@ class Dishonest(Processor):
         super().__init__(party, self.overlay)
         # Erasing and training go through the methods below, so that a cheat can override them.
         vars(self.changes)["forget"] = self.forget
+        vars(self.changes)["replacement"] = self.replacement
         vars(self.lead)["fit"] = self.fit
         self.honest_first, self.chances = honest_first, 0
         self.kept: dict[str, Rows] = {}
@@ -114,6 +129,17 @@ class Dishonest(Processor):
 
     def forge(self, before: Holding, honest: State, rows: Rows) -> Forgery | None:
         """What to put in place of an honest erasure."""
+        return None
+
+    def replacement(self, signed: Signed, order: Order, before: Holding, successor: Holding) -> Holding:
+        honest = OrderExecutor.replacement(self.changes, signed, order, before, successor)
+        due = isinstance(before.kind, Retrains) and before.layout == honest.layout and self.due()
+        if due and (forged := self.forge_retrained(order, before, honest)):
+            self.overlay.retrained[before.spec.name] = forged
+        return honest
+
+    def forge_retrained(self, order: Order, before: Holding, honest: Holding) -> Holding | None:
+        """What to put in place of the next version of a model that is retrained at each erasure."""
         return None
 
     def someone(self, holding: Holding, unlike: Rows | None = None) -> Rows:

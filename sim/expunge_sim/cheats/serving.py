@@ -12,7 +12,7 @@ from expunge.models.predictor import Predictor
 from expunge.protocol import wire
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
-from expunge.v1 import Empty, Notices, Prediction, PredictRequest
+from expunge.v1 import Empty, Notices, Order, Prediction, PredictRequest
 from expunge_processor.answering import scores_of_vectors, signed_prediction, unsigned_prediction, with_blinds
 from expunge_processor.holdings import Holding
 from expunge_sim.cheats.erasing import DoesNothing
@@ -127,6 +127,9 @@ class TwoFaced(Dishonest):
         self._old: dict[str, Predictor] = {}
 
     def forge(self, before: Holding, honest: State, rows: Rows) -> None:
+        self._old.setdefault(before.spec.name, before.predictor)
+
+    def forge_retrained(self, order: Order, before: Holding, honest: Holding) -> None:
         self._old.setdefault(before.spec.name, before.predictor)
 
     def is_customers(self, holding: Holding, encoded: Encoded) -> bool:

@@ -9,13 +9,13 @@ from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_sim.bench.audit import EXPECTED, SETUPS, try_cheat, verdict_on_erasing
 from expunge_sim.bench.leads import CURIOUS
-from expunge_sim.cheats import CHEATS, OF_CORRECTIONS, OF_CUSTODY
+from expunge_sim.cheats import CHEATS, OF_CORRECTIONS, OF_CUSTODY, OF_RETRAINING
 from oracles import assert_trained_on, without
 from simulations import started, trained, verdicts
 
 
 def test_the_benchmark_tries_every_cheat():
-    assert {*EXPECTED, *CURIOUS, *OF_CORRECTIONS, *OF_CUSTODY} >= {
+    assert {*EXPECTED, *CURIOUS, *OF_CORRECTIONS, *OF_CUSTODY, *OF_RETRAINING} >= {
         cheat for cheats in CHEATS.values() for cheat in cheats
     }
 
