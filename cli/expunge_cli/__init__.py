@@ -71,6 +71,10 @@ COMMANDS = {
         "log": ("queries:log", "Print the auditor's log, and have each party check it."),
     },
     "Measurement": {
+        "compare": (
+            "simulation.compare:compare",
+            "Compare kinds of model, and their erasures, on your data.",
+        ),
         "attack": ("simulation.attacks:attack", "Attack a model before and after an erasure."),
         "conformance": ("simulation.conformance:conformance", "Check a party against the protocol."),
         "bench": ("simulation.bench:app", "Measure accuracy, the audits' power, or speed."),

@@ -11,8 +11,8 @@ from expunge.data.tables import read_table
 from expunge.protocol import wire
 from expunge_cli import app
 from expunge_sim.bench.accuracy import trees
-from expunge_sim.bench.accuracy.served import Served
 from expunge_sim.holders import held_by
+from expunge_sim.served import Served
 from frames import people
 from simulations import scenario, trained
 

@@ -20,7 +20,7 @@ from expunge.errors import InputError, Reason
 from expunge.features.drafting.quantities import is_quantity
 from expunge.table_model import TableModel
 from expunge_sim.bench.accuracy.figures import Figure, Sources
-from expunge_sim.bench.accuracy.served import Served
+from expunge_sim.served import Served
 
 LABEL, FOLDS, QUICK_FOLDS, QUICK_ROWS = "outcome", 5, 2, 1_500
 LIBRARY, SERVED, TREES = "library", "served", "trees"
