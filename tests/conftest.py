@@ -72,6 +72,7 @@ SLOW = (
     "sim/test_site_files.py",
     "system/corrections/",
     "system/custody/",
+    "system/schemas/",
     "system/deployment/",
     "system/limits/",
     "system/recovery/",

@@ -61,6 +61,7 @@ class VectorScoring:
             holder=model.spec.holder,
             signing_keys=self._party.directory.named(model.spec.holder, Role.PROCESSOR).signing_keys,
             layout=model.spec.layout,
+            schema=model.spec.schema.digest,
             linear=self._registry.is_linear(model),
             number=model.number,
             version=model.last_digest,

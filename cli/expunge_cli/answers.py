@@ -15,7 +15,6 @@ from expunge.vocabulary import ModelState
 from expunge_cli.options import AsJson, Folder, emit
 from expunge_cli.session import attached
 from expunge_operator import disputes
-from expunge_operator.inputs.new_data import check_new_data
 from expunge_operator.output import console, line
 
 
@@ -39,12 +38,11 @@ def predict(
         if not (name := model or next(iter(serving), None)):
             raise InputError("no model is being served")
         records = read_table(data, label=None, options=client.folder.scenario.data.read)
-        check_new_data(records, client.folder.scenario)
-        spec, encoded = client.model(name).spec, records.encode(client.folder.schema)
+        spec = client.model(name).spec
         # Beside starting the command, checking every call takes no time.
         customer.check_share = 1
         try:
-            answers = customer.answers(spec.holder, name, encoded, check=check, keep=keep)
+            answers = client.answers(name, records, check=check, keep=keep)
         except AnswerWithheld as withheld:
             _report_withheld(folder, withheld, as_json)
             raise typer.Exit(1) from None

@@ -8,7 +8,18 @@ import typer
 from expunge.errors import InputError
 from expunge.runtime.clock import day_of
 from expunge.vocabulary import Audit, Relation, check_name
-from expunge_cli.options import AsJson, Folder, Purposes, SettingsOption, as_dict, assignments, emit
+from expunge_cli.options import (
+    AsJson,
+    Folder,
+    Purposes,
+    SettingsOption,
+    Skip,
+    Types,
+    as_dict,
+    assignments,
+    column_types,
+    emit,
+)
 from expunge_cli.session import attached
 from expunge_operator import actions, purging
 from expunge_operator.output import line, table
@@ -100,11 +111,32 @@ def retrain(
     without_missing: Annotated[
         bool, typer.Option("--without-missing", help="Leave out those whose records cannot be had.")
     ] = False,
+    schema: Annotated[
+        Path | None, typer.Option(help="A TOML file with a new schema for every model.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="Everyone's rows. Without --schema, a new one is drafted from them.")
+    ] = None,
+    add_columns: Annotated[
+        list[str] | None, typer.Option("--add-column", help="Draft a new schema, with this column.")
+    ] = None,
+    skip: Skip = None,
+    types: Types = None,
+    accept_changes: Annotated[
+        bool, typer.Option("--accept-changes", help="Take rows that are not the enrolled ones.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model again, from everyone who still has a basis. It serves until its successor is sealed."""
     chosen = {"kind": kind, "audit": audit, "settings": assignments(settings), "given": given}
-    plan = RetrainingPlan.parse(chosen | {"model": name, "without_missing": without_missing}, "the order")
+    columns = {"add_columns": add_columns or (), "skip": skip or (), "types": column_types(types) or {}}
+    rows = {
+        "schema": schema,
+        "data": data,
+        "without_missing": without_missing,
+        "accept_changes": accept_changes,
+    }
+    plan = RetrainingPlan.parse(chosen | columns | rows | {"model": name}, "the order")
     with attached(folder, as_json=as_json) as session:
         actions.retrain(session, plan)
         _finish(session, name, as_json)

@@ -34,9 +34,11 @@ def attached(folder: Path, *, as_json: bool, changes: bool = True) -> Iterator[S
                     raise ExpungeError(Reason.UNAVAILABLE, message)
                 advice = f"`expunge start {quote(str(folder))}` starts it"
                 raise InputError(f"the controller of {folder} is not running; {advice}")
+            client.follow_schema()
             yield session
             if changes:
                 client.settle()
+                client.follow_schema()
                 session.results.write()
         finally:
             for path, text in sorted(client.folder.damage.items()):

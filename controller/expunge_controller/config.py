@@ -10,6 +10,7 @@ from expunge import limits
 from expunge.errors import InputError, Reason
 from expunge.features.expansion import Expansion
 from expunge.features.layout import Block, Layout, Shape
+from expunge.features.schema import Schema
 from expunge.runtime.config import Name, PartyConfig, Settings
 from expunge.v1 import SchemaName
 from expunge.vocabulary import Basis
@@ -33,6 +34,30 @@ class Budget(Settings):
     delta: float = Field(default=1e-4, ge=0, lt=1)
 
 
+class SchemaTerms(Settings):
+    """All that the controller needs of a schema. `ControllerConfig` describes each."""
+
+    blocks: tuple[Block, ...]
+    expansion: Expansion | None = None
+    text_blocks: tuple[int, ...] = ()
+    schema_digest: str
+    drafted_from_subjects: bool
+    classes: tuple[str, ...] | None = None
+    schema_forgotten: bool = False
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        """They hold no value from any of its columns."""
+        return cls(
+            blocks=schema.layout.blocks,
+            expansion=schema.expansion,
+            text_blocks=tuple(place for place, column in enumerate(schema.columns) if column.type == "text"),
+            schema_digest=schema.digest,
+            drafted_from_subjects=schema.drafted_from_subjects,
+            classes=schema.classes,
+        )
+
+
 class ControllerConfig(PartyConfig):
     """The controller's party.toml."""
 
@@ -51,6 +76,8 @@ class ControllerConfig(PartyConfig):
     """Whether the schema may have been drafted from the subjects' records. If so, no model is private."""
     classes: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=limits.CLASSES)
     """The public list of labels, which a private model needs."""
+    schema_forgotten: bool = Field(default=False, exclude=True)
+    """Set by a restore that has left only the digest and the layout of a changed schema known."""
     local_epsilon: float | None = Field(default=None, gt=0)
     """Set if subjects enrol only reports, which their devices randomise with this ε."""
 
@@ -66,6 +93,10 @@ class ControllerConfig(PartyConfig):
         if not dense.issuperset(self.text_blocks):
             raise ValueError("each of text_blocks must be the position, from 0, of a dense block")
         return self
+
+    def with_schema(self, terms: SchemaTerms) -> Self:
+        """These settings under another schema."""
+        return self.model_copy(update=dict(terms))
 
     def text_features(self, layout: Layout) -> NDArray[np.bool_]:
         """Which features of φ count words, in a model with this layout. The constant is the last."""

@@ -4,9 +4,10 @@ All that matters between passes is in the database, so a restart resumes every r
 a pass waits for another party, so whatever it writes afterwards, it first reads again.
 """
 
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from expunge.errors import ExpungeError, Reason
@@ -32,11 +33,14 @@ from expunge_controller.party import ControllerParty
 from expunge_controller.recovery import lost_custody
 from expunge_controller.recovery.catch_up import catch_up
 from expunge_controller.recovery.history import HistorySharing
+from expunge_controller.schemas.changes import SchemaChanges
 from expunge_controller.subjects import holds
 from expunge_controller.tables import ADMITTED, CLEARED, RECEIVED, ModelRow
 
 # A grant that ended while an order was on its way. The next pass sees it and acts on it.
 _GRANT_ENDED = (Reason.GRANT_EXPIRED, Reason.GRANT_REVOKED)
+# For how long a call waits for a pass to end.
+_PASS_SECONDS = 60
 
 
 class Engine:
@@ -56,13 +60,32 @@ class Engine:
         self.correction_closing = CorrectionClosing(party, lineage, requests, self.closing, self.retrainings)
         self.custodians = Custodians(party, requests)
         self.history = HistorySharing(party, grants, lineage, requests)
+        self.schemas = SchemaChanges(party, lineage, self._retrainings_of, self._between_passes)
         self.catch_up = CatchUp(
             party.name, partial(catch_up, party, lineage, requests, self.closing, self.correction_admission)
         )
         self._upkeep_due, self._custody_known = 0.0, False
+        self._passing = threading.Lock()
 
     def run_pass(self) -> bool:
         """Take every request and model as far as it can go now. Returns whether anything was done."""
+        with self._passing:
+            return self._pass()
+
+    @contextmanager
+    def _between_passes(self) -> Iterator[None]:
+        if not self._passing.acquire(timeout=_PASS_SECONDS):
+            raise ExpungeError(Reason.UNAVAILABLE, f"{self.party.name} is busy with a model")
+        try:
+            yield
+        finally:
+            self._passing.release()
+
+    def _retrainings_of(self, party: ControllerParty) -> Retrainings:
+        administration = ModelAdministration(party, self.grants, self.lineage)
+        return Retrainings(party, self.lineage, administration, self.training, self.orders)
+
+    def _pass(self) -> bool:
         party, requests = self.party, self.requests
         try:
             self.catch_up.ensure()
@@ -89,6 +112,8 @@ class Engine:
             with suppress(ExpungeError):
                 done.append(self.closing.follow_lapses())
                 self.history.send_waiting_requests()
+            with suppress(ExpungeError):
+                done.append(self.schemas.tidy())
             done.append(notices.deliver(party))
         return any(done)
 

@@ -8,7 +8,14 @@ from expunge.protocol import wire
 from expunge.v1 import Enrollee
 from expunge_controller.config import ControllerConfig
 
-_WHERE = "under a scenario's [schema] or, for a controller that is already set up, in its party.toml"
+_WHERE = (
+    "under a scenario's [schema] or, for a controller that is already set up, in its party.toml (once its "
+    "schema has been changed, in the file for `expunge retrain --schema`)"
+)
+FIXED_SCHEMA = (
+    "under local privacy the schema cannot change: each subject's device has sent one report under the old "
+    "one, and a second report would spend their privacy again"
+)
 
 
 def public_classes(config: ControllerConfig, kind: Kind) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from expunge import v1 as pb
 from expunge.protocol import wire
 from expunge_controller.engine import Engine
 from expunge_controller.incidents import list_incidents
-from expunge_controller.subjects import custody, holds
+from expunge_controller.subjects import custody, holds, schemas
 from expunge_controller.subjects.eligibility import count, enrolled, in_force
 from expunge_controller.subjects.record_store import ESCROW, RAW
 
@@ -27,10 +27,15 @@ def read_register(engine: Engine) -> pb.Register:
             escrow_held=count(tx, ESCROW.pseudonyms),
             custodians=custody.summary(tx),
             escrow=party.config.escrow,
+            schema=party.config.schema_name,
             deletion=pb.Signed.FromString(bytes.fromhex(text)) if (text := tx.fact("deletion")) else None,
             log_alarm=engine.closing.log_monitor.alarm(),
             troubles=list_incidents(party),
         )
+        if change := schemas.read(tx, schemas.IN_FORCE):
+            register.schema_change = change.change_id
+        if proposed := schemas.read(tx, schemas.PROPOSED):
+            register.proposed_change = proposed.change_id
         for purpose in party.config.purposes:
             subjects = count(tx, enrolled(purpose.name).where(in_force(now)))
             register.purposes.add(**purpose.model_dump(exclude={"direct_marketing"}), subjects=subjects)

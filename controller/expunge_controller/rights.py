@@ -18,7 +18,7 @@ from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.states import PENDING, RETIRED
 from expunge_controller.party import ControllerParty, subject_row
 from expunge_controller.subjects import custody
-from expunge_controller.subjects.record_store import ESCROW, RAW
+from expunge_controller.subjects.record_store import ESCROW, RAW, STAGED
 from expunge_controller.tables import CLOSED, BasisRow, FormerEnrolmentRow, NoticeRow, RequestRow, SubjectRow
 
 
@@ -49,7 +49,7 @@ def exercise(party: ControllerParty, lineage: Lineage, pseudonym: str, right: Ri
             correcting=any(row.phase != CLOSED for row, _ in corrections_of(tx, pseudonym)),
             commitment=latest_commitment(tx, subject) or b"",
             restricted=subject.restricted,
-            raw_records_held=bool(RAW.having(tx, [pseudonym])),
+            raw_records_held=any(store.having(tx, [pseudonym]) for store in (RAW, STAGED)),
             escrow_held=bool(ESCROW.get(tx, [pseudonym])),
             custodians=custody.summary(tx, pseudonym=pseudonym),
             consents=_consents(tx, subject),

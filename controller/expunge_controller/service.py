@@ -18,6 +18,7 @@ from expunge_controller.engine import Engine
 from expunge_controller.models.record_deletion import delete_records
 from expunge_controller.party import ControllerParty
 from expunge_controller.register import read_register
+from expunge_controller.schemas import staging
 from expunge_controller.subjects import consent, custody, holds
 
 T = TypeVar("T")
@@ -32,6 +33,10 @@ _AFTER_CATCHING_UP = {
     "CreateModel",
     "ChangeModel",
     "RetrainModel",
+    "ListEnrolled",
+    "ProposeSchema",
+    "StageRecords",
+    "SwitchSchema",
     "RankSubjects",
     "AnswerSeal",
     "DeleteRecords",
@@ -67,7 +72,7 @@ class Controller(Servicer):
 
     @rpc(Role.SUBJECT)
     def Enrol(self, request: pb.EnrolRequest, caller: Caller) -> pb.Receipts:
-        return pb.Receipts(receipts=consent.enrol(self.party, request.enrollees))
+        return pb.Receipts(receipts=consent.enrol(self.party, request.enrollees, request.schema))
 
     @rpc(Role.SUBJECT)
     def RequestErasure(self, request: pb.Submission, caller: Caller) -> pb.Request:
@@ -139,6 +144,24 @@ class Controller(Servicer):
     @rpc(Role.OPERATOR)
     def RetrainModel(self, request: pb.Retraining, caller: Caller) -> pb.Model:
         return self._wake_after(self.engine.retrainings.order(request))
+
+    @rpc(Role.OPERATOR, logged=False)
+    def ListEnrolled(self, request: pb.Empty, caller: Caller) -> pb.Enrolled:
+        found = staging.enrolled(self.party).items()
+        return pb.Enrolled(subjects=(pb.Leaf(pseudonym=p, commitment=commitment) for p, commitment in found))
+
+    @rpc(Role.OPERATOR)
+    def ProposeSchema(self, request: pb.SchemaProposal, caller: Caller) -> pb.ProposedSchema:
+        return self.engine.schemas.propose(request)
+
+    @rpc(Role.OPERATOR)
+    def StageRecords(self, request: pb.StagedRecords, caller: Caller) -> pb.Pseudonyms:
+        return pb.Pseudonyms(pseudonyms=self.engine.schemas.stage(request))
+
+    @rpc(Role.OPERATOR)
+    def SwitchSchema(self, request: pb.SchemaSwitch, caller: Caller) -> pb.Empty:
+        self.engine.schemas.switch(request)
+        return self._wake_after(pb.Empty())
 
     @rpc(Role.OPERATOR)
     def RankSubjects(self, request: pb.RankOrder, caller: Caller) -> pb.Ranking:

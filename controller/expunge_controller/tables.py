@@ -34,7 +34,7 @@ class SubjectRow(_EnrolmentRow):
     __tablename__ = "subjects"
     pseudonym: Mapped[str] = mapped_column(primary_key=True)
     site: Mapped[str]
-    # Null once the subject is erased for every purpose.
+    # Null once the subject is erased for every purpose. Empty if they were left out at a change of schema.
     commitment: Mapped[bytes | None]
     sequence: Mapped[int] = mapped_column(sa.BigInteger)
     petition_sequence: Mapped[int] = mapped_column(sa.BigInteger, default=0)
@@ -127,6 +127,8 @@ class ModelRow(_Row):
     retraining: Mapped[str | None] = mapped_column(default=None)
     # A NewModel with only the given arrays that a retraining needs again. Null if they are not known.
     descriptive: Mapped[bytes | None] = mapped_column(default=None)
+    # Whether everyone's records have been encoded again since it was trained.
+    old_encoding: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
 
 
 class MembershipRow(_Row):

@@ -19,6 +19,7 @@ from expunge.features.layout import Layout
 from expunge.models.calibration import Calibration, contradicts
 from expunge.privacy.blinding import Vectors, combine, draw_blinds, draw_coefficients, draw_mixture
 from expunge.protocol import wire
+from expunge.protocol.specs import require_schema
 from expunge.v1 import (
     Evidence,
     Prediction,
@@ -79,9 +80,9 @@ class ModelChecks:
         # A blind is used again until a check spends it. No two requests have the same one at once.
         self._unspent: defaultdict[int, deque[Vectors]] = defaultdict(deque)
 
-    def ask(self, encoded: Encoded, share: float) -> tuple[SignedAnswer, Checked]:
+    def ask(self, encoded: Encoded, share: float, schema: str = "") -> tuple[SignedAnswer, Checked]:
         """One call to the holder. Raises `AnswerWithheld`, or `CannotCheck`, which may be transient."""
-        served, layout = self._for(encoded)
+        served, layout = self._for(encoded, schema)
         blinds = self._take_blinds(served.generation, layout) if served.linear else None
         checking = new_checking(served.number, blinds, served.generation)
         request = PredictRequest(model=self.model, steps=wire.pack_encoded(encoded), checking=checking)
@@ -104,12 +105,16 @@ class ModelChecks:
         holder = self.served.holder
         return SavedAnswer(format=FORMAT, model=self.model, holder=holder, failure=failure, evidence=evidence)
 
-    def _for(self, encoded: Encoded) -> tuple[ServedModel, Layout]:
+    def _for(self, encoded: Encoded, schema: str) -> tuple[ServedModel, Layout]:
         """The model, which is looked up again if these records do not fit it, and its layout."""
         for again in (False, True):
             served = self.served = self._describe() if again else self.served
-            if encoded.ndim == 2 and encoded.shape[1] == (layout := wire.unpack_layout(served.layout)).width:
+            fits = (
+                encoded.ndim == 2 and encoded.shape[1] == (layout := wire.unpack_layout(served.layout)).width
+            )
+            if fits and (not schema or served.schema in (schema, "")):
                 return served, layout
+        require_schema(self.model, served.schema, schema)
         raise InputError(f"a record must have {wire.unpack_layout(served.layout).width} features")
 
     def _take_blinds(self, generation: int, layout: Layout) -> Vectors:

@@ -85,7 +85,11 @@ class CustomerClient(Connection):
         check: bool = True,
         keep: bool = False,
     ) -> Answers:
-        """As `predict`, and says how far it checked. With `keep`, it also gives what a dispute would take."""
+        """As `predict`, and says how far it checked. With `keep`, it also gives what a dispute would take.
+
+        Given `terms`, it raises `InputError` if the model is served under another schema than theirs.
+        """
+        schema = terms.schema.digest if terms else ""
         if keep and not check:
             raise InputError("an unchecked answer has no signature, so there is nothing to keep")
         if not isinstance(encoded, np.ndarray):
@@ -93,10 +97,10 @@ class CustomerClient(Connection):
                 raise InputError('a data frame needs the schema: pass terms=read_terms("scenario.toml")')
             encoded = terms.encode(encoded)
         if not check:
-            given = self.retry(lambda: self.peers.predict(holder, model, encoded))
+            given = self.retry(lambda: self.peers.predict(holder, model, encoded, schema=schema))
             return Answers(given.classes, given.scores, given.calibration, Checked.NOTHING)
         try:
-            return self._checked_answers(holder, model, encoded, keep)
+            return self._checked_answers(holder, model, encoded, keep, schema)
         except AnswerWithheld as withheld:
             self._save(withheld)
             raise
@@ -111,7 +115,7 @@ class CustomerClient(Connection):
             )
         return self.retry(lambda: self.peers.auditor.call(lambda s: s.Dispute, evidence, LONG_TIMEOUT))
 
-    def _checked_answers(self, holder: str, model: str, encoded: Encoded, keep: bool) -> Answers:
+    def _checked_answers(self, holder: str, model: str, encoded: Encoded, keep: bool, schema: str) -> Answers:
         if not (checks := self._checks.get(model)):
             checks = self._checks[model] = self.retry(lambda: ModelChecks(self, model))
         if holder != checks.served.holder:
@@ -120,7 +124,9 @@ class CustomerClient(Connection):
         batches = prediction_batches(encoded.astype(np.int16, copy=False))
         # What is kept shows its blinds, so a check must spend them.
         share = 1 if keep else self.check_share
-        signed, levels = zip(*(self.retry(partial(checks.ask, b, share)) for b in batches), strict=True)
+        signed, levels = zip(
+            *(self.retry(partial(checks.ask, b, share, schema)) for b in batches), strict=True
+        )
         if any(answer.classes != signed[0].classes for answer in signed):
             raise ExpungeError(Reason.UNAVAILABLE, f"the classes of {model} changed while it was answering")
         generation, *others = {answer.rows.request.checking.generation for answer in signed}

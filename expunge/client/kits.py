@@ -44,6 +44,19 @@ class KeptRecords(BaseModel):
     labels: list[str] = Field(default_factory=list)
     report: Report | None = None
 
+    def opening_for(self, pseudonym: str, encoded: Encoded) -> Opening:
+        """The records, encoded like this, with their salt. If there is a report, it stands for them."""
+        if self.report:
+            records = Records(steps=self.report.steps, labels=[self.report.label])
+        else:
+            records = Records(steps=wire.pack_encoded(encoded), labels=self.labels)
+        return Opening(pseudonym=pseudonym, salt=self._opening_salt(), records=records)
+
+    def _opening_salt(self) -> bytes:
+        cells = [self.records, self.labels] if self.report else self.records
+        salt = tagged_hash("salt", self.salt, json.dumps(cells, sort_keys=True).encode())
+        return _xor(salt, self.salt_correction)
+
 
 class Kit(KeptRecords):
     """All that a subject keeps in order to use their rights. Whoever has it can act as them."""
@@ -62,7 +75,11 @@ class Kit(KeptRecords):
     proposed: list[KeptRecords] = Field(default_factory=list)
     """Corrected records that the controller may or may not have taken. `follow` finds out."""
     former: list[KeptRecords] = Field(default_factory=list)
-    """Records that a correction replaces. They are kept until it is certified."""
+    """Records that a correction replaces, until it is certified, or that a change of schema left out."""
+    staged: KeptRecords | None = None
+    """The records under a proposed schema."""
+    staged_for: str = ""
+    """The id of that change. It stays once the records have taken the place of the old ones."""
     corrected: bool = False
     """Whether the records come from a correction, and so may differ from the data file's."""
 
@@ -115,7 +132,8 @@ class Kit(KeptRecords):
     @property
     def filled(self) -> bool:
         """Whether it holds anything that an erasure takes out."""
-        return bool(self.records or self.labels or self.salt or self.report or self.proposed or self.former)
+        others = self.proposed or self.former or self.staged
+        return bool(self.records or self.labels or self.salt or self.report or others)
 
     def fits(self, schema: Schema) -> bool:
         """Whether each record has a label, and a cell for every column of the schema."""
@@ -166,6 +184,7 @@ class Kit(KeptRecords):
         for kept in (self._kept(), *self.proposed):
             if (used_cells(kept.records, terms.schema), kept.labels) == wanted:
                 return self._with(kept)
+        self.staged, self.staged_for = None, ""
         self.proposed.append((other := self.with_records(records, labels, terms))._kept())
         return other
 
@@ -186,10 +205,19 @@ class Kit(KeptRecords):
             if self._with(kept).opens(Receipt(commitment=access.commitment), terms):
                 self.corrected |= place > len(self.former)
                 self.former, self.proposed = sets[:place] if access.correcting else [], sets[place + 1 :]
-                for name, value in kept:
-                    setattr(self, name, value)
+                self.take(kept)
                 break
         return self.model_dump() != before
+
+    def take(self, kept: KeptRecords) -> None:
+        """Make these its records."""
+        for name, value in kept:
+            setattr(self, name, value)
+
+    def set_aside(self) -> None:
+        """Its records are under an old schema. Keep them, but so that a consent brings others."""
+        self.former, self.proposed = [self._kept()], []
+        self.take(KeptRecords())
 
     def randomise(self, terms: Terms, encoded: Encoded) -> None:
         """Make the report, if the terms ask for one. The same records give the same, and spend no more ε."""
@@ -205,6 +233,7 @@ class Kit(KeptRecords):
         """Drop the records and the salt. The key and the receipts stay."""
         self.salt, self.salt_correction, self.records, self.labels, self.report = b"", b"", [], [], None
         self.proposed, self.former, self.corrected = [], [], False
+        self.staged, self.staged_for = None, ""
 
     def opening(self, terms: Terms, encoded: Encoded | None = None) -> Opening:
         """The encoded records with their salt, as consent commits to them and an erasure sends them.
@@ -214,23 +243,15 @@ class Kit(KeptRecords):
         """
         if terms.local_epsilon is not None and self.report is None:
             raise InputError("it has lost its report, and its records are never sent")
-        encoded = terms.schema.encode(self.records) if encoded is None else encoded
-        if self.report:
-            records = Records(steps=self.report.steps, labels=[self.report.label])
-        else:
-            records = Records(steps=wire.pack_encoded(encoded), labels=self.labels)
-        return Opening(pseudonym=self.pseudonym, salt=self._opening_salt(), records=records)
+        return self.opening_for(
+            self.pseudonym, terms.schema.encode(self.records) if encoded is None else encoded
+        )
 
     def _kept(self) -> KeptRecords:
         return KeptRecords(**{name: getattr(self, name) for name in KeptRecords.model_fields})
 
     def _with(self, kept: KeptRecords) -> Self:
         return self.model_copy(update={name: getattr(kept, name) for name in KeptRecords.model_fields})
-
-    def _opening_salt(self) -> bytes:
-        cells = [self.records, self.labels] if self.report else self.records
-        salt = tagged_hash("salt", self.salt, json.dumps(cells, sort_keys=True).encode())
-        return _xor(salt, self.salt_correction)
 
 
 def used_cells(records: list[Record], schema: Schema) -> list[Record]:

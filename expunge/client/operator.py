@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from expunge import v1 as pb
 from expunge.client.connection import Connection
@@ -80,6 +81,31 @@ class OperatorClient(Connection):
         """Order a model to be trained again. A repeat changes nothing."""
         controller = self.peers.controller
         return self.retry(lambda: controller.bulk(lambda s: s.RetrainModel, asked, pb.Model, LONG_TIMEOUT))
+
+    def enrolled(self) -> dict[str, bytes]:
+        """By pseudonym, the commitment of everyone whose records a change of schema must encode again."""
+        ask = partial(
+            self.peers.controller.bulk, lambda s: s.ListEnrolled, pb.Empty(), pb.Enrolled, LONG_TIMEOUT
+        )
+        return {each.pseudonym: each.commitment for each in self.retry(ask).subjects}
+
+    def propose_schema(self, asked: pb.SchemaProposal) -> pb.ProposedSchema:
+        """Begin a change of schema, or give one up. Nothing is used until `switch_schema`."""
+        bulk = self.peers.controller.bulk
+        return self.retry(lambda: bulk(lambda s: s.ProposeSchema, asked, pb.ProposedSchema, LONG_TIMEOUT))
+
+    def stage_records(self, batch: pb.StagedRecords) -> list[str]:
+        """Send records under the proposed schema. Returns the pseudonyms of those that were taken."""
+        bulk = self.peers.controller.bulk
+        return list(
+            self.retry(lambda: bulk(lambda s: s.StageRecords, batch, pb.Pseudonyms, LONG_TIMEOUT)).pseudonyms
+        )
+
+    def switch_schema(self, asked: pb.SchemaSwitch) -> None:
+        """Put the proposed schema in force. `settle` waits for the retrainings."""
+        self.retry(
+            lambda: self.peers.controller.bulk(lambda s: s.SwitchSchema, asked, pb.Empty, LONG_TIMEOUT)
+        )
 
     def model(self, name: str) -> pb.Model:
         """One model of the register. Raises `InputError` if there is none of that name."""

@@ -30,7 +30,7 @@ class SiteCalls:
 
     def check(self, schema: Schema) -> None:
         """Raise `InputError` unless the site can encode its whole file, on the controller's terms."""
-        asked = pb.CommitRequest(encoding=pb.Encoding(schema=schema.model_dump_json(exclude_none=True)))
+        asked = pb.CommitRequest(encoding=_encoding(schema))
         self._client.retry(
             partial(self._peer.bulk, lambda s: s.CommitRecords, asked, pb.Commitments, LONG_TIMEOUT)
         )
@@ -61,6 +61,14 @@ class SiteCalls:
             partial(self._peer.bulk, lambda s: s.CorrectRecords, asked, pb.Committed, LONG_TIMEOUT)
         )
 
+    def encode_again(
+        self, asked: pb.EncodeRequest, schema: Schema, labels: Iterable[str] = ()
+    ) -> list[pb.Committed]:
+        """For each pseudonym, the site's statement under a proposed schema. `labels` is as in `commit`."""
+        asked.encoding.CopyFrom(_encoding(schema, labels))
+        ask = partial(self._peer.bulk, lambda s: s.EncodeRecords, asked, pb.Commitments, LONG_TIMEOUT)
+        return list(self._client.retry(ask).committed)
+
     def commit(
         self, schema: Schema, bindings: Sequence[pb.Binding], labels: Iterable[str] = ()
     ) -> list[pb.Committed]:
@@ -68,7 +76,7 @@ class SiteCalls:
 
         `labels` is how the classes are spelt at every site, where the schema does not list them.
         """
-        encoding = pb.Encoding(schema=schema.model_dump_json(exclude_none=True), labels=sorted(labels))
+        encoding = _encoding(schema, labels)
         found = list[pb.Committed]()
         for start in range(0, len(bindings), limits.COMMITTED_SUBJECTS):
             asked = pb.CommitRequest(
@@ -77,3 +85,7 @@ class SiteCalls:
             ask = partial(self._peer.bulk, lambda s: s.CommitRecords, asked, pb.Commitments, LONG_TIMEOUT)
             found += self._client.retry(ask).committed
         return found
+
+
+def _encoding(schema: Schema, labels: Iterable[str] = ()) -> pb.Encoding:
+    return pb.Encoding(schema=schema.model_dump_json(exclude_none=True), labels=sorted(set(labels)))

@@ -37,11 +37,15 @@ class SubjectClient(Connection):
             kit.randomise(terms, encoded)
         kit.enrolments = later_than(kit.enrolments) if kit.enrolments else 1
         request = pb.EnrolRequest(enrollees=[enrollee(kit, kit.opening(terms, encoded), consents)])
+        request.schema = terms.schema.digest
         kit.receipts.append(self.enrol(request).receipts[0].SerializeToString())
         kit.trim(terms)
 
     def enrol(self, request: pb.EnrolRequest) -> pb.Receipts:
-        """Send many subjects' signed enrolments at once, each made by `enrollee`."""
+        """Send many subjects' signed enrolments at once, each made by `enrollee`.
+
+        Once the schema has been changed, the request must name the one that their records are encoded by.
+        """
         return self.ask(lambda s: s.Enrol, request)
 
     def request_erasure(
@@ -69,6 +73,7 @@ class SubjectClient(Connection):
         old = kit.replaced_by(new, access.commitment, terms)
         save(kit)
         made = corrections.of_records(self.peers.directory, access.commitment, new, old)
+        made.schema = terms.schema.digest
         return corrections.send(self, corrections.signed_by(kit.signer, made))
 
     def follow(self, kit: Kit, terms: Terms) -> None:

@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from expunge.errors import ExpungeError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.v1 import ModelSpec
 
 # No retraining changes these.
@@ -33,3 +33,12 @@ def is_same_model(first: ModelSpec, second: ModelSpec) -> bool:
     if first.generation == second.generation:
         return first == second
     return all(getattr(first, name) == getattr(second, name) for name in _IDENTITY)
+
+
+def require_schema(model: str, served: str, encoded_by: str) -> None:
+    """Raises `InputError` if records and a model are under two schemas. An empty digest is not known."""
+    if served and encoded_by and served != encoded_by:
+        raise InputError(
+            f"{model} is served under the schema {served}, and these records are encoded by {encoded_by}; "
+            "read the controller's terms again"
+        )

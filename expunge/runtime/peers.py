@@ -13,6 +13,7 @@ from expunge.arrays import Encoded
 from expunge.errors import InputError
 from expunge.models.calibration import Calibration, Scored
 from expunge.protocol import wire
+from expunge.protocol.specs import require_schema
 from expunge.runtime import transport
 from expunge.runtime.config import Directory, Entry
 from expunge.runtime.keys.identity import Credential, host_name
@@ -141,15 +142,18 @@ class Peers:
         model: str,
         encoded: Encoded,
         checking: Callable[[], Checking | None] = lambda: None,
+        schema: str = "",
     ) -> Scored:
         """A served model's answer for any number of records. Nothing is checked.
 
         `checking` makes that part of each request, for a caller who must look like a customer who checks.
+        `schema` is as in `require_schema`.
         """
         classes, parts = set(), []
         for batch in prediction_batches(encoded):
             request = PredictRequest(model=model, steps=wire.pack_encoded(batch), checking=checking())
             reply = self.processor(holder).call(lambda stub: stub.Predict, request)
+            require_schema(model, reply.schema, schema)
             classes.add(tuple(reply.classes))
             parts.append(wire.unpack_array(reply.scores))
             if len(classes) > 1 or parts[-1].shape != (len(batch), len(reply.classes)):

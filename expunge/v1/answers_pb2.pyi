@@ -144,6 +144,7 @@ class ServedModel(_message.Message):
     NUMBER_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
     holder: _builtins.str
     linear: _builtins.bool
     """Whether the scores are linear in φ, and the auditor can score a vector."""
@@ -152,6 +153,8 @@ class ServedModel(_message.Message):
     version: _builtins.bytes
     generation: _builtins.int
     """As in the spec. The layout, and whether it is linear, change only with this."""
+    schema: _builtins.str
+    """The digest of its schema, if its spec names one."""
     @_builtins.property
     def signing_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
@@ -166,10 +169,11 @@ class ServedModel(_message.Message):
         number: _builtins.int = ...,
         version: _builtins.bytes = ...,
         generation: _builtins.int = ...,
+        schema: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "holder", b"holder", "layout", b"layout", "linear", b"linear", "number", b"number", "signing_keys", b"signing_keys", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "holder", b"holder", "layout", b"layout", "linear", b"linear", "number", b"number", "schema", b"schema", "signing_keys", b"signing_keys", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -64,16 +64,20 @@ class EnrolRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENROLLEES_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
+    schema: _builtins.str
+    """The digest of the schema that the records are encoded by. It may be empty until the schema is changed."""
     @_builtins.property
     def enrollees(self) -> _containers.RepeatedCompositeFieldContainer[Global___Enrollee]: ...
     def __init__(
         self,
         *,
         enrollees: _abc.Iterable[Global___Enrollee] | None = ...,
+        schema: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["enrollees", b"enrollees"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enrollees", b"enrollees", "schema", b"schema"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -134,8 +138,11 @@ class CorrectionSubmission(_message.Message):
     OPENING_FIELD_NUMBER: _builtins.int
     CIPHERTEXT_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
     ciphertext: _builtins.bytes
     """The Opening that is replaced, encrypted to the auditor. Empty if the subject no longer has it."""
+    schema: _builtins.str
+    """As in an EnrolRequest."""
     @_builtins.property
     def request(self) -> _statements_pb2.Signed:
         """From a subject: a signed Correction."""
@@ -160,10 +167,11 @@ class CorrectionSubmission(_message.Message):
         opening: _data_pb2.Opening | None = ...,
         ciphertext: _builtins.bytes = ...,
         parts: _abc.Iterable[_custody_pb2.Committed] | None = ...,
+        schema: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["opening", b"opening", "order", b"order", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "opening", b"opening", "order", b"order", "parts", b"parts", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "opening", b"opening", "order", b"order", "parts", b"parts", "request", b"request", "schema", b"schema"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -795,6 +803,167 @@ class Retraining(_message.Message):
 Global___Retraining: _TypeAlias = Retraining  # noqa: Y015
 
 @_typing.final
+class Enrolled(_message.Message):
+    """Everyone who has a basis for any purpose, and is not restricted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBJECTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def subjects(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Leaf]:
+        """A commitment is empty if its subject was left out at a change of schema."""
+
+    def __init__(
+        self,
+        *,
+        subjects: _abc.Iterable[_data_pb2.Leaf] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["subjects", b"subjects"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Enrolled: _TypeAlias = Enrolled  # noqa: Y015
+
+@_typing.final
+class SchemaProposal(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGE_ID_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
+    RETRAININGS_FIELD_NUMBER: _builtins.int
+    change_id: _builtins.str
+    """32 lower-case hexadecimal digits, chosen at random by the caller."""
+    schema: _builtins.str
+    """As JSON. If it is empty, the proposal with this id is dropped."""
+    @_builtins.property
+    def retrainings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Retraining]:
+        """As in the SchemaSwitch. They are only checked."""
+
+    def __init__(
+        self,
+        *,
+        change_id: _builtins.str = ...,
+        schema: _builtins.str = ...,
+        retrainings: _abc.Iterable[Global___Retraining] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_id", b"change_id", "retrainings", b"retrainings", "schema", b"schema"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SchemaProposal: _TypeAlias = SchemaProposal  # noqa: Y015
+
+@_typing.final
+class ProposedSchema(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SAME_ENCODING_FIELD_NUMBER: _builtins.int
+    same_encoding: _builtins.bool
+    """Whether its columns are those in force, so that the enrolled records stay good."""
+    def __init__(
+        self,
+        *,
+        same_encoding: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["same_encoding", b"same_encoding"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProposedSchema: _TypeAlias = ProposedSchema  # noqa: Y015
+
+@_typing.final
+class NewRecords(_message.Message):
+    """One subject's records under a proposed schema."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    REPLACES_FIELD_NUMBER: _builtins.int
+    OPENING_FIELD_NUMBER: _builtins.int
+    CUSTODIES_FIELD_NUMBER: _builtins.int
+    pseudonym: _builtins.str
+    replaces: _builtins.bytes
+    """Their commitment, as in Enrolled. Once they have another, these records are void."""
+    @_builtins.property
+    def opening(self) -> _data_pb2.Opening:
+        """One of these two, as in an Enrollee."""
+
+    @_builtins.property
+    def custodies(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Signed]: ...
+    def __init__(
+        self,
+        *,
+        pseudonym: _builtins.str = ...,
+        replaces: _builtins.bytes = ...,
+        opening: _data_pb2.Opening | None = ...,
+        custodies: _abc.Iterable[_statements_pb2.Signed] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["opening", b"opening"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["custodies", b"custodies", "opening", b"opening", "pseudonym", b"pseudonym", "replaces", b"replaces"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NewRecords: _TypeAlias = NewRecords  # noqa: Y015
+
+@_typing.final
+class StagedRecords(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGE_ID_FIELD_NUMBER: _builtins.int
+    RECORDS_FIELD_NUMBER: _builtins.int
+    change_id: _builtins.str
+    @_builtins.property
+    def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___NewRecords]: ...
+    def __init__(
+        self,
+        *,
+        change_id: _builtins.str = ...,
+        records: _abc.Iterable[Global___NewRecords] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_id", b"change_id", "records", b"records"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StagedRecords: _TypeAlias = StagedRecords  # noqa: Y015
+
+@_typing.final
+class SchemaSwitch(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGE_ID_FIELD_NUMBER: _builtins.int
+    RETRAININGS_FIELD_NUMBER: _builtins.int
+    WITHOUT_MISSING_FIELD_NUMBER: _builtins.int
+    change_id: _builtins.str
+    without_missing: _builtins.bool
+    """Whether to leave out those who have no staged records."""
+    @_builtins.property
+    def retrainings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Retraining]:
+        """One for every trained model, unless nobody's records change. The controller sets their generations."""
+
+    def __init__(
+        self,
+        *,
+        change_id: _builtins.str = ...,
+        retrainings: _abc.Iterable[Global___Retraining] | None = ...,
+        without_missing: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_id", b"change_id", "retrainings", b"retrainings", "without_missing", b"without_missing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SchemaSwitch: _TypeAlias = SchemaSwitch  # noqa: Y015
+
+@_typing.final
 class ModelChange(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -832,6 +1001,7 @@ class Model(_message.Message):
     STATEMENTS_FIELD_NUMBER: _builtins.int
     EXPOSURE_FIELD_NUMBER: _builtins.int
     RETRAINING_FIELD_NUMBER: _builtins.int
+    OLD_ENCODING_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     """pending, sealing, serving, retiring or retired."""
     reason: _builtins.str
@@ -846,6 +1016,8 @@ class Model(_message.Message):
     """Trained models: what masks do not hide from the lead, in words. Empty if nothing."""
     retraining: _builtins.bool
     """Whether a retraining is ordered or under way."""
+    old_encoding: _builtins.bool
+    """Whether the records that it holds are no longer the enrolled ones, since the schema has changed."""
     @_builtins.property
     def spec(self) -> _statements_pb2.ModelSpec: ...
     @_builtins.property
@@ -866,10 +1038,11 @@ class Model(_message.Message):
         statements: _abc.Iterable[_statements_pb2.Signed] | None = ...,
         exposure: _builtins.str = ...,
         retraining: _builtins.bool = ...,
+        old_encoding: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "exposure", b"exposure", "failure", b"failure", "guarantee", b"guarantee", "reason", b"reason", "retraining", b"retraining", "spec", b"spec", "state", b"state", "statements", b"statements", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "exposure", b"exposure", "failure", b"failure", "guarantee", b"guarantee", "old_encoding", b"old_encoding", "reason", b"reason", "retraining", b"retraining", "spec", b"spec", "state", b"state", "statements", b"statements", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__drift: _TypeAlias = _typing.Literal["drift"]  # noqa: Y015
     _WhichOneofArgType__drift: _TypeAlias = _typing.Literal["_drift", b"_drift"]  # noqa: Y015
@@ -1120,6 +1293,9 @@ class Register(_message.Message):
     TROUBLES_FIELD_NUMBER: _builtins.int
     ESCROW_FIELD_NUMBER: _builtins.int
     CUSTODIANS_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
+    SCHEMA_CHANGE_FIELD_NUMBER: _builtins.int
+    PROPOSED_CHANGE_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     raw_records_held: _builtins.int
     escrow_held: _builtins.int
@@ -1127,6 +1303,8 @@ class Register(_message.Message):
     """Set for good once the auditor's log contradicts a checkpoint that it signed."""
     escrow: _builtins.bool
     """Whether it puts the records of those who enrol now in escrow."""
+    schema_change: _builtins.str
+    proposed_change: _builtins.str
     @_builtins.property
     def now(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -1147,6 +1325,10 @@ class Register(_message.Message):
 
     @_builtins.property
     def custodians(self) -> _containers.RepeatedCompositeFieldContainer[Global___Custodian]: ...
+    @_builtins.property
+    def schema(self) -> _statements_pb2.SchemaName:
+        """The schema in force, and the ids of the change that put it there and of one that is proposed."""
+
     def __init__(
         self,
         *,
@@ -1163,10 +1345,13 @@ class Register(_message.Message):
         troubles: _abc.Iterable[_recovery_pb2.Trouble] | None = ...,
         escrow: _builtins.bool = ...,
         custodians: _abc.Iterable[Global___Custodian] | None = ...,
+        schema: _statements_pb2.SchemaName | None = ...,
+        schema_change: _builtins.str = ...,
+        proposed_change: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["deletion", b"deletion", "now", b"now"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deletion", b"deletion", "now", b"now", "schema", b"schema"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "custodians", b"custodians", "deletion", b"deletion", "escrow", b"escrow", "escrow_held", b"escrow_held", "grants", b"grants", "holds", b"holds", "log_alarm", b"log_alarm", "models", b"models", "now", b"now", "purposes", b"purposes", "raw_records_held", b"raw_records_held", "troubles", b"troubles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "custodians", b"custodians", "deletion", b"deletion", "escrow", b"escrow", "escrow_held", b"escrow_held", "grants", b"grants", "holds", b"holds", "log_alarm", b"log_alarm", "models", b"models", "now", b"now", "proposed_change", b"proposed_change", "purposes", b"purposes", "raw_records_held", b"raw_records_held", "schema", b"schema", "schema_change", b"schema_change", "troubles", b"troubles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

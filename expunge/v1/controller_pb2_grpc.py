@@ -124,6 +124,26 @@ class ControllerServiceStub:
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.ListEnrolled = channel.stream_stream(
+                '/expunge.v1.ControllerService/ListEnrolled',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.ProposeSchema = channel.stream_stream(
+                '/expunge.v1.ControllerService/ProposeSchema',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.StageRecords = channel.stream_stream(
+                '/expunge.v1.ControllerService/StageRecords',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.SwitchSchema = channel.stream_stream(
+                '/expunge.v1.ControllerService/SwitchSchema',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
         self.RankSubjects = channel.stream_stream(
                 '/expunge.v1.ControllerService/RankSubjects',
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
@@ -295,6 +315,34 @@ class ControllerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListEnrolled(self, request_iterator, context):
+        """operator. Bulk: Empty, Enrolled. Whose records a change of schema must encode again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ProposeSchema(self, request_iterator, context):
+        """operator. Bulk: SchemaProposal, ProposedSchema. Check a change of schema, and begin it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StageRecords(self, request_iterator, context):
+        """operator. Bulk: StagedRecords, Pseudonyms. Keep records for the proposed schema, and say whose.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SwitchSchema(self, request_iterator, context):
+        """operator. Bulk: SchemaSwitch, Empty. Put the proposed schema in force, and order the retrainings.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RankSubjects(self, request_iterator, context):
         """operator. Bulk: RankOrder, Ranking. Opens all of a model's escrow to the auditor.
         """
@@ -443,6 +491,26 @@ def add_ControllerServiceServicer_to_server(servicer, server):
             ),
             'RetrainModel': grpc.stream_stream_rpc_method_handler(
                     servicer.RetrainModel,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'ListEnrolled': grpc.stream_stream_rpc_method_handler(
+                    servicer.ListEnrolled,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'ProposeSchema': grpc.stream_stream_rpc_method_handler(
+                    servicer.ProposeSchema,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'StageRecords': grpc.stream_stream_rpc_method_handler(
+                    servicer.StageRecords,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'SwitchSchema': grpc.stream_stream_rpc_method_handler(
+                    servicer.SwitchSchema,
                     request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                     response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
@@ -951,6 +1019,114 @@ class ControllerService:
             request_iterator,
             target,
             '/expunge.v1.ControllerService/RetrainModel',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEnrolled(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ControllerService/ListEnrolled',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProposeSchema(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ControllerService/ProposeSchema',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StageRecords(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ControllerService/StageRecords',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SwitchSchema(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ControllerService/SwitchSchema',
             expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,

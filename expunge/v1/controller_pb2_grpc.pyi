@@ -55,6 +55,14 @@ class ControllerServiceStub:
     """operator."""
     RetrainModel: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """operator. Bulk: Retraining, Model. Train a model again, from everyone who still has a basis."""
+    ListEnrolled: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: Empty, Enrolled. Whose records a change of schema must encode again."""
+    ProposeSchema: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: SchemaProposal, ProposedSchema. Check a change of schema, and begin it."""
+    StageRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: StagedRecords, Pseudonyms. Keep records for the proposed schema, and say whose."""
+    SwitchSchema: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: SchemaSwitch, Empty. Put the proposed schema in force, and order the retrainings."""
     RankSubjects: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """operator. Bulk: RankOrder, Ranking. Opens all of a model's escrow to the auditor."""
     AnswerSeal: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -214,6 +222,38 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """operator. Bulk: Retraining, Model. Train a model again, from everyone who still has a basis."""
+
+    @_abc_1.abstractmethod
+    def ListEnrolled(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: Empty, Enrolled. Whose records a change of schema must encode again."""
+
+    @_abc_1.abstractmethod
+    def ProposeSchema(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: SchemaProposal, ProposedSchema. Check a change of schema, and begin it."""
+
+    @_abc_1.abstractmethod
+    def StageRecords(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: StagedRecords, Pseudonyms. Keep records for the proposed schema, and say whose."""
+
+    @_abc_1.abstractmethod
+    def SwitchSchema(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: SchemaSwitch, Empty. Put the proposed schema in force, and order the retrainings."""
 
     @_abc_1.abstractmethod
     def RankSubjects(

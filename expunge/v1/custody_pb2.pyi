@@ -424,6 +424,40 @@ class Commitments(_message.Message):
 Global___Commitments: _TypeAlias = Commitments  # noqa: Y015
 
 @_typing.final
+class EncodeRequest(_message.Message):
+    """The answer has a Committed for each pseudonym. It is empty for one of whom the site is not custodian."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGE_ID_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
+    PSEUDONYMS_FIELD_NUMBER: _builtins.int
+    ACCEPT_CHANGES_FIELD_NUMBER: _builtins.int
+    change_id: _builtins.str
+    """Of the change that the controller has as proposed."""
+    accept_changes: _builtins.bool
+    """Whether to take rows that are not the enrolled ones."""
+    @_builtins.property
+    def encoding(self) -> Global___Encoding: ...
+    @_builtins.property
+    def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        change_id: _builtins.str = ...,
+        encoding: Global___Encoding | None = ...,
+        pseudonyms: _abc.Iterable[_builtins.str] | None = ...,
+        accept_changes: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_changes", b"accept_changes", "change_id", b"change_id", "encoding", b"encoding", "pseudonyms", b"pseudonyms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncodeRequest: _TypeAlias = EncodeRequest  # noqa: Y015
+
+@_typing.final
 class PartClaim(_message.Message):
     """A part that a site has, or is about to make."""
 
@@ -433,12 +467,15 @@ class PartClaim(_message.Message):
     COMMITMENT_FIELD_NUMBER: _builtins.int
     FIRST_FIELD_NUMBER: _builtins.int
     LATEST_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.str
     commitment: _builtins.bytes
     """Empty for a part that is about to be made."""
     first: _builtins.int
     """The sequence numbers of the first and the latest enrolment that it was committed for."""
     latest: _builtins.int
+    schema: _builtins.str
+    """The digest of the schema that a stored part is encoded by. It is never stored."""
     def __init__(
         self,
         *,
@@ -446,10 +483,11 @@ class PartClaim(_message.Message):
         commitment: _builtins.bytes = ...,
         first: _builtins.int = ...,
         latest: _builtins.int = ...,
+        schema: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commitment", b"commitment", "first", b"first", "latest", b"latest", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commitment", b"commitment", "first", b"first", "latest", b"latest", "pseudonym", b"pseudonym", "schema", b"schema"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -485,14 +523,24 @@ class CustodyTerms(_message.Message):
     ESCROW_FIELD_NUMBER: _builtins.int
     LOCAL_PRIVACY_FIELD_NUMBER: _builtins.int
     STANDINGS_FIELD_NUMBER: _builtins.int
+    CURRENT_DIGESTS_FIELD_NUMBER: _builtins.int
+    PROPOSED_CHANGE_FIELD_NUMBER: _builtins.int
+    PROPOSED_DIGEST_FIELD_NUMBER: _builtins.int
     schema_digest: _builtins.str
     """The digest of the only schema that a site may encode with."""
     escrow: _builtins.bool
     local_privacy: _builtins.bool
     """Whether subjects enrol only randomised reports, which no site can make for them."""
+    proposed_change: _builtins.str
+    """The id of a change of schema that is proposed, and that schema's digest."""
+    proposed_digest: _builtins.str
     @_builtins.property
     def standings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One a claim: open, deleted, ending, erased or superseded."""
+
+    @_builtins.property
+    def current_digests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The digests of every schema that encodes as that one does, and its own."""
 
     def __init__(
         self,
@@ -501,10 +549,13 @@ class CustodyTerms(_message.Message):
         escrow: _builtins.bool = ...,
         local_privacy: _builtins.bool = ...,
         standings: _abc.Iterable[_builtins.str] | None = ...,
+        current_digests: _abc.Iterable[_builtins.str] | None = ...,
+        proposed_change: _builtins.str = ...,
+        proposed_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["escrow", b"escrow", "local_privacy", b"local_privacy", "schema_digest", b"schema_digest", "standings", b"standings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current_digests", b"current_digests", "escrow", b"escrow", "local_privacy", b"local_privacy", "proposed_change", b"proposed_change", "proposed_digest", b"proposed_digest", "schema_digest", b"schema_digest", "standings", b"standings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -971,6 +1022,8 @@ class KeptPart(_message.Message):
     CORRECTIONS_FIELD_NUMBER: _builtins.int
     REQUEST_IDS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    STAGED_FIELD_NUMBER: _builtins.int
+    REENCODINGS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     rows: _builtins.int
     salt: _builtins.bytes
@@ -979,6 +1032,8 @@ class KeptPart(_message.Message):
     group_size: _builtins.int
     revision: _builtins.int
     """It rises with each correction that is stored or enrolled."""
+    reencodings: _builtins.int
+    """How many times it has been encoded again."""
     @_builtins.property
     def claim(self) -> Global___PartClaim: ...
     @_builtins.property
@@ -993,6 +1048,10 @@ class KeptPart(_message.Message):
     def request_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """In each of those: the ids of the requests that it was committed for."""
 
+    @_builtins.property
+    def staged(self) -> Global___KeptPart:
+        """The part under a proposed schema, with its records."""
+
     def __init__(
         self,
         *,
@@ -1006,10 +1065,12 @@ class KeptPart(_message.Message):
         corrections: _abc.Iterable[Global___KeptPart] | None = ...,
         request_ids: _abc.Iterable[_builtins.str] | None = ...,
         revision: _builtins.int = ...,
+        staged: Global___KeptPart | None = ...,
+        reencodings: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "records", b"records"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "records", b"records", "staged", b"staged"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "corrections", b"corrections", "group", b"group", "group_size", b"group_size", "id", b"id", "records", b"records", "request_ids", b"request_ids", "revision", b"revision", "rows", b"rows", "salt", b"salt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "corrections", b"corrections", "group", b"group", "group_size", b"group_size", "id", b"id", "records", b"records", "reencodings", b"reencodings", "request_ids", b"request_ids", "revision", b"revision", "rows", b"rows", "salt", b"salt", "staged", b"staged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1025,8 +1086,12 @@ class KeptBatch(_message.Message):
     PARTS_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
+    STAGED_CHANGE_FIELD_NUMBER: _builtins.int
+    STAGED_ENCODING_FIELD_NUMBER: _builtins.int
     format: _builtins.str
     """"custody 1". It tells these blobs from a model's."""
+    staged_change: _builtins.str
+    """The change that any `staged` parts are for, and how they are encoded."""
     @_builtins.property
     def encoding(self) -> Global___Encoding: ...
     @_builtins.property
@@ -1035,6 +1100,8 @@ class KeptBatch(_message.Message):
     def erased(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Hashes of the ids of those who were erased but are still in the file."""
 
+    @_builtins.property
+    def staged_encoding(self) -> Global___Encoding: ...
     def __init__(
         self,
         *,
@@ -1042,10 +1109,12 @@ class KeptBatch(_message.Message):
         parts: _abc.Iterable[Global___KeptPart] | None = ...,
         erased: _abc.Iterable[_builtins.bytes] | None = ...,
         format: _builtins.str = ...,
+        staged_change: _builtins.str = ...,
+        staged_encoding: Global___Encoding | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding", "staged_encoding", b"staged_encoding"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding", "erased", b"erased", "format", b"format", "parts", b"parts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding", "erased", b"erased", "format", b"format", "parts", b"parts", "staged_change", b"staged_change", "staged_encoding", b"staged_encoding"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

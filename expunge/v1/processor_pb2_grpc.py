@@ -132,6 +132,11 @@ class ProcessorServiceStub:
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.EncodeRecords = channel.stream_stream(
+                '/expunge.v1.ProcessorService/EncodeRecords',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
         self.DraftSettings = channel.stream_stream(
                 '/expunge.v1.ProcessorService/DraftSettings',
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
@@ -311,6 +316,13 @@ class ProcessorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EncodeRecords(self, request_iterator, context):
+        """operator. Bulk: EncodeRequest, Commitments. A custodian commits to its rows under a proposed schema.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DraftSettings(self, request_iterator, context):
         """controller. Bulk: SettingsRequest, DraftedSettings. What a kind drafts from a custodian's labels.
         """
@@ -462,6 +474,11 @@ def add_ProcessorServiceServicer_to_server(servicer, server):
             ),
             'CorrectRecords': grpc.stream_stream_rpc_method_handler(
                     servicer.CorrectRecords,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'EncodeRecords': grpc.stream_stream_rpc_method_handler(
+                    servicer.EncodeRecords,
                     request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                     response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
@@ -1018,6 +1035,33 @@ class ProcessorService:
             request_iterator,
             target,
             '/expunge.v1.ProcessorService/CorrectRecords',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EncodeRecords(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ProcessorService/EncodeRecords',
             expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,

@@ -56,6 +56,8 @@ class ProcessorServiceStub:
     """operator. Bulk: CommitRequest, Commitments. A custodian commits to people's encoded records."""
     CorrectRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """operator. Bulk: CorrectRequest, Committed. A custodian commits to a subject's rows as they are now."""
+    EncodeRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: EncodeRequest, Commitments. A custodian commits to its rows under a proposed schema."""
     DraftSettings: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: SettingsRequest, DraftedSettings. What a kind drafts from a custodian's labels."""
     SupplyRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -227,6 +229,14 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """operator. Bulk: CorrectRequest, Committed. A custodian commits to a subject's rows as they are now."""
+
+    @_abc_1.abstractmethod
+    def EncodeRecords(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: EncodeRequest, Commitments. A custodian commits to its rows under a proposed schema."""
 
     @_abc_1.abstractmethod
     def DraftSettings(

@@ -3,6 +3,7 @@
 from expunge.evidence.signing import peek
 from expunge.v1 import Destruction, Grant, Model
 from expunge.vocabulary import ModelState
+from expunge_operator.client.schema_change import SchemaChange
 from expunge_operator.client.sites import FolderSites
 from expunge_operator.inputs.models import check_models
 from expunge_operator.inputs.population import omissions
@@ -84,12 +85,52 @@ def change_model(session: Session, model: str, change: str, expect: str | None =
 
 def retrain(session: Session, plan: RetrainingPlan, expect: str = "serving") -> None:
     """Order a model to be trained again, and wait for it."""
+    if plan.changes_schema:
+        return _change_schema(session, plan, expect)
+    session.client.follow_schema()
     asked = session.client.retraining(plan, session.client.folder.schema)
     session.say(text := f"Retraining {plan.model} ({asked.model.spec.kind}).")
     session.client.order_retraining(asked)
     with session.working(text.rstrip(".")):
         session.client.settle()
-    tell_of(session, plan.model, expect)
+    session.client.follow_schema()
+    return tell_of(session, plan.model, expect)
+
+
+def _change_schema(session: Session, plan: RetrainingPlan, expect: str) -> None:
+    client, old = session.client, session.client.folder.schema
+    with session.working("Checking the new schema"):
+        change = SchemaChange(client, plan)
+    with session.working("Encoding the records", len(change.enrolled)) as advance:
+        done = change.carry_out(advance)
+    before, after = ([column.name for column in each.columns] for each in (old, done.schema))
+    differences = [
+        f"{word} {in_words(names) if len(names) <= 5 else f'{len(names):,} columns'}"
+        for word, names in (
+            ("with", [n for n in after if n not in before]),
+            ("without", [n for n in before if n not in after]),
+        )
+        if names
+    ]
+    size = f"{len(after):,} columns as {done.schema.layout.width:,} features"
+    session.say(
+        f"The schema is now {', '.join([size, *differences])}: {client.folder.path / 'scenario.toml'}"
+    )
+    for remark in done.remarks:
+        line(session.out, f"  {remark}")
+    if done.subjects:
+        session.say(
+            f"  The records of {done.subjects:,} subjects are encoded by it. Their consents are unchanged."
+        )
+    if done.left_out:
+        session.say(f"  {done.left_out:,} who have a basis are left out, until they consent again.")
+    why = ", since the new records cannot erase anyone from a model of the old ones" * (len(done.models) > 1)
+    session.say(f"Retraining {in_words(done.models)}{why}.")
+    with session.working("Retraining"):
+        client.settle()
+    client.follow_schema()
+    for name in done.models:
+        tell_of(session, name, expect if name == plan.model else "serving")
 
 
 def revoke(session: Session, grant_id: str) -> None:

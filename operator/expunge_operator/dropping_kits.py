@@ -16,7 +16,7 @@ from expunge.vocabulary import Basis, RequestState
 from expunge_operator.client import FolderClient
 from expunge_operator.client.derived_kits import is_erased
 from expunge_operator.client.escrow_enrolment import require_escrow
-from expunge_operator.folder import hashed_subjects, parts
+from expunge_operator.folder import hashed_subjects, parts, schemas
 from expunge_operator.folder.hashed_subjects import EARLIER_KEYS, PARTS, ROW_CHECKS, HashedSubjects
 from expunge_operator.folder.key_tree import KeyTree
 from expunge_operator.folder.pseudonyms import Identity
@@ -72,6 +72,11 @@ def drop_kits(client: FolderClient) -> None:
 
     with files.locked():
         require_escrow(client)
+        client.follow_schema()
+        if schemas.read(folder).proposal:
+            raise ExpungeError(
+                Reason.WRONG_STATE, "a change of schema is under way; run it again to finish it"
+            )
         _find_unlisted(client)
         if uncovered := outside_escrow(client):
             message = f"escrow lacks the records of {listed(uncovered)}; try --fill-escrow, or `consent`"

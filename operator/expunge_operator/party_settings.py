@@ -15,7 +15,7 @@ from expunge.models.kind import Kind
 from expunge.runtime.config import PartyConfig
 from expunge.vocabulary import Role
 from expunge_auditor.config import AuditorConfig
-from expunge_controller.config import ControllerConfig, Purpose
+from expunge_controller.config import ControllerConfig, Purpose, SchemaTerms
 from expunge_controller.private_terms import check_kind, public_classes
 from expunge_operator.plan import EVALUATION, Plan, ProcessorPlan
 from expunge_processor.config import ProcessorConfig
@@ -62,13 +62,8 @@ def _controller_config(scenario: Plan, schema: Schema, shared: dict[str, Any]) -
     terms = {
         "purposes": (*scenario.purposes, Purpose(name=EVALUATION)),
         "escrow": scenario.keeps_escrow,
-        "blocks": schema.layout.blocks,
-        "expansion": schema.expansion,
-        "text_blocks": [place for place, column in enumerate(schema.columns) if column.type == "text"],
         "privacy_budget": scenario.privacy_budget,
-        "schema_digest": schema.digest,
-        "drafted_from_subjects": schema.drafted_from_subjects,
-        "classes": schema.classes,
+        **dict(SchemaTerms.of(schema)),
         "local_epsilon": local_epsilon(scenario),
     }
     return ControllerConfig.parse(shared | terms, "the controller's settings")

@@ -336,21 +336,13 @@ class Plan(Settings):
         scenario, folder = cls.load(path), path.parent
 
         def anchored(part: Settings) -> Settings:
-            paths = {key: getattr(part, key, None) for key in ("given", "data")}
+            paths = {key: getattr(part, key, None) for key in ("given", "data", "schema_file")}
             found = {key: (folder / path).resolve() for key, path in paths.items() if isinstance(path, Path)}
             return part.model_copy(update=found) if found else part
 
         names = ("models", "events", "processors")
         parts = {name: tuple(map(anchored, getattr(scenario, name))) for name in names}
-        schema = scenario.features
-        if schema:
-            columns = tuple(
-                c.model_copy(update={"weights": str((folder / c.weights).resolve())})
-                if isinstance(c, ModuleColumn)
-                else c
-                for c in schema.columns
-            )
-            schema = schema.model_copy(update={"columns": columns})
+        schema = scenario.features and with_weights_in(scenario.features, folder)
         modules = tuple((folder / each).resolve() for each in scenario.import_folders or ()) or None
         found = {"data": scenario.data.anchored(folder), "features": schema, "import_folders": modules}
         return scenario.model_copy(update=parts | found).with_modules_in(folder)
@@ -471,3 +463,14 @@ def _refuse_repeats(what: str, names: list[str]) -> None:
     for name, count in Counter(name.casefold() for name in names).items():
         if count > 1:
             raise ValueError(f"the {what} name {name!r} is taken")
+
+
+def with_weights_in(schema: Schema, folder: Path) -> Schema:
+    """With the paths of its modules' weights taken from this folder."""
+    columns = tuple(
+        c.model_copy(update={"weights": str((folder / c.weights).resolve())})
+        if isinstance(c, ModuleColumn)
+        else c
+        for c in schema.columns
+    )
+    return schema.model_copy(update={"columns": columns})

@@ -25,7 +25,9 @@ def answer(signer: Signer, holding: Holding, request: PredictRequest) -> Predict
         raise InputError(f"one call predicts at most {limits.PREDICTION_ROWS} records", Reason.TOO_LARGE)
     scores = predictor.scores(encoded)
     if not request.HasField("checking"):
-        return unsigned_prediction(predictor, scores)
+        reply = unsigned_prediction(predictor, scores)
+        reply.schema = holding.spec.schema.digest
+        return reply
     if (wanted := request.checking.at_least) > holding.version.number:
         # To sign this would be to admit serving a version that has been replaced.
         raise ExpungeError(Reason.WRONG_STATE, f"{holding.spec.name} is not at version {wanted} yet")

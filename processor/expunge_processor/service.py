@@ -20,7 +20,7 @@ from expunge_processor import tables
 from expunge_processor.answering import answer
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.config import ProcessorConfig
-from expunge_processor.custody import correction, erasure, evaluation, training
+from expunge_processor.custody import correction, erasure, evaluation, reencoding, training
 from expunge_processor.custody.custodian import Custodian
 from expunge_processor.custody.enrolment import SiteEnrolment
 from expunge_processor.custody.kept_draft import KeptDraft
@@ -155,6 +155,10 @@ class Processor(Servicer):
     @rpc(Role.OPERATOR)
     def CorrectRecords(self, request: pb.CorrectRequest, caller: Caller) -> pb.Committed:
         return correction.commit(self.custodian, request)
+
+    @rpc(Role.OPERATOR)
+    def EncodeRecords(self, request: pb.EncodeRequest, caller: Caller) -> pb.Commitments:
+        return reencoding.stage(self.custodian, request)
 
     @rpc(Role.CONTROLLER)
     def DraftSettings(self, request: pb.SettingsRequest, caller: Caller) -> pb.DraftedSettings:

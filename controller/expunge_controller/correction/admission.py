@@ -19,7 +19,7 @@ from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.states import RETIRED, SEALING, SERVING
 from expunge_controller.party import ControllerParty, subject_row
 from expunge_controller.subjects import custody, outdated
-from expunge_controller.subjects.record_store import ESCROW, RAW
+from expunge_controller.subjects.record_store import ESCROW, RAW, STAGED
 from expunge_controller.tables import ADMITTED, RECEIVED, MemberRow, RequestRow
 
 
@@ -56,7 +56,7 @@ class CorrectionAdmission:
         outdated.mark(tx, old, pseudonym, asked.replaces, asked.commitment)
         charge_new_report(tx, self._lineage.all().values(), pseudonym)
         raw_held, escrow_held = (bool(store.having(tx, [pseudonym])) for store in (RAW, ESCROW))
-        for store in (RAW, ESCROW):
+        for store in (RAW, ESCROW, STAGED):
             store.remove(tx, [pseudonym])
         escrowed = []
         if made and made.parts:

@@ -18,7 +18,7 @@ from expunge_controller.erasure.requests import Requests, corrections_of, latest
 from expunge_controller.models.budget import check_new_report
 from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.party import ControllerParty, subject_row
-from expunge_controller.subjects import consent, custody, outdated
+from expunge_controller.subjects import consent, custody, outdated, schemas
 from expunge_controller.tables import ADMITTED, MemberRow
 
 
@@ -40,6 +40,7 @@ def submit(
     with party.store.transaction() as tx:
         if known := requests.repeated(made.request, asked.request_id):
             return known
+        schemas.require_current(tx, party.config, made.schema)
         if (latest := latest_commitment(tx, subject_row(tx, asked.pseudonym))) is None:
             raise ExpungeError(Reason.ALREADY_ERASED, "the subject was erased, so has no records to correct")
         if asked.commitment == latest:

@@ -31,7 +31,7 @@ from expunge_controller.models.states import PENDING, RETIRED, SERVING, ModelEve
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import outdated
 from expunge_controller.subjects.custody import custodians_of
-from expunge_controller.subjects.record_store import ESCROW, RAW
+from expunge_controller.subjects.record_store import ESCROW, RAW, STAGED
 from expunge_controller.tables import (
     ADMITTED,
     CLEARED,
@@ -109,7 +109,7 @@ class Closing:
             for row in (row for row in own if row.correction and row.phase in (RECEIVED, ADMITTED)):
                 self._requests.refuse(row.request_id, ERASED_FIRST)
         self.destroy_old_records(tx)
-        for store in (RAW, ESCROW):
+        for store in (RAW, ESCROW, STAGED):
             store.remove(tx, complete)
         for batch in batches(complete):
             parts = sa.update(PartRow).where(PartRow.pseudonym.in_(batch), PartRow.state != DESTROYED)

@@ -47,7 +47,7 @@ def refusals(party: ControllerParty, envelopes: Mapping[str, Envelope]) -> dict[
         envelopes, whose, checks.refusals, checks.commitments, strict=True
     ):
         # The enrolled commitment covers a model that is not sealed yet. An outdated one has its own records.
-        if subjects[p][0].commitment not in (None, commitment) or (refusal and not old[p]):
+        if subjects[p][0].commitment not in (None, b"", commitment) or (refusal and not old[p]):
             refused[key] = refusal or MISMATCH
     return refused
 

@@ -13,6 +13,7 @@ down_revision = "controller_4"
 def upgrade() -> None:
     op.add_column("models", sa.Column("retraining", sa.String))
     op.add_column("models", sa.Column("descriptive", sa.LargeBinary))
+    op.add_column("models", sa.Column("old_encoding", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("requests", sa.Column("correction", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("requests", sa.Column("submission", sa.String))
     op.create_table(

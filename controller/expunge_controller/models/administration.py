@@ -44,6 +44,7 @@ from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_kind, public_classes
+from expunge_controller.subjects import schemas
 from expunge_controller.subjects.custody import leaves_by_site
 from expunge_controller.subjects.eligibility import (
     count,
@@ -112,6 +113,7 @@ class ModelAdministration:
                 raise ExpungeError(Reason.NOT_ALLOWED, message)
             if model.status.ending:
                 raise ExpungeError(Reason.MODEL_RETIRED, f"{name} is retired")
+            self._require_new_encoding(model)
             with self._party.store.transaction() as tx:
                 row = tx.get_one(ModelRow, name)
                 row.join_wanted, row.refusal = True, ""
@@ -143,6 +145,7 @@ class ModelAdministration:
             guarantee=guarantee,
             exposure=exposed,
             retraining=bool(model.row.retraining),
+            old_encoding=model.row.old_encoding and not model.status.ending,
             version=model.row.version,
             subjects=subjects,
             drift=model.row.drift,
@@ -156,6 +159,7 @@ class ModelAdministration:
             raise ExpungeError(Reason.NOT_ALLOWED, "ranking needs escrow, and this controller keeps none")
         if not model.steady:
             raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not serving a verified version")
+        self._require_new_encoding(model)
         request, inside = RankRequest(order=party.signer.sign(order)), members_of(model.name)
         query = eligible(model.spec.purpose, party.clock.now()).where(SubjectRow.pseudonym.in_(inside))
         with party.store.transaction() as tx:
@@ -169,6 +173,7 @@ class ModelAdministration:
         party, model, site = self._party, self._lineage.get(asked.model), asked.site
         if model.status.stage is not SERVING or model.status.ending:
             raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not being served")
+        self._require_new_encoding(model)
         chain = self._grants.require(site, model.spec.purpose)[0]
         order = EvaluationOrder(model=model.spec, site=site, chain=chain, version=model.row.version)
         with party.store.transaction() as tx:
@@ -177,6 +182,13 @@ class ModelAdministration:
                 order=party.signer.sign(order), parts=leaves_by_site(tx, subjects).get(site)
             )
         return party.peers.processor(site).bulk(lambda stub: stub.Evaluate, task, Evaluation, LONG_TIMEOUT)
+
+    def _require_new_encoding(self, model: TrackedModel) -> None:
+        """Refuse to put enrolled records to a model that was trained on them under another schema."""
+        root = self._lineage.get(model.root)
+        if root.row.old_encoding:
+            message = f"the schema has changed, and {root.name} must be retrained first"
+            raise ExpungeError(Reason.WRONG_STATE, message)
 
     def _check(self, new: pb.NewModel) -> ModelSpec | None:
         """The spec of the model that is asked for, or None if it is recorded already."""
@@ -193,6 +205,7 @@ class ModelAdministration:
             for processor in (spec.holder, *spec.sites):
                 self._grants.require(processor, spec.purpose)
             if trained:
+                schemas.require_known(party.config)
                 check_kind(party.config, kind)
                 repeat.check_order(tx, spec, party.clock.now())
                 require_records(tx, spec, party.clock.now())

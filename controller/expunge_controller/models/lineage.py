@@ -42,6 +42,8 @@ class TrackedModel:
     @property
     def forgets(self) -> bool:
         """Whether subjects can be taken out of it without a retraining. It is assumed of an unknown kind."""
+        if self.row.old_encoding:
+            return False
         with suppress(ExpungeError):
             return isinstance(wire.unpack_kind(self.spec), Forgets)
         return True

@@ -14,7 +14,7 @@ from expunge.vocabulary import Role
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import SERVING
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects import custody, holds
+from expunge_controller.subjects import custody, holds, schemas
 from expunge_controller.subjects.record_store import RAW
 from expunge_controller.tables import DELETED, HELD, MemberRow, PartRow, SubjectRow
 
@@ -24,13 +24,9 @@ _RESTRICTED = sa.select(SubjectRow.pseudonym).filter_by(restricted=True)
 def delete_records(party: ControllerParty, lineage: Lineage) -> Signed:
     """Spare those under a hold (Art. 17(3)) or restricted (Art. 18(2)), and return a signed Destruction."""
     with party.store.transaction() as tx:
+        if name := needing_records(lineage):
+            raise ExpungeError(Reason.WRONG_STATE, f"{name} still needs the raw records")
         for model in lineage.all().values():
-            if (
-                model.unsealed
-                or model.row.retraining
-                or (model.row.join_wanted and model.status.stage is SERVING)
-            ):
-                raise ExpungeError(Reason.WRONG_STATE, f"{model.name} still needs the raw records")
             if not party.config.escrow and _retrains_from_here(tx, model):
                 raise ExpungeError(
                     Reason.NOT_ALLOWED,
@@ -43,6 +39,7 @@ def delete_records(party: ControllerParty, lineage: Lineage) -> Signed:
             "restricted subjects": RAW.get(tx, restricted),
         }
         RAW.clear(tx)
+        schemas.drop_proposal(tx)
         for pseudonym, records in {p: r for group in spared.values() for p, r in group.items()}.items():
             RAW.put(tx, {pseudonym: records})
         kept = [f"the raw records of {who}" for who, records in spared.items() if records]
@@ -58,7 +55,17 @@ def delete_records(party: ControllerParty, lineage: Lineage) -> Signed:
     _drop_at_sites(party, asked, statement)
     with party.store.transaction() as tx:
         tx.set_fact("deletion", (signed := party.signer.sign(statement)).SerializeToString().hex())
+        schemas.owe_no_deletion(tx)
     return signed
+
+
+def needing_records(lineage: Lineage) -> str | None:
+    """The name of a model that is still to be trained on the records, or to have subjects join it."""
+    for model in lineage.all().values():
+        waiting = model.row.join_wanted or model.row.old_encoding
+        if model.unsealed or model.row.retraining or (waiting and model.status.stage is SERVING):
+            return model.name
+    return None
 
 
 def _retrains_from_here(tx: Transaction, model: TrackedModel) -> bool:

@@ -32,6 +32,7 @@ def record(party: ControllerParty, lineage: Lineage, name: str, successor: str, 
         tx.drop_blobs(row.retraining)
         row.version, row.descriptive, row.refusal = outcome.version, new.row.descriptive, ""
         row.change = row.retraining = row.drift = None
+        row.old_encoding = False
         lineage.forget(successor)
     party.journal.record("retrained", model=name, successor=successor, kind=new.spec.kind)
     party.journal.record("version", model=name, version=outcome.version, drift=None)

@@ -11,11 +11,12 @@ from expunge_controller.erasure.requests import Requests
 from expunge_controller.incidents import record_incident
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.party import ControllerParty
-from expunge_controller.recovery import lost_custody
+from expunge_controller.recovery import lost_custody, lost_schema
 from expunge_controller.recovery.lost_corrections import LostCorrections
 from expunge_controller.recovery.lost_models import LostModels, is_behind, oldest_first
 from expunge_controller.recovery.lost_records import take_records, unreadable
 from expunge_controller.recovery.lost_requests import LostRequests
+from expunge_controller.subjects import schemas
 
 RESTORED = (
     "it was restored from an earlier backup, and has caught up with the auditor's models, requests and "
@@ -59,6 +60,8 @@ def catch_up(
         lost = [lost_requests.take_certificate(text, likely) for text in history.certificates]
         for model in models:
             lost_models.enrol_returned(model)
+        reencoded = lost_schema.take_schema(party, tx, lineage, known, models)
+        party.config = schemas.settings_in_force(tx, party.config)
         (corrections := LostCorrections(party, tx, requests, admission)).take(history, models)
         lost += [
             lost_requests.take_request(kept) for kept in history.requests if not is_correction(kept.request)
@@ -67,9 +70,11 @@ def catch_up(
             lost_requests.finish_erasures(model.spec.purpose, pseudonyms)
         if restricted := lost_requests.restrict(lost_models.left_out):
             record_incident(party, RESTRICTED.format(restricted))
-        all_found = take_records(party, lost_records, lost_models.enrolled | corrections.corrected)
+        all_found = take_records(
+            party, lost_records, lost_models.enrolled | corrections.corrected | reencoded
+        )
         corrections.find_records()
-        lost_custody.doubt(party, tx, lost_models.unrecorded | corrections.corrected)
+        lost_custody.doubt(party, tx, lost_models.unrecorded | corrections.corrected | reencoded)
         if behind or any(lost) or corrections.corrected:
             record_incident(party, RESTORED)
     # While records are missing, an unlisted blob that cannot be read may be half of them, and is kept.

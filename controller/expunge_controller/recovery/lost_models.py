@@ -89,6 +89,7 @@ class LostModels:
         self._lineage.set_spec(model.spec)
         self._tx.drop_blobs(row.retraining)
         row.retraining = row.descriptive = row.drift = None
+        row.old_encoding = False
         for audit in (peek(signed, pb.Audited) for signed in model.audits):
             if audit.action == Action.REPLACE:
                 self._lineage.forget(audit.change_id)

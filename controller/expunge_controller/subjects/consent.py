@@ -17,13 +17,18 @@ from expunge.vocabulary import Basis, Role
 from expunge_controller.config import ControllerConfig, Purpose
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_enrollee
-from expunge_controller.subjects import custody
+from expunge_controller.subjects import custody, schemas
 from expunge_controller.subjects.record_store import ESCROW, RAW
 from expunge_controller.tables import CLOSED, BasisRow, FormerEnrolmentRow, RequestRow, SubjectRow
 
 
-def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]:
-    """Enrol all or none, and return their signed receipts. A repeated enrolment gets its first receipt."""
+def enrol(party: ControllerParty, enrollees: Sequence[Enrollee], schema: str = "") -> list[Signed]:
+    """Enrol all or none, and return their signed receipts. A repeated enrolment gets its first receipt.
+
+    `schema` is the digest of the one that their records are encoded by.
+    """
+    with party.store.transaction() as tx:
+        schemas.require_current(tx, party.config, schema)
     config, now, layout = party.config, party.clock.now(), party.config.layout
     enrolments, parts = dict[str, Enrolment](), dict[str, custody.Parts]()
     for enrollee in enrollees:
@@ -38,6 +43,8 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee]) -> list[Signed]
     wire.unpack_encoded(b"".join(enrollee.opening.records.steps for enrollee in enrollees), layout)
     receipts, fresh, subjects, bases = [], [], [], list[Mapping[str, object]]()
     with party.store.transaction() as tx:
+        # The schema may have been changed meanwhile.
+        schemas.require_current(tx, party.config, schema)
         known = {p: row for p, (row,) in tx.by_pseudonym(SubjectRow, enrolments).items()}
         repeats = {p for p, row in known.items() if row.receipt and row.sequence == enrolments[p].sequence}
         parts = {p: own for p, own in parts.items() if p not in repeats}
@@ -124,7 +131,7 @@ def _replace_earlier(tx: Transaction, known: Mapping[str, SubjectRow], new: Mapp
     for p, row in known.items():
         if new[p].sequence < row.sequence:
             raise ExpungeError(Reason.WRONG_STATE, "this enrolment is older than the subject's latest one")
-        if row.commitment not in (None, new[p].commitment):
+        if row.commitment and row.commitment != new[p].commitment:
             message = "the subject is enrolled with other records; only a correction changes those"
             raise ExpungeError(Reason.RECORDS_MISMATCH, message)
     asking = sa.select(RequestRow).where(RequestRow.pseudonym.in_(known), RequestRow.phase != CLOSED)

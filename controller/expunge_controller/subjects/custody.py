@@ -12,7 +12,9 @@ from expunge.evidence.commitments import commit_parts
 from expunge.evidence.escrow import EscrowedPart
 from expunge.runtime.storage.store import Transaction, batches
 from expunge.vocabulary import Role, Standing
+from expunge_controller.incidents import record_incident
 from expunge_controller.party import ControllerParty
+from expunge_controller.subjects import schemas
 from expunge_controller.tables import DELETED, DESTROYED, ENDING, HELD, UNCONFIRMED, PartRow, SubjectRow
 
 # A subject's parts, by site.
@@ -23,6 +25,10 @@ HELD_AT_SITES = (
     sa.select(PartRow.pseudonym)
     .filter_by(state=HELD)
     .except_(sa.select(PartRow.pseudonym).where(PartRow.state.in_([DELETED, UNCONFIRMED])))
+)
+_OTHER_SCHEMA = (
+    "its records are under another schema than the controller's, as after a restore of either. Run "
+    "`expunge retrain DIR MODEL --schema DIR/scenario.toml`"
 )
 
 
@@ -64,6 +70,10 @@ def record_parts(tx: Transaction, enrolling: Mapping[str, Parts]) -> None:
                 Standing.ENDING,
             ):
                 raise ExpungeError(Reason.WRONG_STATE, f"the records that {site} signed for have been erased")
+        left_out = any(subject.commitment == b"" for subject in subjects[pseudonym])
+        for site in (s for s in rows.keys() - parts.keys() if left_out and rows[s].state in (HELD, DELETED)):
+            message = f"{site} still has a part of the subject under an earlier schema; erase them first"
+            raise ExpungeError(Reason.RECORDS_MISMATCH, message)
         for site, part in parts.items():
             values = {
                 "state": HELD if part.held else DELETED,
@@ -95,14 +105,26 @@ def escrow_of(parts: Parts) -> list[EscrowedPart]:
 
 def terms_for(party: ControllerParty, site: str, claims: Sequence[pb.PartClaim]) -> pb.CustodyTerms:
     """The controller's terms, and the standing of each part that a site has or is about to make."""
-    config = party.config
-    terms = pb.CustodyTerms(schema_digest=config.schema_digest or "", escrow=config.escrow)
+    with party.store.transaction() as tx:
+        config, proposed = party.config, schemas.read(tx, schemas.PROPOSED)
+        terms = pb.CustodyTerms(schema_digest=config.schema_digest or "", escrow=config.escrow)
+        terms.current_digests.extend(schemas.current_digests(tx, config))
     terms.local_privacy = config.local_epsilon is not None
+    if proposed:
+        terms.proposed_change, terms.proposed_digest = proposed.change_id, proposed.terms.schema_digest
     for batch in batches(claims):
         whose = [claim.pseudonym for claim in batch]
         with party.store.transaction() as tx:
             subjects, parts = tx.by_pseudonym(SubjectRow, whose), tx.by_pseudonym(PartRow, whose)
-        terms.standings.extend(_standing(site, c, subjects[c.pseudonym], parts[c.pseudonym]) for c in batch)
+            current = schemas.current_digests(tx, party.config)
+        for claim in batch:
+            standing = _standing(site, claim, subjects[claim.pseudonym], own := parts[claim.pseudonym])
+            live = any(part.site == site and part.state in (HELD, DELETED) for part in own)
+            if standing is Standing.SUPERSEDED and live and claim.schema not in (*current, ""):
+                # One of the two was restored. The part has the salt with which it is encoded again.
+                standing = Standing.OPEN
+                record_incident(party, _OTHER_SCHEMA, owner=site)
+            terms.standings.append(standing)
     return terms
 
 
@@ -120,7 +142,7 @@ def _standing(
         return Standing.OPEN
     if own and own.state in (HELD, DELETED) and own.commitment == claim.commitment:
         return Standing.DELETED if own.state == DELETED and claim.latest <= sequence else Standing.OPEN
-    if claim.first > sequence and (enrolled is None or claim.commitment):
+    if claim.first > sequence and (not enrolled or claim.commitment):
         return Standing.OPEN
     return Standing.SUPERSEDED if enrolled else Standing.ERASED
 

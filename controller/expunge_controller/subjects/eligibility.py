@@ -17,6 +17,8 @@ from expunge_controller.tables import (
     SubjectRow,
 )
 
+_LEFT_OUT = SubjectRow.commitment.is_not_distinct_from(b"")
+
 
 def in_force(now: int) -> sa.ColumnElement[bool]:
     """The condition that a legal basis has neither ended nor expired."""
@@ -28,13 +30,21 @@ def enrolled(purpose: str) -> sa.Select[str]:
     return sa.select(BasisRow.pseudonym).filter_by(purpose=purpose).distinct()
 
 
+def with_any_basis(now: int) -> sa.Select[str]:
+    """The pseudonyms of those who have a basis for any purpose, and no restriction."""
+    basis = sa.exists().where(BasisRow.pseudonym == SubjectRow.pseudonym, in_force(now))
+    return sa.select(SubjectRow.pseudonym).where(basis, ~SubjectRow.restricted)
+
+
 def eligible(purpose: str, now: int) -> sa.Select[str]:
-    """The pseudonyms of those with a basis, no restriction and no request that is still to be decided."""
+    """The pseudonyms of those with a basis, records, no restriction and no request still to be decided."""
     basis = sa.exists().where(BasisRow.pseudonym == SubjectRow.pseudonym, BasisRow.purpose == purpose)
     asking = SubjectRow.pseudonym.in_(
         sa.select(RequestRow.pseudonym).filter_by(phase=RECEIVED, correction=False)
     )
-    return sa.select(SubjectRow.pseudonym).where(basis.where(in_force(now)), ~SubjectRow.restricted, ~asking)
+    return sa.select(SubjectRow.pseudonym).where(
+        basis.where(in_force(now)), ~SubjectRow.restricted, ~asking, ~_LEFT_OUT
+    )
 
 
 def joinable(spec: ModelSpec, now: int) -> sa.Select[str]:

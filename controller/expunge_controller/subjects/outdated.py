@@ -27,6 +27,23 @@ def mark(tx: Transaction, old: Envelope | None, pseudonym: str, replaced: bytes,
     _remove(tx, [row for row in known.values() if row.commitment == enrolled])
 
 
+def mark_everyone(tx: Transaction, models: Collection[str]) -> None:
+    """Call it before many commitments change, and `unmark_unchanged` afterwards. No old records are kept."""
+    members = (
+        _SEALED_IN.add_columns(MemberRow.pseudonym, SubjectRow.commitment, sa.literal(""))
+        .join(SubjectRow, SubjectRow.pseudonym == MemberRow.pseudonym)
+        .where(MemberRow.model.in_(models), SubjectRow.commitment.is_not(None), ~sa.exists().where(_SAME))
+    )
+    tx.execute(sa.insert(OutdatedRow).from_select(["model", "pseudonym", "commitment", "refusal"], members))
+
+
+def unmark_unchanged(tx: Transaction) -> None:
+    """Undo `mark_everyone` for those whose commitment is what it was."""
+    same = (SubjectRow.pseudonym == OutdatedRow.pseudonym) & (SubjectRow.commitment == OutdatedRow.commitment)
+    unchanged = sa.delete(OutdatedRow).where(OutdatedRow.envelope.is_(None), sa.exists().where(same))
+    tx.execute(unchanged.execution_options(synchronize_session=False))
+
+
 def set_held(tx: Transaction, model: str, pseudonym: str, commitment: bytes) -> None:
     """Record under which commitment a model holds a member, as the auditor has it."""
     row = tx.get(OutdatedRow, (pseudonym, model))
@@ -69,6 +86,9 @@ def discard_envelope(tx: Transaction, row: OutdatedRow) -> None:
 
 def end(tx: Transaction, model: str, pseudonyms: Collection[str] | None = None) -> None:
     """The model now holds the enrolled records of these subjects, or of everyone. Destroy the old ones."""
+    if pseudonyms is None:
+        # After a change of schema there may be millions.
+        tx.execute(sa.delete(OutdatedRow).filter_by(model=model, envelope=None))
     _remove(tx, [row for p, row in in_model(tx, model).items() if pseudonyms is None or p in pseudonyms])
 
 

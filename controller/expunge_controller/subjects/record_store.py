@@ -81,3 +81,5 @@ class RecordStore:
 
 # Serialised Openings, and serialised Envelopes whose keys only the auditor can unwrap.
 RAW, ESCROW = RecordStore("raw", "raw records"), RecordStore("escrow", "escrow")
+# Serialised NewRecords, for a schema that is proposed.
+STAGED = RecordStore("staged", "records under a proposed schema")

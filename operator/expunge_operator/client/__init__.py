@@ -1,6 +1,6 @@
 """The client that works from an operator's folder. The command line and scenarios both go through it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,23 +10,26 @@ from expunge import limits
 from expunge import v1 as pb
 from expunge.arrays import Encoded, Floats
 from expunge.client.customer import Answers
+from expunge.client.terms import Terms
+from expunge.data.tables import Table
+from expunge.errors import InputError
 from expunge.evidence.grants import grants_of
 from expunge.features.schema import Schema
 from expunge.models.settings import Setting
 from expunge.protocol import wire
 from expunge.vocabulary import Audit
-from expunge_operator.client.corrections import CorrectionCalls
-from expunge_operator.inputs.models import provide
+from expunge_operator.client.models import ModelCalls
+from expunge_operator.client.schema_change import SchemaChange
+from expunge_operator.folder import schemas
 from expunge_operator.inputs.new_data import check_new_data
-from expunge_operator.leads import lead_of
-from expunge_operator.plan import GrantPlan, ModelPlan
+from expunge_operator.plan import GrantPlan
 from expunge_operator.retraining_plan import RetrainingPlan
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class FolderClient(CorrectionCalls):
+class FolderClient(ModelCalls):
     """The operator's client, which knows subjects by their ids, and signs for them with the folder's kits."""
 
     def grant(self, plan: GrantPlan) -> pb.Grant:
@@ -58,11 +61,6 @@ class FolderClient(CorrectionCalls):
         )
         return grants_of(self.retry(lambda: issuer.call(lambda s: s.Delegate, request)))[-1]
 
-    def create_model(self, plan: ModelPlan) -> pb.Model:
-        """Order a model to be trained or derived. `settle` waits for it."""
-        new = self.new_model(plan, self.folder.schema)
-        return self.retry(lambda: self.peers.controller.bulk(lambda s: s.CreateModel, new, pb.Model))
-
     def retrain(
         self,
         model: str,
@@ -72,37 +70,36 @@ class FolderClient(CorrectionCalls):
         audit: Audit | None = None,
         given: Path | None = None,
         without_missing: bool = False,
+        schema: Path | str | None = None,
+        data: Path | str | None = None,
+        add_columns: Sequence[str] = (),
+        skip: Sequence[str] = (),
+        types: Mapping[str, str] | None = None,
+        accept_changes: bool = False,
     ) -> pb.Model:
-        """Order a model to be trained again, from everyone who still has a basis. `settle` waits for it."""
+        """Order a model to be trained again, from everyone who still has a basis. `settle` waits for it.
+
+        The arguments from `schema` on are as in `RetrainingPlan`. New records retrain every model.
+        """
+        columns = {
+            "schema": schema,
+            "data": data,
+            "add_columns": add_columns,
+            "skip": skip,
+            "types": types or {},
+        }
         changes = {"kind": kind, "settings": settings or {}, "audit": audit, "given": given}
         plan = RetrainingPlan.parse(
-            changes | {"model": model, "without_missing": without_missing}, "the order"
+            changes
+            | columns
+            | {"model": model, "without_missing": without_missing, "accept_changes": accept_changes},
+            "the order",
         )
+        if plan.changes_schema:
+            SchemaChange(self, plan).carry_out()
+            return self.model(model)
+        self.follow_schema()
         return self.order_retraining(self.retraining(plan, self.folder.schema))
-
-    def retraining(self, plan: RetrainingPlan, schema: Schema) -> pb.Retraining:
-        """The order for a retraining under this schema. Nothing is sent."""
-        spec = self.model(plan.model).spec
-        new = self.new_model(plan.successor(spec, self.folder.scenario), schema)
-        return pb.Retraining(model=new, without_missing=plan.without_missing, generation=spec.generation)
-
-    def new_model(self, plan: ModelPlan, schema: Schema) -> pb.NewModel:
-        """The order for a model under this schema. Nothing is sent."""
-        scenario = self.folder.scenario
-        settings, given = provide(plan, scenario, schema, lambda: self.people)
-        spec = pb.ModelSpec(
-            name=plan.name,
-            purpose=plan.purpose or scenario.purposes[0].name,
-            holder=lead_of(scenario, plan),
-            relation=plan.relation,
-            kind=plan.kind,
-            audit=plan.audit,
-            sites=plan.sites or scenario.sites(),
-            masked=plan.masked,
-            source=plan.source or "",
-            **wire.pack_settings(settings),
-        )
-        return pb.NewModel(spec=spec, given=wire.pack_arrays(given))
 
     def predict(
         self, model: str, encoded: "Encoded | pd.DataFrame", *, check: bool = True
@@ -111,15 +108,39 @@ class FolderClient(CorrectionCalls):
         answers = self.answers(model, encoded, check=check)
         return answers.classes, answers.scores
 
-    def answers(self, model: str, encoded: "Encoded | pd.DataFrame", *, check: bool = True) -> Answers:
-        """The same with a classifier's probabilities, as `CustomerClient.answers` gives them."""
-        if not isinstance(encoded, np.ndarray):
-            # pandas is slow to load, and whoever has a frame has loaded it.
-            from expunge.data.frames import frame_table
+    def answers(
+        self, model: str, encoded: "Encoded | pd.DataFrame | Table", *, check: bool = True, keep: bool = False
+    ) -> Answers:
+        """The same with a classifier's probabilities, as `CustomerClient.answers` gives them.
 
-            check_new_data(table := frame_table(encoded, self.folder.terms.read), self.folder.scenario)
-            encoded = table.encode(self.folder.schema)
-        return self.as_customer.answers(self.holder_of(model), model, encoded, check=check)
+        A frame or a table is encoded by the model's own schema, even if the model is replaced meanwhile.
+        """
+        if isinstance(encoded, np.ndarray):
+            return self.as_customer.answers(self.holder_of(model), model, encoded, check=check, keep=keep)
+        table = encoded if isinstance(encoded, Table) else self._table_of(encoded)
+        schema = self.folder.schema
+        if schemas.read(self.folder).former:
+            schema = self.schema_of(self.model(model).spec)
+        try:
+            return self._answers(model, table, schema, check, keep)
+        except InputError:
+            self.follow_schema()
+            if (latest := self.schema_of(self.model(model).spec)) == schema:
+                raise
+        return self._answers(model, table, latest, check, keep)
+
+    def _table_of(self, frame: "pd.DataFrame") -> Table:
+        # pandas is slow to load, and whoever has a frame has loaded it.
+        from expunge.data.frames import frame_table
+
+        return frame_table(frame, self.folder.terms.read)
+
+    def _answers(self, model: str, table: Table, schema: Schema, check: bool, keep: bool) -> Answers:
+        check_new_data(table, self.folder.scenario, schema)
+        encoded, terms = table.encode(schema), Terms(schema, None)
+        return self.as_customer.answers(
+            self.holder_of(model), model, encoded, terms=terms, check=check, keep=keep
+        )
 
     def holder_of(self, model: str) -> str:
         """The processor that serves a model."""

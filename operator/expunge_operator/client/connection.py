@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,18 +10,30 @@ from expunge import v1 as pb
 from expunge.client import CustomerClient, OperatorClient, SubjectClient, saved_answers
 from expunge.data.subject_ids import near_match
 from expunge.errors import InputError, Reason
+from expunge.features.schema import Schema
 from expunge.runtime.clock import DAY
 from expunge.runtime.keys.identity import Credential
 from expunge_operator.client.derived_kits import DerivedKits
 from expunge_operator.client.kits import FolderKits
 from expunge_operator.client.parties import Parties
 from expunge_operator.client.sites import FolderSites
+from expunge_operator.folder import schemas
 from expunge_operator.folder.damage import mend
 from expunge_operator.folder.layout import CLIENT_ROLES, OperatorFolder
 from expunge_operator.folder.pseudonyms import Identity
 from expunge_operator.inputs.population import Population, read_data
 from expunge_operator.inputs.rereading import read_again
 from expunge_operator.inputs.roster import Roster
+
+
+class _SubjectClient(SubjectClient):
+    """Tells the controller by which schema the folder encodes."""
+
+    folder: OperatorFolder
+
+    def enrol(self, request: pb.EnrolRequest) -> pb.Receipts:
+        request.schema = request.schema or self.folder.schema.digest
+        return super().enrol(request)
 
 
 class FolderConnection(OperatorClient):
@@ -36,6 +49,7 @@ class FolderConnection(OperatorClient):
         self.wait_seconds = 15.0
         """For how many seconds to try again when a party that is running does not answer."""
         self._holders: dict[str, str] = {}
+        self._followed = folder.scenario
         if population:
             self.population = population
         self.kits = FolderKits(folder, lambda: self.population, self.access)
@@ -49,13 +63,40 @@ class FolderConnection(OperatorClient):
             Credential.load((keys or folder.harness) / role) for role in CLIENT_ROLES
         )
         super().__init__(folder.directory, operator, self._waiting_time)
-        self.as_subject = SubjectClient(folder.directory, subject, self._waiting_time)
+        self.as_subject = _SubjectClient(folder.directory, subject, self._waiting_time)
+        self.as_subject.folder = folder
         self.as_customer = CustomerClient(folder.directory, customer, self._waiting_time)
         self.as_customer.answers_folder = folder.path / saved_answers.FOLDER
 
     def close(self) -> None:
         for peers in (self.peers, self.as_subject.peers, self.as_customer.peers):
             peers.close()
+
+    def follow_schema(self) -> None:
+        """Bring the folder, and this client, up to date with a change of schema that any command made.
+
+        It asks the controller only while the folder has another schema than the one in force.
+        """
+        folder = self.folder
+        folder.read_schema_again()
+        if schemas.read(folder) != schemas.OtherSchemas():
+            with folder.subjects.locked():
+                folder.read_schema_again()
+                schemas.follow(folder, self.register())
+        before, self._followed = self._followed, folder.scenario
+        if folder.scenario is before or before.features is None:
+            return
+        if self.sites:
+            self.sites.forget()
+        kept = vars(self).pop("population", None)
+        if kept and not self.sites and folder.scenario.data.path == before.data.path:
+            self.population = replace(kept, schema=folder.schema)
+
+    def schema_of(self, spec: pb.ModelSpec) -> Schema:
+        """The schema that a model is served under. After a change it is the old one, until the retraining."""
+        self.folder.read_schema_again()
+        digest, schema = spec.schema.digest, self.folder.schema
+        return schema if digest == schema.digest else schemas.read(self.folder).former.get(digest, schema)
 
     def _waiting_time(self) -> float:
         """With a party down, only long enough for the others' connections to come back."""

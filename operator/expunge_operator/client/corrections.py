@@ -55,6 +55,7 @@ class CorrectionCalls(EnrolmentCalls):
             )
         if data is None and not self.sites:
             raise InputError("give the file with the subject's corrected records, with --data")
+        self.follow_schema()
         identity, *others = self.identities(subject)
         if others:
             message = (
@@ -116,6 +117,7 @@ class CorrectionCalls(EnrolmentCalls):
             return self._send(made, self._signing_kit(identity))
 
     def _send(self, made: pb.CorrectionSubmission, kit: Kit | None) -> pb.Request:
+        made.schema = self.folder.schema.digest
         if kit is None:
             return corrections.send(self, made)
         return corrections.send(self.as_subject, corrections.signed_by(kit.signer, made))

@@ -38,6 +38,7 @@ class EnrolmentCalls(RightsCalls):
         Someone whose kit has records keeps those. With `compare`, they must be the same as in `population`.
         Every subject is checked before any is enrolled.
         """
+        self.follow_schema()
         if self.sites:
             SiteEnrolment(self, self.sites, self._consents(purposes, expires_days), progress).consent(
                 subjects
@@ -65,6 +66,7 @@ class EnrolmentCalls(RightsCalls):
         It signs only a first enrolment, which the controller never takes twice. So it cannot bring back
         someone who has withdrawn or been erased, whatever this folder knows of them.
         """
+        self.follow_schema()
         consents = self._consents(purposes, None)
         if self.sites:
             SiteEnrolment(self, self.sites, consents, progress).enrol(subjects)

@@ -44,6 +44,7 @@ class RightsCalls(FolderConnection):
         With a `key`, the request's id is `request_id_for` it, so a repeat after a crash makes no second one.
         """
         with self.folder.subjects.locked():
+            self.follow_schema()
             identities = self.identities(subject)
             if len(identities) > 1:
                 left = [each for each in identities if self._not_erased(each, purposes)]
@@ -116,6 +117,7 @@ class RightsCalls(FolderConnection):
 
         Raises `InputError` if it is lost, or if records are asked for and cannot be had.
         """
+        self.follow_schema()
         *_, identity = self.identities(subject)
         if records and self.sites:
             raise InputError(

@@ -1,6 +1,6 @@
 """What an operator learns from the sites that are custodians: ids and figures, and never a record."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 from expunge import v1 as pb
 from expunge.client import OperatorClient
 from expunge.client.sites import SiteCalls
+from expunge.data.subject_ids import person_of
 from expunge.data.tables import read_table
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.drafting import Draft
@@ -23,7 +24,7 @@ from expunge_operator.inputs.rereading import note_draw, with_ids
 from expunge_operator.inputs.roster import Roster, SiteLists, draw_roster
 from expunge_operator.output import in_words
 from expunge_operator.party_settings import has_private_model
-from expunge_operator.plan import EVALUATION, DataPlan
+from expunge_operator.plan import EVALUATION, DataPlan, Plan
 
 
 class FolderSites:
@@ -65,18 +66,33 @@ class FolderSites:
                 note_draw(folder, roster.draw)
         return roster
 
+    def draft_again(self, scenario: Plan, pseudonyms: Collection[str]) -> tuple[Draft, Sequence[str]]:
+        """As `draft`, for a changed scenario. A site drafts a new column from these subjects."""
+        self.forget()
+        lists = self.roster.lists.lists.values()
+        ids = {person_of(each.id) for own in lists for each in own.subjects if each.pseudonym in pseudonyms}
+        return self._draft(scenario, lambda subject: person_of(subject) in ids)
+
+    def forget(self) -> None:
+        """Ask the sites again, from now on, who is in their files and whether those can be encoded."""
+        vars(self).pop("roster", None)
+        self._checked.clear()
+
     def draft(self) -> tuple[Draft, Sequence[str]]:
         """The declared schema or the sites' merged drafts, and a sentence on each doubtful difference.
 
         A draft is no private release, so for a private model it is made from people who are not in it.
         """
-        scenario, plan, notes = self._folder.scenario, self._folder.scenario.data, tuple[str, ...]()
+        return self._draft(self._folder.scenario, lambda subject: True)
+
+    def _draft(self, scenario: Plan, counts: Callable[[str], bool]) -> tuple[Draft, Sequence[str]]:
+        plan, notes = scenario.data, tuple[str, ...]()
         if scenario.features:
             draft = Draft(scenario.features, {})
         elif has_private_model(scenario) and not self._apart and (path := outside_file(plan)):
             draft = _draft_of_file(path, plan)
         else:
-            drafts = self._drafts(labels_only=False)
+            drafts = self._drafts(plan, counts)
             chosen_types(
                 plan.column_types,
                 list({column_key(c.name): c.name for d in drafts for c in d.columns}.values()),
@@ -84,20 +100,25 @@ class FolderSites:
             merged = merge_drafts(drafts, plan.skip, filters=plan.filters)
             draft = merged.for_private_models() if has_private_model(scenario) else merged
             notes = merged.notes
-        shared = (lambda: merge_labels(self._drafts(labels_only=True))) if self._apart else None
+        shared = (lambda: merge_labels(self._label_drafts())) if self._apart else None
         return Draft(with_public_classes(scenario, draft.schema, shared), draft.left_out), notes
 
     def quantity(self) -> bool:
         """Whether the sites find the label to be a quantity."""
-        return merge_quantity(self._drafts(labels_only=True))
+        return merge_quantity(self._label_drafts())
 
     @property
     def _apart(self) -> bool:
         return has_private_model(self._folder.scenario) and bool(self.roster.held_out)
 
-    def _drafts(self, *, labels_only: bool) -> list[SiteDraft]:
-        roster, apart, plan = self.roster, self._apart, self._folder.scenario.data
-        counted = roster.held_out if apart else roster.members
+    def _label_drafts(self) -> list[SiteDraft]:
+        return self._drafts(self._folder.scenario.data, lambda subject: True, labels_only=True)
+
+    def _drafts(
+        self, plan: DataPlan, counts: Callable[[str], bool], *, labels_only: bool = False
+    ) -> list[SiteDraft]:
+        roster, apart = self.roster, self._apart
+        counted = list(filter(counts, roster.held_out if apart else roster.members))
         return [
             self.calls(site).draft(
                 plan.skip,
@@ -115,7 +136,7 @@ class FolderSites:
         if self._folder.schema.classes:
             return []
         if "spellings" not in (noted := self._folder.read_note("labels", {})):
-            noted = {"spellings": merge_labels(self._drafts(labels_only=True))}
+            noted = {"spellings": merge_labels(self._label_drafts())}
             self._folder.write_note("labels", noted)
         return list(noted["spellings"])
 

@@ -32,6 +32,7 @@ NOTES = (
     "measured",
     "pids",
     "repaired",
+    "schemas",
     "setting",
     "unmet",
 )
@@ -66,10 +67,8 @@ def mend(folder: OperatorFolder) -> None:
 def _finish_dropping_kits(folder: OperatorFolder, hashed: hashed_subjects.HashedSubjects) -> None:
     """Delete all that may hold an id or a record. The old list goes last, as the sign that work is left."""
     with hashed.locked():
-        path, text = folder.path / "scenario.toml", parts.without_ids(folder.scenario).toml()
-        # A spare that the scenario only cuts short would be put back over it.
-        spares.write_spare(folder.spare(path), text.encode())
-        replace_file(path, text)
+        path = folder.path / "scenario.toml"
+        folder.write_scenario(parts.without_ids(folder.scenario))
         del folder.scenario
         old = [path.with_suffix(".damaged.toml"), folder.path / "result.json", folder.harness / party.JOURNAL]
         old += [

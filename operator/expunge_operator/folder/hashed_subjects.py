@@ -17,7 +17,7 @@ from typing import Any
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from expunge.client.kits import Kit
+from expunge.client.kits import KeptRecords, Kit
 from expunge.data.subject_ids import person_of
 from expunge.errors import InputError
 from expunge.evidence.commitments import tagged_hash
@@ -181,7 +181,7 @@ def encrypt_keys(secret: bytes, kit: Kit) -> str:
     ).decode()
 
 
-def row_check(kit: Kit) -> str:
+def row_check(kit: KeptRecords) -> str:
     """16 salted bits of a kit's records: enough to notice another row, and too few to rebuild one."""
     return tagged_hash("row check", kit.salt, json.dumps([kit.records, kit.labels], sort_keys=True).encode())[
         :2

@@ -1,5 +1,6 @@
 """An operator's folder: what is where in it, and laying out a new one."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 from expunge.client.kits import Kit
 from expunge.client.terms import Terms
 from expunge.data.subject_ids import person_of
-from expunge.errors import InputError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.schema import Schema
 from expunge.runtime import party
 from expunge.runtime.config import DIRECTORY, Directory
@@ -34,6 +35,7 @@ class OperatorFolder:
         self.harness = path / "harness"
         """What belongs to no party: the clients' credentials, and which subject has which pseudonym."""
         self.spares = self.harness / spares.FOLDER
+        self._read_stamp: object = None
         self.damage: dict[Path, str] = {}
         """The damaged files that this process has come across, and what became of each."""
         self.subjects = SubjectFiles(path, self.damage)
@@ -94,7 +96,31 @@ class OperatorFolder:
 
     @cached_property
     def scenario(self) -> Plan:
+        self._read_stamp = self._stamp()
         return Plan.load(self.path / "scenario.toml")
+
+    def read_schema_again(self) -> None:
+        """Take up a schema that another command has put in the scenario. A damaged file is left alone."""
+        with suppress(ExpungeError, OSError):
+            if (stamp := self._stamp()) != self._read_stamp:
+                found, self._read_stamp = Plan.load(self.path / "scenario.toml"), stamp
+                if found.features and found.features != self.scenario.features:
+                    self._take(found)
+
+    def write_scenario(self, scenario: Plan) -> None:
+        """Replace it, and its spare first, which would otherwise be put back over a shorter file."""
+        spares.write_spare(self.spare(path := self.path / "scenario.toml"), scenario.toml().encode())
+        replace_file(path, scenario.toml())
+        self._take(scenario)
+
+    def _take(self, scenario: Plan) -> None:
+        self.scenario = scenario
+        for name in ("schema", "terms"):
+            vars(self).pop(name, None)
+
+    def _stamp(self) -> object:
+        status = (self.path / "scenario.toml").stat()
+        return status.st_ino, status.st_mtime_ns
 
     @cached_property
     def schema(self) -> Schema:
@@ -106,9 +132,7 @@ class OperatorFolder:
 
     def complete(self, scenario: Plan) -> None:
         """Give a new folder its scenario again, with the schema that its sites have agreed on."""
-        self.scenario, path = scenario, self.path / "scenario.toml"
-        spares.write_spare(self.spare(path), self.scenario.toml().encode())
-        replace_file(path, self.scenario.toml())
+        self.write_scenario(scenario)
         (self.harness / UNDRAFTED).unlink(missing_ok=True)
 
     @cached_property

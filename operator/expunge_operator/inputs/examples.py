@@ -30,14 +30,15 @@ class Examples(NamedTuple):
         return cls(table.encode(schema), np.array(table.labels, np.str_), np.array(table.subjects, np.str_))
 
     @classmethod
-    def read(cls, folder: OperatorFolder, path: Path | None = None) -> Self:
+    def read(cls, folder: OperatorFolder, path: Path | None = None, schema: Schema | None = None) -> Self:
         """From this file, or else the scenario's test file, or else the held-out subjects' kits.
 
         A folder without kits reads the rows of those who are held out, and not erased, from the data file.
+        They are encoded by `schema`, or else by the folder's.
         """
-        plan, files = folder.scenario.data, folder.subjects
+        plan, files, schema = folder.scenario.data, folder.subjects, schema or folder.schema
         if path := path or plan.test:
-            return cls.of(read_table(path, label=plan.label, options=plan.read), folder.schema)
+            return cls.of(read_table(path, label=plan.label, options=plan.read), schema)
         if folder.scenario.custodians:
             raise InputError(
                 "the held-out records stay at their sites, so this needs a test file or --examples"
@@ -45,12 +46,12 @@ class Examples(NamedTuple):
         if (hashed := folder.hashed) and (noted := folder.read_note(PARTS, {})).get("held_out"):
             table, names = read_data(plan), hashed.pseudonyms.keys() & set(noted["held_out"])
             subjects = [subject for subject in table.rows_by_subject() if hashed.name(subject) in names]
-            return cls.of(table.of_subjects(subjects), folder.schema)
+            return cls.of(table.of_subjects(subjects), schema)
         with files.locked():
             found = map(files.usable_kit, folder.read_note("held-out", []))
-            kits = [kit for kit in found if kit and kit.fits(folder.schema)]
+            kits = [kit for kit in found if kit and kit.fits(schema)]
         return cls(
-            folder.schema.encode([record for kit in kits for record in kit.records]),
+            schema.encode([record for kit in kits for record in kit.records]),
             np.array([label for kit in kits for label in kit.labels], np.str_),
             np.array([kit.subject for kit in kits for _ in kit.labels], np.str_),
         )

@@ -13,6 +13,7 @@ from expunge.data.grids import check_size
 from expunge.data.tables import Table
 from expunge.errors import InputError
 from expunge.features.cells import number
+from expunge.features.layout import Layout
 from expunge.features.schema import Schema
 from expunge.models import capabilities
 from expunge.models.cohort import trainable_classes
@@ -87,17 +88,17 @@ def check_models(scenario: Plan, schema: Schema, roster: Roster) -> None:
     """Refuse, before anyone is enrolled at the sites, a model that no records could make possible."""
     for model in (model for model in scenario.all_models() if model.source is None):
         lead_of(scenario, model)
-        kind, _ = _checked_kind(scenario, schema, model, roster)
+        kind, _ = _checked_kind(scenario, schema, model, lambda: roster)
         custodians = [site for site in model.sites or scenario.sites() if site in scenario.custodians]
         if isinstance(kind, capabilities.TrainsAtOneSite) and len(custodians) > 1:
             raise several_custodians(kind.name, custodians)
 
 
 def _checked_kind(
-    scenario: Plan, schema: Schema, model: ModelPlan, people: Population | Roster
+    scenario: Plan, schema: Schema, model: ModelPlan, people: Callable[[], Population | Roster]
 ) -> tuple[Kind, Arrays]:
     """The model's kind and given arrays, after the checks that need no record."""
-    settings, given = provide(model, scenario, schema, lambda: people)
+    settings, given = provide(model, scenario, schema, people)
     kind = declared_kind(model.kind, settings, scenario, schema)
     if model.masked:
         check_maskable(kind)
@@ -118,7 +119,7 @@ def _check_classes(table: Table, classes: Collection[str], subjects: Collection[
 
 def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> None:
     """Take the first steps of training here, where an error can still name the file."""
-    kind, given = _checked_kind(scenario, population.schema, model, population)
+    kind, given = _checked_kind(scenario, population.schema, model, lambda: population)
     table, layout = population.table, capabilities.layout_for(kind, population.schema.layout)
     if isinstance(kind, capabilities.LearnsFromReports):
         if (split := scenario.data.split) != "even":
@@ -134,6 +135,22 @@ def _check_model(scenario: Plan, population: Population, model: ModelPlan) -> No
         for label, row in zip(table.labels, table.lines, strict=True):
             if (value := number(label)) is None or math.isnan(value):
                 raise InputError(f"{table.name}, row {row}: a {kind.name} model's labels must be numbers")
+    _start(kind, layout, given, labels)
+
+
+def check_first_steps(
+    scenario: Plan,
+    schema: Schema,
+    model: ModelPlan,
+    people: Callable[[], Population | Roster],
+    labels: Collection[str],
+) -> None:
+    """Raises `InputError` if a model could not begin training under this schema, with these labels."""
+    kind, given = _checked_kind(scenario, schema, model, people)
+    _start(kind, capabilities.layout_for(kind, schema.layout), given, labels)
+
+
+def _start(kind: Kind, layout: Layout, given: Arrays, labels: Collection[str]) -> None:
     if labels:
         classes = trainable_classes(kind, layout, labels)
         kind.targets(Rows(np.zeros((len(labels), 0)), np.array(sorted(labels))), classes)

@@ -2,22 +2,25 @@
 
 from expunge.data.tables import Table, read_table
 from expunge.features.new_data import unknown_columns
+from expunge.features.schema import Schema
 from expunge_operator.output import console, in_words, line
 from expunge_operator.plan import Plan
 
 _MOST_NAMED = 5
 
 
-def check_new_data(table: Table, scenario: Plan) -> None:
+def check_new_data(table: Table, scenario: Plan, schema: Schema | None = None) -> None:
     """Warn, on standard error, of columns that the scenario's schema lacks, unless it is known why.
 
-    Raises `InputError` if the table lacks a column, or has one in which nothing is recognised.
+    A model that is yet to be retrained has its own `schema`. Raises `InputError` if the table lacks a
+    column, or has one in which nothing is recognised.
     """
-    plan, schema = scenario.data, scenario.features
+    plan, schema = scenario.data, schema or scenario.features
     if schema is None:
         return
     table.check_against(schema)
     known = [plan.label, plan.subject or "", *plan.skip, *(plan.left_out or ())]
+    known += [column.name for column in (scenario.features or schema).columns]
     if names := [repr(name) for name in unknown_columns(schema, table.columns, known)]:
         more = [f"{len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED)
         listed, several = in_words(names[:_MOST_NAMED] + more), len(names) > 1

@@ -190,7 +190,7 @@ def read_population(scenario: Plan, table: Table | None = None, first: Draw | No
     if plan.poison:
         table, poisoners = poison(table, plan.poison, others)
     members = [subject for subject in (*named, *others) if subject not in plan.late]
-    draft = _schema(scenario, table, members, [*held_out, *published])
+    draft = draft_for(scenario, table, members, [*held_out, *published])
     population = Population(table, draft.schema, draft.left_out, members, held_out, draw=draw)
     population.public, population.published, population.poisoners = public, published, poisoners
     if local_epsilon(scenario) is None:
@@ -198,11 +198,11 @@ def read_population(scenario: Plan, table: Table | None = None, first: Draw | No
     else:
         # A site that follows from a person's values would give those away, so the controller chooses it.
         population.sites = dict.fromkeys([*named, *others], "")
-    _check_sizes(population)
+    check_sizes(population)
     return population
 
 
-def _schema(scenario: Plan, table: Table, members: list[str], outsiders: list[str]) -> Draft:
+def draft_for(scenario: Plan, table: Table, members: list[str], outsiders: list[str]) -> Draft:
     """A draft is no private release, so for a private model it is made from people who are not in it."""
     plan, private = scenario.data, has_private_model(scenario)
     outside = None
@@ -281,7 +281,8 @@ def divide(table: Table, plan: DataPlan, subjects: list[str], sites: list[str]) 
     return {subject: homes[value] for subject, value in values.items()}
 
 
-def _check_sizes(population: Population) -> None:
+def check_sizes(population: Population) -> None:
+    """Raises `InputError` for a record that cannot be encoded, or a subject or label that is too large."""
     table, width = population.table, population.encoded.shape[1]
     subject, rows = max(population.rows.items(), key=lambda item: len(item[1]))
     if len(rows) > (most := limits.SUBJECT_BYTES // (2 * width + limits.LABEL_BYTES)):

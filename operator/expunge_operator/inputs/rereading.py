@@ -16,7 +16,7 @@ from expunge_operator.folder.hashed_subjects import PARTS, ROW_CHECKS, HashedSub
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.inputs.draws import Draw
 from expunge_operator.inputs.population import Population, read_data, read_population
-from expunge_operator.plan import Plan
+from expunge_operator.plan import DataPlan, Plan
 
 
 def note_draw(folder: OperatorFolder, draw: Draw) -> None:
@@ -33,10 +33,7 @@ def read_again(folder: OperatorFolder) -> Population:
     """The scenario's people, drawn as at first. Raises `InputError` if the file no longer says who is who."""
     plan, table = folder.scenario.data, read_data(folder.scenario.data)
     scenario, first, held_out = with_ids(folder, table.subjects, table.name)
-    numbers = [str(number) for number in range(1, len(table.subjects) + 1)]
-    numbered = plan.path and plan.subject is None and table.subjects == numbers
-    if numbered and first and first.rows != len(numbers):
-        raise _renumbered(table, f"it has {len(numbers):,} rows, not {first.rows:,}")
+    numbered = check_rows_in_place(folder, plan, table)
     # Drafts differ from one another, so a folder that has lost its schema must not get a new one.
     population = read_population(scenario.model_copy(update={"features": folder.schema}), table, first)
     if numbered and folder.hashed:
@@ -47,6 +44,15 @@ def read_again(folder: OperatorFolder) -> Population:
         population = _as_enrolled(folder, scenario, held_out, population)
         note_draw(folder, population.draw)
     return population
+
+
+def check_rows_in_place(folder: OperatorFolder, plan: DataPlan, table: Table) -> bool:
+    """Whether subjects are a file's row numbers. If so, it must have as many rows as it had at first."""
+    numbers, first = [str(number) for number in range(1, len(table.subjects) + 1)], noted_draw(folder)
+    numbered = bool(plan.path and plan.subject is None and table.subjects == numbers)
+    if numbered and first and first.rows != len(numbers):
+        raise _renumbered(table, f"it has {len(numbers):,} rows, not {first.rows:,}")
+    return numbered
 
 
 def public_share(folder: OperatorFolder) -> Callable[[str], bool]:
@@ -98,7 +104,7 @@ def _compare_with_checks(folder: OperatorFolder, hashed: HashedSubjects, populat
             kit := hashed.kit(subject, name or "")
         ):
             kit.records, kit.labels = population.cells_of(subject)
-            if row_check(kit) != checks[name]:
+            if row_check(kit) != checks[name].split()[0]:
                 raise _renumbered(population.table, f"the row of subject {subject!r} is not the enrolled one")
 
 

@@ -8,13 +8,13 @@ are replaced by copies with noise that were made with them.
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError
 from expunge.evidence.commitments import tagged_hash
+from expunge.features.schema import Schema
 from expunge.models.measurement import Measurement, measure
 from expunge.protocol import wire
 from expunge.vocabulary import RequestState
@@ -34,14 +34,27 @@ class Measuring:
 
     def __init__(self, client: FolderClient) -> None:
         self._client, self._folder = client, client.folder
+        self._examples: dict[str, Examples | None] = {}
 
-    @cached_property
+    @property
     def examples(self) -> Examples | None:
         """The test file if it is still there, or else the held-out subjects' records, if they are."""
+        return self._encoded_by(self._folder.schema)
+
+    @examples.setter
+    def examples(self, examples: Examples | None) -> None:
+        self._examples[self._folder.schema.digest] = examples
+
+    def _encoded_by(self, schema: Schema) -> Examples | None:
+        if (digest := schema.digest) not in self._examples:
+            self._examples[digest] = self._read(schema)
+        return self._examples[digest]
+
+    def _read(self, schema: Schema) -> Examples | None:
         test = self._folder.scenario.data.test
-        if self._folder.hashed or self._client.sites:
+        if self._folder.hashed or self._client.sites or schema != self._folder.schema:
             with suppress(ExpungeError, OSError):
-                return Examples.read(self._folder)
+                return Examples.read(self._folder, schema=schema)
             return None
         return None if test and not test.exists() else Examples.read(self._folder)
 
@@ -50,7 +63,7 @@ class Measuring:
         if name in self._folder.read_note(ACCURACY, {}):
             return
         spec = self._client.model(name).spec
-        found = self._measure(spec, self._remaining(self._client.requests()))
+        found = self._measure(spec, self._remaining(spec, self._client.requests()))
         with self._folder.subjects.locked():
             note, accuracy = self._note([(spec, found)] if found else []), None
             if found:
@@ -63,8 +76,7 @@ class Measuring:
 
     def figures(self, specs: Sequence[pb.ModelSpec], requests: Sequence[pb.Request]) -> dict[str, Json]:
         """By model, its keys of result.json that say how good it was at first, and is now."""
-        examples = self._remaining(requests)
-        measured = [(spec, self._measure(spec, examples)) for spec in specs]
+        measured = [(spec, self._measure(spec, self._remaining(spec, requests))) for spec in specs]
         with self._folder.subjects.locked():
             note = self._note([(spec, found) for spec, found in measured if found])
             accuracies = self._folder.read_note(ACCURACY, {})
@@ -80,18 +92,19 @@ class Measuring:
             }
         return figures
 
-    def _remaining(self, requests: Sequence[pb.Request]) -> Examples | None:
-        """The examples, less those of anyone who has been erased since they were read."""
-        if self.examples is None or self._folder.scenario.data.test:
-            return self.examples
+    def _remaining(self, spec: pb.ModelSpec, requests: Sequence[pb.Request]) -> Examples | None:
+        """The examples as this model takes them, less those of anyone erased since they were read."""
+        examples = self._encoded_by(self._client.schema_of(spec))
+        if examples is None or self._folder.scenario.data.test:
+            return examples
         erased = [
             each.pseudonym
             for each in requests
             if each.state == RequestState.ERASED and (each.complete or EVALUATION in each.purposes)
         ]
         ids = np.array(list(self._client.ids_of(erased, read=False).values()), np.str_)
-        kept = ~np.isin(self.examples.subjects, ids)
-        return self.examples if kept.all() else self.examples.take(kept)
+        kept = ~np.isin(examples.subjects, ids)
+        return examples if kept.all() else examples.take(kept)
 
     def _measure(self, spec: pb.ModelSpec, examples: Examples | None) -> Measurement | None:
         """None if the model does not answer, or there is nothing to measure it on."""

@@ -17,7 +17,7 @@ from expunge.vocabulary import Standing
 from expunge_processor.config import ProcessorConfig
 from expunge_processor.custody.kept_parts import KeptParts
 from expunge_processor.custody.kit_folder import KitFolder
-from expunge_processor.custody.site_file import SiteFile, corrected_part, opening_of, opens
+from expunge_processor.custody.site_file import SiteFile, corrected_part, digest_of, opening_of, opens
 
 
 class Custodian:
@@ -38,13 +38,17 @@ class Custodian:
         """One call at a time, and none before the site has learnt who was erased since its backup."""
         self.catch_up.ensure()
         with self._lock:
+            self._follow_schema()
             self._follow_corrections(self.parts.correcting())
             yield
 
     def terms(self, claims: Sequence[PartClaim] = ()) -> CustodyTerms:
         """The controller's terms, with the standing of each claim."""
+        asked = PartClaims(claims=claims)
+        for claim in asked.claims:
+            if (part := self.parts.get(claim.pseudonym)) and part.claim.commitment == claim.commitment:
+                claim.schema = digest_of(self.parts.encoding_of(claim.pseudonym))
         with self.party.dial() as peers:
-            asked = PartClaims(claims=claims)
             terms = peers.controller.bulk(lambda stub: stub.CheckCustody, asked, CustodyTerms, LONG_TIMEOUT)
         if len(terms.standings) != len(claims):
             raise ExpungeError(Reason.UNAVAILABLE, "the controller did not answer for every part")
@@ -109,6 +113,31 @@ class Custodian:
             self.kits.make_durable()
             self.parts.change(pseudonyms, lambda part: part.ClearField("records"))
 
+    def hand_out(self, parts: Sequence[KeptPart]) -> None:
+        """Durably give these subjects kits with the parts' records, in place of those that they have."""
+        if parts:
+            self.kits.destroy(part.claim.pseudonym for part in parts)
+            self.kits.write(opening_of(part, part.records) for part in parts)
+            self.kits.make_durable()
+
+    def _follow_schema(self) -> None:
+        """Once a change of schema is no longer proposed, take up the parts that it has enrolled."""
+        if not (staging := self.parts.staging()):
+            return
+        proposed = self.terms().proposed_change
+        for blob, outline in ((b, each) for b, each in staging.items() if each.staged_change != proposed):
+            terms = self.terms([part.claim for part in staged] if (staged := self.parts.staged(blob)) else ())
+            in_force, enrolled = digest_of(outline.staged_encoding) in terms.current_digests, []
+            for part, standing in zip(staged, terms.standings, strict=True):
+                if in_force and standing in (Standing.OPEN, Standing.DELETED):
+                    enrolled.append((part, standing))
+            self.hand_out([part for part, _ in enrolled])
+            for part in (part for part, standing in enrolled if standing == Standing.DELETED):
+                part.ClearField("records")
+            self.parts.end_staging(blob, [part for part, _ in enrolled])
+            what = "parts under the old schema" if in_force else "parts under a proposed schema"
+            self.party.journal.record("destroyed", what=what, subjects=len(staged))
+
     def _follow_corrections(self, parts: Sequence[KeptPart]) -> None:
         """Where the controller has enrolled one of a part's corrections, that takes the part's place."""
         claims = [each.claim for part in parts for each in (part, *part.corrections)]
@@ -133,9 +162,7 @@ class Custodian:
             kept.revision += 1
 
         if (kit := self.kits.opening(pseudonym)) is None or commit_records(kit) != new.claim.commitment:
-            self.kits.destroy([pseudonym])
-            self.kits.write([opening_of(new, new.records)])
-            self.kits.make_durable()
+            self.hand_out([new])
         self.parts.change([pseudonym], replace)
         self.party.journal.record("destroyed", what="corrected parts", subjects=1)
 
@@ -159,6 +186,7 @@ class Custodian:
 
     def _catch_up(self) -> None:
         """A backup may have brought back someone who was erased, or deleted or corrected records."""
+        self._follow_schema()
         found = self._standings()
         if superseded := [p for p, each in found.items() if each == Standing.SUPERSEDED]:
             self._follow_corrections(

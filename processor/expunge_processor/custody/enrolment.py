@@ -1,7 +1,7 @@
 """The operator's calls to a custodian: who is in its file, and commitments to their records."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from expunge import limits
 from expunge import v1 as pb
@@ -10,7 +10,8 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_records
 from expunge.vocabulary import Standing, check_id
 from expunge_processor.custody.custodian import Custodian
-from expunge_processor.custody.site_file import opening_of, schema_of
+from expunge_processor.custody.reencoding import encoded_again
+from expunge_processor.custody.site_file import digest_of, opening_of
 
 PAGE = 5_000
 _REFUSED = {
@@ -51,6 +52,7 @@ class SiteEnrolment:
         custodian, bindings = self._custodian, request.bindings
         _check_bindings(bindings)
         with custodian.working():
+            self._encode_left_out(request)
             known = {b.pseudonym: part for b in bindings if (part := self._parts.get(b.pseudonym))}
             claims = [known[b.pseudonym].claim if b.pseudonym in known else _claim_of(b) for b in bindings]
             self._check_terms(request.encoding, terms := custodian.terms(claims))
@@ -77,6 +79,33 @@ class SiteEnrolment:
                 committed=(self._answer(b, refusals.get(b.pseudonym), held) for b in bindings)
             )
 
+    def _encode_left_out(self, request: pb.CommitRequest) -> None:
+        """Someone who consents again may have a part under an earlier schema, which is then replaced."""
+        custodian, digest, later = self._custodian, digest_of(request.encoding), {}
+        for binding in request.bindings:
+            part = self._parts.get(binding.pseudonym)
+            if part and binding.sequence > part.claim.latest:
+                later[binding.pseudonym] = (
+                    part,
+                    binding.sequence,
+                    digest_of(self._parts.encoding_of(binding.pseudonym)),
+                )
+        if not (other := [part for part, _, own in later.values() if own != digest]):
+            return
+        self._check_terms(request.encoding, terms := custodian.terms([part.claim for part in other]))
+        old = [
+            part
+            for part, standing in zip(other, terms.standings, strict=True)
+            if standing not in _REFUSED and later[part.claim.pseudonym][2] not in terms.current_digests
+        ]
+        if old:
+            self._refuse_moved_rows(but_for={part.claim.pseudonym for part in old})
+        new = list(encoded_again(custodian, request.encoding, old).values())
+        for part in new:
+            part.claim.first = part.claim.latest = later[part.claim.pseudonym][1]
+        custodian.hand_out(new)
+        self._parts.replace(request.encoding, new)
+
     def _check_terms(self, encoding: pb.Encoding, terms: pb.CustodyTerms) -> None:
         site, data = self._custodian.party.name, self._file.data
         if terms.local_privacy:
@@ -89,7 +118,7 @@ class SiteEnrolment:
             message = "the controller's party.toml has no schema_digest, so no site can tell its schema"
             raise InputError(message, Reason.NOT_ALLOWED)
         # Errors under schemas of the caller's choice would reveal cells.
-        if schema_of(encoding).digest != terms.schema_digest:
+        if digest_of(encoding) != terms.schema_digest:
             message = f"{site} encodes only with the schema that the controller's settings name"
             raise InputError(message, Reason.NOT_ALLOWED)
         if not (terms.escrow or data.kits or data.system_of_record):
@@ -149,11 +178,12 @@ class SiteEnrolment:
         self._parts.change(sequences.keys() - refusals.keys(), renew)
         return refusals
 
-    def _refuse_moved_rows(self) -> None:
+    def _refuse_moved_rows(self, but_for: Collection[str] = ()) -> None:
         """Where ids are row numbers, a row that has moved could be enrolled twice, or after its erasure."""
         if self._file.data.subject or (stamp := self._file.contents().stamp) == self._unmoved:
             return
-        if None in self._custodian.reread([part.claim.pseudonym for part in self._parts.all()]).values():
+        enrolled = (part.claim.pseudonym for part in self._parts.all())
+        if None in self._custodian.reread(p for p in enrolled if p not in but_for).values():
             site, name = self._custodian.party.name, self._file.path.name
             raise ExpungeError(
                 Reason.RECORDS_MISMATCH,

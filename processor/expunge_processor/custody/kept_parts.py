@@ -1,7 +1,7 @@
 """What a site stores as custodian. Ids, salts and records are personal data, so all of it is in blobs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
@@ -96,6 +96,47 @@ class KeptParts:
                     for part in (part for part in batch.parts if part.claim.pseudonym in wanted):
                         change(part)
 
+    def stage(self, change_id: str, encoding: Encoding, parts: Mapping[str, KeptPart]) -> None:
+        """Store each of these beside its subject's part, for a proposed schema."""
+        with self._writing() as tx:
+            for blob, wanted in self._by_blob(parts).items():
+                with self._rewriting(tx, blob) as batch:
+                    batch.staged_change = change_id
+                    batch.staged_encoding.CopyFrom(encoding)
+                    for part in (part for part in batch.parts if part.claim.pseudonym in wanted):
+                        part.staged.CopyFrom(parts[part.claim.pseudonym])
+
+    def staging(self) -> dict[str, KeptBatch]:
+        """By blob, the outline of each batch that has staged parts."""
+        return {blob: outline for blob, outline in self._outlines.items() if outline.staged_change}
+
+    def staged(self, blob: str) -> list[KeptPart]:
+        """A batch's staged parts, with their records. A damaged one has none."""
+        with self._store.transaction() as tx:
+            return [part.staged for part in (_read(tx, blob) or KeptBatch()).parts if part.HasField("staged")]
+
+    def end_staging(self, blob: str, enrolled: Sequence[KeptPart]) -> None:
+        """Put these staged parts in the place of their subjects', and destroy the batch's others."""
+        with self._writing() as tx:
+            encoding = self._outlines[blob].staged_encoding
+            with self._rewriting(tx, blob) as batch:
+                batch.ClearField("staged_change")
+                batch.ClearField("staged_encoding")
+                for part in batch.parts:
+                    part.ClearField("staged")
+            self.replace(encoding, enrolled)
+
+    def replace(self, encoding: Encoding, parts: Sequence[KeptPart]) -> None:
+        """Store these in the place of their subjects' parts, which were encoded otherwise."""
+        with self._writing():
+            for new in parts:
+                old = self.get(new.claim.pseudonym) or KeptPart()
+                new.group, new.group_size, new.reencodings = old.group, old.group_size, old.reencodings + 1
+                new.revision += old.revision
+                new.claim.latest = max(new.claim.latest, old.claim.latest)
+            self.destroy([new.claim.pseudonym for new in parts])
+            self.add(encoding, parts)
+
     def destroy(self, pseudonyms: Collection[str], marked: Collection[str] = ()) -> None:
         """Destroy these subjects' parts. The ids of the `marked` are not to be enrolled again unasked."""
         with self._writing() as tx:
@@ -157,6 +198,9 @@ class KeptParts:
     def _put(self, tx: Transaction, batch: KeptBatch) -> None:
         if batch.parts or batch.erased:
             batch.format = FORMAT
+            if not batch.parts:
+                # An old schema may have been drafted from people who have since been erased.
+                batch.ClearField("encoding")
             tx.add(KeptBatchRow(blob=(blob := tx.put_blob(batch.SerializeToString()))))
             self._index(blob, batch)
 
@@ -164,6 +208,8 @@ class KeptParts:
         for place, part in enumerate(batch.parts):
             if part.HasField("records"):
                 part.records.Clear()
+            if part.HasField("staged"):
+                part.staged.ClearField("records")
             (self._correcting.add if part.corrections else self._correcting.discard)(part.claim.pseudonym)
             self._places[part.claim.pseudonym] = blob, place
             self._pseudonyms[person_of(part.id)] = part.claim.pseudonym
@@ -196,7 +242,11 @@ class KeptParts:
                 ]
                 if rivals := {rival.claim.pseudonym for part in newer for rival in self._rivals(part)}:
                     self.destroy(rivals)
-                self._put(tx, KeptBatch(encoding=batch.encoding, parts=newer, erased=batch.erased))
+                kept = KeptBatch(encoding=batch.encoding, parts=newer, erased=batch.erased)
+                if batch.staged_change:
+                    kept.staged_change = batch.staged_change
+                    kept.staged_encoding.CopyFrom(batch.staged_encoding)
+                self._put(tx, kept)
             self._store.destroy_unlisted(among=[blob])
         # An earlier database lists blobs that were destroyed since. One that is put back is adopted.
         if gone := self._damaged - self._store.blobs.ids():
@@ -211,7 +261,7 @@ class KeptParts:
 
 
 def _age(part: KeptPart) -> tuple[int, int, int]:
-    return part.claim.first, part.claim.latest, part.revision
+    return part.claim.first, part.claim.latest, part.revision + part.reencodings
 
 
 def _read(tx: Transaction, blob: str) -> KeptBatch | None:

@@ -31,6 +31,16 @@ def schema_of(encoding: Encoding) -> Schema:
     return _parsed(encoding.schema)
 
 
+def digest_of(encoding: Encoding) -> str:
+    """Of its schema."""
+    return _digest(encoding.schema)
+
+
+@lru_cache(4)
+def _digest(text: str) -> str:
+    return _parsed(text).digest
+
+
 @lru_cache(4)
 def _parsed(text: str) -> Schema:
     try:

@@ -25,7 +25,10 @@ class PredictEvent(Event):
         session.say(f"A customer asks {self.model}, and has the auditor check the answer.")
         client.as_customer.check_share = 1
         try:
-            client.predict(self.model, client.folder.schema.layout.synthesise(self.records, session.rng))
+            client.predict(
+                self.model,
+                client.schema_of(client.model(self.model).spec).layout.synthesise(self.records, session.rng),
+            )
             session.say("  It passes.")
         except AnswerWithheld as withheld:
             session.say(f"  It is withheld: {withheld.answer.failure}.")

@@ -118,6 +118,20 @@ def give_a_file(client, site):
     client.fleet.start(site)
 
 
+def propose_a_schema(client, calls, pseudonym):
+    """The schema that is in force. It is given up again, so that the switch is refused."""
+    schema, change_id = client.folder.schema, "1" * 32
+    client.propose_schema(pb.SchemaProposal(change_id=change_id, schema=schema.model_dump_json()))
+    [committed] = calls.encode_again(pb.EncodeRequest(change_id=change_id, pseudonyms=[pseudonym]), schema)
+    new = pb.NewRecords(
+        pseudonym=pseudonym, replaces=client.enrolled()[pseudonym], custodies=[committed.custody]
+    )
+    assert client.stage_records(pb.StagedRecords(change_id=change_id, records=[new])) == [pseudonym]
+    client.propose_schema(pb.SchemaProposal(change_id=change_id))
+    with pytest.raises(ExpungeError, match="no longer proposed"):
+        client.switch_schema(pb.SchemaSwitch(change_id=change_id))
+
+
 def use_a_custodian(client, site):
     """Its subjects enrol one at a time, so that the example of Enrol stays one that the folder signed."""
     calls, model = SiteCalls(client, site), client.model("model").spec
@@ -128,6 +142,7 @@ def use_a_custodian(client, site):
         enrollee = site_enrollee(kit, [committed.custody], [pb.Consent(purpose=purpose, notice_version="1")])
         client.as_subject.enrol(pb.EnrolRequest(enrollees=[enrollee]))
     calls.draft()
+    propose_a_schema(client, calls, kits[1].pseudonym)
     calls.correct(pb.CorrectRequest(request_id="0" * 32, pseudonym=kits[1].pseudonym))
     client.create_model(ModelPlan(name="m", purpose="evaluation", holder=site, sites=(site,)))
     client.settle()

@@ -34,7 +34,7 @@ ALLOWED = {
         Role.OPERATOR: "RequestCorrection "
         "OrderErasure GetRequest ListRequests ExtendDeadline ExerciseRight PlaceHold LiftHold "
         "IssueGrant RevokeGrant CreateModel ChangeModel RankSubjects DeleteRecords GetRegister Settle "
-        "RetrainModel EvaluateModel",
+        "RetrainModel EvaluateModel ListEnrolled ProposeSchema StageRecords SwitchSchema",
         Role.PROCESSOR: "AuthoriseGrant ListRevokedGrants Recall ReportHoldings CheckCustody",
         Role.AUDITOR: "ListRevokedGrants AnswerSeal Recall",
     },
@@ -42,7 +42,8 @@ ALLOWED = {
         Role.CONTROLLER: "AcceptGrant Deliver Prepare Train EndRounds Release Apply Notify "
         "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts FindLacks Evaluate",
         Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict Lend",
-        Role.OPERATOR: "Delegate CheckLog ListSubjects DraftSchema CommitRecords CorrectRecords",
+        Role.OPERATOR: "Delegate CheckLog ListSubjects DraftSchema CommitRecords CorrectRecords "
+        "EncodeRecords",
         Role.AUDITOR: "Show AnswerSums",
         Role.CUSTOMER: "Predict",
     },
@@ -58,7 +59,7 @@ ALLOWED = {
 # A processor that is never a custodian need not offer these.
 _OPTIONAL = (
     "ListSubjects DraftSchema CommitRecords CorrectRecords DraftSettings SupplyRecords DestroyRecords "
-    "DropRecords FindParts FindLacks Evaluate Lend"
+    "DropRecords FindParts FindLacks Evaluate Lend EncodeRecords"
 )
 # A caller, and a call of theirs that changes nothing.
 _HARMLESS = {
