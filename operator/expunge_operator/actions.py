@@ -1,6 +1,7 @@
 """The operator's orders, each made, awaited and told to the user. Commands and events share them."""
 
 from expunge.evidence.signing import peek
+from expunge.models.imports import is_import_path
 from expunge.v1 import Destruction, Grant, Model
 from expunge.vocabulary import ModelState
 from expunge_operator.client.schema_change import SchemaChange
@@ -46,7 +47,8 @@ def make_model(session: Session, plan: ModelPlan) -> None:
     if plan.source:
         text = f"Deriving {plan.name} from {plan.source} ({plan.relation})"
     else:
-        text = f"Training {plan.name} ({plan.kind}, audited by {plan.audit.upper()})"
+        kind = f"{plan.kind}, " * (plan.kind != plan.name or not is_import_path(plan.kind))
+        text = f"Training {plan.name} ({kind}audited by {plan.audit.upper()})"
     session.say(f"{text}.")
     session.client.create_model(plan)
     finish_model(session, plan, text)
