@@ -16,13 +16,14 @@ from expunge.runtime.party import Party
 from expunge.vocabulary import Role, check_name
 from expunge_auditor import erased_subjects
 from expunge_auditor.log import Log
+from expunge_auditor.ranking import ranked_model
 from expunge_auditor.registry import Registry
 
 
 def release_keys(party: Party, registry: Registry, log: Log, request: pb.KeyRequest) -> pb.ReleasedKeys:
     """The keys that were wrapped for this reader, but for those of erased subjects. The order is logged."""
-    spec = party.keyring.verify(request.order, pb.EscrowOrder, Role.CONTROLLER).model
-    _check_successor(registry, spec)
+    order = party.keyring.verify(request.order, pb.EscrowOrder, Role.CONTROLLER)
+    spec = ranked_model(registry, order).spec if order.ranking_id else _successor(registry, order.model)
     _check_size(len(request.keys))
     if (reader := party.directory.controller).name != request.reader:
         if request.reader not in spec.sites:
@@ -39,7 +40,9 @@ def release_keys(party: Party, registry: Registry, log: Log, request: pb.KeyRequ
         reply.refusals[pseudonym] = Reason.ALREADY_ERASED.name
         del keys[pseudonym]
     if keys and not request.check_only:
-        log.append_once(log_entry("escrow", hashlib.sha256(spec.name.encode()).hexdigest()))
+        log.append_once(
+            log_entry("escrow", hashlib.sha256((order.ranking_id or spec.name).encode()).hexdigest())
+        )
         party.journal.record("released", model=spec.name, reader=reader.name, subjects=len(keys))
         reply.keys = escrow.release(keys, reader=reader.name, public_key=reader.envelope_key)
     return reply
@@ -66,12 +69,15 @@ def convert(party: Party, request: pb.ConversionRequest) -> pb.Envelopes:
     return converted
 
 
-def _check_successor(registry: Registry, spec: pb.ModelSpec) -> None:
+def _successor(registry: Registry, spec: pb.ModelSpec) -> pb.ModelSpec:
     check_name(spec.name)
     if not spec.replaces or registry.get(spec.replaces).spec.purpose != spec.purpose:
-        raise ExpungeError(Reason.NOT_ALLOWED, "escrow is read only to retrain a model, for its own purpose")
+        raise ExpungeError(
+            Reason.NOT_ALLOWED, "escrow is read only to rank or retrain a model, for its purpose"
+        )
     if (known := registry.find(spec.name)) and known.retired:
         raise ExpungeError(Reason.MODEL_RETIRED, f"{spec.name} is retired")
+    return spec
 
 
 def _check_size(subjects: int) -> None:

@@ -1,44 +1,57 @@
-"""Ranking a model's subjects by their influence on its mistakes. It opens everyone's escrow."""
+"""The auditor's part in ranking a model's subjects. It gets no record: it gives a release, and sorts."""
 
 import hashlib
+from collections import defaultdict
 
+from expunge import v1 as pb
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence import envelopes
+from expunge.evidence import harms
 from expunge.evidence.certificates import log_entry
-from expunge.evidence.commitments import commit_records
 from expunge.models.capabilities import Rankable, require
+from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.party import Party
-from expunge.v1 import Ranking, RankOrder, RankRequest
-from expunge.vocabulary import Role
+from expunge.vocabulary import Role, check_id
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.log import Log
-from expunge_auditor.registry import Registry
+from expunge_auditor.registry import AuditedModel, Registry
 
 
-def rank(party: Party, registry: Registry, inspection: Inspection, log: Log, request: RankRequest) -> Ranking:
-    """The subjects whose erasure would most lower the examples' loss, by Q2. Only their order is told."""
-    order = party.keyring.verify(request.order, RankOrder, Role.CONTROLLER)
-    openings = [party.decrypt(envelope, envelopes.ANY_MODEL) for envelope in request.escrow]
+def ranked_model(registry: Registry, order: pb.EscrowOrder) -> AuditedModel:
+    """The model that an order would rank. Raises unless it is as the order says, and can be ranked."""
+    check_id(order.ranking_id, "ranking id")
+    model = registry.get(order.model.name)
+    require(model.kind, Rankable)
+    if not model.trained:
+        raise ExpungeError(Reason.NOT_ALLOWED, f"{model.name} is derived; rank its source's subjects")
+    if model.retired or not model.seal or model.spec.purpose != order.model.purpose:
+        raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not a sealed model of this purpose")
+    return model
+
+
+def served_weights(party: Party, registry: Registry, inspection: Inspection, signed: pb.Signed) -> pb.State:
+    """The classes and `weights` of a model's release, which any customer could work out from its answers."""
+    order = party.keyring.verify(signed, pb.EscrowOrder, Role.CONTROLLER)
     with registry.lock:
-        model = registry.get(order.model)
-        kind, examples = require(model.kind, Rankable), wire.unpack_rows(order.examples, model.layout)
-        if not model.trained:
-            raise ExpungeError(Reason.NOT_ALLOWED, f"{model.name} is derived; rank its source's subjects")
-        if not order.count or not len(examples.labels):
-            raise InputError("a ranking needs a count, and at least one example of the model's classes")
-        kept = registry.load(model.snapshot)
+        kept = registry.load((model := ranked_model(registry, order)).snapshot)
         with holder_answers():
-            weights = inspection.examiner(model).confirm(kept, examples.features).exact.weights
-        change_without = kind.loss_change(kept.state, weights, examples)
-        with party.store.transaction() as tx:
-            leaves = {member.pseudonym: member.commitment for member in registry.members_of(order.model)}
-            # The log is for ever, so it takes no hash of the examples, which are people's records.
-            log.append(tx, log_entry("ranking", hashlib.sha256(order.model.encode()).hexdigest()))
-    party.journal.record("ranking", model=order.model, subjects=len(request.escrow))
-    changes = {}
-    for opening in openings:
-        if leaves.get(opening.pseudonym) == commit_records(opening):
-            changes[opening.pseudonym] = change_without(wire.unpack_rows(opening.records, model.layout))
-    harmful = sorted((change, pseudonym) for pseudonym, change in changes.items() if change < 0)
-    return Ranking(pseudonyms=[pseudonym for _, pseudonym in harmful[: order.count]])
+            served = inspection.examiner(model).confirm(kept).served
+    return wire.pack_state(State(served.classes, {"weights": served.weights}))
+
+
+def rank(party: Party, registry: Registry, log: Log, request: pb.RankRequest) -> pb.Ranking:
+    """The members whose erasure would most lower the examples' loss. Only their order is told."""
+    order = party.keyring.verify(request.order, pb.EscrowOrder, Role.CONTROLLER)
+    name, totals = ranked_model(registry, order).name, defaultdict[str, float](float)
+    for each in request.harms:
+        found = harms.decrypt(each.ciphertext, order.ranking_id, party.envelope_key)
+        if found.shape != (len(each.pseudonyms),):
+            raise InputError("a party has not given one harm for each of its subjects")
+        for pseudonym, harm in zip(each.pseudonyms, found.tolist(), strict=True):
+            totals[pseudonym] += harm
+    with party.store.transaction() as tx:
+        members = {member.pseudonym for member in registry.members_of(name) if member.commitment}
+        log.append(tx, log_entry("ranking", hashlib.sha256(name.encode()).hexdigest()))
+    party.journal.record("ranking", model=name, subjects=len(totals))
+    harmful = sorted((-harm, p) for p, harm in totals.items() if harm > 0 and p in members)
+    return pb.Ranking(pseudonyms=[pseudonym for _, pseudonym in harmful[: request.count]])

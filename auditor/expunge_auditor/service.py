@@ -14,7 +14,7 @@ from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.runtime.worker import Worker
 from expunge.vocabulary import Role
-from expunge_auditor import key_release, tables
+from expunge_auditor import key_release, ranking, tables
 from expunge_auditor.certification import Certification
 from expunge_auditor.change_auditing import ChangeAuditor
 from expunge_auditor.config import AuditorConfig
@@ -23,7 +23,6 @@ from expunge_auditor.drawing import Drawing
 from expunge_auditor.history import history_for_controller, history_for_holder, keep_requests, verified_model
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.log import Log
-from expunge_auditor.ranking import rank
 from expunge_auditor.rechecks import Rechecks
 from expunge_auditor.record_checks import check_records
 from expunge_auditor.recovery import AuditorRecovery
@@ -106,8 +105,12 @@ class Auditor(Servicer):
         return key_release.convert(self.party, request)
 
     @rpc(Role.CONTROLLER)
+    def GetWeights(self, request: pb.Signed, caller: Caller) -> pb.State:
+        return ranking.served_weights(self.party, self.registry, self.inspection, request)
+
+    @rpc(Role.CONTROLLER)
     def Rank(self, request: pb.RankRequest, caller: Caller) -> pb.Ranking:
-        return rank(self.party, self.registry, self.inspection, self.log, request)
+        return ranking.rank(self.party, self.registry, self.log, request)
 
     @rpc(Role.CONTROLLER, Role.OPERATOR)
     def Recheck(self, request: pb.RecheckRequest, caller: Caller) -> pb.Rechecked:

@@ -227,7 +227,7 @@ def purge(
     model: ModelName,
     count: Annotated[int, typer.Option(min=1, max=100_000, help="The most subjects to erase.")],
     open_escrow: Annotated[
-        bool, typer.Option("--open-escrow", help="Order that the auditor may read every member's records.")
+        bool, typer.Option("--open-escrow", help="Order every member's records to be read again.")
     ] = False,
     examples: Annotated[
         Path | None, typer.Option(help="Records with trusted labels. Default: those held out.")
@@ -237,11 +237,11 @@ def purge(
 ) -> None:
     """Rank a model's subjects by their influence on its mistakes, and erase the worst through escrow."""
     if not open_escrow:
-        raise InputError("ranking lets the auditor read every member's records; order it with --open-escrow")
+        raise InputError("ranking reads every member's records again; order it with --open-escrow")
     with attached(folder, as_json=as_json) as session:
         trial = TrustedExamples.of(session.client, examples)
         if rank_only:
-            subjects = rank_subjects(session.client, model, trial.ranking, count)
+            subjects = rank_subjects(session.client, model, trial.ranking, count, session.say)
             line(session.out, "\n".join(subjects))
             emit(as_json, {"subjects": subjects})
             return

@@ -147,14 +147,19 @@ class Rankable(Forgets, Penalised):
         """The features after any rounding that training applies."""
         return features
 
-    def loss_change(self, state: State, weights: Floats, examples: Rows) -> Callable[[Rows], float]:
-        """A function from a subject's records to what erasing them adds to the examples' summed loss."""
+    def loss_gradient(self, classes: Sequence[str], weights: Floats, rows: Rows) -> Floats:
+        """The derivative of these records' summed loss in W."""
+        return rows.features.T @ self.slopes(rows.features @ weights, self.targets(rows, classes))
 
-        def slopes(rows: Rows) -> Floats:
-            return self.slopes(rows.features @ weights, self.targets(rows, state.classes))
+    def loss_change(
+        self, state: State, classes: Sequence[str], weights: Floats, gradient: Floats
+    ) -> Callable[[Rows], float]:
+        """A function from a subject's records to what erasing them adds to a loss that has this gradient.
 
-        pull = self.solve(state, (examples.features.T @ slopes(examples))[None])[0]
-        return lambda rows: float(np.vdot(rows.features @ pull, slopes(rows)))
+        Only H is taken from the state, which may lack some of the classes.
+        """
+        pull = self.solve(state, gradient[None])[0]
+        return lambda rows: float(np.vdot(pull, self.loss_gradient(classes, weights, rows)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -228,9 +228,9 @@ class _Checks:
         def loss(state: State) -> float:
             return float(kind.loss(self.scores(state), kind.targets(self.rows, state.classes))[20:].sum())
 
-        estimate = kind.loss_change(
-            self.state, kind.weights(self.state), self.part(range(20, len(self.rows.labels)))
-        )
+        weights, examples = kind.weights(self.state), self.part(range(20, len(self.rows.labels)))
+        gradient = kind.loss_gradient(self.state.classes, weights, examples)
+        estimate = kind.loss_change(self.state, self.state.classes, weights, gradient)
         pairs = np.array(
             [(estimate(self.part([i])), loss(self.retrained([i])) - loss(self.state)) for i in range(5, 15)]
         )

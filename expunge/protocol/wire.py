@@ -15,6 +15,7 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.expansion import Expansion
 from expunge.features.layout import Block, Layout, Shape
 from expunge.models.catalogue import KINDS, kind_named
+from expunge.models.cohort import SubjectRecords
 from expunge.models.imported import described
 from expunge.models.imports import KindUnavailable, is_import_path
 from expunge.models.kind import Kind, Rows, State
@@ -118,6 +119,12 @@ def unpack_rows(records: data_pb2.Records, layout: Layout) -> Rows:
     if len(encoded) != len(records.labels):
         raise InputError("each record must have one label")
     return Rows(layout.design(encoded), np.array(records.labels, dtype=np.str_))
+
+
+def unpack_subjects(subjects: Sequence[data_pb2.Records], layout: Layout) -> SubjectRecords:
+    """Whole subjects' records, given each one's."""
+    records, owned = join_records(subjects), np.array([len(each.labels) for each in subjects], np.int64)
+    return SubjectRecords(unpack_encoded(records.steps, layout), np.array(records.labels, np.str_), owned)
 
 
 def pack_settings(settings: Mapping[str, Setting]) -> dict[str, Any]:

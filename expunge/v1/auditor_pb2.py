@@ -24,12 +24,13 @@ _sym_db = _symbol_database.Default()
 
 from expunge.v1 import answers_pb2 as expunge_dot_v1_dot_answers__pb2
 from expunge.v1 import data_pb2 as expunge_dot_v1_dot_data__pb2
+from expunge.v1 import escrow_pb2 as expunge_dot_v1_dot_escrow__pb2
 from expunge.v1 import recovery_pb2 as expunge_dot_v1_dot_recovery__pb2
 from expunge.v1 import statements_pb2 as expunge_dot_v1_dot_statements__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65xpunge/v1/auditor.proto\x12\nexpunge.v1\x1a\x18\x65xpunge/v1/answers.proto\x1a\x15\x65xpunge/v1/data.proto\x1a\x19\x65xpunge/v1/recovery.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"y\n\x0bSealRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\"\n\x08manifest\x18\x02 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12#\n\x05sites\x18\x03 \x01(\x0b\x32\x14.expunge.v1.SiteSeal\"\xc9\x02\n\x08SiteSeal\x12\x11\n\tchange_id\x18\x01 \x01(\t\x12%\n\tmask_keys\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12.\n\x05given\x18\x04 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.GivenEntry\x12\x0c\n\x04rows\x18\x05 \x01(\x04\x12.\n\x05parts\x18\x06 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.PartsEntry\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\x1a\x43\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.expunge.v1.SiteParts:\x02\x38\x01\"\x8d\x01\n\tSiteParts\x12\x0f\n\x07members\x18\x01 \x03(\r\x12;\n\x0b\x63ommitments\x18\x02 \x03(\x0b\x32&.expunge.v1.SiteParts.CommitmentsEntry\x1a\x32\n\x10\x43ommitmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"4\n\tEnvelopes\x12\'\n\tenvelopes\x18\x01 \x03(\x0b\x32\x14.expunge.v1.Envelope\"5\n\x0cRecordChecks\x12\x10\n\x08refusals\x18\x01 \x03(\t\x12\x13\n\x0b\x63ommitments\x18\x02 \x03(\x0c\"Y\n\x0bOpenRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\tenvelopes\x18\x02 \x03(\x0b\x32\x14.expunge.v1.Envelope\"@\n\x0c\x44rawsRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"Q\n\x05\x44raws\x12!\n\x06values\x18\x01 \x01(\x0b\x32\x11.expunge.v1.Array\x12%\n\tstatement\x18\x02 \x01(\x0b\x32\x12.expunge.v1.Signed\"d\n\x07Outcome\x12%\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x13.expunge.v1.Finding\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12!\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x12.expunge.v1.Signed\"\xe2\x01\n\x05\x43laim\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\x08retained\x18\x02 \x03(\x0b\x32\x15.expunge.v1.Retention\x12,\n\x08received\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x0b\x64\x65struction\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\x12!\n\x05later\x18< \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x11\n\tenrolment\x18( \x01(\x04\"3\n\x0e\x43\x65rtifyRequest\x12!\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x11.expunge.v1.Claim\",\n\x0b\x43\x65rtificate\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t\"=\n\x0c\x43\x65rtificates\x12-\n\x0c\x63\x65rtificates\x18\x01 \x03(\x0b\x32\x17.expunge.v1.Certificate\"V\n\x0bRankRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12$\n\x06\x65scrow\x18\x02 \x03(\x0b\x32\x14.expunge.v1.Envelope\"1\n\x0eRecheckRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08repaired\x18\x02 \x01(\x08\"\x1e\n\tRechecked\x12\x11\n\tunchecked\x18\x01 \x03(\t\"\"\n\x11ListLapsesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\xc8\x01\n\x06Lapses\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x1e.expunge.v1.Lapses.ModelsEntry\x12\x18\n\x10revoked_requests\x18\x02 \x03(\t\x12\x0c\n\x04next\x18\x03 \x01(\x04\x12\x10\n\x08log_size\x18\x04 \x01(\x04\x12%\n\x08troubles\x18\x05 \x03(\x0b\x32\x13.expunge.v1.Trouble\x1a-\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11\x43heckpointRequest\x12\x12\n\nknown_size\x18\x01 \x01(\x04\"/\n\nCheckpoint\x12\x0c\n\x04note\x18\x01 \x01(\t\x12\x13\n\x0b\x63onsistency\x18\x02 \x03(\x0c\"#\n\x12ListEntriesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\x1a\n\x07\x45ntries\x12\x0f\n\x07\x65ntries\x18\x01 \x03(\t2\xb2\t\n\x0e\x41uditorService\x12\x35\n\tSealModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x38\n\x0c\x43heckRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nOpenChange\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08GetDraws\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\x0b\x41uditChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x37\n\x0c\x43\x61ncelChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x33\n\x07\x43\x65rtify\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x37\n\x0bReleaseKeys\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rConvertEscrow\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Rank\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12<\n\x07Recheck\x12\x1a.expunge.v1.RecheckRequest\x1a\x15.expunge.v1.Rechecked\x12?\n\nListLapses\x12\x1d.expunge.v1.ListLapsesRequest\x1a\x12.expunge.v1.Lapses\x12\x46\n\rGetCheckpoint\x12\x1d.expunge.v1.CheckpointRequest\x1a\x16.expunge.v1.Checkpoint\x12\x42\n\x0bListEntries\x12\x1e.expunge.v1.ListEntriesRequest\x1a\x13.expunge.v1.Entries\x12\x32\n\x06Recall\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12;\n\x0cKeepRequests\x12\x18.expunge.v1.KeptRequests\x1a\x11.expunge.v1.Empty\x12<\n\x10GetVerifiedModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12I\n\x0eGetServedModel\x12\x1e.expunge.v1.ServedModelRequest\x1a\x17.expunge.v1.ServedModel\x12;\n\x0bScoreVector\x12\x18.expunge.v1.ScoreRequest\x1a\x12.expunge.v1.Signed\x12\x33\n\x07\x44ispute\x12\x14.expunge.v1.Evidence\x1a\x12.expunge.v1.Rulingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65xpunge/v1/auditor.proto\x12\nexpunge.v1\x1a\x18\x65xpunge/v1/answers.proto\x1a\x15\x65xpunge/v1/data.proto\x1a\x17\x65xpunge/v1/escrow.proto\x1a\x19\x65xpunge/v1/recovery.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"y\n\x0bSealRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\"\n\x08manifest\x18\x02 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12#\n\x05sites\x18\x03 \x01(\x0b\x32\x14.expunge.v1.SiteSeal\"\xc9\x02\n\x08SiteSeal\x12\x11\n\tchange_id\x18\x01 \x01(\t\x12%\n\tmask_keys\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12.\n\x05given\x18\x04 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.GivenEntry\x12\x0c\n\x04rows\x18\x05 \x01(\x04\x12.\n\x05parts\x18\x06 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.PartsEntry\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\x1a\x43\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.expunge.v1.SiteParts:\x02\x38\x01\"\x8d\x01\n\tSiteParts\x12\x0f\n\x07members\x18\x01 \x03(\r\x12;\n\x0b\x63ommitments\x18\x02 \x03(\x0b\x32&.expunge.v1.SiteParts.CommitmentsEntry\x1a\x32\n\x10\x43ommitmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"4\n\tEnvelopes\x12\'\n\tenvelopes\x18\x01 \x03(\x0b\x32\x14.expunge.v1.Envelope\"5\n\x0cRecordChecks\x12\x10\n\x08refusals\x18\x01 \x03(\t\x12\x13\n\x0b\x63ommitments\x18\x02 \x03(\x0c\"Y\n\x0bOpenRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\tenvelopes\x18\x02 \x03(\x0b\x32\x14.expunge.v1.Envelope\"@\n\x0c\x44rawsRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"Q\n\x05\x44raws\x12!\n\x06values\x18\x01 \x01(\x0b\x32\x11.expunge.v1.Array\x12%\n\tstatement\x18\x02 \x01(\x0b\x32\x12.expunge.v1.Signed\"d\n\x07Outcome\x12%\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x13.expunge.v1.Finding\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12!\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x12.expunge.v1.Signed\"\xe2\x01\n\x05\x43laim\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\x08retained\x18\x02 \x03(\x0b\x32\x15.expunge.v1.Retention\x12,\n\x08received\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x0b\x64\x65struction\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\x12!\n\x05later\x18< \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x11\n\tenrolment\x18( \x01(\x04\"3\n\x0e\x43\x65rtifyRequest\x12!\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x11.expunge.v1.Claim\",\n\x0b\x43\x65rtificate\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t\"=\n\x0c\x43\x65rtificates\x12-\n\x0c\x63\x65rtificates\x18\x01 \x03(\x0b\x32\x17.expunge.v1.Certificate\"g\n\x0bRankRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x05harms\x18( \x03(\x0b\x32\x11.expunge.v1.Harms\x12\r\n\x05\x63ount\x18) \x01(\rJ\x04\x08\x02\x10\x03\"1\n\x0eRecheckRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08repaired\x18\x02 \x01(\x08\"\x1e\n\tRechecked\x12\x11\n\tunchecked\x18\x01 \x03(\t\"\"\n\x11ListLapsesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\xc8\x01\n\x06Lapses\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x1e.expunge.v1.Lapses.ModelsEntry\x12\x18\n\x10revoked_requests\x18\x02 \x03(\t\x12\x0c\n\x04next\x18\x03 \x01(\x04\x12\x10\n\x08log_size\x18\x04 \x01(\x04\x12%\n\x08troubles\x18\x05 \x03(\x0b\x32\x13.expunge.v1.Trouble\x1a-\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11\x43heckpointRequest\x12\x12\n\nknown_size\x18\x01 \x01(\x04\"/\n\nCheckpoint\x12\x0c\n\x04note\x18\x01 \x01(\t\x12\x13\n\x0b\x63onsistency\x18\x02 \x03(\x0c\"#\n\x12ListEntriesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\x1a\n\x07\x45ntries\x12\x0f\n\x07\x65ntries\x18\x01 \x03(\t2\xea\t\n\x0e\x41uditorService\x12\x35\n\tSealModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x38\n\x0c\x43heckRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nOpenChange\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08GetDraws\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\x0b\x41uditChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x37\n\x0c\x43\x61ncelChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x33\n\x07\x43\x65rtify\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x37\n\x0bReleaseKeys\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rConvertEscrow\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nGetWeights\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Rank\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12<\n\x07Recheck\x12\x1a.expunge.v1.RecheckRequest\x1a\x15.expunge.v1.Rechecked\x12?\n\nListLapses\x12\x1d.expunge.v1.ListLapsesRequest\x1a\x12.expunge.v1.Lapses\x12\x46\n\rGetCheckpoint\x12\x1d.expunge.v1.CheckpointRequest\x1a\x16.expunge.v1.Checkpoint\x12\x42\n\x0bListEntries\x12\x1e.expunge.v1.ListEntriesRequest\x1a\x13.expunge.v1.Entries\x12\x32\n\x06Recall\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12;\n\x0cKeepRequests\x12\x18.expunge.v1.KeptRequests\x1a\x11.expunge.v1.Empty\x12<\n\x10GetVerifiedModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12I\n\x0eGetServedModel\x12\x1e.expunge.v1.ServedModelRequest\x1a\x17.expunge.v1.ServedModel\x12;\n\x0bScoreVector\x12\x18.expunge.v1.ScoreRequest\x1a\x12.expunge.v1.Signed\x12\x33\n\x07\x44ispute\x12\x14.expunge.v1.Evidence\x1a\x12.expunge.v1.Rulingb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,58 +45,58 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SITEPARTS_COMMITMENTSENTRY']._serialized_options = b'8\001'
   _globals['_LAPSES_MODELSENTRY']._loaded_options = None
   _globals['_LAPSES_MODELSENTRY']._serialized_options = b'8\001'
-  _globals['_SEALREQUEST']._serialized_start=178
-  _globals['_SEALREQUEST']._serialized_end=299
-  _globals['_SITESEAL']._serialized_start=302
-  _globals['_SITESEAL']._serialized_end=631
-  _globals['_SITESEAL_GIVENENTRY']._serialized_start=499
-  _globals['_SITESEAL_GIVENENTRY']._serialized_end=562
-  _globals['_SITESEAL_PARTSENTRY']._serialized_start=564
-  _globals['_SITESEAL_PARTSENTRY']._serialized_end=631
-  _globals['_SITEPARTS']._serialized_start=634
-  _globals['_SITEPARTS']._serialized_end=775
-  _globals['_SITEPARTS_COMMITMENTSENTRY']._serialized_start=725
-  _globals['_SITEPARTS_COMMITMENTSENTRY']._serialized_end=775
-  _globals['_ENVELOPES']._serialized_start=777
-  _globals['_ENVELOPES']._serialized_end=829
-  _globals['_RECORDCHECKS']._serialized_start=831
-  _globals['_RECORDCHECKS']._serialized_end=884
-  _globals['_OPENREQUEST']._serialized_start=886
-  _globals['_OPENREQUEST']._serialized_end=975
-  _globals['_DRAWSREQUEST']._serialized_start=977
-  _globals['_DRAWSREQUEST']._serialized_end=1041
-  _globals['_DRAWS']._serialized_start=1043
-  _globals['_DRAWS']._serialized_end=1124
-  _globals['_OUTCOME']._serialized_start=1126
-  _globals['_OUTCOME']._serialized_end=1226
-  _globals['_CLAIM']._serialized_start=1229
-  _globals['_CLAIM']._serialized_end=1455
-  _globals['_CERTIFYREQUEST']._serialized_start=1457
-  _globals['_CERTIFYREQUEST']._serialized_end=1508
-  _globals['_CERTIFICATE']._serialized_start=1510
-  _globals['_CERTIFICATE']._serialized_end=1554
-  _globals['_CERTIFICATES']._serialized_start=1556
-  _globals['_CERTIFICATES']._serialized_end=1617
-  _globals['_RANKREQUEST']._serialized_start=1619
-  _globals['_RANKREQUEST']._serialized_end=1705
-  _globals['_RECHECKREQUEST']._serialized_start=1707
-  _globals['_RECHECKREQUEST']._serialized_end=1756
-  _globals['_RECHECKED']._serialized_start=1758
-  _globals['_RECHECKED']._serialized_end=1788
-  _globals['_LISTLAPSESREQUEST']._serialized_start=1790
-  _globals['_LISTLAPSESREQUEST']._serialized_end=1824
-  _globals['_LAPSES']._serialized_start=1827
-  _globals['_LAPSES']._serialized_end=2027
-  _globals['_LAPSES_MODELSENTRY']._serialized_start=1982
-  _globals['_LAPSES_MODELSENTRY']._serialized_end=2027
-  _globals['_CHECKPOINTREQUEST']._serialized_start=2029
-  _globals['_CHECKPOINTREQUEST']._serialized_end=2068
-  _globals['_CHECKPOINT']._serialized_start=2070
-  _globals['_CHECKPOINT']._serialized_end=2117
-  _globals['_LISTENTRIESREQUEST']._serialized_start=2119
-  _globals['_LISTENTRIESREQUEST']._serialized_end=2154
-  _globals['_ENTRIES']._serialized_start=2156
-  _globals['_ENTRIES']._serialized_end=2182
-  _globals['_AUDITORSERVICE']._serialized_start=2185
-  _globals['_AUDITORSERVICE']._serialized_end=3387
+  _globals['_SEALREQUEST']._serialized_start=203
+  _globals['_SEALREQUEST']._serialized_end=324
+  _globals['_SITESEAL']._serialized_start=327
+  _globals['_SITESEAL']._serialized_end=656
+  _globals['_SITESEAL_GIVENENTRY']._serialized_start=524
+  _globals['_SITESEAL_GIVENENTRY']._serialized_end=587
+  _globals['_SITESEAL_PARTSENTRY']._serialized_start=589
+  _globals['_SITESEAL_PARTSENTRY']._serialized_end=656
+  _globals['_SITEPARTS']._serialized_start=659
+  _globals['_SITEPARTS']._serialized_end=800
+  _globals['_SITEPARTS_COMMITMENTSENTRY']._serialized_start=750
+  _globals['_SITEPARTS_COMMITMENTSENTRY']._serialized_end=800
+  _globals['_ENVELOPES']._serialized_start=802
+  _globals['_ENVELOPES']._serialized_end=854
+  _globals['_RECORDCHECKS']._serialized_start=856
+  _globals['_RECORDCHECKS']._serialized_end=909
+  _globals['_OPENREQUEST']._serialized_start=911
+  _globals['_OPENREQUEST']._serialized_end=1000
+  _globals['_DRAWSREQUEST']._serialized_start=1002
+  _globals['_DRAWSREQUEST']._serialized_end=1066
+  _globals['_DRAWS']._serialized_start=1068
+  _globals['_DRAWS']._serialized_end=1149
+  _globals['_OUTCOME']._serialized_start=1151
+  _globals['_OUTCOME']._serialized_end=1251
+  _globals['_CLAIM']._serialized_start=1254
+  _globals['_CLAIM']._serialized_end=1480
+  _globals['_CERTIFYREQUEST']._serialized_start=1482
+  _globals['_CERTIFYREQUEST']._serialized_end=1533
+  _globals['_CERTIFICATE']._serialized_start=1535
+  _globals['_CERTIFICATE']._serialized_end=1579
+  _globals['_CERTIFICATES']._serialized_start=1581
+  _globals['_CERTIFICATES']._serialized_end=1642
+  _globals['_RANKREQUEST']._serialized_start=1644
+  _globals['_RANKREQUEST']._serialized_end=1747
+  _globals['_RECHECKREQUEST']._serialized_start=1749
+  _globals['_RECHECKREQUEST']._serialized_end=1798
+  _globals['_RECHECKED']._serialized_start=1800
+  _globals['_RECHECKED']._serialized_end=1830
+  _globals['_LISTLAPSESREQUEST']._serialized_start=1832
+  _globals['_LISTLAPSESREQUEST']._serialized_end=1866
+  _globals['_LAPSES']._serialized_start=1869
+  _globals['_LAPSES']._serialized_end=2069
+  _globals['_LAPSES_MODELSENTRY']._serialized_start=2024
+  _globals['_LAPSES_MODELSENTRY']._serialized_end=2069
+  _globals['_CHECKPOINTREQUEST']._serialized_start=2071
+  _globals['_CHECKPOINTREQUEST']._serialized_end=2110
+  _globals['_CHECKPOINT']._serialized_start=2112
+  _globals['_CHECKPOINT']._serialized_end=2159
+  _globals['_LISTENTRIESREQUEST']._serialized_start=2161
+  _globals['_LISTENTRIESREQUEST']._serialized_end=2196
+  _globals['_ENTRIES']._serialized_start=2198
+  _globals['_ENTRIES']._serialized_end=2224
+  _globals['_AUDITORSERVICE']._serialized_start=2227
+  _globals['_AUDITORSERVICE']._serialized_end=3485
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from expunge.v1 import data_pb2 as _data_pb2
+from expunge.v1 import escrow_pb2 as _escrow_pb2
 from expunge.v1 import recovery_pb2 as _recovery_pb2
 from expunge.v1 import statements_pb2 as _statements_pb2
 from google.protobuf import descriptor as _descriptor
@@ -465,22 +466,26 @@ class RankRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ORDER_FIELD_NUMBER: _builtins.int
-    ESCROW_FIELD_NUMBER: _builtins.int
+    HARMS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """How many subjects to name."""
     @_builtins.property
     def order(self) -> _statements_pb2.Signed:
-        """A RankOrder."""
+        """The ranking's EscrowOrder."""
 
     @_builtins.property
-    def escrow(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Envelope]: ...
+    def harms(self) -> _containers.RepeatedCompositeFieldContainer[_escrow_pb2.Harms]: ...
     def __init__(
         self,
         *,
         order: _statements_pb2.Signed | None = ...,
-        escrow: _abc.Iterable[_data_pb2.Envelope] | None = ...,
+        harms: _abc.Iterable[_escrow_pb2.Harms] | None = ...,
+        count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["escrow", b"escrow", "order", b"order"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "harms", b"harms", "order", b"order"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -42,6 +42,8 @@ class AuditorServiceStub:
     """controller. Bulk: KeyRequest, ReleasedKeys. The first release for an order is recorded in the log."""
     ConvertEscrow: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: ConversionRequest, Envelopes. The auditor opens this escrow, and puts it under keys."""
+    GetWeights: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: Signed EscrowOrder of a ranking, State. The `weights` of the model's release."""
     Rank: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: RankRequest, Ranking. The order is recorded in the log."""
     Recheck: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.RecheckRequest, _auditor_pb2.Rechecked]
@@ -143,6 +145,14 @@ class AuditorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """controller. Bulk: ConversionRequest, Envelopes. The auditor opens this escrow, and puts it under keys."""
+
+    @_abc_1.abstractmethod
+    def GetWeights(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: Signed EscrowOrder of a ranking, State. The `weights` of the model's release."""
 
     @_abc_1.abstractmethod
     def Rank(

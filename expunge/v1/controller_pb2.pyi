@@ -237,7 +237,7 @@ class Request(_message.Message):
     complete: _builtins.bool
     """Once erased: whether the subject has no purpose left, so that their kit can be stripped."""
     enrolment: _builtins.int
-    """Then, the sequence number of the last enrolment that was erased."""
+    """Once erased: the sequence number of the subject's last enrolment before that."""
     bad_records: _builtins.str
     """Why the records that came with it could not be used. It then goes on as if none had come."""
     unsupplied: _builtins.str

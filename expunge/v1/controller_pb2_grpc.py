@@ -344,7 +344,7 @@ class ControllerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RankSubjects(self, request_iterator, context):
-        """operator. Bulk: RankOrder, Ranking. Opens all of a model's escrow to the auditor.
+        """operator. Bulk: RankOrder, Ranking. Each member's custodian reads their records for it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

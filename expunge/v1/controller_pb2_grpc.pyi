@@ -64,7 +64,7 @@ class ControllerServiceStub:
     SwitchSchema: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """operator. Bulk: SchemaSwitch, Empty. Put the proposed schema in force, and order the retrainings."""
     RankSubjects: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
-    """operator. Bulk: RankOrder, Ranking. Opens all of a model's escrow to the auditor."""
+    """operator. Bulk: RankOrder, Ranking. Each member's custodian reads their records for it."""
     AnswerSeal: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """auditor. Bulk: SealChallenge, SealAnswer."""
     DeleteRecords: _grpc.UnaryUnaryMultiCallable[_data_pb2.Empty, _statements_pb2.Signed]
@@ -261,7 +261,7 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _abc.Iterator[_data_pb2.Chunk],
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
-        """operator. Bulk: RankOrder, Ranking. Opens all of a model's escrow to the auditor."""
+        """operator. Bulk: RankOrder, Ranking. Each member's custodian reads their records for it."""
 
     @_abc_1.abstractmethod
     def AnswerSeal(

@@ -22,21 +22,25 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class EscrowOrder(_message.Message):
-    """Signed by the controller: the keys of escrow are wanted, to train this successor."""
+    """Signed by the controller: the keys of escrow are wanted, to train this successor or to rank this model."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: _builtins.int
+    RANKING_ID_FIELD_NUMBER: _builtins.int
+    ranking_id: _builtins.str
+    """For a ranking: 32 random lower-case hexadecimal digits."""
     @_builtins.property
     def model(self) -> _statements_pb2.ModelSpec: ...
     def __init__(
         self,
         *,
         model: _statements_pb2.ModelSpec | None = ...,
+        ranking_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "ranking_id", b"ranking_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -235,7 +239,7 @@ class LackRequest(_message.Message):
     PARTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def model(self) -> _statements_pb2.ModelSpec:
-        """A successor."""
+        """A successor, or a model that is being ranked."""
 
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Leaf]: ...
@@ -296,3 +300,98 @@ class Lacks(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Lacks: _TypeAlias = Lacks  # noqa: Y015
+
+@_typing.final
+class HarmTask(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ORDER_FIELD_NUMBER: _builtins.int
+    CHAIN_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    ESCROW_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def order(self) -> _statements_pb2.Signed:
+        """The ranking's EscrowOrder."""
+
+    @_builtins.property
+    def chain(self) -> _statements_pb2.Chain:
+        """The site's own."""
+
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Leaf]: ...
+    @_builtins.property
+    def escrow(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReleasedEscrow]:
+        """Of those of the parts that the site lacks."""
+
+    @_builtins.property
+    def terms(self) -> _data_pb2.State:
+        """The model's classes, its release's `weights`, and the `gradient` of the examples' loss at those."""
+
+    def __init__(
+        self,
+        *,
+        order: _statements_pb2.Signed | None = ...,
+        chain: _statements_pb2.Chain | None = ...,
+        parts: _abc.Iterable[_data_pb2.Leaf] | None = ...,
+        escrow: _abc.Iterable[Global___ReleasedEscrow] | None = ...,
+        terms: _data_pb2.State | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "order", b"order", "terms", b"terms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "escrow", b"escrow", "order", b"order", "parts", b"parts", "terms", b"terms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HarmTask: _TypeAlias = HarmTask  # noqa: Y015
+
+@_typing.final
+class SiteHarms(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CIPHERTEXT_FIELD_NUMBER: _builtins.int
+    UNREAD_FIELD_NUMBER: _builtins.int
+    ciphertext: _builtins.bytes
+    """An Array with a number for each part, encrypted to the auditor."""
+    @_builtins.property
+    def unread(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The pseudonyms of those whose records it could not have. Their number is 0."""
+
+    def __init__(
+        self,
+        *,
+        ciphertext: _builtins.bytes = ...,
+        unread: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "unread", b"unread"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SiteHarms: _TypeAlias = SiteHarms  # noqa: Y015
+
+@_typing.final
+class Harms(_message.Message):
+    """One party's harms, as the auditor gets them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PSEUDONYMS_FIELD_NUMBER: _builtins.int
+    CIPHERTEXT_FIELD_NUMBER: _builtins.int
+    ciphertext: _builtins.bytes
+    @_builtins.property
+    def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        pseudonyms: _abc.Iterable[_builtins.str] | None = ...,
+        ciphertext: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "pseudonyms", b"pseudonyms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Harms: _TypeAlias = Harms  # noqa: Y015

@@ -68,6 +68,8 @@ class ProcessorServiceStub:
     """controller. Bulk: DropRequest, Signed Destruction. A custodian destroys its encoded records."""
     FindParts: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: Pseudonyms, Custodies. After a restore: which of these it is custodian of."""
+    ScoreHarms: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: HarmTask, SiteHarms. Score its own subjects in a ranking."""
     FindLacks: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: LackRequest, Lacks. Which parts it could train a successor on only from escrow."""
     Evaluate: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -277,6 +279,14 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """controller. Bulk: Pseudonyms, Custodies. After a restore: which of these it is custodian of."""
+
+    @_abc_1.abstractmethod
+    def ScoreHarms(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: HarmTask, SiteHarms. Score its own subjects in a ranking."""
 
     @_abc_1.abstractmethod
     def FindLacks(

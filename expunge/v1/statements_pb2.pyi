@@ -632,7 +632,7 @@ Global___Order: _TypeAlias = Order  # noqa: Y015
 
 @_typing.final
 class RankOrder(_message.Message):
-    """Signed by the controller: an order to open every member's escrow, and rank them by their harm."""
+    """The operator's order to read every member's records, and rank them by their harm."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

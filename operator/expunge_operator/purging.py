@@ -1,6 +1,7 @@
-"""Erasing the subjects who harm a model. Trusted examples go to the auditor, and only names come back."""
+"""Erasing the subjects who harm a model. Trusted examples go to the controller, and only names come back."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -52,10 +53,16 @@ class TrustedExamples:
         return self.measuring.quality(kind, given)
 
 
-def rank_subjects(client: FolderClient, model: str, examples: Examples, count: int) -> list[str]:
-    """Up to `count` subjects, the most harmful first. The auditor opens every member's escrow for it.
+def rank_subjects(
+    client: FolderClient,
+    model: str,
+    examples: Examples,
+    count: int,
+    say: Callable[[str], object] = lambda text: None,
+) -> list[str]:
+    """Up to `count` subjects, the most harmful first. Each member's custodian reads their records for it.
 
-    Someone whose id cannot be told is given by their pseudonym.
+    Someone whose id cannot be told is given by their pseudonym. `say` is told if anyone could not be ranked.
     """
     kind = require(wire.described_kind(client.model(model).spec), Rankable)
     classes = client.predict(model, examples.encoded[:1], check=False)[0]
@@ -64,6 +71,8 @@ def rank_subjects(client: FolderClient, model: str, examples: Examples, count: i
     records = Records(steps=wire.pack_encoded(examples.encoded[usable]), labels=labels[usable].tolist())
     order = RankOrder(model=model, examples=records, count=count)
     ranking = client.peers.controller.bulk(lambda stub: stub.RankSubjects, order, Ranking, LONG_TIMEOUT)
+    if ranking.unread:
+        say(f"The records of {ranking.unread:,} subjects are missing, so they were not ranked.")
     ids = client.ids_of(ranking.pseudonyms)
     return [ids.get(pseudonym, pseudonym) for pseudonym in ranking.pseudonyms]
 
@@ -103,7 +112,7 @@ def purge(session: Session, model: str, count: int, trusted: TrustedExamples) ->
     """Rank the model's subjects, erase up to `count` of them through escrow, and tell what that won."""
     client, spec = session.client, session.client.model(model).spec
     session.say(f"The operator orders the escrow opened, to rank the subjects of {model} by harm.")
-    subjects = rank_subjects(client, model, trusted.ranking, count)
+    subjects = rank_subjects(client, model, trusted.ranking, count, session.say)
     before, unpoisoned = trusted.quality(client, model), unpoisoned_quality(client, model, trusted)
     session.say(f"Erasure of {listed(subjects)}, through escrow." if subjects else "Nobody harms it.")
     with session.working("Erasing and auditing"):

@@ -20,7 +20,7 @@ from expunge_processor import tables
 from expunge_processor.answering import answer
 from expunge_processor.changes import OrderExecutor
 from expunge_processor.config import ProcessorConfig
-from expunge_processor.custody import correction, erasure, evaluation, reencoding, training
+from expunge_processor.custody import correction, erasure, evaluation, ranking, reencoding, sources, training
 from expunge_processor.custody.custodian import Custodian
 from expunge_processor.custody.enrolment import SiteEnrolment
 from expunge_processor.custody.kept_draft import KeptDraft
@@ -185,7 +185,11 @@ class Processor(Servicer):
 
     @rpc(Role.CONTROLLER)
     def FindLacks(self, request: pb.LackRequest, caller: Caller) -> pb.Lacks:
-        return training.find_lacks(self.custodian, request)
+        return sources.find_lacks(self.custodian, request)
+
+    @rpc(Role.CONTROLLER)
+    def ScoreHarms(self, request: pb.HarmTask, caller: Caller) -> pb.SiteHarms:
+        return ranking.score_harms(self.custodian, request)
 
     @rpc(Role.CONTROLLER)
     def Evaluate(self, request: pb.EvaluationTask, caller: Caller) -> pb.Evaluation:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from expunge.errors import ExpungeError, Reason
+from expunge.errors import ExpungeError
 from expunge.v1.data_pb2 import Empty
 from expunge_controller.subjects.record_store import RAW, RecordStore
 from expunge_operator.plan import ModelPlan
@@ -37,15 +37,13 @@ def test_a_pending_model_does_not_go_on_without_records_that_have_gone(tmp_path)
 
 
 def test_a_pending_model_waits_for_damaged_records(tmp_path, monkeypatch):
-    def damaged(self, tx, blob):
-        raise ExpungeError(Reason.DAMAGED, "a file is damaged")
-
     with trained(tmp_path, data=DATA, models=[], keep_records=True) as client:
         with monkeypatch.context() as patch:
-            patch.setattr(RecordStore, "read", damaged)
+            patch.setattr(RecordStore, "pages", lambda self, store, pseudonyms: ())
             client.create_model(ModelPlan(name="m"))
             client.operator.controller.call(lambda stub: stub.Settle, Empty())
-            assert (client.model("m").state, client.model("m").reason) == ("pending", "a file is damaged")
+            assert client.model("m").state == "pending"
+            assert "cannot find the raw records of 18 subjects" in client.model("m").reason
         client.settle()
         assert (client.model("m").state, client.model("m").subjects) == ("serving", 18)
 

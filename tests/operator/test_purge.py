@@ -11,6 +11,7 @@ from expunge_cli import app
 from expunge_operator import actions
 from expunge_operator.purging import TrustedExamples, rank_subjects
 from expunge_sim.events.operations import PurgeEvent
+from received.watching import secrets_in, watching, who_got
 from simulations import scenario, started, trained
 
 DATA = {
@@ -50,7 +51,9 @@ def test_the_ranking_is_that_of_a_small_loss_of_weight(stage):
         weights = np.linalg.solve(hessian, weighted @ rows.targets(state.classes))
         return np.square(features @ weights - Rows(features, examples.labels).targets(state.classes)).sum()
 
-    assert rank_subjects(client, "exact", examples, 5) == sorted(population.members, key=loss)[:5]
+    with watching() as received:
+        assert rank_subjects(client, "exact", examples, 5) == sorted(population.members, key=loss)[:5]
+    assert "auditor" not in who_got(received, [secret for each in secrets_in(client) for secret in each])
     assert set(rank_subjects(client, "logistic", examples, 3)) == set(population.poisoners)
     assert sum(entry.startswith("ranking") for entry in client.log()) >= 2
 

@@ -1,8 +1,5 @@
 """A successor's records come from escrow and the sites' files, and the auditor only releases keys."""
 
-from contextlib import contextmanager
-from unittest import mock
-
 import pytest
 
 from custodians import BOTH, SITES, custodians, people
@@ -11,63 +8,21 @@ from expunge.client.site_kits import SiteKit
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import envelopes, escrow
 from expunge.evidence.commitments import commit_records, tagged_hash
-from expunge.runtime.server import Server
 from expunge.vocabulary import Right
 from expunge_controller.models import drafted_settings
 from expunge_controller.subjects import escrow_keys, sources
 from expunge_controller.subjects.record_store import ESCROW
 from mishaps import back_up, restore, spoil, troubles
 from oracles import assert_trained_on, everything_at, without
+from received.watching import party, secrets_in, stored, watching, who_got
 from simulations import trained, verdicts
 
 SMALL = {"data": {"limit": 24}, "escrow": True, "recheck_seconds": 3600}
 
 
-@contextmanager
-def watching():
-    """Every message from now on, as who got it, its method and its bytes."""
-    received, dispatch = [], Server.dispatch
-
-    def recording(server, method, request, caller):
-        received.append((server.party.name, method, request.SerializeToString()))
-        reply = dispatch(server, method, request, caller)
-        received.append((caller.name, method, reply.SerializeToString()))
-        return reply
-
-    with mock.patch.object(Server, "dispatch", recording):
-        yield received
-
-
-def who_got(received, secrets):
-    return {who for who, _, data in received if any(secret in data for secret in secrets)}
-
-
 def places_with(client, secrets):
     found = everything_at(client.folder.path).items()
     return [place for place, data in found if any(secret in data for secret in secrets)]
-
-
-def party(client, name="controller"):
-    return client.fleet.servers[name].party
-
-
-def stored(client):
-    """By pseudonym, all the escrow that the controller has."""
-    with party(client).store.transaction() as tx:
-        items = ESCROW.get(tx, set(tx.scalars(ESCROW.pseudonyms)))
-    return {pseudonym: pb.Envelope.FromString(data) for pseudonym, data in items.items()}
-
-
-def secrets_in(client):
-    """The ciphertexts of all escrow, its keys, and the records and salts inside."""
-    auditor, ciphertexts, keys, inside = party(client, "auditor").envelope_key, [], [], []
-    for pseudonym, envelope in stored(client).items():
-        for part in escrow.parts_of(envelope):
-            opening = escrow.decrypt(escrow.envelope_of(pseudonym, [part]), auditor)
-            ciphertexts.append(part.ciphertext)
-            keys.append(escrow.unwrap(pseudonym, part.key, auditor))
-            inside += [opening.salt, opening.records.steps]
-    return ciphertexts, keys, inside
 
 
 def successor(client, model="model", **changes):

@@ -25,7 +25,6 @@ from expunge.protocol import wire
 from expunge.protocol.specs import derived_from
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1 import (
-    Envelope,
     Evaluation,
     EvaluationOrder,
     EvaluationRequest,
@@ -33,13 +32,12 @@ from expunge.v1 import (
     ModelSpec,
     Ranking,
     RankOrder,
-    RankRequest,
     RecheckRequest,
 )
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
-from expunge_controller.models import drafted_settings, given, masking, one_site, penalty, repeat
+from expunge_controller.models import drafted_settings, given, masking, one_site, penalty, ranking, repeat
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -53,8 +51,7 @@ from expunge_controller.subjects.eligibility import (
     require_records,
     trainable,
 )
-from expunge_controller.subjects.record_store import ESCROW
-from expunge_controller.tables import ModelRow, RequestRow, SubjectRow
+from expunge_controller.tables import ModelRow, RequestRow
 
 
 class ModelAdministration:
@@ -153,20 +150,9 @@ class ModelAdministration:
         )
 
     def rank(self, order: RankOrder) -> Ranking:
-        """Have the auditor find, from their escrow, the eligible members who harm a model most."""
-        party, model = self._party, self._lineage.get(order.model)
-        if not party.config.escrow:
-            raise ExpungeError(Reason.NOT_ALLOWED, "ranking needs escrow, and this controller keeps none")
-        if not model.steady:
-            raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not serving a verified version")
-        self._require_new_encoding(model)
-        request, inside = RankRequest(order=party.signer.sign(order)), members_of(model.name)
-        query = eligible(model.spec.purpose, party.clock.now()).where(SubjectRow.pseudonym.in_(inside))
-        with party.store.transaction() as tx:
-            wanted = set(tx.scalars(query))
-            for items in (ESCROW.read(tx, blob) for blob in ESCROW.blobs(tx)):
-                request.escrow.extend(Envelope.FromString(data) for p, data in items.items() if p in wanted)
-        return party.peers.auditor.bulk(lambda stub: stub.Rank, request, Ranking, LONG_TIMEOUT)
+        """Find the eligible members who harm a model most."""
+        self._require_new_encoding(model := self._lineage.get(order.model))
+        return ranking.rank(self._party, self._grants, model, order)
 
     def evaluate(self, asked: EvaluationRequest) -> Evaluation:
         """Have a site with a grant measure a model on its own subjects who are eligible for a purpose."""

@@ -21,7 +21,7 @@ def deliver(
     """Deliver a cohort, given each subject's site, and return its classes and its number of records."""
     chains = {site: grants.require(site, model.spec.purpose)[0] for site in model.spec.sites}
     kind, layout = wire.unpack_kind(model.spec), wire.unpack_layout(model.spec.layout)
-    sent = dict.fromkeys(chains, 0)
+    sent, reading = dict.fromkeys(chains, 0), pb.EscrowOrder(model=model.spec)
     with party.store.transaction() as tx:
         parts, rows = custody.leaves_by_site(tx, sites), custody.count_records(tx, sites)
     own = sites.keys() - {leaf.pseudonym for leaves in parts.values() for leaf in leaves}
@@ -44,10 +44,10 @@ def deliver(
             rows += sum(owned)
             send(site, pb.Delivery(records=records, owned=owned))
     for site in chains:
-        escrow = sources.escrow_for(party, model.spec, site, parts.get(site, ()))
+        escrow = sources.escrow_for(party, reading, site, parts.get(site, ()))
         for leaves in batches(parts.get(site, ()), limits.COMMITTED_SUBJECTS):
             wanted = {leaf.pseudonym: escrow[leaf.pseudonym] for leaf in leaves if leaf.pseudonym in escrow}
-            released = escrow_keys.release(party, pb.EscrowOrder(model=model.spec), site, wanted)
+            released = escrow_keys.release(party, reading, site, wanted)
             send(site, pb.Delivery(parts=leaves, escrow=released if wanted else None))
         send(site, pb.Delivery(last=True))
     return trainable_classes(kind, layout, classes), rows

@@ -40,8 +40,8 @@ def draft(party: ControllerParty, spec: ModelSpec) -> dict[str, float]:
     drafts = [kind.settings_from(labels)]
     for site, leaves in parts.items():
         peer, asked = party.peers.processor(site), SettingsRequest(model=spec, parts=leaves)
-        if wanted := sources.escrow_for(party, spec, site, leaves):
-            asked.escrow.CopyFrom(escrow_keys.release(party, EscrowOrder(model=spec), site, wanted))
+        if wanted := sources.escrow_for(party, order := EscrowOrder(model=spec), site, leaves):
+            asked.escrow.CopyFrom(escrow_keys.release(party, order, site, wanted))
         drafts.append(dict(peer.bulk(lambda stub: stub.DraftSettings, asked, DraftedSettings).settings))
     found = {name: [each[name] for each in drafts if name in each] for name in names}
     return {name: max(values) for name, values in found.items() if values}

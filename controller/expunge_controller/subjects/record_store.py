@@ -35,10 +35,6 @@ class RecordStore:
         pages = (tx.execute(self._among, {"whose": batch}) for batch in batches(pseudonyms))
         return {pseudonym: blob for page in pages for pseudonym, blob in page}
 
-    def read(self, tx: Transaction, blob: str) -> dict[str, bytes]:
-        """Everyone's item in one blob. Raises `ExpungeError` if it is damaged."""
-        return dict(Bundle.FromString(tx.get_blob(blob)).items)
-
     def get(self, tx: Transaction, pseudonyms: Collection[str]) -> dict[str, bytes]:
         """These subjects' items. Those in a damaged blob are left out."""
         blobs = set(self.having(tx, pseudonyms).values())

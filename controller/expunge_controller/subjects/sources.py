@@ -1,7 +1,7 @@
-"""Where a training's records come from.
+"""Where the records for a training or a ranking come from.
 
-Any model takes those that are still held. A successor also takes them from a custodian's own file, and then
-from escrow. Call nothing here inside a transaction, since the sites and the auditor may be asked.
+Any model takes those that are still held. A successor or a ranking also takes them from a custodian's own
+file, and then from escrow. Call nothing here inside a transaction, since other parties may be asked.
 """
 
 from collections import defaultdict
@@ -89,25 +89,26 @@ def openings(
 ) -> Iterator[list[pb.Opening]]:
     """The records of these subjects, whom the controller itself enrolled, a batch at a time."""
     left = set(cohort)
-    for page in RAW.pages(party.store, cohort):
-        left -= page.keys()
-        yield [pb.Opening.FromString(data) for data in page.values()]
-    if left and not spec.replaces:
-        message = f"the controller cannot find the raw records of {len(left):,} subjects"
-        raise ExpungeError(Reason.DAMAGED, message)
-    for batch in from_escrow(party, pb.EscrowOrder(model=spec), left):
+    for batch in readable(party, pb.EscrowOrder(model=spec), cohort):
         left.difference_update(opening.pseudonym for opening in batch)
         yield batch
-    if left:
+    if left and spec.replaces:
         message = f"the escrow of {len(left):,} subjects does not give the records that they enrolled"
         raise ExpungeError(Reason.RECORDS_MISMATCH, f"{message}. They must consent again, or be erased")
+    if left:
+        message = f"the controller cannot find the raw records of {len(left):,} subjects"
+        raise ExpungeError(Reason.DAMAGED, message)
 
 
-def from_escrow(
+def readable(
     party: ControllerParty, order: pb.EscrowOrder, whose: Collection[str]
 ) -> Iterator[list[pb.Opening]]:
-    """In batches, what the controller may read of these subjects' escrow, if it is what they enrolled."""
-    for wanted in escrow_keys.parts(party, party.name, whose):
+    """The same for a training or a ranking, leaving out those whose records cannot be had."""
+    left = set(whose)
+    for page in RAW.pages(party.store, whose):
+        left -= page.keys()
+        yield [pb.Opening.FromString(data) for data in page.values()]
+    for wanted in escrow_keys.parts(party, party.name, left if _reads_escrow(order) else ()):
         found = party.read_escrow(escrow_keys.release(party, order, party.name, wanted))
         with party.store.transaction() as tx:
             enrolled = {p: row.commitment for p, (row,) in tx.by_pseudonym(SubjectRow, found).items()}
@@ -116,11 +117,15 @@ def from_escrow(
 
 
 def escrow_for(
-    party: ControllerParty, spec: pb.ModelSpec, site: str, leaves: Sequence[pb.Leaf]
+    party: ControllerParty, order: pb.EscrowOrder, site: str, leaves: Sequence[pb.Leaf]
 ) -> dict[str, EscrowedPart]:
-    """By pseudonym, the escrow of those of a site's parts that it needs for this model."""
-    wanted = _wanting_escrow(_lacks(party, spec, site, leaves)) if spec.replaces else set()
+    """By pseudonym, the escrow of those of a site's parts that it needs for this order."""
+    wanted = _wanting_escrow(_lacks(party, order.model, site, leaves)) if _reads_escrow(order) else set()
     return {p: part for batch in escrow_keys.parts(party, site, wanted) for p, part in batch.items()}
+
+
+def _reads_escrow(order: pb.EscrowOrder) -> bool:
+    return bool(order.model.replaces or order.ranking_id)
 
 
 def _lacks(

@@ -106,7 +106,7 @@ class PurgeEvent(Event):
     count: int = Field(gt=0, le=100_000)
     """The most subjects to erase."""
     open_escrow: Literal[True]
-    """The operator's order that the auditor may read every member's records."""
+    """The operator's order that every member's records be read again, by their custodian."""
     recovers: float | None = None
     """The least share of the planted poison's cost that the purge is expected to win back."""
 

@@ -18,6 +18,7 @@ for role in (
     "site_seal",
     "expansions",
     "retraining",
+    "escrow",
 ):
     import_module(f"broken_parties.{role}")
 

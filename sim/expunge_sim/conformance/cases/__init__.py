@@ -22,5 +22,6 @@ _MODULES = (
     "site_seal",
     "expansion",
     "retraining",
+    "escrow",
 )
 ALL: list[Case] = [case for name in _MODULES for case in import_module(f"{__name__}.{name}").case]

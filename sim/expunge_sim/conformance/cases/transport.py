@@ -40,7 +40,7 @@ ALLOWED = {
     },
     Role.PROCESSOR: {
         Role.CONTROLLER: "AcceptGrant Deliver Prepare Train EndRounds Release Apply Notify "
-        "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts FindLacks Evaluate",
+        "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts FindLacks ScoreHarms Evaluate",
         Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict Lend",
         Role.OPERATOR: "Delegate CheckLog ListSubjects DraftSchema CommitRecords CorrectRecords "
         "EncodeRecords",
@@ -50,7 +50,7 @@ ALLOWED = {
     Role.AUDITOR: dict.fromkeys(Role, _ANYONE)
     | {
         Role.CONTROLLER: "SealModel CheckRecords OpenChange AuditChange Certify Rank Recheck ListLapses "
-        f"CancelChange ReleaseKeys ConvertEscrow KeepRequests Recall {_ANYONE}",
+        f"CancelChange ReleaseKeys ConvertEscrow GetWeights KeepRequests Recall {_ANYONE}",
         Role.PROCESSOR: f"Recall GetDraws GetVerifiedModel {_ANYONE}",
         Role.OPERATOR: f"Recheck {_ANYONE}",
         Role.CUSTOMER: f"GetServedModel ScoreVector Dispute {_ANYONE}",
@@ -59,7 +59,7 @@ ALLOWED = {
 # A processor that is never a custodian need not offer these.
 _OPTIONAL = (
     "ListSubjects DraftSchema CommitRecords CorrectRecords DraftSettings SupplyRecords DestroyRecords "
-    "DropRecords FindParts FindLacks Evaluate Lend EncodeRecords"
+    "DropRecords FindParts FindLacks ScoreHarms Evaluate Lend EncodeRecords"
 )
 # A caller, and a call of theirs that changes nothing.
 _HARMLESS = {
