@@ -93,7 +93,7 @@ class Measuring:
         return figures
 
     def _remaining(self, spec: pb.ModelSpec, requests: Sequence[pb.Request]) -> Examples | None:
-        """The examples as this model takes them, less those of anyone erased since they were read."""
+        """The examples as this model takes them, less anyone's who was corrected, or erased since the read."""
         examples = self._encoded_by(self._client.schema_of(spec))
         if examples is None or self._folder.scenario.data.test:
             return examples
@@ -102,8 +102,9 @@ class Measuring:
             for each in requests
             if each.state == RequestState.ERASED and (each.complete or EVALUATION in each.purposes)
         ]
-        ids = np.array(list(self._client.ids_of(erased, read=False).values()), np.str_)
-        kept = ~np.isin(examples.subjects, ids)
+        corrected = [each.pseudonym for each in self._client.corrections()]
+        ids = self._client.ids_of(erased, read=False) | self._client.ids_of(corrected, read=bool(corrected))
+        kept = ~np.isin(examples.subjects, np.array(list(ids.values()), np.str_))
         return examples if kept.all() else examples.take(kept)
 
     def _measure(self, spec: pb.ModelSpec, examples: Examples | None) -> Measurement | None:

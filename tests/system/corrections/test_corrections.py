@@ -15,6 +15,7 @@ from expunge.vocabulary import Exemption, Right
 from expunge_controller.correction.admission import CorrectionAdmission
 from expunge_controller.correction.model_changes import ModelCorrections
 from expunge_operator.plan import ModelPlan
+from expunge_operator.results.writing import Results
 from expunge_sim.cheats import OF_CORRECTIONS
 from expunge_sim.invariants.requests import violations
 from mishaps import MODELS, assert_serves, troubles
@@ -376,3 +377,14 @@ def test_a_kind_that_cannot_forget_is_retrained_from_escrow(tmp_path):
         assert verdicts(rectified(client, ann, outsiders(client)[0])) == {"model": "retrained"}
         assert (client.model("model").version, client.model("model").subjects) == (1, 60)
         assert verdicts(client.erase(ann)) == {"model": "retrained"}
+
+
+def test_no_exact_figures_differ_by_the_correction_of_a_held_out_subject(tmp_path):
+    with running(tmp_path, data=NARROW | {"limit": 100, "holdout": 0.4}) as client:
+
+        def noisy():
+            return Results(client).write()["models"][0]["metrics"]["noisy"]
+
+        x = outsiders(client)[0]
+        assert rectified(client, client.population.members[0], x).state == "rectified" and not noisy()
+        assert rectified(client, client.population.held_out[0], x).state == "rectified" and noisy()
