@@ -93,7 +93,7 @@ class Measuring:
         return figures
 
     def _remaining(self, spec: pb.ModelSpec, requests: Sequence[pb.Request]) -> Examples | None:
-        """The examples as this model takes them, less anyone's who was corrected, or erased since the read."""
+        """The examples as this model takes them, less those of anyone corrected, or erased meanwhile."""
         examples = self._encoded_by(self._client.schema_of(spec))
         if examples is None or self._folder.scenario.data.test:
             return examples
