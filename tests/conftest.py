@@ -44,6 +44,7 @@ SLOW = (
     "expunge/site_drafts/test_merged_schemas.py::test_a_real_table",
     "expunge/site_drafts/test_merged_schemas.py::test_no_feature_falls",
     "expunge/test_table_model.py::test_scikit_learns_checks",
+    "operator/report/",
     "operator/test_changed_data.py::test_set_up_does_not_resume",
     "operator/test_damaged_files.py",
     "operator/test_one_subject.py",

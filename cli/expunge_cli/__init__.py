@@ -68,6 +68,7 @@ COMMANDS = {
     },
     "Evidence": {
         "verify": ("verify:verify", "Check certificates, with no service running."),
+        "report": ("report:report", "Write the report, and the register of requests as CSV."),
         "log": ("queries:log", "Print the auditor's log, and have each party check it."),
     },
     "Measurement": {

@@ -36,6 +36,8 @@ def read_register(engine: Engine) -> pb.Register:
             register.schema_change = change.change_id
         if proposed := schemas.read(tx, schemas.PROPOSED):
             register.proposed_change = proposed.change_id
+        for model in register.models:
+            model.answerable = engine.grants.answerable(model.spec.holder)
         for purpose in party.config.purposes:
             subjects = count(tx, enrolled(purpose.name).where(in_force(now)))
             register.purposes.add(**purpose.model_dump(exclude={"direct_marketing"}), subjects=subjects)

@@ -15,6 +15,7 @@ from expunge_controller import rights, tables
 from expunge_controller.config import ControllerConfig
 from expunge_controller.correction import submission
 from expunge_controller.engine import Engine
+from expunge_controller.histories import list_histories
 from expunge_controller.models.record_deletion import delete_records
 from expunge_controller.party import ControllerParty
 from expunge_controller.register import read_register
@@ -96,6 +97,10 @@ class Controller(Servicer):
     @rpc(Role.OPERATOR, logged=False)
     def ListRequests(self, request: pb.Page, caller: Caller) -> pb.Requests:
         return self.engine.requests.page(request.start, corrections=request.corrections)
+
+    @rpc(Role.OPERATOR, logged=False)
+    def ListHistories(self, request: pb.HistoryQuery, caller: Caller) -> pb.Histories:
+        return list_histories(self.engine, request)
 
     @rpc(Role.OPERATOR)
     def ExtendDeadline(self, request: pb.Extension, caller: Caller) -> pb.Request:

@@ -45,6 +45,22 @@ class OperatorClient(Connection):
                 return found
             page.start = reply.next
 
+    def histories(self, pseudonyms: Sequence[str] = ()) -> pb.Histories:
+        """What the controller holds on each of up to 500 subjects, with their requests and certificates.
+
+        With none named, it is everyone who has a request, a hold or a restriction, and only the latest
+        certificates.
+        """
+        found, query = pb.Histories(), pb.HistoryQuery(pseudonyms=pseudonyms)
+        controller = self.peers.controller
+        while True:
+            reply = self.retry(lambda: controller.bulk(lambda s: s.ListHistories, query, pb.Histories))
+            found.histories.extend(reply.histories)
+            found.successors.update(reply.successors)
+            if not reply.next:
+                return found
+            query.after = reply.next
+
     def settle(self) -> None:
         """Wait until the controller can do nothing more. A party that has just returned is given time."""
         blocked_since = None

@@ -222,6 +222,7 @@ class Request(_message.Message):
     ENROLMENT_FIELD_NUMBER: _builtins.int
     BAD_RECORDS_FIELD_NUMBER: _builtins.int
     UNSUPPLIED_FIELD_NUMBER: _builtins.int
+    REFUSED_FIELD_NUMBER: _builtins.int
     CORRECTION_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     state: _builtins.str
@@ -253,6 +254,10 @@ class Request(_message.Message):
     def due(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[_statements_pb2.Finding]: ...
+    @_builtins.property
+    def refused(self) -> _timestamp_pb2.Timestamp:
+        """When it was refused, if that is for good."""
+
     def __init__(
         self,
         *,
@@ -274,11 +279,12 @@ class Request(_message.Message):
         enrolment: _builtins.int = ...,
         bad_records: _builtins.str = ...,
         unsupplied: _builtins.str = ...,
+        refused: _timestamp_pb2.Timestamp | None = ...,
         correction: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["due", b"due", "received", b"received"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["due", b"due", "received", b"received", "refused", b"refused"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_records", b"bad_records", "certificate", b"certificate", "complete", b"complete", "correction", b"correction", "due", b"due", "enrolment", b"enrolment", "extended", b"extended", "findings", b"findings", "ground", b"ground", "overdue", b"overdue", "pseudonym", b"pseudonym", "purposes", b"purposes", "reason", b"reason", "received", b"received", "request_id", b"request_id", "retained", b"retained", "started_by", b"started_by", "state", b"state", "unsupplied", b"unsupplied"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_records", b"bad_records", "certificate", b"certificate", "complete", b"complete", "correction", b"correction", "due", b"due", "enrolment", b"enrolment", "extended", b"extended", "findings", b"findings", "ground", b"ground", "overdue", b"overdue", "pseudonym", b"pseudonym", "purposes", b"purposes", "reason", b"reason", "received", b"received", "refused", b"refused", "request_id", b"request_id", "retained", b"retained", "started_by", b"started_by", "state", b"state", "unsupplied", b"unsupplied"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -330,6 +336,147 @@ class Requests(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Requests: _TypeAlias = Requests  # noqa: Y015
+
+@_typing.final
+class HistoryQuery(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PSEUDONYMS_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    after: _builtins.str
+    """The `next` of the page before."""
+    @_builtins.property
+    def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """At most 500. None means a page of everyone who has a request, a hold or a restriction."""
+
+    def __init__(
+        self,
+        *,
+        pseudonyms: _abc.Iterable[_builtins.str] | None = ...,
+        after: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "pseudonyms", b"pseudonyms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HistoryQuery: _TypeAlias = HistoryQuery  # noqa: Y015
+
+@_typing.final
+class ListedRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    CERTIFICATE_DIGEST_FIELD_NUMBER: _builtins.int
+    CERTIFIED_FIELD_NUMBER: _builtins.int
+    position: _builtins.int
+    """Its place among everyone's requests."""
+    certificate_digest: _builtins.str
+    """If it has a certificate: the digest by which the log names that, and when it was signed."""
+    @_builtins.property
+    def request(self) -> Global___Request:
+        """With its certificate only if its subject was named, or it is one of the latest 100 requests."""
+
+    @_builtins.property
+    def certified(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        request: Global___Request | None = ...,
+        position: _builtins.int = ...,
+        certificate_digest: _builtins.str = ...,
+        certified: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["certified", b"certified", "request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_digest", b"certificate_digest", "certified", b"certified", "position", b"position", "request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListedRequest: _TypeAlias = ListedRequest  # noqa: Y015
+
+@_typing.final
+class SubjectHistory(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    ACCESS_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    pseudonym: _builtins.str
+    @_builtins.property
+    def access(self) -> Global___Access: ...
+    @_builtins.property
+    def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListedRequest]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        pseudonym: _builtins.str = ...,
+        access: Global___Access | None = ...,
+        requests: _abc.Iterable[Global___ListedRequest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["access", b"access"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "pseudonym", b"pseudonym", "requests", b"requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubjectHistory: _TypeAlias = SubjectHistory  # noqa: Y015
+
+@_typing.final
+class Histories(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SuccessorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    HISTORIES_FIELD_NUMBER: _builtins.int
+    NEXT_FIELD_NUMBER: _builtins.int
+    SUCCESSORS_FIELD_NUMBER: _builtins.int
+    next: _builtins.str
+    """Empty after the last page."""
+    @_builtins.property
+    def histories(self) -> _containers.RepeatedCompositeFieldContainer[Global___SubjectHistory]:
+        """In the order of their pseudonyms, and without anyone who never enrolled."""
+
+    @_builtins.property
+    def successors(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By the name of each successor that has not taken its place, the model that it was trained to replace."""
+
+    def __init__(
+        self,
+        *,
+        histories: _abc.Iterable[Global___SubjectHistory] | None = ...,
+        next: _builtins.str = ...,
+        successors: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["histories", b"histories", "next", b"next", "successors", b"successors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Histories: _TypeAlias = Histories  # noqa: Y015
 
 @_typing.final
 class Extension(_message.Message):
@@ -393,9 +540,12 @@ class Basis(_message.Message):
     GIVEN_FIELD_NUMBER: _builtins.int
     EXPIRES_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
+    ERASED_FIELD_NUMBER: _builtins.int
     purpose: _builtins.str
     basis: _builtins.str
     notice_version: _builtins.str
+    erased: _builtins.bool
+    """Whether the controller has done its own part of the erasure that followed the end."""
     @_builtins.property
     def given(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -411,10 +561,11 @@ class Basis(_message.Message):
         given: _timestamp_pb2.Timestamp | None = ...,
         expires: _timestamp_pb2.Timestamp | None = ...,
         ended: _timestamp_pb2.Timestamp | None = ...,
+        erased: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "expires", b"expires", "given", b"given"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "ended", b"ended", "expires", b"expires", "given", b"given", "notice_version", b"notice_version", "purpose", b"purpose"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "ended", b"ended", "erased", b"erased", "expires", b"expires", "given", b"given", "notice_version", b"notice_version", "purpose", b"purpose"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1001,6 +1152,7 @@ class Model(_message.Message):
     STATEMENTS_FIELD_NUMBER: _builtins.int
     EXPOSURE_FIELD_NUMBER: _builtins.int
     RETRAINING_FIELD_NUMBER: _builtins.int
+    ANSWERABLE_FIELD_NUMBER: _builtins.int
     OLD_ENCODING_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     """pending, sealing, serving, retiring or retired."""
@@ -1016,6 +1168,8 @@ class Model(_message.Message):
     """Trained models: what masks do not hide from the lead, in words. Empty if nothing."""
     retraining: _builtins.bool
     """Whether a retraining is ordered or under way."""
+    answerable: _builtins.str
+    """In the register: the controller's own processor, who answers for its holder (Art. 28(4))."""
     old_encoding: _builtins.bool
     """Whether the records that it holds are no longer the enrolled ones, since the schema has changed."""
     @_builtins.property
@@ -1038,11 +1192,12 @@ class Model(_message.Message):
         statements: _abc.Iterable[_statements_pb2.Signed] | None = ...,
         exposure: _builtins.str = ...,
         retraining: _builtins.bool = ...,
+        answerable: _builtins.str = ...,
         old_encoding: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "exposure", b"exposure", "failure", b"failure", "guarantee", b"guarantee", "old_encoding", b"old_encoding", "reason", b"reason", "retraining", b"retraining", "spec", b"spec", "state", b"state", "statements", b"statements", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "answerable", b"answerable", "drift", b"drift", "exposure", b"exposure", "failure", b"failure", "guarantee", b"guarantee", "old_encoding", b"old_encoding", "reason", b"reason", "retraining", b"retraining", "spec", b"spec", "state", b"state", "statements", b"statements", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__drift: _TypeAlias = _typing.Literal["drift"]  # noqa: Y015
     _WhichOneofArgType__drift: _TypeAlias = _typing.Literal["_drift", b"_drift"]  # noqa: Y015

@@ -69,6 +69,11 @@ class ControllerServiceStub:
                 request_serializer=expunge_dot_v1_dot_controller__pb2.Page.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_controller__pb2.Requests.FromString,
                 _registered_method=True)
+        self.ListHistories = channel.stream_stream(
+                '/expunge.v1.ControllerService/ListHistories',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
         self.ExtendDeadline = channel.unary_unary(
                 '/expunge.v1.ControllerService/ExtendDeadline',
                 request_serializer=expunge_dot_v1_dot_controller__pb2.Extension.SerializeToString,
@@ -233,6 +238,13 @@ class ControllerServiceServicer:
 
     def ListRequests(self, request, context):
         """operator. Without certificates.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListHistories(self, request_iterator, context):
+        """operator. Bulk: HistoryQuery, Histories. What the report and a subject's page are made from.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -438,6 +450,11 @@ def add_ControllerServiceServicer_to_server(servicer, server):
                     servicer.ListRequests,
                     request_deserializer=expunge_dot_v1_dot_controller__pb2.Page.FromString,
                     response_serializer=expunge_dot_v1_dot_controller__pb2.Requests.SerializeToString,
+            ),
+            'ListHistories': grpc.stream_stream_rpc_method_handler(
+                    servicer.ListHistories,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
             'ExtendDeadline': grpc.unary_unary_rpc_method_handler(
                     servicer.ExtendDeadline,
@@ -724,6 +741,33 @@ class ControllerService:
             '/expunge.v1.ControllerService/ListRequests',
             expunge_dot_v1_dot_controller__pb2.Page.SerializeToString,
             expunge_dot_v1_dot_controller__pb2.Requests.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListHistories(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ControllerService/ListHistories',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,

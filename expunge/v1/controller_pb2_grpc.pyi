@@ -33,6 +33,8 @@ class ControllerServiceStub:
     """subject, operator."""
     ListRequests: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Page, _controller_pb2.Requests]
     """operator. Without certificates."""
+    ListHistories: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """operator. Bulk: HistoryQuery, Histories. What the report and a subject's page are made from."""
     ExtendDeadline: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Extension, _controller_pb2.Request]
     """operator. Art. 12(3)."""
     ExerciseRight: _grpc.UnaryUnaryMultiCallable[_controller_pb2.RightRequest, _controller_pb2.Access]
@@ -134,6 +136,14 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _controller_pb2.Requests:
         """operator. Without certificates."""
+
+    @_abc_1.abstractmethod
+    def ListHistories(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """operator. Bulk: HistoryQuery, Histories. What the report and a subject's page are made from."""
 
     @_abc_1.abstractmethod
     def ExtendDeadline(

@@ -13,12 +13,12 @@ from expunge.runtime.journal import Journal
 from expunge.runtime.party import CLOCK, JOURNAL
 from expunge_operator.client import FolderClient
 from expunge_operator.output import line, printable
-from expunge_operator.results.writing import Results
+from expunge_operator.report.writing import ReportedResults
 
 
 class Session:
     def __init__(self, client: FolderClient, out: Console) -> None:
-        self.client, self.results, self.out = client, Results(client), out
+        self.client, self.results, self.out = client, ReportedResults(client), out
         self.unmet: list[str] = []
         """A sentence for each expectation that did not hold."""
 

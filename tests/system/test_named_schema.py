@@ -10,8 +10,8 @@ from expunge.errors import ExpungeError
 from expunge_cli import app
 from expunge_controller.config import ControllerConfig
 from expunge_operator.plan import ModelPlan
+from expunge_operator.report.reading import read_folder_overview
 from expunge_operator.results.writing import Results
-from expunge_sim.report.certificates import check_certificates
 from simulations import trained
 
 MODELS = [{"name": "model"}, {"name": "copy", "holder": "a", "source": "model", "relation": "replica"}]
@@ -44,8 +44,8 @@ def test_every_finding_names_the_schema_of_the_scenario_file(tmp_path, schema):
         ]
         assert named == [(digest, schema is None)] * 2
         said = verified(client, "--schema", file)
-        (carried,) = check_certificates(client.folder.path, Results(client).write()["requests"])
-        (sentence,) = carried["schemas"]
+        ((_, request),) = read_folder_overview(client).requests()
+        (sentence,) = request.certificate.schemas
         assert (
             digest in sentence and ("not drafted" in sentence) == bool(schema) and sentence in said["shown"]
         )

@@ -11,10 +11,10 @@ from expunge_cli import options
 from expunge_cli.options import AsJson, assignments, emit, read_options
 from expunge_cli.queries import show_view
 from expunge_operator.output import console, line, table
+from expunge_operator.report.page import NAME as REPORT
 from expunge_operator.results.summary import summarise
 from expunge_sim import harness
 from expunge_sim.report import live
-from expunge_sim.report.page import NAME as REPORT
 from expunge_sim.scenario import Scenario, built_in, resolve
 
 Source = Annotated[str, typer.Argument(help="A scenario file, a built-in scenario's name, or a data file.")]

@@ -134,7 +134,7 @@ class Requests:
             first = Signed.FromString(known.signed)
             if (first.payload_type, first.payload) != (signed.payload_type, signed.payload):
                 raise ExpungeError(Reason.ALREADY_EXISTS, "this id belongs to a different request")
-            return self._view(known)
+            return self.view_of(known)
         return None
 
     def store(
@@ -182,7 +182,7 @@ class Requests:
             )
             tx.add(row)
         self._journal(report)
-        return self._view(row)
+        return self.view_of(row)
 
     def extend(self, request_id: str, cause: str) -> pb.Request:
         """Extend the deadline under Art. 12(3): once, by two months, and only within the first month."""
@@ -191,7 +191,7 @@ class Requests:
         with self._party.store.transaction() as tx:
             row, now = self._row(request_id), self._party.clock.now()
             if row.extended:
-                return self._view(row)
+                return self.view_of(row)
             if row.phase == CLOSED:
                 raise ExpungeError(Reason.WRONG_STATE, "the request has been answered")
             if now > row.due:
@@ -201,7 +201,7 @@ class Requests:
             for each in tx.scalars(own.where(RequestRow.phase != CLOSED, RequestRow.due >= now)):
                 received = pb.Request.FromString(each.report).received.seconds
                 each.due, each.extended = law.due(received, extended=True), cause
-            return self._view(row)
+            return self.view_of(row)
 
     def in_phase(
         self, phase: str, *, limit: int | None = None, corrections: bool | None = None
@@ -228,6 +228,8 @@ class Requests:
     def update(self, request: TrackedRequest, state: RequestState, reason: str) -> None:
         """Store the request's report, as the caller has changed it, with this state."""
         request.report.state, request.report.reason = state, reason
+        if state is RequestState.REFUSED and request.row.phase == CLOSED:
+            request.report.refused.seconds = self._party.clock.now()
         if (report := request.report.SerializeToString()) == request.row.report:
             return
         with self._party.store.transaction() as tx:
@@ -243,7 +245,7 @@ class Requests:
         deadline = time.monotonic() + wait
         while True:
             seen = self._changes
-            view = self._view(self._row(request_id))
+            view = self.view_of(self._row(request_id))
             if view.state != RequestState.WAITING or time.monotonic() >= deadline:
                 return view
             with self._changed:
@@ -256,7 +258,7 @@ class Requests:
         query = query.filter_by(correction=corrections)
         rows = self._party.store.read(query.order_by(RequestRow.position).limit(PAGE + 1))
         following = rows[PAGE].position if len(rows) > PAGE else 0
-        page = pb.Requests(requests=map(self._view, rows[:PAGE]), next=following)
+        page = pb.Requests(requests=map(self.view_of, rows[:PAGE]), next=following)
         for request in page.requests:
             request.ClearField("certificate")
         return page
@@ -282,7 +284,8 @@ class Requests:
             )
         return tracked
 
-    def _view(self, row: RequestRow) -> pb.Request:
+    def view_of(self, row: RequestRow) -> pb.Request:
+        """A row's report, with its deadline as it is now."""
         view, late = pb.Request.FromString(row.report), self._party.clock.now() > row.due
         view.due.seconds, view.extended = row.due, row.extended
         view.overdue = late and view.state in (RequestState.WAITING, RequestState.FAILED)

@@ -76,7 +76,7 @@ class Results:
         return None
 
     def _write_report(self, result: Json) -> None:
-        """A deployment has none: its journals stay on its hosts, and the report is made of them."""
+        """`ReportedResults` writes the report here, while the folder's results are still locked."""
 
     def _inspect(self) -> None:
         folder, keys = self._folder, self._folder.directory.auditor.signing_keys

@@ -26,6 +26,7 @@ _POLLS = {
     "Settle",
     "GetRequest",
     "ListRequests",
+    "ListHistories",
     "GetRegister",
     "ListLapses",
     "ListEntries",

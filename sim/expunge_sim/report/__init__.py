@@ -1,1 +1,1 @@
-"""The page that explains a run, built from what the run recorded."""
+"""What a simulation adds to the report from its parties' journals, and the live view."""

@@ -1,5 +1,6 @@
 """Who held which data when, from each party's own record of what it took and destroyed."""
 
+from expunge.v1 import Register
 from expunge_operator.results import Json
 from expunge_sim.report.run_log import RunLog
 
@@ -9,7 +10,7 @@ _BEGINS = {"parts": "records", **{what: what for what in ("records", "commitment
 _ENDS = {"encoded records": "records", **{what: what for what in ("records", "model", "snapshot")}}
 
 
-def custody(log: RunLog) -> list[Json]:
+def custody(log: RunLog, register: Register) -> list[Json]:
     """A span for each thing held. `versions` has the times at which one version replaced another."""
     custodians = dict.fromkeys(event["by"] for event in log.of("holds") if event["what"] == "parts")
     spans = [_span((site, "file", None), 0) for site in custodians]
@@ -34,7 +35,7 @@ def custody(log: RunLog) -> list[Json]:
             span["version"] = event["version"]
             span["versions"].append(when)
         span["count"] = event.get("rows", span["count"] + event.get("subjects", 0))
-    return spans + _spared(log, spans)
+    return spans + _spared(register, spans) + _escrow(register, spans)
 
 
 def _span(key: tuple[str, str, str | None], start: float, count: int = 0) -> Json:
@@ -42,22 +43,22 @@ def _span(key: tuple[str, str, str | None], start: float, count: int = 0) -> Jso
     return about | {"from": start, "until": None, "versions": [], "count": count}
 
 
-def _spared(log: RunLog, spans: list[Json]) -> list[Json]:
-    """The records that a later result still counts after a deletion, such as those under a hold."""
-    counts = {
-        each["site"]: each["records_held"] for each in log.result.get("custody", {}).get("custodians", ())
-    }
-    counts |= {
-        p["name"]: log.result.get("raw_records_held")
-        for p in log.setting["parties"]
-        if p["role"] == "controller"
-    }
+def _spared(register: Register, spans: list[Json]) -> list[Json]:
+    """The records that the controller still counts after a deletion, such as those under a hold."""
+    counts = {each.site: each.records_held for each in register.custodians}
+    counts[register.controller] = register.raw_records_held
     ends = {
         span["party"]: span["until"] for span in spans if (span["what"], span["model"]) == ("records", None)
     }
-    written = log.when({"time": log.result.get("written", 0)})
     return [
         _span((party, "records", None), end, count)
         for party, end in ends.items()
-        if (count := counts.get(party)) and end is not None and end < written
+        if (count := counts.get(party)) and end is not None
     ]
+
+
+def _escrow(register: Register, spans: list[Json]) -> list[Json]:
+    """Escrow is made at enrolment, so it begins with the first thing that the controller held."""
+    starts = [span["from"] for span in spans if span["party"] == register.controller]
+    key = (register.controller, "escrow", None)
+    return [_span(key, min(starts), register.escrow_held)] if starts and register.escrow_held else []

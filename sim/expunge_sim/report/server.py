@@ -1,6 +1,7 @@
 """The live view's process: `python -m expunge_sim.report.server FOLDER SOCKET`.
 
-It reads the run's journals, holds no credential, and answers nothing but GET under its token.
+It reads the run's journals, asks the controller and the auditor only what they have recorded, and answers
+nothing but GET under its token.
 """
 
 import json
@@ -16,10 +17,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from expunge.runtime.party import JOURNAL, running_pid
+from expunge.runtime.party import running_pid
 from expunge_sim.report import live
-from expunge_sim.report.facts import gather
 from expunge_sim.report.page import render
+from expunge_sim.report.watching import Watcher
 
 # With no party running for this long, there is nothing left to watch.
 IDLE_SECONDS = 5
@@ -29,14 +30,8 @@ class ViewServer(ThreadingHTTPServer):
     def __init__(self, folder: Path, listener: socket.socket) -> None:
         super().__init__(listener.getsockname(), ViewHandler, bind_and_activate=False)
         self.socket.close()
-        self.socket, self.folder = listener, folder
+        self.socket, self.watcher = listener, Watcher(folder)
         self.url = urlsplit((live.home_of(folder) / live.ADDRESS).read_text())
-
-    def stamp(self) -> str:
-        """Changes whenever anything is recorded."""
-        files = [*self.folder.glob(f"parties/*/{JOURNAL}"), self.folder / "harness" / JOURNAL]
-        written = [path.stat().st_mtime_ns for path in self.folder.glob("result.json")]
-        return f"{sum(path.stat().st_size for path in files)}-{sum(written)}"
 
 
 class ViewHandler(BaseHTTPRequestHandler):
@@ -52,13 +47,12 @@ class ViewHandler(BaseHTTPRequestHandler):
             return self._send(HTTPStatus.FORBIDDEN, "Use the address that `expunge status` prints.\n")
         if page not in ("", "facts.json"):
             return self._send(HTTPStatus.NOT_FOUND, "There is no such page.\n")
-        stamp = self.server.stamp()
-        if page and query == f"since={stamp}":
+        if page and query == f"since={self.server.watcher.stamp()}":
             return self._send(HTTPStatus.NO_CONTENT, "")
-        facts = gather(self.server.folder) | {"stamp": stamp}
+        facts = self.server.watcher.facts()
         if page:
             return self._send(HTTPStatus.OK, json.dumps(facts, separators=(",", ":")), "application/json")
-        return self._send(HTTPStatus.OK, render(facts, live=True), "text/html")
+        return self._send(HTTPStatus.OK, render(facts, live=True).html, "text/html")
 
     def _send(self, status: HTTPStatus, text: str, kind: str = "text/plain") -> None:
         self.send_response(status)

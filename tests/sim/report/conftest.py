@@ -1,6 +1,7 @@
 import pytest
 
 import browsers
+from expunge_operator.report.reading import read_folder_overview
 from expunge_sim import harness
 from expunge_sim.scenario import Scenario, built_in
 from simulations import started
@@ -13,7 +14,13 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def played(tmp_path_factory):
+def overviews():
+    """By folder, what the controller and the auditor said at the end of each run that was `played`."""
+    return {}
+
+
+@pytest.fixture(scope="session")
+def played(tmp_path_factory, overviews):
     """The folder of a built-in scenario. Each is run once, and all but the demo on 120 subjects."""
     folders = {}
 
@@ -24,6 +31,7 @@ def played(tmp_path_factory):
                 plan = plan.model_copy(update={"data": plan.data.model_copy(update={"limit": 120})})
             with started(folder := tmp_path_factory.mktemp(name), plan) as stage:
                 harness.play(stage)
+                overviews[folder] = read_folder_overview(stage.client)
             assert stage.unmet == []
             folders[name] = folder
         return folders[name]

@@ -5,6 +5,7 @@ import pytest
 from browsers import fits_its_window, report_of, visiting
 from expunge.vocabulary import Exemption
 from expunge_operator import actions
+from expunge_operator.report.reading import read_folder_overview
 from expunge_sim.report.facts import gather
 from hospitals import SITES, Hospitals
 from simulations import started
@@ -60,6 +61,7 @@ def test_too_few_sites_no_masks_escrow_and_a_hold_are_each_shown(browser, tmp_pa
         session.client.consent(["p-201"])
         session.client.delete_records()
         session.results.write()
+        facts = gather(session.client.folder, read_folder_overview(session.client))
     with visiting(browser, report_of(folder)) as page:
         found = readers(page)
         assert [found[site][1] for site in SITES] == ["Yes, for pair", "Yes, for bare", NO]
@@ -69,5 +71,7 @@ def test_too_few_sites_no_masks_escrow_and_a_hold_are_each_shown(browser, tmp_pa
         escrow = [found[name][4] for name in ("controller", "auditor", "north")]
         assert escrow == ["Keeps it, and cannot open it", "What it is handed for an erasure", NO]
         assert "Raw records are still held by west." in page.inner_text("#answer")
-    held = [span for span in gather(folder)["custody"] if (span["what"], span["until"]) == ("records", None)]
+        assert f"keeps the records of {facts['escrow_held']} people in escrow" in page.inner_text("#answer")
+        assert facts["escrow_held"] > 1 and page.locator("#custody .span.escrow.open").count() == 1
+    held = [span for span in facts["custody"] if (span["what"], span["until"]) == ("records", None)]
     assert [(span["party"], span["count"]) for span in held] == [("west", 1)]

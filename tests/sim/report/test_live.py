@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from browsers import visiting
+from browsers import look, visiting
+from expunge_sim.client import Client
 from expunge_sim.report import live
 from simulations import COMMAND, expunge, scenario
 
@@ -48,14 +49,40 @@ def test_it_follows_the_run_behind_its_token_and_ends_with_it(browser, plan, tmp
             url.split("/")[3]
             not in (folder / "report.html").read_text() + (folder / "result.json").read_text()
         )
-        with visiting(browser, url) as page:
+        with visiting(browser, url, expected=("Failed to load resource",)) as page:
             assert "Nobody has asked" in page.inner_text("h1")
             page.select_option("#between", "party:a")
-            subject = next(path.stem for path in (folder / "subjects").iterdir())
+            subject, other, *_ = (path.stem for path in (folder / "subjects").iterdir())
             expunge("erase", folder, subject)
             page.wait_for_selector(f".certificate >> text=Subject {subject}")
             assert "1 person was forgotten." in page.inner_text("h1")
             assert page.input_value("#between") == "party:a"
+
+            page.route("**/facts.json?*", lambda route: route.abort())
+            page.wait_for_selector("#pulse >> text=No connection")
+            page.unroute("**/facts.json?*")
+            page.wait_for_selector("#pulse >> text=Live")
+
+            page.evaluate("getSelection().selectAllChildren(document.querySelector('h1'))")
+            with Client(folder) as client:
+                # This writes no result.json.
+                client.erase(other)
+                page.wait_for_selector("#pulse >> text=Paused")
+                assert "1 person was forgotten." in page.evaluate("getSelection().toString()")
+                page.evaluate("getSelection().removeAllRanges()")
+                page.wait_for_selector(f".certificate >> text=Subject {other}")
+                assert page.inner_text("h1").strip() == "2 people were forgotten."
+                assert (
+                    page.locator(".register tbody").count()
+                    == page.locator(".certificate button").count()
+                    == 2
+                )
+
+                client.fleet.stop("a", "controller", kill=True)
+                page.wait_for_selector("#pulse >> text=2 parties down")
+                assert "a is down." in (said := page.inner_text("#answer")) and "as they last stood" in said
+                assert "2 people were forgotten." in said and page.locator(".node.down").count() == 2
+                look(page, "live-down")
     finally:
         expunge("down", folder)
     assert live.pid(folder) is None and is_closed(url)

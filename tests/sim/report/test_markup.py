@@ -2,7 +2,7 @@
 
 from PIL import Image
 
-from browsers import report_of, visiting
+from browsers import look, report_of, texts, visiting
 from expunge_sim import harness
 from simulations import scenario, started
 
@@ -46,6 +46,14 @@ def test_in_a_label(browser, tmp_path):
             tmp_path / "faces" / name / "1.png"
         )
     events = [{"do": "attack", "attacks": ["inversion"], "subject": "a"}]
-    with started(tmp_path / "run", data={"path": tmp_path / "faces"}, events=events) as stage:
+    models = [{"name": "model", "settings": {"noise": 0}}]
+    with started(tmp_path / "run", data={"path": tmp_path / "faces"}, models=models, events=events) as stage:
         harness.play(stage)
     shown_as_text(browser, tmp_path / "run", LABEL)
+    with visiting(browser, report_of(tmp_path / "run")) as page:
+        assert texts(page, ".attack .finding") == [
+            "After the erasure, the erased person cannot be recognised. Before it, they could."
+        ]
+        assert texts(page, ".attack .figure")[:2] == ["1 of 1 erased", "0 of 1 erased"]
+        assert page.locator(".attack .axis span").all_inner_texts() == ["0%", "25%", "50%", "75%", "100%"]
+        look(page, "inversion")

@@ -3,14 +3,29 @@
 import json
 import secrets
 import shutil
+from dataclasses import replace
+from datetime import date
 
 import pytest
 
-from browsers import fits_its_window, report_of, visiting
+from browsers import DESKTOP, PHONE, fits_its_window, look, report_of, texts, visiting
+from client_faults import PEOPLE, command, people, write_table
 from expunge.evidence import certificates
+from expunge.evidence.standing import Validity
 from expunge.runtime.keys.identity import read_public_keys
-from expunge_sim.report.page import write_report
-from simulations import result_in
+from expunge_operator.folder.layout import OperatorFolder
+from expunge_operator.report.history import Certificate
+from expunge_sim import harness
+from expunge_sim.report.facts import gather
+from expunge_sim.report.page import render
+from expunge_sim.scenario import Scenario, built_in
+from simulations import result_in, started, trained
+
+
+def write_report(folder, overview):
+    (folder / "report.html").write_text(
+        render(gather(OperatorFolder(folder), overview)).html, encoding="utf-8"
+    )
 
 
 def walk(page):
@@ -32,13 +47,21 @@ def test_the_demo_says_who_was_forgotten_and_who_cheated(browser, played):
         assert (
             "screening at northside." in where and "risk at riverside, where a small trace remains" in where
         )
-        assert "6 checks matched" in how and "1 check did not match" in how
+        assert "8 checks matched" in how and "1 check did not match" in how
+        assert [page.locator(f".register .details .pill.{tone}").count() for tone in ("good", "bad")] == [
+            8,
+            1,
+        ]
+        assert "hillcrest failed the audit of triage, and is answerable." in page.inner_text(".blame")
+        assert page.locator(".blame").bounding_box()["y"] < 400
+        assert page.locator("#models .axis").count() == 6
+        look(page, "demo")
         honest, dishonest = page.locator("#audits .panel").all()
         assert honest.locator(".cross").count() == 0 and "hillcrest" not in honest.inner_text()
         limit = dishonest.locator(".over").bounding_box()["x"]
         assert dishonest.locator(".dot").first.bounding_box()["x"] < limit
         assert dishonest.locator(".cross").bounding_box()["x"] > limit
-        assert "removing a person there is up to northside, riverside and hillcrest" in where
+        assert "removing a person there is up to hillcrest, northside and riverside" in where
         assert page.locator("#custody .span.file.open").count() == 3
         # Each site's own, and a copy for each of three trainings and their seals.
         assert page.locator("#custody .span.records").count() == 3 * (1 + 3 * 2)
@@ -59,7 +82,7 @@ def test_the_demo_says_who_was_forgotten_and_who_cheated(browser, played):
 
 
 def test_a_model_s_warning_and_classes_stay_text_and_a_result_without_metrics_is_drawn(
-    browser, played, tmp_path
+    browser, played, overviews, tmp_path
 ):
     shutil.copytree(played("demo"), folder := tmp_path / "run")
     result, label = result_in(folder), "<b>" + "long" * 30
@@ -71,7 +94,7 @@ def test_a_model_s_warning_and_classes_stay_text_and_a_result_without_metrics_is
     for model in others:
         del model["metrics"], model["metrics_before"], model["warnings"]
     (folder / "result.json").write_text(json.dumps(result))
-    write_report(folder)
+    write_report(folder, overviews[played("demo")])
     with visiting(browser, report_of(folder), viewport={"width": 360, "height": 700}) as page:
         assert page.inner_text("#models .banner") == f"{first['name']} misses {label}."
         assert page.locator("#models .recalls .note:visible").all_inner_texts()[::5] == [
@@ -130,17 +153,87 @@ def test_it_follows_the_readers_colours_fits_a_phone_and_prints_in_full(browser,
         assert page.pdf().startswith(b"%PDF")
 
 
-def test_a_certificate_that_was_tampered_with_is_not_counted(browser, played, tmp_path):
-    folder = shutil.copytree(played("demo"), tmp_path / "run")
-    first, second = (folder / request["certificate"] for request in result_in(folder)["requests"][:2])
-    first.write_text(second.read_text())
-    write_report(folder)
-    with visiting(browser, report_of(folder)) as page:
-        assert page.text_content("h1").startswith(
-            "1 person was forgotten. 1 of the certificates on disk did not"
+# The boxes that an arrow passes through, other than the two at its ends.
+CROSSED = """[...document.querySelectorAll("#journey .edge")].flatMap((path) => {
+  const length = path.getTotalLength();
+  const points = Array.from({ length: 200 }, (_, n) => path.getPointAtLength(1 + (n * (length - 2)) / 199));
+  return [...document.querySelectorAll("#journey .node rect")]
+    .filter((box) => points.some((point) => box.isPointInFill(point)));
+}).map((box) => box.previousSibling.textContent)"""
+
+
+def test_no_arrow_crosses_a_party_and_a_phone_shows_the_graph_the_step_and_next_together(browser, played):
+    for size in (DESKTOP, PHONE):
+        with visiting(browser, report_of(played("delegation-chain")), viewport=size) as page:
+            page.keyboard.press("ArrowRight")
+            assert "Step 1 of" in page.inner_text(".journey")
+            page.get_by_label("Follow Subject 17").click()
+            page.evaluate("document.activeElement.blur()")
+            for step in range(1, page.locator(".timeline li").count() + 1):
+                assert f"Step {step} of" in page.inner_text(".journey") and page.evaluate(CROSSED) == []
+                for part in (".journey .graph", "#step-next", ".told"):
+                    box = page.locator(part).bounding_box()
+                    assert 45 < box["y"] < box["y"] + box["height"] <= size["height"], part
+                if step == 4:
+                    look(page, f"chain-{size['width']}", full_page=False)
+                page.keyboard.press("ArrowRight")
+            today = date.fromisoformat(result_in(played("delegation-chain"))["date"])
+            expiries = [date.fromisoformat(day) - today for day in texts(page, "#grants time")]
+            assert sorted(days.days for days in expiries) == pytest.approx([180, 180, 365, 365], abs=1)
+
+
+def test_long_names_stay_inside_their_boxes_and_can_be_told_apart(browser, tmp_path):
+    names = [f"St Wilhelmina's Memorial Hospital, {part} Wing, Oncology Ward" for part in ("East", "West")]
+    names += ["W" * 60, "病院" * 20]
+    with started(tmp_path / "run", processors=names, events=[{"do": "erase", "random": 1}]) as stage:
+        harness.play(stage)
+    outside = """[...document.querySelectorAll(".node > text")].filter((text) =>
+      text.getBBox().width > text.parentNode.querySelector("rect").getBBox().width).length"""
+    for size in (DESKTOP, PHONE):
+        with visiting(browser, report_of(tmp_path / "run"), viewport=size) as page:
+            shown = page.locator(".node .name").all_text_contents()
+            assert len(set(shown)) == len(shown) == 7 and page.evaluate(outside) == 0
+            assert any("East" in name for name in shown)
+            assert set(names) < set(texts(page, ".names span"))
+            look(page, f"long-names-{size['width']}")
+
+
+def test_a_holder_whose_certificate_is_revoked_has_no_green_tick(browser, tmp_path):
+    plan = Scenario.read(built_in()["two-faced"])
+    plan = plan.model_copy(
+        update={"events": plan.events[:5], "data": plan.data.model_copy(update={"limit": 120})}
+    )
+    with started(tmp_path / "run", plan) as stage:
+        assert harness.play(stage)["unmet_expectations"] == []
+    with visiting(browser, report_of(tmp_path / "run")) as page:
+        assert page.text_content("h1") == "Nobody has been forgotten. 1 request failed its checks."
+        assert "vendor failed the audit of model, and is answerable." in page.inner_text(".blame")
+        assert walk(page)[-1] == "The request fails, and has no certificate"
+        assert page.locator(".pill.good, .mark.good, .audit .good").count() == 0
+        assert page.locator(".mark.bad").count() == 1
+        look(page, "revoked")
+
+
+def test_a_retraining_and_a_correction_are_told_as_what_they_are(browser, tmp_path):
+    models = [{"name": "trees", "kind": "sklearn.tree:DecisionTreeClassifier"}, {"name": "sums"}]
+    with trained(folder := tmp_path / "run", people(tmp_path, models=models, keep_records=True)):
+        command(
+            "rectify",
+            folder,
+            PEOPLE[0],
+            "--data",
+            write_table(tmp_path / "new.csv", [[PEOPLE[0], 33, "yes"]]),
         )
-        assert "Not yet: Subjects 17 and 330" in page.inner_text("#answer")
-        assert "it is about another request" in page.inner_text(".certificate.rejected")
+        command("erase", folder, PEOPLE[1])
+    with visiting(browser, report_of(folder)) as page:
+        assert page.text_content("h1") == "1 person was forgotten."
+        said = page.inner_text("#answer")
+        assert f"Corrected, not erased: Subject {PEOPLE[0]}" in said and "which was trained again" in said
+        assert "Retrained 2 times." in page.inner_text("#models") and "trees~" not in page.inner_text("main")
+        titles = walk(page)
+        assert titles[0].endswith("asks for a correction") and titles[-1].endswith("of the correction")
+        assert {"Audit of trees: retrained", "Audit of sums: verified"} < set(titles)
+        look(page, "corrected")
 
 
 @pytest.mark.parametrize(
@@ -151,13 +244,17 @@ def test_refusals_and_retirements_are_told(browser, played, name, said):
         assert said in " ".join(walk(page))
 
 
-def test_ten_thousand_requests_draw_no_more_than_a_page_of_each_list(browser, played, tmp_path):
+def test_ten_thousand_requests_draw_no_more_than_a_page_of_each_list(browser, played, overviews, tmp_path):
     folder = shutil.copytree(played("demo"), tmp_path / "run")
     result, lines = result_in(folder), []
-    model = result["requests"][0]
+    overview, people = overviews[played("demo")], []
+    person, request = overview.requests()[0]
     for number in range(10_000):
-        made = model | {"id": secrets.token_hex(16), "subject": f"p{number}", "certificate": None}
-        result["requests"].append(made)
+        made = {"id": secrets.token_hex(16)}
+        own = replace(request, **made, position=10 + number, certificate=Certificate(Validity.VALID))
+        people.append(
+            replace(person, subject=f"p{number}", pseudonyms=[secrets.token_hex(16)], requests=[own])
+        )
         at = {
             "time": result["written"] - 1 + number * 1e-5,
             "clock": 0,
@@ -179,11 +276,10 @@ def test_ten_thousand_requests_draw_no_more_than_a_page_of_each_list(browser, pl
                 "seconds": 0,
             },
         ]
-    (folder / "result.json").write_text(json.dumps(result))
     with (folder / "parties/health-board/journal.jsonl").open("a") as journal:
         journal.writelines(f"{json.dumps(line)}\n" for line in lines)
         journal.write('{"time": 1, "cut short')
-    write_report(folder)
+    write_report(folder, replace(overview, people=overview.people + people))
     with visiting(browser, report_of(folder)) as page:
         assert page.text_content("h1").startswith("10,002 people were forgotten.")
         assert page.locator("*").count() < 2_500

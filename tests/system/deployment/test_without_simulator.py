@@ -41,6 +41,12 @@ def test_a_deployment_never_loads_the_simulator(hosts, free_address, no_simulato
         expunge("verify", desk / request["certificate"], "--trust", desk / "auditor.pub")
         for command, *rest in (("status",), ("log",), ("records",), ("recheck",), ("access", 3)):
             expunge(command, desk, *rest)
+        expunge("report", desk, "--csv", register := hosts.root / "register.csv")
+        assert (
+            request["id"] in register.read_text()
+            and "1 person was forgotten." in (desk / "report.html").read_text()
+        )
+        assert "keeps none" in expunge("report", desk, "--out", desk / "ids.html", code=2).stderr
         scores = json.loads(expunge("predict", desk, data, "--json").stdout)["scores"]
 
         a, b, _ = data.read_text().splitlines()[1].split(",")

@@ -180,6 +180,7 @@ def use_every_call(stage):
     client.exercise(people[2], Right.ACCESS)
     client.lift(client.hold(people[2], Exemption.LEGAL_CLAIMS, "a claim", days=3).hold_id)
     client.operator.processor("lab").call(lambda stub: stub.CheckLog, Empty())
+    client.histories([client.pseudonym(people[2])])
     client.recheck()
     [kept] = client.as_customer.answers("vendor", "replica", client.population.encoded[:2], keep=True).kept
     engine, lab = (

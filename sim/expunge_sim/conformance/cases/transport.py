@@ -34,7 +34,7 @@ ALLOWED = {
         Role.OPERATOR: "RequestCorrection "
         "OrderErasure GetRequest ListRequests ExtendDeadline ExerciseRight PlaceHold LiftHold "
         "IssueGrant RevokeGrant CreateModel ChangeModel RankSubjects DeleteRecords GetRegister Settle "
-        "RetrainModel EvaluateModel ListEnrolled ProposeSchema StageRecords SwitchSchema",
+        "RetrainModel EvaluateModel ListHistories ListEnrolled ProposeSchema StageRecords SwitchSchema",
         Role.PROCESSOR: "AuthoriseGrant ListRevokedGrants Recall ReportHoldings CheckCustody",
         Role.AUDITOR: "ListRevokedGrants AnswerSeal Recall",
     },

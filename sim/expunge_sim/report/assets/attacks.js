@@ -13,6 +13,7 @@ const VARIANTS = {
 
 const SINGLED_OUT = "The share of erased people whose rebuilt record is closer to theirs than to 99% of other people's.";
 const PICKED_OUT = "The share of erasures in which the attacker named the right person. Chance is naming anyone.";
+const ERASED_SEEN = "The share of the erased people whose recovered picture is closest to their own average picture.";
 const ATTACKS = {
   membership: ["Can an attacker tell who was in", "The attacker has everyone's records, and must say which of some candidates the model learnt from. A model answers a little too well for its own.",
     "How often an erased person is ranked above a stranger (AUC). A coin toss gets 50%."],
@@ -44,36 +45,49 @@ const interval = ({ value, low, high }, digits = 0) => [h("strong", percent(valu
 
 const points = (value) => `${value < -0.005 ? "−" : "+"}${Math.abs(value * 100).toFixed(0)}`;
 
-function attacksSection(facts) {
+section(40, "attacks", "Attacks", (facts) => {
   if (!facts.attacks.length) return null;
   return [
     h("h2", "What could an attacker learn?"),
     h("p.lede", "A model is a store of personal data. These attacks try to get it out. A bar spans the 95% interval, and the upright line is chance. After an erasure, that is what the attack gets from a model retrained without the erased, wherever one is shown as the baseline. An attack that does not beat chance is evidence, and no proof, that nothing is left."),
     facts.attacks.map(attackPanel),
   ];
-}
+});
 
 function attackPanel(finding, place) {
   const [question, method, measure] = ATTACKS[finding.attack];
   const variants = Object.keys(VARIANTS).filter((name) => finding.variants[name]).map((name) => [name, finding.variants[name]]);
   const detail = { membership: membershipDetail, inversion: inversionDetail }[finding.attack];
+  const ofErased = variants.some(([, found]) => found.gone);
+  const scale = h("div.result.scale", h("div"), axis([0, 0.25, 0.5, 0.75, 1].map((at) => [at, percent(at, 0)])));
   return h("div.panel.attack", { "data-attack": finding.attack },
     h("h3", `${question} the model “${finding.model}”?`),
+    ofErased && erasedSeen(finding.variants),
     h("p.note", method, finding.attack === "attribute" && ` The column is ${finding.column}.`, ` ${several(finding.subjects, "person", "people")} asked to be erased.`),
-    variants.length ? [variants.map(([name, found]) => attackRow(finding, name, found)), h("p.note", measure)]
+    variants.length ? [variants.map(([name, found]) => attackRow(finding, name, found)), scale, h("p.note", ofErased ? ERASED_SEEN : measure)]
       : h("p", "It could not be run: a class left the model with its last member."),
     variants.length > 0 && !finding.variants.after && h("p", "The served model was destroyed, and answers nobody."),
     finding.comparison && finding.attack !== "versions" && !DEFENDED.has(finding.attack) && sameness(finding),
     detail?.(finding, variants, place));
 }
 
+// Where a class is a person, what matters is whether those who left can still be seen, and not how many who stayed can.
+function erasedSeen({ before, after }) {
+  const { gone } = before ?? after;
+  const seen = (found) => (gone === 1 ? `the erased person ${found.exposed ? "can" : "cannot"}` : `${found.exposed ? count(found.exposed) : "none"} of the ${count(gone)} erased people can`);
+  const earlier = before && (gone === 1 ? ` Before it, they ${before.exposed ? "could" : "could not either"}.` : ` Before it, ${count(before.exposed)} could.`);
+  return after && h("p.finding", h(`strong.${after.exposed ? "bad" : "good"}`, `After the erasure, ${seen(after)} be recognised.`), earlier);
+}
+
 function attackRow(finding, name, found) {
   const [title, where, tone] = variantOf(finding, name);
-  const { value, low, high } = found.figure;
+  // A count of the erased who are seen has no interval.
+  const seen = found.exposed / found.gone;
+  const { value, low, high } = found.gone ? { value: seen, low: seen, high: seen } : found.figure;
   const notes = present([
     found.tried && `${count(found.singled_out)} of ${count(found.tried)} singled out. Median likeness ${found.cosine.toFixed(2)} (cosine), against ${found.cosine_by_chance.toFixed(2)} to other people. Worst off: subject ${found.worst_off.subject}, at ${found.worst_off.cosine.toFixed(2)}.`,
     finding.variants.alone && name === "after" && finding.subjects > 1 && ` Here ${finding.noise ? "the noise hides the traces, and " : ""}the traces of earlier erasures hide later ones.`,
-    found.classes && `${count(found.identified)} of ${count(found.classes)} identified${found.gone ? `, among them ${count(found.exposed)} of the ${count(found.gone)} erased` : ""}.`,
+    found.classes && (found.gone ? `Of the ${count(found.classes - found.gone)} who stayed, ${count(found.identified - found.exposed)} are recognised.` : `${count(found.identified)} of ${count(found.classes)} identified.`),
     found.advantage && `Strangers are guessed right ${percent(value - found.advantage.value, 0)} of the time.`,
     found.excess && ` Against ${found.rebuilt ? `guessing the commonest (${percent(found.chance, 0)})` : "the retrained model"}: ${points(found.excess.value)} points, from ${points(found.excess.low)} to ${points(found.excess.high)}.`,
     found.rebuilt && ` ${count(found.whole)} of ${count(found.rebuilt)} records came back whole.`,
@@ -90,7 +104,7 @@ function attackRow(finding, name, found) {
     h("div", h("strong", title), h("br"), h("span.note", where, name === "private" && `, ε = ${finding.epsilon}`)),
     h(`div.track.${tone}`, { "aria-hidden": "true" }, h("span.chance", { style: { left: share(found.chance) } }),
       h("span.range", { style: { left: share(low), width: share(high - low) } }), h("span.dot", { style: { left: share(value) } })),
-    h("div.figure", interval(found.figure)),
+    h("div.figure", found.gone ? [h("strong", `${count(found.exposed)} of ${count(found.gone)}`), h("span.note", " erased")] : interval(found.figure)),
     h("div", h(`span.pill.${found.baseline ? "plain" : found.works ? "bad" : unsure ? "wait" : "good"}`, verdict)),
     notes.length > 0 && h("p.note", notes));
 }

@@ -2,9 +2,9 @@
 
 const DECADES = { least: -16, most: 3 };
 
-function auditsSection(facts) {
+section(30, "audits", "Audits", (facts) => {
   const cheats = new Map(facts.parties.filter((party) => party.cheat).map((party) => [party.name, party]));
-  const checks = facts.changes.filter((change) => ["erase", "follow", "join"].includes(change.action)).flatMap((change) => (
+  const checks = facts.changes.filter((change) => !["retire", "restore"].includes(change.action) && facts.models.some((model) => model.name === change.model)).flatMap((change) => (
     change.audits.flatMap(([, all]) => all.map(([verdict, error]) => ({ model: change.model, verdict, error })))));
   const refused = facts.models.filter((model) => model.seal && !model.seal.passed);
   if (!checks.length && !refused.length) return null;
@@ -25,36 +25,39 @@ function auditsSection(facts) {
     legend(["dot.good", "Matched"], ["cross", "Failed"], checks.some((check) => check.error === null) && ["dot.hollow.plain", "No figure"], ["limit", "Over the limit"]),
     cheats.size > 0 && !sides.has(true) && h("p.note", `Told to cheat in another way: ${listing(script)}.`),
   ];
-}
+});
 
 const errorPlace = (error) => (Math.max(DECADES.least + 0.4, Math.min(DECADES.most - 0.4, Math.log10(error))) - DECADES.least) / (DECADES.most - DECADES.least);
 
 function auditRow(facts, model, checks) {
   const measured = checks.filter((check) => check.error !== null);
+  // A holder that is caught later may have shown the auditor what it did not serve.
+  const lapse = facts.faults.findLast((fault) => fault.event === "lapse" && fault.model === model.name);
+  const passed = lapse && (model.failure || model.state === "retired") ? "plain" : "good";
   // Audits that would land on the same spot share a mark, which grows with their number.
   const spots = grouped(measured, (check) => `${check.verdict} ${Math.round(errorPlace(check.error) * 150)}`);
-  const marks = [...spots.values()].map((same) => h(same[0].verdict === "failed" ? "span.cross" : "span.dot.good", {
+  const marks = [...spots.values()].map((same) => h(same[0].verdict === "failed" ? "span.cross" : `span.dot.${passed}`, {
     title: `${several(same.length, "audit")}, error ${errorOf(same[0].error)}`,
     style: { left: share(errorPlace(same[0].error)), scale: Math.min(2, 1 + Math.log10(same.length) / 3) },
   }));
   // A check with no figure is drawn at the end of the scale on its side of the limit.
   const unmeasured = unique(checks.filter((check) => check.error === null).map((check) => check.verdict));
-  if (unmeasured.some((verdict) => MATCHED.includes(verdict))) marks.push(h("span.dot.hollow.good", { style: { left: share(errorPlace(0)) } }));
+  if (unmeasured.some((verdict) => MATCHED.includes(verdict))) marks.push(h(`span.dot.hollow.${passed}`, { style: { left: share(errorPlace(0)) } }));
   if (unmeasured.includes("failed")) marks.push(h("span.dot.hollow.bad", { style: { left: share(errorPlace(Infinity)) } }));
   const told = [...grouped(checks, (check) => check.verdict)].map(([verdict, same]) => {
     const errors = same.map((check) => check.error).filter((error) => error !== null);
     const missing = same.length - errors.length;
     const figure = errors.length ? `, largest error ${errorOf(largest(errors))}` : "";
     const rest = missing && ["failed", ...MATCHED].includes(verdict) ? ` (${errors.length ? `${count(missing)} ` : ""}by a check that gives no figure)` : "";
-    return h(`span.${verdict === "failed" ? "bad" : ""}`, `${count(same.length)} ${OUTCOMES[verdict][2].toLowerCase()}${figure}${rest}. `);
+    return h(`span.${verdict === "failed" ? "bad" : ""}`, `${count(same.length)} ${WORDS.verdicts[verdict][2].toLowerCase()}${figure}${rest}. `);
   });
   return h("div.audit", h("p", h("strong", model.name), ` at ${model.processor}`),
     h("div.track", { "aria-hidden": "true" }, h("span.over", { style: { left: share(errorPlace(facts.tolerance)) } }), marks),
-    h("p.note", told, facts.faults.filter((fault) => fault.event === "lapse" && fault.model === model.name).slice(-1).map((fault) => h("span.bad", mishap(facts, fault).text)),
+    h("p.note", told, lapse && h("span.bad", mishap(facts, lapse).text),
       model.seal?.passed === false && h("span.bad", `Refused before any erasure: ${sentence(model.seal.reason)}`)));
 }
 
 function errorAxis(facts) {
   const ticks = [[1e-12, "a trillionth"], [1e-7, "0.00001%"], [facts.tolerance, errorOf(facts.tolerance)], [1, "100%"]];
-  return h("div.axis", { "aria-hidden": "true" }, ticks.map(([error, text]) => h("span", { style: { left: share(errorPlace(error)) } }, text)));
+  return axis(ticks.map(([error, text]) => [errorPlace(error), text]));
 }

@@ -3,13 +3,15 @@
 const OUTSIDE = "Outside";
 const MESSAGES_A_PAGE = 15;
 
-function messagesSection(facts) {
-  const [box, meanings] = [h("div"), custodiansOf(facts).length ? CALLS : CALLS_WITH_RECORDS];
+view.between = "";
+
+section(70, "messages", "Messages", (facts) => {
+  const [box, meanings] = [h("div"), facts.custodians.length ? CALLS : CALLS_WITH_RECORDS];
   const lanes = [OUTSIDE, ...facts.parties.map((party) => party.name)];
   const lane = (name) => Math.max(0, lanes.indexOf(name, 1));
   const centre = (name) => (lane(name) + 0.5) / lanes.length;
   const calls = facts.messages.map(([time, ...said]) => {
-    const [from, to, method, outcome] = said.map((place) => facts.words[place]);
+    const [from, to, method, outcome] = said.map((place) => facts.terms[place]);
     return { time, from, to, method, outcome, troubled: outcome !== "OK" };
   });
   const faults = facts.faults.map((fault) => ({ time: fault.time, troubled: true, ...mishap(facts, fault) }));
@@ -33,7 +35,7 @@ function messagesSection(facts) {
     refill(box, shown.length ? pages : h("p.note", "There are none."));
   };
   const jump = () => {
-    const began = facts.requests.find((request) => request.id === view.request).history[0]?.[0] ?? 0;
+    const began = journeyOf(facts, { id: view.request }).history[0]?.[0] ?? 0;
     pages.turn?.(Math.floor(Math.max(0, shown.findLastIndex((entry) => entry.time <= began)) / MESSAGES_A_PAGE));
   };
   const narrow = (value) => {
@@ -49,4 +51,4 @@ function messagesSection(facts) {
     h("div.panel", box),
     folded("story", "The run as it was narrated", paged("story", facts.story, 40, (page) => h("ol.story", page.map(([time, text]) => h("li", h("span.note.when", seconds(time)), h("span", text)))))),
   ];
-}
+});

@@ -19,10 +19,10 @@ const READINGS = {
   },
 };
 
-function readersPart(facts) {
+section(50, "custody", "Custody", (facts) => {
   if (!facts.could_read.length) return null;
   const [controller, readers] = [named(facts, "controller"), grouped(facts.could_read, (each) => each.party)];
-  const custodians = custodiansOf(facts);
+  const { custodians } = facts;
   const escrow = facts.could_read.some((each) => each.what === "escrow");
   const no = () => h("span.note", "No");
   const row = ({ name, role }) => {
@@ -51,5 +51,7 @@ function readersPart(facts) {
     h("p.note", "This is what the protocol showed each party in this run, if none of them conspired. Each site knows its own sums too, and whoever has two totals that differ by one site can subtract them. ", escrow
       ? "Escrow is a copy of each person's records, encrypted to the auditor. The controller and the auditor together could open all of it."
       : "No escrow was kept, so the controller has no encrypted copy of the records."),
+    h("h3", "What is held now"),
+    h("p", heldNow(facts)),
   ];
-}
+});

@@ -1,7 +1,13 @@
 // Making elements. Text only ever enters the page as a text node or an attribute's value.
 
 // What the reader has chosen. It outlasts a redraw.
-const view = { pages: {}, search: "", state: "", request: null, entry: 0, between: "", open: {}, printing: false };
+const view = { facts: null, pages: {}, open: {}, printing: false, only: null };
+
+// Each script adds its sections. `draw` is given the facts, and parts that have one id share a section.
+const sections = [];
+const section = (place, id, title, draw) => sections.push({ place, id, title, draw });
+// Each is given the facts and a request, and makes a link for its entry in the register.
+const requestLinks = [];
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -51,8 +57,8 @@ function button(id, text, act, enabled = true) {
 }
 
 // Only one page of a list is ever in the document, which keeps a long run quick.
-function paged(name, items, onScreen, draw) {
-  const [box, size] = [h("div"), view.printing ? 10 * onScreen : onScreen];
+function paged(name, items, onScreen, draw, whole = false) {
+  const [box, size] = [h("div"), whole ? items.length : view.printing ? 10 * onScreen : onScreen];
   const last = Math.max(0, Math.ceil(items.length / size) - 1);
   box.turn = (wanted) => {
     const page = (view.pages[name] = Math.max(0, Math.min(wanted, last)));
@@ -60,7 +66,7 @@ function paged(name, items, onScreen, draw) {
     const go = (text, to, enabled) => button(`${name}-${text}`, text, () => box.turn(to), enabled);
     const pager = h(
       "div.controls",
-      h("span.note", `${count(start + 1)} to ${count(end)} of ${count(items.length)}`),
+      h("span.note", view.printing ? `Only the first ${count(end)} of ${count(items.length)} are printed.` : `${count(start + 1)} to ${count(end)} of ${count(items.length)}`),
       go("First", 0, page > 0), go("Previous", page - 1, page > 0),
       go("Next", page + 1, page < last), go("Last", last, page < last),
     );
@@ -77,6 +83,17 @@ function choice(id, label, options, chosen, act) {
 function folded(id, summary, ...content) {
   const ontoggle = (event) => (view.open[id] = event.target.open);
   return h("details", { open: view.printing || (view.open[id] ?? false), ontoggle: view.printing ? null : ontoggle }, h("summary", { id }, summary), content);
+}
+
+function save(name, text, type = "text/plain") {
+  const href = URL.createObjectURL(new Blob([text], { type }));
+  h("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+// The scale under a group of bars: each tick is a share of their width, and its label.
+function axis(ticks) {
+  return h("div.axis", { "aria-hidden": "true" }, ticks.map(([at, text]) => h("span", { style: { left: share(at) } }, text)));
 }
 
 const share = (value) => `${Math.max(0, Math.min(1, value)) * 100}%`;
