@@ -8,7 +8,7 @@ from expunge.client.site_kits import SiteKit
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import envelopes, escrow
 from expunge.evidence.commitments import commit_records, tagged_hash
-from expunge.vocabulary import Right
+from expunge.vocabulary import Exemption, Right
 from expunge_controller.models import drafted_settings
 from expunge_controller.subjects import escrow_keys, sources
 from expunge_controller.subjects.record_store import ESCROW
@@ -55,14 +55,17 @@ def releases(client):
 
 def test_the_controllers_subjects_come_from_escrow_and_nothing_is_left(tmp_path):
     with trained(tmp_path, processors="ab", **SMALL) as client:
-        erased, restricted = client.population.members[:2]
+        erased, restricted, withdrawn = left = client.population.members[:3]
         ciphertexts, keys, inside = secrets_in(client)
-        spared = [stored(client)[client.pseudonym(each)].keys[0].ciphertext for each in (erased, restricted)]
+        spared = [stored(client)[client.pseudonym(each)].keys[0].ciphertext for each in left]
         client.erase(erased)
+        # A hold keeps their escrow after they have withdrawn.
+        client.hold(withdrawn, Exemption.LEGAL_CLAIMS, "a claim")
+        assert client.erase(withdrawn).state == "refused"
         client.exercise(restricted, Right.RESTRICT)
         with watching() as received:
             retrain(client)
-        assert_trained_on(client, "model", without(client, erased, restricted))
+        assert_trained_on(client, "model", without(client, *left))
         assert (who_got(received, ciphertexts + keys + spared), who_got(received, inside)) == (
             set(),
             {"a", "b"},

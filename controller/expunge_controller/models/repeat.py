@@ -3,13 +3,12 @@
 from collections import defaultdict
 from contextlib import ExitStack, closing
 
-import numpy as np
 import sqlalchemy as sa
 
 from expunge import v1 as pb
 from expunge.aggregation.totals import plain_total
 from expunge.arrays import Arrays
-from expunge.models.cohort import Cohort, SubjectRecords
+from expunge.models.cohort import Cohort
 from expunge.models.kind import State
 from expunge.models.local_training import ALONE, Place, TrainsLocally, check_maskable
 from expunge.models.seal_sums import check_repeaters
@@ -47,12 +46,7 @@ def trained_again(party: ControllerParty, model: TrackedModel, attested: Arrays)
             for opening in openings:
                 shares[places[sites[opening.pseudonym]] if apart else ALONE].append(opening)
             for place, share in shares.items():
-                records, owned = cohorts.pooled(share)
-                encoded, labels = (
-                    wire.unpack_encoded(records.steps, layout),
-                    np.array(records.labels, np.str_),
-                )
-                at[place].parts.append(SubjectRecords(encoded, labels, np.array(owned, np.int64)))
+                at[place].parts.append(wire.unpack_subjects([each.records for each in share], layout))
         parts = [part for cohort in at.values() for part in cohort.parts]
         classes = kind.classes_of({label for part in parts for label in part.labels.tolist()})
 
