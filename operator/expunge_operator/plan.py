@@ -426,7 +426,7 @@ class Plan(Settings):
 EVENTS = (
     "access|advance|attack|backup|check|check-model|command|consent|damage|delete-records|erase|extend|faults|"
     "grant|hold|join|kill|lift|lose-kit|model|predict|purge|reaudit|recheck|recover|rectify|repair|restore|"
-    "restrict|retire|retrain|revoke|start|stop|unrestrict"
+    "restrict|retire|retrain|revoke|start|stop|unrestrict|watch"
 )
 _EVERY_EVENT = {"do", "say", "refused"}
 

@@ -1,7 +1,7 @@
 """A session with a simulation, on which a scenario's events act, and whose results include the report."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -63,6 +63,8 @@ class RunSession(Session):
     def __init__(self, client: Client, out: Console, events: Sequence[Any] = ()) -> None:
         super().__init__(client, out)
         self.results, self.events = RunResults(client), events
+        self.after_each_event: list[Callable[[Any, int], None]] = []
+        """Each is called with an event that has been played, and its place."""
         self.rng = np.random.default_rng([client.folder.scenario.seed, 1])
         self.drawn: set[str] = set(client.folder.scenario.named_subjects())
 

@@ -42,3 +42,30 @@ def test_a_dispute_revokes_and_retirement_earns_a_new_certificate(tmp_path):
     assert stage.unmet == []
     assert [verdict["verdict"] for verdict in result["requests"][0]["verdicts"]] == ["retired"]
     assert [entry.split()[0] for entry in log] == ["certificate", "revocation", "certificate"]
+
+
+def test_a_year_agrees_with_a_rebuild_at_every_step(tmp_path):
+    with started(tmp_path, resolve("year", {})) as stage:
+        result = harness.play(stage)
+    assert stage.unmet == []
+    assert [(m["state"], m["retrainings"], m["subjects"]) for m in result["models"]] == [
+        ("serving", 2, 152)
+    ] * 2
+    assert (len(result["requests"]), len(result["corrections"])) == (26, 26)
+
+
+def test_watching_notices_a_model_that_lacks_someone(tmp_path):
+    events = [{"do": "watch", "model": "model"}, {"do": "restrict", "subject": "3"}]
+    events += [{"do": "retrain", "model": "model"}]
+    with started(
+        tmp_path,
+        data={"limit": 20},
+        escrow=True,
+        events=events,
+        models=[{"name": "model", "settings": {"noise": 0}}],
+    ) as stage:
+        harness.play(stage)
+    assert [text.split(" are not")[0] for text in stage.unmet] == [
+        "after event 3, the sums of model",
+        "after event 3, the answers of model",
+    ]

@@ -16,12 +16,13 @@ from expunge_sim.events import (
     faults,
     operations,
     rights,
+    watching,
 )
 
 if TYPE_CHECKING:
     AnyEvent = base.Event
 else:
-    _modules = (rights, corrections, operations, answers, attacks, faults, commands, disks)
+    _modules = (rights, corrections, operations, answers, attacks, faults, commands, disks, watching)
     _found = (x for m in _modules for x in vars(m).values())
     _events = [x for x in _found if isinstance(x, type) and "do" in getattr(x, "model_fields", ())]
     AnyEvent = Annotated[reduce(or_, _events), Field(discriminator="do")]

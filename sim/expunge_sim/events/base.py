@@ -39,6 +39,8 @@ class Event(Settings):
             session.say(self.say)
         with session.expecting(f"event {place}", self.refused):
             self.act(session)
+        for check in session.after_each_event:
+            check(self, place)
 
 
 class AboutSubjects(Event):
