@@ -26,6 +26,7 @@ from expunge.v1 import controller_pb2 as pb
 from expunge.v1.statements_pb2 import Consent, Receipt, Signed
 from expunge.vocabulary import Exemption, Right
 from expunge_operator import actions
+from expunge_operator.report.reading import read_folder_overview
 from expunge_sim.client import Client
 from simulations import result_in, started, trained
 
@@ -199,7 +200,11 @@ def test_someone_enrolled_twice_is_not_erased_while_a_copy_stays(run):
         assert [(r["state"], r["certificate"]) for r in requests] == [("waiting", None)] * 2
         assert any("more than once" in request["reason"] for request in requests)
         assert stage.client.erase(ANN).state == "waiting"
+        (person,) = read_folder_overview(stage.client).people
+        assert (person.status, len(person.pseudonyms)) == ("waiting", 2)
+        assert not any(request.certificate for request in person.requests)
         command("advance", run, "--days", 40)
+        assert [person.status for person in read_folder_overview(stage.client).people] == ["forgotten"]
         assert stage.client.model("model").state == "retired"
         assert [request["state"] for request in result_in(run)["requests"][:2]] == ["erased"] * 2
         assert not stage.client.folder.kit(ANN).records
