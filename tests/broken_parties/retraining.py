@@ -4,6 +4,7 @@ from broken_parties.auditors import trusts_what_is_served
 from broken_parties.breaking import breaks
 from broken_parties.processors import SUCCEEDED
 from expunge_auditor import succession
+from expunge_controller.schemas import staging
 from expunge_controller.subjects import eligibility
 from expunge_controller.tables import SubjectRow
 from expunge_processor import changes
@@ -37,3 +38,8 @@ def needs_no_seal(p):
 def retrains_on_the_restricted(p):
     p.around(eligibility, "joinable", lambda _, spec, now: eligibility.sa.select(SubjectRow.pseudonym))
     p.returns(p.servicer.engine.lineage, "holds_ineligible", False)
+
+
+@breaks("controller.retrain.schema", "whose records are taken")
+def encodes_the_restricted_again(p):
+    p.around(staging, "with_any_basis", lambda _, now: eligibility.sa.select(SubjectRow.pseudonym))

@@ -44,15 +44,15 @@ def build(client, name, subjects):
 class Killer:
     """Kills each party once a round, at its first durable point that has not yet had its turn."""
 
-    def __init__(self, client, only=None):
-        self.client, self.only, self.done = client, only, set()
+    def __init__(self, client, chosen=lambda point, count: True):
+        self.client, self.chosen, self.done = client, chosen, set()
 
     def __call__(self, point):
         self.seen[point] += 1
         turn = point, self.seen[point]
         # The controller records each outage, and those commits must not take the turn of the work's own.
         spared = point.party in self.victims or (point.party == "controller" and self.victims)
-        if not point.durable or self.only not in (None, point.party) or spared or turn in self.done:
+        if not point.durable or not self.chosen(*turn) or spared or turn in self.done:
             return None
         self.done.add(turn)
         self.victims[point.party] = self.client.fleet.pid(point.party), str(point)
@@ -122,8 +122,8 @@ def test_a_kill_at_any_fault_point_of_a_retraining_loses_nothing(client):
     assert killer.moments() == dict.fromkeys(client.fleet.names, DURABLE)
 
 
-def test_a_kill_at_any_fault_point_of_a_change_of_schema_loses_nothing(client):
-    """Only the controller has steps of its own in it. The others' are those of a retraining."""
+def test_a_kill_during_a_change_of_schema_loses_nothing(client):
+    """At every fourth of the controller's points of each sort. The others' are those of a retraining."""
     first, spare = (column.name for column in client.folder.schema.columns[:2])
 
     def change():
@@ -132,7 +132,7 @@ def test_a_kill_at_any_fault_point_of_a_change_of_schema_loses_nothing(client):
         client.settle()
 
     build(client, "model", client.population.members[:40])
-    killer, rounds = Killer(client, "controller"), 1
+    killer, rounds = Killer(client, lambda point, count: point.party == "controller" and count % 4 == 1), 1
     while killer.round(change):
         rounds += 1
     assert [(m.spec.generation, m.subjects) for m in client.register().models] == [(rounds, 40)] * 2

@@ -1,14 +1,18 @@
 """A sealed successor replaces its model, and nothing else does."""
 
+import secrets
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from expunge import v1 as pb
 from expunge.errors import Reason
-from expunge.evidence.commitments import manifest_root
+from expunge.evidence.commitments import commit_records, manifest_root
 from expunge.evidence.signing import digest, peek
+from expunge.features.columns import NumberColumn
+from expunge.features.schema import Schema
 from expunge.protocol import wire
-from expunge.vocabulary import Action, Right, Role, Verdict
+from expunge.vocabulary import Action, ModelState, RequestState, Right, Role, Verdict
 from expunge_sim.conformance.case import Cases
 from expunge_sim.conformance.drivers.auditor import AuditorModel, claim_for
 from expunge_sim.conformance.drivers.controller import ControllerDriver
@@ -110,6 +114,30 @@ def restricted(driver: ControllerDriver) -> None:
     driver.operator("RetrainModel", pb.Retraining(model=pb.NewModel(spec=model.spec)), pb.Model)
     driver.settle()
     model.expect_holds(driver.people[1:])
+
+
+@controller("retrain.schema", "protocol.md#changing-the-schema", TAG, escrow=False)
+def new_schema(driver: ControllerDriver) -> None:
+    """A new schema takes the records of nobody who is erased or restricted, and retrains on the others'."""
+    model, (erased, restricted, *others) = driver.serving(), driver.people
+    schema = Schema(columns=(NumberColumn(name="age", low=0, high=100),))
+    rng, layout = driver.env.rng, schema.layout
+    new = [replace(each, encoded=layout.synthesise(len(each.labels), rng)) for each in driver.people]
+    orders, change_id = [pb.Retraining(model=pb.NewModel(spec=model.spec))], secrets.token_hex(16)
+    proposal = pb.SchemaProposal(change_id=change_id, schema=schema.model_dump_json(), retrainings=orders)
+    driver.operator("ProposeSchema", proposal, pb.ProposedSchema)
+    driver.erased(erased)
+    with setting_up():
+        driver.petition(restricted, Right.RESTRICT, 1)
+    batch = pb.StagedRecords(change_id=change_id)
+    for old, each in zip(driver.people, new, strict=True):
+        batch.records.add(pseudonym=old.pseudonym, replaces=commit_records(old.opening), opening=each.opening)
+    taken = driver.operator("StageRecords", batch, pb.Pseudonyms).pseudonyms
+    expect_equal("whose records are taken", sorted(taken), sorted(each.pseudonym for each in others))
+    driver.operator("SwitchSchema", pb.SchemaSwitch(change_id=change_id, retrainings=orders), pb.Empty)
+    served = driver.expect_model(model, ModelState.SERVING)
+    expect_equal("the model", (served.spec.schema.digest, served.subjects), (schema.digest, len(others)))
+    driver.expect_request("a request with the new records", driver.ask(new[-1]), RequestState.ERASED)
 
 
 case = [*processor, *auditor, *controller]
