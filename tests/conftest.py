@@ -47,6 +47,7 @@ SLOW = (
     "operator/report/",
     "operator/test_changed_data.py::test_set_up_does_not_resume",
     "operator/test_damaged_files.py",
+    "operator/test_file_consent.py",
     "operator/test_one_subject.py",
     "operator/test_purge.py",
     "operator/test_site_enrolment.py::test_an_",

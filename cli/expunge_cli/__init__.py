@@ -35,11 +35,11 @@ COMMANDS = {
     "Subjects' rights": {
         "erase": ("rights:erase", "Erase subjects from every model, and fetch their certificates."),
         "withdraw": ("rights:withdraw", "Withdraw consent."),
-        "consent": ("rights:consent", "Enrol subjects, new or returning."),
         "rectify": (
             "rectify:rectify",
             "Art. 16: replace a subject's records in every model, or add to them.",
         ),
+        "consent": ("consent:consent", "Enrol subjects, new or returning, or everyone in a file."),
         "kit": ("kits:kit", "Write a subject's kit, for them to use on their own device."),
         "access": ("rights:access", "Art. 15: a subject's purposes, recipients, models and versions."),
         "restrict": ("rights:restrict", "Art. 18: keep a subject out of new training."),

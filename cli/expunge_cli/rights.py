@@ -16,7 +16,7 @@ from expunge_cli.session import attached
 from expunge_operator.client import FolderClient
 from expunge_operator.inputs.new_data import check_new_data
 from expunge_operator.inputs.population import Population, read_data
-from expunge_operator.output import console, line, listed, table
+from expunge_operator.output import console, line, table
 from expunge_operator.results import Json
 from expunge_operator.results.summary import summarise
 from expunge_operator.session import Session
@@ -94,28 +94,6 @@ def erase(
 def withdraw(folder: Folder, subjects: Subjects, purposes: Purposes = None, as_json: AsJson = False) -> None:
     """Withdraw consent, which erases wherever no other legal basis remains."""
     erase(folder, subjects, Ground.CONSENT_WITHDRAWN, purposes, by_controller=False, as_json=as_json)
-
-
-def consent(
-    folder: Folder,
-    subjects: Subjects,
-    purposes: Purposes = None,
-    expires_days: InDays = None,
-    data: Data = None,
-    as_json: AsJson = False,
-) -> None:
-    """Enrol subjects, new or returning. `join` then adds them to an exact model."""
-    with attached(folder, as_json=as_json) as session:
-        read_from(client := session.client, data)
-        client.consent(subjects, purposes or (), expires_days, compare=data is not None)
-        where = (
-            "`expunge kit` hands out a kit with the receipts"
-            if client.derived
-            else "Each receipt is in its subject's kit"
-        )
-        session.say(f"Consent from {listed(subjects)}. {where}.")
-        kept = () if client.derived else subjects
-        emit(as_json, {"kits": {subject: str(client.folder.kit_path(subject)) for subject in kept}})
 
 
 def access(folder: Folder, subject: Subject, as_json: AsJson = False) -> None:

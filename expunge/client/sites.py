@@ -17,9 +17,9 @@ class SiteCalls:
     def __init__(self, client: OperatorClient, site: str) -> None:
         self._client, self._site, self._peer = client, site, client.peers.processor(site)
 
-    def subjects(self) -> pb.SiteSubjects:
-        """Everyone in the site's file, in its order."""
-        found, page = pb.SiteSubjects(), pb.SubjectsRequest()
+    def subjects(self, *, compare: bool = False) -> pb.SiteSubjects:
+        """Everyone in the site's file, in its order. With `compare`, it says whose rows have changed."""
+        found, page = pb.SiteSubjects(), pb.SubjectsRequest(compare=compare)
         while True:
             ask = partial(self._peer.bulk, lambda s: s.ListSubjects, page, pb.SiteSubjects, LONG_TIMEOUT)
             found.ClearField("next")

@@ -142,7 +142,7 @@ class Processor(Servicer):
 
     @rpc(Role.OPERATOR)
     def ListSubjects(self, request: pb.SubjectsRequest, caller: Caller) -> pb.SiteSubjects:
-        return self.enrolment.subjects(request.start)
+        return self.enrolment.subjects(request.start, compare=request.compare)
 
     @rpc(Role.OPERATOR)
     def DraftSchema(self, request: pb.DraftRequest, caller: Caller) -> pb.DraftReply:

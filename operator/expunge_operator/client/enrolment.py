@@ -59,7 +59,12 @@ class EnrolmentCalls(RightsCalls):
         self._enrol_all(subjects, self._consents(purposes, expires_days), progress, first=False)
 
     def enrol(
-        self, subjects: Sequence[str], purposes: Sequence[str] = (), progress: Progress = lambda done: None
+        self,
+        subjects: Sequence[str],
+        purposes: Sequence[str] = (),
+        progress: Progress = lambda done: None,
+        *,
+        expires_days: int | None = None,
     ) -> None:
         """Enrol those of these subjects who have never been enrolled, and leave the rest as they are.
 
@@ -67,7 +72,7 @@ class EnrolmentCalls(RightsCalls):
         someone who has withdrawn or been erased, whatever this folder knows of them.
         """
         self.follow_schema()
-        consents = self._consents(purposes, None)
+        consents = self._consents(purposes, expires_days)
         if self.sites:
             SiteEnrolment(self, self.sites, consents, progress).enrol(subjects)
         elif self.derived:

@@ -155,7 +155,7 @@ class SiteEnrolment:
 
     def enrol(self, subjects: Sequence[str]) -> None:
         """Sign the first enrolment of each who never had one. Neither a site nor the controller takes two."""
-        lists, waiting = self._sites.roster.lists, sorted(self._keys.first(_once_each(subjects)))
+        lists, waiting = self._sites.lists(), sorted(self._keys.first(_once_each(subjects)))
         self._progress(len(subjects) - len(waiting))
         batches = _in_batches(waiting)
         commitments = ahead(self._commit(batch, lists, first=True) for batch in batches)

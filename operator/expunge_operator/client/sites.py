@@ -40,9 +40,9 @@ class FolderSites:
         """The operator's calls to one of them."""
         return SiteCalls(self._client, site)
 
-    def lists(self) -> SiteLists:
+    def lists(self, *, compare: bool = False) -> SiteLists:
         """Who is in the files now. Every site must answer, since a person may be at any of them."""
-        lists = SiteLists({site: self.calls(site).subjects() for site in self.names})
+        lists = SiteLists({site: self.calls(site).subjects(compare=compare) for site in self.names})
         numbered = [site for site, listed in lists.lists.items() if listed.numbered]
         if numbered and (column := self._folder.scenario.data.subject):
             raise InputError(
@@ -54,6 +54,28 @@ class FolderSites:
     def ids(self) -> list[str]:
         """One id for each person."""
         return self.lists().ids()
+
+    def ids_in(self, file: Path) -> list[str]:
+        """The people in the site's file that has this path, or this name if only the site knows its path."""
+        lists, paths = self.lists(), {each.name: each.data for each in self._folder.scenario.processors}
+        chosen = [
+            listed
+            for site, listed in lists.lists.items()
+            if file.name == listed.file
+            and (
+                file.parent == Path()
+                or not isinstance(own := paths[site], Path)
+                or own.resolve() == file.resolve()
+            )
+        ]
+        if not chosen:
+            files = in_words([f"{listed.file} at {site}" for site, listed in lists.lists.items()])
+            raise InputError(
+                f"the records stay at the sites, and {file} is no site's file. Add the rows to one of "
+                f"{files}, and give that name to --data"
+            )
+        people = {person_of(each.id) for listed in chosen for each in listed.subjects}
+        return [subject for subject in lists.ids() if person_of(subject) in people]
 
     @cached_property
     def roster(self) -> Roster:

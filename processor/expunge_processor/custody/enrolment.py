@@ -31,8 +31,8 @@ class SiteEnrolment:
         self._custodian, self._file, self._parts = custodian, custodian.file, custodian.parts
         self._unmoved: object = None
 
-    def subjects(self, start: int) -> pb.SiteSubjects:
-        """One page of the people in the file."""
+    def subjects(self, start: int, *, compare: bool = False) -> pb.SiteSubjects:
+        """One page of the people in the file. With `compare`, it says whose rows have changed."""
         with self._custodian.working():
             contents, parts = self._file.contents(), self._parts
             page = pb.SiteSubjects(file=contents.table.name, rows=len(contents.table.subjects))
@@ -42,6 +42,10 @@ class SiteEnrolment:
                 page.subjects.add(
                     id=subject, pseudonym=parts.pseudonym_of(subject), erased=parts.is_erased(subject)
                 )
+            if compare:
+                found = self._custodian.reread(each.pseudonym for each in page.subjects)
+                for each in page.subjects:
+                    each.changed = each.pseudonym in found and found[each.pseudonym] is None
             return page
 
     def commit(self, request: pb.CommitRequest) -> pb.Commitments:

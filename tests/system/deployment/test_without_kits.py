@@ -465,3 +465,17 @@ def test_a_correction_writes_no_record_and_escrow_then_has_the_new_ones(desk, tm
     assert "expunge rectify" in desk("consent", ANN, code=2).err
     desk("consent", ANN, "--data", fixed)
     assert desk.erase(ANN) == [(ANN, "verified")]
+
+
+def test_consent_for_a_whole_file_brings_back_nobody_who_was_forgotten(desk, hosts):
+    desk.erase(ANN)
+    rows = [*ROWS, NEW]
+    rows[1] = [BOB, "CanaryName1x", "1", "2", "no"]
+    path = write_table(hosts.root / "all.csv", rows, HEADER)
+    found = desk("consent", "--data", path, "--json").json
+    assert (found["enrolled"], found["erased"], found["other_records"]) == ([LATE, NEW[0]], [ANN], [BOB])
+    assert len(found["unchanged"]) == 37
+    desk("consent", ANN, "--data", path)
+    again = desk("consent", "--data", path, "--json").json
+    assert (again["enrolled"], again["erased"], len(again["unchanged"])) == ([], [], 40)
+    assert desk.exposed() == set()
