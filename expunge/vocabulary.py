@@ -108,6 +108,7 @@ class Right(StrEnum):
     ACCESS = "access"
     RESTRICT = "restrict"
     UNRESTRICT = "unrestrict"
+    PORTABILITY = "portability"
 
 
 class Basis(StrEnum):

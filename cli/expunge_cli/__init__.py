@@ -42,6 +42,7 @@ COMMANDS = {
         "consent": ("consent:consent", "Enrol subjects, new or returning, or everyone in a file."),
         "kit": ("kits:kit", "Write a subject's kit, for them to use on their own device."),
         "access": ("rights:access", "Art. 15: a subject's purposes, recipients, models and versions."),
+        "export": ("exports:export", "Art. 20: a subject's consents and records, as JSON and CSV."),
         "restrict": ("rights:restrict", "Art. 18: keep a subject out of new training."),
         "hold": ("rights:hold", "Art. 17(3): refuse a subject's erasure for as long as an exemption holds."),
         "lift": ("rights:lift", "End a hold. An erasure that it refused resumes."),

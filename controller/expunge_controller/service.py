@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError
+from expunge.evidence.signing import peek
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
@@ -109,6 +110,10 @@ class Controller(Servicer):
     @rpc(Role.SUBJECT, Role.OPERATOR)
     def ExerciseRight(self, request: pb.RightRequest, caller: Caller) -> pb.Access:
         party, lineage = self.party, self.engine.lineage
+        asked = peek(request.petition, pb.Petition) if caller.role is Role.SUBJECT else request
+        if asked.right == Right.PORTABILITY:
+            # A controller that was restored could have the records of someone who was erased since.
+            self.engine.catch_up.ensure()
         if caller.role is Role.SUBJECT:
             return rights.petition(party, lineage, request.petition)
         return rights.exercise(party, lineage, request.pseudonym, parse(Right, request.right))

@@ -7,6 +7,8 @@ from functools import partial
 
 from expunge import v1 as pb
 from expunge.client.connection import Connection
+from expunge.client.exports import Export
+from expunge.client.terms import Terms
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.vocabulary import Ground, Right, Role
@@ -83,6 +85,11 @@ class OperatorClient(Connection):
             if error.reason is not Reason.NOT_FOUND:
                 raise
             return None
+
+    def export_of(self, pseudonym: str, terms: Terms) -> Export:
+        """Use a subject's right of portability for them. Raises `NOT_FOUND` if they never enrolled."""
+        asked = pb.RightRequest(pseudonym=pseudonym, right=Right.PORTABILITY)
+        return Export.of(pseudonym, self.ask(lambda s: s.ExerciseRight, asked), terms)
 
     def revoke(self, grant_id: str) -> None:
         """End a grant and all below it, whose holders then destroy their models."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from expunge import v1 as pb
 from expunge.client import corrections
 from expunge.client.connection import Connection
+from expunge.client.exports import Export
 from expunge.client.kits import Kit
 from expunge.client.terms import Terms
 from expunge.errors import InputError
@@ -90,6 +91,10 @@ class SubjectClient(Connection):
         kit.petitions = later_than(kit.petitions)
         petition = pb.Petition(public_key=kit.signer.public_key, sequence=kit.petitions, right=right)
         return self.ask(lambda s: s.ExerciseRight, pb.RightRequest(petition=kit.signer.sign(petition)))
+
+    def export(self, kit: Kit, terms: Terms) -> Export:
+        """Use the right of portability: the subject's consents, and the records that are held of them."""
+        return Export.of(kit.pseudonym, self.exercise(kit, Right.PORTABILITY), terms, kit.subject)
 
 
 def later_than(sequence: int) -> int:

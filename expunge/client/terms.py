@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from expunge.arrays import Encoded
 from expunge.data.options import ReadOptions
+from expunge.features.names import unused_name
 from expunge.features.schema import Schema
 from expunge.models.capabilities import report_epsilon
 from expunge.models.catalogue import kind_named
@@ -24,6 +25,13 @@ class Terms(NamedTuple):
     local_epsilon: float | None
     read: ReadOptions | None = None
     """How the controller's files write missing values, numbers and dates."""
+    label: str = "label"
+    """The name of the column that is predicted."""
+
+    @property
+    def label_column(self) -> str:
+        """The same, unless the schema has a column of that name."""
+        return unused_name(self.label, [column.name for column in self.schema.columns])
 
     def encode(self, frame: "pd.DataFrame") -> Encoded:
         """A data frame's rows, encoded as those of its CSV file would be."""
@@ -49,6 +57,7 @@ class _SchemaFile(Settings):
 class _Data(Settings):
     model_config = ConfigDict(extra="ignore")
     read: ReadOptions | None = None
+    label: str = "label"
 
 
 class _TermsFile(_SchemaFile):
@@ -67,4 +76,4 @@ def read_terms(path: Path | str) -> Terms:
     file = _TermsFile.load(Path(path))
     named = (each for each in (*file.models, *file.events) if not is_import_path(each.kind))
     kinds = (kind_named(each.kind, each.settings) for each in named)
-    return Terms(file.features, report_epsilon(kinds), file.data.read)
+    return Terms(file.features, report_epsilon(kinds), file.data.read, file.data.label)

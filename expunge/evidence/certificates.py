@@ -134,7 +134,7 @@ def tag_of(envelope: dsse.Envelope) -> str:
     return Statement.model_validate_json(envelope.payload).subject[0].digest.get("sha256", "")
 
 
-def log_entry(event: Literal["certificate", "revocation", "ranking", "escrow"], digest: str) -> str:
+def log_entry(event: Literal["certificate", "revocation", "ranking", "escrow", "export"], digest: str) -> str:
     """All that the log says of a certificate, or of an order to rank subjects or to read escrow."""
     return f"{event} {digest}"
 

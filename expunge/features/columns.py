@@ -14,6 +14,7 @@ from expunge.arrays import UNIT, Encoded, Floats
 from expunge.features.cells import CellError, fold, number, quoted
 from expunge.features.layout import Block, Shape
 from expunge.features.truths import TRUTHS, truth_aliases
+from expunge.features.values import Value
 
 
 class Column(BaseModel):
@@ -35,6 +36,11 @@ class Column(BaseModel):
     @abstractmethod
     def describe(self) -> str:
         """What the column holds, in plain words."""
+
+    def decode(self, features: Encoded) -> Value:
+        """What one encoded cell says of its value. By default that is only the features themselves."""
+        doubt = f"cannot be read back from what is held, which is {self.describe()}"
+        return Value(None, doubt, tuple((features / UNIT).tolist()))
 
 
 class NumberColumn(Column):
@@ -98,6 +104,35 @@ class NumberColumn(Column):
         encoded[missing, -1] = UNIT
         return encoded
 
+    def decode(self, features: Encoded) -> Value:
+        """The shortest number that encodes to these features, and the range of all that do."""
+        if features[-1]:
+            return Value(None)
+        last, position = self.bins * UNIT, int(features[:-1].astype(np.int64) @ np.arange(self.bins + 1))
+        places = np.clip([position - 0.5, position, position + 0.5], 0, last) / UNIT
+        low, middle, high = np.interp(places, np.arange(self.bins + 1), self.all_knots).tolist()
+        if position in (0, last):
+            doubt = (
+                f"{self._bound(low, high, -1)} or more"
+                if position
+                else f"{self._bound(low, high, 1)} or less"
+            )
+        else:
+            doubt = f"from {self._bound(low, high, -1)} to {self._bound(low, high, 1)}"
+        taken = self.missing is not None and np.array_equal(self.encode([""])[0], features)
+        return Value(self._simplest(low, middle, high), doubt + ", or missing" * taken)
+
+    def _simplest(self, low: float, middle: float, high: float) -> str | float:
+        first = -math.ceil(math.log10(max(abs(low), abs(high), 1e-300)))
+        rounded = (round(middle, digits) for digits in range(first - 1, first + 18))
+        value = next((each for each in rounded if low < each < high or each == middle), middle)
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+    def _bound(self, low: float, high: float, side: int) -> str:
+        """One end of a range, rounded outwards to a tenth of its width."""
+        step = 10.0 ** (math.floor(math.log10(high - low or 1.0)) - 1)
+        return f"{(math.ceil(high / step) if side > 0 else math.floor(low / step)) * step:.15g}"
+
     def _positions(self, values: Floats) -> NDArray[np.int64]:
         """How far along the knots each value lies, with `UNIT` to a bin."""
         if self.knots is None:
@@ -158,6 +193,13 @@ class CategoryColumn(Column):
         encoded = np.zeros((len(cells), self.block.size), dtype=np.int16)
         encoded[np.arange(len(cells)), [slots[cell] for cell in cells]] = UNIT
         return encoded
+
+    def decode(self, features: Encoded) -> Value:
+        if (slot := int(features.argmax())) == len(self.values):
+            return Value(None, "missing, or a value that the schema does not list")
+        doubts = ["only the first characters are held"] * bool(self.leading)
+        doubts += ["or missing, or a value that the schema does not list"] * (self.values[slot] == self.other)
+        return Value(self.values[slot], ", ".join(doubts))
 
     def describe(self) -> str:
         shown = ", ".join(self.values[:6])

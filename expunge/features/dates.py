@@ -83,6 +83,13 @@ class DateColumn(NumberColumn):
         order = f"; written with the {written[self.order]} first" if self.order else ""
         return super().describe().replace("a number", "a date", 1) + order
 
+    def _simplest(self, low: float, middle: float, high: float) -> str:
+        return self._shown(middle)
+
+    def _bound(self, low: float, high: float, side: int) -> str:
+        # A date is shown to the nearest day, so half a day more keeps every moment inside.
+        return self._shown((high if side > 0 else low) + side / 730)
+
     def _shown(self, value: float) -> str:
         year = math.floor(value := min(max(value, 1), 9999))
         days = round((value - year) * (365 + calendar.isleap(year)))

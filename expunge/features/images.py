@@ -17,6 +17,7 @@ from expunge.errors import InputError
 from expunge.features.cells import CellError
 from expunge.features.columns import Column
 from expunge.features.layout import Block, Shape
+from expunge.features.values import Value
 
 Pixels = NDArray[np.uint8]
 
@@ -76,6 +77,13 @@ class ImageColumn(Column):
             share = np.minimum(strength.reshape(len(sums), -1) / (WHITE * self.shrink**2), 1)
             encoded[start : start + batch] = np.rint((share if bank is None else np.sqrt(share)) * UNIT)
         return encoded
+
+    def decode(self, features: Encoded) -> Value:
+        """The pixels in base64, as a cell has them, unless only filters' responses are held."""
+        if self.filters is not None:
+            return super().decode(features)
+        shrunk = "shrunk to {} × {}".format(*self.shrunk) * (self.shrink > 1)
+        return Value(cell_of(self.picture(features / UNIT)), shrunk)
 
     def picture(self, features: Floats) -> Pixels:
         """Pixel features, from 0 for black to 1 for white, as an image of the `shrunk` size."""

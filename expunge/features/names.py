@@ -46,3 +46,8 @@ def words_of(name: str) -> str:
     plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     parted = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", plain.replace("#", " no "))
     return " ".join(re.findall(r"[^\W\d_]+", parted.casefold()))
+
+
+def unused_name(name: str, taken: Sequence[str]) -> str:
+    """The name, with as many underscores after it as make it differ from these."""
+    return unused_name(f"{name}_", taken) if name in taken else name

@@ -686,6 +686,7 @@ class Access(_message.Message):
     COMMITMENT_FIELD_NUMBER: _builtins.int
     CORRECTION_IDS_FIELD_NUMBER: _builtins.int
     CORRECTING_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     restricted: _builtins.bool
     raw_records_held: _builtins.bool
     escrow_held: _builtins.bool
@@ -714,6 +715,10 @@ class Access(_message.Message):
     def correction_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Oldest first. `request_ids` has only erasures."""
 
+    @_builtins.property
+    def held(self) -> Global___HeldRecords:
+        """Only for the right of portability."""
+
     def __init__(
         self,
         *,
@@ -731,14 +736,62 @@ class Access(_message.Message):
         commitment: _builtins.bytes = ...,
         correction_ids: _abc.Iterable[_builtins.str] | None = ...,
         correcting: _builtins.bool = ...,
+        held: Global___HeldRecords | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["held", b"held"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "commitment", b"commitment", "consents", b"consents", "correcting", b"correcting", "correction_ids", b"correction_ids", "custodians", b"custodians", "delta_spent", b"delta_spent", "epsilon_spent", b"epsilon_spent", "escrow_held", b"escrow_held", "models", b"models", "raw_records_held", b"raw_records_held", "recipients", b"recipients", "request_ids", b"request_ids", "restricted", b"restricted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "commitment", b"commitment", "consents", b"consents", "correcting", b"correcting", "correction_ids", b"correction_ids", "custodians", b"custodians", "delta_spent", b"delta_spent", "epsilon_spent", b"epsilon_spent", "escrow_held", b"escrow_held", "held", b"held", "models", b"models", "raw_records_held", b"raw_records_held", "recipients", b"recipients", "request_ids", b"request_ids", "restricted", b"restricted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Access: _TypeAlias = Access  # noqa: Y015
+
+@_typing.final
+class HeldRecords(_message.Message):
+    """Art. 20. With no field set but the first, the subject's records were deleted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCHEMA_DIGEST_FIELD_NUMBER: _builtins.int
+    RECORDS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    SITES_FIELD_NUMBER: _builtins.int
+    ERASED_FIELD_NUMBER: _builtins.int
+    DAMAGED_FIELD_NUMBER: _builtins.int
+    EARLIER_SCHEMA_FIELD_NUMBER: _builtins.int
+    schema_digest: _builtins.str
+    """Of the schema that the records are encoded by, if the controller's settings name it."""
+    source: _builtins.str
+    """raw or escrow."""
+    erased: _builtins.bool
+    damaged: _builtins.bool
+    """Whether records are stored, but cannot be read."""
+    earlier_schema: _builtins.bool
+    """Whether those that are stored are from before a change of schema, which left the subject out."""
+    @_builtins.property
+    def records(self) -> _data_pb2.Records: ...
+    @_builtins.property
+    def sites(self) -> _containers.RepeatedCompositeFieldContainer[_custody_pb2.SiteExport]:
+        """In place of the records: what each of the subject's custodians has done."""
+
+    def __init__(
+        self,
+        *,
+        schema_digest: _builtins.str = ...,
+        records: _data_pb2.Records | None = ...,
+        source: _builtins.str = ...,
+        sites: _abc.Iterable[_custody_pb2.SiteExport] | None = ...,
+        erased: _builtins.bool = ...,
+        damaged: _builtins.bool = ...,
+        earlier_schema: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["records", b"records"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "earlier_schema", b"earlier_schema", "erased", b"erased", "records", b"records", "schema_digest", b"schema_digest", "sites", b"sites", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HeldRecords: _TypeAlias = HeldRecords  # noqa: Y015
 
 @_typing.final
 class Custodian(_message.Message):

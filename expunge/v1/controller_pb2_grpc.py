@@ -258,7 +258,7 @@ class ControllerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExerciseRight(self, request, context):
-        """subject (signed), operator (by pseudonym). Arts. 15 and 18.
+        """subject (signed), operator (by pseudonym). Arts. 15, 18 and 20.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -38,7 +38,7 @@ class ControllerServiceStub:
     ExtendDeadline: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Extension, _controller_pb2.Request]
     """operator. Art. 12(3)."""
     ExerciseRight: _grpc.UnaryUnaryMultiCallable[_controller_pb2.RightRequest, _controller_pb2.Access]
-    """subject (signed), operator (by pseudonym). Arts. 15 and 18."""
+    """subject (signed), operator (by pseudonym). Arts. 15, 18 and 20."""
     PlaceHold: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Hold, _controller_pb2.Hold]
     """operator. Art. 17(3)."""
     LiftHold: _grpc.UnaryUnaryMultiCallable[_controller_pb2.HoldId, _controller_pb2.Hold]
@@ -159,7 +159,7 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.RightRequest,
         context: _grpc.ServicerContext,
     ) -> _controller_pb2.Access:
-        """subject (signed), operator (by pseudonym). Arts. 15 and 18."""
+        """subject (signed), operator (by pseudonym). Arts. 15, 18 and 20."""
 
     @_abc_1.abstractmethod
     def PlaceHold(

@@ -732,6 +732,62 @@ class Destructions(_message.Message):
 Global___Destructions: _TypeAlias = Destructions  # noqa: Y015
 
 @_typing.final
+class ExportTask(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    ESCROW_FIELD_NUMBER: _builtins.int
+    pseudonym: _builtins.str
+    @_builtins.property
+    def escrow(self) -> _escrow_pb2.ReleasedEscrow:
+        """Of this part, if the site has said that it lacks the records."""
+
+    def __init__(
+        self,
+        *,
+        pseudonym: _builtins.str = ...,
+        escrow: _escrow_pb2.ReleasedEscrow | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["escrow", b"escrow"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["escrow", b"escrow", "pseudonym", b"pseudonym"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportTask: _TypeAlias = ExportTask  # noqa: Y015
+
+@_typing.final
+class SiteExport(_message.Message):
+    """A custodian has written a subject's records to a file of its own, or says why not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SITE_FIELD_NUMBER: _builtins.int
+    RECORDS_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    LACK_FIELD_NUMBER: _builtins.int
+    site: _builtins.str
+    records: _builtins.int
+    file: _builtins.str
+    """Within the site's folder."""
+    lack: _builtins.str
+    def __init__(
+        self,
+        *,
+        site: _builtins.str = ...,
+        records: _builtins.int = ...,
+        file: _builtins.str = ...,
+        lack: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "lack", b"lack", "records", b"records", "site", b"site"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SiteExport: _TypeAlias = SiteExport  # noqa: Y015
+
+@_typing.final
 class DropRequest(_message.Message):
     """The pseudonyms whose records stay."""
 

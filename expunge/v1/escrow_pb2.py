@@ -26,7 +26,7 @@ from expunge.v1 import data_pb2 as expunge_dot_v1_dot_data__pb2
 from expunge.v1 import statements_pb2 as expunge_dot_v1_dot_statements__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65xpunge/v1/escrow.proto\x12\nexpunge.v1\x1a\x15\x65xpunge/v1/data.proto\x1a\x1b\x65xpunge/v1/statements.proto\"G\n\x0b\x45scrowOrder\x12$\n\x05model\x18\x01 \x01(\x0b\x32\x15.expunge.v1.ModelSpec\x12\x12\n\nranking_id\x18\x02 \x01(\t\"\xf0\x01\n\nKeyRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x0e\n\x06reader\x18\x02 \x01(\t\x12.\n\x04keys\x18\x03 \x03(\x0b\x32 .expunge.v1.KeyRequest.KeysEntry\x12&\n\nenrolments\x18\x04 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x12\n\ncheck_only\x18\x05 \x01(\x08\x1a\x43\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.expunge.v1.WrappedKey:\x02\x38\x01\"\x87\x01\n\x0cReleasedKeys\x12\x0c\n\x04keys\x18\x01 \x01(\x0c\x12\x38\n\x08refusals\x18\x02 \x03(\x0b\x32&.expunge.v1.ReleasedKeys.RefusalsEntry\x1a/\n\rRefusalsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x94\x01\n\x0eReleasedEscrow\x12\x0c\n\x04keys\x18\x01 \x01(\x0c\x12@\n\x0b\x63iphertexts\x18\x02 \x03(\x0b\x32+.expunge.v1.ReleasedEscrow.CiphertextsEntry\x1a\x32\n\x10\x43iphertextsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"a\n\x11\x43onversionRequest\x12$\n\x06\x65scrow\x18\x01 \x03(\x0b\x32\x14.expunge.v1.Envelope\x12&\n\nenrolments\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Signed\"T\n\x0bLackRequest\x12$\n\x05model\x18\x01 \x01(\x0b\x32\x15.expunge.v1.ModelSpec\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.expunge.v1.Leaf\"e\n\x05Lacks\x12-\n\x06\x63\x61uses\x18\x01 \x03(\x0b\x32\x1d.expunge.v1.Lacks.CausesEntry\x1a-\n\x0b\x43\x61usesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xbe\x01\n\x08HarmTask\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x05\x63hain\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Chain\x12\x1f\n\x05parts\x18\x03 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12*\n\x06\x65scrow\x18\x04 \x03(\x0b\x32\x1a.expunge.v1.ReleasedEscrow\x12 \n\x05terms\x18\x05 \x01(\x0b\x32\x11.expunge.v1.State\"/\n\tSiteHarms\x12\x12\n\nciphertext\x18\x01 \x01(\x0c\x12\x0e\n\x06unread\x18\x02 \x03(\t\"/\n\x05Harms\x12\x12\n\npseudonyms\x18\x01 \x03(\t\x12\x12\n\nciphertext\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65xpunge/v1/escrow.proto\x12\nexpunge.v1\x1a\x15\x65xpunge/v1/data.proto\x1a\x1b\x65xpunge/v1/statements.proto\"m\n\x0b\x45scrowOrder\x12$\n\x05model\x18\x01 \x01(\x0b\x32\x15.expunge.v1.ModelSpec\x12\x12\n\nranking_id\x18\x02 \x01(\t\x12\x11\n\tpseudonym\x18P \x01(\t\x12\x11\n\texport_id\x18Q \x01(\t\"\xf0\x01\n\nKeyRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x0e\n\x06reader\x18\x02 \x01(\t\x12.\n\x04keys\x18\x03 \x03(\x0b\x32 .expunge.v1.KeyRequest.KeysEntry\x12&\n\nenrolments\x18\x04 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x12\n\ncheck_only\x18\x05 \x01(\x08\x1a\x43\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.expunge.v1.WrappedKey:\x02\x38\x01\"\x87\x01\n\x0cReleasedKeys\x12\x0c\n\x04keys\x18\x01 \x01(\x0c\x12\x38\n\x08refusals\x18\x02 \x03(\x0b\x32&.expunge.v1.ReleasedKeys.RefusalsEntry\x1a/\n\rRefusalsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x94\x01\n\x0eReleasedEscrow\x12\x0c\n\x04keys\x18\x01 \x01(\x0c\x12@\n\x0b\x63iphertexts\x18\x02 \x03(\x0b\x32+.expunge.v1.ReleasedEscrow.CiphertextsEntry\x1a\x32\n\x10\x43iphertextsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"a\n\x11\x43onversionRequest\x12$\n\x06\x65scrow\x18\x01 \x03(\x0b\x32\x14.expunge.v1.Envelope\x12&\n\nenrolments\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Signed\"T\n\x0bLackRequest\x12$\n\x05model\x18\x01 \x01(\x0b\x32\x15.expunge.v1.ModelSpec\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.expunge.v1.Leaf\"e\n\x05Lacks\x12-\n\x06\x63\x61uses\x18\x01 \x03(\x0b\x32\x1d.expunge.v1.Lacks.CausesEntry\x1a-\n\x0b\x43\x61usesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xbe\x01\n\x08HarmTask\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x05\x63hain\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Chain\x12\x1f\n\x05parts\x18\x03 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12*\n\x06\x65scrow\x18\x04 \x03(\x0b\x32\x1a.expunge.v1.ReleasedEscrow\x12 \n\x05terms\x18\x05 \x01(\x0b\x32\x11.expunge.v1.State\"/\n\tSiteHarms\x12\x12\n\nciphertext\x18\x01 \x01(\x0c\x12\x0e\n\x06unread\x18\x02 \x03(\t\"/\n\x05Harms\x12\x12\n\npseudonyms\x18\x01 \x03(\t\x12\x12\n\nciphertext\x18\x02 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,31 +42,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LACKS_CAUSESENTRY']._loaded_options = None
   _globals['_LACKS_CAUSESENTRY']._serialized_options = b'8\001'
   _globals['_ESCROWORDER']._serialized_start=91
-  _globals['_ESCROWORDER']._serialized_end=162
-  _globals['_KEYREQUEST']._serialized_start=165
-  _globals['_KEYREQUEST']._serialized_end=405
-  _globals['_KEYREQUEST_KEYSENTRY']._serialized_start=338
-  _globals['_KEYREQUEST_KEYSENTRY']._serialized_end=405
-  _globals['_RELEASEDKEYS']._serialized_start=408
-  _globals['_RELEASEDKEYS']._serialized_end=543
-  _globals['_RELEASEDKEYS_REFUSALSENTRY']._serialized_start=496
-  _globals['_RELEASEDKEYS_REFUSALSENTRY']._serialized_end=543
-  _globals['_RELEASEDESCROW']._serialized_start=546
-  _globals['_RELEASEDESCROW']._serialized_end=694
-  _globals['_RELEASEDESCROW_CIPHERTEXTSENTRY']._serialized_start=644
-  _globals['_RELEASEDESCROW_CIPHERTEXTSENTRY']._serialized_end=694
-  _globals['_CONVERSIONREQUEST']._serialized_start=696
-  _globals['_CONVERSIONREQUEST']._serialized_end=793
-  _globals['_LACKREQUEST']._serialized_start=795
-  _globals['_LACKREQUEST']._serialized_end=879
-  _globals['_LACKS']._serialized_start=881
-  _globals['_LACKS']._serialized_end=982
-  _globals['_LACKS_CAUSESENTRY']._serialized_start=937
-  _globals['_LACKS_CAUSESENTRY']._serialized_end=982
-  _globals['_HARMTASK']._serialized_start=985
-  _globals['_HARMTASK']._serialized_end=1175
-  _globals['_SITEHARMS']._serialized_start=1177
-  _globals['_SITEHARMS']._serialized_end=1224
-  _globals['_HARMS']._serialized_start=1226
-  _globals['_HARMS']._serialized_end=1273
+  _globals['_ESCROWORDER']._serialized_end=200
+  _globals['_KEYREQUEST']._serialized_start=203
+  _globals['_KEYREQUEST']._serialized_end=443
+  _globals['_KEYREQUEST_KEYSENTRY']._serialized_start=376
+  _globals['_KEYREQUEST_KEYSENTRY']._serialized_end=443
+  _globals['_RELEASEDKEYS']._serialized_start=446
+  _globals['_RELEASEDKEYS']._serialized_end=581
+  _globals['_RELEASEDKEYS_REFUSALSENTRY']._serialized_start=534
+  _globals['_RELEASEDKEYS_REFUSALSENTRY']._serialized_end=581
+  _globals['_RELEASEDESCROW']._serialized_start=584
+  _globals['_RELEASEDESCROW']._serialized_end=732
+  _globals['_RELEASEDESCROW_CIPHERTEXTSENTRY']._serialized_start=682
+  _globals['_RELEASEDESCROW_CIPHERTEXTSENTRY']._serialized_end=732
+  _globals['_CONVERSIONREQUEST']._serialized_start=734
+  _globals['_CONVERSIONREQUEST']._serialized_end=831
+  _globals['_LACKREQUEST']._serialized_start=833
+  _globals['_LACKREQUEST']._serialized_end=917
+  _globals['_LACKS']._serialized_start=919
+  _globals['_LACKS']._serialized_end=1020
+  _globals['_LACKS_CAUSESENTRY']._serialized_start=975
+  _globals['_LACKS_CAUSESENTRY']._serialized_end=1020
+  _globals['_HARMTASK']._serialized_start=1023
+  _globals['_HARMTASK']._serialized_end=1213
+  _globals['_SITEHARMS']._serialized_start=1215
+  _globals['_SITEHARMS']._serialized_end=1262
+  _globals['_HARMS']._serialized_start=1264
+  _globals['_HARMS']._serialized_end=1311
 # @@protoc_insertion_point(module_scope)

@@ -22,14 +22,19 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class EscrowOrder(_message.Message):
-    """Signed by the controller: the keys of escrow are wanted, to train this successor or to rank this model."""
+    """Signed by the controller: the keys of escrow are wanted, for a successor, a ranking or an export."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: _builtins.int
     RANKING_ID_FIELD_NUMBER: _builtins.int
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    EXPORT_ID_FIELD_NUMBER: _builtins.int
     ranking_id: _builtins.str
     """For a ranking: 32 random lower-case hexadecimal digits."""
+    pseudonym: _builtins.str
+    """In place of the model: the one subject whose records are to be exported, and a new random id."""
+    export_id: _builtins.str
     @_builtins.property
     def model(self) -> _statements_pb2.ModelSpec: ...
     def __init__(
@@ -37,10 +42,12 @@ class EscrowOrder(_message.Message):
         *,
         model: _statements_pb2.ModelSpec | None = ...,
         ranking_id: _builtins.str = ...,
+        pseudonym: _builtins.str = ...,
+        export_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "ranking_id", b"ranking_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["export_id", b"export_id", "model", b"model", "pseudonym", b"pseudonym", "ranking_id", b"ranking_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

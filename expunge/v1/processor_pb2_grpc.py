@@ -147,6 +147,11 @@ class ProcessorServiceStub:
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.ExportPart = channel.stream_stream(
+                '/expunge.v1.ProcessorService/ExportPart',
+                request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+                response_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                _registered_method=True)
         self.DestroyRecords = channel.stream_stream(
                 '/expunge.v1.ProcessorService/DestroyRecords',
                 request_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
@@ -342,6 +347,13 @@ class ProcessorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExportPart(self, request_iterator, context):
+        """controller. Bulk: ExportTask, SiteExport. A custodian writes a subject's records, to hand them over itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DestroyRecords(self, request_iterator, context):
         """controller. Bulk: DestroyRequest, Destructions. A custodian destroys all that it has of erased subjects.
         """
@@ -501,6 +513,11 @@ def add_ProcessorServiceServicer_to_server(servicer, server):
             ),
             'SupplyRecords': grpc.stream_stream_rpc_method_handler(
                     servicer.SupplyRecords,
+                    request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+                    response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'ExportPart': grpc.stream_stream_rpc_method_handler(
+                    servicer.ExportPart,
                     request_deserializer=expunge_dot_v1_dot_data__pb2.Chunk.FromString,
                     response_serializer=expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             ),
@@ -1133,6 +1150,33 @@ class ProcessorService:
             request_iterator,
             target,
             '/expunge.v1.ProcessorService/SupplyRecords',
+            expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            expunge_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportPart(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/expunge.v1.ProcessorService/ExportPart',
             expunge_dot_v1_dot_data__pb2.Chunk.SerializeToString,
             expunge_dot_v1_dot_data__pb2.Chunk.FromString,
             options,

@@ -62,6 +62,8 @@ class ProcessorServiceStub:
     """controller. Bulk: SettingsRequest, DraftedSettings. What a kind drafts from a custodian's labels."""
     SupplyRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: SupplyRequest, Supplies. A custodian encrypts parts to the auditor."""
+    ExportPart: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
+    """controller. Bulk: ExportTask, SiteExport. A custodian writes a subject's records, to hand them over itself."""
     DestroyRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """controller. Bulk: DestroyRequest, Destructions. A custodian destroys all that it has of erased subjects."""
     DropRecords: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
@@ -255,6 +257,14 @@ class ProcessorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_data_pb2.Chunk]:
         """controller. Bulk: SupplyRequest, Supplies. A custodian encrypts parts to the auditor."""
+
+    @_abc_1.abstractmethod
+    def ExportPart(
+        self,
+        request_iterator: _abc.Iterator[_data_pb2.Chunk],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_data_pb2.Chunk]:
+        """controller. Bulk: ExportTask, SiteExport. A custodian writes a subject's records, to hand them over itself."""
 
     @_abc_1.abstractmethod
     def DestroyRecords(

@@ -239,7 +239,7 @@ class Petition(_message.Message):
     sequence: _builtins.int
     """Higher than in any petition that this key signed before."""
     right: _builtins.str
-    """access, restrict or unrestrict."""
+    """access, restrict, unrestrict or portability."""
     def __init__(
         self,
         *,

@@ -24,6 +24,7 @@ from expunge_processor.custody import correction, erasure, evaluation, ranking, 
 from expunge_processor.custody.custodian import Custodian
 from expunge_processor.custody.enrolment import SiteEnrolment
 from expunge_processor.custody.kept_draft import KeptDraft
+from expunge_processor.custody.portability import export_part
 from expunge_processor.delegation import Delegation
 from expunge_processor.holdings import Holdings, predictor_state
 from expunge_processor.lead import Lead
@@ -168,6 +169,10 @@ class Processor(Servicer):
     @rpc(Role.CONTROLLER, logged=False)
     def SupplyRecords(self, request: pb.SupplyRequest, caller: Caller) -> pb.Supplies:
         return erasure.supply(self.custodian, request)
+
+    @rpc(Role.CONTROLLER)
+    def ExportPart(self, request: pb.ExportTask, caller: Caller) -> pb.SiteExport:
+        return export_part(self.custodian, request)
 
     @rpc(Role.CONTROLLER)
     def DestroyRecords(self, request: pb.DestroyRequest, caller: Caller) -> pb.Destructions:

@@ -283,6 +283,11 @@ def obeys_a_replayed_petition(p):
     p.patch(rights, "petition", petition)
 
 
+@breaks("controller.law.portability", "their own records")
+def exports_only_the_labels(p):
+    p.alters_reply("ExerciseRight", lambda access: access.held.records.ClearField("steps"))
+
+
 @breaks("controller.law.notices", "the notices that west got")
 def sends_each_notice_once(p):
     def deliver(honestly, party):

@@ -103,7 +103,7 @@ def openings(
 def readable(
     party: ControllerParty, order: pb.EscrowOrder, whose: Collection[str]
 ) -> Iterator[list[pb.Opening]]:
-    """The same for a training or a ranking, leaving out those whose records cannot be had."""
+    """The same for a training, a ranking or an export, leaving out those whose records cannot be had."""
     left = set(whose)
     for page in RAW.pages(party.store, whose):
         left -= page.keys()
@@ -125,7 +125,7 @@ def escrow_for(
 
 
 def _reads_escrow(order: pb.EscrowOrder) -> bool:
-    return bool(order.model.replaces or order.ranking_id)
+    return bool(order.model.replaces or order.ranking_id or order.pseudonym)
 
 
 def _lacks(

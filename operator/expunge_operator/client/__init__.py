@@ -13,6 +13,7 @@ from expunge.client.customer import Answers
 from expunge.client.terms import Terms
 from expunge.data.tables import Table
 from expunge.errors import InputError
+from expunge.client.exports import Export
 from expunge.evidence.grants import grants_of
 from expunge.features.schema import Schema
 from expunge.models.settings import Setting
@@ -21,6 +22,7 @@ from expunge.vocabulary import Audit
 from expunge_operator.client.models import ModelCalls
 from expunge_operator.client.schema_change import SchemaChange
 from expunge_operator.folder import schemas
+from expunge_operator.client.exports import export_subject
 from expunge_operator.inputs.new_data import check_new_data
 from expunge_operator.plan import GrantPlan
 from expunge_operator.retraining_plan import RetrainingPlan
@@ -31,6 +33,10 @@ if TYPE_CHECKING:
 
 class FolderClient(ModelCalls):
     """The operator's client, which knows subjects by their ids, and signs for them with the folder's kits."""
+
+    def export(self, subject: str) -> Export:
+        """A subject's consents and records (Art. 20). Raises `InputError` if they never enrolled."""
+        return export_subject(self, subject)
 
     def grant(self, plan: GrantPlan) -> pb.Grant:
         """Have the controller, or a processor, issue a grant. A repeat continues one that is under notice."""

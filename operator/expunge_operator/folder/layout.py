@@ -137,7 +137,9 @@ class OperatorFolder:
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(self.schema, local_epsilon(self.scenario), self.scenario.data.read)
+        return Terms(
+            self.schema, local_epsilon(self.scenario), self.scenario.data.read, self.scenario.data.label
+        )
 
     @cached_property
     def directory(self) -> Directory:

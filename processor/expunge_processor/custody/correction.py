@@ -52,6 +52,7 @@ def confirm(custodian: Custodian, signed: Sequence[pb.Signed]) -> list[pb.Signed
     party, asked = custodian.party, [verify_correction(each, custodian.party.keyring) for each in signed]
     # To start work, a custodian learns which corrections are enrolled, and destroys what they replace.
     with custodian.working():
+        custodian.exports.destroy(each.pseudonym for each in asked)
         parts = filter(None, (custodian.parts.get(each.pseudonym) for each in asked))
         waiting = {request_id for part in parts for new in part.corrections for request_id in new.request_ids}
     if any(each.request_id in waiting for each in asked):

@@ -15,6 +15,7 @@ from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.v1 import Custody, CustodyTerms, Encoding, KeptPart, Leaf, PartClaim, PartClaims, Records, Signed
 from expunge.vocabulary import Standing
 from expunge_processor.config import ProcessorConfig
+from expunge_processor.custody.export_folder import ExportFolder
 from expunge_processor.custody.kept_parts import KeptParts
 from expunge_processor.custody.kit_folder import KitFolder
 from expunge_processor.custody.site_file import SiteFile, corrected_part, digest_of, opening_of, opens
@@ -29,6 +30,7 @@ class Custodian:
         self.file = SiteFile(party.name, party.folder, data)
         self.parts = KeptParts(party)
         self.kits = KitFolder(party.name, party.folder / data.kits if data and data.kits else None)
+        self.exports = ExportFolder(party.folder)
         self.system_of_record = bool(data and data.system_of_record)
         self.catch_up = CatchUp(party.name, self._catch_up)
         self._lock = threading.Lock()
@@ -98,6 +100,7 @@ class Custodian:
         """
         in_file = {pseudonym: self._in_file(pseudonym) for pseudonym in pseudonyms}
         self.kits.destroy(pseudonyms)
+        self.exports.destroy(pseudonyms)
         self.parts.destroy(pseudonyms, marked={p for p, has in in_file.items() if has is not False})
         return in_file
 
@@ -204,6 +207,7 @@ class Custodian:
     def _standings(self) -> dict[str, str]:
         """By pseudonym, of every part, and of every kit that has none."""
         parts = {part.claim.pseudonym: part for part in self.parts.all()}
+        self.exports.destroy(self.exports.pseudonyms() - parts.keys())
         claims = [part.claim for part in parts.values()]
         for pseudonym in set(self.kits.pseudonyms()) - parts.keys():
             if opening := self.kits.opening(pseudonym):

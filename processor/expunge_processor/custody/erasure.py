@@ -114,6 +114,7 @@ def drop(custodian: Custodian, request: pb.DropRequest) -> pb.Signed:
     statement.kept.extend(f"{site}'s records of {who}" for who, group in spared.items() if group & held)
     statement.kept.extend([f"{site}'s records for corrections that are not enrolled yet"] * bool(correcting))
     statement.kept.extend([f"{site}'s own file"] if custodian.file.exists else [])
+    statement.kept.extend([f"the exports that {site} is to hand over"] * bool(custodian.exports.pseudonyms()))
     custodian.party.journal.record("destroyed", what="encoded records")
     return custodian.party.signer.sign(statement)
 

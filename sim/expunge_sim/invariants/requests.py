@@ -64,7 +64,7 @@ def _of_log(client: Client) -> Iterator[str]:
     erased = [each for each in (*client.requests(), *client.corrections()) if each.state in _CERTIFIED]
     keys = client.folder.directory.auditor.signing_keys
     digests = [certificates.verify_any(client.request(r.request_id).certificate, keys).digest for r in erased]
-    log = [entry for entry in client.log() if not entry.startswith(("ranking", "escrow"))]
+    log = [entry for entry in client.log() if not entry.startswith(("ranking", "escrow", "export"))]
     if sorted(log) != sorted(certificates.log_entry("certificate", found) for found in digests):
         yield f"the log's {len(log)} entries are not one certificate for each of {len(erased)} requests"
 

@@ -20,8 +20,6 @@ from expunge_sim.comparison.trial import Trial, erasable
 from expunge_sim.served import Ordered
 from simulations import scenario, trained
 
-pytestmark = pytest.mark.slow
-
 TREE = "sklearn.ensemble:RandomForestClassifier n_estimators=5"
 
 

@@ -479,3 +479,18 @@ def test_consent_for_a_whole_file_brings_back_nobody_who_was_forgotten(desk, hos
     again = desk("consent", "--data", path, "--json").json
     assert (again["enrolled"], again["erased"], len(again["unchanged"])) == ([], [], 40)
     assert desk.exposed() == set()
+
+
+@pytest.mark.parametrize(("settings", "source"), [("", "escrow"), ("escrow = false", "kit")])
+def test_an_export_has_the_records_until_the_erasure(deploy, settings, source):
+    (desk := deploy(settings))("set-up")
+    found, (_, _, a, b, label) = desk("export", ANN, "--json").json, ROWS[0]
+    [values] = [record["values"] for record in found["records"]]
+    assert (found["source"], values.pop("outcome")) == (source, label)
+    assert values == (
+        {"a": a, "b": b} if settings else pytest.approx({"a": float(a), "b": float(b)}, abs=0.1)
+    )
+    assert settings or desk.exposed() == set()
+    desk.erase(ANN)
+    found = desk("export", ANN, "--json").json
+    assert (found["records"], found["notes"]) == ([], ["No records are held: the subject was erased."])

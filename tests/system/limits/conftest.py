@@ -154,6 +154,7 @@ def use_a_custodian(client, site):
     examples = Records(steps=wire.pack_encoded(client.population.encoded[:10]), labels=["benign"] * 10)
     order = RankOrder(model="model", examples=examples, count=1)
     client.operator.controller.bulk(lambda stub: stub.RankSubjects, order, Ranking)
+    client.export_of(kits[0].pseudonym, client.folder.terms)
     client.order_erasure(kits[0].pseudonym, Ground.UNLAWFUL)
     client.settle()
     peer = client.fleet.servers["controller"].party.peers.processor(site)

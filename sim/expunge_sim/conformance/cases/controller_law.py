@@ -175,6 +175,19 @@ def restriction(driver: ControllerDriver) -> None:
         driver.create(relation=Relation.REPLICA, source=earlier.name)
 
 
+@case("law.portability", "GDPR Art. 20")
+def portability(driver: ControllerDriver) -> None:
+    """A subject gets their own records, also on a repeated petition, and none once they are erased."""
+    person = driver.people[1]
+    for _ in range(2):
+        held = driver.petition(person, Right.PORTABILITY, 1).held
+        expect(held.records == person.opening.records, "the subject did not get their own records")
+    expect(not driver.access(person).held.records.labels, "the right of access gave records")
+    driver.erased(person)
+    held = driver.petition(person, Right.PORTABILITY, 2).held
+    expect(held.erased and not held.records.labels, "an erased subject got records")
+
+
 @case("law.notices", "GDPR Art. 19")
 def notices(env: Environment, driver: ControllerDriver) -> None:
     """The subject's site and each holder get a signed notice, one that is down when it returns."""

@@ -40,7 +40,8 @@ ALLOWED = {
     },
     Role.PROCESSOR: {
         Role.CONTROLLER: "AcceptGrant Deliver Prepare Train EndRounds Release Apply Notify "
-        "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts FindLacks ScoreHarms Evaluate",
+        "DraftSettings SupplyRecords DestroyRecords DropRecords FindParts FindLacks ScoreHarms Evaluate "
+        "ExportPart",
         Role.PROCESSOR: "AcceptGrant Exchange Apply Copy Predict Lend",
         Role.OPERATOR: "Delegate CheckLog ListSubjects DraftSchema CommitRecords CorrectRecords "
         "EncodeRecords",
@@ -59,7 +60,7 @@ ALLOWED = {
 # A processor that is never a custodian need not offer these.
 _OPTIONAL = (
     "ListSubjects DraftSchema CommitRecords CorrectRecords DraftSettings SupplyRecords DestroyRecords "
-    "DropRecords FindParts FindLacks ScoreHarms Evaluate Lend EncodeRecords"
+    "DropRecords FindParts FindLacks ScoreHarms Evaluate Lend EncodeRecords ExportPart"
 )
 # A caller, and a call of theirs that changes nothing.
 _HARMLESS = {
