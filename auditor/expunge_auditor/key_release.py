@@ -41,7 +41,9 @@ def release_keys(party: Party, registry: Registry, log: Log, request: pb.KeyRequ
                 keys[pseudonym] = escrow.unwrap(pseudonym, wrapped, party.envelope_key)
     reply = pb.ReleasedKeys(refusals=dict.fromkeys(set(request.keys) - keys.keys(), Reason.BAD_ENVELOPE.name))
     sequences = {pseudonym: request.keys[pseudonym].sequence for pseudonym in keys}
-    for pseudonym in erased_subjects.erased(party, None if order.pseudonym else spec.purpose, sequences, request.enrolments):
+    for pseudonym in erased_subjects.erased(
+        party, None if order.pseudonym else spec.purpose, sequences, request.enrolments
+    ):
         reply.refusals[pseudonym] = Reason.ALREADY_ERASED.name
         del keys[pseudonym]
     if keys and not request.check_only:

@@ -23,7 +23,10 @@ def held_records(party: ControllerParty, pseudonym: str) -> pb.HeldRecords:
     with party.store.transaction() as tx:
         commitment, sites = subject_row(tx, pseudonym).commitment, custody.custodians_of(tx, [pseudonym])
         unasked = custody.custodians_of(tx, [pseudonym], UNCONFIRMED)[pseudonym]
-        raw, stored = bool(RAW.get(tx, [pseudonym])), any(each.having(tx, [pseudonym]) for each in (RAW, ESCROW))
+        raw, stored = (
+            bool(RAW.get(tx, [pseudonym])),
+            any(each.having(tx, [pseudonym]) for each in (RAW, ESCROW)),
+        )
     if commitment is None:
         return pb.HeldRecords(erased=True)
     if unasked:

@@ -72,7 +72,15 @@ class Export:
                 f"them to {site.file} in its own folder, and hands that over itself."
             )
         if not made.notes:
-            made.notes.append(ERASED if held.erased else _DAMAGED if held.damaged else _EARLIER if held.earlier_schema else _NOTHING)
+            made.notes.append(
+                ERASED
+                if held.erased
+                else _DAMAGED
+                if held.damaged
+                else _EARLIER
+                if held.earlier_schema
+                else _NOTHING
+            )
         return made
 
     def add(self, source: str, records: pb.Records, terms: Terms) -> None:

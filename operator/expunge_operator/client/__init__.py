@@ -10,19 +10,19 @@ from expunge import limits
 from expunge import v1 as pb
 from expunge.arrays import Encoded, Floats
 from expunge.client.customer import Answers
+from expunge.client.exports import Export
 from expunge.client.terms import Terms
 from expunge.data.tables import Table
 from expunge.errors import InputError
-from expunge.client.exports import Export
 from expunge.evidence.grants import grants_of
 from expunge.features.schema import Schema
 from expunge.models.settings import Setting
 from expunge.protocol import wire
 from expunge.vocabulary import Audit
+from expunge_operator.client.exports import export_subject
 from expunge_operator.client.models import ModelCalls
 from expunge_operator.client.schema_change import SchemaChange
 from expunge_operator.folder import schemas
-from expunge_operator.client.exports import export_subject
 from expunge_operator.inputs.new_data import check_new_data
 from expunge_operator.plan import GrantPlan
 from expunge_operator.retraining_plan import RetrainingPlan

@@ -114,7 +114,9 @@ def _enrolments(client: EnrolmentCalls, subjects: Sequence[str]) -> dict[str, _E
         enrolled = client.folder.subjects.enrolled
         pseudonyms = {each: own[-1].pseudonym for each in subjects if (own := enrolled.identities(each))}
     found, now = dict[str, _Enrolment](), client.now()
-    for history in (each for page in batches(pseudonyms.values(), _PAGE) for each in client.histories(page).histories):
+    for history in (
+        each for page in batches(pseudonyms.values(), _PAGE) for each in client.histories(page).histories
+    ):
         bases = history.access.bases
         lasting = (basis for basis in bases if not basis.HasField("expires") or basis.expires.seconds > now)
         purposes = {basis.purpose for basis in lasting if not basis.HasField("ended")}

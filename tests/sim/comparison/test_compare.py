@@ -197,3 +197,8 @@ def test_bad_usage_is_refused_before_any_training(data, monkeypatch, options, ca
 
 def test_it_fails_if_no_model_can_be_trained(data):
     assert "labels must be numbers" in compare(data, "--model", "ridge", "--seeds", "1", code=1).out
+
+
+def test_a_bad_cell_is_bad_input_and_no_kinds_fault(data):
+    data.write_text(data.read_text() + ",".join(["about 3"] * 41) + ",yes\n")
+    assert "row 302" in compare(data, code=2).err

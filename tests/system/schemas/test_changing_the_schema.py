@@ -13,6 +13,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.features.schema import Schema
 from expunge.vocabulary import Exemption, Right
 from expunge_operator.plan import ModelPlan
+from expunge_operator.client.file_consent import Outcome, consent_for_everyone
 from expunge_operator.retraining_plan import RetrainingPlan
 from expunge_sim import harness
 from expunge_sim.invariants.rebuilding import differences
@@ -85,10 +86,15 @@ def test_the_missing_the_changed_and_the_restricted(tmp_path, folder):
         run.change(edited.drop([ANN, DAN]), without_missing=True, accept_changes=True)
         run.assert_serves("abc", ANN, CAT, DAN, frame=edited)
         assert verdicts(client.erase(ANN)) == dict.fromkeys(NAMES, "retrained")
+        # An export reads nobody's records by a schema that they were not encoded with.
+        assert not client.export(DAN).records and "erased" not in client.export(DAN).notes[0]
+        assert not client.export(CAT).records
         # Those who were left out come back by consenting again, with rows that have the new column.
         client.exercise(CAT, Right.UNRESTRICT)
         run.files(edited.drop([ANN]))
         with run.reopened() as run.client:
+            outcomes = consent_for_everyone(run.client, [BOB, CAT, DAN])
+            assert (outcomes[Outcome.UNCHANGED], outcomes[Outcome.NO_RECORDS]) == ([BOB], [CAT, DAN])
             run.client.consent([CAT, DAN])
             run.client.change_model("other", "join")
             run.client.settle()

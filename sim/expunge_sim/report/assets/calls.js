@@ -23,6 +23,7 @@ const CALLS = {
   ListSubjects: "asks who is in the file", DraftSchema: "asks for a draft of the schema", CommitRecords: "asks for commitments to records",
   CheckCustody: "asks on what terms it keeps records", DraftSettings: "has a model's settings drafted", Prepare: "asks for a key for masks",
   EndRounds: "ends the rounds of training", AnswerSums: "asks for masked sums, for a seal", SupplyRecords: "has records encrypted to the auditor",
+  ExportPart: "has records written out for their subject",
   DestroyRecords: "has an erased person's records destroyed", DropRecords: "has the raw records deleted", FindParts: "asks whose records it has",
   RetrainModel: "orders a model to be retrained", RequestCorrection: "asks for a correction",
   ProposeSchema: "proposes a new schema", StageRecords: "sends records under the new schema",
