@@ -12,8 +12,8 @@ from expunge.client.terms import Terms
 from expunge.errors import ExpungeError, Reason
 from expunge.features.schema import Schema
 from expunge.vocabulary import Exemption, Right
-from expunge_operator.plan import ModelPlan
 from expunge_operator.client.file_consent import Outcome, consent_for_everyone
+from expunge_operator.plan import ModelPlan
 from expunge_operator.retraining_plan import RetrainingPlan
 from expunge_sim import harness
 from expunge_sim.invariants.rebuilding import differences
