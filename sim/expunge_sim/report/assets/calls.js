@@ -19,6 +19,8 @@ const CALLS = {
   Notify: "gives notice of an erasure", CheckLog: "has the log checked", Recheck: "asks for a re-check",
   ChangeModel: "orders a change to a model", PlaceHold: "places a legal hold", LiftHold: "lifts a legal hold",
   ExtendDeadline: "extends a deadline", ExerciseRight: "uses a right", RankSubjects: "asks for a ranking",
+  ReleaseKeys: "asks for the keys of escrow", ConvertEscrow: "has old escrow put under keys", FindLacks: "asks whose records are missing",
+  GetWeights: "asks for the served weights", ScoreHarms: "has each person's harm scored",
   Rank: "has subjects ranked", Dispute: "disputes an answer", GetDraws: "asks for a version's noise",
   ListSubjects: "asks who is in the file", DraftSchema: "asks for a draft of the schema", CommitRecords: "asks for commitments to records",
   CheckCustody: "asks on what terms it keeps records", DraftSettings: "has a model's settings drafted", Prepare: "asks for a key for masks",
