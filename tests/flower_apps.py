@@ -13,9 +13,10 @@ import numpy as np
 from expunge.aggregation.totals import plain_total
 from expunge.models import imports
 from expunge.models.catalogue import kind_named
+from expunge.models.estimators.sampling import sample
 from expunge.models.kind import Rows
 from expunge.models.local_training import Place
-from expunge.models.seeds import SEED, in_seeded_order, seed_number
+from expunge.models.seeds import SEED, seed_number
 from expunge.models.training import train
 
 APP = """
@@ -114,7 +115,7 @@ def by_flower(module, strategy, sites, classes, config, rounds, seed, make_net, 
     app = (sys.modules.get(module) or importlib.import_module(module)).app
 
     def site(rows, data):
-        rows = in_seeded_order(rows, seed)
+        rows = sample(rows, seed, 0.1, by_class=True)
         features = torch.tensor(rows.features[:, :-1], dtype=torch.float32).unflatten(1, shape)
         Supply.records = Records(
             features, torch.tensor([classes.index(each) for each in rows.labels]), classes

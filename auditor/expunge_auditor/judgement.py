@@ -37,6 +37,17 @@ class Discrepancy(ExpungeError):
         self.relative_error = relative_error
 
 
+class Unrepeatable(ExpungeError):
+    """Two honest trainings differ, so the holder's cannot be judged. That is no fault of the holder's."""
+
+    def __init__(self, kind: str, where: str = "") -> None:
+        super().__init__(
+            Reason.NOT_REPEATABLE,
+            f"{kind} does not train repeatably: two trainings{where} with the same records and seed gave "
+            "different models. It must draw only from the seed that it is given, and keep no time or address",
+        )
+
+
 @dataclass(frozen=True)
 class Judgement:
     """One subject's verdict, and the error as a share of their update."""

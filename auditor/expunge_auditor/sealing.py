@@ -29,6 +29,7 @@ from expunge_auditor.judgement import (
     NOT_TRAINED,
     OWN_NOISE,
     Discrepancy,
+    Unrepeatable,
     agree,
     check_draws,
     resolution_for,
@@ -47,17 +48,6 @@ NOT_REPEATED = (
     "the model shown is not the one that repeating its training gives: its holder used other records or "
     "another seed, or has other versions of the model's libraries"
 )
-
-
-class Unrepeatable(ExpungeError):
-    """Two honest trainings differ, so the holder's cannot be judged. That is no fault of the holder's."""
-
-    def __init__(self, kind: str) -> None:
-        super().__init__(
-            Reason.NOT_REPEATABLE,
-            f"{kind} does not train repeatably: two trainings with the same records and seed gave different "
-            "models. It must draw only from the seed that it is given, and keep no time or address",
-        )
 
 
 class Sealing:

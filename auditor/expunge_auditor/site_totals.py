@@ -28,7 +28,7 @@ from expunge.models.training import train, with_offsets
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge_auditor.judgement import NOT_TRAINED, Discrepancy
+from expunge_auditor.judgement import NOT_TRAINED, Discrepancy, Unrepeatable
 from expunge_auditor.registry import AuditedModel
 
 # The most numbers that the auditor has from all the sites at once. Larger answers come in pieces.
@@ -63,7 +63,7 @@ class SiteTotals:
         """The state and the probes' scores that the records give. From `shown` it takes what is attested."""
         try:
             return self._rebuild(shown, probes)
-        except Discrepancy:
+        except (Discrepancy, Unrepeatable):
             raise
         except ExpungeError as error:
             if error.transient:
@@ -133,6 +133,8 @@ class SiteTotals:
                 raise ExpungeError(error.reason, f"the seal waits for {site}: {error}") from None
             if error.reason is Reason.SEAL_REFUSED:
                 raise _not_accepted_by(site) from None
+            if error.reason is Reason.NOT_REPEATABLE:
+                raise Unrepeatable(self._model.kind.name, f" at {site}") from None
             # A site's own words could be anything, so only the reason is kept.
             raise Discrepancy(f"the answer of {site} cannot be used ({error.reason.name})") from None
         if answer.parts != self._roots[site]:

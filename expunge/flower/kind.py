@@ -24,12 +24,13 @@ from expunge.features.schema import Schema
 from expunge.flower.jobs import NET, Job
 from expunge.flower.processes import CodeProcess, shared_process
 from expunge.models.capabilities import ReadsSchema, Regresses
+from expunge.models.estimators.sampling import sample
 from expunge.models.imported import Imported, ImportedRegression
 from expunge.models.imports import KindUnavailable
 from expunge.models.kind import LEAD_ONLY, Rows, State
 from expunge.models.local_training import LocalTraining, Place, TrainsLocally
 from expunge.models.rounds import ChecksRounds, Replay, RoundChecks, Terms
-from expunge.models.seeds import SEED, in_seeded_order, seed_number, seed_of
+from expunge.models.seeds import SEED, seed_number, seed_of
 from expunge.models.settings import Positive, Setting, Whole
 
 Averaging = Literal["FedAvg", "FedProx", "FedAvgM", "FedAdam", "FedYogi", "FedAdagrad"]
@@ -61,6 +62,8 @@ class FlowerApp(Imported, TrainsLocally, ChecksRounds, ReadsSchema):
 
     strategy: Literal[Averaging, Comparing] = "FedAvg"
     rounds: Annotated[Whole, Field(ge=1, lt=max_rounds)] = 3
+    leave_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """The share of each site's subjects, drawn afresh for each version, whom the app is not given."""
     time_limit: Annotated[Positive, Field(le=3_000)] = 600
     """The seconds that the user's code may take for one round at one site."""
     input_shape: Annotated[
@@ -187,7 +190,7 @@ class TorchModule(FlowerApp):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        own = ("strategy", "rounds", "time_limit", "input_shape", *self.config())
+        own = ("strategy", "rounds", "leave_out", "time_limit", "input_shape", *self.config())
         self.check_options([*own, *(n for n, _ in self.options if n.startswith((FOR_NET, FOR_STRATEGY)))])
 
     def paths(self) -> tuple[str, str]:
@@ -237,7 +240,7 @@ class _SiteTraining(LocalTraining):
     def _train(self, broadcast: Arrays) -> Arrays:
         job, number = self._job, int(broadcast["round"])
         if not self._holds:
-            rows = in_seeded_order(self._rows, broadcast[SEED])
+            rows = sample(self._rows, broadcast[SEED], self._kind.leave_out, by_class=not job.regresses)
             targets, (mean, spread) = self._kind.targets(rows, self._classes), broadcast.get(SCALE, UNSCALED)
             labels = (targets - mean) / spread if job.regresses else targets.argmax(axis=1)
             records = {"features": rows.features[:, :-1], "labels": labels}

@@ -5,7 +5,9 @@ until this process's own settings, scenario or command line have allowed that ve
 """
 
 import sys
+import threading
 from collections.abc import Iterable
+from concurrent.futures import Future
 from importlib import invalidate_caches
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,6 +15,7 @@ from pkgutil import resolve_name
 from expunge.errors import InputError, Reason
 
 LONGEST = 200
+IMPORT_SECONDS = 300
 
 _allowed: set[str] = set()
 
@@ -63,7 +66,20 @@ def load(path: str) -> object:
             "the scenario",
             Reason.NOT_ALLOWED,
         )
-    try:
-        return resolve_name(path)
-    except (Exception, SystemExit) as error:
+    found: Future[object] = Future()
+    (importing := threading.Thread(target=_resolve, args=(path, found), daemon=True)).start()
+    importing.join(IMPORT_SECONDS)
+    if not found.done():
+        raise KindUnavailable(
+            f"{path} is not imported after {IMPORT_SECONDS:g} seconds; is it waiting for a download?"
+        )
+    if error := found.exception():
         raise KindUnavailable(f"{path} cannot be imported: {type(error).__name__}: {error}") from error
+    return found.result()
+
+
+def _resolve(path: str, found: Future[object]) -> None:
+    try:
+        found.set_result(resolve_name(path))
+    except BaseException as error:
+        found.set_exception(error)

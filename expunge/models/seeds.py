@@ -6,7 +6,6 @@ import numpy as np
 
 from expunge import noise
 from expunge.arrays import Arrays, Floats
-from expunge.models.kind import Rows
 
 # The name of the given array, which has one byte in each number.
 SEED = "seed"
@@ -30,13 +29,3 @@ def seed_bytes(seed: Floats, purpose: str) -> bytes:
 def seed_number(seed: Floats, purpose: str) -> int:
     """The same in 31 bits, which every library takes as a seed."""
     return int.from_bytes(seed_bytes(seed, purpose)[:4]) >> 1
-
-
-def in_seeded_order(rows: Rows, seed: Floats) -> Rows:
-    """Shuffled by the seed and each row's own content, so the order in which they came does not matter."""
-    key = seed_bytes(seed, "order")
-    places = [
-        hashlib.blake2b(row.tobytes() + label.encode(), key=key).digest()
-        for row, label in zip(rows.features, rows.labels.tolist(), strict=True)
-    ]
-    return rows.take(np.array(sorted(range(len(places)), key=places.__getitem__), np.int64))

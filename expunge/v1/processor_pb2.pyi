@@ -454,7 +454,12 @@ class AcceptedRound(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     BROADCAST_FIELD_NUMBER: _builtins.int
     DECLINED_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
     declined: _builtins.bool
+    question: _builtins.bytes
+    """For a kind that is retrained, in place of the broadcast: the hashes of it and of the site's answer."""
+    answer: _builtins.bytes
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -465,10 +470,12 @@ class AcceptedRound(_message.Message):
         classes: _abc.Iterable[_builtins.str] | None = ...,
         broadcast: _abc.Mapping[_builtins.str, _data_pb2.Array] | None = ...,
         declined: _builtins.bool = ...,
+        question: _builtins.bytes = ...,
+        answer: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["broadcast", b"broadcast", "classes", b"classes", "declined", b"declined"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "broadcast", b"broadcast", "classes", b"classes", "declined", b"declined", "question", b"question"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,7 +11,8 @@ from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_state, tagged_hash
-from expunge.models.kind import State
+from expunge.models.capabilities import Retrains
+from expunge.models.kind import Kind, State
 from expunge.models.rounds import Terms, alike, same
 from expunge.models.seal_sums import PROBES, ROWS, AnswersProbes, Converges, is_past_noise, is_probed
 from expunge.protocol import wire
@@ -19,6 +20,23 @@ from expunge.runtime.party import Party
 from expunge.vocabulary import Role
 
 _ROUNDS = "accepted rounds"
+
+
+def note_round(
+    kind: Kind, classes: Sequence[str], broadcast: Arrays, sums: Arrays | None
+) -> pb.AcceptedRound:
+    """What a site keeps of a round for the seal. `sums` is its answer, or None if it declined.
+
+    A training that is repeated must give the same bits, and its broadcasts are whole models. So of those it
+    keeps only hashes.
+    """
+    if isinstance(kind, Retrains) and sums is not None:
+        return pb.AcceptedRound(classes=classes, question=_hash(broadcast), answer=_hash(sums))
+    return pb.AcceptedRound(classes=classes, broadcast=wire.pack_arrays(broadcast), declined=sums is None)
+
+
+def _hash(arrays: Arrays) -> bytes:
+    return commit_state(b"", State((), arrays))
 
 
 def close_rounds(party: Party, accepted: pb.AcceptedRounds) -> bytes:
@@ -51,15 +69,19 @@ class SealAnswers:
     ) -> pb.SealSums:
         """One piece. Raises `SEAL_REFUSED` if this site accepted no such round in training."""
         broadcast, directions = wire.unpack_arrays(sent.broadcast), wire.unpack_arrays(sent.directions)
-        asked = tagged_hash("seal", *(commit_state(b"", State((), each)) for each in (broadcast, directions)))
+        asked = tagged_hash("seal", _hash(broadcast), _hash(directions))
         with self._lock:
             if sent.round == len(self._asked):
                 point = self._accepted_point(sent.round, broadcast)
                 if not self.masks.agreed:
                     self.masks.agree(sent.mask_keys, self._party.keyring)
                 self._share = None
-                if not self._accepted.rounds[sent.round].declined:
-                    sums = self._conceal(summarise(self._terms.classes, point), point, directions)
+                if not (noted := self._accepted.rounds[sent.round]).declined:
+                    own = summarise(self._terms.classes, point)
+                    if noted.answer and noted.answer != _hash(own):
+                        message = f"{self._party.name} has not got the answer that it gave in training"
+                        raise ExpungeError(Reason.NOT_REPEATABLE, message)
+                    sums = self._conceal(own, point, directions)
                     sums[ROWS] = np.array(float(rows))
                     question = commit_state(asked, State(self._terms.classes, point))
                     whole = self._kind.sums_are_whole(point) and not directions
@@ -78,11 +100,14 @@ class SealAnswers:
             return answer
 
     def _accepted_point(self, number: int, broadcast: Arrays) -> Arrays:
-        """What to summarise at. It is never the auditor's own broadcast, which could be a probe."""
+        """What to summarise at. It is never a broadcast of the auditor's choice, which could be a probe."""
         kind, rounds = self._kind, self._accepted.rounds
         if number < len(rounds) and tuple(rounds[number].classes) == self._terms.classes:
             accepted = wire.unpack_arrays(rounds[number].broadcast)
-            if isinstance(kind, Converges):
+            if rounds[number].question:
+                if rounds[number].question == _hash(broadcast):
+                    return broadcast
+            elif isinstance(kind, Converges):
                 if not rounds[number].declined:
                     return kind.last_point(accepted)
             # Only a broadcast that follows from totals may differ by rounding.

@@ -44,7 +44,7 @@ from expunge.vocabulary import Action
 from expunge_processor.flower import apps, grid
 from expunge_processor.flower.linking import Linking
 from expunge_processor.rounds import LeadRecord, SiteRounds
-from expunge_processor.seal_answers import SealAnswers, close_rounds, open_rounds
+from expunge_processor.seal_answers import SealAnswers, close_rounds, note_round, open_rounds
 
 
 @dataclass
@@ -72,11 +72,9 @@ class Assignment:
         """`summarise`, for a round of the training."""
         sums = self.summarise(classes, broadcast)
         declined = bool(self.rounds and self.rounds.checks.declines(broadcast, sums))
-        if not needs_every_round(wire.unpack_kind(self.order.model)):
+        if not needs_every_round(kind := wire.unpack_kind(self.order.model)):
             self.accepted.clear()
-        self.accepted.append(
-            AcceptedRound(classes=classes, broadcast=wire.pack_arrays(broadcast), declined=declined)
-        )
+        self.accepted.append(note_round(kind, classes, broadcast, None if declined else sums))
         return sums
 
     def summarise(self, classes: Sequence[str], broadcast: Arrays) -> Arrays:

@@ -28,6 +28,9 @@ GROUPS = {
     "releases": Group(
         "Every kind's noise", "releases:release_figures", (ADULT[0], "sms-spam.tsv", "tables", *MNIST)
     ),
+    "own-network": Group(
+        "A user's own network on telco", "own_network:own_network_figures", ("tables/telco.csv",)
+    ),
     "estimators": Group(
         "Imported estimators on telco", "estimators:estimator_figures", ("tables/telco.csv",)
     ),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from flwr.serverapp import strategy as strategies
 
 from expunge.errors import ExpungeError, InputError
 from expunge.flower import processes
+from expunge.models import imports
 from expunge.models.capabilities import round_checks
 from expunge.models.kind import Rows
 from expunge.models.local_training import ALONE
@@ -51,9 +53,10 @@ def failure(kind, sites=SITES[:1]):
 )
 def test_each_strategy_gives_the_network_that_flower_itself_does(tmp_path, name, options):
     kind = kind_of(tmp_path, strategy=name, **{f"strategy__{key}": value for key, value in options.items()})
-    state, module = federated(kind, SITES), kind.name.partition(":")[0]
+    sites = SITES if kind.shows_each_site else SITES[::2]
+    state, module = federated(kind, sites), kind.name.partition(":")[0]
     strategy, make_net = getattr(strategies, name)(**options), lambda: sys.modules[module].Net(5, 3)
-    net = by_flower(module, strategy, SITES, CLASSES, dict(SETTINGS), 3, GIVEN[SEED], make_net)
+    net = by_flower(module, strategy, sites, CLASSES, dict(SETTINGS), 3, GIVEN[SEED], make_net)
     np.testing.assert_allclose(scores_of(kind, state), scores_by(net, QUERIES), atol=1e-4)
     assert np.abs(state.arrays["theta"] - kind.start(6, CLASSES, GIVEN)["theta"]).max() > 0.01
 
@@ -311,3 +314,11 @@ def test_code_that_has_gone_missing_is_waited_for_and_blames_nobody(tmp_path):
     assert raised.value.transient
     away.rename(module)
     assert kind.start(6, CLASSES, GIVEN)["theta"].any()
+
+
+def test_a_module_that_hangs_as_it_is_imported_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(imports, "IMPORT_SECONDS", 0.1)
+    monkeypatch.setattr(imports, "download", download := threading.Event(), raising=False)
+    with pytest.raises(InputError, match="waiting for a download"):
+        kind_of(tmp_path, source="from expunge.models.imports import download; download.wait()")
+    download.set()

@@ -27,8 +27,8 @@ def test_it_leads_from_a_table_to_a_verified_certificate(tmp_path):
     assert "2 people were forgotten." in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
 
 
-def test_the_guide_for_flowers_users_leads_from_three_files_to_one(tmp_path):
-    follow("flower.md", tmp_path)
+def test_the_guide_for_sites_leads_from_three_files_to_one(tmp_path):
+    follow("sites.md", tmp_path)
     result = result_in(tmp_path / "run")
     assert [each["site"] for each in result["custody"]["custodians"]] == ["north", "south", "west"]
     assert [(model["masked"], model["exposure"]) for model in result["models"]] == [(True, None)]

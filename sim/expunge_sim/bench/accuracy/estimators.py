@@ -66,7 +66,7 @@ def estimator_figures(sources: Sources) -> Iterator[Figure]:
             yield from accuracy(path, table.taken(range(QUICK_ROWS)) if sources.quick else table)
         members = table.taken(range(QUICK_ROWS if sources.quick else SUBJECTS))
         for path in (BOOSTED, FOREST, TREE):
-            yield from exposure(path, members, QUICK_TRIALS if sources.quick else TRIALS)
+            yield from exposure(path, members, QUICK_TRIALS if sources.quick else TRIALS, SEEDINGS)
 
 
 def accuracy(path: str, table: Table) -> Iterator[Figure]:
@@ -88,12 +88,14 @@ def accuracy(path: str, table: Table) -> Iterator[Figure]:
         yield Figure(f"{_name(path)}: AUC {way}", value)
 
 
-def exposure(path: str, table: Table, trials: int) -> Iterator[Figure]:
+def exposure(
+    path: str, table: Table, trials: int, seedings: dict[str, dict[str, Setting]]
+) -> Iterator[Figure]:
     """For random subjects and for unusual ones, each erased after the one before."""
     schema, rng = table.draft().schema, np.random.default_rng(0)
     unusual = _least_expected(table, schema)[: int(UNUSUAL * len(table.labels))]
     groups = {"random": rng.permutation(len(table.labels)), "unusual": rng.permutation(unusual)}
-    for seeding, settings in SEEDINGS.items():
+    for seeding, settings in seedings.items():
         for group, people in groups.items():
             ranks = _ranks(Trainer(path, settings, schema), table, people[:trials].tolist())
             name = f"{_name(path)}, {seeding}, {group} subjects"
