@@ -1,9 +1,8 @@
 """A user's Flower app through the services: who repeats its training, and what is never certified."""
 
 import json
+import re
 import shutil
-import subprocess
-import sys
 import tomllib
 from contextlib import closing
 from dataclasses import replace
@@ -27,6 +26,7 @@ from expunge_controller.models import repeat, training
 from expunge_operator.plan import ModelPlan
 from expunge_processor.lead import Lead
 from flower_apps import SETTINGS, by_flower, module_with
+from guides import follow
 from oracles import held_state, stored_at
 from simulations import expunge, result_in, scenario, trained
 
@@ -55,11 +55,10 @@ def federation(folder, models, at_sites=True, **plan):
 
 def test_the_quickstart_erases_a_person_and_serves_what_flower_trains_without_them(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples" / "flower_quickstart", folder := tmp_path / "quickstart")
-    subprocess.run([sys.executable, "make_data.py"], cwd=folder, check=True)
-    expunge("run", "federation.toml", "--erase", "w17", "--out", "run", cwd=folder)
+    follow("flower.md", folder)
     (certificate,) = (folder / "run" / "certificates").glob("*.json")
     said = expunge("verify", certificate, "--trust", folder / "run" / "auditor.pub").stdout
-    assert "The certificate is valid" in said and "retrained" in said
+    assert "digits (client_app:app) at server, retrained" in said
     result = result_in(folder / "run")
     assert [found["verdict"] for found in result["requests"][0]["verdicts"]] == ["retrained"]
     assert [each["site"] for each in result["custody"]["custodians"]] == ["north", "south", "west"]
@@ -69,7 +68,12 @@ def test_the_quickstart_erases_a_person_and_serves_what_flower_trains_without_th
     monkeypatch.syspath_prepend(folder)
     held_out = set(json.loads((folder / "run" / "harness" / "held-out.json").read_text()))
     state = wire.unpack_state(stored_at(folder / "run" / "parties" / "server", "digits").state)
-    plan = tomllib.loads((folder / "federation.toml").read_text())["models"][0]["settings"]
+    example = tomllib.loads((folder / "federation.toml").read_text())
+    (shown,) = re.findall(
+        r"```toml\n(.*?)```", (ROOT / "docs/guides/flower.md").read_text("utf-8"), re.DOTALL
+    )
+    assert tomllib.loads(shown) | {"title": example["title"]} == example
+    plan = example["models"][0]["settings"]
 
     def distance_from_flowers(left_out):
         sites = []

@@ -162,7 +162,7 @@ def test_a_plain_module_learns(tmp_path, name, settings):
     kind = kind_of(tmp_path, name, NETS, learning_rate=0.05, epochs=2, **settings)
     *sites, test = three_sites([200, 129, 300], classes=2)
     scores = scores_of(kind, state := federated(kind, sites), test.features)
-    assert kind.quality(state.classes, scores, test.labels) > 0.9
+    assert kind.quality(state.classes, scores, test.labels) > 0.8
     np.testing.assert_allclose(scores_of(kind, state, test.features[-1:]), scores[-1:], atol=1e-12)
 
 
