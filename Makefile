@@ -21,7 +21,7 @@ test: TIER := not slow
 test-slow: TIER := slow
 test-all: TIER :=
 test test-slow test-all: setup
-	$(BIN)/python -m compileall -q expunge auditor cli controller operator processor sim
+	$(BIN)/python -m compileall -q expunge auditor cli controller gateway operator processor sim
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "$(TIER)"
 
 lint: setup

@@ -45,6 +45,7 @@ SLOW = (
     "expunge/site_drafts/test_merged_schemas.py::test_a_real_table",
     "expunge/site_drafts/test_merged_schemas.py::test_no_feature_falls",
     "expunge/test_table_model.py::test_scikit_learns_checks",
+    "gateway/",
     "operator/report/",
     "operator/test_changed_data.py::test_set_up_does_not_resume",
     "operator/test_damaged_files.py",
@@ -109,6 +110,9 @@ SLOW = (
 )
 QUICK = (
     "cli/test_run.py::test_the_demo_shows",
+    "gateway/test_config.py",
+    "gateway/test_predictions.py::test_they_are",
+    "gateway/test_opendsr.py::test_the_specifications_example",
     "operator/test_damaged_files.py::test_an_erasure_spares",
     "operator/test_one_subject.py::test_a_resumed_set_up",
     "operator/test_one_subject.py::test_consent_interrupted_at_each_step[kill]",

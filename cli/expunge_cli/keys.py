@@ -1,7 +1,7 @@
 """`expunge keys`: one host's keys, which never leave it."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,8 @@ from expunge.runtime.storage.files import write_secret
 from expunge.vocabulary import Role, check_name
 from expunge_cli import options
 from expunge_cli.options import read_options
+from expunge_gateway.config import GatewayConfig
+from expunge_gateway.folder import CONFIG as GATEWAY_CONFIG
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.leads import lead_of
 from expunge_operator.output import console, line
@@ -24,6 +26,7 @@ from expunge_operator.plan import Plan
 
 app = typer.Typer(help="Make, rotate and install one host's keys.", no_args_is_help=True)
 
+Host = Literal["controller", "processor", "auditor", "operator", "subject", "customer", "gateway"]
 HostFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder from `expunge keys create`.")]
 AddressOption = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Where the others reach a party.")
@@ -32,7 +35,7 @@ AddressOption = Annotated[
 
 @app.command()
 def create(
-    role: Role,
+    host: Annotated[Host, typer.Argument(metavar="ROLE")],
     name: str,
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
     address: AddressOption = None,
@@ -52,10 +55,22 @@ def create(
         list[str] | None,
         typer.Option("--allow-import", metavar="MODULE:NAME", help="Let a party run this model's code."),
     ] = None,
+    operator: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A gateway needs the operator's folder.")
+    ] = None,
 ) -> None:
     """Make a host's folder, with its settings, its keys and a request for the authority."""
     check_name(name)
     OperatorFolder.check_free(out)
+    if host == "gateway":
+        others = (address, database, scenario, data, label, subject, read, system_of_record, imports)
+        if operator is None or any(others):
+            raise InputError("a gateway takes --operator, the operator's folder, and may take --listen")
+        _create_gateway(name, out, operator, listen)
+        return
+    if operator:
+        raise InputError("--operator is for a gateway")
+    role = Role(host)
     plan, home, config = Plan.read(scenario).for_deployment() if scenario else None, out, None
     chosen = {"path": data and data.resolve(), "label": label, "subject": subject, "read": read_options(read)}
     own = _own_data(role, name, plan, chosen | {"system_of_record": system_of_record})
@@ -89,6 +104,17 @@ def create(
     if config:
         write_secret(home / CONFIG, config.toml().encode())
     _announce(home, request)
+
+
+def _create_gateway(name: str, out: Path, operator: Path, listen: str | None) -> None:
+    """To the services it is one more operator, with its own name and keys."""
+    if not OperatorFolder(operator).harness.is_dir():
+        raise InputError(f"{operator} is not an operator's folder", Reason.NOT_FOUND)
+    given = {"operator": operator.resolve()} | ({"listen": listen} if listen else {})
+    config = GatewayConfig.parse(given, "the gateway's settings")
+    request = host_keys.make_keys(out, Role.OPERATOR, name, None, new_envelope=True)
+    write_secret(out / GATEWAY_CONFIG, config.toml().encode())
+    _announce(out, request)
 
 
 def _own_data(role: Role, name: str, plan: Plan | None, chosen: dict[str, Any]) -> dict[str, Any]:

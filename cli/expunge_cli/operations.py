@@ -15,14 +15,13 @@ from expunge_cli.options import (
     SettingsOption,
     Skip,
     Types,
-    as_dict,
     assignments,
     column_types,
     emit,
 )
 from expunge_cli.session import attached
 from expunge_operator import actions, purging
-from expunge_operator.output import line, table
+from expunge_operator.output import as_dict, line, table
 from expunge_operator.plan import GrantPlan, ModelPlan
 from expunge_operator.purging import TrustedExamples, rank_subjects
 from expunge_operator.retraining_plan import RetrainingPlan

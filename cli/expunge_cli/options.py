@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from expunge.errors import InputError
 from expunge.features.drafting.choices import ColumnType, column_type
 from expunge.models.catalogue import KINDS
 from expunge.vocabulary import Audit
+from expunge_operator.output import as_dict
 
 Folder = Annotated[
     Path, typer.Argument(metavar="DIR", help="A simulation that is up, or an operator's folder.")
@@ -73,19 +73,6 @@ def column_types(given: list[str] | None) -> dict[str, ColumnType] | None:
     if not all(name for name, _, _ in pairs):
         raise InputError(f"--type takes COLUMN=TYPE, with one of {', '.join(ColumnType)}")
     return {name.strip(): column_type(name, chosen) for name, _, chosen in pairs} or None
-
-
-def as_dict(message: Message) -> dict[str, Any]:
-    """The protocol's JSON form, with every field present and counts as numbers."""
-    values = MessageToDict(
-        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
-    )
-    for field in message.DESCRIPTOR.fields:
-        if field.name in values and field.type == field.TYPE_UINT64:
-            values[field.name] = getattr(message, field.name)
-        elif field.is_repeated and isinstance(values[field.name], list) and field.message_type:
-            values[field.name] = [as_dict(item) for item in getattr(message, field.name)]
-    return values
 
 
 def emit(as_json: bool, answer: Message | dict[str, Any] | list[Any]) -> None:

@@ -7,6 +7,7 @@ from expunge.v1 import Empty
 from expunge.vocabulary import Role
 from expunge_cli.options import AsJson, Folder, emit
 from expunge_cli.session import attached, open_session
+from expunge_gateway.folder import describe
 from expunge_operator.folder.damage import inspect
 from expunge_operator.output import line, table
 from expunge_operator.results import Json, read_result
@@ -68,7 +69,7 @@ def show_status(session: Session, as_json: bool) -> None:
     if found := [f"{folder / each['path']} {each['text']}." for each in result["damage"]]:
         more = [f"And {len(found) - SHOWN_DAMAGE:,} more, which --json lists."] * (len(found) > SHOWN_DAMAGE)
         line(to, "\n  ".join(["\nDamaged files:", *found[:SHOWN_DAMAGE], *more]))
-    result["live_view"] = show_view(session)
+    result["live_view"], result["gateway"] = show_view(session), show_gateway(session)
     emit(as_json, result)
 
 
@@ -77,6 +78,15 @@ def show_view(session: Session) -> str | None:
     if address := session.results.live_view():
         line(session.out, f"Watch it live, from this machine only: {address}")
     return address
+
+
+def show_gateway(session: Session) -> Json | None:
+    """Print and return what there is to say of a simulation's gateway, if it has one."""
+    if (gateway := describe(session.client.folder.path)) and gateway["running"]:
+        line(session.out, f"The gateway is at {gateway['url']}, and its token is in {gateway['token_file']}")
+    elif gateway:
+        line(session.out, "The gateway is stopped.")
+    return gateway
 
 
 def log(folder: Folder, as_json: AsJson = False) -> None:

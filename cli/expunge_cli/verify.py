@@ -24,8 +24,8 @@ from expunge.evidence.log_file import LogFile
 from expunge.evidence.standing import CheckedLog, Standing, Validity, moment_of
 from expunge.runtime.clock import DAY
 from expunge.runtime.keys.identity import read_public_keys
-from expunge_cli.options import AsJson, as_dict, emit
-from expunge_operator.output import console, line
+from expunge_cli.options import AsJson, emit
+from expunge_operator.output import as_dict, console, line
 from expunge_operator.results import explanation
 from expunge_operator.results.log_copy import LOG
 

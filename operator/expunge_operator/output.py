@@ -1,7 +1,10 @@
-"""Printing to a terminal, on which users' text stays text."""
+"""Printing to a terminal, on which users' text stays text, and giving a message as JSON."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -41,3 +44,16 @@ def table(out: Console, headings: Sequence[str], rows: Iterable[Sequence[object]
 
 def line(out: Console, text: str = "") -> None:
     out.print(printable(text), soft_wrap=True)
+
+
+def as_dict(message: Message) -> dict[str, Any]:
+    """The protocol's JSON form, with every field present and counts as numbers."""
+    values = MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+    for field in message.DESCRIPTOR.fields:
+        if field.name in values and field.type == field.TYPE_UINT64:
+            values[field.name] = getattr(message, field.name)
+        elif field.is_repeated and isinstance(values[field.name], list) and field.message_type:
+            values[field.name] = [as_dict(item) for item in getattr(message, field.name)]
+    return values

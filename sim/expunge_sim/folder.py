@@ -30,6 +30,8 @@ class RunFolder(OperatorFolder):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.ports = ExitStack()
+        self.authority: Authority | None = None
+        """Known only to the process that made the folder."""
 
     @classmethod
     def create(cls, path: Path, scenario: Plan, table: Table | None = None) -> "RunFolder":
@@ -39,6 +41,7 @@ class RunFolder(OperatorFolder):
         """
         scenario = scenario.with_modules_in(Path.cwd())
         folder, authority = cls.lay_out(path, scenario), Authority.create()
+        folder.authority = authority
         entries, files = [], divide_into_files(path, scenario, table) if table else {}
         for role, plan in scenario.parties():
             home, address = folder.party(plan.name), reserve_port(folder.ports)

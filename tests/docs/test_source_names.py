@@ -18,6 +18,7 @@ SOURCE = [
     "docs",
     "examples",
     "expunge",
+    "gateway",
     "operator",
     "processor",
     "protos",

@@ -17,6 +17,7 @@ from expunge_operator.output import console, line, table
 from expunge_sim.bench import answers as checks
 from expunge_sim.bench import audit as trials
 from expunge_sim.bench.accuracy.figures import DATA, FASHION_MNIST
+from expunge_sim.bench.gateway import gateway_figures
 from expunge_sim.bench.leads import readings
 from expunge_sim.bench.masking import masking_figures
 from expunge_sim.bench.speed import Adult, Measurement, fashion_figures
@@ -126,6 +127,7 @@ class SpeedGroup(StrEnum):
     CONCURRENCY = auto()
     PROCESSORS = auto()
     MASKING = auto()
+    GATEWAY = auto()
     SCALE = auto()
 
 
@@ -145,6 +147,7 @@ def speed(
         SpeedGroup.CONCURRENCY: adult.concurrency,
         SpeedGroup.PROCESSORS: lambda: adult.processors(20),
         SpeedGroup.MASKING: lambda: masking_figures(fashion),
+        SpeedGroup.GATEWAY: lambda: gateway_figures(adult.table),
         SpeedGroup.SCALE: lambda: adult.scale((subjects // 10, subjects)),
     }
     for group in only or groups:
@@ -163,6 +166,7 @@ def _row(figure: Measurement) -> list[str]:
         return f"{value * 1e3:.3g} ms" if figure.unit == "s" and value < 1 else f"{value:,.4g} {figure.unit}"
 
     target = f"≥ {figure.least_ratio:,.4g}" if figure.least_ratio else ""
+    target += f"≥ {amount(figure.least)}" * bool(figure.least)
     target += f"≤ {amount(figure.most)}" * bool(figure.most) + ", missed" * (figure.met is False)
     ratio = f"{figure.ratio:,.4g}" if figure.ratio else ""
     return [figure.name, amount(figure.ours), figure.peer, amount(figure.theirs), ratio, target]

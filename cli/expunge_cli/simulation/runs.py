@@ -9,11 +9,12 @@ import typer
 
 from expunge_cli import options
 from expunge_cli.options import AsJson, assignments, emit, read_options
-from expunge_cli.queries import show_view
+from expunge_cli.queries import show_gateway, show_view
 from expunge_operator.output import console, line, table
 from expunge_operator.report.page import NAME as REPORT
 from expunge_operator.results.summary import summarise
 from expunge_sim import harness
+from expunge_sim.fleets import gateway
 from expunge_sim.report import live
 from expunge_sim.scenario import Scenario, built_in, resolve
 
@@ -39,6 +40,7 @@ def play(scenario: Scenario, out: Path, *, as_json: bool, stay: bool = False) ->
         harness.running(scenario, out, to=to) as session,
         live.serving(out) if stay else nullcontext() as keep,
     ):
+        gateway.create(session.client.folder)
         show_view(session)
         result = harness.play(session)
         summarise(to, result, out)
@@ -47,9 +49,10 @@ def play(scenario: Scenario, out: Path, *, as_json: bool, stay: bool = False) ->
         for unmet in session.unmet:
             line(to, f"Not as expected: {unmet}.")
         if keep:
+            gateway.start(out)
             session.client.fleet.detach()
             keep()
-            result["live_view"] = show_view(session)
+            result["live_view"], result["gateway"] = show_view(session), show_gateway(session)
             line(to, f"The parties are still running. Stop them with: expunge down {quote(str(out))}")
     emit(as_json, result)
     raise typer.Exit(1 if session.unmet else 0)
@@ -105,7 +108,7 @@ def run(
 ) -> None:
     """Train, seal, delete the data, erase, audit and certify.
 
-    `run` then stops the parties. `up` leaves them running, and serves the report live.
+    `run` then stops the parties. `up` leaves them running, serves the report live, and starts a gateway.
     """
     data: dict[str, object] = {
         "label": label,

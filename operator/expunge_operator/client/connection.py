@@ -95,8 +95,7 @@ class FolderConnection(OperatorClient):
     def schema_of(self, spec: pb.ModelSpec) -> Schema:
         """The schema that a model is served under. After a change it is the old one, until the retraining."""
         self.folder.read_schema_again()
-        digest, schema = spec.schema.digest, self.folder.schema
-        return schema if digest == schema.digest else schemas.read(self.folder).former.get(digest, schema)
+        return schemas.with_digest(self.folder, spec.schema.digest)
 
     def _waiting_time(self) -> float:
         """With a party down, only long enough for the others' connections to come back."""

@@ -11,8 +11,11 @@ _OWN_KIT = "The subject's own kit has their records, and `expunge kit --records`
 _KEPT_KIT = "The records are as the operator keeps them, in the subject's kit."
 
 
-def export_subject(client: FolderConnection, subject: str) -> Export:
-    """What is held of a person, under all their pseudonyms. Nothing is written in the operator's folder."""
+def export_subject(client: FolderConnection, subject: str, *, any_kit: bool = False) -> Export:
+    """What is held of a person, under all their pseudonyms. Nothing is written in the operator's folder.
+
+    A simulation's kits stand for the subjects' own devices, and are read only with `any_kit`.
+    """
     client.follow_schema()
     try:
         identities = client.identities(subject)
@@ -21,14 +24,14 @@ def export_subject(client: FolderConnection, subject: str) -> Export:
         if error.reason not in (Reason.ALREADY_ERASED, Reason.AUDIT_FAILED):
             raise
         return Export(subject, notes=[ERASED])
-    made, *others = (_export(client, identity) for identity in identities)
+    made, *others = (_export(client, identity, any_kit) for identity in identities)
     for other in others:
         made.merge(other)
     made.subject = subject
     return made
 
 
-def _export(client: FolderConnection, identity: Identity) -> Export:
+def _export(client: FolderConnection, identity: Identity, any_kit: bool) -> Export:
     terms = client.folder.terms
     made, kit = (
         client.export_of(identity.pseudonym, terms),
@@ -36,7 +39,7 @@ def _export(client: FolderConnection, identity: Identity) -> Export:
     )
     if ERASED in made.notes or not (kit and kit.records and kit.pseudonym == identity.pseudonym):
         return made
-    if not client.folder.deployed:
+    if not (client.folder.deployed or any_kit):
         made.notes += [_OWN_KIT] * (not made.records)
         return made
     enrolled = client.access(identity.pseudonym) or pb.Access()

@@ -44,6 +44,15 @@ def read(folder: OperatorFolder) -> OtherSchemas:
     return OtherSchemas()
 
 
+def with_digest(folder: OperatorFolder, digest: str) -> Schema:
+    """The schema that a model's spec names, even one that is only proposed here. Else the folder's."""
+    if digest == folder.schema.digest:
+        return folder.schema
+    if (others := read(folder)).proposal and digest == others.proposal.features.digest:
+        return others.proposal.features
+    return others.former.get(digest, folder.schema)
+
+
 def write(folder: OperatorFolder, others: OtherSchemas) -> None:
     """With no schema in it, the note is deleted."""
     if others.former or others.proposal:

@@ -41,6 +41,7 @@ class Measurement:
     theirs: float | None = None
     least_ratio: float | None = None
     most: float | None = None
+    least: float | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -48,6 +49,8 @@ class Measurement:
 
     @property
     def met(self) -> bool | None:
+        if self.least is not None:
+            return self.ours >= self.least
         if self.most is not None:
             return self.ours <= self.most
         return None if self.least_ratio is None else (self.ratio or 0) >= self.least_ratio
@@ -106,11 +109,11 @@ class Adult:
         self._path = folder / "adult.csv"
 
     @cached_property
-    def _table(self) -> Table:
+    def table(self) -> Table:
         return read_table(self._path, label="outcome")
 
     def concurrency(self) -> Iterator[Measurement]:
-        with simulation(self._table) as session:
+        with simulation(self.table) as session:
             client = session.client
             actions.set_up(session)
             alone = statistics.fmean(_erase_one(client, subject) for subject in session.draw(100))
@@ -135,16 +138,16 @@ class Adult:
 
     def processors(self, count: int) -> Iterator[Measurement]:
         began = time.perf_counter()
-        with simulation(self._table, processors=[{"name": f"site-{n}"} for n in range(count)]) as session:
+        with simulation(self.table, processors=[{"name": f"site-{n}"} for n in range(count)]) as session:
             actions.set_up(session)
             _erase_one(session.client, session.draw(1)[0])
         yield Measurement(f"A whole run with {count} processors", time.perf_counter() - began, "s")
 
     def _at(self, size: int) -> tuple[float, float, float, float]:
         """With Adult resampled to this size: erasure, enrolment and training seconds, and peak megabytes."""
-        rows = np.random.default_rng(0).integers(len(self._table.records), size=size).tolist()
-        table = replace(self._table.taken(rows), subjects=[str(number) for number in range(size)])
-        with simulation(table, schema=self._table.draft().schema) as session:
+        rows = np.random.default_rng(0).integers(len(self.table.records), size=size).tolist()
+        table = replace(self.table.taken(rows), subjects=[str(number) for number in range(size)])
+        with simulation(table, schema=self.table.draft().schema) as session:
             client, scenario = session.client, session.client.folder.scenario
             enrolment = timed(lambda: actions.enrol(session))
             for grant in scenario.all_grants():

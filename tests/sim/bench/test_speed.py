@@ -5,6 +5,7 @@ import gzip
 import numpy as np
 import pytest
 
+from expunge_sim.bench.gateway import gateway_figures
 from expunge_sim.bench.masking import masking_figures
 from expunge_sim.bench.speed import Adult, Measurement
 
@@ -16,6 +17,7 @@ from expunge_sim.bench.speed import Adult, Measurement
         (Measurement("a", 0.3, "s", "refit", 2.9, 10), False),
         (Measurement("a", 0.3, "s", "refit", 2.9), None),
         (Measurement("a", 2_001, "MB", most=2_000), False),
+        (Measurement("a", 199, "a second", least=200), False),
     ],
 )
 def test_a_figure_is_held_to_its_target(figure, met):
@@ -28,6 +30,13 @@ def test_scale_compares_two_sizes(tmp_path):
     erasure, enrolment, training, memory = Adult(tmp_path).scale((20, 60))
     assert (erasure.peer, enrolment.peer, training.peer) == ("20 subjects", *["20 subjects × 3"] * 2)
     assert 20 < memory.ours < memory.most
+
+
+def test_the_gateway_is_timed_while_it_erases(tmp_path):
+    rows = (f"{20 + n},{'abc'[n % 3]},{'yes' if n % 2 else 'no'}" for n in range(45))
+    (tmp_path / "adult.csv").write_text("\n".join(["age,work,outcome", *rows]))
+    figures = list(gateway_figures(Adult(tmp_path).table, seconds=1))
+    assert [each.least for each in figures] == [200, *[None] * 5] and all(each.ours > 0 for each in figures)
 
 
 def test_masking_is_timed_beside_plain_training(tmp_path):

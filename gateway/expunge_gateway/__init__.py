@@ -1,0 +1,1 @@
+"""The gateway: HTTP for applications, privacy-request tools and subjects. It is a client of the services."""
