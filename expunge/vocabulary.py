@@ -170,3 +170,10 @@ def check_id(text: str, what: str) -> str:
     if not re.fullmatch("[0-9a-f]{32}", text):
         raise InputError(f"a {what} is 32 lower-case hexadecimal digits")
     return text
+
+
+# Why the controller, or a custodian, refuses an enrolment.
+HELD_AND_LEFT_OUT = (
+    "the subject is under a hold, and new records would destroy those that it keeps under an earlier schema. "
+    "Take their consent when the hold has ended"
+)

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates, dsse
 from expunge.evidence.commitments import subject_tag
-from expunge.evidence.corrections import commitments_since, verify_correction, verify_either
+from expunge.evidence.corrections import UNCORRECTED, commitments_since, verify_correction, verify_either
 from expunge.evidence.signing import peek
 from expunge.models.capabilities import adoptable_of, guarantee_of, privacy_of, shows_adoption
 from expunge.models.releases import noise_of
@@ -237,9 +237,7 @@ def _corrected_finding(
     """Raises unless `root`, the trained model, has a corrected commitment, and this model has followed it."""
     _refuse_lapsed(model)
     if member.commitment not in corrected or root.retired or not model.version or model.number < root.number:
-        raise ExpungeError(
-            Reason.WRONG_STATE, f"{_where(model)} may still hold the records before the correction"
-        )
+        raise ExpungeError(Reason.WRONG_STATE, f"{_where(model)} {UNCORRECTED}")
     # With no verdict, the subject was sealed or joined with these records.
     return model.finding(member.verdict or Verdict.VERIFIED, member.relative_error if model.trained else None)
 

@@ -8,6 +8,8 @@ from expunge.evidence.signing import Keyring, payload_type
 from expunge.v1 import Correction, ErasureRequest, Leaf, Opening, Order, Signed
 
 _COMMITMENT_BYTES = 32
+# How the auditor's refusal ends, when a model has none of the commitments that it would take.
+UNCORRECTED = "may still hold the records before the correction"
 
 
 def is_correction(signed: Signed) -> bool:
@@ -16,10 +18,12 @@ def is_correction(signed: Signed) -> bool:
 
 
 def verify_correction(signed: Signed, keyring: Keyring) -> Correction:
-    """A correction signed by the controller, or by the subject that it names."""
+    """A correction signed by the controller, or by the subject that it names. Only theirs keeps a key."""
     correction = verify_asked(signed, Correction, keyring)
     if not len(correction.replaces) == len(correction.commitment) == _COMMITMENT_BYTES:
         raise InputError(f"a correction names two commitments, of {_COMMITMENT_BYTES} bytes each")
+    if signed.signer:
+        correction.public_key = b""
     return correction
 
 
@@ -43,10 +47,16 @@ def split(order: Order, openings: Sequence[Opening]) -> tuple[Sequence[Opening],
 
 
 def commitments_since(first: Correction, later: Iterable[Correction]) -> set[bytes]:
-    """The commitment that a correction leads to, and those of the later ones. Each must follow the last."""
+    """The commitments that show a correction to be done: its own, and those of the later ones in turn.
+
+    The one that it replaces never does. If the subject asked, nor does any from the controller's first
+    correction on, which could have the old records under a new salt.
+    """
     found = [first.commitment]
     for correction in later:
         if (correction.pseudonym, correction.replaces) != (first.pseudonym, found[-1]):
             raise ExpungeError(Reason.BAD_PROOF, "a later correction does not follow from this one")
+        if first.public_key and not correction.public_key:
+            break
         found.append(correction.commitment)
-    return set(found)
+    return set(found) - {first.replaces}

@@ -534,6 +534,7 @@ class CustodyTerms(_message.Message):
     CURRENT_DIGESTS_FIELD_NUMBER: _builtins.int
     PROPOSED_CHANGE_FIELD_NUMBER: _builtins.int
     PROPOSED_DIGEST_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     schema_digest: _builtins.str
     """The digest of the only schema that a site may encode with."""
     escrow: _builtins.bool
@@ -550,6 +551,10 @@ class CustodyTerms(_message.Message):
     def current_digests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The digests of every schema that encodes as that one does, and its own."""
 
+    @_builtins.property
+    def held(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the claims' subjects whom a change of schema left out, and whose parts a hold keeps as they are."""
+
     def __init__(
         self,
         *,
@@ -560,10 +565,11 @@ class CustodyTerms(_message.Message):
         current_digests: _abc.Iterable[_builtins.str] | None = ...,
         proposed_change: _builtins.str = ...,
         proposed_digest: _builtins.str = ...,
+        held: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["current_digests", b"current_digests", "escrow", b"escrow", "local_privacy", b"local_privacy", "proposed_change", b"proposed_change", "proposed_digest", b"proposed_digest", "schema_digest", b"schema_digest", "standings", b"standings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current_digests", b"current_digests", "escrow", b"escrow", "held", b"held", "local_privacy", b"local_privacy", "proposed_change", b"proposed_change", "proposed_digest", b"proposed_digest", "schema_digest", b"schema_digest", "standings", b"standings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1088,6 +1094,7 @@ class KeptPart(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     STAGED_FIELD_NUMBER: _builtins.int
     REENCODINGS_FIELD_NUMBER: _builtins.int
+    FIRST_SALT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     rows: _builtins.int
     salt: _builtins.bytes
@@ -1098,6 +1105,8 @@ class KeptPart(_message.Message):
     """It rises with each correction that is stored or enrolled."""
     reencodings: _builtins.int
     """How many times it has been encoded again."""
+    first_salt: _builtins.bytes
+    """Once it has been encoded again: the salt that it was enrolled or corrected with, from which `salt` follows."""
     @_builtins.property
     def claim(self) -> Global___PartClaim: ...
     @_builtins.property
@@ -1131,10 +1140,11 @@ class KeptPart(_message.Message):
         revision: _builtins.int = ...,
         staged: Global___KeptPart | None = ...,
         reencodings: _builtins.int = ...,
+        first_salt: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "records", b"records", "staged", b"staged"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "corrections", b"corrections", "group", b"group", "group_size", b"group_size", "id", b"id", "records", b"records", "reencodings", b"reencodings", "request_ids", b"request_ids", "revision", b"revision", "rows", b"rows", "salt", b"salt", "staged", b"staged"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "corrections", b"corrections", "first_salt", b"first_salt", "group", b"group", "group_size", b"group_size", "id", b"id", "records", b"records", "reencodings", b"reencodings", "request_ids", b"request_ids", "revision", b"revision", "rows", b"rows", "salt", b"salt", "staged", b"staged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -21,6 +21,8 @@ class SiteData(Settings):
     """Whether an erasure may take a subject's records from the file, once the encoded ones are deleted."""
     kits: Path | None = None
     """A folder that stands for the subjects' devices. It gets a file with each one's records and salt."""
+    new_columns: tuple[str, ...] | Literal["any"] = ()
+    """The columns that a change of schema may use, beside those that its subjects are enrolled with."""
 
 
 class ProcessorConfig(PartyConfig):

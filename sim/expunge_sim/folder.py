@@ -107,7 +107,7 @@ def _site_data(scenario: Plan, name: str, divided: dict[str, Any]) -> dict[str, 
         raise InputError(f"a simulation needs the path of {name}'s file; data = true is for a deployment")
     if not (scenario.keeps_escrow or data.get("system_of_record")):
         data["kits"] = "../.." / KITS / file_name(name)
-    return data
+    return data | {"new_columns": "any"}
 
 
 def reserve_port(stack: ExitStack) -> str:

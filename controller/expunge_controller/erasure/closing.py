@@ -9,9 +9,20 @@ from expunge import limits
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates
 from expunge.evidence.commitments import subject_tag
+from expunge.evidence.corrections import UNCORRECTED, commitments_since
+from expunge.evidence.signing import peek
 from expunge.runtime.clock import day_of
 from expunge.runtime.storage.store import Transaction, batches
-from expunge.v1 import Certificates, CertifyRequest, Destruction, Finding, Hold, ListLapsesRequest, Signed
+from expunge.v1 import (
+    Certificates,
+    CertifyRequest,
+    Correction,
+    Destruction,
+    Finding,
+    Hold,
+    ListLapsesRequest,
+    Signed,
+)
 from expunge.vocabulary import UNAUDITED, Action, Exemption, RequestState, Verdict, article
 from expunge_controller import notices
 from expunge_controller.auditor_copies import CopyingLogMonitor
@@ -51,6 +62,7 @@ RESTRICTED = (
     "the subject is restricted, so the controller must keep their data (Art. 18(2)). "
     "It resumes when the restriction ends."
 )
+SUPERSEDED = "a later correction took its place before it could be certified"
 _MEMBERS = sa.select(MemberRow).where(MEMBER_IS_ASKING)
 
 
@@ -256,6 +268,9 @@ class Closing:
         with party.store.transaction():
             batch = self._requests.with_ids(request.row.request_id for request in batch)
             for request, reply, verified in zip(batch, replies, checked, strict=True):
+                if reply.refusal.endswith(UNCORRECTED) and _is_superseded(party, request.row):
+                    self._requests.refuse(request.row.request_id, SUPERSEDED)
+                    continue
                 if verified is None:
                     reason = f"the auditor withholds the certificate: {reply.refusal}"
                     self._requests.update(request, RequestState.FAILED, reason)
@@ -294,6 +309,17 @@ def _later_corrections(party: ControllerParty, row: RequestRow) -> list[Signed]:
             if follows or each.request_id == row.request_id:
                 commitment = correction.commitment
     return later
+
+
+def _is_superseded(party: ControllerParty, row: RequestRow) -> bool:
+    """Whether a correction was followed by one whose records the auditor does not take for its own."""
+    if not (
+        later := [peek(each, Correction) for each in _later_corrections(party, row)] if row.correction else []
+    ):
+        return False
+    return later[-1].commitment not in commitments_since(
+        peek(Signed.FromString(row.signed), Correction), later
+    )
 
 
 def _verdict(model: TrackedModel, member: MemberRow) -> str | None:

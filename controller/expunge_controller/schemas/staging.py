@@ -10,7 +10,7 @@ from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects import consent, custody, schemas
+from expunge_controller.subjects import consent, custody, holds, schemas
 from expunge_controller.subjects.eligibility import with_any_basis
 from expunge_controller.subjects.record_store import STAGED
 from expunge_controller.subjects.schemas import SchemaChange
@@ -20,6 +20,8 @@ from expunge_controller.tables import SubjectRow
 def enrolled(party: ControllerParty, among: Sequence[str] | None = None) -> dict[str, bytes]:
     """By pseudonym, the commitment of everyone whose records may be encoded again. It may be empty."""
     query = with_any_basis(party.clock.now()).add_columns(SubjectRow.commitment)
+    # New records would destroy those that a hold keeps.
+    query = query.where(SubjectRow.pseudonym.not_in(holds.HELD))
     if among is not None:
         query = query.where(SubjectRow.pseudonym.in_(among))
     with party.store.transaction() as tx:

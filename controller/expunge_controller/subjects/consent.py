@@ -13,11 +13,11 @@ from expunge.protocol import wire
 from expunge.runtime.clock import DAY
 from expunge.runtime.storage.store import Transaction
 from expunge.v1 import Consent, Enrollee, Enrolment, ErasureRequest, Receipt, Signed
-from expunge.vocabulary import Basis, Role
+from expunge.vocabulary import HELD_AND_LEFT_OUT, Basis, Role
 from expunge_controller.config import ControllerConfig, Purpose
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_enrollee
-from expunge_controller.subjects import custody, schemas
+from expunge_controller.subjects import custody, holds, schemas
 from expunge_controller.subjects.record_store import ESCROW, RAW
 from expunge_controller.tables import CLOSED, BasisRow, FormerEnrolmentRow, RequestRow, SubjectRow
 
@@ -134,6 +134,9 @@ def _replace_earlier(tx: Transaction, known: Mapping[str, SubjectRow], new: Mapp
         if row.commitment and row.commitment != new[p].commitment:
             message = "the subject is enrolled with other records; only a correction changes those"
             raise ExpungeError(Reason.RECORDS_MISMATCH, message)
+    left_out = {p for p, row in known.items() if row.commitment == b""}
+    if left_out and left_out.intersection(tx.scalars(holds.HELD)):
+        raise ExpungeError(Reason.WRONG_STATE, HELD_AND_LEFT_OUT)
     asking = sa.select(RequestRow).where(RequestRow.pseudonym.in_(known), RequestRow.phase != CLOSED)
     for request in tx.scalars(asking.filter_by(correction=False)):
         purposes = _purposes(new[request.pseudonym])

@@ -14,7 +14,7 @@ from expunge.runtime.storage.store import Transaction, batches
 from expunge.vocabulary import Role, Standing
 from expunge_controller.incidents import record_incident
 from expunge_controller.party import ControllerParty
-from expunge_controller.subjects import schemas
+from expunge_controller.subjects import holds, schemas
 from expunge_controller.tables import DELETED, DESTROYED, ENDING, HELD, UNCONFIRMED, PartRow, SubjectRow
 
 # A subject's parts, by site.
@@ -117,6 +117,9 @@ def terms_for(party: ControllerParty, site: str, claims: Sequence[pb.PartClaim])
         with party.store.transaction() as tx:
             subjects, parts = tx.by_pseudonym(SubjectRow, whose), tx.by_pseudonym(PartRow, whose)
             current = schemas.current_digests(tx, party.config)
+            left_out = {p for p, own in subjects.items() for subject in own if subject.commitment == b""}
+            held = left_out.intersection(tx.scalars(holds.HELD) if left_out else ())
+        terms.held.extend(p for p in sorted(held) if any(part.site == site for part in parts[p]))
         for claim in batch:
             standing = _standing(site, claim, subjects[claim.pseudonym], own := parts[claim.pseudonym])
             live = any(part.site == site and part.state in (HELD, DELETED) for part in own)

@@ -123,7 +123,13 @@ class CorrectionCalls(EnrolmentCalls):
         return corrections.send(self.as_subject, corrections.signed_by(kit.signer, made))
 
     def _enrolled(self, identity: Identity) -> bytes:
-        if not (commitment := (self.access(identity.pseudonym) or pb.Access()).commitment):
+        access = self.access(identity.pseudonym) or pb.Access()
+        if not (commitment := access.commitment) and any(not each.HasField("ended") for each in access.bases):
+            message = (
+                f"a change of schema left out subject {identity.subject!r}, who so has no records to correct"
+            )
+            raise ExpungeError(Reason.WRONG_STATE, f"{message}; take their consent, with the right ones")
+        if not commitment:
             message = (
                 f"subject {identity.subject!r} is erased, so has no records to correct; take their consent"
             )

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 from expunge.data.subject_ids import person_of
 from expunge.data.tables import Table, read_table
-from expunge.errors import InputError
+from expunge.errors import InputError, Reason
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.inputs.draws import require_subject
 from expunge_operator.inputs.new_data import check_new_data
-from expunge_operator.inputs.rereading import noted_draw
+from expunge_operator.inputs.population import Population
+from expunge_operator.inputs.rereading import is_in_place, noted_draw
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +41,12 @@ def corrected_rows(folder: OperatorFolder, subject: str, data: "Path | str | pd.
             raise InputError(
                 f"this run's subjects are row numbers, and {table.name} has {len(table.subjects):,} rows. "
                 f"Give only the row of subject {subject!r}, or all of the data with every row in its place"
+            )
+        if subject in table.subjects and not is_in_place(folder, Population(table, folder.schema), subject):
+            raise InputError(
+                f"this run's subjects are row numbers, and other rows of {table.name} have moved or changed, "
+                f"so row {subject} may be someone else's. Give a file with only that subject's row",
+                Reason.RECORDS_MISMATCH,
             )
     spelt = {person_of(each): each for each in table.subjects}.get(person_of(subject), subject)
     require_subject(spelt, table.name, dict.fromkeys(table.subjects))

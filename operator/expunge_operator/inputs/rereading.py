@@ -5,14 +5,18 @@ rows, a hash would confirm a guess at an erased person's. Rows are compared with
 A folder without kits notes people by name, and compares a short, salted check of each enrolled row.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from heapq import nlargest, nsmallest
+from operator import gt, lt
 from typing import Any
 
+from expunge.client.kits import Kit
 from expunge.data.subject_ids import person_of
 from expunge.data.tables import Table
 from expunge.errors import InputError, Reason
 from expunge_operator.folder import parts
-from expunge_operator.folder.hashed_subjects import PARTS, ROW_CHECKS, HashedSubjects, row_check
+from expunge_operator.folder.hashed_subjects import PARTS, ROW_CHECKS, row_check
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.inputs.draws import Draw
 from expunge_operator.inputs.population import Population, read_data, read_population
@@ -36,10 +40,8 @@ def read_again(folder: OperatorFolder) -> Population:
     numbered = check_rows_in_place(folder, plan, table)
     # Drafts differ from one another, so a folder that has lost its schema must not get a new one.
     population = read_population(scenario.model_copy(update={"features": folder.schema}), table, first)
-    if numbered and folder.hashed:
-        _compare_with_checks(folder, folder.hashed, population)
-    elif numbered:
-        _compare_with_kits(folder, population)
+    if numbered:
+        _compare_rows(folder, population)
     if first is None:
         population = _as_enrolled(folder, scenario, held_out, population)
         note_draw(folder, population.draw)
@@ -97,26 +99,52 @@ def with_ids(folder: OperatorFolder, ids: Iterable[str], source: str) -> tuple[P
     return parts.with_ids(folder.scenario, found), _draw(found), found.get("held_out", [])
 
 
-def _compare_with_checks(folder: OperatorFolder, hashed: HashedSubjects, population: Population) -> None:
-    checks, listed = folder.read_note(ROW_CHECKS, {}), hashed.pseudonyms
-    for subject in population.rows:
-        if (name := hashed.listed_name(subject, listed)) in checks and (
-            kit := hashed.kit(subject, name or "")
-        ):
-            kit.records, kit.labels = population.cells_of(subject)
-            if row_check(kit) != checks[name].split()[0]:
-                raise _renumbered(population.table, f"the row of subject {subject!r} is not the enrolled one")
+def is_in_place(folder: OperatorFolder, population: Population, subject: str) -> bool:
+    """Where subjects are row numbers, whether this one's row can be taken for theirs, though it is edited.
+
+    The nearest enrolled row on each side must be in its place, and it must not be a row that is out of place.
+    """
+    placed = {}
+    for other, is_theirs in _row_tests(folder, population):
+        if other != subject:
+            placed[int(other)] = is_theirs(other)
+            if not placed[int(other)] and is_theirs(subject):
+                return False
+    before, after = ([n for n in placed if side(n, int(subject))] for side in (lt, gt))
+    return all(placed[number] for number in (*nlargest(1, before), *nsmallest(1, after)))
 
 
-def _compare_with_kits(folder: OperatorFolder, population: Population) -> None:
-    for subject in list(folder.pseudonyms):
+def _row_tests(folder: OperatorFolder, population: Population) -> Iterator[tuple[str, Callable[[str], bool]]]:
+    """Each subject whose enrolled row can be recognised, with a test of whether a row is that one."""
+
+    def has_check(kit: Kit, check: str, row: str) -> bool:
+        kit.records, kit.labels = population.cells_of(row)
+        return row_check(kit) == check
+
+    def is_in(kit: Kit, row: str) -> bool:
+        return population.matches(kit.model_copy(update={"subject": row}))
+
+    if hashed := folder.hashed:
+        checks, listed = folder.read_note(ROW_CHECKS, {}), hashed.pseudonyms
+        for subject in population.rows:
+            name = hashed.listed_name(subject, listed) or ""
+            if name in checks and (kit := hashed.kit(subject, name)):
+                yield subject, partial(has_check, kit, checks[name].split()[0])
+        return
+    for subject in filter(population.rows.__contains__, list(folder.pseudonyms)):
+        kit = folder.subjects.usable_kit(subject)
+        if kit and not (kit.corrected or kit.proposed) and kit.records and kit.fits(folder.schema):
+            yield subject, partial(is_in, kit)
+
+
+def _compare_rows(folder: OperatorFolder, population: Population) -> None:
+    for subject in () if folder.hashed else list(folder.pseudonyms):
         if subject not in population.rows:
             raise _renumbered(population.table, f"it has no row for subject {subject!r}")
-        kit = folder.subjects.usable_kit(subject)
-        if kit is None or kit.corrected or kit.proposed:
-            continue
-        if kit.records and kit.fits(folder.schema) and not population.matches(kit):
-            raise _renumbered(population.table, f"the row of subject {subject!r} is not the one in their kit")
+    enrolled = "the enrolled one" if folder.hashed else "the one in their kit"
+    for subject, is_theirs in _row_tests(folder, population):
+        if not is_theirs(subject):
+            raise _renumbered(population.table, f"the row of subject {subject!r} is not {enrolled}")
 
 
 def _as_enrolled(

@@ -4,6 +4,7 @@ The new part is stored beside the enrolled one, and takes its place once the con
 """
 
 import secrets
+from bisect import bisect
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ from expunge.evidence.corrections import verify_correction
 from expunge.vocabulary import check_id
 from expunge_processor.custody.custodian import Custodian
 from expunge_processor.custody.erasure import enrolled_opening
-from expunge_processor.custody.site_file import corrected_part, opening_of, opens
+from expunge_processor.custody.site_file import corrected_part, opening_of, opens, row_number
 
 
 def commit(custodian: Custodian, request: pb.CorrectRequest) -> pb.Committed:
@@ -70,13 +71,25 @@ def _rows_in_file(custodian: Custodian, part: pb.KeptPart) -> pb.Records:
         raise InputError(message, Reason.TOO_LARGE)
     if file.data.subject is None and not opens(part, records):
         others = [each for each in custodian.parts.all() if each.claim.pseudonym != pseudonym]
-        if any(opens(other, records) for other in others) and _has_moved(custodian, others):
+        taken = any(opens(other, records) for other in others) and _has_moved(custodian, others)
+        if taken or _neighbour_has_moved(custodian, part, others):
             raise InputError(
                 f"rows of {site}'s file {file.path.name} have moved, so its row numbers no longer say who "
                 "is who. Put them back, and change only the cells that are wrong",
                 Reason.RECORDS_MISMATCH,
             )
     return records
+
+
+def _neighbour_has_moved(custodian: Custodian, part: pb.KeptPart, others: list[pb.KeptPart]) -> bool:
+    """The row may then be that of someone who has no part, such as an erased person."""
+    ordered = sorted(others, key=row_number)
+    place = bisect(ordered, row_number(part), key=row_number)
+    return any(
+        _has_moved(custodian, [each])
+        and custodian.file.find(each, custodian.parts.encoding_of(each.claim.pseudonym)) is not None
+        for each in ordered[max(place - 1, 0) : place + 1]
+    )
 
 
 def _has_moved(custodian: Custodian, parts: list[pb.KeptPart]) -> bool:

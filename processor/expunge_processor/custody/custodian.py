@@ -162,6 +162,9 @@ class Custodian:
             if not held:
                 kept.ClearField("records")
             del kept.corrections[: place + 1]
+            # What is staged for a change of schema is of the old rows.
+            kept.ClearField("staged")
+            kept.ClearField("first_salt")
             kept.revision += 1
 
         if (kit := self.kits.opening(pseudonym)) is None or commit_records(kit) != new.claim.commitment:

@@ -8,7 +8,8 @@ from expunge import v1 as pb
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_records
-from expunge.vocabulary import Standing, check_id
+from expunge.vocabulary import HELD_AND_LEFT_OUT, Standing, check_id
+from expunge_processor.custody.changed_schemas import require_allowed
 from expunge_processor.custody.custodian import Custodian
 from expunge_processor.custody.reencoding import encoded_again
 from expunge_processor.custody.site_file import digest_of, opening_of
@@ -60,7 +61,7 @@ class SiteEnrolment:
             known = {b.pseudonym: part for b in bindings if (part := self._parts.get(b.pseudonym))}
             claims = [known[b.pseudonym].claim if b.pseudonym in known else _claim_of(b) for b in bindings]
             self._check_terms(request.encoding, terms := custodian.terms(claims))
-            if not bindings:
+            if not bindings and _is_first_schema(terms):
                 self._file.records(self._file.contents().ids, request.encoding)
             refusals = {
                 binding.pseudonym: refusal
@@ -102,6 +103,8 @@ class SiteEnrolment:
             for part, standing in zip(other, terms.standings, strict=True)
             if standing not in _REFUSED and later[part.claim.pseudonym][2] not in terms.current_digests
         ]
+        if any(part.claim.pseudonym in terms.held for part in old):
+            raise ExpungeError(Reason.WRONG_STATE, HELD_AND_LEFT_OUT)
         if old:
             self._refuse_moved_rows(but_for={part.claim.pseudonym for part in old})
         new = list(encoded_again(custodian, request.encoding, old).values())
@@ -125,6 +128,8 @@ class SiteEnrolment:
         if digest_of(encoding) != terms.schema_digest:
             message = f"{site} encodes only with the schema that the controller's settings name"
             raise InputError(message, Reason.NOT_ALLOWED)
+        if not _is_first_schema(terms):
+            require_allowed(self._custodian, encoding)
         if not (terms.escrow or data.kits or data.system_of_record):
             raise InputError(
                 f"once {site} has deleted its encoded records, nobody would have what an erasure needs. Set "
@@ -207,6 +212,11 @@ class SiteEnrolment:
             refusal = refusal or self._absent()
             return pb.Committed(reason=refusal.reason.name, refusal=f"at {party.name}, {refusal.message}")
         return pb.Committed(custody=self._custodian.statement(part, held.get(binding.pseudonym)))
+
+
+def _is_first_schema(terms: pb.CustodyTerms) -> bool:
+    """Whether records are still encoded as the controller's own settings say."""
+    return "" in (terms.current_digests or [""])
 
 
 def _claim_of(binding: pb.Binding) -> pb.PartClaim:

@@ -59,6 +59,10 @@ class KeptParts:
         """How the records of a subject who has a part were encoded."""
         return self._outlines[self._places[pseudonym][0]].encoding
 
+    def encodings(self) -> list[Encoding]:
+        """Of each batch that has parts."""
+        return [outline.encoding for outline in self._outlines.values() if outline.parts]
+
     def pseudonym_of(self, subject: str) -> str:
         """The pseudonym that an id is bound to, or the empty string."""
         return self._pseudonyms.get(person_of(subject), "")

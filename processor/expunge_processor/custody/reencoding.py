@@ -1,17 +1,21 @@
 """A custodian's part in a change of schema: encoding its own file again.
 
-A part keeps its salt, so the same rows always give the same commitment under the same schema.
+The same rows always give the same commitment under the same encoding. Each encoding has its own salt, or
+two equal commitments would confirm the operator's guess at a cell.
 """
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from expunge import limits
 from expunge import v1 as pb
 from expunge.errors import InputError, Reason
-from expunge.evidence.commitments import commit_records
+from expunge.evidence.commitments import commit_records, tagged_hash
+from expunge_processor.custody.changed_schemas import require_allowed
 from expunge_processor.custody.custodian import Custodian
-from expunge_processor.custody.site_file import digest_of, opening_of, opens
+from expunge_processor.custody.site_file import digest_of, opening_of, schema_of
 
 
 def stage(custodian: Custodian, request: pb.EncodeRequest) -> pb.Commitments:
@@ -21,12 +25,12 @@ def stage(custodian: Custodian, request: pb.EncodeRequest) -> pb.Commitments:
         raise InputError(f"one call encodes at most {limits.COMMITTED_SUBJECTS:,} subjects, each once")
     with custodian.working():
         terms = custodian.terms()
-        # Errors under schemas of the caller's choice would reveal cells.
         if (request.change_id, digest_of(encoding)) != (terms.proposed_change, terms.proposed_digest):
             message = f"{site} encodes again only with the schema that the controller has as proposed"
             raise InputError(message, Reason.NOT_ALLOWED)
         if request.accept_changes and file.data.subject is None:
             raise InputError(f"{site}'s subjects are row numbers, so a changed row could be someone else's")
+        require_allowed(custodian, encoding)
         parts = [part for part in map(custodian.parts.get, request.pseudonyms) if part]
         new = encoded_again(custodian, encoding, parts)
         changed, unknown = _changed(custodian, parts, new)
@@ -58,23 +62,37 @@ def encoded_again(
 ) -> dict[str, pb.KeptPart]:
     """By pseudonym, each part as the file gives it under this encoding. Those it lacks are left out."""
     rows, found = custodian.file.records([part.id for part in parts], encoding), {}
+    form = _form_of(encoding)
     for part in (part for part in parts if part.id in rows):
         records = rows[part.id]
         if records.ByteSize() > limits.SUBJECT_BYTES:
             message = f"one subject's encoded records are over {limits.SUBJECT_BYTES // limits.MIB} MiB"
             raise InputError(message, Reason.TOO_LARGE)
-        new = pb.KeptPart(id=part.id, claim=part.claim, rows=len(records.labels), salt=part.salt)
+        new = pb.KeptPart(id=part.id, claim=part.claim, rows=len(records.labels))
+        new.first_salt, own = part.first_salt or part.salt, custodian.parts.encoding_of(part.claim.pseudonym)
+        new.salt = part.salt if _form_of(own) == form else tagged_hash("part salt", new.first_salt, form)
         new.records.CopyFrom(records)
         new.claim.commitment = commit_records(opening_of(new, records))
         found[part.claim.pseudonym] = new
     return found
 
 
+def _form_of(encoding: pb.Encoding) -> bytes:
+    """All that decides which records some rows become."""
+    return _form(encoding.schema, tuple(encoding.labels))
+
+
+@lru_cache(4)
+def _form(text: str, labels: tuple[str, ...]) -> bytes:
+    schema = schema_of(pb.Encoding(schema=text)).model_copy(update={"expansion": None})
+    return json.dumps([schema.digest, sorted({*labels, *(schema.classes or ())})]).encode()
+
+
 def _changed(
     custodian: Custodian, parts: Sequence[pb.KeptPart], new: dict[str, pb.KeptPart]
 ) -> tuple[set[str], set[str]]:
     """Those whose rows are not the enrolled ones, and those of whom a lost column leaves that unknown."""
-    doubtful = {p for part in parts if (p := part.claim.pseudonym) in new and not opens(part, new[p].records)}
+    doubtful = {p for part in parts if (p := part.claim.pseudonym) in new and new[p].claim != part.claim}
     with suppress(InputError):
         return {
             pseudonym for pseudonym, records in custodian.reread(doubtful).items() if records is None

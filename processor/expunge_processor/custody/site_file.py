@@ -26,6 +26,10 @@ _PLACE = re.compile(r"(?:, |: )((?:row|line) \d+(?:, column '[^']{1,64}'(?=: ))?
 _NO_COLUMN = re.compile(r": (there is no column (?:'[^']*'|\"[^\"]*\"));")
 
 
+class PlacedError(InputError):
+    """The file cannot be used. The message may name the row and the column, and never has the cause."""
+
+
 def schema_of(encoding: Encoding) -> Schema:
     """Raises `InputError` if it is not a schema."""
     return _parsed(encoding.schema)
@@ -66,7 +70,7 @@ def opens(part: KeptPart, records: Records) -> bool:
     return commit_records(opening_of(part, records)) == part.claim.commitment
 
 
-def _row_number(part: KeptPart) -> int:
+def row_number(part: KeptPart) -> int:
     """Of an id such as `north:17`, and 0 for one that came from a subject column."""
     number = part.id.rpartition(":")[2]
     return int(number) if number.isdecimal() else 0
@@ -86,6 +90,8 @@ class FileContents:
     stamp: object
     absent: set[bytes] = field(default_factory=set)
     """The commitments that no row was found to open."""
+    encodable: set[str] = field(default_factory=set)
+    """The schemas that were found to encode it."""
 
     @cached_property
     def ids(self) -> list[str]:
@@ -188,7 +194,7 @@ class SiteFile:
         ]
         if self.data.subject is None and moved:
             rows, shift = list(self.records(contents.ids, encoding).values()), 0
-            for number, part in sorted(((_row_number(part), part) for part in moved), key=itemgetter(0)):
+            for number, part in sorted(((row_number(part), part) for part in moved), key=itemgetter(0)):
                 # A row has usually moved as far as the one before it.
                 for place in _outwards(number + shift, len(rows)):
                     if opens(part, rows[place]):
@@ -211,7 +217,7 @@ class SiteFile:
             if missing := _NO_COLUMN.match(said):
                 raise InputError(f"{self._site}'s file {name}: {missing[1]}", error.reason) from None
             place = f", {found[1]}" if (found := _PLACE.match(said)) else ""
-            raise InputError(
+            raise PlacedError(
                 f"{self._site}'s file {name}{place} cannot be used. The cause may quote a record, so it "
                 f"is not sent. If the file cannot be read at all, `expunge init` at {self._site} says why",
                 error.reason,

@@ -10,6 +10,8 @@ from expunge import v1 as pb
 from expunge.client import corrections
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence import certificates
+from expunge.evidence.corrections import commitments_since, verify_correction
+from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.vocabulary import Exemption, Right
 from expunge_controller.correction.admission import CorrectionAdmission
@@ -155,6 +157,38 @@ def test_the_auditor_certifies_nothing_while_a_model_or_its_replica_has_the_old_
             assert client.model("model").version == 1 and refusal().startswith("copy at b may still hold")
         client.settle()
         assert client.request(request_id).state == "rectified"
+
+
+def test_the_controller_cannot_undo_a_subjects_correction_and_have_it_certified(tmp_path):
+    with running(tmp_path) as client:
+        ann, (x, y, *_) = client.population.members[0], outsiders(client)
+        engine, kit = client.fleet.servers["controller"].servicer.engine, client.folder.kit(ann)
+        with no_model_changes():
+            request_id = ask(client, ann, x).request_id
+            client.settle()
+            (request,) = engine.requests.with_ids([request_id])
+            first = peek(signed := pb.Signed.FromString(request.row.signed), pb.Correction)
+            back = pb.Correction(request_id="0" * 32, pseudonym=first.pseudonym)
+            back.replaces, back.commitment = first.commitment, first.replaces
+            claim = pb.Claim(
+                request=signed, destruction=engine.party.signer.sign(pb.Destruction(scope=request_id))
+            )
+            # The second stands for a correction that the subject signed long ago.
+            for signer, back.public_key in ((engine.party.signer, b""), (kit.signer, kit.signer.public_key)):
+                del claim.later[:]
+                claim.later.append(signer.sign(back))
+                [reply] = client.fleet.servers["auditor"].servicer.certification.certify([claim])
+                assert not reply.json and "may still hold the records before" in reply.refusal
+            back.commitment = bytes(32)
+            forged = verify_correction(engine.party.signer.sign(back), engine.party.keyring)
+            assert commitments_since(first, [forged]) == {first.commitment}
+            # With the kit lost, the controller signs. Those records could be the old ones under a new salt.
+            client.folder.kit_path(ann).unlink()
+            second = ask(client, ann, y).request_id
+            client.settle()
+        client.settle()
+        assert [client.request(each).state for each in (request_id, second)] == ["refused", "rectified"]
+        assert "a later correction" in client.request(request_id).reason
 
 
 def test_an_erasure_before_or_during_a_correction_leaves_nothing(tmp_path):
