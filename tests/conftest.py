@@ -111,6 +111,7 @@ SLOW = (
 QUICK = (
     "cli/test_run.py::test_the_demo_shows",
     "gateway/test_config.py",
+    "gateway/test_records.py",
     "gateway/test_predictions.py::test_they_are",
     "gateway/test_opendsr.py::test_the_specifications_example",
     "operator/test_damaged_files.py::test_an_erasure_spares",

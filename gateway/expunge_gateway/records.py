@@ -8,6 +8,7 @@ from expunge.data.tables import column_table
 from expunge.errors import InputError
 from expunge.features.cells import CellError, Native
 from expunge.features.names import find_column
+from expunge.features.new_data import refuse_unrecognised
 from expunge.features.schema import Schema
 from expunge_gateway.refusals import bad_field
 
@@ -20,11 +21,11 @@ def encode(records: Sequence[Mapping[str, Value]], schema: Schema, options: Read
     columns = {name: [_cell(record, name, place) for place, record in enumerate(records)] for name in names}
     try:
         table = column_table("the call", columns, list(range(len(records))), options or ReadOptions())
-        table.check_against(schema)
-        return table.encode(schema)
+        refuse_unrecognised(schema, table.records)
+        return schema.encode(table.with_dates_for(schema).records)
     except InputError as error:
-        # A table words an error by file and row, in place of the one that it caught.
-        if isinstance(cell := error.__context__, CellError):
+        # A table words a cell's error by file and row, in place of the one that it caught.
+        if isinstance(cell := error if isinstance(error, CellError) else error.__context__, CellError):
             raise bad_field(f"records[{cell.index}].{cell.column}", cell.problem) from None
         raise bad_field("records", error.message.removeprefix("the call: ")) from None
 

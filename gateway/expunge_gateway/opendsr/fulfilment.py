@@ -157,14 +157,19 @@ class Fulfilment:
         self._follow_log()
         operator, revocations = self._connections.operator, self._requests.revocations
         digests = {row.id: revocations.standing(operator, reports) for row, reports in certified}
-        if whole := [
-            each for row, reports in certified if digests[row.id] for each in reports if each.complete
-        ]:
+        whole = [
+            (row, each) for row, reports in certified if digests[row.id] for each in reports if each.complete
+        ]
+        with self._store.transaction() as tx:
+            # One that was completed before has no identity left, and no kit to strip.
+            kits = [
+                (own, each) for row, each in whole for own in identities_of(tx, self._requests.get(row.id))
+            ]
+        if whole:
             with self._connections.by_id() as client:
-                ids = client.ids_of([each.pseudonym for each in whole], read=False)
-                for each in whole:
-                    client.kits.strip(ids.get(each.pseudonym, each.pseudonym), each)
-                client.discard_erased(whole)
+                for identity, report in kits:
+                    client.kits.strip(identity.identity_value, report)
+                client.discard_erased([report for _, report in whole])
         with self._store.transaction() as tx:
             for request_id, standing in digests.items():
                 if standing and (row := self._requests.get(request_id)).status == IN_PROGRESS:

@@ -1,6 +1,5 @@
 """The commands of the guides that end in a certificate work as printed, and say what the guides say."""
 
-
 from guides import follow
 from simulations import result_in
 
