@@ -69,7 +69,7 @@ def test_too_few_sites_no_masks_escrow_and_a_hold_are_each_shown(browser, tmp_pa
         assert found["auditor"][1] == "Yes, for bare and hidden"
         assert "pair: it has too few sites for masks to hide anything" in page.inner_text("#custody")
         escrow = [found[name][4] for name in ("controller", "auditor", "north")]
-        assert escrow == ["Keeps it, and cannot open it", "What it is handed for an erasure", NO]
+        assert escrow == ["Keeps it, and cannot open it alone", "What it is handed for an erasure", NO]
         assert "Raw records are still held by west." in page.inner_text("#answer")
         assert f"keeps the records of {facts['escrow_held']} people in escrow" in page.inner_text("#answer")
         assert facts["escrow_held"] > 1 and page.locator("#custody .span.escrow.open").count() == 1

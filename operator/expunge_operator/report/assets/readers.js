@@ -35,7 +35,7 @@ section(50, "custody", "Custody", (facts) => {
       });
       return said.length ? said : no();
     };
-    const opens = own.has("escrow") ? h("p", "What it is handed for an erasure") : name === controller ? h("p", "Keeps it, and cannot open it") : no();
+    const opens = own.has("escrow") ? h("p", "What it is handed for an erasure") : name === controller ? h("p", "Keeps it, and cannot open it alone") : no();
     return [[h("strong", name), name !== role && h("p.note", role)], ...Object.values(READINGS).map(cell), ...(escrow ? [opens] : [])];
   };
   const exposed = facts.models.filter((model) => model.exposure && model.sites.length);
@@ -49,7 +49,7 @@ section(50, "custody", "Custody", (facts) => {
     exposed.map((model) => h("p.banner.wait", `${model.name}: ${sentence(model.exposure)}`)),
     h("div.panel.readers", table(["Who", ...Object.keys(READINGS), ...(escrow ? ["Escrow"] : [])], [...facts.parties, { name: "operator", role: "operator" }].map(row))),
     h("p.note", "This is what the protocol showed each party in this run, if none of them conspired. Each site knows its own sums too, and whoever has two totals that differ by one site can subtract them. ", escrow
-      ? "Escrow is a copy of each person's records, encrypted to the auditor. The controller and the auditor together could open all of it."
+      ? "Escrow is an encrypted copy of each person's records. To retrain or rank, the auditor releases each key to the party that enrolled that person. The controller and the auditor together could open all of it."
       : "No escrow was kept, so the controller has no encrypted copy of the records."),
     h("h3", "What is held now"),
     h("p", heldNow(facts)),
