@@ -5,6 +5,7 @@ import re
 import httpx
 import pytest
 
+from browsers import PHONE, chromium, visiting
 from client_faults import command
 from gateways import PEOPLE, bearer, customers, email_of, failure, request_for, with_gateway
 from mishaps import eventually
@@ -56,6 +57,19 @@ def test_from_a_link_to_a_certificate_that_verifies(client, caller, browser, som
     eventually(lambda: b"CANARY" not in b"".join(openable(caller.home).values()))
     assert not any(text.encode() in data for data in stored for text in (subject, link.split("/")[-2]))
     assert subject not in link + page.text and pseudonym not in link + page.text
+
+
+def test_a_browser_can_withdraw_under_the_gateways_headers(client, caller, someone):
+    link = link_for(caller, subject := someone())
+    with chromium() as engine, visiting(engine, link, viewport=PHONE) as page:
+        page.click("text=Withdraw from training")
+        page.click("text=Yes, withdraw")
+        page.wait_for_url(link)
+        client.settle()
+        page.reload()
+        with page.expect_download() as saving:
+            page.click("text=Save your certificate")
+        assert saving.value.path().read_text().strip() == client.latest_request(subject).certificate
 
 
 def test_one_subjects_link_gets_nothing_of_anothers(client, caller, browser, someone):
