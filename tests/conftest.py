@@ -104,6 +104,7 @@ SLOW = (
     "system/test_releases.py::test_an_auditor_restored",
     "system/test_releases.py::test_the_draws_of_neighbouring",
     "system/test_retraining.py",
+    "system/test_retraining_mishaps.py",
     "system/test_retraining_sources.py",
     "system/test_stored_",
     "upgrade/",

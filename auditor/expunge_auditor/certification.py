@@ -140,6 +140,7 @@ class Certification:
         roots = {name: self._registry.lineage(model, known)[0].name for name, model in known.items()}
 
         def current(model: AuditedModel) -> Finding:
+            _refuse_replacing(model, known)
             if roots[model.name] not in lost:
                 member = rows.get(roots[model.name])
                 if isinstance(request, ErasureRequest) or member is None or model.retired:
@@ -211,7 +212,7 @@ class Certification:
 
     def _finding(self, model: AuditedModel, member: AuditedMemberRow | None) -> Finding:
         """What can be said of one subject and one model. Raises if the model may still hold them."""
-        if member is None and not adopted(model.spec, model.last_verified):
+        if member is None and not self._registry.may_be_adopted(model):
             return _unaudited(model, Verdict.NOT_IN_MODEL)
         if member is None:
             destroyed = model.retired and not model.lapse
@@ -260,6 +261,13 @@ def _unaudited(model: AuditedModel, verdict: Verdict) -> Finding:
     for evidence_field in ("chains", "version", "drift"):
         finding.ClearField(evidence_field)
     return finding
+
+
+def _refuse_replacing(successor: AuditedModel, known: dict[str, AuditedModel]) -> None:
+    """Once its replacement is open, a model may have all that its successor had, though that is destroyed."""
+    if (model := known.get(successor.spec.replaces)) and model.change_id == successor.name:
+        message = f"{_where(model)} may hold the subject, until its retraining is verified or it is retired"
+        raise ExpungeError(Reason.WRONG_STATE, message)
 
 
 def _refuse_lapsed(model: AuditedModel) -> None:

@@ -27,7 +27,8 @@ class ChangeChecks:
         self, model: AuditedModel, order: Order, count: int
     ) -> tuple[Signed, Snapshot | None, list[Judgement]]:
         """The holder's new version, any new snapshot, and `count` verdicts. Raises `Discrepancy`."""
-        shown = self._inspection.show(model, brief=self._inspection.examiner(model).knows_state)
+        brief = order.action == Action.RETIRE or self._inspection.examiner(model).knows_state
+        shown = self._inspection.show(model, brief=brief)
         version = shown.version
         if version.retired:
             self._inspection.check_not_served(model)

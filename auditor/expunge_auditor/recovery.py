@@ -156,6 +156,7 @@ class AuditorRecovery:
             return model
         after.snapshot = None
         registry.accept(after, signed)
+        registry.end_adoption(model, after.number)
         # The signed root shows that nobody else is in it, whoever the controller says that they are.
         verdict, former = audit.findings[0].verdict, {m.pseudonym: m for m in (*told.members, *known)}
         registry.add_former_members(after, former.values(), verdict)

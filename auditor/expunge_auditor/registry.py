@@ -25,13 +25,14 @@ from expunge.vocabulary import AUDITED, Action, Relation
 from expunge_auditor.judgement import RESOLUTION
 from expunge_auditor.snapshots import Snapshot
 from expunge_auditor.tables import AuditedMemberRow, AuditedModelRow, OutcomeRow
-from expunge_auditor.verdicts import claimed, uncovered
+from expunge_auditor.verdicts import adopted, claimed, uncovered
 
 # Where seals and audits are listed by change id, this stands for the seal.
 SEAL = ""
 # How the lapse of a model begins, once a customer has proved one of its answers false. It is stored.
 DISPUTED = "a customer has proved its holder's answer false"
 _EXPECTED = "expected-statements"
+_ADOPTED_BEFORE = "adopted-before:"
 _PLAIN = ("resolution", "seal", "snapshot", "change_id", "expected", "lapse", "change")
 # What a finding says of the holder, its evidence and a subject. A retraining changes all the rest.
 _LASTING = {"model", "processor", "answerable", "relation", "source", "version", "chains", "chains_checked"}
@@ -211,7 +212,9 @@ class Registry:
     def is_linear(self, model: AuditedModel) -> bool:
         """Whether a model's scores are φᵀW, for weights that follow from its trained model's."""
         relations = {each.spec.relation for each in self.lineage(model)}
-        return Relation.OTHER not in relations and (Relation.DISTILLED in relations or model.kind.linear)
+        return Relation.OTHER not in relations and (
+            Relation.DISTILLED in relations or wire.described_kind(model.spec).linear
+        )
 
     def expect(self, more: Iterable[tuple[str, str | int]]) -> set[str]:
         """Remember that these seals, audits (by change id) and versions (by number) exist, until stored.
@@ -329,6 +332,21 @@ class Registry:
                     self._snapshots.pop(row.snapshot or "", None)
                 tx.delete(row)
             self._latest.pop(successor, None)
+
+    def end_adoption(self, before: AuditedModel, number: int) -> None:
+        """Remember the version in which a model was retrained, if it rested on given arrays until then."""
+        if adopted(before.spec, before.last_verified):
+            with self._party.store.transaction() as tx:
+                tx.set_fact(f"{_ADOPTED_BEFORE}{before.name}", str(number))
+
+    def may_be_adopted(self, model: AuditedModel) -> bool:
+        """Whether it may rest on given arrays. A derived model keeps those until it follows a retraining."""
+        if adopted(model.spec, model.last_verified):
+            return True
+        if model.trained or not (model.spec.generation and model.version) or model.retired:
+            return False
+        with self._party.store.transaction() as tx:
+            return model.number < int(tx.fact(f"{_ADOPTED_BEFORE}{self.lineage(model)[0].name}") or 0)
 
     def pass_on_spec(self, source: AuditedModel) -> None:
         """Bring all that derives from a retrained model, and is not retired, into its generation."""

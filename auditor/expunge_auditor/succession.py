@@ -71,6 +71,7 @@ class Succession:
         after.last_verified.version.CopyFrom(version)
         with self._party.store.transaction():
             self._registry.take_members(after, successor.name, audit.findings[0].verdict)
+            self._registry.end_adoption(self._registry.get(after.name), after.number)
             self._registry.pass_on_spec(after)
             outcome = self._registry.accept(after, self._party.signer.sign(audit))
         self._party.journal.record("destroyed", what="snapshot", model=successor.name, version=0)
@@ -86,4 +87,4 @@ class Succession:
         old = self._registry.load(model.snapshot).state.arrays
         pairs = [(a, old[name]) for name, a in attested_of(kind, new).items() if name in learnt & old.keys()]
         if pairs and all(np.array_equal(a, b) for a, b in pairs):
-            raise Discrepancy(KEPT_WEIGHTS)
+            raise ExpungeError(Reason.SEAL_REFUSED, KEPT_WEIGHTS)

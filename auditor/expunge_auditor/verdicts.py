@@ -1,10 +1,13 @@
-"""Which verdict an audit earns, given what the model's seal took on trust. No I/O."""
+"""Which verdict an audit earns, given what the model's seal took on trust. No I/O.
+
+No verdict needs the code of an imported kind, which may be gone once its model is retired.
+"""
 
 from expunge.evidence.certificates import Uncovered
 from expunge.models.capabilities import Retrains, TakenOnTrust, TrustedWeights, adoptable_of
 from expunge.models.kind import Kind
 from expunge.models.releases import noise_of
-from expunge.protocol.wire import unpack_kind
+from expunge.protocol.wire import described_kind
 from expunge.v1 import Finding, ModelSpec
 from expunge.vocabulary import Verdict
 
@@ -22,7 +25,7 @@ def claimed(verdict: str, spec: ModelSpec, finding: Finding) -> str:
     if verdict not in _MATCHED or (spec.generation and verdict != Verdict.VERIFIED):
         # A verdict on an earlier generation is never made stronger.
         return verdict
-    if isinstance(unpack_kind(spec), TrustedWeights):
+    if isinstance(described_kind(spec), TrustedWeights):
         return Verdict.STEP_APPLIED
     return Verdict.ATTESTED if on_trust(spec, finding) else Verdict.VERIFIED
 
@@ -41,7 +44,7 @@ def uncovered(kind: Kind) -> list[Uncovered]:
 
 def on_trust(spec: ModelSpec, finding: Finding) -> bool:
     """Whether part of the model was learnt with noise, or given, so that the seal could not rebuild it."""
-    return finding.attested or spec.adopted or isinstance(unpack_kind(spec), TakenOnTrust)
+    return finding.attested or spec.adopted or isinstance(described_kind(spec), TakenOnTrust)
 
 
 def adopted(spec: ModelSpec, finding: Finding) -> bool:
@@ -51,6 +54,6 @@ def adopted(spec: ModelSpec, finding: Finding) -> bool:
     network counts as adopted unless the controller has signed that it is not. A PATE model is always
     attested, and always rests on the public records that it was given.
     """
-    if isinstance(unpack_kind(spec), TrustedWeights):
+    if isinstance(described_kind(spec), TrustedWeights):
         return spec.adopted or not spec.HasField("adopted")
-    return bool(adoptable_of(unpack_kind(spec))) and (spec.adopted or finding.attested)
+    return bool(adoptable_of(described_kind(spec))) and (spec.adopted or finding.attested)

@@ -526,7 +526,9 @@ class ModelSpec(_message.Message):
 
     @_builtins.property
     def subjects_of(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """A kind that trains at one site: the sites whose subjects are brought there. Otherwise those are `sites`."""
+        """The sites whose subjects it takes, if those are more than `sites`: for a kind that trains at one site, or
+        once a site's grant has ended.
+        """
 
     def __init__(
         self,

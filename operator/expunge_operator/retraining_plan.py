@@ -69,6 +69,7 @@ class RetrainingPlan(Settings):
                 "With --audit q1, the auditor will see its parameters"
             )
         numbers = {name: int(value) if value.is_integer() else value for name, value in spec.settings.items()}
+        at_one_site = bool(spec.subjects_of) and len(spec.sites) == 1
         values = {
             **{name: getattr(spec, name) for name in ("name", "purpose", "holder")},
             "kind": kind,
@@ -76,7 +77,7 @@ class RetrainingPlan(Settings):
             "audit": self.audit or spec.audit,
             "given": self.given,
             "sites": tuple(spec.subjects_of or spec.sites),
-            "masked": spec.masked or not spec.HasField("masked") or bool(spec.subjects_of),
+            "masked": spec.masked or not spec.HasField("masked") or (at_one_site and not same),
         }
         plan = ModelPlan.parse(values, "the model")
         if not same:

@@ -257,8 +257,8 @@ def test_weights_that_the_seal_takes_on_trust_earn_only_attested_and_may_not_be_
         lead = servicer(client, "a").lead
         lead.fit = lambda _, job: fit(job.kind, Rows(rows / 1024, labels), attested_of(job.kind, state))
         model = retrained(client, settings={"epsilon": 1})
-        assert "weights that it was to replace" in model.failure + model.reason
-        assert model.spec.generation == 1
+        assert "weights that it was to replace" in model.reason
+        assert (model.spec.generation, model.failure) == (1, "")
 
 
 def test_a_request_without_records_has_the_model_retrained_before_it_is_due(tmp_path):

@@ -8,7 +8,6 @@ from expunge.aggregation.exposure import exposure
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
 from expunge.models.capabilities import (
-    Joinable,
     LearnsWithNoise,
     Regresses,
     TrainsAtOneSite,
@@ -38,6 +37,7 @@ from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
 from expunge_controller.models import drafted_settings, given, masking, one_site, penalty, ranking, repeat
+from expunge_controller.models.cohorts import takes_joins
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -102,10 +102,14 @@ class ModelAdministration:
         """`retire` a model, have new subjects `join` it, or `reaudit` it once its holder has repaired it."""
         model = self._lineage.get(name)
         if change == "retire":
-            self._lineage.retire(name, "the operator retired it")
+            with self._party.store.transaction():
+                replaced = self._lineage.all().get(model.spec.replaces)
+                if replaced and replaced.change and replaced.change.change_id == name:
+                    message = f"{name} is taking the place of {replaced.name}; retire or reaudit that"
+                    raise ExpungeError(Reason.WRONG_STATE, message)
+                self._lineage.retire(name, "the operator retired it")
         elif change == "join":
-            kind = wire.unpack_kind(model.spec)
-            if not (model.trained and isinstance(kind, Joinable) and kind.guarantee is Guarantee.EXACT):
+            if not (model.trained and takes_joins(wire.unpack_kind(model.spec))):
                 message = "subjects can join only a trained, exact model; `expunge retrain` adds them to any"
                 raise ExpungeError(Reason.NOT_ALLOWED, message)
             if model.status.ending:
@@ -231,6 +235,10 @@ class ModelAdministration:
             earlier_epsilon=asked.earlier_epsilon,
             earlier_delta=asked.earlier_delta,
         )
+        granted = [site for site in spec.sites if self._grants.chains(site, spec.purpose)]
+        if spec.replaces and 0 < len(granted) < len(spec.sites):
+            # A model outlives the grants of the sites that trained it.
+            spec.subjects_of[:], spec.sites[:] = list(spec.sites), granted
         if isinstance(kind, TrainsAtOneSite):
             one_site.narrow(self._party, spec)
         return spec

@@ -17,12 +17,12 @@ from expunge_controller.tables import MemberRow
 
 def cost_of(model: TrackedModel) -> tuple[float, float]:
     """The (ε, δ) of one fit. Derived models are post-processing, which is free."""
-    return (model.trained and privacy_of(wire.unpack_kind(model.spec))) or (0.0, 0.0)
+    return (model.trained and privacy_of(wire.described_kind(model.spec))) or (0.0, 0.0)
 
 
 def draws_noise(model: TrackedModel) -> bool:
     """Whether each fit draws new noise. A fit of randomised reports does not, and is charged once."""
-    return model.trained and isinstance(wire.unpack_kind(model.spec), LearnsWithNoise)
+    return model.trained and isinstance(wire.described_kind(model.spec), LearnsWithNoise)
 
 
 def spending(

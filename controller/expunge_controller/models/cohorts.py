@@ -8,6 +8,8 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from expunge import limits
 from expunge.errors import InputError
+from expunge.models.capabilities import Joinable
+from expunge.models.kind import Guarantee, Kind
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Store, Transaction, batches
 from expunge.v1 import Leaf, Opening, Order, Records
@@ -68,6 +70,11 @@ def sites_of_members(party: ControllerParty, model: TrackedModel) -> dict[str, s
     query = sa.select(MemberRow.pseudonym, MemberRow.site).filter_by(model=model.name, present=True)
     with party.store.transaction() as tx:
         return dict(tx.execute(query).all())
+
+
+def takes_joins(kind: Kind) -> bool:
+    """Whether subjects can be added to a model of this kind without a retraining."""
+    return isinstance(kind, Joinable) and kind.guarantee is Guarantee.EXACT
 
 
 def plan_join(party: ControllerParty, lineage: Lineage, model: TrackedModel) -> Order | None:

@@ -18,7 +18,7 @@ def narrow(party: ControllerParty, spec: ModelSpec) -> None:
     if len(custodians := sorted(party.store.read(query))) > 1:
         raise several_custodians(spec.kind, custodians)
     site = custodians[0] if custodians else spec.holder if spec.holder in spec.sites else spec.sites[0]
-    spec.subjects_of[:], spec.sites[:], spec.masked = list(spec.sites), [site], False
+    spec.subjects_of[:], spec.sites[:], spec.masked = list(spec.subjects_of or spec.sites), [site], False
 
 
 def several_custodians(kind: str, sites: list[str]) -> InputError:

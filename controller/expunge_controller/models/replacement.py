@@ -5,9 +5,11 @@ from sqlalchemy.orm import aliased
 
 from expunge import v1 as pb
 from expunge.evidence.signing import peek
+from expunge.protocol import wire
 from expunge.protocol.specs import replaced_by
 from expunge.runtime.storage.store import Transaction
 from expunge_controller.auditor_copies import keep_audit
+from expunge_controller.models.cohorts import takes_joins
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.states import ModelEvent
 from expunge_controller.party import ControllerParty
@@ -33,6 +35,7 @@ def record(party: ControllerParty, lineage: Lineage, name: str, successor: str, 
         row.version, row.descriptive, row.refusal = outcome.version, new.row.descriptive, ""
         row.change = row.retraining = row.drift = None
         row.old_encoding = False
+        row.join_wanted &= takes_joins(wire.described_kind(new.spec))
         lineage.forget(successor)
     party.journal.record("retrained", model=name, successor=successor, kind=new.spec.kind)
     party.journal.record("version", model=name, version=outcome.version, drift=None)

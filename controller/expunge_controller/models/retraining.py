@@ -13,6 +13,7 @@ from expunge import v1 as pb
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.models.capabilities import adoptable_of, descriptive_of
 from expunge.protocol import wire
+from expunge.runtime.clock import DAY
 from expunge.runtime.storage.store import Transaction
 from expunge.vocabulary import Action, Verdict
 from expunge_controller.models import replacement
@@ -28,6 +29,8 @@ from expunge_controller.tables import ModelRow
 
 # A request does not start another retraining for so long after one was refused.
 RETRY_SECONDS = 60
+# A successor is sent everyone's records, and stays on record. Each that fails doubles the wait, up to this.
+LONGEST_RETRY_SECONDS = DAY
 NOT_RETRAINED = "it could not be retrained"
 _UNWANTED = "it is no longer wanted"
 _HOLDERS_FAULT = (Reason.SEAL_REFUSED, Reason.LEAD_REFUSED, Reason.AUDIT_FAILED)
@@ -116,7 +119,17 @@ class Retrainings:
 
     def replace(self, model: TrackedModel) -> None:
         """Carry out a model's open `replace` order, and record what its audit found."""
-        outcome = self._orders.carry_out(model, order := model.change or pb.Order())
+        try:
+            outcome = self._orders.carry_out(model, order := model.change or pb.Order())
+        except ExpungeError as error:
+            if error.reason is not Reason.SEAL_REFUSED:
+                raise
+            # The auditor has not opened the change, so the holder has not heard of it.
+            asked = self.wanted(model) or pb.Retraining()
+            with self._party.store.transaction():
+                self._lineage.set_change(model.name, None)
+                self._give_up(model, asked, error)
+            return
         if (finding := outcome.findings[0]).verdict == Verdict.FAILED:
             self._lineage.fail(model, finding.reason)
         elif finding.verdict == Verdict.RETIRED:
@@ -230,7 +243,12 @@ class Retrainings:
                 return
             self._drop(tx, model.name, why)
         if last_resort:
-            self._not_before[model.name] = time.monotonic() + RETRY_SECONDS
+            attempts = (
+                each.spec for each in self._lineage.all().values() if each.spec.replaces == model.name
+            )
+            failed = sum(spec.generation > model.spec.generation for spec in attempts) if successor else 1
+            wait = min(RETRY_SECONDS * 2 ** (failed - 1), LONGEST_RETRY_SECONDS)
+            self._not_before[model.name] = time.monotonic() + wait
 
 
 def _described(model: TrackedModel) -> pb.NewModel:

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import sqlalchemy as sa
+
 from expunge import limits
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, Reason
@@ -18,9 +20,9 @@ from expunge.runtime.storage.store import batches
 from expunge.vocabulary import Lack, parse
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import custody, escrow_keys
-from expunge_controller.subjects.eligibility import trainable
+from expunge_controller.subjects.eligibility import eligible, trainable
 from expunge_controller.subjects.record_store import ESCROW, RAW
-from expunge_controller.tables import UNCONFIRMED, SubjectRow
+from expunge_controller.tables import UNCONFIRMED, MemberRow, SubjectRow
 
 _AT_SITE = {
     Lack.NO_PART: "{site} has lost what it stored of them",
@@ -29,6 +31,7 @@ _AT_SITE = {
     Lack.CHANGED: "their rows in {site}'s file have been changed or deleted",
 }
 _DELETED = "the controller no longer has their records"
+_ELSEWHERE = "their custodian has no grant, or is not one of the model's sites"
 _NO_ESCROW, _DAMAGED = "they have no escrow", "their escrow is damaged"
 _ERASED = "the auditor has certified their erasure, and is shown no later consent"
 
@@ -62,6 +65,9 @@ def missing(party: ControllerParty, spec: pb.ModelSpec) -> Missing:
     """
     with party.store.transaction() as tx:
         everyone = set(tx.scalars(trainable(spec, party.clock.now())))
+        members = sa.select(MemberRow.pseudonym).filter_by(model=spec.replaces, present=True)
+        staying = eligible(spec.purpose, party.clock.now()).where(SubjectRow.pseudonym.in_(members))
+        elsewhere = set(tx.scalars(staying)) - everyone
         parts, unasked = (
             custody.leaves_by_site(tx, everyone),
             custody.custodians_of(tx, everyone, UNCONFIRMED),
@@ -71,7 +77,7 @@ def missing(party: ControllerParty, spec: pb.ModelSpec) -> Missing:
     deleted = everyone - {leaf.pseudonym for leaves in parts.values() for leaf in leaves}
     for page in RAW.pages(party.store, deleted):
         deleted -= page.keys()
-    causes = defaultdict[str, set[str]](set)
+    causes = defaultdict[str, set[str]](set, {_ELSEWHERE: elsewhere} if elsewhere else {})
     for pseudonym, cause in _outside_escrow(party, spec, party.name, deleted).items():
         causes[f"{_DELETED}, and {cause}"].add(pseudonym)
     for site, leaves in parts.items():
@@ -81,7 +87,7 @@ def missing(party: ControllerParty, spec: pb.ModelSpec) -> Missing:
             if lack is Lack.NO_PART or pseudonym in outside:
                 both = filter(None, [_AT_SITE[lack].format(site=site), outside.get(pseudonym)])
                 causes[", and ".join(both)].add(pseudonym)
-    return Missing(dict(causes), len(everyone))
+    return Missing(dict(causes), len(everyone) + len(elsewhere))
 
 
 def openings(
