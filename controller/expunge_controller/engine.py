@@ -128,10 +128,10 @@ class Engine:
     def _reconcile(self, name: str, admitted: Sequence[TrackedRequest]) -> bool:
         """Do the next thing that one model needs, and record what stops it."""
         model, obstacle, done = self.lineage.get(name), "", True
-        if not model.status.ending and (reason := self._reason_to_retire(model, admitted)):
-            self.lineage.retire(name, reason)
-            return True
         try:
+            if not model.status.ending and (reason := self._reason_to_retire(model, admitted)):
+                self.lineage.retire(name, reason)
+                return True
             done = self._advance(model, admitted)
         except ExpungeError as error:
             made = model.status.stage not in (PENDING, SEALING)

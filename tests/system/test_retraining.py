@@ -1,5 +1,6 @@
 """A model is trained again under its own name, and whoever was left out gets the verdict `retrained`."""
 
+import io
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from rich.console import Console
 from scipy.special import softmax
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
@@ -19,6 +21,8 @@ from expunge.models.capabilities import attested_of
 from expunge.models.kind import Rows
 from expunge.models.training import fit
 from expunge.vocabulary import Right
+from expunge_operator.results.summary import summarise
+from expunge_operator.results.writing import Results
 from expunge_sim.invariants.requests import violations
 from mishaps import assert_nobody_is_blamed, assert_serves, eventually, spoil
 from oracles import assert_trained_on, held_state, openable, probes, query, rows_of, without
@@ -197,6 +201,8 @@ def test_a_repeated_order_retrains_once_and_bad_ones_are_refused(tmp_path):
                 refused()
         assert retrained(client, kind="ridge").reason.startswith("it could not be retrained")
         assert (client.model("model").spec.kind, violations(client)) == ("exact", [])
+        summarise(Console(file=(shown := io.StringIO()), width=200), Results(client).write(), tmp_path)
+        assert "model is serving: it could not be retrained: a ridge model's" in shown.getvalue()
 
 
 def keeps_the_old_state(holder):

@@ -138,17 +138,20 @@ def test_the_own_subjects_of_a_site_whose_grant_has_ended_are_missing(tmp_path):
         assert (model.spec.generation, model.subjects, leaving in model.spec.sites) == (1, 60 - own, False)
 
 
-def test_a_model_whose_code_is_gone_can_be_retired_and_then_holds_nobody_up(tmp_path, monkeypatch):
+def test_a_model_whose_code_is_gone_is_retired_when_a_request_is_due_and_then_holds_nobody_up(
+    tmp_path, monkeypatch
+):
     models = [MODEL, {"name": "tree", "kind": TREE}]
     with trained(tmp_path / "run", models=models, data=WITH_A_NEWCOMER, **SMALL) as client:
         monkeypatch.setattr(imports, "_allowed", set())
         catalogue._imported.cache_clear()
-        client.change_model("tree", "retire")
-        client.settle()
-        assert verdicts(client.erase(client.population.members[0])) == {
-            "model": "verified",
-            "tree": "retired",
-        }
+        client.wait_seconds = 0
+        request = client.erase(client.population.members[0])
+        eventually(lambda: "needs the package" in client.request(request.request_id).reason)
+        client.advance(32)
+        eventually(lambda: client.request(request.request_id).certificate)
+        assert verdicts(client.request(request.request_id)) == {"model": "verified", "tree": "retired"}
+        client.wait_seconds = 15
         client.consent(["7"])
         assert client.exercise("7", Right.ACCESS).epsilon_spent == 0
         assert verdicts(client.erase("7")) == dict.fromkeys(("model", "tree"), "not-in-model")

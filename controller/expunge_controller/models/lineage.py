@@ -45,7 +45,7 @@ class TrackedModel:
         if self.row.old_encoding:
             return False
         with suppress(ExpungeError):
-            return isinstance(wire.unpack_kind(self.spec), Forgets)
+            return isinstance(wire.described_kind(self.spec), Forgets)
         return True
 
     @property

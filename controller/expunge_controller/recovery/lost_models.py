@@ -1,17 +1,22 @@
 """Taking back from the auditor the models, members and grants that a restore of the controller lost."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import sqlalchemy as sa
 
 from expunge import v1 as pb
+from expunge.errors import ExpungeError
 from expunge.evidence.grants import grants_of
 from expunge.evidence.signing import peek
+from expunge.models.capabilities import descriptive_of
+from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction, batches
 from expunge.vocabulary import Action, Relation
 from expunge_controller.grants import ACTIVE, NOTICE
 from expunge_controller.incidents import record_lost_copy
 from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.retraining import NOT_RETRAINED
 from expunge_controller.models.states import RETIRED, SEALING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects.consent import basis_rows
@@ -20,6 +25,7 @@ from expunge_controller.tables import BasisRow, GrantRow, MemberRow, ModelRow, S
 
 # In place of a consent that was given after the backup.
 _UNKNOWN = pb.Consent(notice_version="unknown")
+_UNDESCRIBED = f"{NOT_RETRAINED}: the backup lacks the names of its columns, which `expunge retrain` sends"
 
 
 class LostModels:
@@ -46,6 +52,8 @@ class LostModels:
         row.obstacle, row.change = "", model.change.SerializeToString() if model.change.action else None
         if spec.generation > before.spec.generation:
             self._take_generation(model, row)
+        if row.descriptive is None and spec.relation == Relation.TRAINED and _needs_descriptive(spec):
+            row.refusal = _UNDESCRIBED
         if before.status.restore_id:
             # If its holder still needs a restore order, it says so again.
             lineage.apply(name, ModelEvent.RESTORED)
@@ -86,9 +94,12 @@ class LostModels:
 
     def _take_generation(self, model: pb.ModelHistory, row: ModelRow) -> None:
         """Any retraining that was wanted is done, and its successor is gone."""
+        before = self._lineage.get(model.spec.name).spec
+        if (before.kind, before.schema.digest) != (model.spec.kind, model.spec.schema.digest):
+            row.descriptive = None
         self._lineage.set_spec(model.spec)
         self._tx.drop_blobs(row.retraining)
-        row.retraining = row.descriptive = row.drift = None
+        row.retraining = row.drift = None
         row.old_encoding = False
         for audit in (peek(signed, pb.Audited) for signed in model.audits):
             if audit.action == Action.REPLACE:
@@ -161,6 +172,13 @@ class LostModels:
             self.enrolled.update(member.pseudonym for member in batch if member.commitment)
             tx.execute(sa.delete(BasisRow).filter_by(purpose=purpose).where(BasisRow.pseudonym.in_(names)))
             tx.insert_all(BasisRow, (row for p in names for row in basis_rows(p, terms, _UNKNOWN, now)))
+
+
+def _needs_descriptive(spec: pb.ModelSpec) -> bool:
+    """Whether retraining it takes arrays that only the operator can make."""
+    with suppress(ExpungeError):
+        return bool(descriptive_of(wire.unpack_kind(spec)))
+    return False
 
 
 def is_behind(own: TrackedModel | None, model: pb.ModelHistory) -> bool:

@@ -59,6 +59,8 @@ def summarise(out: Console, result: Json, folder: Path) -> None:
     if models:
         metrics = " or ".join(sorted({model["metric"] for model in models}))
         line(out, f"Before and after erasure: {metrics} on people who were not trained on.")
+    for model in (model for model in models if model["reason"] and model["state"] != "retired"):
+        line(out, f"{model['name']} is {model['state']}: {model['reason'].rstrip('.')}.")
     _show_metrics(out, [model for model in models if model.get("metrics")])
     if exposed := [f"{model['name']}: {model['exposure']}." for model in models if model.get("exposure")]:
         line(out, "\n  ".join(["\nWhat masks do not hide from the lead of a training:", *exposed]))
