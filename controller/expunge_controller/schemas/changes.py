@@ -38,7 +38,7 @@ from expunge_controller.tables import CLOSED, RequestRow
 
 # A proposal that is not put in force within this time is dropped, with its records.
 PROPOSAL_SECONDS = DAY
-# A site that has not signed for deleting its records is asked again after so long.
+# A site that does not answer, or has not signed for deleting its records, is asked again after so long.
 RETRY_SECONDS = 5
 _CORRECTING = sa.select(RequestRow.request_id).where(RequestRow.correction, RequestRow.phase != CLOSED)
 
@@ -106,9 +106,13 @@ class SchemaChanges:
             proposed, change = schemas.read(tx, PROPOSED), schemas.read(tx, IN_FORCE)
             if proposed and party.clock.now() > proposed.proposed + PROPOSAL_SECONDS:
                 schemas.drop_proposal(tx)
-        if proposed or not (change and change.deletes_records) or needing_records(self._lineage):
-            return False
         if time.monotonic() < self._not_before:
+            return False
+        try:
+            staging.tell_sites(party)
+        except ExpungeError:
+            self._not_before = time.monotonic() + RETRY_SECONDS
+        if proposed or not (change and change.deletes_records) or needing_records(self._lineage):
             return False
         try:
             delete_records(party, self._lineage)

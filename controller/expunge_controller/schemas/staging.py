@@ -9,6 +9,7 @@ from expunge.evidence.commitments import commit_parts, commit_records
 from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
+from expunge.vocabulary import Role
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import consent, custody, holds, schemas
 from expunge_controller.subjects.eligibility import with_any_basis
@@ -66,6 +67,27 @@ def stage(party: ControllerParty, batch: pb.StagedRecords) -> list[str]:
         STAGED.put(tx, {pseudonym: items[pseudonym].SerializeToString() for pseudonym in taken})
     party.journal.record("holds", what="records under a proposed schema", subjects=len(taken))
     return taken
+
+
+def tell_sites(party: ControllerParty) -> None:
+    """Have each custodian destroy what it staged for a proposal that has ended. Any call makes it ask.
+
+    Raises once all that can be reached have been told, if one cannot.
+    """
+    with party.store.transaction() as tx:
+        if not (ended := tx.fact(schemas.UNTOLD)):
+            return
+        sites, errors = [each.site for each in custody.summary(tx) if each.subjects], []
+    for site in (site for site in sites if party.keyring.has(site, Role.PROCESSOR)):
+        try:
+            party.peers.processor(site).bulk(lambda stub: stub.FindParts, pb.Pseudonyms(), pb.Custodies)
+        except ExpungeError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    with party.store.transaction() as tx:
+        if tx.fact(schemas.UNTOLD) == ended:
+            tx.set_fact(schemas.UNTOLD, "")
 
 
 def commitment_of(new: pb.NewRecords) -> bytes:

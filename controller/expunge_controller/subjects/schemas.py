@@ -8,6 +8,8 @@ from expunge_controller.config import ControllerConfig, SchemaTerms
 from expunge_controller.subjects.record_store import STAGED
 
 IN_FORCE, PROPOSED = "schema", "proposed schema"
+# The id of the latest proposal that has ended, until every custodian has heard so.
+UNTOLD = "ended proposal"
 FORGOTTEN = (
     "it was restored from a backup that is older than a change of schema. It trains and enrols nothing until "
     "it has the schema and the records again: run `expunge retrain DIR MODEL --schema DIR/scenario.toml`"
@@ -38,6 +40,8 @@ def write(tx: Transaction, which: str, change: SchemaChange) -> None:
 
 def drop_proposal(tx: Transaction) -> None:
     """Forget any proposed schema, and destroy the records that are staged for it."""
+    if proposed := read(tx, PROPOSED):
+        tx.set_fact(UNTOLD, proposed.change_id)
     STAGED.clear(tx)
     tx.set_fact(PROPOSED, "")
 

@@ -13,6 +13,7 @@ from expunge.features.schema import Schema
 from expunge.protocol import wire
 from expunge.vocabulary import Exemption
 from expunge_operator.retraining_plan import RetrainingPlan
+from mishaps import eventually
 from oracles import everything_at
 from schema_changes import FRAME, IDS, MODELS, running, schema_with
 
@@ -122,6 +123,23 @@ def test_a_correction_destroys_what_an_unfinished_change_has_staged(tmp_path, fo
         corrected.loc[BOB, "a"] = 95
         assert client.rectify(BOB, **run.files(corrected)).state == "rectified"
         assert stored(run, BOB, "abc") == []
+
+
+def test_a_site_destroys_what_it_staged_for_a_change_that_is_refused_or_lapses(tmp_path):
+    with running(tmp_path, "sites", models=MODELS[:1]) as run:
+
+        def has_none_staged():
+            run.client.settle()
+            with (north := at_north(run))._lock:
+                return not north.parts.staging()
+
+        with pytest.raises(ExpungeError, match="the schema is unchanged"):
+            run.change(FRAME.drop([ANN]))
+        assert eventually(has_none_staged) and not stored(run, BOB, "abc")
+        commitment_under(run, BOB, schema_with("abc"))
+        assert stored(run, BOB, "abc")
+        run.client.advance(2)
+        assert eventually(has_none_staged) and not stored(run, BOB, "abc")
 
 
 @pytest.mark.parametrize("folder", ["escrow", "sites"])
