@@ -77,6 +77,7 @@ class ModelChecks:
         self.served = self._describe()
         self._passed: _Passed | None = None
         self._has_failed = False
+        self._layouts: dict[int, Layout] = {}
         # A blind is used again until a check spends it. No two requests have the same one at once.
         self._unspent: defaultdict[int, deque[Vectors]] = defaultdict(deque)
 
@@ -109,13 +110,14 @@ class ModelChecks:
         """The model, which is looked up again if these records do not fit it, and its layout."""
         for again in (False, True):
             served = self.served = self._describe() if again else self.served
-            fits = (
-                encoded.ndim == 2 and encoded.shape[1] == (layout := wire.unpack_layout(served.layout)).width
-            )
+            if (layout := self._layouts.get(served.generation)) is None:
+                layout = wire.unpack_layout(served.layout)
+                self._layouts = {served.generation: layout}
+            fits = encoded.ndim == 2 and encoded.shape[1] == layout.width
             if fits and (not schema or served.schema in (schema, "")):
                 return served, layout
         require_schema(self.model, served.schema, schema)
-        raise InputError(f"a record must have {wire.unpack_layout(served.layout).width} features")
+        raise InputError(f"a record must have {layout.width} features")
 
     def _take_blinds(self, generation: int, layout: Layout) -> Vectors:
         try:
