@@ -23,7 +23,7 @@ from expunge.protocol import wire
 from expunge.v1 import Model, ModelSpec
 from expunge.vocabulary import ModelState
 from expunge_gateway.connections import Connections
-from expunge_gateway.records import Value, encode
+from expunge_gateway.records import Value, encode_each
 from expunge_gateway.refusals import Refusal, not_found, unavailable
 from expunge_operator.folder import schemas
 
@@ -124,13 +124,9 @@ class Predictions:
     def _attempt(self, spec: ModelSpec, calls: Sequence[Records]) -> list[Json | Exception] | None:
         """`None` if the model is of another generation than this."""
         schema, options = self.schema_of(spec), self._connections.folder.scenario.data.read
-        outcomes, encoded = list[Json | Exception](), dict[int, Encoded]()
-        for place, records in enumerate(calls):
-            try:
-                encoded[place] = encode(records, schema, options)
-                outcomes.append({})
-            except Exception as error:
-                outcomes.append(error)
+        found = encode_each(calls, schema, options)
+        outcomes: list[Json | Exception] = [each if isinstance(each, Exception) else {} for each in found]
+        encoded = {place: each for place, each in enumerate(found) if not isinstance(each, Exception)}
         if not encoded:
             return outcomes
         try:

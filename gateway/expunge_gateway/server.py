@@ -3,6 +3,7 @@
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from expunge_gateway.web.app import create_app
 
 CONNECTIONS = 1_024
 GRACE_SECONDS = 5
+SWITCH_SECONDS = 0.0005
 
 
 def server_for(gateway: Gateway) -> uvicorn.Server:
@@ -48,5 +50,7 @@ def serve(config: Path, listener: socket.socket, on_start: Callable[[], None] = 
         # When it has stopped, uvicorn raises the signal again, which must not end the process just yet.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
+        # Each call passes between threads several times, and would wait 5 ms for a busy one each time.
+        sys.setswitchinterval(SWITCH_SECONDS)
         on_start()
         server.run([listener])

@@ -6,7 +6,7 @@ import pytest
 from expunge.data.options import ReadOptions
 from expunge.data.tables import read_table
 from expunge.features.schema import Schema
-from expunge_gateway.records import encode
+from expunge_gateway.records import encode_each
 from expunge_gateway.refusals import Refusal
 
 SCHEMA = Schema.model_validate(
@@ -30,8 +30,17 @@ def test_numbers_truths_and_dates_are_read_as_in_a_file(tmp_path):
     options = ReadOptions(decimal=",", dates="mdy")
     records = [RECORD, {"price": "1.234", "member": False, "floor": None, "joined": None}]
     expected = read_table(path, label=None, options=options).encode(SCHEMA)
-    np.testing.assert_array_equal(encode(records, SCHEMA, options), expected)
-    np.testing.assert_array_equal(encode([RECORD | {"joined": "03/01/2024"}], SCHEMA, options), expected[:1])
+    both, one = encode_each([records, [RECORD | {"joined": "03/01/2024"}]], SCHEMA, options)
+    np.testing.assert_array_equal(both, expected)
+    np.testing.assert_array_equal(one, expected[:1])
+
+
+def test_calls_that_arrive_together_are_encoded_as_they_would_be_alone():
+    cells = [{"price": "1,5"}, {"price": "1.5"}, {"member": "yes"}, {"member": 0.5}, {"joined": "12/31/2024"}]
+    calls = [[RECORD | each] for each in (*cells, {"joined": "01/02/2024"})]
+    for call, together in zip(calls, encode_each(calls, SCHEMA, None), strict=True):
+        assert isinstance(together, np.ndarray)
+        np.testing.assert_array_equal(together, encode_each([call], SCHEMA, None)[0])
 
 
 @pytest.mark.parametrize(
@@ -42,6 +51,5 @@ def test_numbers_truths_and_dates_are_read_as_in_a_file(tmp_path):
     ],
 )
 def test_what_is_not_recognised_is_named(records, field):
-    with pytest.raises(Refusal) as refused:
-        encode(records, SCHEMA, None)
-    assert refused.value.field == field
+    good, refused = encode_each([[RECORD], records], SCHEMA, None)
+    assert (good.shape, type(refused), refused.field) == ((1, SCHEMA.layout.width), Refusal, field)
