@@ -1,6 +1,7 @@
 """OpenDSR 2.0, as a privacy-request tool uses it."""
 
 import base64
+import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -12,6 +13,7 @@ from cryptography.exceptions import InvalidSignature
 
 from client_faults import command
 from expunge.vocabulary import Exemption
+from expunge_controller.erasure.requests import Requests
 from expunge_gateway.opendsr import callbacks
 from gateways import PEOPLE, Receiver, customers, email_of, failure, request_for, said, with_gateway
 from mishaps import eventually
@@ -34,8 +36,9 @@ def test_discovery(caller):
     assert found["api_version"] == "2.0"
     assert set(found["supported_subject_request_types"]) == {"erasure", "access", "portability"}
     assert [(each["identity_type"], each["identity_format"]) for each in found["supported_identities"]] == [
-        ("controller_customer_id", "raw"),
-        ("email", "raw"),
+        (kind, form)
+        for kind in ("controller_customer_id", "email")
+        for form in ("raw", "sha256", "sha1", "md5")
     ]
     pem = caller.get(found["processor_certificate"]).content
     own, issuer = x509.load_pem_x509_certificates(pem)
@@ -93,7 +96,7 @@ def test_the_same_id_twice_is_one_request(client, caller, someone):
     first = caller.ended(request_id)
     assert caller.ended(caller.send_request(request)) == first
     assert len(client.access(client.pseudonym(subject)).request_ids) == 1
-    for changed in (request_for(other), request_for(subject, "access")):
+    for changed in (request_for(other), request_for("nobody"), request_for(subject, "access")):
         reply = caller.post("/v2/requests", json=changed | {"subject_request_id": request_id})
         assert failure(reply) == (400, "ALREADY_EXISTS", "subject_request_id")
     assert client.folder.kit(other).filled
@@ -147,6 +150,87 @@ def test_an_address_is_not_called_unknown_while_the_file_is_away(client, caller,
         assert caller.status(request_id)["request_status"] == "pending"
     finally:
         aside.rename(path)
+    assert caller.ended(request_id)["request_status"] == "completed"
+
+
+def naming(subject, address, kind="erasure"):
+    """A request with both a customer id and an address."""
+    request = request_for(subject, kind)
+    request["subject_identities"] += request_for(address, kind, "email")["subject_identities"]
+    return request
+
+
+def test_a_customer_id_needs_no_file_though_an_address_comes_with_it(client, caller, someone):
+    aside = (path := client.folder.scenario.data.path).rename(path.with_suffix(".aside"))
+    try:
+        request_id = caller.send_request(naming(subject := someone(), email_of(subject), "access"))
+        eventually(
+            lambda: (
+                caller.status(request_id)["request_status"] != "pending" or said(caller.status(request_id))
+            )
+        )
+        assert caller.status(request_id).get("results_count") == 1
+    finally:
+        aside.rename(path)
+
+
+def test_a_customer_id_says_who_is_meant_by_a_shared_address(client, caller, someone):
+    status = caller.ended(caller.send_request(naming(PEOPLE[-1], email_of(PEOPLE[-2]), "access")))
+    assert status["request_status"] == "completed"
+    own = command("access", client.folder.path, PEOPLE[-1], "--json").json
+    assert caller.get(status["results_url"]).json() == own
+    status = caller.ended(caller.send_request(naming(someone(), email_of(PEOPLE[-2]))))
+    assert said(status)["reason"] == "several_subjects"
+
+
+def test_someone_who_is_not_enrolled_gets_nothing_of_one_who_shares_their_address(client, caller, someone):
+    address, text = email_of(someone()), (path := client.folder.scenario.data.path).read_text()
+    path.write_text(f"{text}\npartner,{address},40,100,Oslo,no")
+    try:
+        status = caller.ended(caller.send_request(naming("partner", address, "portability")))
+        assert caller.get(status["results_url"]).json()["records"] == []
+        assert (
+            said(caller.ended(caller.send_request(naming("partner", address))))["reason"] == "unknown_subject"
+        )
+        assert said(caller.carry_out(address, "access", "email"))["reason"] == "several_subjects"
+    finally:
+        path.write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("identity_type", "form", "spelt"),
+    [("email", "sha256", email_of), ("email", "md5", email_of), ("controller_customer_id", "sha1", str)],
+)
+def test_an_identity_may_be_hashed(client, caller, someone, identity_type, form, spelt):
+    def erase(text):
+        value = hashlib.new(form, text.encode()).hexdigest().upper()
+        named = identity(identity_type=identity_type, identity_format=form, identity_value=value)
+        return caller.carry_out("", **named)
+
+    result = caller.get(erase(spelt(subject := someone()))["results_url"])
+    assert result.text.strip() == client.latest_request(subject).certificate
+    assert said(erase("nobody"))["reason"] == "unknown_subject"
+
+
+def test_anothers_certificate_completes_nothing_and_holds_up_nobody(client, caller, someone, monkeypatch):
+    done = caller.carry_out(earlier := someone())
+    others, wronged, view_of = client.erase(someone()).certificate, someone(), Requests.view_of
+    lied_of = {client.pseudonym(wronged), client.pseudonym(earlier)}
+
+    def lying(self, row):
+        if (view := view_of(self, row)).certificate and view.pseudonym in lied_of:
+            view.certificate = others
+        return view
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Requests, "view_of", lying)
+        request_id = caller.send_request(request_for(wronged))
+        assert caller.carry_out(someone())["request_status"] == "completed"
+        status = caller.status(request_id)
+        assert status["request_status"] == "in_progress"
+        eventually(lambda: "another request" in said(caller.status(request_id)).get("message", ""))
+        assert caller.get(done["results_url"]).status_code == 409
+        assert caller.status(done["subject_request_id"])["request_status"] == "in_progress"
     assert caller.ended(request_id)["request_status"] == "completed"
 
 
@@ -207,10 +291,16 @@ def test_grounds_and_purposes(tmp_path):
         {"name": "fraud", "bases": ["legitimate-interests"]},
         {"name": "bills", "bases": ["contract"]},
     ]
-    with with_gateway(tmp_path / "run", customers(tmp_path, purposes=purposes)) as (client, caller):
+    plan = customers(tmp_path, purposes=purposes)
+    with Receiver() as receiver, with_gateway(tmp_path / "run", plan) as (client, caller):
 
         def erase(**options):
-            return caller.carry_out(PEOPLE[0], extensions={"127.0.0.1": options})
+            urls = [receiver.url]
+            status = caller.carry_out(PEOPLE[0], extensions={"127.0.0.1": options}, status_callback_urls=urls)
+            # A tool that only listens must hear of what was kept, too.
+            eventually(lambda: status["request_status"] in receiver.statuses(status["subject_request_id"]))
+            assert json.loads(receiver.taken[-1][1]) == status | {"status_callback_url": receiver.url}
+            return status
 
         refused = erase(purposes=["bills"])
         assert (refused["request_status"], said(refused)["reason"]) == ("cancelled", "refused")
@@ -247,7 +337,8 @@ def identity(**changes):
         ({"subject_identities": []}, "subject_identities"),
         (identity(identity_value=["CANARY"]), "subject_identities[0].identity_value"),
         (identity(identity_type="android_id"), "subject_identities[0].identity_type"),
-        (identity(identity_format="sha256"), "subject_identities[0].identity_format"),
+        (identity(identity_format="rot13"), "subject_identities[0].identity_format"),
+        (identity(identity_format="sha256"), "subject_identities[0].identity_value"),
         ({"status_callback_urls": ["https://other.example/"]}, "status_callback_urls[0]"),
         ({"extensions": {"127.0.0.1": {"ground": "whim"}}}, "extensions.127.0.0.1.ground"),
         ({"extensions": {"127.0.0.1": {"purposes": ["x"]}}}, "extensions.127.0.0.1.purposes[0]"),

@@ -9,6 +9,7 @@ from expunge.evidence import certificates
 from expunge.vocabulary import Basis, Ground, RequestState
 from expunge_gateway.tables import SubjectRequestRow
 from expunge_operator.client.rights import request_id_for
+from expunge_operator.report.certificates import own_certificate
 
 
 def ground_for(accesses: Iterable[pb.Access], purposes: Sequence[str]) -> Ground:
@@ -59,6 +60,18 @@ def answering(client: OperatorClient, row: SubjectRequestRow, own: Sequence[pb.R
     return ids
 
 
+def certified(client: OperatorClient, row: SubjectRequestRow, reports: Sequence[pb.Request]) -> list[str]:
+    """The digests of erased requests' certificates. One that is false, or is about another, raises."""
+    if any(each.pseudonym not in row.pseudonyms or each.correction for each in reports):
+        raise ExpungeError(Reason.BAD_PROOF, "the controller's report is about another request")
+    try:
+        return [own_certificate(each, client.peers.directory.auditor.signing_keys).digest for each in reports]
+    except ExpungeError as error:
+        raise ExpungeError(
+            error.reason, f"the controller's certificate does not stand: {error.message}"
+        ) from None
+
+
 class Revocations:
     """The certificates that the auditor's log revokes. The controller may hear of one a little later."""
 
@@ -78,11 +91,6 @@ class Revocations:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def __contains__(self, digest: str) -> bool:
-        return certificates.log_entry("revocation", digest) in self._entries
-
-    def standing(self, client: OperatorClient, requests: Sequence[pb.Request]) -> list[str] | None:
-        """The digests of erased requests' certificates, unless one is revoked. A false one raises."""
-        keys = client.peers.directory.auditor.signing_keys
-        digests = [certificates.verify(request.certificate, keys).digest for request in requests]
-        return None if any(digest in self for digest in digests) else digests
+    def any_of(self, digests: Iterable[str]) -> bool:
+        """Whether any of these certificates is revoked."""
+        return any(certificates.log_entry("revocation", digest) in self._entries for digest in digests)

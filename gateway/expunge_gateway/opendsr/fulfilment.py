@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -31,6 +32,12 @@ PENDING, IN_PROGRESS, COMPLETED, CANCELLED = RequestStatus
 _ANY_CERTIFIED = (
     sa.select(SubjectRequestRow.id).filter_by(status=COMPLETED, type=RequestType.ERASURE).limit(1)
 )
+
+
+class _Certified(NamedTuple):
+    row: SubjectRequestRow
+    reports: list[pb.Request]
+    digests: list[str]
 
 
 def identity_of(person: Person) -> Identity:
@@ -64,15 +71,16 @@ class Fulfilment:
     def advance(self, rows: Sequence[SubjectRequestRow]) -> None:
         """Take these as far as they can go now."""
         people = People(self._connections, self._config.email_column)
-        certified = list[tuple[SubjectRequestRow, list[pb.Request]]]()
+        certified = list[_Certified]()
         for row in (row for row in rows if row.status == IN_PROGRESS or row.begins <= time.time()):
             with self._turn, self._noting_obstacle([row]):
                 if (row := self._requests.get(row.id)).status == PENDING:
                     row = self._begin(row, people)
                 if row.status == IN_PROGRESS and (reports := self._erase(row)):
-                    certified.append((row, reports))
+                    digests = erasures.certified(self._connections.operator, row, reports)
+                    certified.append(_Certified(row, reports, digests))
         if certified:
-            with self._turn, self._noting_obstacle([row for row, _ in certified]):
+            with self._turn, self._noting_obstacle([each.row for each in certified]):
                 self._complete(certified)
 
     @contextmanager
@@ -137,7 +145,7 @@ class Fulfilment:
             with self._store.transaction() as tx:
                 (row := self._requests.get(row.id)).erasures = answering
                 if not answering:
-                    self._requests.change(tx, row, CANCELLED, Ending.REFUSED)
+                    self._requests.change(tx, row, CANCELLED, Ending.REFUSED, own)
         reports = list(map(client.request, answering))
         return reports if all(each.state == RequestState.ERASED for each in reports) else []
 
@@ -152,14 +160,11 @@ class Fulfilment:
                 if error.reason is not Reason.ALREADY_ERASED:
                     raise
 
-    def _complete(self, certified: Sequence[tuple[SubjectRequestRow, list[pb.Request]]]) -> None:
+    def _complete(self, certified: Sequence[_Certified]) -> None:
         """The operator's folder must first lose what it has of these people, as after `expunge erase`."""
         self._follow_log()
-        operator, revocations = self._connections.operator, self._requests.revocations
-        digests = {row.id: revocations.standing(operator, reports) for row, reports in certified}
-        whole = [
-            (row, each) for row, reports in certified if digests[row.id] for each in reports if each.complete
-        ]
+        standing = [each for each in certified if not self._requests.revocations.any_of(each.digests)]
+        whole = [(row, each) for row, reports, _ in standing for each in reports if each.complete]
         with self._store.transaction() as tx:
             # One that was completed before has no identity left, and no kit to strip.
             kits = [
@@ -171,10 +176,10 @@ class Fulfilment:
                     client.kits.strip(identity.identity_value, report)
                 client.discard_erased([report for _, report in whole])
         with self._store.transaction() as tx:
-            for request_id, standing in digests.items():
-                if standing and (row := self._requests.get(request_id)).status == IN_PROGRESS:
-                    row.certificates = standing
-                    self._requests.change(tx, row, COMPLETED)
+            for done in standing:
+                if (row := self._requests.get(done.row.id)).status == IN_PROGRESS:
+                    row.certificates = done.digests
+                    self._requests.change(tx, row, COMPLETED, reports=done.reports)
 
     def _follow_log(self) -> None:
         """A completed erasure whose certificate is revoked is in progress again."""
@@ -184,6 +189,6 @@ class Fulfilment:
             return
         with self._store.transaction() as tx:
             for row in self._requests.with_status(COMPLETED):
-                if any(digest in revocations for digest in row.certificates):
+                if revocations.any_of(row.certificates):
                     self._requests.change(tx, row, IN_PROGRESS)
         self._revocations_seen = len(revocations)

@@ -16,7 +16,7 @@ from expunge.vocabulary import RequestState
 from expunge_controller import law
 from expunge_gateway.config import GatewayConfig
 from expunge_gateway.connections import Connections
-from expunge_gateway.identities import Identity
+from expunge_gateway.identities import CUSTOMER_ID, RAW, Identity
 from expunge_gateway.opendsr import callbacks, erasures
 from expunge_gateway.opendsr.messages import (
     Ending,
@@ -34,7 +34,10 @@ from expunge_gateway.tables import CallbackRow, SubjectRequestRow
 _IDENTITIES, _URLS = TypeAdapter(list[Identity]), TypeAdapter(list[str])
 _ENDINGS = {
     Ending.BY_SENDER: "its sender cancelled it before it began",
-    Ending.UNKNOWN_SUBJECT: "nobody is enrolled under these identities, so nothing was erased",
+    Ending.UNKNOWN_SUBJECT: (
+        "nobody enrolled was found under these identities, so nothing was erased. "
+        "An address or a hash finds only those in the operator's data file; a raw customer id finds anyone"
+    ),
     Ending.ALREADY_ERASED: "they were erased before, and the operator no longer knows their certificate",
     Ending.SEVERAL_SUBJECTS: "the identities lead to several people; send a request for each customer id",
     Ending.REFUSED: "the controller refused it, since it has nothing to erase on this ground",
@@ -111,6 +114,9 @@ class Requests:
         if row.status == RequestStatus.PENDING:
             return False
         found = People(self._connections, self._config.email_column).find(given)
+        if found is Nobody.UNKNOWN_SUBJECT and row.pseudonyms:
+            # An address or a hash leads nowhere once its row has left the data file. An id is always known.
+            return any((each.identity_type, each.identity_format) != (CUSTOMER_ID, RAW) for each in given)
         return isinstance(found, Nobody) or list(found.pseudonyms) == row.pseudonyms
 
     def get(self, request_id: str) -> SubjectRequestRow:
@@ -135,33 +141,33 @@ class Requests:
                 raise bad_field("subject_request_id", message, Reason.WRONG_STATE)
 
     def change(
-        self, tx: Transaction, row: SubjectRequestRow, status: RequestStatus, ending: Ending | None = None
+        self,
+        tx: Transaction,
+        row: SubjectRequestRow,
+        status: RequestStatus,
+        ending: Ending | None = None,
+        reports: Sequence[pb.Request] = (),
     ) -> None:
-        """Set a request's status, and queue its callbacks. One that ends loses its identities."""
+        """Set a request's status, and queue its callbacks, which say what the controller's `reports` kept.
+
+        One that ends loses its identities.
+        """
         row.status, row.ending = status, ending or ""
         if status in (RequestStatus.COMPLETED, RequestStatus.CANCELLED):
             keep_identities(tx, row, ())
-        callbacks.queue(tx, row, self._status(row, status, self._explanation(row)))
+        callbacks.queue(tx, row, self._status(row, status, self._explanation(row, reports)))
         self._journal.record("request", request=row.id, type=row.type, status=status, ending=ending)
 
     def status(self, row: SubjectRequestRow) -> Status:
         """With what the controller says now, if it answers. A revocation counts from when it knows of it."""
-        status, said, due = RequestStatus(row.status), self._explanation(row), row.due
-        said.message = self.obstacles.get(row.id, said.message)
+        status, reports, doubt = RequestStatus(row.status), list[pb.Request](), None
         if row.type == RequestType.ERASURE:
             with suppress(ExpungeError):
                 reports = self.reports(row)
-                unfinished = [each for each in reports if each.state != RequestState.ERASED]
-                if status is RequestStatus.COMPLETED and not self.stands(row, reports):
-                    status, said.message = (
-                        RequestStatus.IN_PROGRESS,
-                        "the auditor has revoked the certificate",
-                    )
-                said.message = "; ".join(each.reason for each in unfinished) or said.message
-                said.retained = {
-                    kept.purpose: list(kept.bases) for r in reports[:1] for kept in r.retained
-                } or None
-                due = max([due, *(each.due.seconds for each in unfinished)])
+        if status is RequestStatus.COMPLETED and (doubt := self.doubt(row, reports)):
+            status = RequestStatus.IN_PROGRESS
+        said = self._explanation(row, reports, doubt or self.obstacles.get(row.id))
+        due = max([row.due, *(each.due.seconds for each in reports if each.state != RequestState.ERASED)])
         failed = sa.select(sa.func.count()).where(CallbackRow.request == row.id, CallbackRow.attempts > 0)
         said.undelivered_callbacks = self._store.read(failed)[0] or None
         return self._status(row, status, said).model_copy(update={"expected_completion_time": moment(due)})
@@ -176,16 +182,26 @@ class Requests:
         with self._store.transaction() as tx:
             return tx.get_blob(row.handover) if row.handover else None
 
-    def stands(self, row: SubjectRequestRow, reports: Sequence[pb.Request]) -> bool:
-        """Whether a completed erasure still has all its certificates."""
-        erased = all(each.state == RequestState.ERASED for each in reports)
-        return erased and not any(digest in self.revocations for digest in row.certificates)
+    def doubt(self, row: SubjectRequestRow, reports: Sequence[pb.Request]) -> str | None:
+        """Why a completed erasure no longer has all its certificates, if that is so."""
+        revoked = "the auditor has revoked the certificate"
+        if any(each.state != RequestState.ERASED for each in reports):
+            return revoked
+        try:
+            shown = erasures.certified(self._connections.operator, row, reports) if reports else []
+        except ExpungeError as error:
+            return error.message
+        return revoked if self.revocations.any_of([*row.certificates, *shown]) else None
 
-    def _explanation(self, row: SubjectRequestRow) -> Explanation:
-        return (
-            Explanation(reason=Ending(row.ending), message=_ENDINGS[Ending(row.ending)])
-            if row.ending
-            else Explanation()
+    def _explanation(
+        self, row: SubjectRequestRow, reports: Sequence[pb.Request], obstacle: str | None = None
+    ) -> Explanation:
+        ending = Ending(row.ending) if row.ending else None
+        unfinished = "; ".join(each.reason for each in reports if each.state != RequestState.ERASED)
+        return Explanation(
+            reason=ending,
+            message=unfinished or obstacle or (_ENDINGS[ending] if ending else None),
+            retained={kept.purpose: list(kept.bases) for r in reports[:1] for kept in r.retained} or None,
         )
 
     def _status(self, row: SubjectRequestRow, status: RequestStatus, said: Explanation) -> Status:

@@ -19,7 +19,7 @@ from expunge_operator.output import as_dict
 def result_of(row: SubjectRequestRow, number: int, requests: Requests, connections: Connections) -> bytes:
     """As JSON: an erasure's certificate, counted from 1, or what is held on the subject now."""
     reports = requests.reports(row) if row.type == RequestType.ERASURE else []
-    if row.status != RequestStatus.COMPLETED or not requests.stands(row, reports):
+    if row.status != RequestStatus.COMPLETED or requests.doubt(row, reports):
         raise Refusal(
             HTTPStatus.CONFLICT, Reason.WRONG_STATE, "the request is not completed, so it has no results"
         )

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Response
 from pydantic import BaseModel, Field, ValidationError
 
-from expunge_gateway.identities import CUSTOMER_ID, EMAIL, RAW, Identity, IdentityKind
+from expunge_gateway.identities import FORMATS, TYPES, Identity, IdentityKind
 from expunge_gateway.opendsr.callbacks import why_not_allowed
 from expunge_gateway.opendsr.messages import (
     Acknowledgement,
@@ -67,21 +67,19 @@ class SignedAcknowledgement(Acknowledgement, _Signature):
 
 def supported(identities: Sequence[Identity]) -> list[Identity]:
     """Those that can be looked up. Raises a `Refusal` if there are none."""
-    if found := [identity for identity in identities if identity.supported]:
-        return found
-    known = identities[0].identity_type in (CUSTOMER_ID, EMAIL)
-    raise bad_field(
-        f"subject_identities[0].identity_{'format' if known else 'type'}",
-        f"the gateway takes a {CUSTOMER_ID} or an {EMAIL}, in the format {RAW}",
-    )
+    found = [identity for identity in identities if not identity.problem]
+    if not found and (problem := identities[0].problem):
+        raise bad_field(f"subject_identities[0].{problem[0]}", problem[1])
+    return found
 
 
 @public.get("/discovery", response_model=Discovery)
 def discovery(gateway: TheGateway) -> Response:
     """The identities and requests that are supported, and where the signing certificate is. No token."""
-    types = (CUSTOMER_ID, EMAIL)
     found = Discovery(
-        supported_identities=[IdentityKind(identity_type=each, identity_format=RAW) for each in types],
+        supported_identities=[
+            IdentityKind(identity_type=t, identity_format=f) for t in TYPES for f in FORMATS
+        ],
         supported_subject_request_types=list(RequestType),
         processor_certificate=f"{gateway.config.base_url}/v2{_CERTIFICATE}",
     )

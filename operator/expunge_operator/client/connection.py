@@ -56,7 +56,7 @@ class FolderConnection(OperatorClient):
         self.sites = FolderSites(folder, self) if folder.scenario.custodians else None
         """Set if the records stay at the sites."""
         self.derived = folder.hashed and DerivedKits(
-            folder, folder.hashed, self, self.kits, lambda: self.population, self._all_ids
+            folder, folder.hashed, self, self.kits, lambda: self.population, self.all_ids
         )
         """Set in a folder without kits."""
         operator, subject, customer = (
@@ -116,7 +116,8 @@ class FolderConnection(OperatorClient):
         """Who there is, and who is trained on or held out. No site's file is opened for it."""
         return self.sites.roster if self.sites else self.population
 
-    def _all_ids(self) -> Collection[str]:
+    def all_ids(self) -> Collection[str]:
+        """The ids in the scenario's data, or at its sites, whether or not they are enrolled."""
         return self.sites.ids() if self.sites else set(read_data(self.folder.scenario.data).subjects)
 
     def pseudonym(self, subject: str) -> str:

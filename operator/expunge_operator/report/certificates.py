@@ -17,6 +17,20 @@ from expunge_operator.results.explanation import not_shown, schemas_named, shown
 _LOG = "the auditor's log"
 
 
+def own_certificate(request: pb.Request, keys: Sequence[bytes]) -> Checked:
+    """The certificate in a request's report. Raises unless the auditor signed it for just this request."""
+    verified = certificates.verify_any(request.certificate, keys)
+    erasure, tag = verified.predicate, subject_tag(request.request_id, request.pseudonym)
+    if verified.subject_tag != tag or isinstance(erasure, pb.Erasure) == request.correction:
+        raise ExpungeError(Reason.BAD_PROOF, "it is about another request")
+    if not isinstance(erasure, pb.Erasure):
+        return verified
+    covered = set(erasure.purposes or request.purposes) - {kept.purpose for kept in erasure.retained}
+    if not covered.issuperset(request.purposes):
+        raise ExpungeError(Reason.BAD_PROOF, "it covers fewer purposes than the controller says")
+    return verified
+
+
 class CertificateChecks:
     """`latest` is the signed log, if the auditor gave it just now. `kept` is an earlier copy."""
 
@@ -30,7 +44,7 @@ class CertificateChecks:
         if not (text := listed.request.certificate):
             return self._by_entry(listed.certificate_digest), None
         try:
-            verified = self._verify(listed.request)
+            verified = own_certificate(listed.request, self._keys)
         except ExpungeError as error:
             return Certificate(Validity.REJECTED, error.message), None
         standing = self._log.standing(verified, now=time.time(), max_age=DAY)
@@ -48,18 +62,6 @@ class CertificateChecks:
             not_shown=not_shown(verified, standing, owner_checked=False),
         )
         return certificate, verified
-
-    def _verify(self, request: pb.Request) -> Checked:
-        verified = certificates.verify_any(request.certificate, self._keys)
-        erasure, tag = verified.predicate, subject_tag(request.request_id, request.pseudonym)
-        if verified.subject_tag != tag or isinstance(erasure, pb.Erasure) == request.correction:
-            raise ExpungeError(Reason.BAD_PROOF, "it is about another request")
-        if not isinstance(erasure, pb.Erasure):
-            return verified
-        covered = set(erasure.purposes or request.purposes) - {kept.purpose for kept in erasure.retained}
-        if not covered.issuperset(request.purposes):
-            raise ExpungeError(Reason.BAD_PROOF, "it covers fewer purposes than the controller says")
-        return verified
 
     def _by_entry(self, digest: str) -> Certificate:
         if log_entry("revocation", digest) in self._entries:

@@ -1,5 +1,6 @@
 """A deployed gateway: over TLS, with its own keys, on a folder without kits, and without the simulator."""
 
+import hashlib
 import ipaddress
 import os
 import ssl
@@ -71,6 +72,15 @@ def test_from_keys_to_a_certificate(hosts, free_address, tmp_path):
         assert 'href="certificates/' in caller.get(link).text
         assert len(caller.get("/v1/register.csv").text.splitlines()) == 2
         assert said(caller.carry_out(PEOPLE[0]))["reason"] == "already_erased"
+        # Their customer id, with an address that is now only another's, leads to nothing of that one's.
+        both = request_for(PEOPLE[0], "access")
+        both["subject_identities"] += request_for(email_of(PEOPLE[2]), "access", "email")[
+            "subject_identities"
+        ]
+        assert said(caller.ended(caller.send_request(both)))["reason"] == "several_subjects"
+        hashed = request_for(hashlib.sha256(PEOPLE[2].encode()).hexdigest(), "access")
+        hashed["subject_identities"][0]["identity_format"] = "sha256"
+        assert caller.ended(caller.send_request(hashed))["results_count"] == 1
         assert '"caller": "web"' in (hosts.folder("controller") / "journal.jsonl").read_text()
         files = (path for home in (desk, web) for path in home.rglob("*") if path.is_file())
         assert [path for path in files if b"canary" in path.read_bytes().lower()] == []
