@@ -109,7 +109,7 @@ def expects_only_the_first_of_a_batch(p):
     p.around(
         p.servicer.changes.opener,
         "_expect",
-        lambda expect, model, order, openings: expect(model, order, openings[:1]),
+        lambda expect, model, order, openings, *rest: expect(model, order, openings[:1], *rest),
     )
 
 
@@ -198,14 +198,22 @@ def takes_the_controllers_word(p):
     )
 
 
+def leaves_out(p, field):
+    def sign(honestly, said, *rest):
+        said.ClearField(field)
+        return honestly(said, *rest)
+
+    p.around(certification.certificates, "sign", sign)
+
+
 @breaks("auditor.certify.purposes", "what is retained")
 def hides_what_is_retained(p):
-    p.around(certification, "Erasure", lambda erasure, retained, **fields: erasure(**fields))
+    leaves_out(p, "retained")
 
 
 @breaks("auditor.certify.claim", "someone else signed")
 def checks_no_request(p):
-    p.patch(certification, "verify_request", lambda signed, _: peek(signed, ErasureRequest))
+    p.patch(certification, "verify_either", lambda signed, _: peek(signed, ErasureRequest))
 
 
 @breaks("auditor.certify.repeat", "another certificate")
@@ -227,7 +235,7 @@ def shares_its_origin(p):
 
 @breaks("auditor.log.unlinkable", "no nonce")
 def leaves_out_the_nonce(p):
-    p.around(certification, "Erasure", lambda erasure, nonce, **fields: erasure(**fields))
+    leaves_out(p, "nonce")
 
 
 @breaks("auditor.recheck.revokes", "found (True, False, False)")

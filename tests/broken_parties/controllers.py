@@ -213,7 +213,7 @@ def never_asks_about_revocations(p):
 
 @breaks("controller.request.lost-kit", "should be erased, and is 'waiting'")
 def waits_past_the_deadline(p):
-    p.returns(p.servicer.engine.changes, "out_of_time", False)
+    p.returns(p.servicer.engine.changes, "_stuck", [])
 
 
 @breaks("controller.request.escrow", "still holds the subject's escrow")

@@ -22,6 +22,7 @@ ANSWER_SECONDS = 10
 # The wait doubles from a second to an hour, so that this many attempts take a week.
 LONGEST_WAIT, ATTEMPTS = 3_600, 180
 SENDERS = 8
+UNLISTED = "its host is not among the gateway's callback_hosts"
 
 # Each URL hears of a request's changes in their order.
 _FIRST = (
@@ -47,7 +48,7 @@ def why_not_allowed(text: str, config: GatewayConfig) -> str | None:
     if not 0 < port < 2**16 or not {(host, None), (host, port)} & set(
         map(host_and_port, config.callback_hosts)
     ):
-        return "its host is not among the gateway's callback_hosts"
+        return UNLISTED
     return (
         "it must be an https:// URL, unless it is on loopback"
         if url.scheme == "http" and not is_loopback(host)

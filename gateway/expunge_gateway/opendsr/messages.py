@@ -109,6 +109,9 @@ class Explanation(BaseModel):
         default=None, description="The purposes that were not erased, each with the legal bases that remain."
     )
     undelivered_callbacks: int | None = None
+    blocked_callbacks: list[str] | None = Field(
+        default=None, description="Each of the request's callback URLs that is not called, and why."
+    )
 
 
 class Status(BaseModel):

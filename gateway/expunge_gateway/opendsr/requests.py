@@ -169,7 +169,13 @@ class Requests:
         said = self._explanation(row, reports, doubt or self.obstacles.get(row.id))
         due = max([row.due, *(each.due.seconds for each in reports if each.state != RequestState.ERASED)])
         failed = sa.select(sa.func.count()).where(CallbackRow.request == row.id, CallbackRow.attempts > 0)
-        said.undelivered_callbacks = self._store.read(failed)[0] or None
+        with self._store.transaction() as tx:
+            said.undelivered_callbacks, urls = (
+                tx.scalar(failed) or None,
+                callbacks.urls_of(tx, self.get(row.id)),
+            )
+        causes = ((url, callbacks.why_not_allowed(url, self._config)) for url in urls)
+        said.blocked_callbacks = [f"{url}: {why}" for url, why in causes if why] or None
         return self._status(row, status, said).model_copy(update={"expected_completion_time": moment(due)})
 
     def reports(self, row: SubjectRequestRow) -> list[pb.Request]:

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Path, Query, Response
 from pydantic import BaseModel, Field, ValidationError
 
 from expunge_gateway.identities import FORMATS, TYPES, Identity, IdentityKind
-from expunge_gateway.opendsr.callbacks import why_not_allowed
+from expunge_gateway.opendsr.callbacks import UNLISTED, why_not_allowed
 from expunge_gateway.opendsr.messages import (
     Acknowledgement,
     Discovery,
@@ -99,7 +99,8 @@ def send_request(token: Sender, body: SmallBody, gateway: TheGateway) -> Respons
     kind, urls = asked.subject_request_type, asked.status_callback_urls or []
     require(token, _scope_for(kind))
     for place, url in enumerate(urls):
-        if why := why_not_allowed(url, config):
+        # The gateway's own settings are no reason to refuse a subject. The status says who is not called.
+        if (why := why_not_allowed(url, config)) and why != UNLISTED:
             raise bad_field(f"status_callback_urls[{place}]", why)
     erasure = kind is RequestType.ERASURE
     row = gateway.requests.receive(

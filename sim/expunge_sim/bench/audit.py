@@ -7,7 +7,7 @@ Cheats are tried on 60 of the iris records, and honest parties on the breast can
 import math
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import product
@@ -116,12 +116,16 @@ def try_honest(erasures: int, seed: int, setups: tuple[Setup, ...] = SETUPS) -> 
     while left := erasures - tallies[setups[0]].total():
         with _run({"processors": [{"name": "holder"}]}, seed + left, "breast-cancer") as session:
             client, live = session.client, dict[Setup, str]()
-            waiting = session.draw(min(left, 250))
+            waiting, staying = session.draw(min(left, 250)), set(client.population.members)
             while waiting:
-                for setup in setups:
-                    if setup not in live:
-                        live[setup] = _train(client, setup, f"{setup[0]} {setup[1]} {len(waiting)}")
+                if retired := [setup for setup in setups if setup not in live]:
+                    with _records_held(client, staying):
+                        live |= {
+                            each: _train(client, each, f"{each[0]} {each[1]} {len(waiting)}")
+                            for each in retired
+                        }
                 group = [waiting.pop() for _ in range(min(len(waiting), int(session.rng.integers(1, 10))))]
+                staying.difference_update(group)
                 for setup, verdict in _erase_honestly(client, group, dict(live)):
                     tallies[setup][verdict] += 1
                     if verdict in (Verdict.RETIRED, Verdict.FAILED) and setup in live:
@@ -162,6 +166,14 @@ def _run(plan: dict[str, Any], seed: int, name: str, limit: int | None = None) -
         yield session
 
 
+@contextmanager
+def _records_held(client: Client, subjects: Collection[str], *purposes: str) -> Iterator[None]:
+    """The records are deleted afterwards, so that a model past its drift budget cannot be retrained."""
+    client.consent(sorted(subjects), purposes)
+    yield
+    client.delete_records()
+
+
 def _train(client: Client, setup: Setup, name: str, **more: Any) -> str:
     sites = [plan.name for plan in client.folder.scenario.processors]
     plan = {"name": name, "kind": setup[0], "audit": setup[1], "holder": "holder", "sites": sites}
@@ -181,6 +193,9 @@ def _trials(session: RunSession, cheat: str, setup: Setup, purpose: str, count: 
         )
         client.create_model(ModelPlan(name=model, source=source, relation=Relation.REPLICA, holder="holder"))
         client.settle()
+    elif cheat == "ignores-drift":
+        with _records_held(client, client.population.members, purpose):
+            _train(client, setup, model, purpose=purpose, settings=settings)
     else:
         # Sites that mask would refuse a lead that leaves one of them out, and the seal would not be tried.
         _train(client, setup, model, purpose=purpose, settings=settings, masked=cheat != "stops-early")
