@@ -21,7 +21,8 @@ from expunge_operator import actions
 from expunge_sim.bench.speed import Measurement, simulation
 from expunge_sim.fleets import gateway
 
-CALLERS = 16
+# Each caller waits for its answer, so few callers measure latency. The target is for the first.
+CALLERS = (64, 16, 1)
 TARGET = 200
 
 
@@ -43,7 +44,7 @@ class _Caller(HTTPConnection):
 
 
 def gateway_figures(table: Table, seconds: float = 15) -> Iterator[Measurement]:
-    """With `CALLERS` callers at once, and then with one, for so long each. Every answer is checked."""
+    """With each number of `CALLERS` at once, for so long each. Every answer is checked."""
     with simulation(table) as session:
         actions.set_up(session)
         run, home = session.client.folder, session.client.folder.path / IN_RUN
@@ -56,7 +57,7 @@ def gateway_figures(table: Table, seconds: float = 15) -> Iterator[Measurement]:
             # The first of each loads the gateway, and its list of subjects.
             _erase(home, [next(leaving)])
             _predict(home, table.records[:1])
-            for callers in (CALLERS, 1):
+            for callers in CALLERS:
                 yield from _under_load(home, table, leaving, callers, seconds)
         finally:
             gateway.stop(run.path)
@@ -82,7 +83,9 @@ def _under_load(
         waits = [wait for each in asking for wait in each.result()]
         rate = len(waits) / (time.perf_counter() - began)
     who = f"{callers} callers" if callers > 1 else "one caller"
-    yield Measurement(f"Predictions, {who}", rate, "a second", least=TARGET if callers > 1 else None)
+    yield Measurement(
+        f"Predictions, {who}", rate, "a second", least=TARGET if callers == CALLERS[0] else None
+    )
     yield Measurement(f"A prediction, {who}, median", statistics.median(waits), "s")
     yield Measurement(f"Erasures certified meanwhile, {who}", erasing.result(), "in all")
 
