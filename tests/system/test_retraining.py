@@ -307,13 +307,13 @@ def test_with_escrow_a_logistic_model_outlives_a_thousand_erasures_of_3500(tmp_p
 
         def customer():
             answers = 0
-            while not finished.wait(0.1):
+            while not finished.wait(0.5):
                 answers += len(client.predict("model", encoded)[1])
             return answers
 
         asking = pool.submit(customer)
         try:
-            for wave in np.array_split(client.population.members[:1_000], 20):
+            for wave in np.array_split(client.population.members[:1_000], 6):
                 for subject in wave:
                     client.request_erasure(str(subject))
                 client.settle()

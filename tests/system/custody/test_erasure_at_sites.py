@@ -66,7 +66,7 @@ def test_no_record_leaves_a_site_until_its_erasure_and_one_erasure_covers_both_s
         assert statement.kept == [f"the rows in {site}'s own file" for site in SITES]
 
 
-def test_a_lost_part_is_never_certified_until_it_is_found_or_the_model_is_retired(tmp_path):
+def test_a_lost_part_is_never_certified_until_it_is_found_or_the_model_is_retrained(tmp_path):
     with custodians(tmp_path) as sites:
         sites.set_up()
         lost = sites.kit_file("south", BOTH).rename(tmp_path / "lost")
@@ -83,7 +83,8 @@ def test_a_lost_part_is_never_certified_until_it_is_found_or_the_model_is_retire
         sites.client.advance(26)
         assert sites.outcome(request.request_id).state == "waiting"
         sites.client.advance(5)
-        assert verdicts(sites.outcome(request.request_id)) == {"model": "retired"}
+        # Everyone else is still in their site's file.
+        assert verdicts(sites.outcome(request.request_id)) == {"model": "retrained"}
 
 
 def test_kits_that_were_handed_out_erase_their_subject(tmp_path):
