@@ -110,9 +110,8 @@ class ModelChecks:
         """The model, which is looked up again if these records do not fit it, and its layout."""
         for again in (False, True):
             served = self.served = self._describe() if again else self.served
-            if (layout := self._layouts.get(served.generation)) is None:
-                layout = wire.unpack_layout(served.layout)
-                self._layouts = {served.generation: layout}
+            layout = self._layouts.get(served.generation) or wire.unpack_layout(served.layout)
+            self._layouts = {served.generation: layout}
             fits = encoded.ndim == 2 and encoded.shape[1] == layout.width
             if fits and (not schema or served.schema in (schema, "")):
                 return served, layout
