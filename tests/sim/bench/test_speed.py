@@ -36,7 +36,7 @@ def test_the_gateway_is_timed_while_it_erases(tmp_path):
     rows = (f"{20 + n},{'abc'[n % 3]},{'yes' if n % 2 else 'no'}" for n in range(45))
     (tmp_path / "adult.csv").write_text("\n".join(["age,work,outcome", *rows]))
     figures = list(gateway_figures(Adult(tmp_path).table, seconds=1))
-    assert [each.least for each in figures] == [200, *[None] * 5] and all(each.ours > 0 for each in figures)
+    assert [each.least for each in figures] == [200, *[None] * 8] and all(each.ours > 0 for each in figures)
 
 
 def test_masking_is_timed_beside_plain_training(tmp_path):
