@@ -102,10 +102,14 @@ def test_the_specifications_example_ends_in_a_certificate(client, caller, someon
     forged = result.text.replace('"payload": "e', '"payload": "f')
     assert caller.post("/v1/verify", content=forged).json()["outcome"] == "rejected"
 
-    eventually(lambda: len(heard) == 2)
-    url = "https://tool.example/opendsr/callbacks?a=,]"
-    assert json.loads(heard[1].content) == status | {"status_callback_url": url}
-    caller.assert_signed(heard[1].headers, heard[1].content)
+    def own_calls():
+        """Other tests' callbacks to this host may still be due."""
+        return [call for call in heard if json.loads(call.content)["subject_request_id"] == request_id]
+
+    eventually(lambda: len(own_calls()) == 2)
+    url, last = "https://tool.example/opendsr/callbacks?a=,]", own_calls()[1]
+    assert json.loads(last.content) == status | {"status_callback_url": url}
+    caller.assert_signed(last.headers, last.content)
     earlier = caller.get(f"/v1/opengdpr_requests/{request_id}")
     caller.assert_signed(earlier.headers, earlier.content, earlier.headers["X-OpenGDPR-Signature"])
     assert earlier.json() == status

@@ -1,12 +1,13 @@
 """The benchmark of imported estimators."""
 
 from expunge.data.bundled import bundled_table
-from expunge_sim.bench.accuracy.estimators import TREE, accuracy, exposure
+from expunge_sim.bench.accuracy.estimators import SEEDINGS, TREE, accuracy, exposure
 
 
 def test_a_fresh_sample_hides_whom_two_fits_of_a_tree_would_name():
     table = bundled_table("breast-cancer").taken(range(0, 560, 2))
-    found = {figure.name.split(", ", 1)[1]: figure.value for figure in exposure(TREE, table, trials=6)}
+    figures = exposure(TREE, table, 6, SEEDINGS)
+    found = {figure.name.split(", ", 1)[1]: figure.value for figure in figures}
     bare, default = (
         found[f"{way}, unusual subjects: picked out"] for way in ("fresh seed", "fresh seed and sample")
     )
