@@ -24,7 +24,7 @@ def outcome(client, request):
 
 def assert_waits_for_the_true_kit(client, subject, request, cause):
     assert (request.state, request.certificate) == ("waiting", "")
-    assert cause in request.reason and "will be retired on" in request.reason
+    assert cause in request.reason and "and otherwise retired" in request.reason
     assert all(basis.HasField("ended") for basis in client.exercise(subject, Right.ACCESS).bases)
     assert_trained_on(client, "model", without(client, *client.erased))
 

@@ -48,4 +48,6 @@ def test_an_adopted_model_is_served_erased_from_and_retired_with_a_class(tmp_pat
             ("step-applied", "approximate", True)
         ]
         assert not np.array_equal(client.predict("m", encoded)[1], before)
+        # Only the operator could give it weights again, so no retraining is promised.
+        assert "m at a will be retired on" in client.erase("2", by_controller=True).reason
         assert verdicts(client.erase("101")) == {"m": "retired"}

@@ -272,7 +272,7 @@ def test_a_request_without_records_has_the_model_retrained_before_it_is_due(tmp_
         subject, *others = client.population.members
         client.consent(others)
         request = client.erase(subject, by_controller=True)
-        assert request.state == "waiting"
+        assert request.state == "waiting" and "model at a will be retrained on" in request.reason
         client.advance(31)
         client.settle()
         assert verdicts(client.request(request.request_id)) == {"model": "retrained"}

@@ -38,6 +38,7 @@ from expunge_controller.erasure.requests import (
 from expunge_controller.grants import Grants
 from expunge_controller.incidents import record_reported_incidents
 from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.retraining import is_retrainable
 from expunge_controller.models.states import PENDING, RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import outdated
@@ -225,7 +226,7 @@ class Closing:
             elif model.trained and model.status.stage is SERVING and not request.envelope_for(model.name):
                 lack = "; ".join(filter(None, [report.bad_records, report.unsupplied]))
                 lack = lack or "the subject's records are not available"
-                waits.append(f"{lack}, so {where} will be retired on {day_of(row.due)}")
+                waits.append(f"{lack}, so {where} will be {_fate(model, day_of(row.due))}")
             else:
                 waits.append("")
         if failures:
@@ -320,6 +321,15 @@ def _is_superseded(party: ControllerParty, row: RequestRow) -> bool:
     return later[-1].commitment not in commitments_since(
         peek(Signed.FromString(row.signed), Correction), later
     )
+
+
+def _fate(model: TrackedModel, day: str) -> str:
+    """What is done to a model when a request falls due whose subject's records cannot be had."""
+    # Of a kind that is not installed, only that one of the two will happen can be said.
+    with suppress(ExpungeError):
+        if not is_retrainable(model):
+            return f"retired on {day}"
+    return f"retrained on {day} if everyone else's records can be had, and otherwise retired"
 
 
 def _verdict(model: TrackedModel, member: MemberRow) -> str | None:

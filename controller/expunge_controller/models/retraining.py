@@ -78,11 +78,8 @@ class Retrainings:
                 self._store(tx, model.name, asked)
 
     def is_possible(self, model: TrackedModel) -> bool:
-        """Whether to try retraining a model as it is. Whatever it adopted, only the operator could give."""
-        kind = wire.unpack_kind(model.spec)
-        adopted = adoptable_of(kind) and (model.spec.adopted or not model.spec.HasField("adopted"))
-        unknown = descriptive_of(kind) and model.row.descriptive is None
-        return not (adopted or unknown) and time.monotonic() >= self._not_before.get(model.name, 0)
+        """Whether to try retraining a model as it is, now."""
+        return is_retrainable(model) and time.monotonic() >= self._not_before.get(model.name, 0)
 
     def want(self, name: str) -> None:
         """Record that a request waits for a model to be trained again: as it is, or as already ordered."""
@@ -249,6 +246,14 @@ class Retrainings:
             failed = sum(spec.generation > model.spec.generation for spec in attempts) if successor else 1
             wait = min(RETRY_SECONDS * 2 ** (failed - 1), LONGEST_RETRY_SECONDS)
             self._not_before[model.name] = time.monotonic() + wait
+
+
+def is_retrainable(model: TrackedModel) -> bool:
+    """Whether records alone would train a model again. Whatever it adopted, only the operator could give."""
+    kind = wire.unpack_kind(model.spec)
+    adopted = adoptable_of(kind) and (model.spec.adopted or not model.spec.HasField("adopted"))
+    unknown = descriptive_of(kind) and model.row.descriptive is None
+    return not (adopted or unknown)
 
 
 def _described(model: TrackedModel) -> pb.NewModel:
