@@ -59,8 +59,8 @@ def nothing_said_of_given_input(monkeypatch):
                 spec.ClearField(field.name)
         return spec
 
-    def unnoticed(self, record, root):
-        snapshot = examine(self, record, root)
+    def unnoticed(self, record, *arguments):
+        snapshot = examine(self, record, *arguments)
         record.last_verified.attested = bool(attested_of(record.kind, snapshot.state))
         record.last_verified.guarantee = record.kind.guarantee
         return snapshot
@@ -113,7 +113,7 @@ def test_given_centres_and_starts_are_neither_exact_nor_free_of_outsiders(
         if stored_without_a_word:
             with nothing_said_of_given_input(monkeypatch):
                 make_all()
-            assert [model.guarantee for model in client.register().models] == ["partial"] * 5
+            assert [(m.state, m.guarantee) for m in client.register().models] == [("serving", "partial")] * 5
         else:
             make_all()
             assert [model.guarantee for model in client.register().models] == ["partial"] * 3 + ["exact"] * 2
