@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import DecodeError
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
@@ -123,7 +122,7 @@ class Kit(KeptRecords):
 
     @cached_property
     def signer(self) -> Signer:
-        return Signer("", Ed25519PrivateKey.from_private_bytes(self.key))
+        return Signer("", self.key)
 
     @cached_property
     def pseudonym(self) -> str:

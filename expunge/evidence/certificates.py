@@ -106,7 +106,7 @@ def sign(predicate: Predicate, tag: str, signer: Signer) -> dsse.Envelope:
         predicate=MessageToDict(predicate),
     )
     payload = statement.model_dump_json().encode()
-    signature = dsse.Signature(sig=signer.key.sign(dsse.pae(PAYLOAD_TYPE, payload)))
+    signature = dsse.Signature(sig=signer.signature(dsse.pae(PAYLOAD_TYPE, payload)))
     return dsse.Envelope(payload=payload, payloadType=PAYLOAD_TYPE, signatures=[signature])
 
 

@@ -1,12 +1,14 @@
-"""Signed statements: protocol messages under an Ed25519 signature."""
+"""Signed statements: protocol messages under an Ed25519 signature, which libsodium makes and checks."""
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import cache
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
+from nacl.bindings import crypto_sign, crypto_sign_BYTES, crypto_sign_seed_keypair
+from nacl.exceptions import CryptoError
+from nacl.signing import VerifyKey
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.dsse import pae
@@ -14,7 +16,10 @@ from expunge.protocol.wire import M, decode
 from expunge.v1 import PartyKey, Signed
 from expunge.vocabulary import Role
 
+_KEY_BYTES = 32
 
+
+@cache
 def payload_type(message_type: type[Message]) -> str:
     return f"application/vnd.{message_type.DESCRIPTOR.full_name}+protobuf"
 
@@ -25,27 +30,44 @@ def digest(signed: Signed) -> bytes:
 
 
 def is_valid(public_key: bytes, signature: bytes, data: bytes) -> bool:
+    """Whether this key signed the data. No signature is valid under a key for which anyone could sign."""
     try:
-        Ed25519PublicKey.from_public_bytes(public_key).verify(signature, data)
-    except (InvalidSignature, ValueError):
+        VerifyKey(public_key).verify(data, signature)
+    except CryptoError:
         return False
     return True
 
 
-@dataclass(frozen=True)
 class Signer:
-    """A party's signing key, or a subject's, whose name is empty."""
+    """A party's signing key, or a subject's, whose name is empty. `key` may be the key's 32 bytes."""
 
-    name: str
-    key: Ed25519PrivateKey
+    __slots__ = ("_pair", "name")
+
+    def __init__(self, name: str, key: Ed25519PrivateKey | bytes) -> None:
+        self.name = name
+        self._pair = crypto_sign_seed_keypair(key if isinstance(key, bytes) else key.private_bytes_raw())[1]
+
+    @property
+    def private_key(self) -> bytes:
+        """The 32 bytes that a kit stores."""
+        return self._pair[:_KEY_BYTES]
 
     @property
     def public_key(self) -> bytes:
-        return self.key.public_key().public_bytes_raw()
+        return self._pair[_KEY_BYTES:]
+
+    @property
+    def key(self) -> Ed25519PrivateKey:
+        """The key as the `cryptography` package has it."""
+        return Ed25519PrivateKey.from_private_bytes(self.private_key)
+
+    def signature(self, data: bytes) -> bytes:
+        """The bare signature of these bytes."""
+        return crypto_sign(data, self._pair)[:crypto_sign_BYTES]
 
     def sign(self, statement: Message) -> Signed:
         label, payload = payload_type(type(statement)), statement.SerializeToString(deterministic=True)
-        signature = self.key.sign(pae(label, payload))
+        signature = self.signature(pae(label, payload))
         return Signed(payload_type=label, payload=payload, signer=self.name, signature=signature)
 
 
