@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from functools import cache
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
@@ -19,7 +18,6 @@ from expunge.vocabulary import Role
 _KEY_BYTES = 32
 
 
-@cache
 def payload_type(message_type: type[Message]) -> str:
     return f"application/vnd.{message_type.DESCRIPTOR.full_name}+protobuf"
 
