@@ -1,9 +1,7 @@
 """`expunge bench`: the commands that measure every figure in the docs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated
 
@@ -12,15 +10,12 @@ import typer
 from expunge.errors import InputError
 from expunge.vocabulary import Verdict
 from expunge_cli.options import AsJson, emit
-from expunge_cli.simulation import bench_accuracy, bench_exposure
+from expunge_cli.simulation import bench_accuracy, bench_exposure, bench_speed
 from expunge_operator.output import console, line, table
 from expunge_sim.bench import answers as checks
 from expunge_sim.bench import audit as trials
-from expunge_sim.bench.accuracy.figures import DATA, FASHION_MNIST
-from expunge_sim.bench.gateway import gateway_figures
+from expunge_sim.bench.accuracy.figures import DATA
 from expunge_sim.bench.leads import readings
-from expunge_sim.bench.masking import masking_figures
-from expunge_sim.bench.speed import Adult, Measurement, fashion_figures
 
 app = typer.Typer(
     help="Measure accuracy, the audits' power, what erasures expose, what a lead can read, or speed.",
@@ -28,6 +23,7 @@ app = typer.Typer(
 )
 app.command()(bench_accuracy.accuracy)
 app.command()(bench_exposure.exposure)
+app.command()(bench_speed.speed)
 
 _ANSWERS = "honest answers"
 
@@ -120,53 +116,3 @@ def leads(
     )
     table(console(quiet=as_json), ("Lead", "Model", "Masks", "Read", "State"), rows)
     emit(as_json, [{"data": name} | asdict(reading) for name, reading in found])
-
-
-class SpeedGroup(StrEnum):
-    FASHION = auto()
-    CONCURRENCY = auto()
-    PROCESSORS = auto()
-    MASKING = auto()
-    GATEWAY = auto()
-    SCALE = auto()
-
-
-@app.command()
-def speed(
-    data: Annotated[Path, typer.Option(help="The folder with adult.csv.")] = DATA,
-    fashion: Annotated[Path, typer.Option(help="Fashion-MNIST's IDX files.")] = FASHION_MNIST,
-    only: Annotated[list[SpeedGroup] | None, typer.Option(help="Default: all of them.")] = None,
-    peer: Annotated[Path | None, typer.Option(help="The Python of an environment that has dattri.")] = None,
-    subjects: Annotated[int, typer.Option(min=2_000, help="The larger size for scale.")] = 1_000_000,
-    as_json: AsJson = False,
-) -> None:
-    """Time forgetting beside retraining and an influence library. Exits with 1 if a target is missed."""
-    adult, figures = Adult(data), list[Measurement]()
-    groups: dict[SpeedGroup, Callable[[], Iterator[Measurement]]] = {
-        SpeedGroup.FASHION: lambda: fashion_figures(fashion, peer),
-        SpeedGroup.CONCURRENCY: adult.concurrency,
-        SpeedGroup.PROCESSORS: lambda: adult.processors(20),
-        SpeedGroup.MASKING: lambda: masking_figures(fashion),
-        SpeedGroup.GATEWAY: lambda: gateway_figures(adult.table),
-        SpeedGroup.SCALE: lambda: adult.scale((subjects // 10, subjects)),
-    }
-    for group in only or groups:
-        line(console(stderr=True), f"Measuring {group} ...")
-        figures += groups[group]()
-    headings = ("Measured", "Ours", "Beside", "Theirs", "Ratio", "Target")
-    table(console(quiet=as_json), headings, map(_row, figures))
-    emit(as_json, [asdict(figure) | {"ratio": figure.ratio, "met": figure.met} for figure in figures])
-    raise typer.Exit(any(figure.met is False for figure in figures))
-
-
-def _row(figure: Measurement) -> list[str]:
-    def amount(value: float | None) -> str:
-        if value is None:
-            return ""
-        return f"{value * 1e3:.3g} ms" if figure.unit == "s" and value < 1 else f"{value:,.4g} {figure.unit}"
-
-    target = f"≥ {figure.least_ratio:,.4g}" if figure.least_ratio else ""
-    target += f"≥ {amount(figure.least)}" * bool(figure.least)
-    target += f"≤ {amount(figure.most)}" * bool(figure.most) + ", missed" * (figure.met is False)
-    ratio = f"{figure.ratio:,.4g}" if figure.ratio else ""
-    return [figure.name, amount(figure.ours), figure.peer, amount(figure.theirs), ratio, target]

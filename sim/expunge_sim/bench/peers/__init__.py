@@ -1,4 +1,4 @@
-"""Programs that measure other libraries. Each runs in an environment of its own, without Expunge."""
+"""Programs that measure other libraries, or another commit. Each runs in an environment of its own."""
 
 import json
 import subprocess

@@ -18,7 +18,8 @@ from expunge.errors import ExpungeError, Reason
 from expunge_gateway.config import GatewayConfig
 from expunge_gateway.folder import CONFIG, IN_RUN, TOKEN
 from expunge_operator import actions
-from expunge_sim.bench.speed import Measurement, simulation
+from expunge_sim.bench.peers.workloads import simulation
+from expunge_sim.bench.speed.measurement import Measurement
 from expunge_sim.fleets import gateway
 
 # Each caller waits for its answer, so few callers measure latency. The target is for the first.
