@@ -7,6 +7,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -31,18 +32,33 @@ from expunge.v1 import (
     Rectification,
 )
 from expunge.vocabulary import UNAUDITED, Relation, Role, Verdict
+from expunge_auditor.audited_model import AuditedModel, root_of
+from expunge_auditor.generations import may_be_adopted
 from expunge_auditor.log import Log
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import Repairs
+from expunge_auditor.sealing import Sealing
 from expunge_auditor.tables import AuditedMemberRow, CertificateRow
 from expunge_auditor.verdicts import adopted, claimed, on_trust
 
 _TAGGED = sa.select(CertificateRow).where(CertificateRow.tag.in_(sa.bindparam("tags"))).order_by("position")
 
 
+class _Qualified(NamedTuple):
+    """A model as certificates describe it, and the saved model and trained model that this was made from."""
+
+    model: AuditedModel
+    saved: AuditedModel
+    root: AuditedModel
+
+
 class Certification:
-    def __init__(self, party: Party, registry: Registry, log: Log, repairs: Repairs) -> None:
-        self._party, self._registry, self._log, self._repairs = party, registry, log, repairs
+    def __init__(
+        self, party: Party, registry: Registry, log: Log, repairs: Repairs, sealing: Sealing
+    ) -> None:
+        self._party, self._registry, self._log = party, registry, log
+        self._repairs, self._sealing = repairs, sealing
+        self._qualified: dict[str, _Qualified] = {}
 
     def certify(self, claims: Sequence[Claim]) -> list[Certificate]:
         """For each claim that a request is carried out, a certificate or the reason why there is none."""
@@ -57,30 +73,42 @@ class Certification:
                 # A request id belongs to one subject, so nobody can collect another's certificate with it.
                 asked.append((subject_tag(request.request_id, request.pseudonym), request, claim, reply))
         self._repairs.destroy_unlisted()
-        with self._registry.lock:
-            known, lost = self._registry.all(), self._registry.lost()
-            for model in known.values():
-                # If its kind's package is missing, only the claims that need a verdict on it are refused.
-                with suppress(ExpungeError):
-                    self._qualify(model, self._registry.lineage(model, known)[0])
-            with self._party.store.transaction() as tx:
-                pages = (tx.scalars(_TAGGED, {"tags": tags}) for tags in batches(tag for tag, *_ in asked))
-                latest = {row.tag: row for page in pages for row in page}
-                members = self._registry.memberships(request.pseudonym for _, request, *_ in asked)
-                for tag, request, claim, reply in asked:
-                    try:
-                        if (last := latest.get(tag)) is None or last.revoked is not None:
-                            rows = {row.model: row for row in members.get(request.pseudonym, ())}
-                            findings = self._findings(request, claim, known, lost, rows, last)
-                            latest[tag] = self._issue(tx, request, claim, tag, findings)
-                        issued.append((reply, latest[tag]))
-                    except ExpungeError as error:
-                        reply.refusal = error.message
-            proofs = self._log.inclusions([row.position for _, row in issued])
+        # A lapse is stored with its revocations, so it is either seen here, or revokes what is issued here.
+        with self._registry.transaction() as tx:
+            known, lost = self._qualified_models(), self._registry.lost()
+            pages = (tx.scalars(_TAGGED, {"tags": tags}) for tags in batches(tag for tag, *_ in asked))
+            latest = {row.tag: row for page in pages for row in page}
+            members = self._registry.memberships(request.pseudonym for _, request, *_ in asked)
+            for tag, request, claim, reply in asked:
+                try:
+                    if (last := latest.get(tag)) is None or last.revoked is not None:
+                        rows = {row.model: row for row in members.get(request.pseudonym, ())}
+                        findings = self._findings(request, claim, known, lost, rows, last)
+                        latest[tag] = self._issue(tx, request, claim, tag, findings)
+                    issued.append((reply, latest[tag]))
+                except ExpungeError as error:
+                    reply.refusal = error.message
+        proofs = self._log.inclusions([row.position for _, row in issued])
         for (reply, row), proof in zip(issued, proofs, strict=True):
             file = certificates.CertificateFile(**json.loads(row.envelope), log=proof)
             reply.json = file.model_dump_json(indent=1)
         return replies
+
+    def _qualified_models(self) -> dict[str, AuditedModel]:
+        """Every model, qualified anew only if it or its trained model has been saved since the last time."""
+        saved, earlier, known = self._registry.all(), self._qualified, {}
+        self._qualified = {}
+        for name, model in saved.items():
+            root = root_of(model, saved)
+            if (kept := earlier.get(name)) and kept.saved is model and kept.root is root:
+                known[name], self._qualified[name] = kept.model, kept
+                continue
+            known[name] = model.copy()
+            # If its kind's package is missing, only the claims that need a verdict on it are refused.
+            with suppress(ExpungeError):
+                self._qualify(known[name], root.copy())
+                self._qualified[name] = _Qualified(known[name], model, root)
+        return known
 
     def _qualify(self, model: AuditedModel, root: AuditedModel) -> None:
         """Copy into a model's findings whatever weakens the claims about `root`, its trained model."""
@@ -101,7 +129,7 @@ class Certification:
             return False
         try:
             return shows_adoption(
-                root.kind, self._registry.load(root.snapshot).state, root.layout.design_width
+                root.kind, self._registry.snapshots.load(root.snapshot).state, root.layout.design_width
             )
         except ExpungeError:
             # A snapshot that is damaged, or destroyed with its model, rules nothing out.
@@ -137,7 +165,10 @@ class Certification:
                 {each.purpose for each in claim.retained},
                 set(),
             )
-        roots = {name: self._registry.lineage(model, known)[0].name for name, model in known.items()}
+        for name, commitment in self._sealing.under_way(request.pseudonym).items():
+            if commitment not in corrected:
+                rows[name] = AuditedMemberRow(model=name, pseudonym=request.pseudonym, commitment=commitment)
+        roots = {name: root_of(model, known).name for name, model in known.items()}
 
         def current(model: AuditedModel) -> Finding:
             _refuse_replacing(model, known)
@@ -212,7 +243,7 @@ class Certification:
 
     def _finding(self, model: AuditedModel, member: AuditedMemberRow | None) -> Finding:
         """What can be said of one subject and one model. Raises if the model may still hold them."""
-        if member is None and not self._registry.may_be_adopted(model):
+        if member is None and not may_be_adopted(self._registry, model):
             return _unaudited(model, Verdict.NOT_IN_MODEL)
         if member is None:
             destroyed = model.retired and not model.lapse

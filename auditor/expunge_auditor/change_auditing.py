@@ -8,12 +8,14 @@ from expunge.models.releases import noise_of
 from expunge.runtime.party import Party
 from expunge.v1 import Audited, Leaf, Order, Outcome, Signed
 from expunge.vocabulary import Action, Verdict
+from expunge_auditor.audited_model import AuditedModel, brief, relative_error_in
 from expunge_auditor.change_checks import ChangeChecks, follows
 from expunge_auditor.change_opening import ChangeOpener, summary_of
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy, Judgement
+from expunge_auditor.locks import repeated_on_overlap
 from expunge_auditor.rechecks import Rechecks
-from expunge_auditor.registry import AuditedModel, Registry, brief, relative_error_in
+from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import LOST_CHANGE, Repairs
 from expunge_auditor.snapshots import Snapshot
 from expunge_auditor.succession import Succession
@@ -32,42 +34,47 @@ class ChangeAuditor:
         self.opener = ChangeOpener(party, registry, inspection, rechecks, repairs, self._succession)
         self._checks = ChangeChecks(registry, inspection)
 
+    @repeated_on_overlap
     def audit(self, signed: Signed) -> Outcome:
         """Judge what the holder did with an order. A repeat of an audit that passed gets the same outcome."""
         order = self._party.read_order(signed, *_AUDITED_ACTIONS)
-        with self._registry.lock:
-            if outcome := self._registry.outcome(order.model.name, order.change_id):
-                return outcome
-            model = self._registry.for_order(order)
-            if order.action != Action.RETIRE:
-                self._repairs.ensure(model)
-            if order.action in _OPENED_ACTIONS and model.change_id != order.change_id:
-                if self._repairs.made_lost_change(model):
-                    raise ExpungeError(Reason.UNAVAILABLE, "this change must be opened again")
-                raise ExpungeError(Reason.WRONG_STATE, "this change was not opened")
-            if order.action in _OPENED_ACTIONS and model.change and model.change != summary_of(order):
-                raise ExpungeError(Reason.WRONG_STATE, "this is not the order that was opened")
-            if follows(order):
-                self.opener.register_follower(model, order)
-            count = max(len(order.pseudonyms), 1)
-            try:
-                with holder_answers():
-                    if order.action == Action.REPLACE and (replaced := self._succession.audit(model)):
-                        return self._journalled(order, replaced)
-                    version, after, judgements = self._checks.examine(model, order, count)
-            except Discrepancy as found:
-                failed = model.finding(Verdict.FAILED, found.relative_error, found.message)
-                outcome = self._journalled(order, Outcome(findings=[brief(failed)] * count))
-                if follows(order):
-                    # Its earlier version is destroyed here, so nothing that it serves can be checked now.
-                    self._rechecks.lapse(model, found.message)
-                return outcome
-            return self._journalled(order, self._accept(model, order, version, after, judgements))
+        with self._registry.locked(order.model, ordered=True):
+            return self._audit(order)
 
+    def _audit(self, order: Order) -> Outcome:
+        if outcome := self._registry.outcome(order.model.name, order.change_id):
+            return outcome
+        model = self._registry.for_order(order)
+        if order.action != Action.RETIRE:
+            self._repairs.ensure(model)
+        if order.action in _OPENED_ACTIONS and model.change_id != order.change_id:
+            if self._repairs.made_lost_change(model):
+                raise ExpungeError(Reason.UNAVAILABLE, "this change must be opened again")
+            raise ExpungeError(Reason.WRONG_STATE, "this change was not opened")
+        if order.action in _OPENED_ACTIONS and model.change and model.change != summary_of(order):
+            raise ExpungeError(Reason.WRONG_STATE, "this is not the order that was opened")
+        if follows(order):
+            self.opener.register_follower(model, order)
+        count = max(len(order.pseudonyms), 1)
+        try:
+            with holder_answers():
+                if order.action == Action.REPLACE and (replaced := self._succession.audit(model)):
+                    return self._journalled(order, replaced)
+                version, after, judgements = self._checks.examine(model, order, count)
+        except Discrepancy as found:
+            failed = model.finding(Verdict.FAILED, found.relative_error, found.message)
+            outcome = self._journalled(order, Outcome(findings=[brief(failed)] * count))
+            if follows(order):
+                # Its earlier version is destroyed here, so nothing that it serves can be checked now.
+                self._rechecks.lapse(model, found.message)
+            return outcome
+        return self._journalled(order, self._accept(model, order, version, after, judgements))
+
+    @repeated_on_overlap
     def cancel(self, signed: Signed) -> Outcome:
         """End a change whose records the controller has lost. It is audited if the holder has moved on."""
         order = self._party.read_order(signed, Action.ERASE, Action.JOIN, Action.RECTIFY)
-        with self._registry.lock:
+        with self._registry.locked(order.model, ordered=True):
             if outcome := self._registry.outcome(order.model.name, order.change_id):
                 return outcome
             model = self._registry.for_order(order)
@@ -81,7 +88,7 @@ class ChangeAuditor:
                     model.change = summary_of(order)
                     self._registry.close_change(model)
                     return Outcome()
-            return self.audit(signed)
+            return self._audit(order)
 
     def _accept(
         self,
@@ -106,9 +113,9 @@ class ChangeAuditor:
             findings=[brief(model.finding(j.verdict, j.relative_error)) for j in judgements],
             commitments=order.commitments,
         )
-        with self._party.store.transaction():
+        with self._registry.transaction():
             if after:
-                model.snapshot = self._registry.keep(model, after)
+                model.snapshot = self._registry.snapshots.keep(model, after)
             outcome = self._registry.accept(model, self._party.signer.sign(audit))
         if model.trained:
             event = "destroyed" if model.retired else "holds"

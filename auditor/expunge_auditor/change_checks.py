@@ -5,9 +5,10 @@ from expunge.evidence.corrections import entering
 from expunge.evidence.signing import digest
 from expunge.v1 import Leaf, Order, Signed, Version
 from expunge.vocabulary import Action, Relation, Verdict
+from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.judgement import Discrepancy, Judgement, check_draws
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.registry import Registry
 from expunge_auditor.snapshots import ShownVersion, Snapshot
 
 
@@ -48,7 +49,7 @@ class ChangeChecks:
         return shown.signed, *self._judge(model, order, shown)
 
     def _check_restored(self, model: AuditedModel, shown: ShownVersion) -> None:
-        last, kept = model.version or Version(), self._registry.load(model.snapshot)
+        last, kept = model.version or Version(), self._registry.snapshots.load(model.snapshot)
         check_succession(model, shown.version, last.number, last.manifest)
         if not shown.commits_to(kept.state):
             raise Discrepancy("the restored state is not the one that was verified")
@@ -67,7 +68,10 @@ class ChangeChecks:
         elif order.action == Action.RECTIFY:
             manifest = extend_manifest(manifest, entering(order))
         check_succession(model, version, last.number + 1, manifest)
-        before, expected = self._registry.load(model.snapshot), self._registry.load(model.expected)
+        before, expected = (
+            self._registry.snapshots.load(model.snapshot),
+            self._registry.snapshots.load(model.expected),
+        )
         if not expected.state.classes:
             raise Discrepancy("nothing is left of the model, and the holder has not retired it")
         expected = shown.as_drawn(expected, order.change_id)

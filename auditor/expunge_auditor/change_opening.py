@@ -13,11 +13,13 @@ from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Envelope, Opening, Order, Signed
 from expunge.vocabulary import Action, Audit, Relation, Role
+from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.drawing import with_next_draws
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy
+from expunge_auditor.locks import repeated_on_overlap
 from expunge_auditor.rechecks import Rechecks
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import LOST_CHANGE, Repairs
 from expunge_auditor.succession import Succession
 
@@ -35,6 +37,7 @@ class ChangeOpener:
         self._party, self._registry, self._inspection = party, registry, inspection
         self._rechecks, self._repairs, self._succession = rechecks, repairs, succession
 
+    @repeated_on_overlap
     def open(self, signed: Signed, encrypted: Sequence[Envelope]) -> list[Envelope]:
         """Open an erase, join, rectify or replace, and return any records encrypted for the holder.
 
@@ -45,13 +48,13 @@ class ChangeOpener:
             signed, Action.ERASE, Action.JOIN, Action.RECTIFY, Action.REPLACE, Action.FOLLOW, Action.TRAIN
         )
         if order.action == Action.REPLACE:
-            with self._registry.lock:
+            with self._registry.locked(order.model, ordered=True):
                 if model := self._to_change(order):
                     self._succession.open(model, order)
                     self._repairs.lost_changes.pop(model.name, None)
             return []
         if order.action in (Action.TRAIN, Action.FOLLOW):
-            with self._registry.lock:
+            with self._registry.locked(order.model, ordered=True):
                 if order.action == Action.TRAIN:
                     if (model := self._registry.for_order(order)).trained and model.version is None:
                         self._registry.save(model)
@@ -63,7 +66,7 @@ class ChangeOpener:
         envelopes.check_order(order, encrypted, context=context)
         openings = [self._party.decrypt(envelope, envelopes.ANY_MODEL) for envelope in encrypted]
         own, new = corrections.split(order, openings)
-        with self._registry.lock:
+        with self._registry.locked(order.model, ordered=True):
             if not (model := self._to_change(order)):
                 return []
             self._check_members(order, own, repeat=model.change_id is not None)
@@ -105,7 +108,7 @@ class ChangeOpener:
         """
         if new and not corrects_exactly(model.kind):
             raise InputError(f"{model.name} must be retrained for a correction", Reason.NOT_ALLOWED)
-        before, joining = self._registry.load(model.snapshot), order.action == Action.JOIN
+        before, joining = self._registry.snapshots.load(model.snapshot), order.action == Action.JOIN
         subjects, corrected = (
             [wire.unpack_rows(each.records, model.layout) for each in own] for own in (openings, new)
         )
@@ -131,8 +134,8 @@ class ChangeOpener:
         if order.keep_serving and model.kind.must_retire(expected.state):
             raise ExpungeError(Reason.DRIFT_SPENT, f"{model.name} would have to be retired for this erasure")
         examiner.prepare(expected := with_next_draws(model.kind, before, release.exact.weights, expected))
-        with self._party.store.transaction():
-            model.change_id, model.expected = order.change_id, self._registry.keep(model, expected)
+        with self._registry.transaction():
+            model.change_id, model.expected = order.change_id, self._registry.snapshots.keep(model, expected)
             model.change = summary_of(order)
             self._registry.save(model)
             if joining:

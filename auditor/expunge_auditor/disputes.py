@@ -12,9 +12,10 @@ from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Answer, Evidence, OpenedRows, OpenedVector, Ruling, VectorScores
 from expunge.vocabulary import Relation, Role
+from expunge_auditor.audited_model import DISPUTED, AuditedModel
 from expunge_auditor.judgement import MARGIN
 from expunge_auditor.rechecks import Rechecks
-from expunge_auditor.registry import DISPUTED, AuditedModel, Registry
+from expunge_auditor.registry import Registry
 from expunge_auditor.vector_scoring import VectorScoring, VerifiedRelease
 
 REPLACED = "it answered from a version that it knew had been replaced"
@@ -36,7 +37,7 @@ class Disputes:
         answer = self._party.keyring.verify(evidence.answer, Answer, Role.PROCESSOR, holder)
         if not (finding := self._finding(model, answer, evidence)):
             raise ExpungeError(Reason.BAD_PROOF, "the evidence does not show that the answer is false")
-        with self._registry.lock:
+        with self._registry.locked(model.spec):
             model = self._registry.get(name)
             ruling = Ruling(model=name, holder=holder, finding=finding, retired=model.retired)
             if not (model.retired or model.disputed):

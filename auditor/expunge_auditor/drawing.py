@@ -18,7 +18,9 @@ from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Drawn, Draws, DrawsRequest, Order
 from expunge.vocabulary import Action
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.audited_model import AuditedModel
+from expunge_auditor.locks import repeated_on_overlap
+from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.snapshots import Snapshot
 
@@ -44,6 +46,7 @@ class Drawing:
     def __init__(self, party: Party, registry: Registry, repairs: Repairs) -> None:
         self._party, self._registry, self._repairs = party, registry, repairs
 
+    @repeated_on_overlap
     def draws(self, request: DrawsRequest, asker: str) -> Draws:
         """The draws, and the signed statement that names them. Asking again gives the same ones."""
         order = self._party.read_order(
@@ -53,7 +56,7 @@ class Drawing:
             raise ExpungeError(Reason.NOT_AUTHORISED, "only its holder may have a model's draws")
         if not 0 < request.count <= limits.DRAWS:
             raise InputError(f"a release takes between 1 and {limits.DRAWS:,} draws")
-        with self._registry.lock:
+        with self._registry.locked(order.model):
             model = self._registry.for_order(order)
             if order.action == Action.REPLACE and model.change_id == order.change_id:
                 model = model.replaced_by(self._registry.get(order.change_id))
@@ -73,11 +76,11 @@ class Drawing:
                 raise ExpungeError(Reason.WRONG_STATE, f"{model.name} is not awaiting its seal")
             return np.zeros(0)
         if order.action == Action.REPLACE:
-            return self._registry.load(model.snapshot).draws
+            return self._registry.snapshots.load(model.snapshot).draws
         self._repairs.ensure(model)
         if model.change_id != order.change_id:
             raise _not_open()
-        return self._registry.load(model.expected).draws
+        return self._registry.snapshots.load(model.expected).draws
 
     def _unstored(self, model: AuditedModel, order: Order, count: int) -> Floats:
         """Where the auditor cannot know the state's shape, as before the seal: from a seed in memory."""

@@ -13,7 +13,9 @@ from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
 from expunge.v1 import History, KeptRequest, ModelHistory, Outcome, RecallRequest, Signed, VerifiedModel
 from expunge.vocabulary import Action, Audit
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.audited_model import AuditedModel
+from expunge_auditor.locks import repeated_on_overlap
+from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.tables import CertificateRow, KeptRequestRow, OutcomeRow
 
@@ -25,15 +27,15 @@ def history_for_holder(registry: Registry, holder: str) -> History:
     return History(models=[_version_of(m) for m in registry.all().values() if m.spec.holder == holder])
 
 
-def history_for_controller(party: Party, registry: Registry, request: RecallRequest) -> History:
+def history_for_controller(registry: Registry, request: RecallRequest) -> History:
     """Every model, sources first, with the waiting requests and the certificates that the caller lacks."""
     history, wanted = History(), set(request.models)
     issued = sa.select(CertificateRow.envelope).order_by(CertificateRow.position)
     lacking = issued.where(CertificateRow.position >= clamp_position(request.log_size))
-    # The lock lets an audit that the controller asked for before it stopped come to its end.
-    with registry.lock, party.store.transaction() as tx:
-        known = registry.all()
-        for model in sorted(known.values(), key=lambda model: len(registry.lineage(model, known))):
+    with registry.transaction() as tx:
+        # A seal or an audit that it asked for before it stopped must not be stored after this answer.
+        registry.locks.end_ordered_work()
+        for model in sorted(registry.all().values(), key=lambda model: len(registry.lineage(model))):
             told = _version_of(model)
             told.chains.extend(model.last_verified.chains)
             if model.seal:
@@ -72,6 +74,7 @@ def keep_requests(party: Party, waiting: Sequence[KeptRequest]) -> None:
         tx.insert_all(KeptRequestRow, ({"tag": tag, "request": kept} for tag, kept in rows.items()))
 
 
+@repeated_on_overlap
 def verified_model(
     party: Party, registry: Registry, repairs: Repairs, signed: Signed, asker: str
 ) -> VerifiedModel:
@@ -79,10 +82,10 @@ def verified_model(
     order = party.read_order(signed, Action.RESTORE)
     if order.model.holder != asker or not order.chains:
         raise ExpungeError(Reason.NOT_AUTHORISED, "only its holder, under a grant, may have a model back")
-    with registry.lock:
+    with registry.locked(order.model):
         model = registry.for_order(order)
         repairs.ensure(model)
-        snapshot, joining = registry.load(model.snapshot), set(model.joining)
+        snapshot, joining = registry.snapshots.load(model.snapshot), set(model.joining)
         members = [member for member in registry.members_of(model.name) if member.pseudonym not in joining]
         verified = VerifiedModel(version=model.last_verified.version, members=members)
         if snapshot.draws.size:

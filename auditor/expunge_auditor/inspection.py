@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 
-from expunge.arrays import Floats
+from expunge.arrays import Encoded, Floats
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.answers import BLINDS, new_checking
 from expunge.evidence.commitments import commit_draws
+from expunge.models.calibration import Scored
 from expunge.models.capabilities import Drifts, Q2Auditable, require
 from expunge.models.kind import State
 from expunge.models.predictor import Predictor, distil
@@ -19,11 +19,12 @@ from expunge.runtime.config import CUSTOMER
 from expunge.runtime.party import Party
 from expunge.v1 import Checking, Drawn, ModelName, Shown, Version
 from expunge.vocabulary import Audit, Relation, Role
+from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.examiner import Api, Examiner, check_serves, synthetic
 from expunge_auditor.judgement import OWN_NOISE, Discrepancy
 from expunge_auditor.q1 import ParameterExaminer, SumsExaminer
 from expunge_auditor.q2 import LossExaminer
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.registry import Registry
 from expunge_auditor.snapshots import ShownVersion
 
 
@@ -44,7 +45,10 @@ def holder_answers() -> Iterator[None]:
 
 
 class Inspection:
-    """The auditor's calls to holders. It sends queries with a customer's credential, not its own."""
+    """The auditor's calls to holders. It sends queries with a customer's credential, not its own.
+
+    Each call lets go of the lineage's lock, and so may raise `Overlap`.
+    """
 
     def __init__(self, party: Party, registry: Registry) -> None:
         self._party, self._registry = party, registry
@@ -58,7 +62,11 @@ class Inspection:
             blinds = draw_blinds(model.layout, BLINDS) if linear else None
             return new_checking(model.number, blinds, model.spec.generation)
 
-        return partial(self._as_customer.predict, model.spec.holder, model.name, checking=checking)
+        def predict(encoded: Encoded) -> Scored:
+            with self._registry.locks.released():
+                return self._as_customer.predict(model.spec.holder, model.name, encoded, checking)
+
+        return predict
 
     def examiner(self, model: AuditedModel) -> Examiner:
         examiner: type[Examiner] = SumsExaminer
@@ -72,7 +80,8 @@ class Inspection:
     def show(self, model: AuditedModel, *, brief: bool = False) -> ShownVersion:
         """The holder's signed version and, unless `brief`, the state that it commits to."""
         holder = self._party.peers.processor(model.spec.holder)
-        reply = holder.bulk(lambda stub: stub.Show, ModelName(model=model.name, brief=brief), Shown)
+        with self._registry.locks.released():
+            reply = holder.bulk(lambda stub: stub.Show, ModelName(model=model.name, brief=brief), Shown)
         version = self._party.keyring.verify(reply.version, Version, Role.PROCESSOR, holder.name)
         if version.model != model.name:
             raise Discrepancy("the holder signed a version of another model")
@@ -108,7 +117,7 @@ class Inspection:
         root, *derived = self._registry.lineage(model)
         try:
             with holder_answers():
-                kept = self._registry.load(root.snapshot)
+                kept = self._registry.snapshots.load(root.snapshot)
                 predictor = self.examiner(root).verified_release(kept, needed).served
         except Discrepancy:
             raise ExpungeError(

@@ -1,7 +1,4 @@
-"""Releasing the keys of escrow to their readers.
-
-Nothing here takes the registry's lock: the controller asks for keys while the auditor waits in a seal.
-"""
+"""Releasing the keys of escrow to their readers."""
 
 import hashlib
 from contextlib import suppress

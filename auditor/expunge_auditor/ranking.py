@@ -12,9 +12,11 @@ from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.vocabulary import Role, check_id
+from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.inspection import Inspection, holder_answers
+from expunge_auditor.locks import repeated_on_overlap
 from expunge_auditor.log import Log
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.registry import Registry
 
 
 def ranked_model(registry: Registry, order: pb.EscrowOrder) -> AuditedModel:
@@ -29,11 +31,12 @@ def ranked_model(registry: Registry, order: pb.EscrowOrder) -> AuditedModel:
     return model
 
 
+@repeated_on_overlap
 def served_weights(party: Party, registry: Registry, inspection: Inspection, signed: pb.Signed) -> pb.State:
     """The classes and `weights` of a model's release, which any customer could work out from its answers."""
     order = party.keyring.verify(signed, pb.EscrowOrder, Role.CONTROLLER)
-    with registry.lock:
-        kept = registry.load((model := ranked_model(registry, order)).snapshot)
+    with registry.locked(order.model):
+        kept = registry.snapshots.load((model := ranked_model(registry, order)).snapshot)
         with holder_answers():
             served = inspection.examiner(model).confirm(kept).served
     return wire.pack_state(State(served.classes, {"weights": served.weights}))
@@ -49,8 +52,9 @@ def rank(party: Party, registry: Registry, log: Log, request: pb.RankRequest) ->
             raise InputError("a party has not given one harm for each of its subjects")
         for pseudonym, harm in zip(each.pseudonyms, found.tolist(), strict=True):
             totals[pseudonym] += harm
-    with party.store.transaction() as tx:
+    with registry.locked(order.model):
         members = {member.pseudonym for member in registry.members_of(name) if member.commitment}
+    with party.store.transaction() as tx:
         log.append(tx, log_entry("ranking", hashlib.sha256(name.encode()).hexdigest()))
     party.journal.record("ranking", model=name, subjects=len(totals))
     harmful = sorted((-harm, p) for p, harm in totals.items() if harm > 0 and p in members)

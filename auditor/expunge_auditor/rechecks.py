@@ -1,23 +1,32 @@
 """Checking again that each model serves its verified version. A model that does not has *lapsed*."""
 
 import time
+from collections import defaultdict
+from concurrent.futures import Future, wait
 from contextlib import nullcontext
+from functools import partial
 
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.party import Party
 from expunge.runtime.storage.rows import clamp_position
+from expunge.runtime.worker import begin
 from expunge.v1 import Lapses
 from expunge.vocabulary import Action, Relation
+from expunge_auditor.audited_model import AuditedModel, root_of
 from expunge_auditor.config import AuditorConfig
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy
+from expunge_auditor.locks import Overlap, repeated_on_overlap
 from expunge_auditor.log import PAGE, Log
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import LOST_CHANGE, Repairs
 from expunge_auditor.tables import CertificateRow
 
+# Whom a re-check may ask: the holder of a model's trained model, and its own.
+_Holders = tuple[str, str]
+_STOP_SECONDS = 5
 _REVOKED = sa.select(CertificateRow.request_id, CertificateRow.revoked).order_by("revoked").limit(PAGE)
 _REVOKED_FROM = _REVOKED.where(CertificateRow.revoked >= sa.bindparam("start"))
 
@@ -32,22 +41,47 @@ class Rechecks:
         repairs: Repairs,
     ) -> None:
         self._party, self._registry, self._inspection = party, registry, inspection
-        self._log, self._repairs, self._due = log, repairs, 0.0
+        self._log, self._repairs = log, repairs
+        self._rounds: dict[_Holders, Future[list[str]]] = {}
+        self._due, self._stopping = 0.0, False
 
     def check_all(self) -> list[str]:
         """Re-check every model. Returns those that could not be checked just now."""
-        return [name for name in self._registry.all() if not self._try_check(name)]
+        rounds = [begin(partial(self._check_each, names)) for names in self._by_holders().values()]
+        return sorted(name for each in rounds for name in each.result())
 
     def check_if_due(self) -> None:
-        """Re-check every model, if `recheck_seconds` have passed since this last did so."""
+        """Begin to re-check every model, if `recheck_seconds` have passed since this last did so.
+
+        It waits for no holder. One that has yet to answer the last round is not asked again.
+        """
         if time.monotonic() >= self._due:
-            self.check_all()
+            for holders, names in self._by_holders().items():
+                if holders not in self._rounds or self._rounds[holders].done():
+                    self._rounds[holders] = begin(partial(self._check_each, names))
             self._due = time.monotonic() + self._party.config.recheck_seconds
+
+    def stop(self) -> None:
+        """Begin no more re-checks, and give those under way a few seconds to end."""
+        self._stopping = True
+        wait(list(self._rounds.values()), _STOP_SECONDS)
+
+    def _by_holders(self) -> dict[_Holders, list[str]]:
+        known, groups = self._registry.all(), defaultdict[_Holders, list[str]](list)
+        for name, model in known.items():
+            groups[root_of(model, known).spec.holder, model.spec.holder].append(name)
+        return groups
+
+    def _check_each(self, names: list[str]) -> list[str]:
+        return [name for name in names if self._stopping or not self._try_check(name)]
 
     def _try_check(self, name: str) -> bool:
         try:
             return self.check(name)
         except Exception as error:
+            # A successor may have replaced its model since the round began.
+            if name not in self._registry.all():
+                return True
             # One model's trouble must not end the checks of the others.
             self._party.journal.fault(error)
             return False
@@ -57,7 +91,14 @@ class Rechecks:
 
         Raises `NOT_ALLOWED` if a disputed model is said to be repaired.
         """
-        with self._registry.lock:
+        try:
+            return self._check(name, repaired)
+        except Overlap:
+            return False
+
+    @repeated_on_overlap
+    def _check(self, name: str, repaired: bool) -> bool:
+        with self._registry.locked(self._registry.get(name).spec):
             model = self._registry.get(name)
             if repaired and model.disputed:
                 raise ExpungeError(
@@ -70,11 +111,16 @@ class Rechecks:
                     self._repairs.ensure(self._registry.lineage(model)[0])
                 if model.version is None or (model.lapse and not repaired):
                     return True
-                with holder_answers():
+                with self._registry.locks.released(), holder_answers():
                     compared = self._compare(model)
             except Discrepancy as found:
+                if self._stopping:
+                    # The auditor's own channels may have closed under the call.
+                    return False
                 self.lapse(model, found.message)
                 return True
+            except Overlap:
+                raise
             except ExpungeError:
                 return False
             if compared and model.lapse:
@@ -84,7 +130,7 @@ class Rechecks:
 
     def lapse(self, model: AuditedModel, reason: str) -> int:
         """Mark a model as having failed, and revoke every certificate that relies on it. Returns how many."""
-        with self._party.store.transaction() as tx:
+        with self._registry.transaction() as tx:
             model.lapse = model.lapse if model.disputed else reason
             self._registry.save(model)
             revoked = self._log.revoke_relying_on(tx, model.name)
@@ -94,7 +140,7 @@ class Rechecks:
     def lapses(self, start: int) -> Lapses:
         """The lapsed models, and a page of the requests revoked at log position `start` or later."""
         start = clamp_position(start)
-        with self._party.store.transaction() as tx:
+        with self._registry.transaction() as tx:
             revoked = tx.execute(_REVOKED_FROM, {"start": start}).all()
             return Lapses(
                 models={name: model.lapse for name, model in self._registry.all().items() if model.lapse},
@@ -126,12 +172,12 @@ class Rechecks:
         examiner, replacing = self._inspection.examiner(model), model.open_order.action == Action.REPLACE
         try:
             with holder_answers() if replacing else nullcontext():
-                examiner.confirm(self._registry.load(model.snapshot))
+                examiner.confirm(self._registry.snapshots.load(model.snapshot))
         except Discrepancy:
             if replacing:
                 # Its holder may already have put the successor in its place.
                 after = model.replaced_by(self._registry.get(model.change_id or ""))
-                self._inspection.examiner(after).confirm(self._registry.load(after.snapshot))
+                self._inspection.examiner(after).confirm(self._registry.snapshots.load(after.snapshot))
                 return
             if model.expected is None:
                 if self._repairs.made_lost_change(model):
@@ -139,7 +185,7 @@ class Rechecks:
                 raise
             # With a change open, the holder may already have made it.
             shown = self._inspection.show(model, brief=True)
-            examiner.confirm(shown.as_drawn(self._registry.load(model.expected), model.change_id))
+            examiner.confirm(shown.as_drawn(self._registry.snapshots.load(model.expected), model.change_id))
 
     def _comparable(self, model: AuditedModel) -> bool:
         """Whether a derived model should, just now, serve what its trained model gives."""

@@ -17,10 +17,12 @@ from expunge.runtime.party import Party
 from expunge.runtime.storage.store import Transaction
 from expunge.v1 import Audited, History, Leaf, ModelHistory, Order, Seal, Signed, Version
 from expunge.vocabulary import AUDITED, Action, Relation, Role
+from expunge_auditor import generations
+from expunge_auditor.audited_model import DISPUTED, AuditedModel, root_of
 from expunge_auditor.history import keep_requests
 from expunge_auditor.judgement import resolution_for
 from expunge_auditor.log import Log
-from expunge_auditor.registry import DISPUTED, SEAL, AuditedModel, Registry
+from expunge_auditor.registry import SEAL, Registry
 from expunge_auditor.repairs import Repairs
 
 _SignedAudit = tuple[Signed, Audited]
@@ -39,11 +41,11 @@ class AuditorRecovery:
         incomplete -= self._retired()
         if wanted := [m.spec.name for m in history.models if m.spec.name in incomplete or self._behind(m)]:
             registry.expect(self._seals_and_audits(history := recall(party, Role.CONTROLLER, size, wanted)))
-        with registry.lock, party.store.transaction() as tx:
+        with registry.transaction() as tx:
             log_grew, disputed = self._log.catch_up(tx, history), False
             keep_requests(party, history.requests)
             for told in history.models:
-                if told.spec.replaces and registry.outcome(told.spec.replaces, told.spec.name):
+                if registry.has_replaced(told.spec):
                     # The controller has yet to record that this successor has replaced its model.
                     continue
                 self._close_other_change(told)
@@ -73,7 +75,7 @@ class AuditorRecovery:
     def _retired(self) -> set[str]:
         """The models whose gaps no longer matter. A retired replica's still holds up its source."""
         known = self._registry.all()
-        return {name for name, model in known.items() if self._registry.lineage(model, known)[0].retired}
+        return {name for name, model in known.items() if root_of(model, known).retired}
 
     def _seals_and_audits(self, history: History) -> Iterator[tuple[str, str | int]]:
         """Each one that the history mentions, as `Registry.expect` takes it. A retirement hides nobody."""
@@ -101,7 +103,7 @@ class AuditorRecovery:
                 yield signed, self._party.keyring.verify(signed, Audited, Role.AUDITOR)
 
     def _behind(self, told: ModelHistory) -> bool:
-        if told.spec.replaces and self._registry.outcome(told.spec.replaces, told.spec.name):
+        if self._registry.has_replaced(told.spec):
             return False
         if told.last_audit:
             return self._registry.outcome(told.spec.name, told.last_audit) is None
@@ -156,11 +158,11 @@ class AuditorRecovery:
             return model
         after.snapshot = None
         registry.accept(after, signed)
-        registry.end_adoption(model, after.number)
+        generations.end_adoption(registry, model, after.number)
         # The signed root shows that nobody else is in it, whoever the controller says that they are.
         verdict, former = audit.findings[0].verdict, {m.pseudonym: m for m in (*told.members, *known)}
-        registry.add_former_members(after, former.values(), verdict)
-        registry.pass_on_spec(after)
+        generations.add_former_members(registry, after, former.values(), verdict)
+        generations.pass_on_spec(registry, after)
         for each, earlier in (pair for pair in audits if _place(pair[1]) <= _place(audit)):
             if earlier.action == Action.REPLACE:
                 registry.forget(earlier.change_id)

@@ -11,9 +11,11 @@ from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Trouble
 from expunge.vocabulary import Audit
+from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import Discrepancy
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.locks import repeated_on_overlap
+from expunge_auditor.registry import Registry
 from expunge_auditor.snapshots import Snapshot
 
 LOST_CHANGE = "it has lost its account of the last change"
@@ -44,7 +46,7 @@ class Repairs:
         ]
 
     def ensure(self, model: AuditedModel) -> None:
-        """Make sure that a sealed model can be audited. Call it with the registry's lock held.
+        """Make sure that a sealed model can be audited. Call it with its lineage's lock held.
 
         Raises `DAMAGED` if what is lost cannot be made again, and `UNAVAILABLE` while its holder is down.
         """
@@ -72,17 +74,23 @@ class Repairs:
     def retry(self) -> None:
         """Try again to make each lost snapshot, whose holder may have been down."""
         for name in sorted(self._without_snapshot):
-            with self._registry.lock, suppress(ExpungeError):
-                self.ensure(self._registry.get(name))
+            with suppress(ExpungeError):
+                self._ensure_known(name)
         self.destroy_unlisted()
 
     def destroy_unlisted(self) -> None:
         """Destroy blobs from before a restore. Raises `DAMAGED` while one may be a model's only snapshot."""
         if self._party.store.unlisted:
-            with self._registry.lock:
-                for model in self._registry.all().values():
+            for name in self._registry.all():
+                self._ensure_known(name)
+            self._party.store.destroy_unlisted()
+
+    @repeated_on_overlap
+    def _ensure_known(self, name: str) -> None:
+        if known := self._registry.find(name):
+            with self._registry.locked(known.spec):
+                if model := self._registry.find(name):
                     self.ensure(model)
-                self._party.store.destroy_unlisted()
 
     def cannot(self, name: str, why: str) -> ExpungeError:
         """The error for a model that cannot be audited because of the auditor's own damage."""
@@ -98,13 +106,13 @@ class Repairs:
             self._notes.pop(model.name, None)
         self.note(model.name, f"its snapshot of {model.name} was found damaged, or from an earlier backup")
         snapshot = self._rebuild(model)
-        with self._party.store.transaction():
-            model.snapshot = self._registry.keep(model, snapshot)
+        with self._registry.transaction():
+            model.snapshot = self._registry.snapshots.keep(model, snapshot)
             self._registry.save(model)
 
     def _readable(self, blob_id: str | None) -> bool:
         try:
-            self._registry.load(blob_id)
+            self._registry.snapshots.load(blob_id)
         except ExpungeError:
             return False
         return True

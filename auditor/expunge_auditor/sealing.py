@@ -2,6 +2,10 @@
 
 import math
 import secrets
+import threading
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,8 +25,9 @@ from expunge.models.kind import State
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.v1 import Seal, SealAnswer, SealChallenge, SealRequest, Signed
+from expunge.v1 import Leaf, Order, Seal, SealAnswer, SealChallenge, SealRequest, Signed
 from expunge.vocabulary import Action
+from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.examiner import synthetic
 from expunge_auditor.inspection import Inspection, holder_answers
 from expunge_auditor.judgement import (
@@ -36,7 +41,7 @@ from expunge_auditor.judgement import (
     size,
 )
 from expunge_auditor.q2 import Unspanned
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.registry import Registry
 from expunge_auditor.site_totals import SiteTotals
 from expunge_auditor.snapshots import Snapshot
 
@@ -55,11 +60,17 @@ class Sealing:
 
     def __init__(self, party: Party, registry: Registry, inspection: Inspection) -> None:
         self._party, self._registry, self._inspection = party, registry, inspection
+        self._turns = defaultdict[str, threading.Lock](threading.Lock)
+        self._manifests: dict[str, Sequence[Leaf]] = {}
 
     def seal(self, request: SealRequest) -> Signed:
-        """The signed seal, which a repeated call gets again. Raises `SEAL_REFUSED` for a wrong model."""
+        """The signed seal, which a repeated call gets again. Raises `SEAL_REFUSED` for a wrong model.
+
+        After an `Overlap` the model is retired or is being trained anew, so the seal is not begun again.
+        """
         order = self._party.read_order(request.order, Action.TRAIN)
-        with self._registry.lock:
+        # Sites answer only one challenge, so a repeat waits for the first call. Nothing else does.
+        with self._turns[order.model.name], self._registry.locked(order.model, ordered=True):
             model = self._registry.for_order(order)
             if model.seal:
                 return Signed.FromString(model.seal)
@@ -67,38 +78,57 @@ class Sealing:
                 raise ExpungeError(
                     Reason.WRONG_STATE, f"{model.name} is not a granted model awaiting its seal"
                 )
-            root, subjects = manifest_root(request.manifest), len(request.manifest)
-            model.resolution = resolution_for(model.kind, subjects, model.layout.design_width)
+            self._manifests[model.name] = request.manifest
             try:
-                snapshot = self._examine(model, request, root, order.change_id)
-            except (Discrepancy, Unspanned, Unrepeatable) as discrepancy:
-                # Its members are recorded all the same: none gets a certificate until it is destroyed.
-                self._store(model, request)
-                self._party.journal.record("seal", model=model.name, passed=False, reason=discrepancy.message)
-                reason = discrepancy.reason if isinstance(discrepancy, Unrepeatable) else Reason.SEAL_REFUSED
-                raise ExpungeError(reason, f"the seal is refused: {discrepancy}") from None
-            seal = Seal(
-                model=model.name,
-                manifest=root,
-                subjects=subjects,
-                version=digest(model.last_verified.version),
-                fits=order.fits,
-                generation=model.spec.generation,
-                attested=model.last_verified.attested,
-            )
-            signed = self._party.signer.sign(seal)
-            model.seal = signed.SerializeToString()
-            with self._party.store.transaction():
-                model.snapshot = self._registry.keep(model, snapshot)
-                self._store(model, request)
-            self._party.journal.record("seal", model=model.name, passed=True, subjects=subjects)
-            self._party.journal.record("holds", what="snapshot", model=model.name, version=0)
-            return signed
+                return self._seal(model, order, request)
+            finally:
+                del self._manifests[model.name]
 
-    def _store(self, model: AuditedModel, request: SealRequest) -> None:
-        with self._party.store.transaction():
-            self._registry.save(model)
-            self._registry.set_members(model.name, request.manifest)
+    def under_way(self, pseudonym: str) -> dict[str, bytes]:
+        """A subject's commitment in each model that is being sealed, whose members are not yet stored."""
+        found = {}
+        for name, manifest in self._manifests.copy().items():
+            at = bisect_left(manifest, pseudonym, key=lambda leaf: leaf.pseudonym)
+            if at < len(manifest) and manifest[at].pseudonym == pseudonym:
+                found[name] = manifest[at].commitment
+        return found
+
+    def _seal(self, model: AuditedModel, order: Order, request: SealRequest) -> Signed:
+        registry, subjects = self._registry, len(request.manifest)
+        unsealed = model.copy()
+        model.resolution = resolution_for(model.kind, subjects, model.layout.design_width)
+        try:
+            with registry.locks.released():
+                root = manifest_root(request.manifest)
+                snapshot = self._examine(model, request, root, order.change_id)
+        except (Discrepancy, Unspanned, Unrepeatable) as discrepancy:
+            # Its members are recorded all the same: none gets a certificate until it is destroyed.
+            self._store_members(unsealed, request)
+            self._party.journal.record("seal", model=model.name, passed=False, reason=discrepancy.message)
+            reason = discrepancy.reason if isinstance(discrepancy, Unrepeatable) else Reason.SEAL_REFUSED
+            raise ExpungeError(reason, f"the seal is refused: {discrepancy}") from None
+        seal = Seal(
+            model=model.name,
+            manifest=root,
+            subjects=subjects,
+            version=digest(model.last_verified.version),
+            fits=order.fits,
+            generation=model.spec.generation,
+            attested=model.last_verified.attested,
+        )
+        signed = self._party.signer.sign(seal)
+        model.seal = signed.SerializeToString()
+        self._store_members(unsealed, request)
+        with registry.transaction():
+            model.snapshot = registry.snapshots.keep(model, snapshot)
+            registry.save(model)
+        self._party.journal.record("seal", model=model.name, passed=True, subjects=subjects)
+        self._party.journal.record("holds", what="snapshot", model=model.name, version=0)
+        return signed
+
+    def _store_members(self, unsealed: AuditedModel, request: SealRequest) -> None:
+        self._registry.save(unsealed)
+        self._registry.set_members(unsealed.name, request.manifest)
 
     def _examine(self, model: AuditedModel, request: SealRequest, root: bytes, change_id: str) -> Snapshot:
         """The challenge is chosen after the holder has committed, and it and its answer are never stored."""
@@ -132,7 +162,7 @@ class Sealing:
             challenge.salt = secrets.token_bytes(SALT_BYTES)
         resolution, mixing = model.resolution, None
         if request.HasField("sites"):
-            rebuilt = SiteTotals(self._party, model, request).rebuild(state, probes)
+            rebuilt = SiteTotals(self._party, self._registry.locks, model, request).rebuild(state, probes)
             answer = answer_challenge(
                 challenge, shown_under(model.spec.audit, kind, rebuilt.state), rebuilt.scores
             )

@@ -54,15 +54,30 @@ class Auditor(Servicer):
         self.drawing = Drawing(party, registry, repairs)
         self.scoring = VectorScoring(party, registry, inspection)
         self.disputes = Disputes(party, registry, self.scoring, self.rechecks)
-        self.certification = Certification(party, registry, self.log, repairs)
+        self.certification = Certification(party, registry, self.log, repairs, self.sealing)
         self.catch_up = CatchUp(party.name, AuditorRecovery(party, registry, self.log, repairs).catch_up)
         self.worker = Worker(self._tick, min(TICK_SECONDS, party.config.recheck_seconds), party.journal)
+        # A repair waits for a holder, and re-checks must not wait for that.
+        self._repairer = Worker(self._repair, TICK_SECONDS, party.journal)
+
+    def start(self) -> None:
+        super().start()
+        self._repairer.start()
+
+    def stop(self) -> None:
+        super().stop()
+        self._repairer.stop()
+        self.rechecks.stop()
 
     def _tick(self) -> None:
         with suppress(ExpungeError):
             self.catch_up.ensure()
             self.rechecks.check_if_due()
-            self.repairs.retry()
+
+    def _repair(self) -> None:
+        if self.catch_up.done:
+            with suppress(ExpungeError):
+                self.repairs.retry()
 
     def check_ready(self, method: str) -> None:
         if method != "Recall":
@@ -136,7 +151,7 @@ class Auditor(Servicer):
         if caller.role is Role.PROCESSOR:
             self.catch_up.ensure()
             return history_for_holder(self.registry, caller.name)
-        return history_for_controller(self.party, self.registry, request)
+        return history_for_controller(self.registry, request)
 
     @rpc(Role.PROCESSOR)
     def GetVerifiedModel(self, request: pb.Signed, caller: Caller) -> pb.VerifiedModel:

@@ -28,8 +28,9 @@ from expunge.models.training import train, with_offsets
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
+from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.judgement import NOT_TRAINED, Discrepancy, Unrepeatable
-from expunge_auditor.registry import AuditedModel
+from expunge_auditor.locks import Locks
 
 # The most numbers that the auditor has from all the sites at once. Larger answers come in pieces.
 NUMBERS_AT_ONCE = 64 * MIB // 16
@@ -49,8 +50,8 @@ class Rebuilt:
 class SiteTotals:
     """One seal's calls to the sites. Wrong answers raise `Discrepancy`, and an outage `UNAVAILABLE`."""
 
-    def __init__(self, party: Party, model: AuditedModel, request: pb.SealRequest) -> None:
-        self._party, self._model, self._terms = party, model, request.sites
+    def __init__(self, party: Party, locks: Locks, model: AuditedModel, request: pb.SealRequest) -> None:
+        self._party, self._locks, self._model, self._terms = party, locks, model, request.sites
         self._roots = _roots_of_parts(request)
         if not self._roots or not self._roots.keys() <= set(model.spec.sites):
             raise InputError(f"the seal of {model.name} can be answered only by its own sites")
@@ -111,6 +112,8 @@ class SiteTotals:
         total = None
         with ThreadPoolExecutor(len(self._roots)) as threads:
             while total is None or challenge.first < total.size:
+                # A site answers once, so a seal that can no longer be stored must not go on asking.
+                self._locks.check()
                 for answer in list(threads.map(partial(self._ask, challenge), self._roots)):
                     if not answer.HasField("sums"):
                         return None

@@ -9,17 +9,19 @@ from expunge.protocol.specs import replaced_by
 from expunge.runtime.party import Party
 from expunge.v1 import Audited, Order, Outcome, Signed, Version
 from expunge.vocabulary import Verdict
+from expunge_auditor import generations
+from expunge_auditor.audited_model import AuditedModel, brief
 from expunge_auditor.change_checks import check_succession
 from expunge_auditor.inspection import Inspection
 from expunge_auditor.judgement import Discrepancy, check_draws
-from expunge_auditor.registry import AuditedModel, Registry, brief
+from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import Repairs
 
 KEPT_WEIGHTS = "its successor has the weights that it was to replace"
 
 
 class Succession:
-    """Call each method with the registry's lock held. The order's change id is the successor's name."""
+    """Call each method with the lineage's lock held. The order's change id is the successor's name."""
 
     def __init__(self, party: Party, registry: Registry, inspection: Inspection, repairs: Repairs) -> None:
         self._party, self._registry, self._inspection, self._repairs = party, registry, inspection, repairs
@@ -47,7 +49,7 @@ class Succession:
             return None
         if shown.version.change_id != successor.name:
             raise Discrepancy("the holder has signed no version for this order")
-        after, sealed = model.replaced_by(successor), registry.load(successor.snapshot)
+        after, sealed = model.replaced_by(successor), registry.snapshots.load(successor.snapshot)
         check_succession(model, shown.version, model.number + 1, (successor.version or Version()).manifest)
         if not shown.commits_to(sealed.state):
             raise Discrepancy("the stored model is not the one that was retrained and sealed")
@@ -69,10 +71,10 @@ class Succession:
         )
         after.seal = audit.seal.SerializeToString()
         after.last_verified.version.CopyFrom(version)
-        with self._party.store.transaction():
-            self._registry.take_members(after, successor.name, audit.findings[0].verdict)
-            self._registry.end_adoption(self._registry.get(after.name), after.number)
-            self._registry.pass_on_spec(after)
+        with self._registry.transaction():
+            generations.take_members(self._registry, after, successor.name, audit.findings[0].verdict)
+            generations.end_adoption(self._registry, self._registry.get(after.name), after.number)
+            generations.pass_on_spec(self._registry, after)
             outcome = self._registry.accept(after, self._party.signer.sign(audit))
         self._party.journal.record("destroyed", what="snapshot", model=successor.name, version=0)
         self._party.journal.record("holds", what="snapshot", model=after.name, version=outcome.version)
@@ -82,9 +84,9 @@ class Succession:
         """A seal that takes weights on trust would take the old ones too. The same members may give those."""
         if successor.sealed.manifest == (model.version or Version()).manifest:
             return
-        kind, new = successor.kind, self._registry.load(successor.snapshot).state
+        kind, new = successor.kind, self._registry.snapshots.load(successor.snapshot).state
         learnt = {*kind.parameters, *(kind.learnt if isinstance(kind, LearnsWithNoise) else ())}
-        old = self._registry.load(model.snapshot).state.arrays
+        old = self._registry.snapshots.load(model.snapshot).state.arrays
         pairs = [(a, old[name]) for name, a in attested_of(kind, new).items() if name in learnt & old.keys()]
         if pairs and all(np.array_equal(a, b) for a, b in pairs):
             raise ExpungeError(Reason.SEAL_REFUSED, KEPT_WEIGHTS)

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
@@ -13,8 +14,10 @@ from expunge.privacy.blinding import score_vectors
 from expunge.runtime.party import Party
 from expunge.v1 import ServedModel, Signed, VectorScores
 from expunge.vocabulary import Role
+from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.inspection import Inspection
-from expunge_auditor.registry import AuditedModel, Registry
+from expunge_auditor.locks import Overlap, repeated_on_overlap
+from expunge_auditor.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class VerifiedRelease:
     model: AuditedModel
     predictor: Predictor
 
-    @property
+    @cached_property
     def tolerance(self) -> float:
         """The error in a score that rounding explains, for a vector of length 1 in any direction."""
         return self.model.resolution * self.predictor.kind.weight_norm(self.predictor.weights)
@@ -46,7 +49,7 @@ class VerifiedRelease:
 
 
 class VectorScoring:
-    """It never takes the registry's lock, so customers and audits do not wait for each other."""
+    """It never takes a lineage's lock, so customers and audits do not wait for each other."""
 
     def __init__(self, party: Party, registry: Registry, inspection: Inspection) -> None:
         self._party, self._registry, self._inspection = party, registry, inspection
@@ -68,6 +71,7 @@ class VectorScoring:
             generation=model.spec.generation,
         )
 
+    @repeated_on_overlap
     def score(self, name: str, vector: bytes) -> Signed:
         """The signed `VectorScores` of a model's last verified version."""
         if not (release := self._releases.get(name)):
@@ -84,21 +88,24 @@ class VectorScoring:
             raise ExpungeError(Reason.DAMAGED, f"the auditor has lost track of {root.name}")
         if root.retired or root.number != model.number:
             raise ExpungeError(Reason.UNAVAILABLE, f"{model.name} has yet to follow {root.name}")
-        predictor = self._inspection.served_predictor(model, needed)
-        self._check_unchanged(root)
-        return VerifiedRelease(model, predictor)
+        try:
+            return VerifiedRelease(model, self._inspection.served_predictor(model, needed))
+        finally:
+            # This also explains any error, such as that its snapshot has just been destroyed.
+            with self._registry.transaction():
+                self._check_unchanged(root)
 
     def _keep(self, model: AuditedModel) -> VerifiedRelease:
         release = self.release(model)
         # No model is saved during another thread's transaction, so none is saved between these two lines.
-        with self._party.store.transaction():
+        with self._registry.transaction():
             self._check_unchanged(model)
             self._releases[model.name] = release
         return release
 
     def _check_unchanged(self, model: AuditedModel) -> None:
         if _standing(self._registry.get(model.name)) != _standing(model):
-            raise ExpungeError(Reason.UNAVAILABLE, f"{model.name} changed while it was being checked")
+            raise Overlap(model.name)
 
     def _drop_replaced(self, model: AuditedModel) -> None:
         if (release := self._releases.get(model.name)) and _standing(release.model) != _standing(model):

@@ -16,6 +16,7 @@ from expunge.v1.auditor_pb2 import Outcome
 from expunge.v1.statements_pb2 import ErasureRequest, Finding
 from expunge.vocabulary import Verdict
 from expunge_auditor import (
+    audited_model,
     certification,
     change_checks,
     change_opening,
@@ -284,7 +285,7 @@ def upholds_and_does_nothing(p):
 
 @breaks("auditor.dispute.lasts", SUCCEEDED)
 def believes_a_disputed_holder_again(p):
-    p.patch(registry.AuditedModel, "disputed", False)
+    p.patch(audited_model.AuditedModel, "disputed", False)
 
 
 @breaks("auditor.dispute.honest", "scores that the holder did not sign")

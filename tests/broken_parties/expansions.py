@@ -9,7 +9,7 @@ from expunge.features.expansion import Expansion
 from expunge.features.layout import Layout
 from expunge.models import predictor
 from expunge.protocol import wire
-from expunge_auditor import registry
+from expunge_auditor import audited_model
 from expunge_processor import holdings, site
 
 
@@ -59,7 +59,7 @@ def takes_records_for_any_expansion(p):
 
 @breaks("auditor.expansion.audits", "SEAL_REFUSED")
 def audits_with_another_seed(p):
-    reads_layouts(p, registry, with_seed_0)
+    reads_layouts(p, audited_model, with_seed_0)
 
 
 @breaks("auditor.expansion.scores", "does not add up to its constant")
@@ -69,4 +69,4 @@ def scores_any_vector(p):
 
 @breaks("auditor.expansion.layouts", f"two expansions: expected BAD_INPUT, {SUCCEEDED}")
 def opens_a_change_for_any_expansion(p):
-    reads_layouts(p, registry, leniently)
+    reads_layouts(p, audited_model, leniently)

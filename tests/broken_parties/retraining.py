@@ -3,7 +3,7 @@
 from broken_parties.auditors import trusts_what_is_served
 from broken_parties.breaking import breaks
 from broken_parties.processors import SUCCEEDED
-from expunge_auditor import succession
+from expunge_auditor import generations, succession
 from expunge_controller.schemas import staging
 from expunge_controller.subjects import eligibility
 from expunge_controller.tables import SubjectRow
@@ -25,8 +25,10 @@ def takes_any_model(p):
 
 @breaks("auditor.replace.honest", "who is certified")
 def keeps_the_old_members(p):
-    registry = p.servicer.registry
-    p.patch(registry, "take_members", lambda model, name, _: registry.forget(name, keeping=model.snapshot))
+    def take_members(registry, model, name, _):
+        registry.forget(name, keeping=model.snapshot)
+
+    p.patch(generations, "take_members", take_members)
 
 
 @breaks("auditor.replace.unsealed", f"expected WRONG_STATE, {SUCCEEDED}")

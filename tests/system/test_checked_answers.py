@@ -322,7 +322,7 @@ def test_no_cutting_and_pasting_frames_an_honest_holder(client):
 def test_a_check_does_not_wait_for_an_audit(client):
     auditor = client.fleet.servers["auditor"].servicer
     auditor.scoring._releases.clear()
-    with auditor.registry.lock:
+    with auditor.registry.locked(auditor.registry.get("q2").spec):
         assert client.as_customer.answers("a", "q2", client.population.encoded[:1]).checked is Checked.SCORES
 
 

@@ -262,7 +262,7 @@ def test_an_erasure_cuts_the_id_from_the_pseudonym(desk):
 def test_someone_forgotten_is_not_called_erased_while_their_certificate_may_be_revoked(desk):
     desk.erase(ANN)
     auditor = desk.servers["auditor"].servicer
-    with auditor.registry.lock:
+    with auditor.registry.locked(auditor.registry.get("model").spec):
         assert auditor.rechecks.lapse(auditor.registry.get("model"), "it serves the old model") == 1
     desk.settle()
     assert "revoked and not yet replaced" in desk("access", ANN, code=1).err
