@@ -88,6 +88,7 @@ class Sealing:
         """A subject's commitment in each model that is being sealed, whose members are not yet stored."""
         found = {}
         for name, manifest in self._manifests.copy().items():
+            # The controller lists a manifest in the order of its pseudonyms.
             at = bisect_left(manifest, pseudonym, key=lambda leaf: leaf.pseudonym)
             if at < len(manifest) and manifest[at].pseudonym == pseudonym:
                 found[name] = manifest[at].commitment

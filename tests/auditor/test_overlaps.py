@@ -1,0 +1,172 @@
+"""Work that overlaps in the auditor. Each test holds one call at another party until other work is done."""
+
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from expunge import v1 as pb
+from expunge.errors import ExpungeError, Reason
+from expunge.runtime.worker import begin
+from expunge.vocabulary import Action
+from expunge_auditor import registry
+from expunge_operator.plan import ModelPlan
+from mishaps import SMALL, assert_nobody_is_blamed, eventually
+from simulations import trained
+
+# Only a test that fails waits so long.
+PATIENCE = 30
+LINEAGES = [
+    {"name": "model", "holder": "a", "sites": ["a"], "audit": "q2"},
+    {"name": "copy", "holder": "b", "source": "model", "relation": "replica"},
+    {"name": "other", "holder": "b", "sites": ["b"]},
+]
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with trained(tmp_path_factory.mktemp("run"), models=LINEAGES, keep_records=True, **SMALL) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def people(client):
+    """Those whom no test has erased."""
+    return iter(client.population.members)
+
+
+def auditor_of(client):
+    return client.fleet.servers["auditor"].servicer
+
+
+@contextmanager
+def held_up(client, party, method, model, work, *, error=None):
+    """Begin some work, and keep its first such call from being answered until the block ends."""
+    server, first = client.fleet.servers[party], threading.Lock()
+    dispatch, arrived, ended = server.dispatch, threading.Event(), threading.Event()
+
+    def waiting(name, request, caller):
+        if name == method and request.model == model and first.acquire(blocking=False):
+            arrived.set()
+            ended.wait(2 * PATIENCE)
+            if error:
+                raise error
+        return dispatch(name, request, caller)
+
+    server.dispatch = waiting
+    try:
+        result = begin(work)
+        assert arrived.wait(PATIENCE)
+        yield result
+    finally:
+        server.dispatch = dispatch
+        ended.set()
+
+
+def without_waiting(work, *arguments):
+    return begin(lambda: work(*arguments)).result(PATIENCE)
+
+
+def certify(client, pseudonym, letter):
+    signer, request_id = client.fleet.servers["controller"].party.signer, letter * 32
+    request = pb.ErasureRequest(request_id=request_id, pseudonym=pseudonym, ground="unlawful")
+    claim = pb.Claim(request=signer.sign(request), destruction=signer.sign(pb.Destruction(scope=request_id)))
+    return auditor_of(client).certification.certify([claim])[0]
+
+
+@pytest.mark.parametrize(("party", "model"), [("a", "model"), ("b", "copy"), ("b", "other")])
+def test_an_erasure_overtakes_a_recheck_and_nobody_is_blamed(client, people, party, model):
+    check = auditor_of(client).rechecks.check
+    with held_up(client, party, "Predict", model, lambda: check(model)) as checked:
+        assert without_waiting(client.erase, next(people)).state == "erased"
+    assert checked.result(PATIENCE) is True
+    assert_nobody_is_blamed(client)
+
+
+def test_periodic_rechecks_go_on_beside_a_holder_that_does_not_answer(client, monkeypatch):
+    rechecks, checked = auditor_of(client).rechecks, []
+    check = rechecks.check
+    monkeypatch.setattr(rechecks, "check", lambda name: checked.append(name) or check(name))
+
+    def begin_round():
+        rechecks._due = 0.0
+        rechecks.check_if_due()
+
+    answering, holder = threading.Event(), client.fleet.servers["a"].servicer
+    monkeypatch.setattr(holder, "check_ready", lambda _: answering.wait(2 * PATIENCE))
+    try:
+        eventually(lambda: without_waiting(begin_round) or checked.count("other") >= 3)
+        assert checked.count("model") == 1
+    finally:
+        answering.set()
+    eventually(lambda: all(each.done() for each in rechecks._rounds.values()))
+    assert_nobody_is_blamed(client)
+
+
+def test_a_repeated_audit_that_overtakes_the_first_gives_both_one_outcome(client, people):
+    auditor, subject = auditor_of(client), next(people)
+    with held_up(client, "b", "Show", "other", lambda: client.erase(subject)) as erased:
+        order = auditor.registry.get("other").open_order
+        order.model.CopyFrom(auditor.registry.get("other").spec)
+        signed = client.fleet.servers["controller"].party.signer.sign(order)
+        outcome = without_waiting(auditor.changes.audit, signed)
+        assert [finding.verdict for finding in outcome.findings] == ["verified"]
+    assert erased.result(PATIENCE).state == "erased"
+    assert auditor.registry.outcome("other", order.change_id) == outcome
+    assert_nobody_is_blamed(client)
+
+
+def test_an_audit_under_way_stores_nothing_once_the_controller_has_recalled(client):
+    auditor, controller = auditor_of(client), client.fleet.servers["controller"].party
+    client.create_model(ModelPlan(name="ended", holder="b"))
+    client.settle()
+    order = pb.Order(change_id="retire", action=Action.RETIRE, model=auditor.registry.get("ended").spec)
+    signed, holder = controller.signer.sign(order), controller.peers.processor("b")
+    holder.bulk(lambda stub: stub.Apply, pb.Instruction(order=signed), pb.Signed)
+
+    def recall():
+        return controller.peers.auditor.bulk(lambda stub: stub.Recall, pb.RecallRequest(), pb.History)
+
+    with held_up(client, "b", "Show", "ended", lambda: auditor.changes.audit(signed)) as audit:
+        assert not any(told.retired for told in without_waiting(recall).models)
+    assert audit.exception(PATIENCE).reason is Reason.UNAVAILABLE
+    assert not auditor.registry.get("ended").retired
+    client.change_model("ended", "retire")
+    client.settle()
+    assert auditor.registry.get("ended").retired
+
+
+def test_a_seal_under_way_holds_up_only_the_certificates_of_its_own_members(client, people, monkeypatch):
+    monkeypatch.setattr(registry, "MEMBERS_AT_ONCE", 5)
+    auditor, gone = auditor_of(client), client.erase(next(people)).pseudonym
+    inside = sorted(m.pseudonym for m in auditor.registry.members_of("other") if m.commitment)
+    plan = ModelPlan(name="a-new-one", holder="b", sites=["a", "b"])
+    with held_up(client, "b", "Show", plan.name, lambda: client.create_model(plan)):
+        assert without_waiting(certify, client, gone, "a").json
+        members = [leaf.pseudonym for leaf in auditor.sealing._manifests[plan.name]]
+        refusals = {certify(client, pseudonym, "b").refusal for pseudonym in members}
+        assert refusals == {"a-new-one at b still holds the subject"}
+    client.settle()
+    assert [member.pseudonym for member in auditor.registry.members_of(plan.name)] == members
+    assert set(inside) <= set(members) and len(inside) > 5
+
+
+def test_a_certificate_that_is_issued_during_a_failing_recheck_is_revoked(tmp_path):
+    with trained(tmp_path, **SMALL) as client:
+        auditor, gone = auditor_of(client), client.erase(client.population.members[0]).pseudonym
+        refusal = ExpungeError(Reason.NOT_FOUND, "it holds no such model")
+        with held_up(client, "a", "Predict", "model", auditor.rechecks.check_all, error=refusal) as checked:
+            assert without_waiting(certify, client, gone, "a").json
+        assert checked.result(PATIENCE) == []
+        assert [entry.split()[0] for entry in client.log()] == 2 * ["certificate"] + 2 * ["revocation"]
+        assert "failed a re-check" in certify(client, gone, "b").refusal
+
+
+def test_a_model_whose_transaction_fails_is_never_seen(client):
+    models = auditor_of(client).registry
+    with pytest.raises(OSError), models.transaction():
+        (model := models.get("other")).lapse = "it is not stored"
+        models.save(model)
+        assert models.get("other").lapse and not without_waiting(models.get, "other").lapse
+        raise OSError
+    assert not models.get("other").lapse
