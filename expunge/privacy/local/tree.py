@@ -48,6 +48,8 @@ def reconstruct(table: Columns, tallies: Floats, truth: Floats, answers: Floats)
         ratio = tallies / (p * joint + (1 - p) / k)
         joint *= p * ratio + (1 - p) / k * by_column(ratio.sum(axis=1, keepdims=True))
         joint /= by_column(joint.sum(axis=1, keepdims=True))
+    # What nobody reported shrinks at each iteration, and must not underflow to zero.
+    joint = np.maximum(joint, np.finfo(np.float64).tiny)
     prior = (joint * p**2 * by_column(tallies.sum(axis=1, keepdims=True))).sum(axis=0)
     return prior / prior.sum(), joint / by_column(joint)
 

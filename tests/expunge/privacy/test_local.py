@@ -108,6 +108,18 @@ def test_the_tree_recovers_a_rule_from_noisy_reports():
     np.testing.assert_allclose(model.predict_proba(encoded * GRID).sum(axis=1), 1)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("epsilon", [2, 8, 50])
+def test_what_nobody_reported_does_not_keep_the_tree_from_a_column(epsilon):
+    """Of a scale's three values nobody reported the first, and nobody of the last class reported any."""
+    kind = LocalTree(epsilon=epsilon)
+    layout = Layout((Block(Shape.SCALE, 3), Block(Shape.CHOICE, 2)))
+    tallies = np.array([[0, 0, 0], [500, 0, 0], [0, 500, 0], [250, 250, 1], [250, 250, 0]], dtype=float)
+    records = design(np.array([[0, UNIT, 0, UNIT, 0], [0, 0, UNIT, UNIT, 0]], dtype=np.int16))
+    scores = kind.scores(kind.given_for(layout) | {"labels": np.array(3.0)}, tallies, records)
+    assert scores.diagonal().min() > 0.9
+
+
 @pytest.mark.parametrize("whole_class", [False, True])
 def test_erasure_equals_a_rebuild_and_joining_undoes_it(whole_class):
     kind, (reports, labels) = LocalTree(), reported(*people(200), 4)
