@@ -6,6 +6,7 @@ from browsers import fits_its_window, report_of, visiting
 from expunge.vocabulary import Exemption
 from expunge_operator import actions
 from expunge_operator.report.reading import read_folder_overview
+from expunge_sim import harness
 from expunge_sim.report.facts import gather
 from hospitals import SITES, Hospitals
 from simulations import started
@@ -44,7 +45,17 @@ def test_a_controller_that_is_the_custodian_reads_everything(browser, played):
         records, one_site, *_ = next(iter(readers(page).values()))
         assert (records, one_site[:3]) == ("Everyone's", "Yes")
         assert "The controller is the custodian" in page.inner_text("#custody")
+        assert "sites. Each site adds up its records" in page.inner_text("#custody")
         assert page.locator("#custody .span.file").count() == 0
+
+
+def test_an_imported_estimator_is_not_said_to_be_added_up(browser, tmp_path):
+    models = [{"name": "tree", "kind": "sklearn.tree:DecisionTreeClassifier"}]
+    with started(tmp_path, processors="ab", data={"limit": 30}, models=models) as stage:
+        harness.play(stage)
+    with visiting(browser, report_of(tmp_path)) as page:
+        said = page.inner_text("#custody .lede")
+        assert "Only a trains tree" in said and "adds up" not in said
 
 
 def test_too_few_sites_no_masks_escrow_and_a_hold_are_each_shown(browser, tmp_path):

@@ -19,6 +19,19 @@ const READINGS = {
   },
 };
 
+// A kind with a colon is an import path: someone's own code, which trains on records and gives no sums.
+function howTrained(models) {
+  const imported = models.filter((model) => model.kind.includes(":"));
+  const summed = models.filter((model) => !imported.includes(model)).map((model) => model.name);
+  const each = imported.length ? `For ${listing(summed)}, each` : "Each";
+  return [
+    summed.length > 0 && ` ${each} site adds up its records, and a model's holder, the lead of its training, adds up those sums.`,
+    ...imported.map(({ name, sites }) => (sites.length > 1
+      ? ` Each site trains ${name} on its own records, and its holder combines their weights.`
+      : ` Only ${sites[0]} trains ${name}, and it has all of that model's records for this.`)),
+  ].filter(Boolean).join("");
+}
+
 section(50, "custody", "Custody", (facts) => {
   if (!facts.could_read.length) return null;
   const [controller, readers] = [named(facts, "controller"), grouped(facts.could_read, (each) => each.party)];
@@ -44,7 +57,7 @@ section(50, "custody", "Custody", (facts) => {
     h("p.lede", custodians.length
       ? `Each site is the custodian of its own file: ${listing(custodians)}. The controller gets commitments, which fix a record without showing it.`
       : "The controller is the custodian: it is given everyone's records, and deals them out to the sites.",
-    " Each site adds up its records, and a model's holder, the lead of its training, adds up those sums.",
+    howTrained(facts.models.filter((model) => model.sites.length)),
     facts.models.some((model) => model.masked) && " The sites hide their sums under masks, which cancel only in the total."),
     exposed.map((model) => h("p.banner.wait", `${model.name}: ${sentence(model.exposure)}`)),
     h("div.panel.readers", table(["Who", ...Object.keys(READINGS), ...(escrow ? ["Escrow"] : [])], [...facts.parties, { name: "operator", role: "operator" }].map(row))),
