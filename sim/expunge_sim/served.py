@@ -28,7 +28,7 @@ from expunge.protocol import wire
 from expunge.v1 import ModelSpec
 from expunge.vocabulary import Role
 from expunge_controller.config import ControllerConfig
-from expunge_controller.models import penalty
+from expunge_controller.models import drafted_settings
 from expunge_operator.inputs.models import provide
 from expunge_operator.inputs.population import Population
 from expunge_operator.party_settings import declared_kind, party_config
@@ -89,7 +89,7 @@ class Ordered:
             settings = asked.settings_from(np.array([own.labels[0] for own in enrolled.values()])) | settings
         settings = {**capabilities.settings_for(asked, schema.layout), **settings}
         spec = ModelSpec(kind=model.kind, **wire.pack_settings(settings))
-        settings |= penalty.chosen(config, spec, len(enrolled))
+        settings |= drafted_settings.penalty(config, spec, len(enrolled))
         kind = declared_kind(model.kind, settings, scenario, schema)
         layout = capabilities.layout_for(kind, schema.layout)
         given = capabilities.given_for(kind, layout) | given

@@ -36,7 +36,7 @@ from expunge.v1 import (
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
-from expunge_controller.models import drafted_settings, given, masking, one_site, penalty, ranking, repeat
+from expunge_controller.models import drafted_settings, given, masking, one_site, ranking, repeat
 from expunge_controller.models.cohorts import takes_joins
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
@@ -88,7 +88,6 @@ class ModelAdministration:
             kind, stored = wire.unpack_kind(spec), b""
             if spec.relation == Relation.TRAINED:
                 subjects = count(tx, trainable(spec, party.clock.now()))
-                spec.settings.update(penalty.chosen(party.config, spec, subjects))
                 stored = given.to_store(party.config, kind, wire.unpack_arrays(new.given), subjects)
             row = self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)
             lasting = {name: new.given[name] for name in descriptive_of(kind).intersection(new.given)}
@@ -301,8 +300,6 @@ def _same(stored: ModelSpec, asked: ModelSpec) -> bool:
         compared.ClearField("classes")
     for name in drafted_settings.left_out(asked).intersection(stored.settings):
         compared.settings[name] = stored.settings[name]
-    if penalty.is_chosen(asked) and penalty.SETTING in stored.settings:
-        compared.settings[penalty.SETTING] = stored.settings[penalty.SETTING]
     if not stored.HasField("schema"):
         compared.ClearField("schema")
     elif compared.HasField("schema"):
