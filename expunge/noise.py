@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import gammaincinv, ndtri
 
 from expunge.arrays import Floats
 
@@ -39,7 +39,9 @@ class Noise:
 
         Four draws are added up, as in Opacus's secure mode: one draw leaves gaps among the floats.
         """
-        return np.asarray(values + sigma * ndtri(self.uniform((4, *values.shape))).sum(axis=0) / 2)
+        return np.asarray(
+            values + sigma * scipy.special.ndtri(self.uniform((4, *values.shape))).sum(axis=0) / 2
+        )
 
     def release(self, values: Floats, sigma: float) -> Floats:
         """The values plus N(0, σ²), by OpenDP's exact sampler, for results that are shown as they are."""
@@ -56,8 +58,8 @@ class Noise:
 
     def radial(self, values: Floats, scale: float) -> Floats:
         """The values plus b, whose density is proportional to exp(−‖b‖ / scale)."""
-        direction = ndtri(self.uniform(values.shape))
-        length = scale * gammaincinv(values.size, self.uniform(1)[0])
+        direction = scipy.special.ndtri(self.uniform(values.shape))
+        length = scale * scipy.special.gammaincinv(values.size, self.uniform(1)[0])
         return np.asarray(values + direction * length / np.linalg.norm(direction))
 
     def lies(self, chances: Floats) -> NDArray[np.bool_]:

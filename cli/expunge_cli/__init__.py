@@ -4,10 +4,10 @@ Exit codes: 0 all as expected, 1 a check failed, 2 bad usage or input, 3 a certi
 for revocation.
 """
 
+import gc
 import io
 import os
 import sys
-from importlib.metadata import version
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -125,6 +125,8 @@ _USAGE = (Reason.BAD_INPUT, Reason.TOO_LARGE, Reason.NOT_FOUND, Reason.ALREADY_E
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"expunge {version('expunge')}")
         raise typer.Exit
 
@@ -135,7 +137,10 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    # The command's code has been imported by now. It stays to the end, so no collection need look at it.
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def main() -> None:
@@ -143,6 +148,8 @@ def main() -> None:
     # A terminal that cannot show a character gets its escape, and no traceback.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports make many objects and no garbage, and collections would add a fifth to their time.
+    gc.disable()
     try:
         app()
     except ExpungeError as error:

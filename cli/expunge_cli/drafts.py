@@ -9,7 +9,7 @@ import typer
 from expunge.data.grids import check_size
 from expunge.data.tables import naming
 from expunge.errors import InputError, Reason
-from expunge.features.drafting.choices import chosen_types
+from expunge.features.choices import chosen_types
 from expunge.runtime.config import CONFIG
 from expunge.site_drafts.format import SiteDraft
 from expunge.site_drafts.merging import merge_drafts

@@ -8,7 +8,7 @@ import typer
 from google.protobuf.message import Message
 
 from expunge.errors import InputError
-from expunge.features.drafting.choices import ColumnType, column_type
+from expunge.features.choices import ColumnType, column_type
 from expunge.models.catalogue import KINDS
 from expunge.vocabulary import Audit
 from expunge_operator.output import as_dict

@@ -3,6 +3,7 @@
 import typer
 
 from expunge.errors import ExpungeError, InputError
+from expunge.evidence.log_file import LOG
 from expunge.v1 import Empty
 from expunge.vocabulary import Role
 from expunge_cli.options import AsJson, Folder, emit
@@ -11,7 +12,7 @@ from expunge_gateway.folder import describe
 from expunge_operator.folder.damage import inspect
 from expunge_operator.output import line, table
 from expunge_operator.results import Json, read_result
-from expunge_operator.results.log_copy import LOG, copy_log
+from expunge_operator.results.log_copy import copy_log
 from expunge_operator.results.summary import summarise
 from expunge_operator.results.writing import damage_in
 from expunge_operator.session import Session

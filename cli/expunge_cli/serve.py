@@ -10,7 +10,7 @@ import typer
 
 from expunge.errors import InputError, Reason
 from expunge.runtime.keys.host import check_folder
-from expunge.runtime.party import lock_folder
+from expunge.runtime.party_folder import lock_folder
 from expunge.runtime.server import Server
 from expunge.runtime.server import serve as serve_until_stopped
 from expunge.vocabulary import Role

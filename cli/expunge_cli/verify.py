@@ -15,19 +15,16 @@ import typer
 from rich.console import Console
 
 from expunge import limits
-from expunge.client.kits import Kit
-from expunge.client.terms import read_schema
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
 from expunge.evidence.commitments import subject_tag
-from expunge.evidence.log_file import LogFile
+from expunge.evidence.log_file import LOG, LogFile
 from expunge.evidence.standing import CheckedLog, Standing, Validity, moment_of
 from expunge.runtime.clock import DAY
 from expunge.runtime.keys.identity import read_public_keys
 from expunge_cli.options import AsJson, emit
 from expunge_operator.output import as_dict, console, line
 from expunge_operator.results import explanation
-from expunge_operator.results.log_copy import LOG
 
 _EXIT_UNCONFIRMED = 3
 _OF_CORRECTION = " of a correction, which shows no erasure,"
@@ -64,10 +61,10 @@ def verify(
 
     Exits with 1 if one is rejected or revoked, and with 3 if no recent, signed log vouches for one.
     """
-    keys, owner, seconds = read_public_keys(trust), Kit.read(kit) if kit else None, _seconds(max_age)
+    keys, owner, seconds = read_public_keys(trust), _pseudonym_in(kit) if kit else None, _seconds(max_age)
     place = log or trust.parent / LOG
     copy = CheckedLog(LogFile.parse(place.read_bytes()) if log or place.exists() else None, keys, str(place))
-    digest = read_schema(schema).digest if schema else None
+    digest = _digest_in(schema) if schema else None
     checked = [_check(path, keys, owner, digest, copy, seconds) for path in paths]
     replaced = _replacements(checked)
     out, answers = console(quiet=as_json), [_answer(one, owner_checked=bool(owner)) for one in checked]
@@ -89,6 +86,19 @@ def verify(
         raise typer.Exit(_EXIT_UNCONFIRMED)
 
 
+def _pseudonym_in(kit: Path) -> str:
+    # The clients take as long to load as all the rest, and only two options need them.
+    from expunge.client.kits import Kit
+
+    return Kit.read(kit).pseudonym
+
+
+def _digest_in(schema: Path) -> str:
+    from expunge.client.terms import read_schema
+
+    return read_schema(schema).digest
+
+
 def _seconds(age: str) -> float:
     if age == "any":
         return math.inf
@@ -100,13 +110,13 @@ def _seconds(age: str) -> float:
 
 
 def _check(
-    path: Path, keys: Sequence[bytes], owner: Kit | None, digest: str | None, log: CheckedLog, max_age: float
+    path: Path, keys: Sequence[bytes], owner: str | None, digest: str | None, log: CheckedLog, max_age: float
 ) -> _Checked:
     with path.open("rb") as file:
         text = file.read(4 * limits.MESSAGE_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
         verified = certificates.verify_any(text, keys)
-        if owner and verified.subject_tag != subject_tag(verified.predicate.request_id, owner.pseudonym):
+        if owner and verified.subject_tag != subject_tag(verified.predicate.request_id, owner):
             raise ExpungeError(Reason.BAD_PROOF, "it is not about the owner of this kit")
         for finding in verified.predicate.findings:
             if digest and finding.schema.digest != digest:

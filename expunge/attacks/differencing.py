@@ -12,9 +12,9 @@ with the crosses, then accepts or rejects the proposal.
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from scipy.linalg import helmert
 from scipy.special import logit, logsumexp, softmax
-from scipy.stats import chi2
 
 from expunge.arrays import Floats
 from expunge.attacks.decoding import decoded
@@ -143,9 +143,11 @@ class Differencing:
         typical = np.zeros(len(squares))
         for group in np.unique(groups):
             typical[groups == group] = np.median(squares[groups == group])
-        own = (typical / chi2.median(1)).clip(variance, 20 * variance)
+        own = (typical / scipy.stats.chi2.median(1)).clip(variance, 20 * variance)
         return np.asarray(
-            np.maximum(own, max(np.median(squares) / chi2.median(1), 1e-3 * squares.mean(), _TINY))
+            np.maximum(
+                own, max(np.median(squares) / scipy.stats.chi2.median(1), 1e-3 * squares.mean(), _TINY)
+            )
         )
 
     def _error(

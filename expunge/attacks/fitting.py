@@ -5,9 +5,9 @@ the record's mean φ follows from those chances, and the fit pushes them toward 
 """
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.spatial import KDTree
 from scipy.special import softmax
 
 from expunge.arrays import UNIT, Encoded, Floats
@@ -67,7 +67,7 @@ def places(layout: Layout, encoded: Encoded) -> Floats:
 
 def matched(guesses: Floats, records: Floats) -> NDArray[np.bool_]:
     """For each record's `places`, whether one guess has all its categories and is close in its numbers."""
-    return np.asarray(KDTree(guesses).query(records, p=np.inf)[0] <= CLOSE)
+    return np.asarray(scipy.spatial.KDTree(guesses).query(records, p=np.inf)[0] <= CLOSE)
 
 
 class _Misfit:

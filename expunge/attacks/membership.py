@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.stats import norm
 
 from expunge.arrays import Floats
 from expunge.attacks.target import Loss, Positions, Sample, Scorer, Train, query
@@ -115,7 +115,9 @@ def likelihood_ratio(
     def attack(model: Scorer) -> Floats:
         # Beyond either mean, the ratio of two unequal normals can turn back, and a lower loss count against.
         observed = np.clip(statistic(model), member[0] - 2 * member[1], other[0] + 2 * other[1])
-        return np.asarray(norm.logpdf(observed, *member) - norm.logpdf(observed, *other))
+        return np.asarray(
+            scipy.stats.norm.logpdf(observed, *member) - scipy.stats.norm.logpdf(observed, *other)
+        )
 
     return attack
 

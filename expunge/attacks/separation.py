@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import brentq
-from scipy.stats import binom, binomtest, hypergeom
 
 from expunge.arrays import Floats
 from expunge.errors import InputError
@@ -69,7 +68,7 @@ def separation(
     names, means, flags = _by_subject(scores, member, subjects)
     inside, outside = means[flags], np.sort(means[~flags])
     ahead = int((outside >= inside.max()).sum())
-    chance = float(hypergeom.sf(0, len(means), len(inside), ahead + 1))
+    chance = float(scipy.stats.hypergeom.sf(0, len(means), len(inside), ahead + 1))
     return Separation(
         attack,
         len(inside),
@@ -84,8 +83,8 @@ def separation(
 
 def proportion(hits: float, count: int, confidence: float = 0.95) -> Estimate:
     """With Clopper and Pearson's interval, widened to whole numbers of hits."""
-    low = binomtest(math.floor(hits), count).proportion_ci(confidence).low
-    high = binomtest(math.ceil(hits), count).proportion_ci(confidence).high
+    low = scipy.stats.binomtest(math.floor(hits), count).proportion_ci(confidence).low
+    high = scipy.stats.binomtest(math.ceil(hits), count).proportion_ci(confidence).high
     return Estimate(hits / count, float(low), float(high))
 
 
@@ -165,8 +164,8 @@ def _auc(inside: Floats, outside: Floats) -> Estimate:
         return (auc - true) ** 2 - Z**2 * true * (1 - true) * spread / (m * n)
 
     inner = min(max(auc, 1e-12), 1 - 1e-12)
-    low = float(brentq(beyond, 0, inner)) if auc > 0 else 0.0
-    high = float(brentq(beyond, inner, 1)) if auc < 1 else 1.0
+    low = float(scipy.optimize.brentq(beyond, 0, inner)) if auc > 0 else 0.0
+    high = float(scipy.optimize.brentq(beyond, inner, 1)) if auc < 1 else 1.0
     return Estimate(auc, max(0.0, min(low, auc - margin)), min(1.0, max(high, auc + margin)))
 
 
@@ -178,7 +177,7 @@ def _true_positive_rate(inside: Floats, outside: Floats, one_in: int) -> Estimat
     def rate(false_positives: float) -> Estimate:
         return proportion(int((inside > outside[-1 - int(false_positives)]).sum()), len(inside), 0.975)
 
-    fewest, most = binom.interval(0.975, len(outside), 1 / one_in)
+    fewest, most = scipy.stats.binom.interval(0.975, len(outside), 1 / one_in)
     return Estimate(rate(len(outside) // one_in).value, rate(fewest - 1).low, rate(most).high)
 
 

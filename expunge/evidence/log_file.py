@@ -7,6 +7,8 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import merkle
 from expunge.evidence.checkpoints import Checkpoint
 
+LOG = "log.txt"
+"""The name of the copy in an operator's folder."""
 _FORMAT = "format 2"
 
 

@@ -11,7 +11,7 @@ from enum import IntEnum
 from typing import Self
 
 import numpy as np
-from scipy.special import log_expit, ndtri, softmax
+import scipy
 
 from expunge.arrays import Floats
 from expunge.errors import InputError
@@ -61,11 +61,13 @@ class Calibration:
         """A row a record and a column a class. Each row adds up to 1."""
         logs, classes = self.scale * scores, scores.shape[1]
         if self.link is Link.SIGMOID:
-            logs = log_expit(logs)
+            logs = scipy.special.log_expit(logs)
         elif self.link is Link.SHARES:
             shares = (logs - logs.mean(axis=1, keepdims=True) + 1 / classes) / self.softness
             logs = np.log(np.logaddexp(0, np.maximum(shares, _TAIL))) + np.minimum(shares - _TAIL, 0)
-        return np.asarray((1 - self.doubt) * softmax(self.power * logs, axis=1) + self.doubt / classes)
+        return np.asarray(
+            (1 - self.doubt) * scipy.special.softmax(self.power * logs, axis=1) + self.doubt / classes
+        )
 
     def numbers(self) -> list[float]:
         """As it travels and is stored: the fields in order."""
@@ -131,7 +133,7 @@ class TotalNoise:
     def __init__(self, sigma: float, draws: Floats, classes: int) -> None:
         self.sigma = sigma if draws.size else 0.0
         source = Keyed(b"expunge/v1/calibration" + draws.astype("<f8").tobytes())
-        self._normals: Floats = ndtri(source.uniform(classes + 2))
+        self._normals: Floats = scipy.special.ndtri(source.uniform(classes + 2))
 
     @property
     def least(self) -> float:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.special import ndtri
 
 from expunge.arrays import UNIT, Floats
 from expunge.features.layout import Layout
@@ -52,7 +52,7 @@ class KeepsCrosses(Expands, Penalised):
         rows, columns = np.tril_indices(len(crosses))
         offsets = (rows == columns) * self.raised_by(size, layout.design_width)
         chosen = crosses[rows] | crosses[columns]
-        offsets[chosen] += size * ndtri(source.uniform(int(chosen.sum())))
+        offsets[chosen] += size * scipy.special.ndtri(source.uniform(int(chosen.sum())))
         return np.asarray(np.rint(offsets * UNIT**2) + 0.0)
 
 

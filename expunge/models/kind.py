@@ -11,9 +11,9 @@ from enum import StrEnum, auto
 from typing import Annotated, ClassVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.special import logsumexp
 
 from expunge.arrays import Arrays, Floats, Labels
 from expunge.errors import InputError, Reason
@@ -235,7 +235,9 @@ class Kind(ABC):
 
     def loss(self, scores: Floats, targets: Floats) -> Floats:
         """The loss ℓ of each row: by default, −log of the softmax of its true class."""
-        return np.asarray(logsumexp(scores - (scores * targets).sum(axis=1, keepdims=True), axis=1))
+        return np.asarray(
+            scipy.special.logsumexp(scores - (scores * targets).sum(axis=1, keepdims=True), axis=1)
+        )
 
 
 def squared_loss(scores: Floats, targets: Floats) -> Floats:

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.linalg import solve_triangular
-from scipy.special import ndtri
 
 from expunge.arrays import UNIT, Arrays, Floats
 from expunge.errors import InputError, Reason
@@ -63,12 +62,12 @@ class TextDraws:
         raised, step = pairs.copy(), UNIT**2
         raised[words, words] += math.ceil(self.size * terms**0.5 * (2.3 * len(words) ** 0.5 + 6)) * step
         factor = np.linalg.cholesky(raised[np.ix_(words, words)])
-        linked = solve_triangular(factor, raised[np.ix_(words, others)], lower=True)
+        linked = scipy.linalg.solve_triangular(factor, raised[np.ix_(words, others)], lower=True)
         raised[others, others] += math.ceil(np.linalg.eigvalsh(linked.T @ linked)[-1] / step) * step
         return raised
 
     def _normal(self, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(self.size * ndtri(self.source.uniform(shape)))
+        return np.asarray(self.size * scipy.special.ndtri(self.source.uniform(shape)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated
 
+import scipy
 from pydantic import Field
-from scipy.special import log_ndtr
 
 from expunge.models.settings import check_settings
 
@@ -62,8 +62,8 @@ def sgd_sigma(epsilon: float, delta: float, rate: float, steps: int) -> float:
 
 
 def _gaussian_delta(sigma: float, epsilon: float) -> float:
-    first = log_ndtr(0.5 / sigma - epsilon * sigma)
-    second = epsilon + log_ndtr(-0.5 / sigma - epsilon * sigma)
+    first = scipy.special.log_ndtr(0.5 / sigma - epsilon * sigma)
+    second = epsilon + scipy.special.log_ndtr(-0.5 / sigma - epsilon * sigma)
     return math.exp(first) * -math.expm1(min(0.0, second - first))
 
 

@@ -8,7 +8,7 @@ the same audit catches a weakened copy.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import beta
+import scipy
 
 from expunge.arrays import Floats
 from expunge.errors import InputError
@@ -44,6 +44,6 @@ def _bounds(high: Floats, low: Floats, cuts: Floats, delta: float, risk: float) 
     """log((TPR − δ) / FPR) of the test "at least the cut", with Clopper-Pearson limits on both rates."""
     runs = len(high)
     hits, alarms = (runs - np.searchsorted(np.sort(side), cuts) for side in (high, low))
-    least_hits = np.nan_to_num(beta.ppf(risk, hits, runs - hits + 1), nan=0.0)
-    most_alarms = np.nan_to_num(beta.isf(risk, alarms + 1, runs - alarms), nan=1.0)
+    least_hits = np.nan_to_num(scipy.stats.beta.ppf(risk, hits, runs - hits + 1), nan=0.0)
+    most_alarms = np.nan_to_num(scipy.stats.beta.isf(risk, alarms + 1, runs - alarms), nan=1.0)
     return np.asarray(np.log(np.maximum(least_hits - delta, 1e-300) / most_alarms))

@@ -9,7 +9,7 @@ between two neighbouring versions.
 import math
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from expunge.arrays import Floats
 from expunge.noise import Noise
@@ -26,7 +26,7 @@ def correlation(lags: Floats) -> Floats:
 
 def normal(source: Noise, count: int) -> Floats:
     """Independent standard normal numbers."""
-    return np.asarray(ndtri(source.uniform(count)))
+    return np.asarray(scipy.special.ndtri(source.uniform(count)))
 
 
 def slow_part_of(draws: Floats, source: Noise) -> Floats:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit
 
 from expunge.arrays import UNIT, Encoded, Floats, Labels
 from expunge.errors import InputError
@@ -89,7 +89,7 @@ class Columns:
 
 def truth_chance(epsilon: float, log_answers: Floats) -> Floats:
     """p, from the logarithm of K."""
-    return np.asarray(expit(_log_odds(epsilon, log_answers)))
+    return np.asarray(scipy.special.expit(_log_odds(epsilon, log_answers)))
 
 
 def randomise(
@@ -125,7 +125,7 @@ def randomise(
     asked = np.argsort(source.uniform((len(rows), len(table.sizes))) + (table.sizes == 1))[:, :columns]
     truths = np.take_along_axis(_draw_values(table, encoded[rows]), asked, axis=1)
     sizes = np.column_stack([table.sizes[asked], np.full(len(rows), len(names))])
-    lying = source.lies(expit(-_log_odds(epsilon, np.log(sizes).sum(axis=1))))
+    lying = source.lies(scipy.special.expit(-_log_odds(epsilon, np.log(sizes).sum(axis=1))))
     said = np.where(
         lying[:, None], source.below(sizes), np.column_stack([truths, known[rows].argmax(axis=1)])
     )

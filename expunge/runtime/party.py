@@ -1,17 +1,12 @@
 """One party's folder, opened: its keys, store, clock, journal and peers."""
 
-import fcntl
 import hashlib
-import os
-import time
 from collections.abc import Collection
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Generic, TextIO
+from typing import Generic
 
 import sqlalchemy as sa
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from typing_extensions import TypeVar
 
 from expunge.errors import InputError
@@ -20,64 +15,16 @@ from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Signer
 from expunge.models import imports
 from expunge.runtime.clock import Clock
-from expunge.runtime.config import DIRECTORY, IDENTITY, Directory, Entry, PartyConfig
+from expunge.runtime.config import DIRECTORY, IDENTITY, Directory, PartyConfig
 from expunge.runtime.journal import Journal
-from expunge.runtime.keys.authority import Authority
-from expunge.runtime.keys.bundles import credentials_of
-from expunge.runtime.keys.identity import Caller, Credential, load_envelope_key, load_signing_key, save_key
+from expunge.runtime.keys.identity import Credential, load_envelope_key, load_signing_key
+from expunge.runtime.party_folder import CLOCK, JOURNAL, lock_folder
 from expunge.runtime.peers import Peers
 from expunge.runtime.storage.store import Store
 from expunge.v1 import Chain, Empty, Envelope, Opening, Order, ReleasedEscrow, Signed
 from expunge.vocabulary import Action, Role, check_name
 
 Config = TypeVar("Config", bound=PartyConfig, default=PartyConfig, covariant=True)
-
-JOURNAL = "journal.jsonl"
-LOCK = "pid"
-CLOCK = "clock"
-
-
-def create_identity(folder: Path, owner: Caller, address: str, authority: Authority) -> Entry:
-    """Write a new party's keys, and return what the others need to know of it."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for place, caller in credentials_of(owner.role, owner.name).items():
-        authority.issue(caller, folder / place)
-    signing = save_key(folder / IDENTITY / "signing.key", Ed25519PrivateKey.generate())
-    envelope = save_key(folder / IDENTITY / "envelope.key", X25519PrivateKey.generate())
-    return Entry(
-        name=owner.name,
-        role=owner.role,
-        address=address,
-        signing_keys=(signing.public_key().public_bytes_raw(),),
-        envelope_key=envelope.public_key().public_bytes_raw(),
-    )
-
-
-def running_pid(folder: Path) -> int | None:
-    """The process that has this folder open, if any. It is 0 while that process is starting."""
-    with (folder / LOCK).open("a+") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            file.seek(0)
-            return int(file.read() or 0)
-    return None
-
-
-def lock_folder(folder: Path) -> TextIO:
-    """Lock a folder for this process. `running_pid` holds the lock for an instant, hence the retries."""
-    file = (folder / LOCK).open("a")
-    for _ in range(10):
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(0.05)
-        else:
-            file.truncate(0)
-            print(os.getpid(), file=file, flush=True)
-            return file
-    file.close()
-    raise InputError(f"another process is already serving from {folder}")
 
 
 class Party(Generic[Config]):

@@ -5,17 +5,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.stats import nbinom
 
 from expunge.arrays import Floats
 from expunge.data.tables import Table, naming
 from expunge.errors import InputError
 from expunge.features.cells import CellError, fold, text_of
+from expunge.features.choices import ColumnType
 from expunge.features.dates import Order
 from expunge.features.drafting import count_texts
 from expunge.features.drafting.categories import coded, first_characters, with_one_spelling
-from expunge.features.drafting.choices import ColumnType
 from expunge.features.drafting.contents import FEW, numbers_to_draft, varied_content_of
 from expunge.features.drafting.dates import drafted_years, shared_order
 from expunge.features.drafting.identifiers import IDS
@@ -144,7 +144,7 @@ def _least(holdout: float) -> int:
     """How many subjects it takes for ten to be left, but for a chance of one in a thousand."""
     if not 0 <= holdout < 1:
         raise InputError("the share that is held out must be at least 0, and below 1")
-    return LEAST_SUBJECTS + max(0, int(nbinom.ppf(0.999, LEAST_SUBJECTS, 1 - holdout)))
+    return LEAST_SUBJECTS + max(0, int(scipy.stats.nbinom.ppf(0.999, LEAST_SUBJECTS, 1 - holdout)))
 
 
 def _shared(holders: NDArray[np.intp], noisy: Noisy) -> list[int]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from expunge.data.labels import label_key
 from expunge.errors import InputError
 from expunge.features.cells import number
+from expunge.features.choices import SKIPPED
 from expunge.features.drafting import Draft, assemble, text_column
-from expunge.features.drafting.choices import SKIPPED
 from expunge.features.drafting.contents import PERSONAL
 from expunge.features.drafting.dates import as_dates
 from expunge.features.drafting.scales import most_bins

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.runtime.party import running_pid
+from expunge.runtime.party_folder import running_pid
 from expunge_gateway.config import GatewayConfig
 
 CONFIG = "gateway.toml"

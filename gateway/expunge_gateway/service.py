@@ -6,7 +6,7 @@ from typing import Self
 
 from expunge.runtime.clock import Clock
 from expunge.runtime.journal import Journal
-from expunge.runtime.party import CLOCK, JOURNAL
+from expunge.runtime.party_folder import CLOCK, JOURNAL
 from expunge.runtime.server import RateLimit
 from expunge.runtime.storage.store import Store
 from expunge.runtime.worker import Worker

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from expunge.data.tables import Table
-from expunge.features.drafting.choices import ColumnType
+from expunge.features.choices import ColumnType
 from expunge.features.drafting.quantities import is_quantity
 from expunge_operator.plan import KIND_FOR_LABEL, Plan
 

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from expunge.data.options import ReadOptions
 from expunge.errors import InputError
-from expunge.features.drafting.choices import ColumnType
+from expunge.features.choices import ColumnType
 from expunge.features.names import column_key
 from expunge.features.pretrained import ModuleColumn
 from expunge.features.schema import Schema

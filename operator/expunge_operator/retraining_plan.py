@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from expunge.errors import InputError
-from expunge.features.drafting.choices import ColumnType
+from expunge.features.choices import ColumnType
 from expunge.features.names import column_key
 from expunge.models.settings import Setting
 from expunge.runtime.config import Name, Settings

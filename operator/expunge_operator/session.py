@@ -10,7 +10,7 @@ from rich.console import Console
 from expunge.errors import ExpungeError
 from expunge.runtime.clock import Clock
 from expunge.runtime.journal import Journal
-from expunge.runtime.party import CLOCK, JOURNAL
+from expunge.runtime.party_folder import CLOCK, JOURNAL
 from expunge_operator.client import FolderClient
 from expunge_operator.output import line, printable
 from expunge_operator.report.writing import ReportedResults

@@ -10,10 +10,10 @@ from typing import Any
 
 from expunge.data.tables import Table
 from expunge.errors import InputError, Reason
-from expunge.runtime import party
 from expunge.runtime.config import CONFIG, DIRECTORY, Directory, Entry
 from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, public_key_pem
+from expunge.runtime.party_folder import CLOCK, create_identity
 from expunge.runtime.storage.files import file_name, replace_file
 from expunge.vocabulary import Role
 from expunge_operator.folder import spares
@@ -45,7 +45,7 @@ class RunFolder(OperatorFolder):
         entries, files = [], divide_into_files(path, scenario, table) if table else {}
         for role, plan in scenario.parties():
             home, address = folder.party(plan.name), reserve_port(folder.ports)
-            entries.append(party.create_identity(home, Caller(role, plan.name), address, authority))
+            entries.append(create_identity(home, Caller(role, plan.name), address, authority))
             if plan.name in scenario.custodians:
                 folder._configure(entries[-1], data=_site_data(scenario, plan.name, files.get(plan.name, {})))
             elif scenario.features or role is not Role.CONTROLLER:
@@ -87,9 +87,9 @@ class RunFolder(OperatorFolder):
         """What each copy of the clock says, if it can be read. A deployment has none."""
         clocks: dict[Path, int | None] = {}
         for home in () if self.deployed else (self.harness, *self.homes()):
-            clocks[home / party.CLOCK] = None
+            clocks[home / CLOCK] = None
             with suppress(OSError, ValueError):
-                clocks[home / party.CLOCK] = int((home / party.CLOCK).read_bytes())
+                clocks[home / CLOCK] = int((home / CLOCK).read_bytes())
         return clocks
 
     def set_clock(self, offset: int) -> None:

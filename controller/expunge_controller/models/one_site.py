@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from expunge.errors import InputError, Reason
 from expunge.v1 import ModelSpec
+from expunge_controller.models.refusals import several_custodians
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects.custody import LIVE
 from expunge_controller.tables import PartRow
@@ -19,12 +19,3 @@ def narrow(party: ControllerParty, spec: ModelSpec) -> None:
         raise several_custodians(spec.kind, custodians)
     site = custodians[0] if custodians else spec.holder if spec.holder in spec.sites else spec.sites[0]
     spec.subjects_of[:], spec.sites[:], spec.masked = list(spec.subjects_of or spec.sites), [site], False
-
-
-def several_custodians(kind: str, sites: list[str]) -> InputError:
-    """The refusal to train such a kind on the files of several sites."""
-    return InputError(
-        f"a {kind} model needs every record in one place, and those of {', '.join(sites)} stay at their "
-        "sites. Give the model one site, or train across them with a Flower app or a built-in kind",
-        Reason.NOT_ALLOWED,
-    )

@@ -15,10 +15,10 @@ import numpy as np
 from expunge import limits
 from expunge.errors import InputError, Reason
 from expunge.features.cells import Record
+from expunge.features.choices import SKIPPED, ColumnType, chosen_types
 from expunge.features.columns import CategoryColumn, NumberColumn
 from expunge.features.dates import DateColumn, Order, shown_orders
 from expunge.features.drafting.categories import are_repeated, coded, draft_category
-from expunge.features.drafting.choices import SKIPPED, ColumnType, chosen_types
 from expunge.features.drafting.contents import content_of, numbers_to_draft
 from expunge.features.drafting.crosses import draft_expansion
 from expunge.features.drafting.dates import as_dates, drafted_years, shared_order

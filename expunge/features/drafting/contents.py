@@ -9,10 +9,10 @@ import numpy as np
 
 from expunge.arrays import Floats
 from expunge.features.cells import CellError, fold, number, quoted
+from expunge.features.choices import ColumnType
 from expunge.features.columns import numbers
 from expunge.features.dates import NO_DATE, readings
 from expunge.features.drafting.categories import coded
-from expunge.features.drafting.choices import ColumnType
 from expunge.features.drafting.identifiers import (
     IDS,
     are_codes,

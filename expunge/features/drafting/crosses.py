@@ -8,8 +8,8 @@ records have no new direction left for them.
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
 
 from expunge import limits
 from expunge.arrays import GRID, Encoded
@@ -102,5 +102,5 @@ def new_for(layout: Layout, encoded: Encoded) -> NDArray[np.intp]:
     # The constant is now first. A tiny ridge stands in for leaving out the features that repeat others.
     lower = np.linalg.cholesky(features.T @ features + 1e-7 * np.eye(layout.design_width))
     last = np.eye(layout.design_width, crosses, crosses - layout.design_width)
-    residuals = features @ (solve_triangular(lower.T, last) * lower.diagonal()[-crosses:])
+    residuals = features @ (scipy.linalg.solve_triangular(lower.T, last) * lower.diagonal()[-crosses:])
     return np.asarray((np.abs(residuals) >= _NEW * GRID).sum(axis=0))

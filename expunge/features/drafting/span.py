@@ -7,8 +7,7 @@ one subject who differs would decide.
 """
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import pinvh, solve_triangular
+import scipy
 
 from expunge.arrays import GRID, Floats
 from expunge.features.drafting.owners import Owners
@@ -23,7 +22,7 @@ class Span:
 
     def __init__(self, owners: Owners) -> None:
         self._owners, rows = owners, len(owners.numbers)
-        self._features = sparse.csr_array(np.ones((1, rows)))
+        self._features = scipy.sparse.csr_array(np.ones((1, rows)))
         self._factor = np.array([[np.sqrt(rows)]])
         # A squared error of no more than encoding's own rounding is no difference.
         self._tolerance = rows * GRID**2
@@ -52,7 +51,9 @@ class Span:
         known, residual = self._fit(feature)
         if (length := np.linalg.norm(residual)) ** 2 > self._tolerance:
             self._factor = np.block([[self._factor, np.zeros((len(known), 1))], [known, length]])
-            self._features = sparse.vstack([self._features, sparse.csr_array(feature[None])], format="csr")
+            self._features = scipy.sparse.vstack(
+                [self._features, scipy.sparse.csr_array(feature[None])], format="csr"
+            )
 
     def _is_full(self, least: int) -> bool:
         rank = len(self._factor)
@@ -60,8 +61,9 @@ class Span:
 
     def _fit(self, feature: Floats) -> tuple[Floats, Floats]:
         """The feature's coordinates in an orthonormal basis of the span, and what is left of it."""
-        known = solve_triangular(self._factor, np.asarray(self._features @ feature), lower=True)
-        return known, feature - solve_triangular(self._factor, known, lower=True, trans="T") @ self._features
+        known = scipy.linalg.solve_triangular(self._factor, np.asarray(self._features @ feature), lower=True)
+        weights = scipy.linalg.solve_triangular(self._factor, known, lower=True, trans="T")
+        return known, feature - weights @ self._features
 
     def _error_without(self, residual: Floats, subjects: int) -> float:
         """The squared error of a least-squares fit that leaves out the subjects whom it fits worst."""
@@ -69,7 +71,7 @@ class Span:
         worst = np.argpartition(np.bincount(numbers, errors), -subjects)[-subjects:]
         rows = np.flatnonzero(np.isin(numbers, worst))
         rows = rows[np.argsort(errors[rows])[-_MOST_ROWS_ASIDE:]]
-        whitened = solve_triangular(self._factor, self._features[:, rows].toarray(), lower=True)
+        whitened = scipy.linalg.solve_triangular(self._factor, self._features[:, rows].toarray(), lower=True)
         # Leaving rows out lowers the error by rᵀ(I − H)⁻¹r, where H is their block of the hat matrix.
-        inverse = pinvh(np.eye(len(rows)) - whitened.T @ whitened, atol=1e-9)
+        inverse = scipy.linalg.pinvh(np.eye(len(rows)) - whitened.T @ whitened, atol=1e-9)
         return float(errors.sum() - residual[rows] @ inverse @ residual[rows])

@@ -11,8 +11,8 @@ from expunge.client.sites import SiteCalls
 from expunge.data.subject_ids import person_of
 from expunge.data.tables import read_table
 from expunge.errors import ExpungeError, InputError, Reason
+from expunge.features.choices import chosen_types
 from expunge.features.drafting import Draft
-from expunge.features.drafting.choices import chosen_types
 from expunge.features.names import column_key
 from expunge.models.measurement import Measurement, combine
 from expunge.protocol.evaluations import unpack_evaluation

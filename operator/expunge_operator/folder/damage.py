@@ -13,11 +13,11 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from expunge.client.kits import Kit
 from expunge.errors import ExpungeError, InputError
-from expunge.runtime import party
 from expunge.runtime.config import DIRECTORY, Directory
 from expunge.runtime.journal import read_line
 from expunge.runtime.keys.identity import read_public_keys
 from expunge.runtime.keys.issuing import TRUST, trust_file
+from expunge.runtime.party_folder import JOURNAL
 from expunge.runtime.storage.files import leftovers, replace_file
 from expunge_operator.folder import hashed_subjects, notes, parts, pseudonyms, spares
 from expunge_operator.folder.layout import CLIENT_ROLES, UNDRAFTED, OperatorFolder
@@ -70,7 +70,7 @@ def _finish_dropping_kits(folder: OperatorFolder, hashed: hashed_subjects.Hashed
         path = folder.path / "scenario.toml"
         folder.write_scenario(parts.without_ids(folder.scenario))
         del folder.scenario
-        old = [path.with_suffix(".damaged.toml"), folder.path / "result.json", folder.harness / party.JOURNAL]
+        old = [path.with_suffix(".damaged.toml"), folder.path / "result.json", folder.harness / JOURNAL]
         old += [
             file
             for name in ("draw", "held-out", "strays", "unmet")
@@ -92,7 +92,7 @@ def inspect(folder: OperatorFolder) -> None:
     # Nothing else depends on these, and nothing can make them again.
     for pattern, check, loss in (
         (
-            f"harness/{party.JOURNAL}",
+            f"harness/{JOURNAL}",
             _check_lines,
             "has lines that cannot be read, which the report leaves out",
         ),

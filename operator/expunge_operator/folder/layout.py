@@ -10,9 +10,9 @@ from expunge.client.terms import Terms
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.features.schema import Schema
-from expunge.runtime import party
 from expunge.runtime.config import DIRECTORY, Directory
 from expunge.runtime.keys.host import REQUEST
+from expunge.runtime.party_folder import CLOCK
 from expunge.runtime.storage.files import replace_file
 from expunge.vocabulary import Role
 from expunge_operator.folder import notes, parts, spares
@@ -86,7 +86,7 @@ class OperatorFolder:
         if scenario.features is None:
             (folder.harness / UNDRAFTED).touch()
         replace_file(path / "scenario.toml", scenario.toml())
-        replace_file(folder.harness / party.CLOCK, "0")
+        replace_file(folder.harness / CLOCK, "0")
         return folder
 
     @property

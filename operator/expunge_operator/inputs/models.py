@@ -22,7 +22,7 @@ from expunge.models.local_training import check_maskable
 from expunge.models.releases import ScalesToLabels
 from expunge.models.settings import Setting
 from expunge.models.text_noise import needs_offsets
-from expunge_controller.models.one_site import several_custodians
+from expunge_controller.models.refusals import several_custodians
 from expunge_operator.inputs.population import Population, read_population
 from expunge_operator.inputs.roster import Roster
 from expunge_operator.leads import lead_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from expunge import v1 as pb
 from expunge.client import OperatorClient
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge.evidence.log_file import LogFile
+from expunge.evidence.log_file import LOG, LogFile
 from expunge.runtime.config import Directory
 from expunge.runtime.keys.issuing import trust_file
 from expunge_operator.client import FolderClient
@@ -16,7 +16,6 @@ from expunge_operator.folder.pseudonyms import Identity
 from expunge_operator.report.building import HistoryBuilder
 from expunge_operator.report.certificates import CertificateChecks
 from expunge_operator.report.history import Evidence, History, Request
-from expunge_operator.results.log_copy import LOG
 
 IdsOf = Callable[[Collection[str]], Mapping[str, str]]
 

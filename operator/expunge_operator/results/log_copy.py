@@ -10,11 +10,9 @@ from pathlib import Path
 
 from expunge.errors import ExpungeError
 from expunge.evidence.checkpoints import Checkpoint
-from expunge.evidence.log_file import LogFile
+from expunge.evidence.log_file import LOG, LogFile
 from expunge.runtime.storage.files import replace_file
 from expunge_operator.client import FolderClient
-
-LOG = "log.txt"
 
 _ENTRY = re.compile(r"[a-z-]+ [0-9a-f]{64}")
 

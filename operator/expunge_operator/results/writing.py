@@ -9,7 +9,7 @@ from pathlib import Path
 from expunge.aggregation.exposure import is_masked
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
-from expunge.evidence.log_file import LogFile
+from expunge.evidence.log_file import LOG, LogFile
 from expunge.evidence.signing import payload_type, peek
 from expunge.models.capabilities import Drifts, privacy_of
 from expunge.protocol import wire
@@ -25,7 +25,7 @@ from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.locks import Lock
 from expunge_operator.results import Json, read_result
 from expunge_operator.results.custody import custody_of
-from expunge_operator.results.log_copy import LOG, copy_log
+from expunge_operator.results.log_copy import copy_log
 from expunge_operator.results.measuring import Measuring
 
 _ONLY_OF_ERASURES = ("bad_records", "unsupplied", "ground", "purposes", "retained")

@@ -10,7 +10,7 @@ from pathlib import Path
 from expunge.data.subject_ids import person_of
 from expunge.data.tables import Table
 from expunge.errors import InputError
-from expunge.features.drafting.choices import ColumnType, column_type
+from expunge.features.choices import ColumnType, column_type
 from expunge.features.names import column_key
 from expunge.runtime.storage.files import replace_file
 from expunge.site_drafts.drafting import HOLDS, draft_site

@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from expunge import limits
 from expunge.errors import InputError
 from expunge.evidence.signing import Signer
-from expunge.runtime import party
 from expunge.runtime.config import CONFIG, DIRECTORY, IDENTITY, Directory, Entry
 from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, Credential, load_signing_key
+from expunge.runtime.party_folder import CLOCK, create_identity
 from expunge.runtime.peers import open_channel
 from expunge.runtime.storage.files import replace_file
 from expunge.vocabulary import Role
@@ -151,7 +151,7 @@ class Environment:
         """Move every party's clock forward."""
         self._offset += seconds
         for name in PARTIES:
-            replace_file(self.home(name) / party.CLOCK, str(self._offset))
+            replace_file(self.home(name) / CLOCK, str(self._offset))
 
     def until(self, what: str, found: Callable[[], T | None]) -> T:
         """Wait for something that the party does by itself. The protocol sets it no time limit."""
@@ -166,7 +166,7 @@ class Environment:
         authority, entries = Authority.create(), []
         for name, role in PARTIES.items():
             home, address = self.home(name), reserve_port(self._open)
-            entries.append(party.create_identity(home, Caller(role, name), address, authority))
+            entries.append(create_identity(home, Caller(role, name), address, authority))
             self.signers[name] = Signer(name, load_signing_key(home / IDENTITY / "signing.key"))
             config = {"format": 1, "name": name, "listen": address, "simulated_clock": True}
             config |= {**_role_settings(role), **(settings if name == self.tested else {})}

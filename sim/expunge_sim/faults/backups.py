@@ -4,7 +4,7 @@ import shutil
 from enum import StrEnum
 from pathlib import Path
 
-from expunge.runtime.party import CLOCK
+from expunge.runtime.party_folder import CLOCK
 from expunge_sim.folder import RunFolder
 
 BLOB_FOLDERS = ("keys", "blobs")

@@ -18,7 +18,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
-from expunge.runtime.party import LOCK
+from expunge.runtime.party_folder import LOCK
 from expunge.runtime.peers import Peer
 from expunge_sim.faults.injection import FULL_DISK_BYTES
 

@@ -7,7 +7,7 @@ from typing import cast
 
 from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.bundles import credentials_of
-from expunge.runtime.party import lock_folder
+from expunge.runtime.party_folder import lock_folder
 from expunge.runtime.storage.files import replace_file
 from expunge.vocabulary import Role
 from expunge_gateway.config import GatewayConfig

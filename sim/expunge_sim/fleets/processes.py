@@ -15,7 +15,7 @@ import grpc
 
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.config import CONFIG
-from expunge.runtime.party import LOCK, running_pid
+from expunge.runtime.party_folder import LOCK, running_pid
 from expunge_operator.client.parties import Parties
 from expunge_operator.folder.damage import mend
 from expunge_sim.cheats import locate

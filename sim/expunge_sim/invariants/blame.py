@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from expunge.errors import ExpungeError
-from expunge.runtime.party import JOURNAL
+from expunge.runtime.party_folder import JOURNAL
 from expunge.v1 import Empty
 from expunge.vocabulary import Role, Verdict
 from expunge_sim.client import Client

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from expunge.runtime.party import LOCK
+from expunge.runtime.party_folder import LOCK
 from expunge.runtime.storage.files import replace_file
 from expunge_operator.folder.locks import Lock
 from expunge_sim.fleets.processes import pid_in, stop_parties

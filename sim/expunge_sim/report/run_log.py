@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from expunge.runtime.journal import read_line
-from expunge.runtime.party import JOURNAL
+from expunge.runtime.party_folder import JOURNAL
 from expunge.runtime.storage.files import file_name
 from expunge_operator.results import Json, read_result
 

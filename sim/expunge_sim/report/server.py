@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from expunge.runtime.party import running_pid
+from expunge.runtime.party_folder import running_pid
 from expunge_sim.report import live
 from expunge_sim.report.page import render
 from expunge_sim.report.watching import Watcher

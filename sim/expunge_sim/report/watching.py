@@ -6,7 +6,7 @@ from pathlib import Path
 
 from expunge.client import OperatorClient
 from expunge.errors import ExpungeError
-from expunge.runtime.party import CLOCK, JOURNAL, running_pid
+from expunge.runtime.party_folder import CLOCK, JOURNAL, running_pid
 from expunge.v1 import Register
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.folder.pseudonyms import NAME, PseudonymList

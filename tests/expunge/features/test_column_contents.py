@@ -7,8 +7,8 @@ import real_data
 from expunge.data.bundled import bundled_table
 from expunge.data.tables import Table, read_table
 from expunge.errors import InputError
+from expunge.features.choices import chosen_types
 from expunge.features.columns import CategoryColumn
-from expunge.features.drafting.choices import chosen_types
 from expunge.features.drafting.quantities import is_quantity
 from expunge.features.schema import Schema
 from expunge.site_drafts.drafting import draft_site

@@ -10,7 +10,8 @@ from expunge.errors import ExpungeError, Reason
 from expunge.runtime.config import DIRECTORY, Directory, PartyConfig
 from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, Credential
-from expunge.runtime.party import Party, create_identity
+from expunge.runtime.party import Party
+from expunge.runtime.party_folder import create_identity
 from expunge.runtime.peers import Peers
 from expunge.runtime.server import Server
 from expunge.runtime.storage.databases import parse_url

@@ -21,7 +21,7 @@ from expunge.runtime import transport
 from expunge.runtime.config import DIRECTORY, Directory
 from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, serial_of
-from expunge.runtime.party import JOURNAL
+from expunge.runtime.party_folder import JOURNAL
 from expunge.runtime.storage.files import replace_secret
 from expunge.v1.processor_pb2 import ModelName, PredictRequest, Round
 from expunge.vocabulary import Role
