@@ -1,6 +1,5 @@
 """The append-only log, and the certificates that it lists. An entry is a hash, and names nobody."""
 
-import itertools
 import time
 from collections.abc import Sequence
 
@@ -48,10 +47,7 @@ class Log:
 
     def append(self, tx: Transaction, entry: str) -> int:
         """Returns the entry's position."""
-        if "positions" not in tx.info:
-            tx.info["positions"] = itertools.count(self.size())
-        position: int = next(tx.info["positions"])
-        tx.add(EntryRow(position=position, entry=entry))
+        tx.insert_all(EntryRow, [{"position": (position := self.size()), "entry": entry}])
         return position
 
     def append_once(self, entry: str) -> None:
@@ -136,7 +132,7 @@ def _store_certificate(
     tag, text = tag_of(signed), signed.model_dump_json(exclude={"log"})
     tx.add(row := CertificateRow(position=index, request_id=predicate.request_id, tag=tag, envelope=text))
     audited = (finding.model for finding in predicate.findings if finding.verdict not in UNAUDITED)
-    tx.add_all(RelianceRow(model=model, position=index) for model in audited)
+    tx.insert_all(RelianceRow, ({"model": model, "position": index} for model in audited))
     return row
 
 

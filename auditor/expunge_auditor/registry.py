@@ -206,12 +206,13 @@ class Registry:
     def members_of(self, name: str) -> list[Member]:
         """All who are or were in a model. They are of one moment only in a transaction, or under its lock."""
         row, members = AuditedMemberRow, list[Member]()
-        query = sa.select(row.pseudonym, row.commitment, row.verdict, row.version).filter_by(model=name)
+        names = ("pseudonym", "commitment", "verdict", "version")
+        query = sa.select(*(getattr(row, each) for each in names)).filter_by(model=name)
         page = query = query.order_by(row.pseudonym).limit(MEMBERS_AT_ONCE)
         while True:
             with self.transaction() as tx:
-                found = tx.execute(page).mappings().all()
-            members += (Member(**columns) for columns in found)
+                found = tx.execute(page)
+            members += (Member(**dict(zip(names, each, strict=True))) for each in found)
             if len(found) < MEMBERS_AT_ONCE:
                 return members
             page = query.where(row.pseudonym > members[-1].pseudonym)

@@ -68,6 +68,6 @@ def deliver(party: ControllerParty) -> bool:
             signed = Notices(notices=map(party.signer.sign, batch))
             party.peers.processor(recipient).call(lambda stub: stub.Notify, signed)
             with party.store.transaction() as tx:
-                tx.connection().execute(_DELIVERED, {"ids": [row.notice_id for row in rows]})
+                tx.execute(_DELIVERED, {"ids": [row.notice_id for row in rows]})
             more |= len(rows) == BATCH
     return more

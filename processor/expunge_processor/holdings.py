@@ -276,7 +276,7 @@ class Holdings:
             if holding.state is None or change_id is None:
                 tx.execute(sa.delete(LeafRow).filter_by(model=model))
             else:
-                tx.connection().execute(_DELETE_LEAVES, {"name": model, "among": list(changed)})
+                tx.execute(_DELETE_LEAVES, {"name": model, "among": list(changed)})
             if holding.state is not None:
                 kept = embed(Shown.STATE_FIELD_NUMBER, state_pieces(holding.state))
                 blob = tx.put_blob(holding.secrets.SerializeToString(), *kept)

@@ -3,10 +3,9 @@
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import sqlalchemy as sa
-from sqlalchemy.orm import make_transient_to_detached
 
 from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import Forgets
@@ -181,8 +180,7 @@ class Lineage:
 def _read_models(tx: Transaction) -> dict[str, TrackedModel]:
     known: dict[str, TrackedModel] = {}
     # The cache outlives the transaction, so it keeps read-only copies of the rows.
-    for row in map(replace, tx.scalars(_MODELS)):
-        make_transient_to_detached(row)
+    for row in map(ModelRow.frozen, tx.scalars(_MODELS)):
         spec, status = ModelSpec.FromString(row.spec), ModelStatus.model_validate_json(row.status)
         root = known[spec.source].root if spec.source else row.name
         known[row.name] = TrackedModel(row.name, root, spec, status, row)

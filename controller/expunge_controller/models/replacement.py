@@ -48,7 +48,7 @@ def _take_members(tx: Transaction, name: str, successor: str, version: int, verd
     own, stays = row.model == name, same.where(other.present).exists()
 
     def update(*where: sa.ColumnElement[bool], **values: object) -> None:
-        tx.execute(sa.update(row).where(*where).values(values).execution_options(synchronize_session=False))
+        tx.execute(sa.update(row).where(*where).values(values))
 
     update(own, row.present.is_(True), ~stays, present=False, erased_version=version, verdict=verdict)
     # What the earlier generations spent of anyone's privacy is in the spec from now on.
@@ -57,7 +57,7 @@ def _take_members(tx: Transaction, name: str, successor: str, version: int, verd
     columns, returning = FormerMemberRow.__table__.c.keys(), (own, ~row.present, stays)
     earlier = sa.select(*(row.__table__.c[column] for column in columns)).where(*returning)
     tx.execute(sa.insert(FormerMemberRow).from_select(columns, earlier))
-    tx.execute(sa.delete(row).where(*returning).execution_options(synchronize_session=False))
+    tx.execute(sa.delete(row).where(*returning))
     new = (
         row.model == successor,
         row.pseudonym.not_in(sa.select(other.pseudonym).where(other.model == name)),

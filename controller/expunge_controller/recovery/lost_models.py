@@ -167,7 +167,7 @@ class LostModels:
             tx.insert_all(SubjectRow, (blank | {"pseudonym": p} for p in names if p not in known))
             present = [{"pseudonym": m.pseudonym, "commitment": m.commitment} for m in batch if m.commitment]
             if present:
-                tx.execute(sa.update(SubjectRow), present)
+                tx.update_all(SubjectRow, present)
             self.unrecorded.update(names)
             self.enrolled.update(member.pseudonym for member in batch if member.commitment)
             tx.execute(sa.delete(BasisRow).filter_by(purpose=purpose).where(BasisRow.pseudonym.in_(names)))

@@ -66,7 +66,7 @@ def take_schema(
     replacing.mark_old_encoding(tx, others)
     replacing.leave_everyone_out(tx, but_for=members)
     for batch in batches(members.items()):
-        tx.execute(sa.update(SubjectRow), [{"pseudonym": p, "commitment": held} for p, held in batch])
+        tx.update_all(SubjectRow, [{"pseudonym": p, "commitment": held} for p, held in batch])
     return set(old)
 
 

@@ -108,4 +108,4 @@ def require_everyone(tx: Transaction, spec: ModelSpec, now: int) -> None:
 
 def count(tx: Transaction, query: sa.Select[str]) -> int:
     """How many rows the query has."""
-    return tx.scalars(sa.select(sa.func.count()).select_from(query.subquery())).one()
+    return tx.scalar(sa.select(sa.func.count()).select_from(query.subquery())) or 0

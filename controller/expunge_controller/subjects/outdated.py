@@ -41,7 +41,7 @@ def unmark_unchanged(tx: Transaction) -> None:
     """Undo `mark_everyone` for those whose commitment is what it was."""
     same = (SubjectRow.pseudonym == OutdatedRow.pseudonym) & (SubjectRow.commitment == OutdatedRow.commitment)
     unchanged = sa.delete(OutdatedRow).where(OutdatedRow.envelope.is_(None), sa.exists().where(same))
-    tx.execute(unchanged.execution_options(synchronize_session=False))
+    tx.execute(unchanged)
 
 
 def set_held(tx: Transaction, model: str, pseudonym: str, commitment: bytes) -> None:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
 from google.protobuf.message import Message
 
 from expunge.errors import ExpungeError, Reason
@@ -19,6 +18,7 @@ from expunge.runtime.keys.identity import Caller
 from expunge.runtime.server import Server
 from expunge.runtime.storage import blobs
 from expunge.runtime.storage.files import write_secret
+from expunge.runtime.storage.store import Store
 from expunge_sim.faults.points import Fault, FaultType, Moment
 
 # On a full disk no file may pass this size. Half a key fits, so a write is torn and not merely refused.
@@ -33,7 +33,7 @@ class Injection:
 
     def install(self, server: Server) -> None:
         self._watch_calls(server)
-        self._watch_commits(server.party.store.engine)
+        self._watch_commits(server.party.store)
         self._watch_blobs(server.party.store.blobs)
 
     def _report(self, moment: Moment, what: str, caller: str = "") -> Fault | None:
@@ -67,28 +67,18 @@ class Injection:
 
         vars(server)["dispatch"] = dispatch
 
-    def _watch_commits(self, engine: sa.Engine) -> None:
-        """A party has one transaction at a time, so one set of changed tables serves."""
-        changed: set[str] = set()
-        commit = engine.dialect.do_commit
-
-        def note(connection: sa.Connection, statement: Any, *_: object) -> None:
-            if getattr(statement, "is_dml", False):
-                changed.add(statement.table.name)
+    def _watch_commits(self, store: Store) -> None:
+        commit = store.engine.dialect.do_commit
 
         def do_commit(connection: Any) -> None:
-            if not changed:
+            if not (store.current and (tables := ", ".join(sorted(store.current.written)))):
                 commit(connection)
                 return
-            tables = ", ".join(sorted(changed))
-            changed.clear()
             self._report(Moment.COMMIT, tables)
             commit(connection)
             self._report(Moment.COMMITTED, tables)
 
-        sa.event.listen(engine, "before_execute", note)
-        sa.event.listen(engine, "rollback", lambda connection: changed.clear())
-        vars(engine.dialect)["do_commit"] = do_commit
+        vars(store.engine.dialect)["do_commit"] = do_commit
 
     def _watch_blobs(self, store: blobs.Blobs) -> None:
         put, destroy, shred = store.put, store.destroy, blobs.shred

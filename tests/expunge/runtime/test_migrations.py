@@ -86,7 +86,9 @@ def test_an_earlier_format_is_upgraded_whole_and_a_later_one_refused(tmp_path, u
         closing(Store(tmp_path, later_tables(tmp_path / "100% later"), url)) as store,
         store.transaction() as tx,
     ):
-        assert tx.execute(sa.text("SELECT notice_id, read FROM notices")).all() == [("n", None)]
+        assert tx.execute(
+            sa.select(sa.column("notice_id"), sa.column("read")).select_from(sa.table("notices"))
+        ).all() == [("n", None)]
     with pytest.raises(InputError, match=r"has format processor_99.*a later Expunge"):
         Store(tmp_path, processor.metadata, url)
 

@@ -1,21 +1,24 @@
 """One contract, for SQLite and for PostgreSQL."""
 
+import gc
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict
 
 import pytest
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 from expunge.errors import ExpungeError, InputError
 from expunge.runtime.storage import databases
 from expunge.runtime.storage.blobs import Blobs
-from expunge.runtime.storage.rows import FactRow
+from expunge.runtime.storage.rows import BlobRow, FactRow
 from expunge.runtime.storage.store import Store
 from expunge_controller import tables
 
@@ -75,10 +78,12 @@ def test_a_dropped_blob_is_destroyed_at_the_commit_and_no_sooner(store):
     assert old not in store.blobs.ids()
 
 
-@pytest.mark.parametrize(("lands", "survivor"), [(True, b"new"), (False, b"old")])
-def test_after_a_commit_whose_answer_is_lost_the_database_decides(store, monkeypatch, lands, survivor):
+@pytest.mark.parametrize(("end", "survivor"), [("commit", b"new"), ("rollback", b"old"), ("cursor", b"old")])
+def test_after_a_commit_whose_answer_is_lost_the_database_decides(store, monkeypatch, end, survivor):
+    """In the last case the transaction is left open."""
+
     def lose_answer(connection):
-        connection.commit() if lands else connection.rollback()
+        getattr(connection, end)()
         raise ConnectionError
 
     keep(store, b"old")
@@ -136,7 +141,7 @@ def test_more_blobs_can_be_dropped_than_a_statement_has_room_for(store, monkeypa
 
 
 def test_rows_are_inserted_and_found_in_batches(store, monkeypatch):
-    monkeypatch.setattr("expunge.runtime.storage.store._MOST_VALUES", 4)
+    monkeypatch.setattr("expunge.runtime.storage.transaction._MOST_VALUES", 4)
     with store.transaction() as tx:
         tx.insert_all(
             tables.RecordBlobRow, ({"store": "", "pseudonym": str(n), "blob": ""} for n in range(9))
@@ -167,7 +172,7 @@ def test_an_empty_database_costs_no_blob(tmp_path, url, store):
 def test_an_old_backup_of_the_database_costs_no_blob(tmp_path, url, store):
     old, new = keep(store, b"old"), keep(store, b"new")
     with store.transaction() as tx:
-        tx.execute(sa.text(f"UPDATE blobs SET id = '{old}'"))
+        tx.execute(sa.update(BlobRow).values(id=old))
     store.close()
     # The backup brings the old ciphertext back, and not its key.
     (tmp_path / "blobs" / old).write_bytes(b"ciphertext")
@@ -207,7 +212,7 @@ def test_postgresql_is_reconnected_to(tmp_path, postgres):
         keep(store, b"old")
         with pytest.raises(sa.exc.OperationalError), store.transaction() as tx:
             keep(store, b"new")
-            tx.execute(sa.text("SELECT pg_terminate_backend(pg_backend_pid())"))
+            tx.execute(sa.select(sa.func.pg_terminate_backend(sa.func.pg_backend_pid())))
         assert kept(store) == b"old"
         with pytest.raises(InputError, match="NUL"), store.transaction() as tx:
             tx.fact("\0")
@@ -246,5 +251,45 @@ def test_a_row_from_an_earlier_transaction_can_be_read_but_not_changed(store):
         row.value = "lost"
     with store.transaction() as tx:
         assert row.value == tx.fact("n") == "new"
-    with pytest.raises(sa.exc.InvalidRequestError):
+    with pytest.raises(RuntimeError, match="has ended"):
         tx.fact("n")
+
+
+def test_a_statement_finds_the_same_at_each_use_as_sqlalchemys_own_session(store):
+    """Its first use goes through SQLAlchemy, and later ones go straight to the driver."""
+    row = tables.ModelRow
+    among = sa.select(row, row.position > 0).where(row.name.in_(sa.bindparam("names")), row.version < 1)
+    with store.transaction() as tx:
+        for n in range(4):
+            tx.add(row(name=f"m{n}", position=n, spec=bytes([n]), status="", drift=n / 3, join_wanted=n > 1))
+    for names in ([], ["m1"], ["m0", "m2", "none"], ["m3"], [], [f"m{n}" for n in range(300)]):
+        with store.transaction() as tx:
+            found = [(asdict(model), later) for model, later in tx.execute(among, {"names": names})]
+            with Session(store._connection) as session:
+                true = [(vars(model), later) for model, later in session.execute(among, {"names": names})]
+        assert len(found) == len({"m0", "m1", "m2", "m3"}.intersection(names))
+        assert repr(found) == repr([({key: m[key] for key in found[0][0]}, later) for m, later in true])
+
+
+def test_a_row_that_is_read_twice_is_one_row_and_loses_no_assignment(store):
+    with store.transaction() as tx:
+        tx.set_fact("n", "first")
+    with store.transaction() as tx:
+        row = tx.get(FactRow, "n")
+        row.value = "first"
+        assert not tx.written
+        tx.get(FactRow, "n").value = "second"
+        assert row.value == tx.fact("n") == "second"
+        tx.execute(sa.update(FactRow).filter_by(name="n").values(value="third"))
+        row.value = "second"
+    assert store.read(sa.select(FactRow.value).filter_by(name="n")) == ["second"]
+
+
+def test_a_statement_that_was_used_twice_can_still_be_forgotten(store):
+    # SQLAlchemy itself keeps the first statement of each form.
+    store.read(sa.select(FactRow.value))
+    query = sa.select(FactRow.value)
+    assert store.read(query) == store.read(query)
+    query = weakref.ref(query)
+    gc.collect()
+    assert query() is None
