@@ -21,7 +21,7 @@ def take_members(registry: Registry, model: AuditedModel, successor: str, verdic
     All who are not in it, or are in it with other records, get the verdict.
     """
     row, new = AuditedMemberRow, aliased(AuditedMemberRow)
-    own = sa.update(row).filter_by(model=model.name).execution_options(synchronize_session=False)
+    own = sa.update(row).filter_by(model=model.name)
     same = sa.select(new.commitment).where(new.model == successor, new.pseudonym == row.pseudonym)
     known = sa.select(new.pseudonym).where(new.model == model.name)
     with registry.transaction() as tx:
@@ -31,7 +31,7 @@ def take_members(registry: Registry, model: AuditedModel, successor: str, verdic
         tx.execute(leaving.values(verdict=verdict, version=model.number, relative_error=None))
         tx.execute(own.values(commitment=same.scalar_subquery()))
         joining = sa.update(row).where(row.model == successor, row.pseudonym.not_in(known))
-        tx.execute(joining.values(model=model.name).execution_options(synchronize_session=False))
+        tx.execute(joining.values(model=model.name))
         registry.forget(successor, keeping=model.snapshot)
 
 
