@@ -78,7 +78,7 @@ class SavedModels:
         with self.transaction() as tx:
             models = {**self.models, model.name: model.copy()}
             if model.name in self.models:
-                tx.connection().execute(_UPDATE, columns | {"which": model.name})
+                tx.execute(_UPDATE, columns | {"which": model.name})
             else:
                 tx.insert_all(AuditedModelRow, [columns | {"name": model.name}])
                 models = dict(sorted(models.items()))
@@ -88,7 +88,7 @@ class SavedModels:
     def remove(self, name: str) -> None:
         """Delete a model's row."""
         with self.transaction() as tx:
-            tx.connection().execute(sa.delete(AuditedModelRow).filter_by(name=name))
+            tx.execute(sa.delete(AuditedModelRow).filter_by(name=name))
             others = {other: model for other, model in self.models.items() if other != name}
             self._thread.uncommitted = replace(self._contents(), models=others)
 
