@@ -81,6 +81,11 @@ class Log:
         with self._party.store.transaction() as tx:
             return pb.Checkpoint(note=self._sign_latest(tx), consistency=self._tree.consistency(known_size))
 
+    def growth(self, known_size: int) -> pb.LogGrowth:
+        """That checkpoint, with the first page of the later entries."""
+        checkpoint = self.checkpoint(known_size)
+        return pb.LogGrowth(known_size=known_size, checkpoint=checkpoint, entries=self.page(known_size))
+
     def inclusions(self, positions: Sequence[int]) -> list[Inclusion]:
         """The proof that each of these entries is in the log, under one checkpoint."""
         with self._party.store.transaction() as tx:

@@ -109,7 +109,8 @@ class Auditor(Servicer):
 
     @rpc(Role.CONTROLLER)
     def Certify(self, request: pb.CertifyRequest, caller: Caller) -> pb.Certificates:
-        return pb.Certificates(certificates=self.certification.certify(request.claims))
+        certificates = self.certification.certify(request.claims)
+        return pb.Certificates(certificates=certificates, log=self.log.growth(request.known_size))
 
     @rpc(Role.CONTROLLER)
     def ReleaseKeys(self, request: pb.KeyRequest, caller: Caller) -> pb.ReleasedKeys:

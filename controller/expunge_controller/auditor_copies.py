@@ -7,7 +7,7 @@ from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.signing import peek
 from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.storage.store import Transaction
-from expunge.v1 import Audited, ListEntriesRequest, Signed
+from expunge.v1 import Audited, ListEntriesRequest, LogGrowth, Signed
 from expunge_controller.tables import AuditRow, LogEntryRow
 
 _SIZE = sa.select(sa.func.max(LogEntryRow.position) + 1)
@@ -22,8 +22,9 @@ class CopyingLogMonitor(LogMonitor):
         """How many entries it has."""
         return self._party.store.read(_SIZE)[0] or 0
 
-    def _keep(self, note: str, latest: Checkpoint) -> None:
-        start, entries = self.size(), list[str]()
+    def _keep(self, note: str, latest: Checkpoint, growth: LogGrowth | None) -> None:
+        start = self.size()
+        entries = list(growth.entries if growth and growth.known_size == start else ())
         while start + len(entries) < latest.size:
             asked = ListEntriesRequest(start=start + len(entries))
             if not (page := self._party.peers.auditor.call(lambda stub: stub.ListEntries, asked).entries):
@@ -32,7 +33,7 @@ class CopyingLogMonitor(LogMonitor):
         with self._party.store.transaction() as tx:
             placed = zip(range(start, latest.size), entries, strict=False)
             tx.insert_all(LogEntryRow, ({"position": position, "entry": entry} for position, entry in placed))
-            super()._keep(note, latest)
+            super()._keep(note, latest, growth)
 
 
 def has_audit(tx: Transaction, model: str, change_id: str) -> bool:

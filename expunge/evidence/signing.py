@@ -16,6 +16,9 @@ from expunge.v1 import PartyKey, Signed
 from expunge.vocabulary import Role
 
 _KEY_BYTES = 32
+# Grants, orders and checkpoints are checked again and again, so the latest valid signatures are remembered.
+_valid: set[tuple[bytes, bytes, bytes]] = set()
+_REMEMBERED = 1_024
 
 
 def payload_type(message_type: type[Message]) -> str:
@@ -29,10 +32,15 @@ def digest(signed: Signed) -> bytes:
 
 def is_valid(public_key: bytes, signature: bytes, data: bytes) -> bool:
     """Whether this key signed the data. No signature is valid under a key for which anyone could sign."""
+    if (checked := (public_key, signature, hashlib.sha256(data).digest())) in _valid:
+        return True
     try:
         VerifyKey(public_key).verify(data, signature)
     except CryptoError:
         return False
+    if len(_valid) >= _REMEMBERED:
+        _valid.clear()
+    _valid.add(checked)
     return True
 
 

@@ -6,7 +6,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.evidence import merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.runtime.party import Party
-from expunge.v1 import CheckpointRequest, LogState
+from expunge.v1 import CheckpointRequest, LogGrowth, LogState
 
 
 def _tree_of(note: str) -> tuple[int, bytes]:
@@ -30,18 +30,21 @@ class LogMonitor:
         with self._party.store.transaction() as tx:
             return tx.fact("checkpoint")
 
-    def follow(self) -> LogState:
-        """Move to the latest checkpoint if the log only grew. Otherwise raise `LOG_REWRITTEN`, for good."""
+    def follow(self, growth: LogGrowth | None = None) -> LogState:
+        """Move to the latest checkpoint if the log only grew. Otherwise raise `LOG_REWRITTEN`, for good.
+
+        The auditor is asked for it, unless it has just sent the log's `growth` since the kept checkpoint.
+        """
         with self._lock:
             if alarm := self.alarm():
                 raise ExpungeError(Reason.LOG_REWRITTEN, alarm)
-            note, latest = self._extending(self.kept())
-            self._keep(note, latest)
+            note, latest = self._extending(self.kept(), growth)
+            self._keep(note, latest, growth)
             return LogState(size=latest.size, checkpoint=note)
 
-    def include(self, note: str) -> None:
+    def include(self, note: str, growth: LogGrowth | None = None) -> None:
         """Check that a checkpoint from a certificate belongs to the log that this party follows."""
-        if _tree_of(self.follow().checkpoint) == _tree_of(note):
+        if _tree_of(self.follow(growth).checkpoint) == _tree_of(note):
             return
         with self._lock:
             Checkpoint.verify(note, self._party.directory.auditor.signing_keys)
@@ -49,18 +52,21 @@ class LogMonitor:
         if _tree_of(self.follow().checkpoint) != _tree_of(seen):
             raise ExpungeError(Reason.UNAVAILABLE, "the log grew while it was being checked")
 
-    def _keep(self, note: str, latest: Checkpoint) -> None:
+    def _keep(self, note: str, latest: Checkpoint, growth: LogGrowth | None) -> None:
         with self._party.store.transaction() as tx:
             if not (kept := self.kept()) or _tree_of(kept) != (latest.size, latest.root):
                 tx.set_fact("checkpoint", note)
 
-    def _extending(self, note: str) -> tuple[str, Checkpoint]:
+    def _extending(self, note: str, growth: LogGrowth | None = None) -> tuple[str, Checkpoint]:
         party = self._party
         keys = party.directory.auditor.signing_keys
         # It was verified when it came. The log must extend it even if its key has been revoked since.
         known = Checkpoint.peek(note) if note else None
         request = CheckpointRequest(known_size=known.size if known else 0)
-        reply = party.peers.auditor.call(lambda stub: stub.GetCheckpoint, request)
+        if growth and growth.checkpoint.note and growth.known_size == request.known_size:
+            reply = growth.checkpoint
+        else:
+            reply = party.peers.auditor.call(lambda stub: stub.GetCheckpoint, request)
         latest = Checkpoint.verify(reply.note, keys)
         try:
             if known and known.size:

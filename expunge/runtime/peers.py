@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from types import SimpleNamespace
+from typing import Any, Generic, TypeVar
 
 import grpc
 import numpy as np
@@ -33,6 +34,8 @@ LONG_TIMEOUT = 3600.0
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    ("grpc.enable_channelz", 0),
+    ("SingleThreadedUnaryStream", 1),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 200),
@@ -64,8 +67,16 @@ def _routes(directory: Directory) -> dict[str, tuple[str, int]]:
 class Peer(Generic[Stub]):
     """One other party. Its refusals, and failures to reach it, are raised as `ExpungeError`."""
 
-    def __init__(self, name: str, stub: Stub) -> None:
-        self.name, self.stub = name, stub
+    def __init__(self, name: str, stub_type: Callable[[Any], Stub], channel: grpc.Channel) -> None:
+        self.name, self._stub_type = name, stub_type
+        self.use(channel)
+
+    def use(self, channel: grpc.Channel) -> None:
+        """Make the calls on this channel from now on."""
+        self.stub = self._stub_type(channel)
+        # On the wire, a stream of one chunk is a single request, which gRPC sends without starting threads.
+        single = SimpleNamespace(unary_unary=channel.unary_unary, stream_stream=channel.unary_stream)
+        self._for_one_chunk: Any = self._stub_type(single)
 
     def call(
         self,
@@ -87,7 +98,11 @@ class Peer(Generic[Stub]):
         timeout: float = TIMEOUT,
     ) -> wire.M:
         """Make a call whose request and reply travel as streams of chunks, and so may be large."""
-        replies = method(self.stub)(transport.split(request), timeout=timeout)
+        chunks: Any = transport.split(request)
+        if 0 < request.ByteSize() <= transport.CHUNK_BYTES:
+            replies = method(self._for_one_chunk)(next(chunks), timeout=timeout)
+        else:
+            replies = method(self.stub)(chunks, timeout=timeout)
         try:
             return wire.decode(reply_type, transport.gather(replies))
         except grpc.RpcError as error:
@@ -105,8 +120,8 @@ class Peers:
         self._processors: dict[str, Peer[ProcessorServiceStub]] = {}
         self._lock = threading.RLock()
         controller, auditor = directory.controller, directory.auditor
-        self.controller = Peer(controller.name, ControllerServiceStub(self.channel(controller)))
-        self.auditor = Peer(auditor.name, AuditorServiceStub(self.channel(auditor)))
+        self.controller = Peer(controller.name, ControllerServiceStub, self.channel(controller))
+        self.auditor = Peer(auditor.name, AuditorServiceStub, self.channel(auditor))
 
     def channel(self, entry: Entry) -> grpc.Channel:
         with self._lock:
@@ -118,7 +133,7 @@ class Peers:
         with self._lock:
             if name not in self._processors:
                 channel = self.channel(self.directory.named(name, Role.PROCESSOR))
-                self._processors[name] = Peer(name, ProcessorServiceStub(channel))
+                self._processors[name] = Peer(name, ProcessorServiceStub, channel)
             return self._processors[name]
 
     def renew(self, directory: Directory, credential: Credential) -> None:
@@ -131,8 +146,8 @@ class Peers:
                 if credential != self._credential or before.get(name) != after.get(name)
             ]
             self.directory, self._credential, self._processors = directory, credential, {}
-            self.controller.stub = ControllerServiceStub(self.channel(directory.controller))
-            self.auditor.stub = AuditorServiceStub(self.channel(directory.auditor))
+            self.controller.use(self.channel(directory.controller))
+            self.auditor.use(self.channel(directory.auditor))
         for channel in stale:
             channel.close()
 

@@ -36,6 +36,7 @@ WAITERS = 512
 REFRESH_SECONDS = 0.5
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
+    ("grpc.enable_channelz", 0),
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
     ("grpc.http2.max_ping_strikes", 0),

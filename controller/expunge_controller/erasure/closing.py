@@ -262,10 +262,12 @@ class Closing:
                 later=_later_corrections(party, row) if row.correction else (),
                 enrolment=report.enrolment,
             )
-        replies = party.peers.auditor.bulk(lambda stub: stub.Certify, asked, Certificates).certificates
+        asked.known_size = self.log_monitor.size()
+        issued = party.peers.auditor.bulk(lambda stub: stub.Certify, asked, Certificates)
+        replies = issued.certificates
         checked = [certificates.verify_any(reply.json, keys) if reply.json else None for reply in replies]
         for note in {verified.note for verified in checked if verified}:
-            self.log_monitor.include(note)
+            self.log_monitor.include(note, issued.log)
         with party.store.transaction():
             batch = self._requests.with_ids(request.row.request_id for request in batch)
             for request, reply, verified in zip(batch, replies, checked, strict=True):
