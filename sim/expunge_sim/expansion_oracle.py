@@ -69,12 +69,10 @@ def _term(u: tuple[int, ...], is_third: bool, columns: int) -> _Term:
 
 def _scale_splits(position: _Whole, bins: int, columns: int) -> Encoded:
     level = np.minimum(160, (160 * position + 512 * bins) // (1024 * bins))
-    splits = []
-    for split in range(32):
-        distance = level - 5 * split - 2
-        value = 24 - np.abs(distance) if columns <= 6 and bins >= 4 and split % 2 == 0 else distance
-        splits.append(value.clip(-16, 16) // (2 if bins == 1 else 1))
-    return np.array(splits, np.int16)
+    split = np.arange(32)[:, None]
+    distance = level - 5 * split - 2
+    value = np.where((columns <= 6 and bins >= 4) & (split % 2 == 0), 24 - np.abs(distance), distance)
+    return np.array(value.clip(-16, 16) // (2 if bins == 1 else 1), np.int16)
 
 
 def _choice_splits(places: _Whole, size: int, name: str) -> Encoded:

@@ -30,12 +30,6 @@ def test_a_family_runs_to_its_certificates(tmp_path, name):
     assert result["requests"] and all((tmp_path / r["certificate"]).exists() for r in result["requests"])
 
 
-def test_the_demos_models_are_accurate(tmp_path):
-    with started(tmp_path, resolve("demo", {})) as stage:
-        models = harness.play(stage)["models"]
-    assert min(model[when] for model in models for when in ("accuracy_before", "accuracy_after")) > 0.9
-
-
 def test_a_dispute_revokes_and_retirement_earns_a_new_certificate(tmp_path):
     with started(tmp_path, resolve("two-faced", {})) as stage:
         result, log = harness.play(stage), stage.client.log()

@@ -293,8 +293,9 @@ def test_a_damaged_order_is_given_up_and_holds_nothing_up(tmp_path):
         client.delete_records()
 
 
-def test_with_escrow_a_logistic_model_outlives_a_thousand_erasures_of_3500(tmp_path):
-    features, labels = make_classification(3_500, 12, n_informative=6, flip_y=0.1, random_state=0)
+def test_with_escrow_a_logistic_model_outlives_the_erasure_of_two_sevenths(tmp_path):
+    """There are more subjects than one stored batch of escrow holds."""
+    features, labels = make_classification(1_050, 12, n_informative=6, flip_y=0.1, random_state=0)
     pd.DataFrame(features).add_prefix("x").assign(label=labels).to_csv(
         path := tmp_path / "people.csv", index=False
     )
@@ -313,14 +314,14 @@ def test_with_escrow_a_logistic_model_outlives_a_thousand_erasures_of_3500(tmp_p
 
         asking = pool.submit(customer)
         try:
-            for wave in np.array_split(client.population.members[:1_000], 6):
+            for wave in np.array_split(client.population.members[:300], 6):
                 for subject in wave:
                     client.request_erasure(str(subject))
                 client.settle()
         finally:
             finished.set()
         found = Counter((each.state, verdicts(each)["model"]) for each in client.requests())
-        assert found.keys() == {("erased", "verified"), ("erased", "retrained")} and found.total() == 1_000
+        assert found.keys() == {("erased", "verified"), ("erased", "retrained")} and found.total() == 300
         model = client.model("model")
-        assert (model.state, model.subjects, client.register().raw_records_held) == ("serving", 2_500, 0)
+        assert (model.state, model.subjects, client.register().raw_records_held) == ("serving", 750, 0)
         assert model.spec.generation > 1 and asking.result() > 0

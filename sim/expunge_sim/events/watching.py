@@ -1,6 +1,7 @@
 """The event after which every step of a scenario is compared with a rebuild."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal
 
 from expunge.vocabulary import Relation, RequestState
@@ -25,11 +26,14 @@ class _Watch:
         self._session, self._name = session, name
         self._consented = list(session.client.people.members)
         self._taken_in = list(self._consented)
+        # Finding a pseudonym reads a kit, and only a consent can give someone another.
+        self._pseudonym = cache(session.client.pseudonym)
 
     def check(self, event: Event, place: int) -> None:
         session, do = self._session, getattr(event, "do", "")
         if do == "consent":
             self._consented += event.named_subjects()
+            self._pseudonym.cache_clear()
         elif do in ("join", "retrain") and getattr(event, "model", "") == self._name:
             self._taken_in = list(self._consented)
         if all(map(session.client.fleet.running, session.client.fleet.names)):
@@ -39,7 +43,7 @@ class _Watch:
         client = self._session.client
         client.settle()
         erased = {each.pseudonym for each in client.requests() if each.state == RequestState.ERASED}
-        members = [each for each in dict.fromkeys(self._taken_in) if client.pseudonym(each) not in erased]
+        members = [each for each in dict.fromkeys(self._taken_in) if self._pseudonym(each) not in erased]
         for model in client.register().models:
             spec = model.spec
             if spec.name == self._name and spec.kind != "exact":

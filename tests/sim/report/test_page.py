@@ -39,6 +39,11 @@ def walk(page):
     return titles
 
 
+def test_the_demos_models_are_accurate(played):
+    models = result_in(played("demo"))["models"]
+    assert min(model[when] for model in models for when in ("accuracy_before", "accuracy_after")) > 0.9
+
+
 def test_the_demo_says_who_was_forgotten_and_who_cheated(browser, played):
     with visiting(browser, report_of(folder := played("demo"))) as page:
         assert page.text_content("h1") == "2 people were forgotten. 1 request failed its checks."
