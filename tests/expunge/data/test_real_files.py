@@ -12,13 +12,8 @@ from expunge.errors import InputError
 from expunge.features.layout import design
 from expunge.models.kind import Rows
 from expunge.models.summation.exact import Exact
-from expunge.noise import Seeded, drawing_from
 
-
-@pytest.fixture(autouse=True)
-def seeded_drafts():
-    with drawing_from(Seeded(0)):
-        yield
+pytestmark = pytest.mark.usefixtures("seeded")
 
 
 def accuracy(encoded, labels, test_encoded, test_labels):

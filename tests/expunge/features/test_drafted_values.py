@@ -13,14 +13,9 @@ from expunge.features.drafting import draft_schema
 from expunge.features.drafting.noisy import Noisy
 from expunge.features.layout import design
 from expunge.features.schema import Schema
-from expunge.noise import Seeded, drawing_from
 from simulations import bundled
 
-
-@pytest.fixture(autouse=True)
-def seeded():
-    with drawing_from(Seeded(0)):
-        yield
+pytestmark = pytest.mark.usefixtures("seeded")
 
 
 def records_of(columns):

@@ -17,12 +17,6 @@ class Recording(Seeded):
 
 
 @pytest.fixture
-def seeded():
-    with drawing_from(Seeded(0)):
-        yield
-
-
-@pytest.fixture
 def noised():
     with drawing_from(source := Recording()):
         yield source.calls

@@ -6,16 +6,11 @@ import pytest
 from expunge.features.drafting.crosses import crosses_for
 from expunge.features.expansion import Expansion
 from expunge.features.layout import Layout
-from expunge.noise import Seeded, drawing_from
 from expunge.site_drafts.drafting import draft_site
 from expunge.site_drafts.merging import merge_drafts
 from site_tables import assert_nobody_stands_out, column, drafts, highest_leverage, merge, table
 
-
-@pytest.fixture(autouse=True)
-def seeded():
-    with drawing_from(Seeded(0)):
-        yield
+pytestmark = pytest.mark.usefixtures("seeded")
 
 
 def numbers(rows, seed, **columns):

@@ -19,11 +19,7 @@ from expunge.site_drafts.merging import merge_drafts, merge_labels
 from simulations import bundled
 from site_tables import ROWS, assert_nobody_stands_out, column, drafts, merge, table
 
-
-@pytest.fixture(autouse=True)
-def seeded():
-    with drawing_from(Seeded(0)):
-        yield
+pytestmark = pytest.mark.usefixtures("seeded")
 
 
 def test_a_draft_quotes_nothing_that_few_have_and_no_exact_count():

@@ -6,19 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import browsers
 import real_data
 from browsers import fits_its_window, report_of, visiting
 from expunge.errors import InputError
 from expunge_sim import harness
 from expunge_sim.scenario import Scenario, built_in
 from simulations import expunge, result_in, scenario, started
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with browsers.chromium() as launched:
-        yield launched
 
 
 def play(folder, plan=None, **settings):

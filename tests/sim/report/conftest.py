@@ -1,16 +1,9 @@
 import pytest
 
-import browsers
 from expunge_operator.report.reading import read_folder_overview
 from expunge_sim import harness
 from expunge_sim.scenario import Scenario, built_in
 from simulations import started
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with browsers.chromium() as launched:
-        yield launched
 
 
 @pytest.fixture(scope="session")

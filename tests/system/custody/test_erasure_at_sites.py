@@ -16,6 +16,7 @@ from expunge.models.measurement import Measurement
 from expunge.runtime.server import Server
 from expunge_controller.subjects import eligibility
 from oracles import everything_at
+from received.watching import watching
 from simulations import verdicts
 
 NORTHERNER, SOUTHERNER = "person-007", "person-107"
@@ -33,15 +34,7 @@ def places_with(sites, *secrets):
 
 @pytest.mark.parametrize("audit", ["q1", "q2"])
 def test_no_record_leaves_a_site_until_its_erasure_and_one_erasure_covers_both_sites(tmp_path, audit):
-    received, dispatch = [], Server.dispatch
-
-    def recording(server, method, request, caller):
-        received.append((server.party.name, method, request.SerializeToString()))
-        reply = dispatch(server, method, request, caller)
-        received.append((caller.name, method, reply.SerializeToString()))
-        return reply
-
-    with mock.patch.object(Server, "dispatch", recording), custodians(tmp_path, escrow=True) as sites:
+    with watching() as received, custodians(tmp_path, escrow=True) as sites:
         sites.enrol()
         rows = [row.tobytes() for row in sites.encoded(sites.ids())[0]]
         salts = [SiteKit.read(path).salt for site in SITES for path in (sites.home(site) / "kits").iterdir()]

@@ -1,7 +1,6 @@
 import io
 import os
 import shutil
-import socket
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 
 from expunge_cli import app
+from expunge_sim.folder import reserve_port
 
 SCENARIO = """
 processors = [{ name = "north" }, { name = "south" }]
@@ -90,15 +90,8 @@ def hosts(tmp_path):
 @pytest.fixture
 def free_address():
     """Each address stays bound, so that only a server of the test's can come to listen on it."""
-
-    def reserve():
-        reservation = stack.enter_context(socket.socket())
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reservation.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{reservation.getsockname()[1]}"
-
     with ExitStack() as stack:
-        yield reserve
+        yield lambda: reserve_port(stack)
 
 
 def need(found, what):
