@@ -1,6 +1,10 @@
 """The one error type that Expunge raises, and the machine-readable reasons that it carries."""
 
 from enum import StrEnum, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class Reason(StrEnum):
@@ -63,3 +67,9 @@ class InputError(ExpungeError, ValueError):
     def __init__(self, message: str, reason: Reason = Reason.BAD_INPUT) -> None:
         super().__init__(reason, message)
         self.args = (message, reason)
+
+
+def first_problem(error: "ValidationError") -> str:
+    """The first thing that is wrong with a JSON file, after its place there."""
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc'])) or 'the file'}: {problem['msg']}"

@@ -1,7 +1,6 @@
 """Asking a holder what it has, and what it serves."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from expunge.runtime.party import Party
 from expunge.v1 import Checking, Drawn, ModelName, Shown, Version
 from expunge.vocabulary import Audit, Relation, Role
 from expunge_auditor.audited_model import AuditedModel
+from expunge_auditor.bad_answers import judging_answers
 from expunge_auditor.examiner import Api, Examiner, check_serves, synthetic
 from expunge_auditor.judgement import OWN_NOISE, Discrepancy
 from expunge_auditor.q1 import ParameterExaminer, SumsExaminer
@@ -28,20 +28,11 @@ from expunge_auditor.registry import Registry
 from expunge_auditor.snapshots import ShownVersion
 
 
-@contextmanager
-def holder_answers() -> Iterator[None]:
+def holder_answers() -> AbstractContextManager[None]:
     """A holder that is down is waited for. One that refuses, or sends nonsense, fails its audit."""
-    try:
-        yield
-    except Discrepancy:
-        raise
-    except ExpungeError as error:
-        if error.transient:
-            raise
-        # A holder's own words could be anything, so only the reason is kept.
-        raise Discrepancy(f"the holder's answer cannot be used ({error.reason.name})") from None
-    except (KeyError, IndexError, ValueError):
-        raise Discrepancy("the holder's state is not a model of its kind") from None
+    return judging_answers(
+        refused="the holder's answer cannot be used", nonsense="the holder's state is not a model of its kind"
+    )
 
 
 class Inspection:

@@ -29,6 +29,7 @@ from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge_auditor.audited_model import AuditedModel
+from expunge_auditor.bad_answers import judging_answers
 from expunge_auditor.judgement import NOT_TRAINED, Discrepancy, Unrepeatable
 from expunge_auditor.locks import Locks
 
@@ -62,16 +63,12 @@ class SiteTotals:
 
     def rebuild(self, shown: State, probes: Encoded) -> Rebuilt:
         """The state and the probes' scores that the records give. From `shown` it takes what is attested."""
-        try:
+        with judging_answers(
+            Unrepeatable,
+            refused="the sites' answers give no model",
+            nonsense="the state shown and the sites' answers do not fit together",
+        ):
             return self._rebuild(shown, probes)
-        except (Discrepancy, Unrepeatable):
-            raise
-        except ExpungeError as error:
-            if error.transient:
-                raise
-            raise Discrepancy(f"the sites' answers give no model ({error.reason.name})") from None
-        except (KeyError, IndexError, ValueError):
-            raise Discrepancy("the state shown and the sites' answers do not fit together") from None
 
     def _rebuild(self, shown: State, probes: Encoded) -> Rebuilt:
         kind, classes = self._model.kind, tuple(self._terms.classes)

@@ -22,6 +22,9 @@ LEAST_FEATURES = 6
 # The share of features that a guess and a record must have in common, of those that either has.
 MOST = 0.75
 
+# How many times a guess at a record under noise is improved.
+_REFINEMENTS = 12
+
 
 @dataclass(frozen=True)
 class Recovery:
@@ -98,7 +101,7 @@ def peel(pairs: Floats) -> Encoded:
     return np.array(found, dtype=np.int16).reshape(len(found), len(left) - 1)
 
 
-def from_noisy_rows(pairs: Floats, rounds: int = 12) -> Encoded:
+def from_noisy_rows(pairs: Floats) -> Encoded:
     """For features that are 0 or 1, such as words, under noise.
 
     A record adds 1 to every pair of its words, so averaging the rows of a guess's words lowers the noise
@@ -120,7 +123,7 @@ def from_noisy_rows(pairs: Floats, rounds: int = 12) -> Encoded:
     starts = np.vstack([leading, -leading])
     clusters = [_densest(starts, excess, size) for size in (24, 48, 96) if size < len(counts)]
     beliefs = np.vstack([expit(prior + evidence[rare]), *clusters])
-    for _ in range(rounds):
+    for _ in range(_REFINEMENTS):
         beliefs[np.arange(len(rare)), rare] = 1
         beliefs = (beliefs + expit(prior + beliefs @ evidence)) / 2
     chosen = beliefs > 0.5

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from expunge import v1 as pb
 from expunge.client.connection import Connection
-from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_parts, commit_records
 from expunge.evidence.signing import Signer, peek
+from expunge.runtime.auditor_envelopes import encrypt_to_auditor
 from expunge.runtime.config import Directory
 
 
@@ -21,15 +21,9 @@ def of_records(
         replaces=enrolled,
         commitment=commit_records(new),
     )
-    made, auditor = pb.CorrectionSubmission(order=asked, opening=new), directory.auditor
+    made = pb.CorrectionSubmission(order=asked, opening=new)
     if old is not None:
-        made.ciphertext = envelopes.encrypt(
-            old,
-            context=asked.request_id,
-            model=envelopes.ANY_MODEL,
-            recipient=auditor.name,
-            public_key=auditor.envelope_key,
-        ).ciphertext
+        made.ciphertext = encrypt_to_auditor(directory, old, asked.request_id).ciphertext
     return made
 
 

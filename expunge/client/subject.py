@@ -11,10 +11,10 @@ from expunge.client.exports import Export
 from expunge.client.kits import Kit
 from expunge.client.terms import Terms
 from expunge.errors import InputError
-from expunge.evidence import envelopes
 from expunge.evidence.commitments import commit_parts, commit_records
 from expunge.evidence.signing import Signer, peek
 from expunge.features.cells import Record
+from expunge.runtime.auditor_envelopes import encrypt_to_auditor
 from expunge.runtime.config import Directory
 from expunge.vocabulary import Ground, Right, Role
 
@@ -138,13 +138,7 @@ def submission(
         ground=ground,
         purposes=purposes,
     )
-    made, auditor = pb.Submission(request=signer.sign(request)), directory.auditor
+    made = pb.Submission(request=signer.sign(request))
     if opening is not None:
-        made.ciphertext = envelopes.encrypt(
-            opening,
-            context=request.request_id,
-            model=envelopes.ANY_MODEL,
-            recipient=auditor.name,
-            public_key=auditor.envelope_key,
-        ).ciphertext
+        made.ciphertext = encrypt_to_auditor(directory, opening, request.request_id).ciphertext
     return made

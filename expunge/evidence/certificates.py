@@ -9,7 +9,7 @@ from typing import Any, Final, Literal
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from expunge.errors import ExpungeError, Reason
+from expunge.errors import ExpungeError, Reason, first_problem
 from expunge.evidence import dsse, merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.grants import verify_chain
@@ -212,8 +212,5 @@ def _no_erasure() -> ExpungeError:
 
 
 def _malformed(error: Exception) -> ExpungeError:
-    detail = str(error)
-    if isinstance(error, ValidationError):
-        first = error.errors()[0]
-        detail = f"{'.'.join(map(str, first['loc'])) or 'the file'}: {first['msg']}"
+    detail = first_problem(error) if isinstance(error, ValidationError) else str(error)
     return ExpungeError(Reason.BAD_PROOF, f"this is not a well-formed certificate ({detail})")

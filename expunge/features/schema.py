@@ -7,10 +7,11 @@ from dataclasses import asdict
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from expunge import limits
 from expunge.arrays import Encoded
+from expunge.errors import InputError
 from expunge.features.cells import CellError, Record, fold
 from expunge.features.columns import CategoryColumn, NumberColumn
 from expunge.features.dates import DateColumn
@@ -62,6 +63,14 @@ class Schema(BaseModel):
             raise ValueError("expansion needs version = 4")
         _ = self.layout
         return self
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From the JSON in which parties send one. Raises `InputError` if it is not a schema."""
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise InputError(f"this is not a schema: {error.errors()[0]['msg']}") from None
 
     @property
     def layout(self) -> Layout:

@@ -14,6 +14,7 @@ from expunge.evidence import envelopes, escrow
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Signer
 from expunge.models import imports
+from expunge.runtime.auditor_envelopes import encrypt_to_auditor
 from expunge.runtime.clock import Clock
 from expunge.runtime.config import DIRECTORY, IDENTITY, Directory, PartyConfig
 from expunge.runtime.journal import Journal
@@ -124,10 +125,7 @@ class Party(Generic[Config]):
 
     def encrypt_to_auditor(self, opening: Opening, context: str) -> Envelope:
         """A subject's records, for the auditor alone and for one `context`: a request or a change."""
-        name, key = self.directory.auditor.name, self.directory.auditor.envelope_key
-        return envelopes.encrypt(
-            opening, context=context, model=envelopes.ANY_MODEL, recipient=name, public_key=key
-        )
+        return encrypt_to_auditor(self.directory, opening, context)
 
     def escrow(self, opening: Opening, sequence: int) -> escrow.EscrowedPart:
         """A part's escrow for the enrolment with this number. Its key is released only to this party."""

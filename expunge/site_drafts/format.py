@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from expunge import limits
-from expunge.errors import InputError
+from expunge.errors import InputError, first_problem
 from expunge.features.cells import fold
 from expunge.features.dates import Order
 from expunge.features.names import column_key
@@ -152,11 +152,7 @@ class SiteDraft(_Frozen):
         try:
             return cls.model_validate_json(data.removeprefix(codecs.BOM_UTF8), strict=True)
         except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"]))
-            raise InputError(
-                f"{source} is not a site's draft ({place and f'{place}: '}{first['msg']})"
-            ) from None
+            raise InputError(f"{source} is not a site's draft ({first_problem(error)})") from None
 
     def text(self) -> str:
         """As JSON that a person can check before it leaves the site."""

@@ -9,8 +9,6 @@ from functools import cached_property, lru_cache
 from operator import itemgetter
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from expunge.data.labels import respell
 from expunge.data.subject_ids import person_of
 from expunge.data.tables import Table, read_table
@@ -45,12 +43,7 @@ def _digest(text: str) -> str:
     return _parsed(text).digest
 
 
-@lru_cache(4)
-def _parsed(text: str) -> Schema:
-    try:
-        return Schema.model_validate_json(text)
-    except ValidationError as error:
-        raise InputError(f"this is not a schema: {error.errors()[0]['msg']}") from None
+_parsed = lru_cache(4)(Schema.parse)
 
 
 def opening_of(part: KeptPart, records: Records) -> Opening:
