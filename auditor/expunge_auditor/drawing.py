@@ -17,7 +17,7 @@ from expunge.privacy.draws import following, normal, slow_part_of
 from expunge.protocol import wire
 from expunge.runtime.party import Party
 from expunge.v1 import Drawn, Draws, DrawsRequest, Order
-from expunge.vocabulary import Action
+from expunge.vocabulary import Action, Audit
 from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.locks import repeated_on_overlap
 from expunge_auditor.registry import Registry
@@ -68,7 +68,10 @@ class Drawing:
             if len(values) != request.count:
                 values = self._unstored(model, order, request.count)
         statement = Drawn(model=model.name, change_id=order.change_id, digest=commit_draws(values))
-        return Draws(values=wire.pack_array(values), statement=self._party.signer.sign(statement))
+        # Under Q2 the rounding of the holder's weights counts against each subject's update.
+        resolution = model.resolution if model.spec.audit == Audit.Q1 else 0.0
+        signed = self._party.signer.sign(statement)
+        return Draws(values=wire.pack_array(values), statement=signed, resolution=resolution)
 
     def _stored(self, model: AuditedModel, order: Order) -> Floats:
         if order.action == Action.TRAIN:

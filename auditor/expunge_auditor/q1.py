@@ -1,13 +1,14 @@
 """The Q1 audit, in which the auditor keeps a model's whole state."""
 
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 
 from expunge.arrays import Floats
+from expunge.evidence.commitments import commit_state, salt_from
 from expunge.models.capabilities import changed
 from expunge.models.correction import corrected
 from expunge.models.kind import Rows, State
-from expunge.models.predictor import Predictor, Release
+from expunge.models.predictor import Erasure, Predictor, Release
 from expunge.runtime.worker import begin
 from expunge.vocabulary import Verdict
 from expunge_auditor.examiner import Examiner, UpdateExaminer, check_calibration, check_serves, synthetic
@@ -32,8 +33,9 @@ class _KnowsWeights(Examiner):
         return self._solving(kept).result()
 
     def _solving(self, kept: Snapshot) -> Future[Release]:
+        erasure, kept.erasure = kept.erasure, None
         kept.release = kept.release or begin(
-            partial(Release.of, self.kind, self.layout, kept.state, kept.draws)
+            partial(Release.of, self.kind, self.layout, kept.state, kept.draws, erasure)
         )
         return kept.release
 
@@ -63,7 +65,9 @@ class SumsExaminer(_KnowsWeights):
         return kept
 
     def expect(self, before: Snapshot, exact: Predictor, subjects: list[Rows], *, joining: bool) -> Snapshot:
-        return Snapshot(changed(self.kind, before.state, Rows.stack(subjects), joining=joining))
+        rows = Rows.stack(subjects)
+        erasure = None if joining else Erasure(rows, self.verified_release(before).factor, self.resolution)
+        return Snapshot(changed(self.kind, before.state, rows, joining=joining), erasure=erasure)
 
     def expect_correction(
         self, before: Snapshot, exact: Predictor, old: list[Rows], new: list[Rows]
@@ -71,21 +75,30 @@ class SumsExaminer(_KnowsWeights):
         return Snapshot(corrected(self.kind, before.state, Rows.stack(old), Rows.stack(new)))
 
     def prepare(self, expected: Snapshot) -> None:
-        self._solving(expected)
+        salt = salt_from(expected.draws) if expected.erasure else None
+        solving, state = self._solving(expected), expected.state
+        if salt:
+
+            def commitment() -> bytes:
+                # One thread is enough beside the one that stores the snapshot, for which the holder waits.
+                wait([solving])
+                return commit_state(salt, state)
+
+            expected.commitments[salt] = begin(commitment)
 
     def judge(
         self, before: Snapshot, expected: Snapshot, shown: ShownVersion, subjects: int
     ) -> tuple[Snapshot, list[Judgement]]:
-        same_sums, queries = shown.commits_to(expected.state), synthetic(self.layout)
-        given = self.api(queries)
+        given = self.api(queries := synthetic(self.layout))
         classes, served = given.classes, given.scores
         old, new = (self.verified_release(snapshot).exact.scores(queries) for snapshot in (before, expected))
         wanted = self.verified_release(expected).served.scores(queries)
         update = size(new - old) if old.shape == new.shape == served.shape else 0.0
         relative = two_digits(size(served - wanted) / update) if update else None
-        if not same_sums:
+        if not shown.commits_to_snapshot(expected):
             raise Discrepancy("the stored sums are not those of the remaining subjects", relative)
         if classes != expected.state.classes or not agree(wanted, served, self.resolution):
             raise Discrepancy(NOT_SHOWN, relative)
         check_calibration(given.calibration, self.verified_release(expected).served.calibration)
-        return expected, [Judgement(Verdict.VERIFIED, relative)] * subjects
+        # What is left is rounding. As a share of the update, it would tell how large the update was.
+        return expected, [Judgement(Verdict.VERIFIED, 0.0 if update else None)] * subjects

@@ -9,7 +9,7 @@ from expunge.arrays import Floats
 from expunge.evidence.commitments import commit_state
 from expunge.evidence.signing import peek
 from expunge.models.kind import State
-from expunge.models.predictor import Release
+from expunge.models.predictor import Erasure, Release
 from expunge.protocol import wire
 from expunge.v1 import Drawn, Signed, Version, data_pb2
 
@@ -32,6 +32,10 @@ class Snapshot:
     """The random numbers of the release. A version without any is served exactly."""
     slow: Floats = field(default_factory=lambda: np.zeros(0))
     """The part of the draws that the next version's are correlated with, where it is known."""
+    erasure: Erasure | None = field(default=None, kw_only=True, repr=False)
+    """The erasure that leads to it, until work on its release has begun. It is never stored."""
+    commitments: dict[bytes, Future[bytes]] = field(default_factory=dict, init=False)
+    """The state's hash, by a salt that the holder is likely to take. It is never stored."""
     release: Future[Release] | None = field(default=None, init=False)
     """Under Q1, the release that follows from the state and the draws. It is never stored."""
 
@@ -70,6 +74,11 @@ class ShownVersion:
         if change_id and self.drawn_for(change_id) and not np.array_equal(self.draws, expected.draws):
             return replace(expected, draws=self.draws, slow=np.zeros(0))
         return expected
+
+    def commits_to_snapshot(self, kept: Snapshot) -> bool:
+        """As `commits_to` for its state, whose hash may have been worked out already."""
+        known = kept.commitments.get(self.salt)
+        return self.version.commitment == known.result() if known else self.commits_to(kept.state)
 
     def commits_to(self, state: State) -> bool:
         return self.version.commitment == commit_state(self.salt, state)

@@ -113,6 +113,14 @@ def commit_draws(draws: Floats) -> bytes:
     return tagged_hash("draws", np.ascontiguousarray(draws, dtype="<f8").data)
 
 
+def salt_from(draws: Floats) -> bytes | None:
+    """A salt for the state that an erasure leaves, from its release's secret draws, unless all are zero.
+
+    The auditor chose the draws, so it can hash its own state while the holder does.
+    """
+    return tagged_hash("salt", np.ascontiguousarray(draws, dtype="<f8").data) if draws.any() else None
+
+
 def subject_tag(request_id: str, pseudonym: str) -> str:
     """How a certificate names its subject. Two certificates of one subject cannot be linked by it."""
     return tagged_hash("subject", request_id.encode(), pseudonym.encode()).hex()

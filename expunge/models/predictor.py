@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.linalg import solve
@@ -10,8 +10,8 @@ from scipy.linalg import solve
 from expunge.arrays import UNIT, Arrays, Encoded, Floats
 from expunge.features.layout import Layout, Shape
 from expunge.models.calibration import Calibration, Scored
-from expunge.models.kind import Kind, State
-from expunge.models.releases import Noisy, calibration_of
+from expunge.models.kind import Kind, Rows, State
+from expunge.models.releases import KeepsFactor, KeptFactor, Noisy, calibration_of
 from expunge.models.summation.exact import Exact
 
 STUDENT_L2 = 0.1
@@ -56,22 +56,44 @@ class Predictor:
 
 
 @dataclass(frozen=True)
+class Erasure:
+    """How a state came from the one before. It holds the erased records, so it must not be kept."""
+
+    rows: Rows
+    earlier: KeptFactor
+    """That of the release before."""
+    resolution: float
+    """The rounding that the audit allows, as a share of the weights' size."""
+
+
+@dataclass(frozen=True)
 class Release:
     """One version of a model: as its state defines it, and as customers get it."""
 
     exact: Predictor
     """It has no calibration, unless it is what is served."""
     served: Predictor
+    factor: KeptFactor = field(default_factory=KeptFactor, kw_only=True, compare=False, repr=False)
 
     @classmethod
-    def of(cls, kind: Kind, layout: Layout, state: State, draws: Floats) -> "Release":
-        """A version that has no draws is served exactly."""
+    def of(
+        cls, kind: Kind, layout: Layout, state: State, draws: Floats, erasure: Erasure | None = None
+    ) -> "Release":
+        """A version that has no draws is served exactly. Giving the erasure that led to it saves time.
+
+        Only noise keeps customers from seeing the rounding of a kept factor. So without noise, the release is
+        worked out from the state alone.
+        """
         if not (draws.size and isinstance(kind, Noisy)):
             return cls(exact := Predictor.of(kind, layout, state), exact)
-        weights, released = kind.weights_and_release(state := kind.prepared(state), draws)
+        if erasure and isinstance(kind, KeepsFactor) and draws.any():
+            state, factor = kind.prepared_after(state, erasure.rows, erasure.earlier, erasure.resolution)
+        else:
+            state, factor = kind.prepared(state), KeptFactor()
+        weights, released = kind.weights_and_release(state, draws)
         exact = Predictor(kind, layout, state.classes, kind.frozen(state), weights)
         calibration = calibration_of(kind, state, weights, draws)
-        return cls(exact, replace(exact, weights=released, calibration=calibration))
+        return cls(exact, replace(exact, weights=released, calibration=calibration), factor=factor)
 
 
 def transfer_set(layout: Layout) -> Encoded:

@@ -13,7 +13,7 @@ from pydantic import Field
 from expunge.arrays import Floats, Labels
 from expunge.models.calibration import LEAST_DOUBT, Calibration, TotalNoise
 from expunge.models.capabilities import Regresses, privacy_of
-from expunge.models.kind import Kind, State
+from expunge.models.kind import Kind, Rows, State
 
 DEFAULT_NOISE = 0.35
 
@@ -55,6 +55,31 @@ class AddsNoise(Noisy):
 
     def release(self, state: State, draws: Floats) -> Floats:
         return self.weights(state) + self.noise_term(state, draws)
+
+
+@dataclass
+class KeptFactor:
+    """What one release leaves, in memory only, for the release after the next erasure."""
+
+    lower: Floats | None = None
+    """The Cholesky factor of its Hessian. The next erasure takes it away, and overwrites it."""
+    error: float = 0.0
+    """The relative error that it may cause in the weights. Infinite if no factor is worth keeping."""
+    erasures_left: int = 0
+    """How many more erasures there may be before it is made anew."""
+
+
+class KeepsFactor(Noisy):
+    """After an erasure, a release can be had from the last one's factor, to within rounding."""
+
+    @abstractmethod
+    def prepared_after(
+        self, state: State, erased: Rows, earlier: KeptFactor, resolution: float
+    ) -> tuple[State, KeptFactor]:
+        """As `prepared`, for a state that has just lost these rows, and with the factor to keep.
+
+        The release must be that of `prepared` to well within `resolution`, as a share of its size.
+        """
 
 
 class ScalesToLabels(Noisy):

@@ -30,7 +30,7 @@ from expunge.v1 import statements_pb2 as expunge_dot_v1_dot_statements__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65xpunge/v1/auditor.proto\x12\nexpunge.v1\x1a\x18\x65xpunge/v1/answers.proto\x1a\x15\x65xpunge/v1/data.proto\x1a\x17\x65xpunge/v1/escrow.proto\x1a\x19\x65xpunge/v1/recovery.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"y\n\x0bSealRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\"\n\x08manifest\x18\x02 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12#\n\x05sites\x18\x03 \x01(\x0b\x32\x14.expunge.v1.SiteSeal\"\xc9\x02\n\x08SiteSeal\x12\x11\n\tchange_id\x18\x01 \x01(\t\x12%\n\tmask_keys\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12.\n\x05given\x18\x04 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.GivenEntry\x12\x0c\n\x04rows\x18\x05 \x01(\x04\x12.\n\x05parts\x18\x06 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.PartsEntry\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\x1a\x43\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.expunge.v1.SiteParts:\x02\x38\x01\"\x8d\x01\n\tSiteParts\x12\x0f\n\x07members\x18\x01 \x03(\r\x12;\n\x0b\x63ommitments\x18\x02 \x03(\x0b\x32&.expunge.v1.SiteParts.CommitmentsEntry\x1a\x32\n\x10\x43ommitmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"4\n\tEnvelopes\x12\'\n\tenvelopes\x18\x01 \x03(\x0b\x32\x14.expunge.v1.Envelope\"5\n\x0cRecordChecks\x12\x10\n\x08refusals\x18\x01 \x03(\t\x12\x13\n\x0b\x63ommitments\x18\x02 \x03(\x0c\"Y\n\x0bOpenRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\tenvelopes\x18\x02 \x03(\x0b\x32\x14.expunge.v1.Envelope\"@\n\x0c\x44rawsRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"Q\n\x05\x44raws\x12!\n\x06values\x18\x01 \x01(\x0b\x32\x11.expunge.v1.Array\x12%\n\tstatement\x18\x02 \x01(\x0b\x32\x12.expunge.v1.Signed\"d\n\x07Outcome\x12%\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x13.expunge.v1.Finding\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12!\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x12.expunge.v1.Signed\"\xe2\x01\n\x05\x43laim\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\x08retained\x18\x02 \x03(\x0b\x32\x15.expunge.v1.Retention\x12,\n\x08received\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x0b\x64\x65struction\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\x12!\n\x05later\x18< \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x11\n\tenrolment\x18( \x01(\x04\"G\n\x0e\x43\x65rtifyRequest\x12!\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x11.expunge.v1.Claim\x12\x12\n\nknown_size\x18\x64 \x01(\x04\",\n\x0b\x43\x65rtificate\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t\"a\n\x0c\x43\x65rtificates\x12-\n\x0c\x63\x65rtificates\x18\x01 \x03(\x0b\x32\x17.expunge.v1.Certificate\x12\"\n\x03log\x18\x64 \x01(\x0b\x32\x15.expunge.v1.LogGrowth\"\\\n\tLogGrowth\x12\x12\n\nknown_size\x18\x01 \x01(\x04\x12*\n\ncheckpoint\x18\x02 \x01(\x0b\x32\x16.expunge.v1.Checkpoint\x12\x0f\n\x07\x65ntries\x18\x03 \x03(\t\"g\n\x0bRankRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x05harms\x18( \x03(\x0b\x32\x11.expunge.v1.Harms\x12\r\n\x05\x63ount\x18) \x01(\rJ\x04\x08\x02\x10\x03\"1\n\x0eRecheckRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08repaired\x18\x02 \x01(\x08\"\x1e\n\tRechecked\x12\x11\n\tunchecked\x18\x01 \x03(\t\"\"\n\x11ListLapsesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\xc8\x01\n\x06Lapses\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x1e.expunge.v1.Lapses.ModelsEntry\x12\x18\n\x10revoked_requests\x18\x02 \x03(\t\x12\x0c\n\x04next\x18\x03 \x01(\x04\x12\x10\n\x08log_size\x18\x04 \x01(\x04\x12%\n\x08troubles\x18\x05 \x03(\x0b\x32\x13.expunge.v1.Trouble\x1a-\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11\x43heckpointRequest\x12\x12\n\nknown_size\x18\x01 \x01(\x04\"/\n\nCheckpoint\x12\x0c\n\x04note\x18\x01 \x01(\t\x12\x13\n\x0b\x63onsistency\x18\x02 \x03(\x0c\"#\n\x12ListEntriesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\x1a\n\x07\x45ntries\x12\x0f\n\x07\x65ntries\x18\x01 \x03(\t2\xea\t\n\x0e\x41uditorService\x12\x35\n\tSealModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x38\n\x0c\x43heckRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nOpenChange\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08GetDraws\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\x0b\x41uditChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x37\n\x0c\x43\x61ncelChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x33\n\x07\x43\x65rtify\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x37\n\x0bReleaseKeys\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rConvertEscrow\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nGetWeights\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Rank\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12<\n\x07Recheck\x12\x1a.expunge.v1.RecheckRequest\x1a\x15.expunge.v1.Rechecked\x12?\n\nListLapses\x12\x1d.expunge.v1.ListLapsesRequest\x1a\x12.expunge.v1.Lapses\x12\x46\n\rGetCheckpoint\x12\x1d.expunge.v1.CheckpointRequest\x1a\x16.expunge.v1.Checkpoint\x12\x42\n\x0bListEntries\x12\x1e.expunge.v1.ListEntriesRequest\x1a\x13.expunge.v1.Entries\x12\x32\n\x06Recall\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12;\n\x0cKeepRequests\x12\x18.expunge.v1.KeptRequests\x1a\x11.expunge.v1.Empty\x12<\n\x10GetVerifiedModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12I\n\x0eGetServedModel\x12\x1e.expunge.v1.ServedModelRequest\x1a\x17.expunge.v1.ServedModel\x12;\n\x0bScoreVector\x12\x18.expunge.v1.ScoreRequest\x1a\x12.expunge.v1.Signed\x12\x33\n\x07\x44ispute\x12\x14.expunge.v1.Evidence\x1a\x12.expunge.v1.Rulingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65xpunge/v1/auditor.proto\x12\nexpunge.v1\x1a\x18\x65xpunge/v1/answers.proto\x1a\x15\x65xpunge/v1/data.proto\x1a\x17\x65xpunge/v1/escrow.proto\x1a\x19\x65xpunge/v1/recovery.proto\x1a\x1b\x65xpunge/v1/statements.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"y\n\x0bSealRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\"\n\x08manifest\x18\x02 \x03(\x0b\x32\x10.expunge.v1.Leaf\x12#\n\x05sites\x18\x03 \x01(\x0b\x32\x14.expunge.v1.SiteSeal\"\xc9\x02\n\x08SiteSeal\x12\x11\n\tchange_id\x18\x01 \x01(\t\x12%\n\tmask_keys\x18\x02 \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12.\n\x05given\x18\x04 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.GivenEntry\x12\x0c\n\x04rows\x18\x05 \x01(\x04\x12.\n\x05parts\x18\x06 \x03(\x0b\x32\x1f.expunge.v1.SiteSeal.PartsEntry\x1a?\n\nGivenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.expunge.v1.Array:\x02\x38\x01\x1a\x43\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.expunge.v1.SiteParts:\x02\x38\x01\"\x8d\x01\n\tSiteParts\x12\x0f\n\x07members\x18\x01 \x03(\r\x12;\n\x0b\x63ommitments\x18\x02 \x03(\x0b\x32&.expunge.v1.SiteParts.CommitmentsEntry\x1a\x32\n\x10\x43ommitmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"4\n\tEnvelopes\x12\'\n\tenvelopes\x18\x01 \x03(\x0b\x32\x14.expunge.v1.Envelope\"5\n\x0cRecordChecks\x12\x10\n\x08refusals\x18\x01 \x03(\t\x12\x13\n\x0b\x63ommitments\x18\x02 \x03(\x0c\"Y\n\x0bOpenRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\tenvelopes\x18\x02 \x03(\x0b\x32\x14.expunge.v1.Envelope\"@\n\x0c\x44rawsRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"f\n\x05\x44raws\x12!\n\x06values\x18\x01 \x01(\x0b\x32\x11.expunge.v1.Array\x12%\n\tstatement\x18\x02 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\x13\n\nresolution\x18\x8c\x01 \x01(\x01\"d\n\x07Outcome\x12%\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x13.expunge.v1.Finding\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12!\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x12.expunge.v1.Signed\"\xe2\x01\n\x05\x43laim\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12\'\n\x08retained\x18\x02 \x03(\x0b\x32\x15.expunge.v1.Retention\x12,\n\x08received\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x0b\x64\x65struction\x18\x04 \x01(\x0b\x32\x12.expunge.v1.Signed\x12!\n\x05later\x18< \x03(\x0b\x32\x12.expunge.v1.Signed\x12\x11\n\tenrolment\x18( \x01(\x04\"G\n\x0e\x43\x65rtifyRequest\x12!\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x11.expunge.v1.Claim\x12\x12\n\nknown_size\x18\x64 \x01(\x04\",\n\x0b\x43\x65rtificate\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t\"a\n\x0c\x43\x65rtificates\x12-\n\x0c\x63\x65rtificates\x18\x01 \x03(\x0b\x32\x17.expunge.v1.Certificate\x12\"\n\x03log\x18\x64 \x01(\x0b\x32\x15.expunge.v1.LogGrowth\"\\\n\tLogGrowth\x12\x12\n\nknown_size\x18\x01 \x01(\x04\x12*\n\ncheckpoint\x18\x02 \x01(\x0b\x32\x16.expunge.v1.Checkpoint\x12\x0f\n\x07\x65ntries\x18\x03 \x03(\t\"g\n\x0bRankRequest\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.expunge.v1.Signed\x12 \n\x05harms\x18( \x03(\x0b\x32\x11.expunge.v1.Harms\x12\r\n\x05\x63ount\x18) \x01(\rJ\x04\x08\x02\x10\x03\"1\n\x0eRecheckRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08repaired\x18\x02 \x01(\x08\"\x1e\n\tRechecked\x12\x11\n\tunchecked\x18\x01 \x03(\t\"\"\n\x11ListLapsesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\xc8\x01\n\x06Lapses\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x1e.expunge.v1.Lapses.ModelsEntry\x12\x18\n\x10revoked_requests\x18\x02 \x03(\t\x12\x0c\n\x04next\x18\x03 \x01(\x04\x12\x10\n\x08log_size\x18\x04 \x01(\x04\x12%\n\x08troubles\x18\x05 \x03(\x0b\x32\x13.expunge.v1.Trouble\x1a-\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11\x43heckpointRequest\x12\x12\n\nknown_size\x18\x01 \x01(\x04\"/\n\nCheckpoint\x12\x0c\n\x04note\x18\x01 \x01(\t\x12\x13\n\x0b\x63onsistency\x18\x02 \x03(\x0c\"#\n\x12ListEntriesRequest\x12\r\n\x05start\x18\x01 \x01(\x04\"\x1a\n\x07\x45ntries\x12\x0f\n\x07\x65ntries\x18\x01 \x03(\t2\xea\t\n\x0e\x41uditorService\x12\x35\n\tSealModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x38\n\x0c\x43heckRecords\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nOpenChange\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x34\n\x08GetDraws\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\x0b\x41uditChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x37\n\x0c\x43\x61ncelChange\x12\x12.expunge.v1.Signed\x1a\x13.expunge.v1.Outcome\x12\x33\n\x07\x43\x65rtify\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x37\n\x0bReleaseKeys\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x39\n\rConvertEscrow\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x36\n\nGetWeights\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12\x30\n\x04Rank\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12<\n\x07Recheck\x12\x1a.expunge.v1.RecheckRequest\x1a\x15.expunge.v1.Rechecked\x12?\n\nListLapses\x12\x1d.expunge.v1.ListLapsesRequest\x1a\x12.expunge.v1.Lapses\x12\x46\n\rGetCheckpoint\x12\x1d.expunge.v1.CheckpointRequest\x1a\x16.expunge.v1.Checkpoint\x12\x42\n\x0bListEntries\x12\x1e.expunge.v1.ListEntriesRequest\x1a\x13.expunge.v1.Entries\x12\x32\n\x06Recall\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12;\n\x0cKeepRequests\x12\x18.expunge.v1.KeptRequests\x1a\x11.expunge.v1.Empty\x12<\n\x10GetVerifiedModel\x12\x11.expunge.v1.Chunk\x1a\x11.expunge.v1.Chunk(\x01\x30\x01\x12I\n\x0eGetServedModel\x12\x1e.expunge.v1.ServedModelRequest\x1a\x17.expunge.v1.ServedModel\x12;\n\x0bScoreVector\x12\x18.expunge.v1.ScoreRequest\x1a\x12.expunge.v1.Signed\x12\x33\n\x07\x44ispute\x12\x14.expunge.v1.Evidence\x1a\x12.expunge.v1.Rulingb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -66,39 +66,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DRAWSREQUEST']._serialized_start=1002
   _globals['_DRAWSREQUEST']._serialized_end=1066
   _globals['_DRAWS']._serialized_start=1068
-  _globals['_DRAWS']._serialized_end=1149
-  _globals['_OUTCOME']._serialized_start=1151
-  _globals['_OUTCOME']._serialized_end=1251
-  _globals['_CLAIM']._serialized_start=1254
-  _globals['_CLAIM']._serialized_end=1480
-  _globals['_CERTIFYREQUEST']._serialized_start=1482
-  _globals['_CERTIFYREQUEST']._serialized_end=1553
-  _globals['_CERTIFICATE']._serialized_start=1555
-  _globals['_CERTIFICATE']._serialized_end=1599
-  _globals['_CERTIFICATES']._serialized_start=1601
-  _globals['_CERTIFICATES']._serialized_end=1698
-  _globals['_LOGGROWTH']._serialized_start=1700
-  _globals['_LOGGROWTH']._serialized_end=1792
-  _globals['_RANKREQUEST']._serialized_start=1794
-  _globals['_RANKREQUEST']._serialized_end=1897
-  _globals['_RECHECKREQUEST']._serialized_start=1899
-  _globals['_RECHECKREQUEST']._serialized_end=1948
-  _globals['_RECHECKED']._serialized_start=1950
-  _globals['_RECHECKED']._serialized_end=1980
-  _globals['_LISTLAPSESREQUEST']._serialized_start=1982
-  _globals['_LISTLAPSESREQUEST']._serialized_end=2016
-  _globals['_LAPSES']._serialized_start=2019
-  _globals['_LAPSES']._serialized_end=2219
-  _globals['_LAPSES_MODELSENTRY']._serialized_start=2174
-  _globals['_LAPSES_MODELSENTRY']._serialized_end=2219
-  _globals['_CHECKPOINTREQUEST']._serialized_start=2221
-  _globals['_CHECKPOINTREQUEST']._serialized_end=2260
-  _globals['_CHECKPOINT']._serialized_start=2262
-  _globals['_CHECKPOINT']._serialized_end=2309
-  _globals['_LISTENTRIESREQUEST']._serialized_start=2311
-  _globals['_LISTENTRIESREQUEST']._serialized_end=2346
-  _globals['_ENTRIES']._serialized_start=2348
-  _globals['_ENTRIES']._serialized_end=2374
-  _globals['_AUDITORSERVICE']._serialized_start=2377
-  _globals['_AUDITORSERVICE']._serialized_end=3635
+  _globals['_DRAWS']._serialized_end=1170
+  _globals['_OUTCOME']._serialized_start=1172
+  _globals['_OUTCOME']._serialized_end=1272
+  _globals['_CLAIM']._serialized_start=1275
+  _globals['_CLAIM']._serialized_end=1501
+  _globals['_CERTIFYREQUEST']._serialized_start=1503
+  _globals['_CERTIFYREQUEST']._serialized_end=1574
+  _globals['_CERTIFICATE']._serialized_start=1576
+  _globals['_CERTIFICATE']._serialized_end=1620
+  _globals['_CERTIFICATES']._serialized_start=1622
+  _globals['_CERTIFICATES']._serialized_end=1719
+  _globals['_LOGGROWTH']._serialized_start=1721
+  _globals['_LOGGROWTH']._serialized_end=1813
+  _globals['_RANKREQUEST']._serialized_start=1815
+  _globals['_RANKREQUEST']._serialized_end=1918
+  _globals['_RECHECKREQUEST']._serialized_start=1920
+  _globals['_RECHECKREQUEST']._serialized_end=1969
+  _globals['_RECHECKED']._serialized_start=1971
+  _globals['_RECHECKED']._serialized_end=2001
+  _globals['_LISTLAPSESREQUEST']._serialized_start=2003
+  _globals['_LISTLAPSESREQUEST']._serialized_end=2037
+  _globals['_LAPSES']._serialized_start=2040
+  _globals['_LAPSES']._serialized_end=2240
+  _globals['_LAPSES_MODELSENTRY']._serialized_start=2195
+  _globals['_LAPSES_MODELSENTRY']._serialized_end=2240
+  _globals['_CHECKPOINTREQUEST']._serialized_start=2242
+  _globals['_CHECKPOINTREQUEST']._serialized_end=2281
+  _globals['_CHECKPOINT']._serialized_start=2283
+  _globals['_CHECKPOINT']._serialized_end=2330
+  _globals['_LISTENTRIESREQUEST']._serialized_start=2332
+  _globals['_LISTENTRIESREQUEST']._serialized_end=2367
+  _globals['_ENTRIES']._serialized_start=2369
+  _globals['_ENTRIES']._serialized_end=2395
+  _globals['_AUDITORSERVICE']._serialized_start=2398
+  _globals['_AUDITORSERVICE']._serialized_end=3656
 # @@protoc_insertion_point(module_scope)

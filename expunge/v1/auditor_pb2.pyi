@@ -299,6 +299,11 @@ class Draws(_message.Message):
 
     VALUES_FIELD_NUMBER: _builtins.int
     STATEMENT_FIELD_NUMBER: _builtins.int
+    RESOLUTION_FIELD_NUMBER: _builtins.int
+    resolution: _builtins.float
+    """The rounding that the audit allows in this release, as a share of its size. A holder that stays well
+    within it may update its last factorisation. 0 asks for a new one.
+    """
     @_builtins.property
     def values(self) -> _data_pb2.Array:
         """One dimension. They are already multiplied by the model's noise."""
@@ -312,10 +317,11 @@ class Draws(_message.Message):
         *,
         values: _data_pb2.Array | None = ...,
         statement: _statements_pb2.Signed | None = ...,
+        resolution: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["statement", b"statement", "values", b"values"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["statement", b"statement", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["resolution", b"resolution", "statement", b"statement", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

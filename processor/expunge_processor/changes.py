@@ -107,7 +107,10 @@ class OrderExecutor:
                 state, changed = self.forget(before, rows), dict.fromkeys(order.pseudonyms)
         kept = None if before.kind.must_retire(state) else state
         number, draws = before.version.number + 1, fetch_draws(self.party, signed, before.kind, kept)
-        after = self.holdings.next_version(order, before, kept, number=number, manifest=manifest, draws=draws)
+        erased = rows if order.action == Action.ERASE else None
+        after = self.holdings.next_version(
+            order, before, kept, number=number, manifest=manifest, draws=draws, erased=erased
+        )
         return after, changed
 
     def _decrypt(self, order: Order, encrypted: Sequence[Envelope]) -> list[Opening]:

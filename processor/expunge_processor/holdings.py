@@ -13,13 +13,13 @@ import sqlalchemy as sa
 
 from expunge.arrays import Floats
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence.commitments import SALT_BYTES, commit_state
+from expunge.evidence.commitments import SALT_BYTES, commit_state, salt_from
 from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
 from expunge.models.calibration import Calibration
 from expunge.models.capabilities import shown_under
-from expunge.models.kind import Kind, State
-from expunge.models.predictor import Predictor, Release
+from expunge.models.kind import Kind, Rows, State
+from expunge.models.predictor import Erasure, Predictor, Release
 from expunge.protocol import wire
 from expunge.protocol.raw import embed, state_pieces
 from expunge.runtime.party import Party
@@ -210,11 +210,20 @@ class Holdings:
         number: int,
         manifest: bytes = b"",
         draws: Draws | None = None,
+        erased: Rows | None = None,
     ) -> Holding:
-        """Sign the version that an order makes of `before`, retired if `state` is None. Nothing is stored."""
+        """Sign the version that an order makes of `before`, retired if `state` is None. Nothing is stored.
+
+        If the state is that of `before` without the `erased` rows, giving those saves time.
+        """
         # A derived model learns from its order that its source has been retrained.
         spec = before.spec if before and before.spec.generation >= order.model.generation else order.model
-        salt = secrets.token_bytes(SALT_BYTES)
+        values = wire.unpack_draws(draws.values) if draws else np.zeros(0)
+        salt, solving = secrets.token_bytes(SALT_BYTES), None
+        if before and erased and state and draws and draws.resolution and not before.solving.exception():
+            salt = salt_from(values) or salt
+            erasure = Erasure(erased, before.solving.result().factor, draws.resolution)
+            solving = begin(partial(Release.of, before.kind, before.layout, state, values, erasure))
         version = Version(
             model=spec.name,
             number=number,
@@ -226,8 +235,10 @@ class Holdings:
         )
         if state is not None and spec.relation == Relation.TRAINED:
             version.commitment = commit_state(salt, shown_part(spec, state))
-        values = wire.unpack_draws(draws.values) if draws else np.zeros(0)
-        return Holding(spec, self._party.signer.sign(version), state, salt, state is not None, values)
+        after = Holding(spec, self._party.signer.sign(version), state, salt, state is not None, values)
+        if solving:
+            vars(after)["solving"] = solving
+        return after
 
     def retirement(self, order: Order, before: Holding | None) -> Holding:
         return self.next_version(order, before, None, number=before.version.number + 1 if before else 0)

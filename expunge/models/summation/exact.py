@@ -1,7 +1,7 @@
 """Squared loss on fixed features: W = (Σφφᵀ + λI)⁻¹ Σφyᵀ, for ℓ = ½‖φᵀW − y‖² and one-hot y."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -13,10 +13,10 @@ from expunge.models.calibration import Calibration, TotalNoise, for_unmeasured_s
 from expunge.models.capabilities import LiftsFeatures, Rankable, changed
 from expunge.models.cross_noise import CROSS_NOISE, KeepsCrosses
 from expunge.models.kind import Expectation, Rows, State, carry_classes, spans
-from expunge.models.releases import AddsNoise
+from expunge.models.releases import AddsNoise, KeepsFactor, KeptFactor
 from expunge.models.seal_sums import SCORES, AnswersProbes
-from expunge.models.summation import Summed, refuse_overflow, triangles
-from expunge.models.summation.goodness import Fit, shortest
+from expunge.models.summation import Summed, downdates, refuse_overflow, triangles
+from expunge.models.summation.goodness import Fit, Solved, probes, shortest
 from expunge.models.text_noise import TEXT_NOISE, KeepsPairs, TextDraws
 
 
@@ -25,10 +25,12 @@ class _Factorised(State):
     """A state with its Hessian's factor. It lasts only while a release is worked out."""
 
     lower: Floats
+    solved: list[Solved] = field(default_factory=list)
+    """What `weights_and_release` leaves for `calibrate`."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, KeepsCrosses):
+class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsFactor, KeepsPairs, KeepsCrosses):
     """State: `gram` (the lower triangle of Σφφᵀ) and `moments` (Σφyᵀ), both in grid units, and `counts`."""
 
     name = "exact"
@@ -83,8 +85,15 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, KeepsCrosses
         return triangles.colour(lower := self.factor(state), draws.reshape(len(lower), -1))
 
     def weights_and_release(self, state: State, draws: Floats) -> tuple[Floats, Floats]:
-        weights = triangles.solve_factorised(lower := self.factor(state), self.right_side(state.arrays))
-        return weights, weights + triangles.colour(lower, draws.reshape(weights.shape))
+        """Reading L is most of the cost, so one pass down and one up serve the calibration too."""
+        lower, right = self.factor(state), self.right_side(state.arrays)
+        both = triangles.whiten(lower, np.hstack([right, probes(len(lower))]))
+        halfway, whitened = np.hsplit(both, [right.shape[1]])
+        both = triangles.colour(lower, np.hstack([halfway, draws.reshape(right.shape)]))
+        weights, term = map(np.ascontiguousarray, np.hsplit(both, 2))
+        if isinstance(state, _Factorised):
+            state.solved.append(Solved(weights, halfway, whitened))
+        return weights, weights + term
 
     def recovered(self, state: State, weights: Floats, idle: Callable[[], Floats]) -> Floats:
         return shortest(self.factor(state), weights, idle()) if self.can_measure_fit(state) else weights
@@ -92,12 +101,31 @@ class Exact(Summed, AnswersProbes, Rankable, AddsNoise, KeepsPairs, KeepsCrosses
     def prepared(self, state: State) -> State:
         return _Factorised(state.classes, state.arrays, self.factor(state))
 
+    def prepared_after(
+        self, state: State, erased: Rows, earlier: KeptFactor, resolution: float
+    ) -> tuple[State, KeptFactor]:
+        gram = state.arrays["gram"]
+
+        def times(vector: Floats) -> Floats:
+            return np.asarray(
+                blas.dspmv(len(vector), self.grid**2, gram, vector) + self.penalty_slope(vector)
+            )
+
+        penalty = self.penalty_slope(np.ones(triangles.side(gram))) / self.grid**2
+        hessian = downdates.Hessian(gram, penalty, self.factorise, times, self.right_side(state.arrays))
+        rows = self.as_trained(self.lift(state.arrays, erased.features))
+        kept = downdates.after_erasure(hessian, rows, earlier, resolution)
+        lower = self.factor(state) if kept.lower is None else kept.lower
+        return _Factorised(state.classes, state.arrays, lower), kept
+
     def calibrate(self, state: State, weights: Floats, noise: TotalNoise) -> Calibration:
         scale = 1 / self.target_gap
         if not self.can_measure_fit(state):
             return for_unmeasured_shares(len(state.classes), scale)
         lower, size = self.factor(state), float(state.arrays.get(CROSS_NOISE, 0.0))
-        fit = Fit(lower, self.l2 + self.raised_by(size, len(lower)), state.arrays["counts"], size)
+        known = state.solved if isinstance(state, _Factorised) else []
+        solved = next((each for each in known if each.weights is weights), None)
+        fit = Fit(lower, self.l2 + self.raised_by(size, len(lower)), state.arrays["counts"], size, solved)
         return fit.calibration(weights, scale, noise)
 
     def can_measure_fit(self, state: State) -> bool:

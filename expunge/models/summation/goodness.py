@@ -5,16 +5,34 @@ It needs the Hessian, the counts and the weights, and not the moments, so a Q2 a
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from expunge.arrays import Floats
 from expunge.models.calibration import Calibration, TotalNoise, for_shares, generalised
+from expunge.models.summation import triangles
 
 # The vectors of signs from which a trace is estimated. They are public, and the same for every model.
 PROBES = 16
+
+
+@lru_cache(16)
+def probes(width: int) -> Floats:
+    """The vectors of signs, as columns."""
+    stream = hashlib.shake_256(b"expunge/v1/freedom").digest(width * PROBES)
+    return np.where(np.frombuffer(stream, np.uint8) % 2, -1.0, 1.0).reshape(-1, PROBES)
+
+
+@dataclass(frozen=True)
+class Solved:
+    """Weights, with what was found on the way to them."""
+
+    weights: Floats
+    halfway: Floats
+    """LᵀW."""
+    probes: Floats
+    """L⁻¹ times the probes."""
 
 
 @dataclass(frozen=True)
@@ -28,19 +46,22 @@ class Fit:
     counts: Floats
     offset_size: float = 0.0
     """The standard deviation of the entries of E."""
+    solved: Solved | None = None
+    """It saves two passes over L. Its weights must be those that are calibrated."""
 
     def calibration(self, weights: Floats, scale: float, noise: TotalNoise) -> Calibration:
         """For weights that, times `scale`, are W plus any one vector in every column."""
-        residual, freedom = noise.fit(self.residual(scale * weights), self.freedom())
+        residual, freedom = noise.fit(self.residual(weights, scale), self.freedom())
         counts = noise.counts(self.counts)
         # On a few records, a perfect fit may be luck or noise.
         explained, error = generalised(residual + 1 + noise.least / 2, freedom, counts, noise.sigma)
         return replace(for_shares(counts, scale, explained, error), doubt=1 / (float(counts.sum()) + 2))
 
-    def residual(self, weights: Floats) -> float:
+    def residual(self, weights: Floats, scale: float = 1.0) -> float:
         """Σ‖y − φᵀW‖² = Σ‖y‖² − tr WᵀHW − λ‖W‖² − tr WᵀEW, with y and W centred across the classes."""
-        centred = weights - weights.mean(axis=1, keepdims=True)
-        fitted = np.square(self.lower.T @ centred).sum()
+        centred = _centred(scale * weights)
+        halfway = _centred(scale * self.solved.halfway) if self.solved else self.lower.T @ centred
+        fitted = np.square(halfway).sum()
         penalty = (self.l2 - 2 * self._relief) * np.square(centred).sum()
         return float(self.counts.sum() * (1 - 1 / len(self.counts)) - fitted - penalty)
 
@@ -56,12 +77,14 @@ class Fit:
     @cached_property
     def _trace(self) -> float:
         """tr H⁻¹, by Hutchinson's estimate. The trace itself costs O(d³)."""
-        stream = hashlib.shake_256(b"expunge/v1/freedom").digest(len(self.lower) * PROBES)
-        signs = np.where(np.frombuffer(stream, np.uint8) % 2, -1.0, 1.0).reshape(-1, PROBES)
-        return (
-            float(np.square(solve_triangular(self.lower.T, signs, trans="T", check_finite=False)).sum())
-            / PROBES
+        whitened = (
+            self.solved.probes if self.solved else triangles.whiten(self.lower, probes(len(self.lower)))
         )
+        return float(np.square(whitened).sum()) / PROBES
+
+
+def _centred(columns: Floats) -> Floats:
+    return np.asarray(columns - columns.mean(axis=1, keepdims=True))
 
 
 def shortest(lower: Floats, weights: Floats, idle: Floats) -> Floats:

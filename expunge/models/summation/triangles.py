@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from scipy.linalg import LinAlgError, blas, cho_solve, lapack, solve_triangular
+from numpy.typing import NDArray
+from scipy.linalg import LinAlgError, blas, lapack
 
 from expunge.arrays import Floats
 from expunge.errors import InputError
@@ -31,7 +32,12 @@ def side(triangle: Floats) -> int:
 
 
 def diagonal(triangle: Floats) -> Floats:
-    return triangle[np.cumsum(np.arange(1, side(triangle) + 1)) - 1]
+    return triangle[diagonal_places(side(triangle))]
+
+
+def diagonal_places(width: int) -> NDArray[np.int64]:
+    """Where the diagonal of a matrix of this side is in its triangle."""
+    return np.cumsum(np.arange(1, width + 1)) - 1
 
 
 def factorise(triangle: Floats, scale: float, l2: float) -> Floats:
@@ -64,11 +70,28 @@ def solve(triangle: Floats, scale: float, l2: float, right: Floats) -> Floats:
 
 def solve_factorised(lower: Floats, right: Floats) -> Floats:
     """(LLᵀ)⁻¹ times a matrix or a stack of matrices."""
-    columns, upper = np.moveaxis(right, -2, 0), lower.T
-    solved = cho_solve((upper, False), columns.reshape(len(upper), -1), check_finite=False)
-    return np.moveaxis(np.asarray(solved, dtype=np.float64).reshape(columns.shape), 0, -2)
+    columns = np.moveaxis(right, -2, 0)
+    solved = colour(lower, whiten(lower, columns.reshape(len(lower), -1)))
+    return np.moveaxis(solved.reshape(columns.shape), 0, -2)
+
+
+def whiten(lower: Floats, right: Floats) -> Floats:
+    """L⁻¹ times a vector or a matrix. Like `factorise` it goes by blocks, and so does `colour`."""
+    solved = np.array(right, np.float64, order="C").reshape(len(lower), -1)
+    for own in _blocks(len(lower)):
+        solved[own] -= lower[own, : own.start] @ solved[: own.start]
+        solved[own] = blas.dtrsm(1.0, lower[own, own], solved[own].T, side=1, lower=True, trans_a=True).T
+    return solved.reshape(right.shape)
 
 
 def colour(lower: Floats, draws: Floats) -> Floats:
     """L⁻ᵀ times the draws. Each column of standard normal draws then has the covariance (LLᵀ)⁻¹."""
-    return np.asarray(solve_triangular(lower.T, draws, check_finite=False), dtype=np.float64)
+    solved = np.array(draws, np.float64, order="C").reshape(len(lower), -1)
+    for own in reversed(_blocks(len(lower))):
+        solved[own] -= lower[own.stop :, own].T @ solved[own.stop :]
+        solved[own] = blas.dtrsm(1.0, lower[own, own], solved[own].T, side=1, lower=True).T
+    return solved.reshape(draws.shape)
+
+
+def _blocks(width: int) -> list[slice]:
+    return [slice(start, start + _BLOCK) for start in range(0, width, _BLOCK)]

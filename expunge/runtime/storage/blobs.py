@@ -1,11 +1,13 @@
 """Blobs, each encrypted under a key of its own. Destroying the key destroys the blob."""
 
+import mmap
 import os
 import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -16,7 +18,7 @@ from expunge.runtime.storage.files import sync, write_secret
 
 # Each key encrypts once, so one nonce serves.
 _NONCE = bytes(12)
-_CHUNK = 1 << 20
+_CHUNK, _TAG = 1 << 21, 16
 
 
 def shred(path: Path) -> None:
@@ -28,14 +30,26 @@ def shred(path: Path) -> None:
     path.unlink()
 
 
-def _encrypted(key: bytes, pieces: Pieces, name: bytes) -> Iterator[bytes]:
-    """What `AESGCM.encrypt` gives for the pieces end to end, with no large copy in memory."""
+def _encrypted(key: bytes, pieces: Pieces, name: bytes) -> Iterator[memoryview]:
+    """What `AESGCM.encrypt` gives for the pieces end to end. Each chunk overwrites the one before.
+
+    The chunks start at a page, so that `write_secret` can hand them to the disk as they are.
+    """
+    space = np.empty(mmap.PAGESIZE + min(_CHUNK, sum(map(len, pieces))) + _TAG, np.uint8)
+    chunk, filled = space.data[-space.ctypes.data % mmap.PAGESIZE :], 0
     encryptor = Cipher(algorithms.AES(key), modes.GCM(_NONCE)).encryptor()
     encryptor.authenticate_additional_data(name)
     for piece in pieces:
-        for start in range(0, len(piece), _CHUNK):
-            yield encryptor.update(piece[start : start + _CHUNK])
-    yield encryptor.finalize() + encryptor.tag
+        rest = memoryview(piece)
+        while rest:
+            taken, rest = rest[: _CHUNK - filled], rest[_CHUNK - filled :]
+            filled += encryptor.update_into(taken, chunk[filled:])
+            if filled == _CHUNK:
+                yield chunk[:filled]
+                filled = 0
+    encryptor.finalize()
+    chunk[filled : filled + _TAG] = encryptor.tag
+    yield chunk[: filled + _TAG]
 
 
 class Blobs:

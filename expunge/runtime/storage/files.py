@@ -1,6 +1,9 @@
 """Naming and replacing the small files of a folder."""
 
+import errno
+import fcntl
 import hashlib
+import mmap
 import os
 import re
 import secrets
@@ -9,6 +12,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 _PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}")
+# A chunk of at least this size is not written by way of the page cache.
+_LEAST_UNCACHED = 1 << 18
 
 
 def file_name(text: str) -> str:
@@ -53,12 +58,32 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_secret(path: Path, data: bytes | Iterable[bytes]) -> None:
-    """Create a file that only its owner can read, and sync it. Raises `FileExistsError`."""
+def write_secret(path: Path, data: bytes | Iterable[bytes | memoryview]) -> None:
+    """Create a file that only its owner can read, and sync it. Raises `FileExistsError`.
+
+    A large chunk that starts at a page, in memory and in the file, goes straight to the disk. To fill the
+    page cache first can take several times as long.
+    """
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.writelines([data] if isinstance(data, bytes) else data)
-        file.flush()
+        for piece in [data] if isinstance(data, bytes) else data:
+            chunk = memoryview(piece)
+            written = _write_uncached(file.fileno(), chunk) if len(chunk) >= _LEAST_UNCACHED else 0
+            file.write(chunk[written:])
+            file.flush()
         os.fsync(file.fileno())
+
+
+def _write_uncached(descriptor: int, chunk: memoryview) -> int:
+    """Returns how many bytes were written: none if the file system does not take this chunk in that way."""
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+        return os.write(descriptor, chunk[: len(chunk) - len(chunk) % mmap.PAGESIZE])
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return 0
+    finally:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, 0)
 
 
 def replace_secret(path: Path, data: bytes) -> None:

@@ -83,7 +83,7 @@ class Injection:
     def _watch_blobs(self, store: blobs.Blobs) -> None:
         put, destroy, shred = store.put, store.destroy, blobs.shred
 
-        def write_file(path: Path, data: bytes | Iterable[bytes]) -> None:
+        def write_file(path: Path, data: bytes | Iterable[bytes | memoryview]) -> None:
             self._report(Moment.WRITE, f"a file in {path.parent.name}")
             write_secret(path, data)
 
