@@ -27,6 +27,7 @@ SLOW = (
     "cli/test_tables_as_they_come.py::test_a_run",
     "controller/test_drafted_settings.py::test_labels_far_from_zero",
     "controller/test_penalty.py",
+    "controller/test_register.py",
     "expunge/attacks/test_attacks.py",
     "expunge/attacks/test_fitting.py::test_real_",
     "expunge/attacks/test_releases_compared.py::test_real_",

@@ -28,8 +28,8 @@ def list_histories(engine: Engine, query: pb.HistoryQuery) -> pb.Histories:
         raise InputError(f"at most {PAGE} histories can be asked for at once", Reason.TOO_LARGE)
     named = [check_id(pseudonym, "pseudonym") for pseudonym in query.pseudonyms]
     after = query.after and check_id(query.after, "pseudonym")
+    chosen = named or _page(engine, after)
     with engine.party.store.transaction() as tx:
-        chosen = named or tx.scalars(_AFTER.order_by("pseudonym").limit(PAGE), {"after": after}).all()
         whole_after = 0 if named else (tx.scalars(_LAST).first() or 0) - WHOLE_CERTIFICATES
         reply = pb.Histories(
             next=chosen[-1] if len(chosen) == PAGE and not named else "",
@@ -43,6 +43,12 @@ def list_histories(engine: Engine, query: pb.HistoryQuery) -> pb.Histories:
             )
             reply.histories.add(pseudonym=pseudonym, access=access, requests=listed)
         return reply
+
+
+def _page(engine: Engine, after: str) -> list[str]:
+    """To find who is restricted reads every subject's row."""
+    with engine.administration.reader.after(lambda tx: None) as (_, reading):
+        return reading.tx.scalars(_AFTER.order_by("pseudonym").limit(PAGE), {"after": after})
 
 
 def _listed(request: pb.Request, position: int, *, whole: bool) -> pb.ListedRequest:

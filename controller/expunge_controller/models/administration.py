@@ -23,6 +23,7 @@ from expunge.models.kind import Guarantee
 from expunge.protocol import wire
 from expunge.protocol.specs import derived_from
 from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.runtime.storage.reader import Reader, Reading
 from expunge.v1 import (
     Evaluation,
     EvaluationOrder,
@@ -36,9 +37,9 @@ from expunge.v1 import (
 from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import Audit, Relation, Verdict, check_name, parse
 from expunge_controller.grants import Grants
-from expunge_controller.models import drafted_settings, given, masking, one_site, ranking, repeat
+from expunge_controller.models import drafted_settings, given, member_counts, one_site, ranking, repeat
 from expunge_controller.models.cohorts import takes_joins
-from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
+from expunge_controller.models.lineage import Lineage, TrackedModel
 from expunge_controller.models.states import RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.private_terms import check_kind, public_classes
@@ -60,6 +61,8 @@ class ModelAdministration:
     def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage) -> None:
         self._party, self._grants, self._lineage = party, grants, lineage
         self._certified: dict[str, bool] = {}
+        self.reader = Reader(party.store)
+        """For the operator's queries that read a row for each subject."""
 
     def create(self, new: pb.NewModel) -> pb.Model:
         """Record a model for the engine to make. Whatever is refused is refused before any data moves."""
@@ -126,14 +129,14 @@ class ModelAdministration:
         return self.view(name)
 
     def view(self, name: str) -> pb.Model:
-        """A model as the protocol reports it. It has no guarantee while its kind's package is missing."""
-        with self._party.store.transaction() as tx:
-            model = self._lineage.get(name)
-            subjects = 0 if model.status.stage is RETIRED else count(tx, members_of(model.root))
-            at_sites = masking.subjects_at_sites(
-                tx, model.spec, wire.unpack_layout(model.spec.layout).design_width
-            )
-        guarantee = exposed = ""
+        """A model as the protocol reports it. Call it outside any transaction."""
+        with self.reader.after(lambda tx: self._lineage.get(name)) as (model, reading):
+            return self.describe(model, reading)
+
+    def describe(self, model: TrackedModel, reading: Reading) -> pb.Model:
+        """The same, as of a reading. A model has no guarantee while its kind's package is missing."""
+        subjects = 0 if model.status.stage is RETIRED else member_counts.present(reading, model.root)
+        at_sites, guarantee, exposed = member_counts.at_sites(reading, model.spec), "", ""
         with suppress(ExpungeError):
             guarantee = guarantee_of(wire.unpack_kind(model.spec), adopted=self._may_be_adopted(model))
             exposed = exposure(model.spec, at_sites, text=bool(self._party.config.text_blocks))
