@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -157,13 +158,18 @@ def unpack_kind(spec: statements_pb2.ModelSpec) -> Kind:
     so that callers wait, and no audit passes or fails.
     """
     try:
-        return requested_kind(spec)
+        return _built_in_kind(spec.SerializeToString()) if spec.kind in KINDS else requested_kind(spec)
     except InputError as error:
         if spec.kind in KINDS and not isinstance(error, KindUnavailable):
             raise
         needs = "installed and allowed" if is_import_path(spec.kind) else "installed"
         message = f"a party needs the package of {spec.name}'s kind {needs}, and a restart: {error}"
         raise ExpungeError(Reason.UNAVAILABLE, message) from None
+
+
+@lru_cache(256)
+def _built_in_kind(spec: bytes) -> Kind:
+    return requested_kind(statements_pb2.ModelSpec.FromString(spec))
 
 
 def described_kind(spec: statements_pb2.ModelSpec) -> Kind:

@@ -30,6 +30,9 @@ _OTHER_SCHEMA = (
     "its records are under another schema than the controller's, as after a restore of either. Run "
     "`expunge retrain DIR MODEL --schema DIR/scenario.toml`"
 )
+_STATES = sa.select(PartRow.pseudonym, PartRow.site, PartRow.state).where(
+    PartRow.pseudonym.in_(sa.bindparam("whose"))
+)
 
 
 def read_parts(party: ControllerParty, enrollee: pb.Enrollee, pseudonym: str, commitment: bytes) -> Parts:
@@ -170,10 +173,10 @@ def count_records(tx: Transaction, pseudonyms: Iterable[str]) -> int:
 def custodians_of(tx: Transaction, pseudonyms: Iterable[str], *states: str) -> defaultdict[str, list[str]]:
     """By pseudonym, the sites whose parts are in these states, or else those that have a live part."""
     found = defaultdict[str, list[str]](list)
-    query = sa.select(PartRow.pseudonym, PartRow.site).where(PartRow.state.in_(states or [HELD, DELETED]))
     for batch in batches(set(pseudonyms)):
-        for pseudonym, site in sorted(tx.execute(query.where(PartRow.pseudonym.in_(batch)))):
-            found[pseudonym].append(site)
+        for pseudonym, site, state in sorted(tx.execute(_STATES, {"whose": batch})):
+            if state in (states or (HELD, DELETED)):
+                found[pseudonym].append(site)
     return found
 
 

@@ -14,6 +14,8 @@ from expunge_controller.tables import MemberRow, OutdatedRow, SubjectRow
 _SAME = (MemberRow.pseudonym == OutdatedRow.pseudonym) & (MemberRow.model == OutdatedRow.model)
 _PRESENT = sa.exists().where(_SAME, MemberRow.present)
 _SEALED_IN = sa.select(MemberRow.model).where(MemberRow.present, MemberRow.first_version.is_not(None))
+_IN_MODEL = sa.select(OutdatedRow).filter_by(model=sa.bindparam("model"))
+_NEEDLESS = sa.select(OutdatedRow).where(~_PRESENT | OutdatedRow.model.not_in(sa.bindparam("live")))
 
 
 def mark(tx: Transaction, old: Envelope | None, pseudonym: str, replaced: bytes, enrolled: bytes) -> None:
@@ -64,7 +66,7 @@ def supply(tx: Transaction, old: Envelope) -> None:
 
 def in_model(tx: Transaction, model: str) -> dict[str, OutdatedRow]:
     """By pseudonym."""
-    return {row.pseudonym: row for row in tx.scalars(sa.select(OutdatedRow).filter_by(model=model))}
+    return {row.pseudonym: row for row in tx.scalars(_IN_MODEL, {"model": model})}
 
 
 def envelopes(tx: Transaction, model: str, pseudonyms: Collection[str]) -> dict[str, Envelope | None]:
@@ -94,7 +96,7 @@ def end(tx: Transaction, model: str, pseudonyms: Collection[str] | None = None) 
 
 def sweep(tx: Transaction, live: Collection[str]) -> None:
     """Destroy the old records of those who have left a model, and those of a model that is not `live`."""
-    _remove(tx, tx.scalars(sa.select(OutdatedRow).where(~_PRESENT | OutdatedRow.model.not_in(live))).all())
+    _remove(tx, tx.scalars(_NEEDLESS, {"live": list(live)}))
 
 
 def _remove(tx: Transaction, rows: Iterable[OutdatedRow]) -> None:

@@ -5,7 +5,7 @@ SQLite's. So a statement that is used again is compiled once, and then goes stra
 """
 
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -56,12 +56,14 @@ class _Compiled:
                 self._texts[shape] = text
         return text, flat
 
-    def converted(self, found: Sequence[Any]) -> tuple[Any, ...]:
-        """One row from the driver, with the types of the statement's columns."""
-        row = list(found)
+    def converted(self, rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+        """The driver's rows, with the types of the statement's columns."""
+        if not (rows and self._readers):
+            return rows
+        columns: list[Iterable[Any]] = list(zip(*rows, strict=True))
         for place, read in self._readers:
-            row[place] = read(row[place])
-        return tuple(row)
+            columns[place] = map(read, columns[place])
+        return list(zip(*columns, strict=True))
 
 
 class Statements:
@@ -80,7 +82,7 @@ class Statements:
         text, first = compiled.bound(each[0])
         try:
             if len(each) == 1:
-                return list(map(compiled.converted, driver.execute(text, first)))
+                return compiled.converted(driver.execute(text, first).fetchall())
             driver.executemany(text, (compiled.bound(values)[1] for values in each))
             return []
         except sqlite3.Error as error:

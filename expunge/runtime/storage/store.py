@@ -11,7 +11,7 @@ import secrets
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -84,6 +84,20 @@ class Store:
         with self.transaction() as tx:
             return tx.scalars(query, values)
 
+    @contextmanager
+    def new_blob(self, *pieces: bytes | memoryview) -> Iterator[str]:
+        """Write a blob without holding up any transaction, and yield its id for `Transaction.list_blob`.
+
+        It is destroyed afterwards, unless a transaction has listed it.
+        """
+        blob_id = self.blobs.new_id()
+        try:
+            self.blobs.put(blob_id, list(pieces))
+            yield blob_id
+        finally:
+            with self.transaction() as tx:
+                tx.touched.add(blob_id)
+
     def read_unlisted(self) -> Iterator[bytes]:
         """The contents of each unlisted blob that can be read."""
         for blob_id in sorted(self.unlisted):
@@ -114,33 +128,42 @@ class Store:
             if self.current is not None:
                 yield self.current
                 return
+            self._undo_unfinished()
             self.current = tx = Transaction(self._statements, self.blobs, self.writes)
             try:
-                with self._begin():
-                    yield tx
-                    tx.flush()
-                self._unfinished = False
-            except sa.exc.DataError:
-                raise InputError("the database cannot hold a NUL character, or a number so large") from None
+                yield tx
+                tx.flush()
+                # A query that goes straight to SQLite's driver leaves nothing to end.
+                if tx.written or self._connection.in_transaction():
+                    (self._connection.get_transaction() or self._connection.begin()).commit()
+            except BaseException as error:
+                self._unfinished = True
+                if isinstance(error, sa.exc.DataError):
+                    raise InputError(
+                        "the database cannot hold a NUL character, or a number so large"
+                    ) from None
+                raise
             finally:
                 tx.close()
                 self.current = None
                 self._undecided |= tx.touched
+                self._undo_unfinished()
                 if self._undecided:
                     self._destroy_dropped()
 
-    def _begin(self) -> sa.RootTransaction:
-        """A commit that failed may have left its changes open in the driver, so those are undone first."""
+    def _undo_unfinished(self) -> None:
+        """After an error. The driver may have changes open that SQLAlchemy does not know of, or has given up."""
         if self._unfinished:
+            self._connection.rollback()
             self._connection.begin().rollback()
-        self._unfinished = True
-        return self._connection.begin()
+            self._unfinished = False
 
     def _destroy_dropped(self) -> None:
         """The database is asked, since a commit that reported an error may still have happened."""
         for batch in batches(sorted(self._undecided)):
-            with closing(self._begin()):
-                listed = {blob_id for (blob_id,) in self._statements.run(_LISTED, {"ids": batch})}
+            self._unfinished = True
+            listed = {blob_id for (blob_id,) in self._statements.run(_LISTED, {"ids": batch})}
+            self._undo_unfinished()
             for blob_id in batch:
                 if blob_id not in listed:
                     self.blobs.destroy(blob_id)

@@ -176,7 +176,11 @@ class Transaction:
         """Store these end to end, encrypted, and return the new blob's id."""
         self.touched.add(blob_id := self._blobs.new_id())
         self._blobs.put(blob_id, list(pieces))
-        self.insert_all(BlobRow, [{"id": blob_id}])
+        return self.list_blob(blob_id)
+
+    def list_blob(self, blob_id: str) -> str:
+        """Keep a blob that `Store.new_blob` has written, and return its id."""
+        self._run(_statements_of(BlobRow).insert, {"id": blob_id})
         return blob_id
 
     def get_blob(self, blob_id: str) -> bytes:

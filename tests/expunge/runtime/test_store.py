@@ -293,3 +293,14 @@ def test_a_statement_that_was_used_twice_can_still_be_forgotten(store):
     query = weakref.ref(query)
     gc.collect()
     assert query() is None
+
+
+def test_a_blob_written_outside_a_transaction_lasts_only_if_one_lists_it(store):
+    with store.new_blob(b"never listed"):
+        pass
+    with pytest.raises(KeyError), store.new_blob(b"undone") as blob, store.transaction() as tx:
+        tx.list_blob(blob)
+        raise KeyError
+    with store.new_blob(b"new") as blob, store.transaction() as tx:
+        tx.set_fact("blob", tx.list_blob(blob))
+    assert kept(store) == b"new"
