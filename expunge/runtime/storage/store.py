@@ -152,7 +152,7 @@ class Store:
                     self._destroy_dropped()
 
     def _undo_unfinished(self) -> None:
-        """After an error. The driver may have changes open that SQLAlchemy does not know of, or has given up."""
+        """The driver may have changes open that SQLAlchemy does not know of, or has given up on."""
         if self._unfinished:
             self._connection.rollback()
             self._connection.begin().rollback()
