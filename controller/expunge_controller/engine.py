@@ -1,18 +1,23 @@
-"""The controller's own work. Each pass compares what is recorded with what is wanted, and acts on it.
+"""The controller's own work. It compares what is recorded with what is wanted, and acts on it.
 
-All that matters between passes is in the database, so a restart resumes every request. Calls arrive while
-a pass waits for another party, so whatever it writes afterwards, it first reads again.
+One thread makes *passes* over the requests, and calls no party but the auditor. Whatever calls a processor
+is a *task*, which has a worker of its own. A pass wakes the workers that its requests concern. A *sweep* is
+a pass that wakes every worker which has anything left to do.
+
+All that matters is in the database, so a restart resumes every request.
 """
 
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from enum import Enum, auto
 from functools import partial
+from typing import NamedTuple
 
 from expunge.errors import ExpungeError, Reason
 from expunge.runtime.catching_up import CatchUp
-from expunge.vocabulary import Action, RequestState
+from expunge.runtime.worker import Worker, Workers
+from expunge.vocabulary import RequestState
 from expunge_controller import notices
 from expunge_controller.correction.admission import CorrectionAdmission
 from expunge_controller.correction.closing import CorrectionClosing
@@ -21,13 +26,14 @@ from expunge_controller.erasure import admission
 from expunge_controller.erasure.closing import Closing
 from expunge_controller.erasure.custodians import Custodians
 from expunge_controller.erasure.model_changes import ModelChanges
-from expunge_controller.erasure.requests import Requests, TrackedRequest
+from expunge_controller.erasure.requests import Requests
 from expunge_controller.grants import Grants
+from expunge_controller.lineage_work import LineageWork
 from expunge_controller.models.administration import ModelAdministration
-from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.retraining import Retrainings
-from expunge_controller.models.states import PENDING, RETIRED, SEALING, SERVING
+from expunge_controller.models.states import RETIRED
 from expunge_controller.models.training import Training
 from expunge_controller.party import ControllerParty
 from expunge_controller.recovery import lost_custody
@@ -35,16 +41,34 @@ from expunge_controller.recovery.catch_up import catch_up
 from expunge_controller.recovery.history import HistorySharing
 from expunge_controller.schemas.changes import SchemaChanges
 from expunge_controller.subjects import holds
-from expunge_controller.tables import ADMITTED, CLEARED, RECEIVED, ModelRow
+from expunge_controller.tables import ADMITTED, CLEARED, RECEIVED
 
-# A grant that ended while an order was on its way. The next pass sees it and acts on it.
-_GRANT_ENDED = (Reason.GRANT_EXPIRED, Reason.GRANT_REVOKED)
-# For how long a call waits for a pass to end.
-_PASS_SECONDS = 60
+# How often a sweep looks for what time alone has changed, or a party that has returned.
+TICK_SECONDS = 0.5
+# For how long a change of schema waits for a moment at which nothing runs.
+_PAUSE_SECONDS = 60
+
+
+class Job(Enum):
+    """The sorts of task."""
+
+    LINEAGE = auto()
+    SUPPLY = auto()
+    DESTROY = auto()
+    NOTIFY = auto()
+    CONFIRM = auto()
+    SCHEMA = auto()
+
+
+class Task(NamedTuple):
+    """What one worker does: a job, with the name of its lineage, or of the processors that it calls."""
+
+    job: Job
+    names: tuple[str, ...] = ()
 
 
 class Engine:
-    """The controller's parts, and the pass that one thread repeats over them."""
+    """The controller's parts, the thread that makes passes, and the workers."""
 
     def __init__(self, party: ControllerParty) -> None:
         grants, lineage, requests = Grants(party), Lineage(party), Requests(party)
@@ -60,139 +84,221 @@ class Engine:
         self.correction_closing = CorrectionClosing(party, lineage, requests, self.closing, self.retrainings)
         self.custodians = Custodians(party, requests)
         self.history = HistorySharing(party, grants, lineage, requests)
-        self.schemas = SchemaChanges(party, lineage, self._retrainings_of, self._between_passes)
+        self.schemas = SchemaChanges(party, lineage, self._retrainings_of, self._paused)
         self.catch_up = CatchUp(
             party.name, partial(catch_up, party, lineage, requests, self.closing, self.correction_admission)
         )
-        self._upkeep_due, self._custody_known = 0.0, False
-        self._passing = threading.Lock()
+        self._models = LineageWork(
+            party,
+            grants,
+            lineage,
+            self.training,
+            self.retrainings,
+            self.changes,
+            self.corrections,
+            self.history,
+        )
+        self._passes = Worker(self.run_pass, TICK_SECONDS, party.journal)
+        self._workers = Workers[Task](party.journal)
+        self._sweep_wanted, self._review_wanted, self._swept = True, True, 0.0
+        # The position of the last request that was handed over, and the lineages that have yet to act on one.
+        self._position, self._handed = 0, set[str]()
+        # When each task last changed anything.
+        self._changed: dict[Task, float] = {}
+        # The processors that have yet to say whose custodian they are, and whether each has been asked.
+        self._unconfirmed: dict[str, bool] | None = None
 
-    def run_pass(self) -> bool:
-        """Take every request and model as far as it can go now. Returns whether anything was done."""
-        with self._passing:
-            return self._pass()
+    def start(self) -> None:
+        """Begin to make passes."""
+        self._passes.start()
 
-    @contextmanager
-    def _between_passes(self) -> Iterator[None]:
-        if not self._passing.acquire(timeout=_PASS_SECONDS):
-            raise ExpungeError(Reason.UNAVAILABLE, f"{self.party.name} is busy with a model")
-        try:
-            yield
-        finally:
-            self._passing.release()
+    def stop(self) -> None:
+        """Begin nothing more, and give what is under way some time to end."""
+        self._workers.stopping = True
+        self._passes.stop()
+        self._workers.stop()
 
-    def _retrainings_of(self, party: ControllerParty) -> Retrainings:
-        administration = ModelAdministration(party, self.grants, self.lineage)
-        return Retrainings(party, self.lineage, administration, self.training, self.orders)
+    def wake(self, *, sweep: bool) -> None:
+        """Make a pass now. One that is no `sweep` is enough for a new erasure request."""
+        if sweep:
+            self._sweep_wanted = True
+        self._passes.wake()
 
-    def _pass(self) -> bool:
-        party, requests = self.party, self.requests
-        try:
-            self.catch_up.ensure()
-        except ExpungeError as error:
-            for request in requests.in_phase(RECEIVED):
-                requests.update(request, RequestState.WAITING, error.message)
+    def settle(self, seconds: float, concerns: Callable[[Task], bool] = lambda task: True) -> bool:
+        """Wait until a sweep, and each task that it woke and that `concerns` accepts, has changed nothing."""
+        deadline = time.monotonic() + seconds
+
+        def left() -> float:
+            return deadline - time.monotonic()
+
+        # A sweep would only slow the requests that are under way.
+        if self.requests.any_in(RECEIVED) and not self._passes.settle(left()):
             return False
-        self._custody_known = self._custody_known or lost_custody.confirm(party)
-        holds.expire(party)
-        done = [
-            admission.expire(party, requests),
-            self.correction_admission.admit(),
-            admission.admit(party, requests),
-        ]
-        done.append(self.custodians.supply(self.closing.models()))
-        admitted = requests.in_phase(ADMITTED)
-        live = [name for name, model in self.closing.models().items() if model.status.stage is not RETIRED]
-        done += [self._reconcile(name, admitted) for name in live if name in self.lineage.all()]
-        done += [self.closing.review(), self.correction_closing.review()]
-        done += [self.custodians.destroy(), self.closing.certify()]
-        # Requests come first. The rest is done when they leave time for it, and at least each second.
-        if not any(done) or time.monotonic() > self._upkeep_due:
-            self._upkeep_due = time.monotonic() + 1
-            with suppress(ExpungeError):
-                done.append(self.closing.follow_lapses())
-                self.history.send_waiting_requests()
-            with suppress(ExpungeError):
-                done.append(self.schemas.tidy())
-            done.append(notices.deliver(party))
-        return any(done)
+        handed = {Task(Job.LINEAGE, (name,)) for name in list(self._handed)}
+        if not self._workers.settle(left(), lambda task: task in handed and concerns(task)):
+            return False
+        while True:
+            began, self._sweep_wanted = time.monotonic(), True
+            if not (self._passes.settle(left()) and self._workers.settle(left(), concerns)):
+                return False
+            if not any(when >= began and concerns(task) for task, when in list(self._changed.items())):
+                return True
 
     def blocked(self) -> bool:
-        """Whether something waits only for a party to answer."""
+        """Whether something waits only for a party to answer, or has met an error."""
         stuck = not self.catch_up.done or any(model.row.obstacle for model in self.lineage.all().values())
-        stuck |= self.custodians.waiting or not self._custody_known
+        stuck |= self.custodians.waiting or self._unconfirmed != {}
+        stuck |= self._passes.failing or self._workers.failing
         unfinished = self.requests.in_phase(RECEIVED, limit=1, corrections=False)
         unfinished += self.requests.in_phase(RECEIVED, corrections=True) + self.requests.in_phase(CLEARED)
         return stuck or any(request.report.state == RequestState.WAITING for request in unfinished)
 
-    def _reconcile(self, name: str, admitted: Sequence[TrackedRequest]) -> bool:
-        """Do the next thing that one model needs, and record what stops it."""
-        model, obstacle, done = self.lineage.get(name), "", True
+    def run_pass(self) -> bool:
+        """Admit, hand over, review and certify requests. Returns whether anything was done."""
+        with self._workers.running():
+            try:
+                self.catch_up.ensure()
+            except ExpungeError as error:
+                for request in self.requests.in_phase(RECEIVED):
+                    self.requests.update(request, RequestState.WAITING, error.message)
+                return False
+            # Requests come first, so while a lineage has one in hand, sweeps are half as frequent.
+            pause = TICK_SECONDS * (2 if self._handed or self.requests.any_in(RECEIVED) else 1)
+            if sweep := self._sweep_wanted or time.monotonic() >= self._swept + pause:
+                self._sweep_wanted, self._swept = False, time.monotonic()
+                self._confirm_custody()
+            admitted = self._admit(sweep=sweep)
+            if admitted or sweep:
+                self._hand_over(sweep=sweep)
+            closed = (admitted or sweep or self._review_wanted) and self._close(sweep=sweep)
+            return (sweep and self._keep_up()) or admitted or closed
+
+    def _admit(self, *, sweep: bool) -> bool:
+        party, requests = self.party, self.requests
+        if not (sweep or requests.any_in(RECEIVED)):
+            return False
+        holds.expire(party)
+        expired = sweep and admission.expire(party, requests)
+        corrected = self.correction_admission.admit()
+        if expired or corrected:
+            # More bases may have expired, and corrections are not admitted in the order of their positions.
+            self._sweep_wanted = True
+        return admission.admit(party, requests) or expired or corrected
+
+    def _hand_over(self, *, sweep: bool) -> None:
+        """Wake the lineages whose members have just asked. A sweep wakes all that have anything to do."""
+        asking, models = self.requests.by_model(0 if sweep else self._position), self.closing.models()
+        live = [
+            models[name] for name in asking if name in models and models[name].status.stage is not RETIRED
+        ]
+        self._handed.update(model.lineage for model in live if asking[model.name].position > self._position)
+        self._position = max([self._position, *(each.position for each in asking.values())])
+        live += filter(self._models.has_work, models.values() if sweep else ())
+        for name in dict.fromkeys(model.lineage for model in sorted(live, key=lambda m: m.row.position)):
+            self._workers.wake(Task(Job.LINEAGE, (name,)), partial(self._advance, name))
+        if any(each.lacking for each in asking.values()) or (sweep and self.custodians.waiting):
+            for sites, ids in self.custodians.to_supply(models).items():
+                self._workers.wake(Task(Job.SUPPLY, sites), partial(self._supply, sites, ids))
+
+    def _close(self, *, sweep: bool) -> bool:
+        """Clear the requests that wait for no model, and certify those that wait for no custodian."""
+        self._review_wanted, cleared, handed = False, False, list(self._handed)
+        undecided = self.requests.any_in(ADMITTED) or self.requests.any_in(RECEIVED)
+        # A request has nothing to report until the lineages that have it in hand have acted.
+        if undecided and (sweep or not handed or self.requests.any_outside(handed)):
+            cleared = self.closing.review() | self.correction_closing.review()
+        if cleared or sweep:
+            for site, ids in self.custodians.to_destroy().items():
+                self._workers.wake(Task(Job.DESTROY, (site,)), partial(self._destroy, site, ids))
+        certified = self.closing.certify()
+        for name in notices.waiting(self.party) if cleared or sweep else ():
+            self._workers.wake(Task(Job.NOTIFY, (name,)), partial(notices.deliver, self.party, name))
+        return cleared or certified
+
+    def _keep_up(self) -> bool:
+        """Do what no request waits for. Returns whether a re-check has changed a model or a request."""
+        lapsed = False
+        with suppress(ExpungeError):
+            if lapsed := self.closing.follow_lapses():
+                self._sweep_wanted = True
+            self.history.send_waiting_requests()
+        self._workers.retry()
+        self._workers.wake(Task(Job.SCHEMA), self._tidy)
+        return lapsed
+
+    def _advance(self, name: str) -> bool:
+        """Take each model of a lineage one step."""
+        handed, before, done = name in self._handed, self._obstacles(name), False
         try:
-            if not model.status.ending and (reason := self._reason_to_retire(model, admitted)):
-                self.lineage.retire(name, reason)
-                return True
-            done = self._advance(model, admitted)
-        except ExpungeError as error:
-            made = model.status.stage not in (PENDING, SEALING)
-            if error.transient or (made and error.reason in _GRANT_ENDED):
-                obstacle, done = error.message, False
-            elif model.unsealed:
-                self.lineage.retire(name, error.message)
-            else:
-                self.lineage.fail(model, error.message)
-        except Exception as error:
-            # A defect that one model meets must not stop the requests that do not concern it.
-            self.party.journal.fault(error)
-            obstacle, done = f"the controller could not finish its work on it ({type(error).__name__})", False
-        if obstacle != model.row.obstacle:
-            with self.party.store.transaction() as tx:
-                tx.get_one(ModelRow, name).obstacle = obstacle
+            for each in before:
+                done |= self._step(each)
+        finally:
+            if handed:
+                self._handed.discard(name)
+            if done or handed or self._obstacles(name) != before:
+                self._note_change(Task(Job.LINEAGE, (name,)))
         return done
 
-    def _reason_to_retire(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> str:
-        try:
-            self.grants.require(model.spec.holder, model.spec.purpose)
-        except ExpungeError as error:
-            return error.message
-        if not model.trained and self.lineage.get(model.spec.source).status.ending:
-            return f"its source, {model.spec.source}, is retired"
-        if model.spec.replaces:
-            return self.retrainings.reason_to_retire(model)
-        return (
-            self.changes.overdue(model, admitted) if model.trained and model.status.stage is SERVING else ""
-        )
+    def _obstacles(self, lineage: str) -> dict[str, str]:
+        """Each of a lineage's models that is not retired, with what last stopped it."""
+        own = (model for model in self.closing.models().values() if model.lineage == lineage)
+        return {model.name: model.row.obstacle for model in own if model.status.stage is not RETIRED}
 
-    def _advance(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
-        status = model.status
-        if model.spec.replaces and not status.ending:
-            # The step of the model that it replaces takes it on.
+    def _step(self, name: str) -> bool:
+        # A successor is forgotten once it has replaced its model.
+        if name not in self.lineage.all():
             return False
-        first_copy_begun = not model.trained and status.stage is PENDING and model.change
-        if status.restore_id and (status.stage is SERVING or first_copy_begun):
-            return self.changes.restore(model)
-        if status.stage is RETIRED or status.failure:
-            return False
-        if status.ending:
-            if not model.trained and not self.lineage.get(model.spec.source).status.audited:
-                # It was never made, and the auditor must hear of its source first.
-                return False
-            self.training.wind_up(model)
-            self.changes.retire(model)
-        elif not model.trained:
-            return self.changes.follow(model)
-        elif status.lapse:
-            return False
-        elif status.stage is PENDING:
-            self.training.train(model)
-        elif status.stage is SEALING:
-            self.training.seal(model)
-        else:
-            if model.row.retraining:
-                # A replacement does not say who asked to leave, so a restore needs the requests themselves.
-                self.history.send_waiting_requests()
-            correcting = model.change and model.change.action == Action.RECTIFY
-            return (not correcting and self.changes.change(model, admitted)) or self.corrections.change(
-                model, admitted
+        # After a restore, records only seem to be missing until each processor has been asked for its parts.
+        asking = not all((self._unconfirmed or {}).copy().values())
+        with self._models.turn(self.lineage.get(name)):
+            model = self.lineage.get(name)
+            takes_records = (
+                model.unsealed or model.row.retraining or model.row.join_wanted or model.row.change
             )
-        return True
+            if self._workers.stopping or (asking and takes_records):
+                return False
+            admitted = self.requests.of_members(name) if model.trained else []
+            admitted = [r for r in admitted if r.row.envelope or not (asking or self.custodians.is_asking(r))]
+            return self._models.step(model, admitted)
+
+    def _supply(self, sites: tuple[str, ...], request_ids: list[str]) -> None:
+        if self.custodians.supply(sites, request_ids):
+            self._note_change(Task(Job.SUPPLY, sites), sweep=True)
+
+    def _destroy(self, site: str, request_ids: list[str]) -> None:
+        if self.custodians.destroy(site, request_ids):
+            self._note_change(Task(Job.DESTROY, (site,)))
+
+    def _confirm_custody(self) -> None:
+        if self._unconfirmed is None:
+            self._unconfirmed = dict.fromkeys(lost_custody.unconfirmed(self.party), False)
+        for site in list(self._unconfirmed):
+            self._workers.wake(Task(Job.CONFIRM, (site,)), partial(self._confirm, site, self._unconfirmed))
+
+    def _confirm(self, site: str, unconfirmed: dict[str, bool]) -> None:
+        if site in unconfirmed:
+            if lost_custody.confirm(self.party, site):
+                del unconfirmed[site]
+            elif unconfirmed[site]:
+                return
+            else:
+                unconfirmed[site] = True
+            self._note_change(Task(Job.CONFIRM, (site,)), sweep=True)
+
+    def _tidy(self) -> None:
+        with suppress(ExpungeError):
+            if self.schemas.tidy():
+                self._note_change(Task(Job.SCHEMA))
+
+    def _note_change(self, task: Task, *, sweep: bool = False) -> None:
+        """Have the requests reviewed, since a task has changed what they wait for."""
+        self._changed[task], self._review_wanted = time.monotonic(), True
+        self.wake(sweep=sweep)
+
+    def _paused(self) -> AbstractContextManager[None]:
+        busy = ExpungeError(Reason.UNAVAILABLE, f"{self.party.name} is busy with a model")
+        return self._workers.paused(_PAUSE_SECONDS, busy)
+
+    def _retrainings_of(self, party: ControllerParty) -> Retrainings:
+        administration = ModelAdministration(party, self.grants, self.lineage)
+        return Retrainings(party, self.lineage, administration, self.training, self.orders)

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 
 import sqlalchemy as sa
 
@@ -58,16 +57,21 @@ def post(tx: Transaction, lineage: Lineage, event: str, about: Sequence[tuple[st
     tx.insert_all(NoticeRow, rows)
 
 
-def deliver(party: ControllerParty) -> bool:
-    """Send each recipient a batch. Returns whether more can go now; one that is down gets its own later."""
-    more = False
-    for recipient in party.store.read(_WAITING):
-        rows = party.store.read(_NEXT, to=recipient)
-        batch = [Notice(notice_id=row.notice_id, pseudonym=row.pseudonym, event=row.event) for row in rows]
-        with suppress(ExpungeError):
-            signed = Notices(notices=map(party.signer.sign, batch))
-            party.peers.processor(recipient).call(lambda stub: stub.Notify, signed)
-            with party.store.transaction() as tx:
-                tx.execute(_DELIVERED, {"ids": [row.notice_id for row in rows]})
-            more |= len(rows) == BATCH
-    return more
+def waiting(party: ControllerParty) -> Sequence[str]:
+    """The recipients who have notices that are not delivered."""
+    return party.store.read(_WAITING)
+
+
+def deliver(party: ControllerParty, recipient: str) -> bool:
+    """Send a recipient one batch. Returns whether more can go now; one that is down gets its own later."""
+    if not (rows := party.store.read(_NEXT, to=recipient)):
+        return False
+    batch = [Notice(notice_id=row.notice_id, pseudonym=row.pseudonym, event=row.event) for row in rows]
+    try:
+        signed = Notices(notices=map(party.signer.sign, batch))
+        party.peers.processor(recipient).call(lambda stub: stub.Notify, signed)
+    except ExpungeError:
+        return False
+    with party.store.transaction() as tx:
+        tx.execute(_DELIVERED, {"ids": [row.notice_id for row in rows]})
+    return len(rows) == BATCH

@@ -10,7 +10,6 @@ from expunge.evidence.signing import peek
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
-from expunge.runtime.worker import Worker
 from expunge.vocabulary import Right, Role, parse
 from expunge_controller import rights, tables
 from expunge_controller.config import ControllerConfig
@@ -25,8 +24,6 @@ from expunge_controller.subjects import consent, custody, holds
 
 T = TypeVar("T")
 
-# How often the engine looks for what time alone has changed, or a party that has returned.
-TICK_SECONDS = 0.5
 WAIT_SECONDS = 10.0
 # A controller that was restored could use an erased subject's data in these.
 _AFTER_CATCHING_UP = {
@@ -62,7 +59,12 @@ class Controller(Servicer):
 
     def __init__(self, party: ControllerParty) -> None:
         self.party, self.engine = party, Engine(party)
-        self.worker: Worker = Worker(self.engine.run_pass, TICK_SECONDS, party.journal)
+
+    def start(self) -> None:
+        self.engine.start()
+
+    def stop(self) -> None:
+        self.engine.stop()
 
     def check_ready(self, method: str) -> None:
         if method in _AFTER_CATCHING_UP:
@@ -78,11 +80,11 @@ class Controller(Servicer):
 
     @rpc(Role.SUBJECT)
     def RequestErasure(self, request: pb.Submission, caller: Caller) -> pb.Request:
-        return self._wake_after(self.engine.requests.submit(request))
+        return self._wake_after(self.engine.requests.submit(request), sweep=False)
 
     @rpc(Role.OPERATOR)
     def OrderErasure(self, request: pb.ErasureRequest, caller: Caller) -> pb.Request:
-        return self._wake_after(self.engine.requests.start_as_controller(request))
+        return self._wake_after(self.engine.requests.start_as_controller(request), sweep=False)
 
     @rpc(Role.SUBJECT, Role.OPERATOR)
     def RequestCorrection(self, request: pb.CorrectionSubmission, caller: Caller) -> pb.Request:
@@ -191,8 +193,7 @@ class Controller(Servicer):
 
     @rpc(Role.OPERATOR, logged=False, waits=lambda request: True)
     def Settle(self, request: pb.Empty, caller: Caller) -> pb.Progress:
-        settled = self.worker.settle(WAIT_SECONDS)
-        return pb.Progress(settled=settled, blocked=self.engine.blocked() or self.worker.failing)
+        return pb.Progress(settled=self.engine.settle(WAIT_SECONDS), blocked=self.engine.blocked())
 
     @rpc(Role.AUDITOR, Role.PROCESSOR, logged=False)
     def Recall(self, request: pb.RecallRequest, caller: Caller) -> pb.History:
@@ -214,7 +215,7 @@ class Controller(Servicer):
     def EvaluateModel(self, request: pb.EvaluationRequest, caller: Caller) -> pb.Evaluation:
         return self.engine.administration.evaluate(request)
 
-    def _wake_after(self, reply: T) -> T:
+    def _wake_after(self, reply: T, *, sweep: bool = True) -> T:
         """Start the engine's next pass now, since the call has given it work."""
-        self.worker.wake()
+        self.engine.wake(sweep=sweep)
         return reply

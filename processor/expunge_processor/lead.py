@@ -1,5 +1,6 @@
 """The lead of a training: the processor that adds up what the sites compute, and then holds the model."""
 
+import threading
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +22,8 @@ from expunge_processor.holdings import Holdings
 class Lead:
     def __init__(self, party: Party, holdings: Holdings) -> None:
         self.party, self.holdings = party, holdings
+        # Every training's SuperLink would listen on the same port.
+        self._superlink = threading.Lock()
 
     def train(self, request: TrainRequest) -> Signed:
         """Train and commit to the result. It is not served until the controller says so."""
@@ -57,7 +60,8 @@ class Lead:
         if isinstance(config, ProcessorConfig) and config.transport == "superlink":
             from expunge_processor.flower import superlink
 
-            superlink.run(app, sites, self.party, config.superlink_port)
+            with self._superlink:
+                superlink.run(app, sites, self.party, config.superlink_port)
         else:
             grid.run(app, sites)
         return results[0]

@@ -290,10 +290,10 @@ def exports_only_the_labels(p):
 
 @breaks("controller.law.notices", "the notices that west got")
 def sends_each_notice_once(p):
-    def deliver(honestly, party):
-        delivered = honestly(party)
+    def deliver(honestly, party, recipient):
+        delivered = honestly(party, recipient)
         with p.party.store.transaction() as tx:
-            tx.execute(sa.update(tables.NoticeRow).values(delivered=True))
+            tx.execute(sa.update(tables.NoticeRow).filter_by(recipient=recipient).values(delivered=True))
         return delivered
 
     p.around(notices, "deliver", deliver)

@@ -1,6 +1,6 @@
 """Admitting a correction: in one transaction, its records become the subject's enrolled ones."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import sqlalchemy as sa
 
@@ -15,7 +15,7 @@ from expunge_controller.erasure import envelopes
 from expunge_controller.erasure.closing import kept_by_law
 from expunge_controller.erasure.requests import ERASED_FIRST, UNDER_WAY, Requests, TrackedRequest
 from expunge_controller.models.budget import charge_new_report
-from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.states import RETIRED, SEALING, SERVING
 from expunge_controller.party import ControllerParty, subject_row
 from expunge_controller.subjects import custody, outdated
@@ -37,7 +37,9 @@ class CorrectionAdmission:
                 continue
             seen.add(request.row.pseudonym)
             try:
-                done |= self._admit(request)
+                # No model may take the subject's records between the look at `_busy` and their change.
+                with self._lineage.choosing:
+                    done |= self._admit(request)
             except ExpungeError as error:
                 self._requests.update(request, RequestState.WAITING, error.message)
         return done
@@ -107,7 +109,7 @@ class CorrectionAdmission:
             if why := kept_by_law(request, request.holds, "correction"):
                 self._requests.update(request, RequestState.REFUSED, why)
                 return False
-            if why := _busy(tx, self._lineage.all(), row.pseudonym):
+            if why := _busy(tx, self._lineage, row.pseudonym):
                 self._requests.update(request, RequestState.WAITING, why)
                 return False
             candidates = list(self.old_records(tx, row))
@@ -129,12 +131,14 @@ class CorrectionAdmission:
         return True
 
 
-def _busy(tx: Transaction, known: Mapping[str, TrackedModel], pseudonym: str) -> str:
+def _busy(tx: Transaction, lineage: Lineage, pseudonym: str) -> str:
     """Why the subject's commitment must stay as it is just now, if it must."""
     names: Iterable[str] = tx.scalars(sa.select(MemberRow.model).filter_by(pseudonym=pseudonym, present=True))
-    for model in (known[name] for name in names if known[name].status.stage is not RETIRED):
+    for model in (model for model in map(lineage.get, names) if model.status.stage is not RETIRED):
+        if model.name in lineage.in_training:
+            return f"{model.lineage} is being trained, and must be in service first"
         if model.status.stage is SEALING or (model.spec.replaces and model.status.stage is SERVING):
-            return f"{model.spec.replaces or model.name} has just been trained, and must be in service first"
+            return f"{model.lineage} has just been trained, and must be in service first"
         if model.change and pseudonym in model.change.pseudonyms and not model.status.ending:
             return f"an earlier change to {model.name} must end first{model.fault and f' ({model.fault})'}"
     return ""

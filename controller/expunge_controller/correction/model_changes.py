@@ -42,7 +42,7 @@ class ModelCorrections:
         """Finish a model's open `rectify` order, or do the next thing for its outdated members, if any."""
         waiting = _waiting(model, admitted)
         if order := model.change or self._plan(model, waiting):
-            outcome = self._carry_out(model, order, admitted)
+            outcome = self._carry_out(model, order)
             with self._party.store.transaction() as tx:
                 if outcome and self._changes.record(model, outcome):
                     outdated.end(tx, model.name, order.pseudonyms)
@@ -61,21 +61,19 @@ class ModelCorrections:
         if not (pseudonyms := pseudonyms[: 1 if model.name in self._singly else _MOST_SUBJECTS]):
             return None
         order = Order(change_id=secrets.token_hex(16), action=Action.RECTIFY, pseudonyms=pseudonyms)
-        with self._party.store.transaction() as tx:
+        with self._lineage.choosing, self._party.store.transaction() as tx:
             order.commitments.extend(subject_row(tx, pseudonym).commitment or b"" for pseudonym in pseudonyms)
             self._lineage.set_change(model.name, order)
         served = [request.row.request_id for request in ready if request.row.pseudonym in pseudonyms]
         self._party.journal.record("change", model=model.name, change=order.change_id, requests=served)
         return order
 
-    def _carry_out(
-        self, model: TrackedModel, order: Order, admitted: Sequence[TrackedRequest]
-    ) -> Outcome | None:
+    def _carry_out(self, model: TrackedModel, order: Order) -> Outcome | None:
         """None if the change was given up, because someone's records are damaged or refused."""
         party, named = self._party, set(order.pseudonyms)
-        found = envelopes.read(party, (request.row for request in admitted if request.row.pseudonym in named))
-        new = {envelope.pseudonym: envelope for envelope in found.values()}
         with party.store.transaction() as tx:
+            found = envelopes.of_admitted(party, named)
+            new = {envelope.pseudonym: envelope for envelope in found.values()}
             old = {
                 p: envelope for p, envelope in outdated.envelopes(tx, model.name, named).items() if envelope
             }

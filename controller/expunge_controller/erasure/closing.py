@@ -223,6 +223,9 @@ class Closing:
                     and f"{where} will be retired on {day_of(row.due)}, as {model.row.refusal}"
                 )
                 waits.append(why)
+            elif request.wants_supply and not report.unsupplied:
+                # Its custodians have yet to answer.
+                waits.append("")
             elif model.trained and model.status.stage is SERVING and not request.envelope_for(model.name):
                 lack = "; ".join(filter(None, [report.bad_records, report.unsupplied]))
                 lack = lack or "the subject's records are not available"
@@ -262,7 +265,7 @@ class Closing:
                 later=_later_corrections(party, row) if row.correction else (),
                 enrolment=report.enrolment,
             )
-        asked.known_size = self.log_monitor.size()
+        asked.known_size, earlier = self.log_monitor.size(), self._lineage.all()
         issued = party.peers.auditor.bulk(lambda stub: stub.Certify, asked, Certificates)
         replies = issued.certificates
         checked = [certificates.verify_any(reply.json, keys) if reply.json else None for reply in replies]
@@ -276,7 +279,8 @@ class Closing:
                     continue
                 if verified is None:
                     reason = f"the auditor withholds the certificate: {reply.refusal}"
-                    self._requests.update(request, RequestState.FAILED, reason)
+                    waits = self._met_a_change(request, earlier)
+                    self._requests.update(request, RequestState.WAITING if waits else RequestState.FAILED, reason)
                     continue
                 tag, erased = (
                     subject_tag(request.row.request_id, request.row.pseudonym),
@@ -292,6 +296,13 @@ class Closing:
                     request.report.findings.append(finding)
                 self._requests.update(request, RequestState.ERASED if erased else RequestState.RECTIFIED, "")
         return any(checked)
+
+    def _met_a_change(self, request: TrackedRequest, earlier: Mapping[str, TrackedModel]) -> bool:
+        """Whether a refusal may be due only to a model of the subject's that was between two versions."""
+        with self._party.store.transaction() as tx:
+            own = tx.by_pseudonym(MemberRow, [request.row.pseudonym])[request.row.pseudonym]
+            at_work = self._lineage.at_work(earlier)
+            return any(self._lineage.get(row.model).lineage in at_work for row in own)
 
 
 def kept_by_law(request: TrackedRequest, holds: Sequence[Hold], what: str) -> str:

@@ -2,8 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -29,50 +30,74 @@ RETRY_SECONDS = 10
 _PRESENT = sa.select(MemberRow.pseudonym, MemberRow.model).where(MemberRow.present, MEMBER_IS_ASKING)
 
 
+class _Unsupplied(NamedTuple):
+    """How the last attempt to get a request's records failed, and when the next may be."""
+
+    unanswered: bool = False
+    not_before: float = 0.0
+
+
 class Custodians:
-    """A bool result says whether anything was done."""
+    """Says what each site owes, and has it done. Calls about different sites may run at the same time."""
 
     def __init__(self, party: ControllerParty, requests: Requests) -> None:
         self._party, self._requests = party, requests
-        self._not_before: dict[str, float] = {}
-        self.waiting = False
-        """Whether, in the last `supply`, a request lacked records because a party did not answer."""
+        # By request id. They are changed only within a transaction.
+        self._unsupplied: dict[str, _Unsupplied] = {}
+        self._unsigned: dict[str, dict[str, ExpungeError]] = {}
 
-    def supply(self, models: Mapping[str, TrackedModel]) -> bool:
-        """Get records for each request that a model waits on: from its custodians, or else from escrow."""
-        self.waiting = False
-        if not (
-            lacking := [
-                each for each in self._requests.in_phase(ADMITTED, corrections=False) if not each.row.envelope
-            ]
-        ):
-            return False
+    @property
+    def waiting(self) -> bool:
+        """Whether a request lacks records because a party did not answer."""
+        return any(each.unanswered for each in list(self._unsupplied.values()))
+
+    def is_asking(self, request: TrackedRequest) -> bool:
+        """Whether a request's custodians have yet to supply its records or fail to, since this start."""
+        return request.wants_supply and request.row.request_id not in self._unsupplied
+
+    def to_supply(self, models: Mapping[str, TrackedModel]) -> dict[tuple[str, ...], list[str]]:
+        """The ids of the requests whose records a model waits for, by their subjects' custodians."""
+        purposes, wanted = defaultdict[str, set[str]](set), defaultdict[tuple[str, ...], list[str]](list)
         with self._party.store.transaction() as tx:
-            sites, purposes = (
-                custodians_of(tx, (r.row.pseudonym for r in lacking)),
-                defaultdict[str, set[str]](set),
-            )
+            lacking = [each for each in self._requests.in_phase(ADMITTED) if each.wants_supply]
+            sites = custodians_of(tx, (request.row.pseudonym for request in lacking))
             for pseudonym, name in tx.execute(_PRESENT) if sites else ():
                 if name in models and not models[name].status.ending:
                     purposes[pseudonym].add(models[name].spec.purpose)
-        wanted = [r for r in lacking if sites[r.row.pseudonym] and purposes[r.row.pseudonym] & r.erasable]
-        self._not_before = {key: due for key, due in self._not_before.items() if due > time.monotonic()}
-        wanted = [request for request in wanted if request.row.request_id not in self._not_before]
-        supplied = [self._supply(batch, sites) for batch in batches(wanted, limits.CHANGE_SUBJECTS)]
-        return any(supplied)
+            rows = {r.row.request_id: r.row for r in lacking if purposes[r.row.pseudonym] & r.erasable}
+            self._unsupplied = {key: each for key, each in self._unsupplied.items() if key in rows}
+        for request_id, row in rows.items():
+            wanted[tuple(sites[row.pseudonym])].append(request_id)
+        return wanted
 
-    def _supply(self, batch: Sequence[TrackedRequest], sites: Mapping[str, list[str]]) -> bool:
+    def supply(self, sites: Sequence[str], request_ids: Sequence[str]) -> bool:
+        """Get these requests' records from their custodians, or else from escrow.
+
+        Returns whether any request has changed.
+        """
+        now, changed = time.monotonic(), False
+        due = (key for key in request_ids if self._unsupplied.get(key, _Unsupplied()).not_before <= now)
+        for batch in batches(due, limits.CHANGE_SUBJECTS):
+            if lacking := self._lacking(batch):
+                changed |= self._supply(lacking, sites)
+        return changed
+
+    def _lacking(self, request_ids: Iterable[str]) -> list[TrackedRequest]:
+        found = self._requests.with_ids(request_ids)
+        return [request for request in found if request.row.phase == ADMITTED and request.wants_supply]
+
+    def _supply(self, batch: Sequence[TrackedRequest], sites: Sequence[str]) -> bool:
         party, rows = self._party, {request.row.request_id: request.row for request in batch}
+        asked = pb.SupplyRequest(requests=[pb.Signed.FromString(row.signed) for row in rows.values()])
+        unanswered, unusable, changed = False, dict[str, str](), False
         parts, lacks = defaultdict[str, list[bytes]](list), defaultdict[str, list[str]](list)
-        for site in sorted({site for row in rows.values() for site in sites[row.pseudonym]}):
-            own = [row for row in rows.values() if site in sites[row.pseudonym]]
-            asked = pb.SupplyRequest(requests=[pb.Signed.FromString(row.signed) for row in own])
+        for site in sites:
             try:
-                supplied = _ask(party, site, asked, len(own))
+                supplied = _ask(party, site, asked, len(rows))
             except ExpungeError as error:
-                self.waiting |= error.transient
-                supplied = [pb.Supplied(lack=error.message)] * len(own)
-            for row, answer in zip(own, supplied, strict=True):
+                unanswered |= error.transient
+                supplied = [pb.Supplied(lack=error.message)] * len(rows)
+            for row, answer in zip(rows.values(), supplied, strict=True):
                 parts[row.request_id].append(answer.ciphertext)
                 if not answer.ciphertext:
                     lacks[row.request_id].append(answer.lack[:300] or f"{site} gave no records")
@@ -82,19 +107,30 @@ class Custodians:
         try:
             for request_id, refusal in envelopes.refusals(party, whole).items():
                 names = " and ".join(self._at_fault(whole.pop(request_id)))
-                lacks[request_id].append(text := f"what {names} supplied cannot be used: {refusal}")
-                self._refuse(request_id, text)
-            whole |= self._escrow({i: row.pseudonym for i, row in rows.items() if i not in whole})
+                unusable[request_id] = f"what {names} supplied cannot be used: {refusal}"
+                lacks[request_id].append(unusable[request_id])
+            escrow, bad = self._escrow({i: row.pseudonym for i, row in rows.items() if i not in whole})
+            whole |= escrow
         except ExpungeError as error:
-            self.waiting, whole = True, {}
+            unanswered, whole, bad = True, {}, {}
             lacks.update({request_id: [error.message] for request_id in rows})
         with party.store.transaction() as tx:
-            for request in self._requests.with_ids(rows):
-                if envelope := whole.get(request.row.request_id):
+            # A request may have been cleared, or been given other records, while the sites were asked.
+            for request in self._lacking(rows):
+                request_id, earlier = request.row.request_id, request.report.unsupplied
+                refused = [texts[request_id] for texts in (unusable, bad) if request_id in texts]
+                for text in refused:
+                    record_incident(party, f"for request {request_id}, {text}")
+                envelope, first = whole.get(request_id), self._unsupplied.pop(request_id, None) is None
+                if envelope:
                     request.row.envelope = tx.put_blob(envelope.SerializeToString())
-                request.report.unsupplied = "" if envelope else "; ".join(lacks[request.row.request_id])
+                else:
+                    not_before = time.monotonic() + RETRY_SECONDS * bool(refused)
+                    self._unsupplied[request_id] = _Unsupplied(unanswered and not refused, not_before)
+                request.report.unsupplied = "" if envelope else "; ".join(lacks[request_id])
                 self._requests.update(request, RequestState(request.report.state), request.report.reason)
-        return bool(whole)
+                changed |= first or bool(envelope) or request.report.unsupplied != earlier
+        return changed
 
     def _at_fault(self, envelope: pb.Envelope) -> list[str]:
         """The custodians whose own ciphertext does not open the commitment that they signed."""
@@ -110,43 +146,50 @@ class Custodians:
             site for site, _ in leaves
         ]
 
-    def _escrow(self, pseudonyms: Mapping[str, str]) -> dict[str, pb.Envelope]:
-        """By request id. The controller did not make these, so it has the auditor check them."""
+    def _escrow(self, pseudonyms: Mapping[str, str]) -> tuple[dict[str, pb.Envelope], dict[str, str]]:
+        """By request id, the escrow that the auditor finds good, and why any other is not."""
         with self._party.store.transaction() as tx:
             stored = ESCROW.get(tx, set(pseudonyms.values()))
         found = {i: pb.Envelope.FromString(stored[p]) for i, p in pseudonyms.items() if p in stored}
-        for request_id, refusal in envelopes.refusals(self._party, found).items():
-            self._refuse(request_id, f"the escrow cannot be used: {refusal}")
-            del found[request_id]
-        return found
+        bad = {
+            i: f"the escrow cannot be used: {why}"
+            for i, why in envelopes.refusals(self._party, found).items()
+        }
+        return {i: envelope for i, envelope in found.items() if i not in bad}, bad
 
-    def _refuse(self, request_id: str, text: str) -> None:
-        record_incident(self._party, f"for request {request_id}, {text}")
-        self._not_before[request_id] = time.monotonic() + RETRY_SECONDS
-
-    def destroy(self) -> bool:
-        """Have each custodian of a cleared request destroy its part, and add what it signs to the request."""
-        owed, problems = (
-            defaultdict[tuple[str, bool], list[TrackedRequest]](list),
-            defaultdict[str, list[ExpungeError]](list),
-        )
+    def to_destroy(self) -> dict[str, list[str]]:
+        """By custodian, the ids of the cleared requests that it has yet to sign for."""
+        owed = defaultdict[str, list[str]](list)
         for request in self._requests.in_phase(CLEARED):
             for site in awaited(request, self._party.keyring):
-                owed[site, request.row.correction].append(request)
-        done = False
-        for (site, _), requests in sorted(owed.items()):
-            try:
-                self._record(site, requests, self._destructions(site, requests))
-                done = True
-            except ExpungeError as error:
-                for request in requests:
+                owed[site].append(request.row.request_id)
+        return owed
+
+    def destroy(self, site: str, request_ids: Sequence[str]) -> bool:
+        """Have a custodian destroy its parts for these requests. Returns whether it signed for any."""
+        owed, done = self._owed(site, request_ids), False
+        for correction in (False, True):
+            if requests := [request for request in owed if request.row.correction == correction]:
+                try:
+                    self._record(site, requests, self._destructions(site, requests))
+                    done = True
+                except ExpungeError as error:
                     text = f"{site} has not signed for destroying the subject's records: {error}"
-                    problems[request.row.request_id].append(ExpungeError(error.reason, text))
-        for request in self._requests.with_ids(problems) if problems else ():
-            errors = problems[request.row.request_id]
-            state = RequestState.WAITING if all(error.transient for error in errors) else RequestState.FAILED
-            self._requests.update(request, state, "; ".join(map(str, errors)))
+                    self._report(site, requests, ExpungeError(error.reason, text))
         return done
+
+    def _owed(self, site: str, request_ids: Iterable[str]) -> list[TrackedRequest]:
+        found = (request for ids in batches(request_ids) for request in self._requests.with_ids(ids))
+        return [r for r in found if r.row.phase == CLEARED and site in awaited(r, self._party.keyring)]
+
+    def _report(self, site: str, requests: Sequence[TrackedRequest], problem: ExpungeError) -> None:
+        """Give each request the latest problem of every site that it waits for."""
+        with self._party.store.transaction():
+            for request in self._owed(site, (request.row.request_id for request in requests)):
+                (errors := self._unsigned.setdefault(request.row.request_id, {}))[site] = problem
+                waits = all(error.transient for error in errors.values())
+                reason = "; ".join(str(errors[each]) for each in sorted(errors))
+                self._requests.update(request, RequestState.WAITING if waits else RequestState.FAILED, reason)
 
     def _destructions(self, site: str, requests: Sequence[TrackedRequest]) -> Sequence[pb.Signed | None]:
         """What a site signs for each request. None if it has left the directory, and cannot be asked."""
@@ -170,7 +213,9 @@ class Custodians:
         ending = sa.update(PartRow).filter_by(site=site, state=ENDING).values(state=DESTROYED)
         with self._party.store.transaction() as tx:
             for request in (each for ids in batches(answers) for each in self._requests.with_ids(ids)):
-                statement = _statement_of(request)
+                statement, problems = _statement_of(request), self._unsigned.pop(request.row.request_id, {})
+                if others := {each: error for each, error in problems.items() if each != site}:
+                    self._unsigned[request.row.request_id] = others
                 for earlier in [each for each in statement.statements if each.signer == site]:
                     statement.statements.remove(earlier)
                 if answer := answers[request.row.request_id]:

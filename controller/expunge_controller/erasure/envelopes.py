@@ -16,7 +16,10 @@ from expunge_controller.tables import ADMITTED, RECEIVED, OutdatedRow, RequestRo
 
 
 def read(party: ControllerParty, rows: Iterable[RequestRow]) -> dict[str, Envelope]:
-    """By request id. A request whose envelope is damaged is left out, and gets any other records."""
+    """By request id. A request whose envelope is damaged is left out, and gets any other records.
+
+    No other thread may have changed the rows since they were read.
+    """
     found = {}
     with party.store.transaction() as tx:
         for row in rows:
@@ -32,17 +35,22 @@ def read(party: ControllerParty, rows: Iterable[RequestRow]) -> dict[str, Envelo
     return found
 
 
+def of_admitted(party: ControllerParty, pseudonyms: Collection[str]) -> dict[str, Envelope]:
+    """As `read`, for these subjects' admitted requests as they are now."""
+    with party.store.transaction() as tx:
+        rows = (row for own in tx.by_pseudonym(RequestRow, pseudonyms).values() for row in own)
+        return read(party, sorted((row for row in rows if row.phase == ADMITTED), key=lambda r: r.position))
+
+
 def refusals(party: ControllerParty, envelopes: Mapping[str, Envelope]) -> dict[str, str]:
     """Why each envelope cannot erase its subject, as the auditor finds. Good ones are left out."""
     if not envelopes:
         return {}
-    checks, whose, refused = (
-        _check(party, envelopes.values()),
-        [each.pseudonym for each in envelopes.values()],
-        {},
-    )
+    whose, refused = [each.pseudonym for each in envelopes.values()], {}
     with party.store.transaction() as tx:
+        # These are read first, since a model may be corrected as soon as the auditor has answered.
         subjects, old = tx.by_pseudonym(SubjectRow, whose), tx.by_pseudonym(OutdatedRow, whose)
+    checks = _check(party, envelopes.values())
     for key, p, refusal, commitment in zip(
         envelopes, whose, checks.refusals, checks.commitments, strict=True
     ):
@@ -65,14 +73,17 @@ def discard_unusable(
     `found` has their requests' envelopes, by request id.
     """
     for request_id, refusal in (refused := refusals(party, found)).items():
-        record_incident(party, f"the records for request {request_id} cannot be used: {refusal}")
-        replace(party, request_id, escrow=False)
+        with party.store.transaction():
+            # It may have been cleared, or been given other records, while the auditor was asked.
+            if of_admitted(party, [found[request_id].pseudonym]).get(request_id) == found[request_id]:
+                record_incident(party, f"the records for request {request_id} cannot be used: {refusal}")
+                replace(party, request_id, escrow=False)
     with party.store.transaction() as tx:
         old = [envelope for envelope in outdated.envelopes(tx, model, pseudonyms).values() if envelope]
     opened = commitments(party, old) if old else ()
     with party.store.transaction() as tx:
         rows = outdated.in_model(tx, model)
-        bad = [rows[each.pseudonym] for each in old if rows[each.pseudonym].commitment not in opened]
+        bad = [row for each in old if (row := rows.get(each.pseudonym)) and row.commitment not in opened]
         for row in bad:
             outdated.discard_envelope(tx, row)
     return bool(refused or bad)

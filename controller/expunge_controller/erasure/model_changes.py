@@ -41,7 +41,7 @@ _ASKING = _MEMBERS.with_only_columns(MemberRow.pseudonym).where(MemberRow.presen
 class ModelChanges:
     """Plans each order, has it carried out, and records what its audit found.
 
-    A method that returns a bool says whether it did anything. `admitted` is the admitted requests.
+    A method that returns a bool says whether it did anything. `admitted` is its members' admitted requests.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class ModelChanges:
         if not (order := order or plan_join(self._party, self._lineage, model)):
             return False
         erasing = order.action == Action.ERASE
-        outcome = self._erase(model, order, admitted) if erasing else self._join(model, order)
+        outcome = self._erase(model, order) if erasing else self._join(model, order)
         with self._party.store.transaction() as tx:
             members = tx.scalars(_AMONG, {"name": model.name, "among": list(order.pseudonyms)}).all()
             if outcome is None or not self.record(model, outcome):
@@ -176,12 +176,12 @@ class ModelChanges:
         present = set(self._party.store.read(_ASKING, name=model.name) if wanted else ())
         return [pseudonym for pseudonym in wanted if pseudonym in present]
 
-    def _erase(self, model: TrackedModel, order: Order, admitted: Sequence[TrackedRequest]) -> Outcome | None:
+    def _erase(self, model: TrackedModel, order: Order) -> Outcome | None:
         """None if the change was given up: for a retraining, or because someone's records are damaged."""
         party, named = self._party, set(order.pseudonyms)
-        found = envelopes.read(party, (request.row for request in admitted if request.row.pseudonym in named))
-        whose = {envelope.pseudonym: envelope for envelope in found.values()}
         with party.store.transaction() as tx:
+            found = envelopes.of_admitted(party, named)
+            whose = {envelope.pseudonym: envelope for envelope in found.values()}
             held = whose | outdated.envelopes(tx, model.name, named)
         if (whose := {p: envelope for p, envelope in held.items() if envelope}).keys() == named:
             try:

@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
@@ -21,7 +23,7 @@ from expunge.v1 import controller_pb2 as pb
 from expunge.vocabulary import RequestState, Role
 from expunge_controller import law
 from expunge_controller.party import ControllerParty, subject_row
-from expunge_controller.subjects import holds
+from expunge_controller.subjects import custody, holds
 from expunge_controller.table_cache import TableCache
 from expunge_controller.tables import (
     ADMITTED,
@@ -30,6 +32,7 @@ from expunge_controller.tables import (
     RECEIVED,
     MemberRow,
     OutdatedRow,
+    PartRow,
     RequestRow,
     SubjectRow,
 )
@@ -41,8 +44,24 @@ MEMBER_IS_ASKING = MemberRow.pseudonym.in_(sa.select(RequestRow.pseudonym).filte
 _LAST = sa.select(sa.func.max(RequestRow.position))
 _RESTRICTED = sa.exists().where(SubjectRow.pseudonym == RequestRow.pseudonym, SubjectRow.restricted)
 _OUTDATED = sa.exists().where(OutdatedRow.pseudonym == RequestRow.pseudonym)
-_TRACKED = sa.select(RequestRow, _RESTRICTED, _OUTDATED, RequestRow.pseudonym.in_(holds.HELD)).order_by(
-    "position"
+_AT_SITES = sa.exists().where(PartRow.pseudonym == RequestRow.pseudonym, custody.LIVE)
+_HELD = RequestRow.pseudonym.in_(holds.HELD)
+_TRACKED = sa.select(RequestRow, _RESTRICTED, _OUTDATED, _AT_SITES, _HELD).order_by("position")
+_MEMBER = sa.exists().where(MemberRow.pseudonym == RequestRow.pseudonym, MemberRow.present)
+_ADMITTED = RequestRow.phase == ADMITTED
+_OF_MEMBERS = _TRACKED.where(_ADMITTED, _MEMBER.where(MemberRow.model == sa.bindparam("model")))
+_OUTSIDE = (
+    sa.select(RequestRow.position)
+    .where(_ADMITTED, ~_MEMBER.where(MemberRow.model.in_(sa.bindparam("models"))))
+    .limit(1)
+)
+_BY_MODEL = (
+    sa.select(
+        MemberRow.model, sa.func.max(RequestRow.position), sa.func.count(), sa.func.count(RequestRow.envelope)
+    )
+    .join(RequestRow, RequestRow.pseudonym == MemberRow.pseudonym)
+    .where(_ADMITTED, MemberRow.present, RequestRow.position > sa.bindparam("after"))
+    .group_by(MemberRow.model)
 )
 _IN_PHASE = _TRACKED.where(RequestRow.phase == sa.bindparam("phase"))
 _WITH_IDS = _TRACKED.where(RequestRow.request_id.in_(sa.bindparam("ids")))
@@ -61,6 +80,13 @@ class TrackedRequest:
     """Whether the controller started it for a restricted subject, whose data must be kept (Art. 18(2))."""
     outdated: Mapping[str, OutdatedRow]
     """By trained model, where the subject is held with records that a correction has replaced."""
+    at_sites: bool
+    """Whether the subject has custodians."""
+
+    @property
+    def wants_supply(self) -> bool:
+        """Whether it is an erasure without records, which the subject's custodians could supply."""
+        return self.at_sites and not (self.row.envelope or self.row.correction)
 
     def envelope_for(self, model: str) -> str | None:
         """The blob of the records that a trained model holds of the subject, if the controller has those."""
@@ -77,6 +103,13 @@ class TrackedRequest:
         """The purposes to erase that no hold or restriction covers."""
         scope = set() if self.restricted else set(self.report.purposes)
         return scope.difference(*(hold.purposes or scope for hold in self.holds))
+
+
+class Asking(NamedTuple):
+    """Of the admitted requests of one model's members: the last position, and whether any has no records."""
+
+    position: int
+    lacking: bool
 
 
 def corrections_of(tx: Transaction, pseudonym: str) -> list[tuple[RequestRow, Correction]]:
@@ -96,12 +129,12 @@ def latest_commitment(tx: Transaction, subject: SubjectRow) -> bytes | None:
 
 
 class Requests:
-    """Stores requests, and tells those who wait for one when it changes."""
+    """Stores requests, and tells those who wait for one when it ends."""
 
     def __init__(self, party: ControllerParty) -> None:
         self._party = party
-        self._changed = threading.Condition()
-        self._changes = 0
+        # By request id, what its waiters wait on. It is used only within a transaction.
+        self._ended = WeakValueDictionary[str, threading.Event]()
         self._open_phases = TableCache(party.store, RequestRow, lambda tx: set(tx.scalars(_OPEN)))
 
     def submit(self, submission: pb.Submission) -> pb.Request:
@@ -207,10 +240,30 @@ class Requests:
         self, phase: str, *, limit: int | None = None, corrections: bool | None = None
     ) -> list[TrackedRequest]:
         """Oldest first: only the `corrections`, only the erasures, or by default both."""
-        if phase != CLOSED and phase not in self._open_phases.get():
+        if phase != CLOSED and not self.any_in(phase):
             return []
         query = _IN_PHASE if corrections is None else _IN_PHASE.where(RequestRow.correction == corrections)
         return self._tracked(query if limit is None else query.limit(limit), phase=phase)
+
+    def any_in(self, phase: str) -> bool:
+        """Whether any request is in a phase before `CLOSED`. It needs no query while none has changed."""
+        return phase in self._open_phases.get()
+
+    def of_members(self, model: str) -> list[TrackedRequest]:
+        """The admitted requests of those who are in a trained model, oldest first."""
+        return self._tracked(_OF_MEMBERS, model=model) if self.any_in(ADMITTED) else []
+
+    def by_model(self, after: int) -> dict[str, Asking]:
+        """The trained models whose members have admitted requests at a later position than `after`."""
+        if not self.any_in(ADMITTED):
+            return {}
+        with self._party.store.transaction() as tx:
+            rows = tx.execute(_BY_MODEL, {"after": after})
+            return {model: Asking(last, supplied < count) for model, last, count, supplied in rows}
+
+    def any_outside(self, models: Iterable[str]) -> bool:
+        """Whether the subject of any admitted request is in none of these trained models."""
+        return bool(self._party.store.read(_OUTSIDE, models=list(models)))
 
     def refuse(self, request_id: str, reason: str) -> None:
         """Close a correction for good, and destroy the records that it has."""
@@ -234,23 +287,21 @@ class Requests:
             return
         with self._party.store.transaction() as tx:
             tx.get_one(RequestRow, request.row.request_id).report = report
+            if state is not RequestState.WAITING and (ended := self._ended.pop(request.row.request_id, None)):
+                ended.set()
         if reason != UNDER_WAY:
             self._journal(request.report)
-        with self._changed:
-            self._changes += 1
-            self._changed.notify_all()
 
     def view(self, request_id: str, wait: float = 0) -> pb.Request:
         """A request's report, after waiting at most so many seconds for it to end."""
         deadline = time.monotonic() + wait
         while True:
-            seen = self._changes
-            view = self.view_of(self._row(request_id))
-            if view.state != RequestState.WAITING or time.monotonic() >= deadline:
-                return view
-            with self._changed:
-                if self._changes == seen:
-                    self._changed.wait(deadline - time.monotonic())
+            with self._party.store.transaction():
+                view = self.view_of(self._row(request_id))
+                if view.state != RequestState.WAITING or time.monotonic() >= deadline:
+                    return view
+                ended = self._ended.setdefault(request_id, threading.Event())
+            ended.wait(deadline - time.monotonic())
 
     def page(self, start: int, *, corrections: bool = False) -> pb.Requests:
         """The reports of erasures or `corrections` from position `start` on, without certificates."""
@@ -269,19 +320,18 @@ class Requests:
         raise ExpungeError(Reason.NOT_FOUND, "there is no such request")
 
     def _tracked(
-        self, query: sa.Select[RequestRow, bool, bool, bool], **values: object
+        self, query: sa.Select[RequestRow, bool, bool, bool, bool], **values: object
     ) -> list[TrackedRequest]:
         with self._party.store.transaction() as tx:
             rows = tx.execute(query, values).all()
             tracked, in_force = [], holds.listed(self._party) if any(held for *_, held in rows) else []
-            old = tx.by_pseudonym(OutdatedRow, (row.pseudonym for row, _, outdated, _ in rows if outdated))
-        for row, restricted, *_ in rows:
+            old = tx.by_pseudonym(OutdatedRow, (row.pseudonym for row, _, outdated, *_ in rows if outdated))
+        for row, restricted, _, at_sites, _ in rows:
             report = pb.Request.FromString(row.report)
             own = [hold for hold in in_force if hold.pseudonym == row.pseudonym]
             kept = restricted and report.started_by == Role.CONTROLLER
-            tracked.append(
-                TrackedRequest(row, report, own, kept, {each.model: each for each in old[row.pseudonym]})
-            )
+            by_model = {each.model: each for each in old[row.pseudonym]}
+            tracked.append(TrackedRequest(row, report, own, kept, by_model, at_sites))
         return tracked
 
     def view_of(self, row: RequestRow) -> pb.Request:

@@ -12,6 +12,7 @@ from expunge.runtime.storage.store import Transaction
 from expunge.v1 import ModelSpec
 from expunge_controller.config import Budget
 from expunge_controller.models.lineage import TrackedModel
+from expunge_controller.models.states import PENDING
 from expunge_controller.tables import MemberRow
 
 
@@ -65,6 +66,14 @@ def check_budget(
         what = "fitting it again" if most_fits(tx, model) else "it"
         message = f"{what} would overspend the privacy budget ({limit}) of {over:,} subjects"
         raise ExpungeError(Reason.OVER_BUDGET, message)
+
+
+def waits_for_earlier(model: TrackedModel, known: Iterable[TrackedModel]) -> bool:
+    """Whether a new private model waits for one that was ordered before it, which has the first claim."""
+    earlier = (m for m in known if m.row.position < model.row.position and m.status.stage is PENDING)
+    return bool(cost_of(model)[0]) and any(
+        not (m.spec.replaces or m.fault or m.row.obstacle) and cost_of(m)[0] for m in earlier
+    )
 
 
 def check_new_report(

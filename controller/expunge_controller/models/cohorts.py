@@ -33,11 +33,11 @@ def choose(
     """Record the eligible subjects as members, before their data moves, and return each one's site.
 
     Someone with custodians is at the first of those. With `everyone`, it refuses to leave out anyone who ever
-    enrolled for the purpose.
+    enrolled for the purpose. The model is `in_training` until the caller ends that.
     """
     spec, now, names = model.spec, party.clock.now(), {site: site for site in model.spec.sites}
     query = eligibility.trainable(spec, now).with_only_columns(SubjectRow.pseudonym, SubjectRow.site)
-    with party.store.transaction() as tx:
+    with lineage.choosing, party.store.transaction() as tx:
         eligibility.require_records(tx, spec, now)
         if draws_noise(model):
             eligibility.require_one_site_each(tx, spec, now)
@@ -62,6 +62,7 @@ def choose(
         row = {"model": model.name, "present": True, "fits": 0 if draws_noise(model) else 1}
         new = (row | {"pseudonym": p, "site": site} for p, site in sites.items() if p not in known)
         tx.insert_all(MemberRow, new)
+        lineage.in_training.add(model.name)
     return sites
 
 
@@ -85,17 +86,13 @@ def plan_join(party: ControllerParty, lineage: Lineage, model: TrackedModel) -> 
     outside = outside.where(SubjectRow.pseudonym.not_in(members_of(model.name)))
     held = SubjectRow.pseudonym.in_(RAW.pseudonyms) | SubjectRow.pseudonym.in_(custody.HELD_AT_SITES)
     query = outside.where(held).limit(limits.CHANGE_SUBJECTS)
-    with party.store.transaction() as tx:
+    with lineage.choosing, party.store.transaction() as tx:
         if not (pseudonyms := sorted(tx.scalars(query))):
             row, left = tx.get_one(ModelRow, model.name), eligibility.count(tx, outside)
             refusal = f"{left:,} subjects could not join, since their raw records have been deleted"
             row.join_wanted, row.refusal = False, refusal if left else ""
             return None
-        returning = (MemberRow.model == model.name) & MemberRow.pseudonym.in_(pseudonyms)
-        columns = FormerMemberRow.__table__.c.keys()
-        earlier = sa.select(*(MemberRow.__table__.c[name] for name in columns)).where(returning)
-        tx.execute(sa.insert(FormerMemberRow).from_select(columns, earlier))
-        tx.execute(sa.delete(MemberRow).where(returning))
+        make_former(tx, MemberRow.model == model.name, MemberRow.pseudonym.in_(pseudonyms))
         member = {"model": model.name, "site": model.spec.holder, "present": True}
         tx.insert_all(MemberRow, (member | {"pseudonym": pseudonym} for pseudonym in pseudonyms))
         return lineage.open_change(model.name, Action.JOIN, pseudonyms)
@@ -108,6 +105,14 @@ def abandon_join(party: ControllerParty, name: str, order: Order, reason: str) -
         tx.execute(sa.delete(MemberRow).where(joining))
         row = tx.get_one(ModelRow, name)
         row.change, row.join_wanted, row.refusal = None, False, f"a join was refused: {reason}"
+
+
+def make_former(tx: Transaction, *where: sa.ColumnElement[bool]) -> None:
+    """Move these memberships among the former ones, since their subjects are in the model again."""
+    columns = FormerMemberRow.__table__.c.keys()
+    earlier = sa.select(*(MemberRow.__table__.c[name] for name in columns)).where(*where)
+    tx.execute(sa.insert(FormerMemberRow).from_select(columns, earlier))
+    tx.execute(sa.delete(MemberRow).where(*where))
 
 
 def update_members(tx: Transaction, name: str, pseudonyms: Iterable[str], **columns: object) -> None:

@@ -1,9 +1,11 @@
 """Every trained model, replica and derived model: where each comes from, and where it stands."""
 
 import secrets
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 
 import sqlalchemy as sa
 
@@ -21,6 +23,7 @@ from expunge_controller.table_cache import TableCache
 from expunge_controller.tables import MemberRow, ModelRow
 
 _MODELS = sa.select(ModelRow).order_by(ModelRow.position)
+_VALUES = attrgetter(*ModelRow.__table__.c.keys())
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class TrackedModel:
     spec: ModelSpec
     status: ModelStatus
     row: ModelRow
+
+    @property
+    def lineage(self) -> str:
+        """The name of the trained model that it is, comes from, or is to replace."""
+        return self.spec.replaces or self.root
 
     @property
     def trained(self) -> bool:
@@ -78,7 +86,12 @@ class Lineage:
 
     def __init__(self, party: ControllerParty) -> None:
         self._party = party
-        self._models = TableCache(party.store, ModelRow, _read_models)
+        self._models = TableCache(party.store, ModelRow, self._read)
+        self._last_read: dict[object, TrackedModel] = {}
+        self.choosing = threading.Lock()
+        """Held, outside any transaction, to choose whose records a model takes or to correct anyone's."""
+        self.in_training: set[str] = set()
+        """The models whose cohorts are chosen, and are being delivered or trained on."""
 
     def all(self) -> Mapping[str, TrackedModel]:
         """By name. Sources come before the models derived from them."""
@@ -176,12 +189,24 @@ class Lineage:
             )
         return bool(self._party.store.read(outside.limit(1)))
 
+    def at_work(self, earlier: Mapping[str, TrackedModel]) -> set[str]:
+        """The lineages that have changed since `all` gave these, or have a change that nothing holds up."""
+        known = self.all()
+        live = [model for model in known.values() if model.status.stage is not RETIRED]
+        held_up = {m.lineage for m in live if m.fault or m.row.obstacle or m.status.restore_id}
+        behind = (m for m in live if m.status.audited and m.row.version < known[m.root].row.version)
+        changing = {m.lineage for m in live if m.row.change} | {m.lineage for m in behind}
+        return changing - held_up | {m.lineage for m in known.values() if earlier.get(m.name) is not m}
 
-def _read_models(tx: Transaction) -> dict[str, TrackedModel]:
-    known: dict[str, TrackedModel] = {}
-    # The cache outlives the transaction, so it keeps read-only copies of the rows.
-    for row in map(ModelRow.frozen, tx.scalars(_MODELS)):
-        spec, status = ModelSpec.FromString(row.spec), ModelStatus.model_validate_json(row.status)
-        root = known[spec.source].root if spec.source else row.name
-        known[row.name] = TrackedModel(row.name, root, spec, status, row)
-    return known
+    def _read(self, tx: Transaction) -> dict[str, TrackedModel]:
+        """A model whose row is as it was stays the same object, since most are."""
+        known, read = dict[str, TrackedModel](), dict[object, TrackedModel]()
+        for row in tx.scalars(_MODELS):
+            if (model := self._last_read.get(values := _VALUES(row))) is None:
+                spec, status = ModelSpec.FromString(row.spec), ModelStatus.model_validate_json(row.status)
+                root = known[spec.source].root if spec.source else row.name
+                # The cache outlives the transaction, so it keeps read-only copies of the rows.
+                model = TrackedModel(row.name, root, spec, status, row.frozen())
+            known[model.name] = read[values] = model
+        self._last_read = read
+        return known

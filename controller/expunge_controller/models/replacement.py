@@ -9,12 +9,12 @@ from expunge.protocol import wire
 from expunge.protocol.specs import replaced_by
 from expunge.runtime.storage.store import Transaction
 from expunge_controller.auditor_copies import keep_audit
-from expunge_controller.models.cohorts import takes_joins
+from expunge_controller.models.cohorts import make_former, takes_joins
 from expunge_controller.models.lineage import Lineage
 from expunge_controller.models.states import ModelEvent
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import outdated
-from expunge_controller.tables import FormerMemberRow, MemberRow
+from expunge_controller.tables import MemberRow
 
 
 def record(party: ControllerParty, lineage: Lineage, name: str, successor: str, outcome: pb.Outcome) -> None:
@@ -54,10 +54,7 @@ def _take_members(tx: Transaction, name: str, successor: str, version: int, verd
     # What the earlier generations spent of anyone's privacy is in the spec from now on.
     update(own, fits=sa.func.coalesce(same.with_only_columns(other.fits).scalar_subquery(), 0))
     update(own, row.present.is_(True), site=same.with_only_columns(other.site).scalar_subquery())
-    columns, returning = FormerMemberRow.__table__.c.keys(), (own, ~row.present, stays)
-    earlier = sa.select(*(row.__table__.c[column] for column in columns)).where(*returning)
-    tx.execute(sa.insert(FormerMemberRow).from_select(columns, earlier))
-    tx.execute(sa.delete(row).where(*returning))
+    make_former(tx, own, ~row.present, stays)
     new = (
         row.model == successor,
         row.pseudonym.not_in(sa.select(other.pseudonym).where(other.model == name)),

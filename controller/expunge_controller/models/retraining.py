@@ -101,7 +101,10 @@ class Retrainings:
         return pb.Retraining.FromString(data) if data else None
 
     def advance(self, model: TrackedModel, asked: pb.Retraining) -> None:
-        """Train, seal and replace with no request admitted in between, so that none can undo the work."""
+        """Train, seal and replace with no other change to the model in between.
+
+        Its members' requests wait until then, so that none can undo the work.
+        """
         try:
             successor = self._sealed_successor(model, asked)
         except ExpungeError as error:
@@ -207,17 +210,19 @@ class Retrainings:
 
     def _sealed_successor(self, model: TrackedModel, asked: pb.Retraining) -> TrackedModel:
         """The present attempt or a new one, taken as far as it goes. It is retiring if it cannot be used."""
-        successor = self._lineage.successor_of(model.name)
+        successor, missing = self._lineage.successor_of(model.name), None
         if successor is None:
             new = self._successor(model, asked)
             # If it is refused now, no party ever hears of it.
-            self._leaving_out(self._administration.check(new), asked)
+            missing = self._leaving_out(self._administration.check(new), asked)
             successor = self._administration.record(new)
         while not successor.status.ending:
             if reason := self.reason_to_retire(successor) if self._is_current(model) else _UNWANTED:
                 self._lineage.retire(successor.name, reason)
             elif successor.status.stage is PENDING:
-                self._training.train(successor, leaving_out=self._leaving_out(successor.spec, asked))
+                leaving_out = self._leaving_out(successor.spec, asked) if missing is None else missing
+                self._training.train(successor, leaving_out=leaving_out)
+                missing = None
             elif successor.status.stage is SEALING:
                 self._training.seal(successor)
             else:

@@ -16,7 +16,7 @@ from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
 from expunge_controller.models import cohorts, delivery, given, masking, repeat, site_seal
-from expunge_controller.models.budget import draws_noise, most_fits
+from expunge_controller.models.budget import check_budget, draws_noise, most_fits
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.states import RETIRING_PENDING, RETIRING_SEALING, SEALING, ModelEvent
@@ -33,6 +33,12 @@ class Training:
 
     def train(self, model: TrackedModel, *, leaving_out: Collection[str] = ()) -> None:
         """One attempt. The model stays pending if anyone in it withdrew meanwhile, and is trained again."""
+        try:
+            self._train(model, leaving_out)
+        finally:
+            self._lineage.in_training.discard(model.name)
+
+    def _train(self, model: TrackedModel, leaving_out: Collection[str]) -> None:
         party, spec = self._party, model.spec
         order = pb.Order(change_id=secrets.token_hex(16), action=Action.TRAIN)
         signed, arrays = self._orders.sign(model, order), given.without_offsets(party, model)
@@ -55,6 +61,8 @@ class Training:
             if draws_noise(model):
                 # A fit is charged before it starts, since one that is cut short may still give its result.
                 with party.store.transaction() as tx:
+                    # Another lineage may have spent the budget since the cohort was chosen.
+                    check_budget(tx, party.config.privacy_budget, self._lineage.all().values(), model, sites)
                     cohorts.update_members(tx, model.name, sites, fits=MemberRow.fits + 1)
             party.peers.processor(spec.holder).bulk(lambda stub: stub.Train, request, pb.Signed, LONG_TIMEOUT)
             rounds = site_seal.end_rounds(party, order, model.name, answering)

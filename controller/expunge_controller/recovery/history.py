@@ -2,6 +2,7 @@
 
 import copy
 import secrets
+import threading
 
 import sqlalchemy as sa
 
@@ -29,6 +30,7 @@ class HistorySharing:
     def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage, requests: Requests) -> None:
         self._party, self._grants, self._lineage, self._requests = party, grants, lineage, requests
         self._sent: dict[str, pb.KeptRequest] = {}
+        self._sending = threading.Lock()
 
     def for_holder(self, holder: str) -> pb.History:
         """The last verified version of each model that a processor holds."""
@@ -83,6 +85,10 @@ class HistorySharing:
 
     def send_waiting_requests(self) -> None:
         """Send the auditor each admitted request that is new, or whose holds have changed."""
+        with self._sending:
+            self._send_waiting_requests()
+
+    def _send_waiting_requests(self) -> None:
         sent, waiting = self._sent, {r.row.request_id: _to_keep(r) for r in self._requests.in_phase(ADMITTED)}
         for request_id in sent.keys() - waiting.keys():
             del sent[request_id]

@@ -32,24 +32,27 @@ def doubt(party: ControllerParty, tx: Transaction, pseudonyms: Collection[str]) 
         tx.insert_all(PartRow, (blank | {"pseudonym": p, "site": site} for p in doubtful for site in sites))
 
 
-def confirm(party: ControllerParty) -> bool:
-    """Ask each of those processors. Returns whether none is left; one that is down is asked again later."""
-    answered = True
-    for site in party.store.read(_UNCONFIRMED.with_only_columns(PartRow.site).distinct()):
-        asked = _UNCONFIRMED.filter_by(site=site)
-        try:
-            for batch in batches(party.store.read(asked.with_only_columns(PartRow.pseudonym))):
-                found = {part.pseudonym: part for part in _parts_at(party, site, batch)}
-                with party.store.transaction() as tx:
-                    for row in tx.scalars(asked.where(PartRow.pseudonym.in_(batch))).all():
-                        if part := found.get(row.pseudonym):
-                            row.state = HELD if part.held else DELETED
-                            row.commitment, row.records = part.commitment, part.rows
-                        else:
-                            tx.delete(row)
-        except ExpungeError:
-            answered = False
-    return answered
+def unconfirmed(party: ControllerParty) -> Sequence[str]:
+    """Those of the processors that have yet to say whose custodian they are."""
+    return party.store.read(_UNCONFIRMED.with_only_columns(PartRow.site).distinct())
+
+
+def confirm(party: ControllerParty, site: str) -> bool:
+    """Ask one of them. Returns whether it answered; one that is down is asked again later."""
+    asked = _UNCONFIRMED.filter_by(site=site)
+    try:
+        for batch in batches(party.store.read(asked.with_only_columns(PartRow.pseudonym))):
+            found = {part.pseudonym: part for part in _parts_at(party, site, batch)}
+            with party.store.transaction() as tx:
+                for row in tx.scalars(asked.where(PartRow.pseudonym.in_(batch))).all():
+                    if part := found.get(row.pseudonym):
+                        row.state = HELD if part.held else DELETED
+                        row.commitment, row.records = part.commitment, part.rows
+                    else:
+                        tx.delete(row)
+    except ExpungeError:
+        return False
+    return True
 
 
 def _parts_at(party: ControllerParty, site: str, pseudonyms: Sequence[str]) -> list[pb.Custody]:

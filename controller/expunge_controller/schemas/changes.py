@@ -44,17 +44,17 @@ _CORRECTING = sa.select(RequestRow.request_id).where(RequestRow.correction, Requ
 
 
 class SchemaChanges:
-    """`retrainings` gives those of a party. While `between_passes` is entered, the engine does nothing."""
+    """`retrainings` gives those of a party. While `paused` is entered, the engine does nothing."""
 
     def __init__(
         self,
         party: ControllerParty,
         lineage: Lineage,
         retrainings: Callable[[ControllerParty], Retrainings],
-        between_passes: Callable[[], AbstractContextManager[None]],
+        paused: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self._party, self._lineage = party, lineage
-        self._retrainings, self._between_passes = retrainings, between_passes
+        self._retrainings, self._paused = retrainings, paused
         self._not_before = 0.0
         with party.store.transaction() as tx:
             self._settings, party.config = party.config, schemas.settings_in_force(tx, party.config)
@@ -87,7 +87,7 @@ class SchemaChanges:
     def switch(self, asked: pb.SchemaSwitch) -> None:
         """Put the proposed schema and its records in force, and order the retrainings, or do none of it."""
         party = self._party
-        with self._between_passes():
+        with self._paused():
             try:
                 with party.store.transaction() as tx:
                     if (present := schemas.read(tx, IN_FORCE)) and present.change_id == asked.change_id:

@@ -87,7 +87,23 @@ def missing(party: ControllerParty, spec: pb.ModelSpec) -> Missing:
             if lack is Lack.NO_PART or pseudonym in outside:
                 both = filter(None, [_AT_SITE[lack].format(site=site), outside.get(pseudonym)])
                 causes[", and ".join(both)].add(pseudonym)
-    return Missing(dict(causes), len(everyone) + len(elsewhere))
+    gone = _changed_since(party, spec, parts, set().union(*causes.values()) - elsewhere)
+    left = {cause: whose - gone for cause, whose in causes.items() if whose - gone}
+    return Missing(left, len(everyone) + len(elsewhere) - len(gone))
+
+
+def _changed_since(
+    party: ControllerParty, spec: pb.ModelSpec, parts: Mapping[str, list[pb.Leaf]], whose: set[str]
+) -> set[str]:
+    """Those of them who have withdrawn, or had these parts corrected, while their records were looked for."""
+    if not whose:
+        return set()
+    with party.store.transaction() as tx:
+        withdrawn = whose.difference(tx.scalars(trainable(spec, party.clock.now())))
+        now = custody.leaves_by_site(tx, whose)
+    before = {(site, leaf.pseudonym): leaf for site, leaves in parts.items() for leaf in leaves}
+    corrected = (leaf for site in now for leaf in now[site] if before.get((site, leaf.pseudonym)) != leaf)
+    return withdrawn | {leaf.pseudonym for leaf in corrected}
 
 
 def openings(

@@ -29,12 +29,13 @@ class SkipsCustodian(Controller):
 
     def __init__(self, party: ControllerParty, honest_first: int) -> None:
         super().__init__(party)
-        self._honest_first, self._honestly = honest_first, self.engine.custodians.destroy
-        vars(self.engine.custodians)["destroy"] = self._certify_at_once
+        self._honest_first, self._honestly = honest_first, self.engine.custodians.to_destroy
+        vars(self.engine.custodians)["to_destroy"] = self._certify_at_once
 
-    def _certify_at_once(self) -> bool:
+    def _certify_at_once(self) -> dict[str, list[str]]:
         requests = self.engine.requests
         if len(requests.in_phase(CLOSED, limit=self._honest_first)) < self._honest_first:
             return self._honestly()
-        cleared = requests.in_phase(CLEARED)
-        return bool(cleared) and self.engine.closing._certify(cleared)
+        if cleared := requests.in_phase(CLEARED):
+            self.engine.closing._certify(cleared)
+        return {}
