@@ -26,6 +26,7 @@ SLOW = (
     "cli/test_several_files.py",
     "cli/test_tables_as_they_come.py::test_a_run",
     "controller/test_drafted_settings.py::test_labels_far_from_zero",
+    "controller/test_engine.py",
     "controller/test_penalty.py",
     "controller/test_register.py",
     "expunge/attacks/test_attacks.py",

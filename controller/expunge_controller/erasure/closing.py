@@ -280,7 +280,9 @@ class Closing:
                 if verified is None:
                     reason = f"the auditor withholds the certificate: {reply.refusal}"
                     waits = self._met_a_change(request, earlier)
-                    self._requests.update(request, RequestState.WAITING if waits else RequestState.FAILED, reason)
+                    self._requests.update(
+                        request, RequestState.WAITING if waits else RequestState.FAILED, reason
+                    )
                     continue
                 tag, erased = (
                     subject_tag(request.row.request_id, request.row.pseudonym),

@@ -220,6 +220,7 @@ class Custodians:
                     statement.statements.remove(earlier)
                 if answer := answers[request.row.request_id]:
                     statement.statements.append(answer)
+                    statement.statements.sort(key=lambda each: each.signer)
                     kept = peek(answer, pb.Destruction).kept
                     statement.kept.extend([each for each in kept if each not in statement.kept])
                 else:
