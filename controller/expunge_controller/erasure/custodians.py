@@ -220,9 +220,11 @@ class Custodians:
                     statement.statements.remove(earlier)
                 if answer := answers[request.row.request_id]:
                     statement.statements.append(answer)
+                    # The statement is the same, whichever site answers first.
                     statement.statements.sort(key=lambda each: each.signer)
-                    kept = peek(answer, pb.Destruction).kept
-                    statement.kept.extend([each for each in kept if each not in statement.kept])
+                    kept = [text for each in statement.statements for text in peek(each, pb.Destruction).kept]
+                    own = [text for text in statement.kept if text not in kept]
+                    statement.kept[:] = dict.fromkeys([*own, *kept])
                 else:
                     statement.custodians.remove(site)
                     statement.kept.append(f"whatever {site} had, since it has left and signs for nothing")
