@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from expunge.evidence.signing import digest, peek
 from expunge.features.layout import Layout
@@ -13,14 +13,16 @@ from expunge.models.releases import NeverChanges, noise_of
 from expunge.protocol import specs, wire
 from expunge.v1 import Finding, ModelSpec, Order, Seal, Signed, Version
 from expunge.vocabulary import AUDITED, Action, Relation
+from expunge_auditor import verdicts
 from expunge_auditor.judgement import RESOLUTION
-from expunge_auditor.verdicts import claimed, uncovered
 
 # How the lapse of a model begins, once a customer has proved one of its answers false. It is stored.
 DISPUTED = "a customer has proved its holder's answer false"
 # What a finding says of the holder, its evidence and a subject. A retraining changes all the rest.
 _LASTING = {"model", "processor", "answerable", "relation", "source", "version", "chains", "chains_checked"}
 _LASTING |= {"verdict", "reason", "relative_error"}
+# Each erasure asks every model for its version. What this returns is shared, and so is never changed.
+_version_in = lru_cache(1024)(Version.FromString)
 
 
 @dataclass
@@ -32,6 +34,10 @@ class _ParsedSpec:
     @cached_property
     def kind(self) -> Kind:
         return wire.unpack_kind(self.spec)
+
+    @cached_property
+    def described_kind(self) -> Kind:
+        return wire.described_kind(self.spec)
 
     @cached_property
     def layout(self) -> Layout:
@@ -77,7 +83,8 @@ class AuditedModel:
     @property
     def version(self) -> Version | None:
         """The last verified version. A model has none until its seal or first audit passes."""
-        return peek(self.last_verified.version, Version) if self.last_verified.HasField("version") else None
+        verified = self.last_verified
+        return _version_in(verified.version.payload) if verified.HasField("version") else None
 
     @property
     def number(self) -> int:
@@ -120,6 +127,25 @@ class AuditedModel:
     def layout(self) -> Layout:
         return self._parsed_spec().layout
 
+    @property
+    def described_kind(self) -> Kind:
+        """What is known of its kind without running any imported code."""
+        return self._parsed_spec().described_kind
+
+    @property
+    def on_trust(self) -> bool:
+        """See `verdicts.on_trust`."""
+        return verdicts.on_trust(self.described_kind, self.spec, self.last_verified)
+
+    @property
+    def adopted(self) -> bool:
+        """See `verdicts.adopted`."""
+        return verdicts.adopted(self.described_kind, self.spec, self.last_verified)
+
+    def claimed(self, verdict: str) -> str:
+        """See `verdicts.claimed`."""
+        return verdicts.claimed(verdict, self.described_kind, self.spec, self.last_verified)
+
     def replaced_by(self, successor: "AuditedModel") -> "AuditedModel":
         """The model as it will be once this successor has replaced it, but for its version and seal."""
         after = self.with_spec(specs.replaced_by(self.spec, successor.spec), successor.last_verified)
@@ -136,12 +162,12 @@ class AuditedModel:
 
     def finding(self, verdict: str, relative_error: float | None = None, reason: str = "") -> Finding:
         """A finding on this model, with the verdict weakened to what may be claimed of its kind."""
-        verdict = claimed(verdict, self.spec, self.last_verified)
+        verdict = self.claimed(verdict)
         finding = Finding(verdict=verdict, relative_error=relative_error, reason=reason)
         finding.MergeFrom(self.last_verified)
         if verdict not in AUDITED or isinstance(self.kind, NeverChanges):
             finding.ClearField("noise")
-        finding.uncovered[:] = uncovered(self.kind) if verdict in AUDITED else []
+        finding.uncovered[:] = verdicts.uncovered(self.kind) if verdict in AUDITED else []
         return finding
 
 

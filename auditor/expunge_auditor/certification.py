@@ -39,7 +39,6 @@ from expunge_auditor.registry import Registry
 from expunge_auditor.repairs import Repairs
 from expunge_auditor.sealing import Sealing
 from expunge_auditor.tables import AuditedMemberRow, CertificateRow
-from expunge_auditor.verdicts import adopted, claimed, on_trust
 
 _TAGGED = sa.select(CertificateRow).where(CertificateRow.tag.in_(sa.bindparam("tags"))).order_by("position")
 
@@ -113,8 +112,8 @@ class Certification:
     def _qualify(self, model: AuditedModel, root: AuditedModel) -> None:
         """Copy into a model's findings whatever weakens the claims about `root`, its trained model."""
         own, trained = model.last_verified, root.last_verified
-        own.attested = trained.attested = on_trust(root.spec, trained) or self._shows_adoption(root)
-        own.guarantee = guarantee_of(root.kind, adopted=adopted(root.spec, trained))
+        own.attested = trained.attested = root.on_trust or self._shows_adoption(root)
+        own.guarantee = guarantee_of(root.kind, adopted=root.adopted)
         own.noise = noise_of(root.kind) if root.version and root.version.HasField("drawn") else 0.0
         if privacy := privacy_of(root.kind):
             fits, spec = max(root.sealed.fits, 1), root.spec
@@ -277,11 +276,11 @@ def _corrected_finding(
 def _renewed(earlier: Finding, model: AuditedModel, member: AuditedMemberRow | None) -> Finding | None:
     """What a revoked certificate's finding becomes in the next one. None if it must be made afresh."""
     if earlier.verdict in UNAUDITED:
-        return _unaudited(model, Verdict.NOT_COVERED) if adopted(model.spec, model.last_verified) else earlier
+        return _unaudited(model, Verdict.NOT_COVERED) if model.adopted else earlier
     if model.retired or member is None or member.commitment is None or member.verdict is None:
         return None
     _refuse_lapsed(model)
-    earlier.verdict = claimed(earlier.verdict, model.spec, model.last_verified)
+    earlier.verdict = model.claimed(earlier.verdict)
     earlier.attested, earlier.guarantee = model.last_verified.attested, model.last_verified.guarantee
     earlier.reason = "the subject has since consented again, and joined"
     return earlier

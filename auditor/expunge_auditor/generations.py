@@ -10,7 +10,6 @@ from expunge.v1 import Member
 from expunge_auditor.audited_model import AuditedModel
 from expunge_auditor.registry import Registry
 from expunge_auditor.tables import AuditedMemberRow
-from expunge_auditor.verdicts import adopted
 
 _ADOPTED_BEFORE = "adopted-before:"
 
@@ -53,14 +52,14 @@ def add_former_members(
 
 def end_adoption(registry: Registry, before: AuditedModel, number: int) -> None:
     """Remember the version in which a model was retrained, if it rested on given arrays until then."""
-    if adopted(before.spec, before.last_verified):
+    if before.adopted:
         with registry.transaction() as tx:
             tx.set_fact(f"{_ADOPTED_BEFORE}{before.name}", str(number))
 
 
 def may_be_adopted(registry: Registry, model: AuditedModel) -> bool:
     """Whether it may rest on given arrays. A derived model keeps those until it follows a retraining."""
-    if adopted(model.spec, model.last_verified):
+    if model.adopted:
         return True
     if model.trained or not (model.spec.generation and model.version) or model.retired:
         return False

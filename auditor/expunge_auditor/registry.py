@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.grants import path_of, verify_chain
 from expunge.evidence.signing import peek
-from expunge.protocol import specs, wire
+from expunge.protocol import specs
 from expunge.runtime.party import Party
 from expunge.runtime.storage.store import Transaction, batches
 from expunge.v1 import Audited, Leaf, Member, ModelSpec, Order, Outcome, Signed, Version
@@ -103,7 +103,7 @@ class Registry:
         """Whether a model's scores are φᵀW, for weights that follow from its trained model's."""
         relations = {each.spec.relation for each in self.lineage(model)}
         return Relation.OTHER not in relations and (
-            Relation.DISTILLED in relations or wire.described_kind(model.spec).linear
+            Relation.DISTILLED in relations or model.described_kind.linear
         )
 
     def expect(self, more: Iterable[tuple[str, str | int]]) -> set[str]:
