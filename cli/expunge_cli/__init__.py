@@ -4,6 +4,7 @@ Exit codes: 0 all as expected, 1 a check failed, 2 bad usage or input, 3 a certi
 for revocation.
 """
 
+import atexit
 import gc
 import io
 import os
@@ -93,12 +94,16 @@ COMMANDS = {
         "drop-kits": ("kits:drop_kits", "Delete every record and id from an operator's folder."),
     },
 }
+# For these, another process loads the parties' code while this one loads the command's.
+_START_PARTIES = ("demo", "run", "up", "start")
 
 
 class _LazyGroup(TyperGroup):
     """Lists the commands from the table, and imports the code of the one that is called."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _START_PARTIES and "--help" not in args:
+            resolve_name("expunge_sim.fleets.forks:load_parties")()
         for place, summary in (panel[args[0]] for panel in COMMANDS.values() if args[0] in panel):
             code, holder = resolve_name(f"{__name__}.{place}"), typer.Typer()
             if isinstance(code, typer.Typer):
@@ -161,3 +166,8 @@ def main() -> None:
     except OSError as error:
         print(printable(f"error: {error.filename or 'a file'}: {error.strerror or error}"), file=sys.stderr)
         sys.exit(2)
+    finally:
+        # Whoever called this may go on. If not, Python's last collection would only hold up the exit.
+        gc.unfreeze()
+        gc.enable()
+        atexit.register(gc.freeze)

@@ -6,7 +6,6 @@ whatever it caches ends with its process, so that no later training can use it.
 
 import os
 import socket
-import subprocess
 import sys
 import threading
 import weakref
@@ -21,6 +20,7 @@ from expunge.arrays import Arrays
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.flower import fork_server
 from expunge.flower.jobs import ERROR, MISSING, Job, receive, send
+from expunge.fork_server import ForkServer
 
 START_SECONDS = 300
 # How long after its time limit a process that has not said where it is stuck is killed.
@@ -33,35 +33,7 @@ REPEATABLE = {
     "OPENBLAS_NUM_THREADS": "1",
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
 }
-
-
-class _ForkServer:
-    """The one process that has imported torch, and of which the others are forks. It ends with this one."""
-
-    def __init__(self) -> None:
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._lock = threading.Lock()
-
-    def fork(self, request: bytes, *ends: socket.socket) -> None:
-        with self._lock:
-            if self._running is None or self._running[0].poll() is not None:
-                self._running = self._start()
-            socket.send_fds(self._running[1], [request], [end.fileno() for end in ends])
-
-    def _start(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
-        requests, theirs = socket.socketpair()
-        with theirs:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", fork_server.__name__],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=os.environ | REPEATABLE,
-                process_group=0,
-            ), requests
-
-
-_FORK_SERVER = _ForkServer()
+_FORK_SERVER = ForkServer(fork_server.__name__)
 
 
 class CodeProcess:
@@ -74,7 +46,7 @@ class CodeProcess:
         self._end = weakref.finalize(self, _end, lifeline)
         with their_lifeline, their_channel:
             request = fork_server.TRAINS if trains else fork_server.SERVES
-            _FORK_SERVER.fork(request, their_lifeline, their_channel)
+            _FORK_SERVER.request(request, os.environ | REPEATABLE, their_lifeline, their_channel)
 
     @property
     def ready(self) -> bool:

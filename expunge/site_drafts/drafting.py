@@ -144,7 +144,9 @@ def _least(holdout: float) -> int:
     """How many subjects it takes for ten to be left, but for a chance of one in a thousand."""
     if not 0 <= holdout < 1:
         raise InputError("the share that is held out must be at least 0, and below 1")
-    return LEAST_SUBJECTS + max(0, int(scipy.stats.nbinom.ppf(0.999, LEAST_SUBJECTS, 1 - holdout)))
+    # How many are held out before the tenth is left has a negative binomial distribution.
+    held_out = scipy.special.nbdtrik(0.999, LEAST_SUBJECTS, 1 - holdout) if holdout else 0
+    return LEAST_SUBJECTS + math.ceil(held_out)
 
 
 def _shared(holders: NDArray[np.intp], noisy: Noisy) -> list[int]:

@@ -47,6 +47,7 @@ def running(
 ) -> Iterator[RunSession]:
     """Start every party, with nobody enrolled. They stop when the block ends, unless they were detached."""
     RunFolder.check_free(out)
+    fleet.prepare()
     to = to or console(quiet=True)
     start = _start_with_custodians if scenario.custodians else _start
     with start(with_lead(scenario), out, table, to, fleet) as session:

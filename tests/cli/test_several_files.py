@@ -15,7 +15,7 @@ import json, os, sys
 def note(event, arguments):
     if event == "open" and str(arguments[0]).endswith({names!r}):
         with open({log!r}, "a") as log:
-            print(json.dumps([os.path.basename(str(arguments[0])), sys.orig_argv]), file=log)
+            print(json.dumps([os.path.basename(str(arguments[0])), sys.argv]), file=log)
 
 sys.addaudithook(note)
 """

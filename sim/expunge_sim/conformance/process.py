@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,11 +12,12 @@ from typing import Protocol
 
 from expunge.errors import InputError
 from expunge.vocabulary import Role
-from expunge_sim.fleets.processes import LAUNCH, environment
+from expunge_sim.fleets.forks import environment
 
 OUTPUT = "output.log"
 STOP_SECONDS = 3
 # It leads the party's process group, and ends the group when its input closes, however the suite dies.
+_LAUNCH = (sys.executable, "-P", "-m", "expunge_sim.fleets.launch")
 _WATCHDOG = ("/bin/sh", "-c", "trap '' TERM; read line; kill -s TERM 0; sleep 1; kill -s KILL 0")
 
 
@@ -77,7 +79,7 @@ class Process:
 def launcher(command: str | None) -> Launch:
     """Starts our own party, or else the command, which is split as a shell would. No shell runs it."""
     if command is None:
-        return lambda role, config: Process([*LAUNCH, role], config)
+        return lambda role, config: Process([*_LAUNCH, role], config)
     try:
         words = shlex.split(command)
     except ValueError as error:

@@ -10,7 +10,7 @@ from expunge.vocabulary import RequestState
 from expunge_operator.output import listed
 from expunge_sim.events.base import AboutSubjects
 from expunge_sim.events.faults import faulty_fleet
-from expunge_sim.faults.commands import CommandFault, CommandResult
+from expunge_sim.faults.commands import CommandFault, CommandResult, start_command
 from expunge_sim.faults.damage import pick
 from expunge_sim.faults.schedule import Schedule
 from expunge_sim.session import RunSession
@@ -84,8 +84,7 @@ def run_command(
     session: RunSession, arguments: list[str], copies: int = 1, fault: str | None = None, points: int = 0
 ) -> list[CommandResult]:
     """Run copies side by side, with the fault in the first. A traceback is noted as an unmet expectation."""
-    fork_server = faulty_fleet(session).fork_server
-    started = [fork_server.command(arguments, None if copy else fault, points) for copy in range(copies)]
+    started = [start_command(arguments, None if copy else fault, points) for copy in range(copies)]
     results = [command.wait() for command in started]
     for output in (result.output for result in results if "Traceback" in result.output):
         session.unmet.append(f"`expunge {arguments[0]}` printed a traceback: {output[-1500:].strip()}")

@@ -20,7 +20,8 @@ from typing import Any, NoReturn
 
 from expunge.runtime.party_folder import LOCK
 from expunge.runtime.peers import Peer
-from expunge_sim.faults.injection import FULL_DISK_BYTES
+from expunge_sim.faults.points import FULL_DISK_BYTES
+from expunge_sim.fleets import forks
 
 # How often these are sent depends on the clock, or they only read.
 _READS = {"Empty", "Page", "RequestId", "RightRequest", "ListEntriesRequest", "PredictRequest"}
@@ -60,8 +61,18 @@ class CommandProcess:
         return CommandResult(facts.get("code"), said, facts.get("struck"))
 
 
-def run_here(arguments: Sequence[str], fault: str | None, points: int, channel: socket.socket) -> NoReturn:
-    """Run the command in this process, and exit. The fault strikes once so many fault points have passed."""
+def start_command(words: Sequence[str], fault: str | None = None, points: int = 0) -> CommandProcess:
+    """Start an `expunge` command, which a `CommandFault` strikes once so many fault points have passed."""
+    (output, their_output), (channel, their_channel) = socket.socketpair(), socket.socketpair()
+    with their_output, their_channel:
+        arguments = [fault or "", str(points), *words]
+        forks.start("command", f"{__name__}:in_fork", arguments, their_output, their_channel).detach()
+    return CommandProcess(output, channel)
+
+
+def in_fork(_: socket.socket, channel: socket.socket) -> NoReturn:
+    """Run the command that `start_command` asked for, and exit."""
+    fault, points, arguments = sys.argv[1], int(sys.argv[2]), sys.argv[3:]
 
     def point(what: str) -> None:
         nonlocal points

@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from expunge_sim.faults.backups import Backups
-from expunge_sim.faults.fork_server import ForkServer
 from expunge_sim.faults.points import Fault, FaultPoint, FaultType, Moment
-from expunge_sim.fleets.processes import Fleet, Fork, send_signal
+from expunge_sim.fleets import forks
+from expunge_sim.fleets.forks import Fork, send_signal
+from expunge_sim.fleets.processes import Fleet
 from expunge_sim.folder import RunFolder
 
 FaultPolicy = Callable[[FaultPoint], Fault | None]
@@ -37,15 +37,10 @@ class FaultyFleet(Fleet):
         self._signalled = 0
         self._last_end = 0.0
 
-    @cached_property
-    def fork_server(self) -> ForkServer:
-        """It is started when it is first needed."""
-        return ForkServer()
-
     def back_up(self) -> None:
         """Copy every party's folder at one instant, as a snapshot of the disk would."""
         with self._changed, ExitStack() as resume:
-            pids = [child.pid for child in self._children.values() if child.poll() is None]
+            pids = [child.pid for child in self._children.values() if not child.ended()]
             for pid in (pid for pid in pids if not _is_paused(pid)):
                 resume.callback(send_signal, pid, signal.SIGCONT)
                 send_signal(pid, signal.SIGSTOP)
@@ -85,8 +80,6 @@ class FaultyFleet(Fleet):
     def close(self) -> None:
         super().close()
         self.backups.remove()
-        if "fork_server" in vars(self):
-            self.fork_server.close()
 
     def _is_stopped(self, name: str) -> bool:
         return self._ended(name) if name in self._children else super()._is_stopped(name)
@@ -96,7 +89,11 @@ class FaultyFleet(Fleet):
             return not self._signalled and super()._ended(name)
 
     def _spawn(self, name: str, log: IO[bytes]) -> Fork:
-        child, channel = self.fork_server.fork(self.arguments(name), log)
+        role, (channel, theirs) = self.entry(name).role, socket.socketpair()
+        with theirs:
+            child = forks.start(
+                role, "expunge_sim.faults.injection:in_fork", self.arguments(name), log, theirs
+            )
         threading.Thread(target=self._answer, args=(name, channel), daemon=True).start()
         return child
 
@@ -131,7 +128,7 @@ class FaultyFleet(Fleet):
             time.sleep(fault.seconds)
             with self._changed:
                 if kills:
-                    self._children[name].communicate()
+                    self._children[name].kill()
                     self._launch(name)
                 else:
                     send_signal(self.pid(name), signal.SIGCONT)

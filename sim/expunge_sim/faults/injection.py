@@ -19,10 +19,8 @@ from expunge.runtime.server import Server
 from expunge.runtime.storage import blobs
 from expunge.runtime.storage.files import write_secret
 from expunge.runtime.storage.store import Store
-from expunge_sim.faults.points import Fault, FaultType, Moment
-
-# On a full disk no file may pass this size. Half a key fits, so a write is torn and not merely refused.
-FULL_DISK_BYTES = 16
+from expunge_sim.faults.points import FULL_DISK_BYTES, Fault, FaultType, Moment
+from expunge_sim.fleets import launch
 
 
 class Injection:
@@ -114,3 +112,8 @@ def _fill_disk(seconds: float) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (FULL_DISK_BYTES, most))
     threading.Timer(seconds, resource.setrlimit, (resource.RLIMIT_FSIZE, (most, most))).start()
+
+
+def in_fork(lifeline: socket.socket, channel: socket.socket) -> None:
+    """Run a party that reports its fault points on the channel."""
+    launch.main(lifeline.fileno(), Injection(channel).install)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+# On a full disk no file may pass this size. Half a key fits, so a write is torn and not merely refused.
+FULL_DISK_BYTES = 16
+
 
 class Moment(StrEnum):
     CALL = auto()

@@ -14,7 +14,8 @@ from expunge_gateway.config import GatewayConfig
 from expunge_gateway.folder import CONFIG, IN_RUN, TOKEN, URL
 from expunge_gateway.listening import listen
 from expunge_gateway.tokens import Scope, Tokens
-from expunge_sim.fleets.processes import ERRORS, environment, pid_in, stop_parties
+from expunge_sim.fleets.forks import environment
+from expunge_sim.fleets.processes import ERRORS, pid_in, stop_parties
 from expunge_sim.folder import RunFolder, reserve_port
 
 NAME = "gateway"

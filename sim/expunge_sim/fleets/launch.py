@@ -1,9 +1,10 @@
-"""A party's process: `python -m expunge_sim.fleets.launch ROLE CONFIG [CHEAT CHEAT_AFTER]`."""
+"""A party's process: a fork, or `python -m expunge_sim.fleets.launch ROLE CONFIG [CHEAT CHEAT_AFTER]`."""
 
 import os
+import socket
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -11,8 +12,7 @@ from expunge.errors import ExpungeError
 from expunge.runtime.server import Server, serve
 from expunge.vocabulary import Role
 from expunge_sim.cheats import locate
-
-DETACH = b"detach\n"
+from expunge_sim.fleets.forks import DETACH
 
 
 def build(role: Role, config: Path, cheat: str | None = None, cheat_after: int = 0) -> Server:
@@ -23,16 +23,16 @@ def build(role: Role, config: Path, cheat: str | None = None, cheat_after: int =
     return Server(party, resolve_name(locate(role, cheat))(party, cheat_after))
 
 
-def _end_with_harness() -> None:
-    """The harness holds the other end of standard input, which closes however the harness dies."""
-    if os.read(0, len(DETACH)) != DETACH:
+def _end_with_harness(lifeline: int) -> None:
+    """The harness holds the other end, which closes however the harness dies."""
+    if os.read(lifeline, len(DETACH)) != DETACH:
         os._exit(0)
 
 
-def main(arguments: Sequence[str], prepare: Callable[[Server], None] = lambda _: None) -> None:
-    """Serve until stopped, and exit. `prepare` gets the server before it starts."""
-    threading.Thread(target=_end_with_harness, daemon=True).start()
-    role, config, cheat, after = arguments if arguments[2:] else (*arguments, "", "0")
+def main(lifeline: int, prepare: Callable[[Server], None] = lambda _: None) -> None:
+    """Serve the party in `sys.argv` until it is stopped, and exit. `prepare` gets its server first."""
+    threading.Thread(target=_end_with_harness, args=(lifeline,), daemon=True).start()
+    role, config, cheat, after = sys.argv[1:] if sys.argv[3:] else (*sys.argv[1:], "", "0")
     try:
         prepare(server := build(Role(role), Path(config), cheat or None, int(after)))
         serve(server)
@@ -43,5 +43,10 @@ def main(arguments: Sequence[str], prepare: Callable[[Server], None] = lambda _:
     os._exit(0)
 
 
+def in_fork(lifeline: socket.socket) -> None:
+    """`main`, as `forks.start` calls it."""
+    main(lifeline.fileno())
+
+
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.stdin.fileno())

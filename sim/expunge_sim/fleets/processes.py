@@ -1,10 +1,6 @@
 """Starting and stopping the parties' processes."""
 
-import os
-import select
 import signal
-import socket
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -19,38 +15,12 @@ from expunge.runtime.party_folder import LOCK, running_pid
 from expunge_operator.client.parties import Parties
 from expunge_operator.folder.damage import mend
 from expunge_sim.cheats import locate
-from expunge_sim.fleets.launch import DETACH
+from expunge_sim.fleets import forks
+from expunge_sim.fleets.forks import START_SECONDS, Fork, send_signal
 from expunge_sim.folder import RunFolder, mend_parties
 
-START_SECONDS = 180
 STOP_SECONDS = 15
 ERRORS = "stderr.log"
-LAUNCH = (sys.executable, "-P", "-m", "expunge_sim.fleets.launch")
-
-
-class Fork:
-    """A forked party, with what a fleet needs of a `Popen`. The other end of `stdin` closes when it ends."""
-
-    def __init__(self, pid: int, stdin_end: socket.socket) -> None:
-        self.pid = pid
-        self.stdin: IO[bytes] = os.fdopen(stdin_end.detach(), "wb", buffering=0)
-
-    def poll(self) -> int | None:
-        return 1 if self.stdin.closed or select.select([self.stdin], [], [], 0)[0] else None
-
-    def kill(self) -> None:
-        if self.poll() is None:
-            send_signal(self.pid, signal.SIGKILL)
-
-    def communicate(self) -> None:
-        select.select([self.stdin], [], [])
-        self.stdin.close()
-
-
-def environment() -> dict[str, str]:
-    """The environment variables for a party's process."""
-    # With several parties on one machine, BLAS threads only get in each other's way.
-    return {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"} | dict(os.environ)
 
 
 def pid_in(home: Path) -> int | None:
@@ -77,13 +47,6 @@ def stop_parties(homes: list[Path], *, kill: bool = False) -> None:
             time.sleep(0.01)
 
 
-def send_signal(pid: int | None, number: int) -> None:
-    """Signal a process, if there is one."""
-    if pid:
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
-
-
 class Fleet(Parties):
     """A simulation's parties, each a process. Those that it starts end with this one, unless detached."""
 
@@ -91,7 +54,12 @@ class Fleet(Parties):
 
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(folder)
-        self._children: dict[str, subprocess.Popen[bytes] | Fork] = {}
+        self._children: dict[str, Fork] = {}
+
+    @classmethod
+    def prepare(cls) -> None:
+        """Begin loading the parties' code, for a fleet that is yet to be made."""
+        forks.load_parties()
 
     def pid(self, name: str) -> int | None:
         return pid_in(self.folder.party(self.entry(name).name))
@@ -152,9 +120,7 @@ class Fleet(Parties):
     def detach(self) -> None:
         """Let the processes outlive this one."""
         for child in self._children.values():
-            if child.stdin and child.poll() is None:
-                child.stdin.write(DETACH)
-                child.stdin.close()
+            child.detach()
         self._children.clear()
 
     def close(self) -> None:
@@ -170,26 +136,20 @@ class Fleet(Parties):
         with suppress(OSError):
             self.folder.write_note("pids", self.folder.read_note("pids", {}) | {name: child.pid})
 
-    def _spawn(self, name: str, log: IO[bytes]) -> subprocess.Popen[bytes] | Fork:
-        return subprocess.Popen(
-            [*LAUNCH, *self.arguments(name)],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            env=environment(),
-            process_group=0,
+    def _spawn(self, name: str, log: IO[bytes]) -> Fork:
+        return forks.start(
+            self.entry(name).role, "expunge_sim.fleets.launch:in_fork", self.arguments(name), log
         )
 
     def _is_stopped(self, name: str) -> bool:
         return self.pid(name) is None
 
     def _ended(self, name: str) -> bool:
-        return self._children[name].poll() is not None
+        return self._children[name].ended()
 
     def _reap(self, name: str) -> None:
         if child := self._children.pop(name, None):
             child.kill()
-            child.communicate()
 
     def _refuse_copy(self, stopped: list[str]) -> None:
         """Parties of two copies of one folder would take each other for their own."""
@@ -213,6 +173,6 @@ class Fleet(Parties):
         while time.monotonic() < deadline and not (self._ended(name) and self.pid(name) is None):
             if self.pid(name) and self._answers(name):
                 return
-            time.sleep(0.05)
+            time.sleep(0.02)
         said = (self.folder.party(name) / ERRORS).read_text(errors="replace").strip().rpartition("\n")[2]
         raise ExpungeError(Reason.UNAVAILABLE, f"{name} did not start: {said or 'it does not answer'}")

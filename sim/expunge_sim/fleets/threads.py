@@ -17,6 +17,10 @@ class ThreadFleet(Fleet):
         super().__init__(folder)
         self.servers: dict[str, Server] = {}
 
+    @classmethod
+    def prepare(cls) -> None:
+        """No other process needs the code."""
+
     def pid(self, name: str) -> int | None:
         return os.getpid() if self.entry(name).name in self.servers else None
 

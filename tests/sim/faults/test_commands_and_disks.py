@@ -8,7 +8,7 @@ from expunge_operator import actions
 from expunge_sim import harness
 from expunge_sim.events import commands, disks
 from expunge_sim.faults.backups import RestoreMethod
-from expunge_sim.faults.commands import CommandFault
+from expunge_sim.faults.commands import CommandFault, start_command
 from expunge_sim.faults.damage import PATTERNS, DamageType, choose_file, damage
 from expunge_sim.faults.fleet import FaultyFleet
 from simulations import bundled, scenario
@@ -31,12 +31,12 @@ def contents(home):
     ("fault", "code"), [(CommandFault.KILL, None), (CommandFault.INTERRUPT, 130), (CommandFault.FULL_DISK, 2)]
 )
 def test_a_fault_stops_a_command_and_only_that_one(stage, fault, code):
-    fork_server, result = stage.client.fleet.fork_server, stage.client.folder.path / "result.json"
+    result = stage.client.folder.path / "result.json"
     arguments = ["status", str(stage.client.folder.path)]
     result.unlink(missing_ok=True)
-    ended = fork_server.command(arguments, fault, 0).wait()
+    ended = start_command(arguments, fault, 0).wait()
     assert (ended.code, bool(ended.struck), result.exists()) == (code, True, False), ended.output
-    ended = fork_server.command(arguments, fault, 1_000).wait()
+    ended = start_command(arguments, fault, 1_000).wait()
     assert (ended.code, ended.struck, result.exists()) == (0, None, True), ended.output
 
 

@@ -21,7 +21,7 @@ from expunge_sim.bench.peers.workloads import PATIENCE_SECONDS, erase_each, sign
 from expunge_sim.bench.speed.measurement import Measurement, by_turns
 from expunge_sim.bench.speed.memory import largest_service
 from expunge_sim.client import Client
-from expunge_sim.fleets.processes import send_signal
+from expunge_sim.fleets.forks import send_signal
 from expunge_sim.report.run_log import RunLog
 
 MOST_SLOWER = 1.5
