@@ -1,5 +1,6 @@
 """What the controller processes, why, and on what terms."""
 
+from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -14,6 +15,9 @@ from expunge.features.schema import Schema
 from expunge.runtime.config import Name, PartyConfig, Settings
 from expunge.v1 import SchemaName
 from expunge.vocabulary import Basis
+
+# A layout works out its properties once.
+_layout = lru_cache(4)(Layout)
 
 
 class Purpose(Settings):
@@ -106,7 +110,7 @@ class ControllerConfig(PartyConfig):
     @property
     def layout(self) -> Layout:
         """The layout of an encoded row, with the expansion that some kinds take."""
-        return Layout(self.blocks, self.expansion)
+        return _layout(self.blocks, self.expansion)
 
     @property
     def schema_name(self) -> SchemaName | None:

@@ -25,6 +25,8 @@ from expunge.protocol import wire
 from expunge.runtime.storage.files import replace_file
 from expunge.v1 import Access, Opening, Receipt, Records, Signed
 
+_SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
+
 
 class Report(BaseModel):
     """Under local privacy, the one randomised record that leaves the device. An erasure needs it again."""
@@ -53,8 +55,8 @@ class KeptRecords(BaseModel):
 
     def _opening_salt(self) -> bytes:
         cells = [self.records, self.labels] if self.report else self.records
-        salt = tagged_hash("salt", self.salt, json.dumps(cells, sort_keys=True).encode())
-        return _xor(salt, self.salt_correction)
+        salt = tagged_hash("salt", self.salt, _SORTED.encode(cells).encode())
+        return _xor(salt, self.salt_correction) if self.salt_correction else salt
 
 
 class Kit(KeptRecords):
@@ -106,6 +108,13 @@ class Kit(KeptRecords):
         records = used_cells(records, terms.schema) if terms else records
         key, salt = secrets.token_bytes(32), secrets.token_bytes(SALT_BYTES)
         return cls(subject=subject, key=key, salt=salt, records=records, labels=labels)
+
+    @classmethod
+    def with_key(cls, subject: str, signer: Signer) -> Self:
+        """An empty kit with this key, whose public half need not be worked out again."""
+        kit = cls(subject=subject, key=signer.private_key)
+        vars(kit).update(signer=signer, pseudonym=pseudonym_of(signer.public_key))
+        return kit
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -2,6 +2,7 @@
 
 from expunge.evidence.signing import peek
 from expunge.models.imports import is_import_path
+from expunge.runtime.worker import begin
 from expunge.v1 import Destruction, Grant, Model
 from expunge.vocabulary import ModelState
 from expunge_operator.client.schema_change import SchemaChange
@@ -176,6 +177,7 @@ def enrol(session: Session) -> None:
         with session.working("Checking the sites' files"):
             client.sites.check()
     population = client.people
+    cautions = begin(list[str] if client.sites else client.population.cautions)
     with session.working("Enrolling", len(population.members) + len(population.held_out)) as advance:
         client.enrol(population.members, progress=advance)
         client.enrol(population.held_out, [EVALUATION], progress=advance)
@@ -183,7 +185,7 @@ def enrol(session: Session) -> None:
     session.say(f"{len(population.members):,} subjects consent to training{held}.")
     if client.sites and (shared := client.sites.roster.lists.shared):
         session.say(f"  Ids that are at several sites, and are each taken for one person: {shared:,}.")
-    for sentence in () if client.sites else client.population.cautions():
+    for sentence in cautions.result():
         line(session.out, sentence)
 
 

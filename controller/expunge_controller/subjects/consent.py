@@ -21,6 +21,9 @@ from expunge_controller.subjects import custody, holds, schemas
 from expunge_controller.subjects.record_store import ESCROW, RAW
 from expunge_controller.tables import CLOSED, BasisRow, FormerEnrolmentRow, RequestRow, SubjectRow
 
+# The receipt and the rows of bases for some consents, with their subject still to be filled in.
+_Recorded = tuple[Receipt, list[dict[str, object]]]
+
 
 def enrol(party: ControllerParty, enrollees: Sequence[Enrollee], schema: str = "") -> list[Signed]:
     """Enrol all or none, and return their signed receipts. A repeated enrolment gets its first receipt.
@@ -37,11 +40,12 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee], schema: str = "
         if enrollee.custodies:
             parts[pseudonym] = custody.read_parts(party, enrollee, pseudonym, enrolment.commitment)
         else:
-            check_opening(party, enrollee, pseudonym, enrolment.commitment)
+            _check_opening(party, layout.width, enrollee, pseudonym, enrolment.commitment)
     if len(enrolments) != len(enrollees):
         raise InputError("a subject appears twice in one batch")
     wire.unpack_encoded(b"".join(enrollee.opening.records.steps for enrollee in enrollees), layout)
     receipts, fresh, subjects, bases = [], [], [], list[Mapping[str, object]]()
+    recorded = dict[tuple[bytes, ...], _Recorded]()
     with party.store.transaction() as tx:
         # The schema may have been changed meanwhile.
         schemas.require_current(tx, party.config, schema)
@@ -54,18 +58,14 @@ def enrol(party: ControllerParty, enrollees: Sequence[Enrollee], schema: str = "
             if (before := known.get(pseudonym)) and pseudonym in repeats:
                 receipts.append(_first_receipt(before, enrolment))
                 continue
-            consents = [_terms(config, consent, now) for consent in enrolment.consents]
-            receipt = Receipt(
-                pseudonym=pseudonym,
-                commitment=enrolment.commitment,
-                consents=consents,
-                enrolled=wire.pack_time(now),
-                escrow=config.escrow,
-            )
+            # Most subjects of a batch sign the same consents.
+            if (asked := tuple(map(Consent.SerializeToString, enrolment.consents))) not in recorded:
+                recorded[asked] = _recorded(config, enrolment.consents, now)
+            receipt, rows = recorded[asked]
+            receipt.pseudonym, receipt.commitment = pseudonym, enrolment.commitment
             receipts.append(party.signer.sign(receipt))
             fresh += [] if enrollee.custodies else [enrollee.opening]
-            for consent in consents:
-                bases += basis_rows(pseudonym, config.purpose(consent.purpose), consent, now)
+            bases += [row | {"pseudonym": pseudonym} for row in rows]
             subject = {
                 "pseudonym": pseudonym,
                 "site": enrollee.site or (before.site if before else ""),
@@ -108,8 +108,14 @@ def _verify(signed: Signed) -> Enrolment:
 
 def check_opening(party: ControllerParty, enrollee: Enrollee, pseudonym: str, commitment: bytes) -> None:
     """Raises unless these are records that the controller can take, and that the subject signed for."""
-    opening, records, labels = enrollee.opening, enrollee.opening.records, enrollee.opening.records.labels
-    width = party.config.layout.width
+    _check_opening(party, party.config.layout.width, enrollee, pseudonym, commitment)
+
+
+def _check_opening(
+    party: ControllerParty, width: int, enrollee: Enrollee, pseudonym: str, commitment: bytes
+) -> None:
+    opening = enrollee.opening
+    records, labels = opening.records, opening.records.labels[:]
     if opening.pseudonym != pseudonym or commit_records(opening) != commitment:
         raise ExpungeError(Reason.RECORDS_MISMATCH, "the records are not those that the subject signed for")
     if opening.ByteSize() > limits.SUBJECT_BYTES + 128:
@@ -149,6 +155,12 @@ def _replace_earlier(tx: Transaction, known: Mapping[str, SubjectRow], new: Mapp
     for purpose in {purpose for p in known for purpose in _purposes(new[p])}:
         renewing = [p for p in known if purpose in _purposes(new[p])]
         tx.execute(sa.delete(BasisRow).filter_by(purpose=purpose).where(BasisRow.pseudonym.in_(renewing)))
+
+
+def _recorded(config: ControllerConfig, given: Sequence[Consent], now: int) -> _Recorded:
+    consents = [_terms(config, consent, now) for consent in given]
+    rows = [row for each in consents for row in basis_rows("", config.purpose(each.purpose), each, now)]
+    return Receipt(consents=consents, enrolled=wire.pack_time(now), escrow=config.escrow), rows
 
 
 def _terms(config: ControllerConfig, consent: Consent, now: int) -> Consent:

@@ -1,21 +1,27 @@
 """Enrolling subjects. However often it is interrupted or repeated, each person is enrolled once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
 
 from expunge import v1 as pb
 from expunge.client.kits import Kit
 from expunge.client.subject import later_than
 from expunge.data.subject_ids import DIFFERENCE, both, person_of
-from expunge.errors import ExpungeError, InputError, Reason
+from expunge.errors import InputError
+from expunge.evidence.commitments import pseudonym_of
+from expunge.evidence.signing import Signer
 from expunge.protocol import wire
-from expunge.runtime.worker import ahead
+from expunge.runtime.storage.store import batches
 from expunge_operator.client.batches import (
     BATCH_SUBJECTS,
+    KitKeeper,
+    Message,
     Progress,
+    Sender,
     Signing,
     lost_kit,
-    messages,
-    send_and_keep,
+    without_collection,
 )
 from expunge_operator.client.escrow_enrolment import EscrowEnrolment
 from expunge_operator.client.rights import RightsCalls
@@ -111,35 +117,22 @@ class EnrolmentCalls(RightsCalls):
     ) -> None:
         """In the order of pseudonyms, which hides the order of the data and lets indexes just grow."""
         files = self.folder.subjects
-        known = dict(files.enrolled.pseudonyms)
-        order = sorted(
-            set(subjects), key=lambda subject: known.get(subject) or files.new_kit(subject).pseudonym
-        )
+        known, order = files.enrolled.pseudonyms, list[tuple[str, str, Signer | None]]()
+        with without_collection():
+            for subject in dict.fromkeys(subjects):
+                signer = None if subject in known else files.signer(subject)
+                order.append((pseudonym_of(signer.public_key) if signer else known[subject], subject, signer))
+        order.sort(key=itemgetter(0))
 
-        def prepared() -> Iterator[dict[str, Signing | None]]:
-            """New subjects sign while the batch before theirs is sent. Nothing is written yet."""
-            for start in range(0, len(order), BATCH_SUBJECTS):
-                yield {
-                    subject: None if subject in known else self._sign(files.new_kit(subject), 1, consents)
-                    for subject in order[start : start + BATCH_SUBJECTS]
-                }
+        def sign(waiting: tuple[str, str, Signer | None]) -> Signing | None:
+            _, subject, signer = waiting
+            if signer and files.is_new(subject):
+                return self._sign(Kit.with_key(subject, signer), 1, consents)
+            return self._sign_from_disk(subject, consents, first)
 
-        for batch in ahead(prepared()):
-            with files.locked():
-                signings = [
-                    ready
-                    if ready and files.is_new(subject)
-                    else self._sign_from_disk(subject, consents, first)
-                    for subject, ready in batch.items()
-                ]
-                for message in messages([signing for signing in signings if signing]):
-                    try:
-                        send_and_keep(self.as_subject, files, message)
-                    except ExpungeError as error:
-                        if error.reason not in (Reason.WRONG_STATE, Reason.RECORDS_MISMATCH):
-                            raise
-                        self._catch_up(message, consents, first=first)
-            progress(len(batch))
+        catch_up = partial(self._catch_up, consents=consents, first=first)
+        sender = Sender(self.as_subject, KitKeeper(files), catch_up, progress)
+        sender.send_all(batches(order, BATCH_SUBJECTS), sign)
 
     def _sign(self, kit: Kit, sequence: int, consents: list[pb.Consent]) -> Signing:
         highest, kit.enrolments, kit.unanswered = max(kit.enrolments, sequence), sequence, True
@@ -181,22 +174,17 @@ class EnrolmentCalls(RightsCalls):
         own = Identity(subject, kit.pseudonym)
         return kit if not known or (known == [own] and self.access(kit.pseudonym) is None) else None
 
-    def _catch_up(self, message: Sequence[Signing], consents: list[pb.Consent], *, first: bool) -> None:
+    def _catch_up(self, message: Message, consents: list[pb.Consent], *, first: bool) -> Message:
         """After a refusal, allow for enrolments that the controller has and this copy of the folder lacks."""
         files = self.folder.subjects
         known = {kit.subject for kit, _ in message if self.access(kit.pseudonym)}
         lost = [kit for kit, _ in message if kit.subject in known and not files.path(kit.subject).exists()]
         files.add(Identity(kit.subject, kit.pseudonym) for kit in lost)
         if first:
-            message = [signing for signing in message if signing[0].subject not in known]
-        elif lost:
+            return [signing for signing in message if signing[0].subject not in known]
+        if lost:
             raise lost_kit(lost[0].subject)
-        else:
-            message = [
-                self._sign(kit, later_than(kit.enrolments), consents)
-                if kit.subject in known
-                else (kit, signed)
-                for kit, signed in message
-            ]
-        if message:
-            send_and_keep(self.as_subject, files, message)
+        return [
+            self._sign(kit, later_than(kit.enrolments), consents) if kit.subject in known else (kit, signed)
+            for kit, signed in message
+        ]

@@ -4,13 +4,24 @@ A person's key and salt are derived, so an enrolment that is interrupted is the 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from expunge import v1 as pb
 from expunge.client.kits import Kit
 from expunge.client.subject import enrollee
-from expunge.errors import ExpungeError, InputError, Reason
-from expunge_operator.client.batches import BATCH_SUBJECTS, Progress, Signing, just_erased, lost_kit, messages
+from expunge.errors import InputError
+from expunge.runtime.storage.store import batches
+from expunge_operator.client.batches import (
+    BATCH_SUBJECTS,
+    Message,
+    NameKeeper,
+    Progress,
+    Sender,
+    Signing,
+    just_erased,
+    lost_kit,
+)
 from expunge_operator.client.connection import FolderConnection
 from expunge_operator.client.derived_kits import DerivedKits
 from expunge_operator.folder.hashed_subjects import ROW_CHECKS, row_check
@@ -68,15 +79,17 @@ class EscrowEnrolment:
         waiting.sort()
         if folder.scenario.data.subject is None and waiting:
             folder.add_to_note(ROW_CHECKS, {each.name: each.check for each in waiting})
-        for start in range(0, len(waiting), BATCH_SUBJECTS):
-            batch = {each.pseudonym: each for each in waiting[start : start + BATCH_SUBJECTS]}
-            # Numbered and signed under the lock, so that no command enrols or forgets them before it is sent.
-            with files.locked():
-                signings = [self._sign(each, first=first) for each in batch.values()]
-                for message in messages([signing for signing in signings if signing]):
-                    self._send(message, first=first)
-                    files.add(Identity(batch[kit.pseudonym].name, kit.pseudonym) for kit, _ in message)
-            self._progress(len(batch))
+        names = {each.pseudonym: each.name for each in waiting}
+        keeper = NameKeeper(folder.subjects, files, names)
+
+        def catch_up(message: Message) -> Message:
+            """The controller has later enrolments of some, which this copy of the folder lacks."""
+            known = {kit.pseudonym for kit, _ in message if self._client.access(kit.pseudonym)}
+            files.add(Identity(names[pseudonym], pseudonym) for pseudonym in sorted(known))
+            return [signing for signing in message if signing[0].pseudonym not in known]
+
+        sender = Sender(self._client.as_subject, keeper, catch_up if first else None, self._progress)
+        sender.send_all(batches(waiting, BATCH_SUBJECTS), partial(self._sign, first=first))
 
     def _sign(self, waiting: _Waiting, *, first: bool) -> Signing | None:
         if (kit := self._kits.files.kit(waiting.subject, waiting.name)) is None:
@@ -87,17 +100,6 @@ class EscrowEnrolment:
         if kit.enrolments > 1:
             kit.site = ""  # They keep the site that they have.
         return kit, enrollee(kit, opening, self._consents)
-
-    def _send(self, message: Sequence[Signing], *, first: bool) -> None:
-        client = self._client
-        try:
-            client.as_subject.enrol(pb.EnrolRequest(enrollees=[signed for _, signed in message]))
-        except ExpungeError as error:
-            if not first or error.reason not in (Reason.WRONG_STATE, Reason.RECORDS_MISMATCH):
-                raise
-            # The controller has later enrolments of some, which this copy of the folder lacks.
-            if new := [signed for kit, signed in message if client.access(kit.pseudonym) is None]:
-                client.as_subject.enrol(pb.EnrolRequest(enrollees=new))
 
 
 def require_escrow(client: FolderConnection) -> None:

@@ -12,21 +12,24 @@ from expunge import v1 as pb
 from expunge.client.kits import Kit
 from expunge.client.subject import later_than, site_enrollee
 from expunge.data.subject_ids import person_of
-from expunge.errors import ExpungeError, InputError, Reason
+from expunge.errors import InputError, Reason
+from expunge.runtime.storage.store import batches
 from expunge.runtime.worker import ahead
 from expunge_operator.client.batches import (
     BATCH_SUBJECTS,
+    Keeper,
+    KitKeeper,
+    Message,
+    NameKeeper,
     Progress,
+    Sender,
     Signing,
     just_erased,
     lost_kit,
-    messages,
-    send_and_keep,
 )
 from expunge_operator.client.connection import FolderConnection
 from expunge_operator.client.derived_kits import DerivedKits
 from expunge_operator.client.sites import FolderSites
-from expunge_operator.folder.pseudonyms import Identity
 from expunge_operator.inputs.roster import SiteLists
 
 
@@ -69,8 +72,8 @@ class _Keys(ABC):
         """The number of a consent that this kit signs now. It is the latest while the lock is held."""
 
     @abstractmethod
-    def send(self, message: Sequence[Signing], names: dict[str, str]) -> None:
-        """Enrol, and keep what the folder keeps of it. `names` is by pseudonym."""
+    def keeper(self, names: dict[str, str]) -> Keeper:
+        """What writes down these subjects' enrolments. `names` is by pseudonym."""
 
 
 class _KeptKeys(_Keys):
@@ -97,8 +100,8 @@ class _KeptKeys(_Keys):
     def next_sequence(self, kit: Kit) -> int:
         return later_than(kit.enrolments) if self._client.access(kit.pseudonym) else 1
 
-    def send(self, message: Sequence[Signing], names: dict[str, str]) -> None:
-        send_and_keep(self._client.as_subject, self._client.folder.subjects, message)
+    def keeper(self, names: dict[str, str]) -> Keeper:
+        return KitKeeper(self._client.folder.subjects)
 
     def _as_enrolled(self, subject: str) -> str:
         known = self._client.folder.subjects.enrolled.identities(subject)
@@ -139,9 +142,8 @@ class _DerivedKeys(_Keys):
     def next_sequence(self, kit: Kit) -> int:
         return self._kits.next_sequence(kit)
 
-    def send(self, message: Sequence[Signing], names: dict[str, str]) -> None:
-        self._client.as_subject.enrol(pb.EnrolRequest(enrollees=[signed for _, signed in message]))
-        self._files.add(Identity(names[kit.pseudonym], kit.pseudonym) for kit, _ in message)
+    def keeper(self, names: dict[str, str]) -> Keeper:
+        return NameKeeper(self._client.folder.subjects, self._files, names)
 
 
 class SiteEnrolment:
@@ -157,9 +159,9 @@ class SiteEnrolment:
         """Sign the first enrolment of each who never had one. Neither a site nor the controller takes two."""
         lists, waiting = self._sites.lists(), sorted(self._keys.first(_once_each(subjects)))
         self._progress(len(subjects) - len(waiting))
-        batches = _in_batches(waiting)
-        commitments = ahead(self._commit(batch, lists, first=True) for batch in batches)
-        for batch, committed in zip(batches, commitments, strict=True):
+        parts = list(batches(waiting, BATCH_SUBJECTS))
+        commitments = ahead(self._commit(batch, lists, first=True) for batch in parts)
+        for batch, committed in zip(parts, commitments, strict=True):
             self._send(committed, first=True)
             self._progress(len(batch))
 
@@ -169,7 +171,7 @@ class SiteEnrolment:
         for subject in subjects:
             lists.sites_of(subject)
         committed = self._commit(sorted(map(self._keys.next, subjects)), lists, first=False)
-        for batch in _in_batches(list(committed)):
+        for batch in batches(committed, BATCH_SUBJECTS):
             self._send({each: committed[each] for each in batch}, first=False)
             self._progress(len(batch))
 
@@ -192,19 +194,14 @@ class SiteEnrolment:
         return committed
 
     def _send(self, committed: _Committed, *, first: bool) -> None:
-        names = {each.pseudonym: each.name for each in committed}
-        # Numbered and signed under the lock, so that no command enrols or forgets them before it is sent.
-        with self._client.folder.subjects.locked():
-            signings = [self._sign(each, custodies, first=first) for each, custodies in committed.items()]
-            for message in messages([signing for signing in signings if signing]):
-                try:
-                    self._keys.send(message, names)
-                except ExpungeError as error:
-                    if not first or error.reason not in (Reason.WRONG_STATE, Reason.RECORDS_MISMATCH):
-                        raise
-                    # The controller has later enrolments or erasures of some, which this folder lacks.
-                    if new := [each for each in message if self._client.access(each[0].pseudonym) is None]:
-                        self._keys.send(new, names)
+        """One batch at a time, so that the lock is not held while a site is waited for."""
+        keeper = self._keys.keeper({each.pseudonym: each.name for each in committed})
+        sender = Sender(self._client.as_subject, keeper, self._unknown if first else None, lambda done: None)
+        sender.send_all([list(committed)], lambda each: self._sign(each, committed[each], first=first))
+
+    def _unknown(self, message: Message) -> Message:
+        """The controller has later enrolments or erasures of the others, which this folder lacks."""
+        return [each for each in message if self._client.access(each[0].pseudonym) is None]
 
     def _sign(self, waiting: _Waiting, custodies: list[pb.Signed], *, first: bool) -> Signing | None:
         if (kit := self._keys.kit(waiting, first=first)) is None:
@@ -214,10 +211,6 @@ class SiteEnrolment:
         kit.enrolments = max(waiting.sequence, 1 if first else self._keys.next_sequence(kit))
         kit.unanswered = True
         return kit, site_enrollee(kit, custodies, self._consents)
-
-
-def _in_batches(waiting: list[_Waiting]) -> list[list[_Waiting]]:
-    return [waiting[start : start + BATCH_SUBJECTS] for start in range(0, len(waiting), BATCH_SUBJECTS)]
 
 
 def _once_each(subjects: Sequence[str]) -> list[str]:

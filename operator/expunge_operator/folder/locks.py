@@ -42,6 +42,14 @@ class Lock:
             _held.discard(holder)
             os.close(lock)
 
+    def wanted(self) -> bool:
+        """Whether someone waits for it."""
+        try:
+            os.close(self._take(self._queue, deadline=0))
+        except ExpungeError:
+            return True
+        return False
+
     def _take(self, directory: str, deadline: float) -> int:
         descriptor = os.open(directory, os.O_RDONLY)
         try:

@@ -8,6 +8,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,8 @@ from expunge.client.kits import Kit
 from expunge.data.subject_ids import person_of
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import tagged_hash
+from expunge.evidence.signing import Signer
+from expunge.runtime import worker
 from expunge.runtime.keys.identity import Credential
 from expunge.runtime.storage.files import file_name, leftovers, replace_file, sync, write_file
 from expunge.vocabulary import Role
@@ -42,6 +45,8 @@ class SubjectFiles:
         self._enrolled = PseudonymList(self._harness / pseudonyms.NAME, spare / pseudonyms.NAME)
         self._seeds = (self._harness / SEED, spare / SEED)
         self._swept = False
+        self._written: list[Identity] = []
+        self._flushing: Future[None] | None = None
         self.in_use = keeps_kits(self._harness)
 
     def create(self) -> None:
@@ -61,6 +66,10 @@ class SubjectFiles:
                 self._recover()
             yield
 
+    def lock_wanted(self) -> bool:
+        """Whether another command waits for the lock."""
+        return self._lock.wanted()
+
     @property
     def enrolled(self) -> PseudonymList:
         """As the files are now."""
@@ -70,7 +79,11 @@ class SubjectFiles:
         return self._enrolled
 
     def path(self, subject: str) -> Path:
-        return self.kits / f"{file_name(subject or ' ')}.json"
+        return Path(self._file(subject))
+
+    def _file(self, subject: str) -> str:
+        """Making a `Path` would take a quarter as long as signing."""
+        return f"{self.kits}/{file_name(subject or ' ')}.json"
 
     def kit(self, subject: str) -> Kit | None:
         """A subject's kit, or `None` if there is none. Raises `ExpungeError` for a damaged one."""
@@ -95,14 +108,18 @@ class SubjectFiles:
         cause = error.message.removeprefix(f"{self.path(subject)} ")
         self._damage[self.path(subject)] = f"{cause}; subject {subject!r} is treated as having lost their kit"
 
+    def signer(self, subject: str) -> Signer:
+        """A person's key, which is the same every time."""
+        person = person_of(subject).encode(errors="surrogatepass")
+        return Signer("", tagged_hash("subject key", self.seed, person))
+
     def new_kit(self, subject: str) -> Kit:
-        """An empty kit, whose key is the same every time."""
-        key = tagged_hash("subject key", self.seed, person_of(subject).encode(errors="surrogatepass"))
-        return Kit(subject=subject, key=key)
+        """An empty kit, with that key."""
+        return Kit.with_key(subject, self.signer(subject))
 
     def is_new(self, subject: str) -> bool:
         """Whether the folder has no trace of this person."""
-        return not self._enrolled.identities(subject) and not self.path(subject).exists()
+        return not self._enrolled.identities(subject) and not os.access(self._file(subject), os.F_OK)
 
     def add(self, identities: Iterable[Identity]) -> None:
         """List identities that the controller turns out to know."""
@@ -110,29 +127,44 @@ class SubjectFiles:
             self.enrolled.add(identities)
 
     def begin(self, kits: Sequence[Kit]) -> None:
-        """Make kits durable before the controller hears of them. The caller holds the lock until it ends.
+        """Make kits durable before the controller hears of them. The caller holds the lock until `commit`.
 
-        If neither `finish` nor `cancel` follows, whoever takes the lock next finishes with these kits.
+        It may be called again meanwhile. If no `commit` follows, whoever takes the lock next writes them all.
         """
-        replace_file(self._enrolling, "".join(f"{kit.model_dump_json()}\n" for kit in kits), 0o600)
+        lines = "".join(f"{kit.model_dump_json()}\n" for kit in kits)
+        if self._enrolling.exists():
+            with self._enrolling.open("ab") as file:
+                file.write(lines.encode())
+            sync(self._enrolling)
+        else:
+            replace_file(self._enrolling, lines, 0o600)
+
+    def write(self, kits: Sequence[Kit]) -> None:
+        """Give each of these, which `begin` was given, its own file."""
+        if self._written and (self._flushing is None or self._flushing.done()):
+            # The disk takes the earlier ones meanwhile, which leaves little for `commit` to wait for.
+            self._flushing = worker.begin(os.sync)
+        for kit in kits:
+            write_file(self.path(kit.subject), kit.model_dump_json(), 0o600)
+        self._written += [Identity(kit.subject, kit.pseudonym) for kit in kits]
+
+    def commit(self) -> None:
+        """Make the kits that were written durable, and list them. The rest that `begin` had are dropped."""
+        written, self._written = self._written, []
+        if len(written) >= MANY_FILES:
+            os.sync()
+        elif written:
+            for path in (*(self.path(each.subject) for each in written), self.kits):
+                sync(path)
+        self._enrolled.add(written)
+        if self._enrolling.exists():
+            self._enrolling.unlink()
+            sync(self._harness)
 
     def finish(self, kits: Sequence[Kit]) -> None:
-        """Give each kit its own file, and its line in the list of pseudonyms."""
-        paths = [self.path(kit.subject) for kit in kits]
-        for kit, path in zip(kits, paths, strict=True):
-            write_file(path, kit.model_dump_json(), 0o600)
-        if len(paths) >= MANY_FILES:
-            os.sync()
-        else:
-            for path in (*paths, self.kits):
-                sync(path)
-        self._enrolled.add(Identity(kit.subject, kit.pseudonym) for kit in kits)
-        self.cancel()
-
-    def cancel(self) -> None:
-        """Drop what `begin` wrote."""
-        self._enrolling.unlink(missing_ok=True)
-        sync(self._harness)
+        """Write these, and commit."""
+        self.write(kits)
+        self.commit()
 
     def destroy(self) -> None:
         """Delete the kits, the seed and, last of all, the list. The caller holds the lock."""
@@ -174,16 +206,24 @@ class SubjectFiles:
         partial = [path for path in leftovers(self._harness) if ENROLLING in path.name]
         for path in partial + ([] if self._swept else leftovers(self.kits)):
             path.unlink(missing_ok=True)
-        self._swept = True
+        self._swept, self._written = True, []
         self._read_enrolled()
         if self._enrolling.exists():
             kits = []
             for line in self._enrolling.read_bytes().splitlines():
                 try:
-                    kits.append(Kit.model_validate_json(line))
+                    kits.append(self._or_answered(Kit.model_validate_json(line)))
                 except ValueError:
                     self._damage[self._enrolling] = "was damaged; run the interrupted enrolment again"
             self.finish(kits)
+
+    def _or_answered(self, kit: Kit) -> Kit:
+        """A kit that `begin` was given, or its file if `write` has since put the receipt in that."""
+        with suppress(ExpungeError):
+            if (found := self._read(kit.subject)) and found.receipts[:-1] == kit.receipts != found.receipts:
+                signed = found.model_copy(update={"receipts": kit.receipts, "unanswered": kit.unanswered})
+                return found if signed == kit else kit
+        return kit
 
     def _read_enrolled(self) -> None:
         """A kit that has no line, as after a crash, is registered whenever the files are mended."""

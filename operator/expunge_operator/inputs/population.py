@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -111,8 +112,10 @@ class Population:
         spans = [self.rows[subject] for subject in self.members]
         if not spans:
             return []
-        used = (self.encoded > 0)[np.concatenate(spans)]
-        users = np.logical_or.reduceat(used, np.cumsum([0, *map(len, spans[:-1])])).sum(axis=0)
+        used = (self.encoded > 0)[list(chain.from_iterable(spans))]
+        if len(used) > len(spans):
+            used = np.logical_or.reduceat(used, np.cumsum([0, *map(len, spans[:-1])]))
+        users = used.sum(axis=0)
         ends = np.cumsum([column.block.size for column in self.schema.columns])
         names = [
             column.name
@@ -138,10 +141,13 @@ class Population:
         """A subject's records and labels for their kit, with only the schema's columns, named as there."""
         table, rows = self.table, self.rows[subject]
         records = [table.records[row] for row in rows]
+        labels = [table.labels[row] for row in rows]
+        if all(each.keys() == self._columns.keys() for each in records):
+            return list(map(dict, records)), labels
         if not records[0].keys() >= self._columns.keys():
             names = {find_column(name, table.columns): name for name in self._columns}
             records = [{names.get(name, name): cell for name, cell in each.items()} for each in records]
-        return used_cells(records, self.schema), [table.labels[row] for row in rows]
+        return used_cells(records, self.schema), labels
 
     def matches(self, kit: Kit) -> bool:
         """Whether a subject's rows are the records in their kit, however each value is written."""
