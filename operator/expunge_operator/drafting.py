@@ -11,7 +11,7 @@ from expunge.errors import InputError, Reason
 from expunge.features.names import column_key
 from expunge.vocabulary import Audit
 from expunge_operator.output import in_words
-from expunge_operator.plan import KIND_FOR_LABEL, label_type
+from expunge_operator.plan.data import KIND_FOR_LABEL, label_type
 
 
 def for_data_files(paths: Sequence[Path], label: object, kind: str | None) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from typing import TypeVar
 from expunge.data.tables import Table
 from expunge.features.choices import ColumnType
 from expunge.features.drafting.quantities import is_quantity
-from expunge_operator.plan import KIND_FOR_LABEL, Plan
+from expunge_operator.plan import Plan
+from expunge_operator.plan.data import KIND_FOR_LABEL
 
 P = TypeVar("P", bound=Plan)
 

@@ -5,7 +5,8 @@ from typing import get_args
 import pytest
 
 from expunge.errors import InputError
-from expunge_operator.plan import EVENTS, Plan
+from expunge_operator.plan import Plan
+from expunge_operator.plan.events import EVENTS
 from expunge_sim.events import AnyEvent
 
 

@@ -12,7 +12,8 @@ from expunge.features.schema import Schema
 from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.inputs.population import draft_for
 from expunge_operator.inputs.rereading import with_ids
-from expunge_operator.plan import DataPlan, Plan, with_weights_in
+from expunge_operator.plan import DataPlan, Plan
+from expunge_operator.plan.data import with_weights_in
 from expunge_operator.retraining_plan import RetrainingPlan
 
 

@@ -7,7 +7,7 @@ from expunge import limits
 from expunge.data.labels import respell
 from expunge.data.tables import Table
 from expunge.errors import InputError, Reason
-from expunge_operator.plan import PoisonPlan
+from expunge_operator.plan.data import PoisonPlan
 
 
 def poison(table: Table, plan: PoisonPlan, candidates: Sequence[str]) -> tuple[Table, list[str]]:

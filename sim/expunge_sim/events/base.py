@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from expunge.errors import Reason
 from expunge.runtime.config import Settings
-from expunge_operator.plan import SubjectId
+from expunge_operator.plan.data import SubjectId
 from expunge_sim.session import RunSession
 
 

@@ -13,7 +13,7 @@ from expunge.v1 import Request
 from expunge.vocabulary import RequestState
 from expunge_operator.inputs.population import Population
 from expunge_operator.output import listed
-from expunge_operator.plan import SubjectId
+from expunge_operator.plan.data import SubjectId
 from expunge_sim.client import Client
 from expunge_sim.events.rights import AboutRequests
 from expunge_sim.session import RunSession

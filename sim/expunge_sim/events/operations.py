@@ -7,7 +7,8 @@ from pydantic import Field
 from expunge.runtime.clock import day_of
 from expunge.runtime.config import Name
 from expunge_operator import actions
-from expunge_operator.plan import Days, GrantPlan, ModelPlan
+from expunge_operator.plan import GrantPlan, ModelPlan
+from expunge_operator.plan.parties import Days
 from expunge_operator.purging import TrustedExamples, purge
 from expunge_operator.retraining_plan import RetrainingPlan
 from expunge_sim.events.base import Event

@@ -11,7 +11,7 @@ from expunge.runtime.config import Name
 from expunge.v1 import Request
 from expunge.vocabulary import Exemption, Ground, RequestState, Right, Verdict, article
 from expunge_operator.output import listed
-from expunge_operator.plan import Days
+from expunge_operator.plan.parties import Days
 from expunge_sim.cheats.subject import FalseKit, submit_falsely
 from expunge_sim.events.base import AboutSubjects
 from expunge_sim.session import RunSession

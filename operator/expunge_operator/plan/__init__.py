@@ -1,210 +1,31 @@
-"""The parts of a scenario that say who and what there is: data, parties, grants and models."""
+"""A scenario as the operator reads it: its data, parties, grants and models, checked against each other."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
-from pydantic_core import to_jsonable_python
+from pydantic import Field, model_validator
 
-from expunge.data.options import ReadOptions
 from expunge.errors import InputError
 from expunge.features.choices import ColumnType
 from expunge.features.names import column_key
-from expunge.features.pretrained import ModuleColumn
 from expunge.features.schema import Schema
 from expunge.models import imports
 from expunge.models.capabilities import LearnsFromReports, Retrains
 from expunge.models.catalogue import kind_named
-from expunge.models.imported import described, unambiguous
 from expunge.models.kind import Kind
-from expunge.models.settings import Setting
-from expunge.protocol.wire import pack_settings
-from expunge.runtime.config import ImportPath, Name, Settings
-from expunge.vocabulary import Audit, Relation, Role
+from expunge.runtime.config import ImportPath, Settings
+from expunge.vocabulary import Role
 from expunge_controller.config import Budget, Purpose
+from expunge_operator.plan.data import KIND_FOR_LABEL, DataPlan, label_type, with_weights_in
+from expunge_operator.plan.events import EVERY_EVENT, EventOutline
+from expunge_operator.plan.models import ModelPlan
+from expunge_operator.plan.parties import GrantPlan, PartyPlan, ProcessorPlan
 from expunge_processor.config import Transport
 
-# `17` and `"17"` name the same subject.
-SubjectId = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
-Days = Annotated[int, Field(ge=0, le=36_500)]
-
-KIND_FOR_LABEL = {ColumnType.CATEGORY: "exact", ColumnType.NUMBER: "ridge"}
-"""The kind of a model that names none, by the type of the label."""
-
-
-class PoisonPlan(Settings):
-    """Subjects, drawn at random, who enrol their records under a false label."""
-
-    subjects: int = Field(gt=0)
-    label: str
-    """What they all claim."""
-    copies: int = Field(default=1, gt=0, le=1_000)
-    """How many times each repeats their records."""
-
-
-def label_type(label: str, types: Mapping[str, ColumnType] | None) -> ColumnType | None:
-    """The type that these give the label, however they spell its name."""
-    return {column_key(name): given for name, given in (types or {}).items()}.get(column_key(label))
-
-
-class DataPlan(Settings):
-    """A scenario's `[data]`: where the records are, and who is held out or at which site."""
-
-    path: Path | None = None
-    bundled: str | None = None
-    at_sites: bool | None = None
-    """A simulation divides that data into a file for each site, which is then its custodian."""
-    label: str = "label"
-    subject: str | None = None
-    read: ReadOptions | None = None
-    skip: tuple[str, ...] = ()
-    types: dict[str, ColumnType] | None = None
-    """By column, where a draft is not to tell it. The label's says whether it is a class or a quantity."""
-    left_out: tuple[str, ...] | None = None
-    """The columns that the draft of the schema left out. New data may have them without a warning."""
-    filters: int | None = Field(default=None, gt=0)
-    """Images: draft random convolutional features instead of pixels."""
-    limit: int | None = Field(default=None, gt=0)
-    """Use only this many subjects: those named in the scenario, and others at random."""
-    test: Path | None = None
-    holdout: float = Field(default=0.2, ge=0, lt=1)
-    """The share of subjects kept out of training to measure accuracy, when there is no `test` file."""
-    public: Path | None = None
-    """A file of records that are nobody's secret, for PATE's student. Its labels are not read."""
-    public_share: float = Field(default=0, ge=0, lt=1)
-    """In place of that file, the share of subjects whose records count as public. They never enrol."""
-    poison: PoisonPlan | None = None
-    split: Literal["even", "label", "column"] = "even"
-    split_column: str | None = None
-    late: tuple[SubjectId, ...] = ()
-    """Subjects who are not enrolled until an event says so."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.path and self.bundled is not None:
-            raise ValueError("give either path or bundled")
-        if (self.split == "column") != (self.split_column is not None):
-            raise ValueError('split = "column" and split_column go together')
-        if self.public and self.public_share:
-            raise ValueError("give either public or public_share")
-        if self.public_share + (0 if self.test else self.holdout) >= 1:
-            raise ValueError("holdout and public_share leave nobody to train on")
-        if self.label_type and self.label_type not in KIND_FOR_LABEL:
-            raise ValueError(f"{self.label!r} is the label, so its type can only be category or number")
-        for name in self.column_types:
-            if column_key(name) in map(column_key, (self.subject or "", *self.skip)):
-                raise ValueError(f"{name!r} is skipped or says whose a row is, so it cannot have a type")
-        return self
-
-    @property
-    def label_type(self) -> ColumnType | None:
-        """What `types` says of the label."""
-        return label_type(self.label, self.types)
-
-    @property
-    def column_types(self) -> dict[str, ColumnType]:
-        """What `types` says of the other columns."""
-        types = (self.types or {}).items()
-        return {name: given for name, given in types if column_key(name) != column_key(self.label)}
-
-    def anchored(self, folder: Path) -> Self:
-        """With its paths taken from this folder."""
-        paths = {"path": self.path, "test": self.test, "public": self.public}
-        return self.model_copy(update={key: (folder / path).resolve() for key, path in paths.items() if path})
-
-
-class PartyPlan(Settings):
-    """One party of a scenario."""
-
-    name: Name
-    cheat: str | None = None
-    cheat_after: int = Field(default=0, ge=0)
-    """How many erasures it does honestly first."""
-
-
-class ProcessorPlan(PartyPlan):
-    """A processor, which may be the custodian of a file."""
-
-    data: Literal[True] | Path | None = None
-    """Its own file, or `true` if only its own settings name that."""
-    read: ReadOptions | None = None
-    """For that file, in place of those under `[data]`."""
-    system_of_record: bool | None = None
-    """Whether an erasure takes a subject's records from that file."""
-
-
-class GrantPlan(Settings):
-    """A grant that set-up issues or delegates."""
-
-    to: Name
-    issuer: Name | None = Field(default=None, alias="from")
-    """A processor. The controller if unset."""
-    id: Name | None = None
-    parent: Name | None = None
-    purposes: tuple[Name, ...] = ()
-    expires_days: Days | None = None
-    depth: int | None = Field(default=None, ge=0, le=100)
-    sub_processors: tuple[Name, ...] = ()
-    notice_days: Days | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.issuer and (self.sub_processors or self.notice_days is not None):
-            raise ValueError("only the controller's own grant can authorise sub-processors")
-        return self
-
-    @property
-    def grant_id(self) -> str:
-        return self.id or (f"{self.issuer[:31]}>{self.to[:31]}" if self.issuer else self.to).strip(" .")
-
-
-class ModelPlan(Settings):
-    """A model to train or derive. Its settings are checked against its kind."""
-
-    name: Name
-    kind: str = "exact"
-    settings: dict[str, Setting] = Field(default_factory=dict)
-    given: Path | None = None
-    """A safetensors file of public or adopted input."""
-    audit: Audit = Audit.Q1
-    purpose: Name | None = None
-    holder: Name | None = None
-    sites: tuple[Name, ...] = ()
-    masked: bool = True
-    """False lets a site that cannot mask take part. The lead can then read each site's sums."""
-    source: Name | None = None
-    relation: Relation = Relation.TRAINED
-    expect: Literal["serving", "retired", "failed"] = "serving"
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if (self.relation is Relation.TRAINED) != (self.source is None):
-            raise ValueError("a derived model needs a source and a relation: replica, distilled or other")
-        if self.source and not self.holder:
-            raise ValueError("a derived model needs a holder")
-        if self.source is None:
-            kind = self.described_kind()
-            if self.audit not in kind.audits:
-                raise ValueError(
-                    f"a {self.kind} model cannot be audited by {self.audit}; use {kind.audits[0]}"
-                )
-            # Text from the command line is stored as the type that the kind gives it.
-            self.settings.update(
-                unambiguous(self.settings)
-                if imports.is_import_path(self.kind)
-                else to_jsonable_python({name: getattr(kind, name) for name in self.settings})
-            )
-            pack_settings(self.settings)  # Refuses now what the protocol could not carry later.
-        return self
-
-    def described_kind(self) -> Kind:
-        """Its kind, or a stand-in for one that is an import path: to read a scenario runs no code."""
-        if imports.is_import_path(self.kind):
-            return described(imports.check_path(self.kind), regresses=False)
-        return kind_named(self.kind, self.settings)
+__all__ = ["EVALUATION", "DataPlan", "GrantPlan", "ModelPlan", "Plan", "ProcessorPlan"]
 
 
 MAX_PROCESSORS = 64
@@ -375,7 +196,7 @@ class Plan(Settings):
 
     def _trained_models(self) -> list[ModelPlan]:
         """With one more for each kind that an event retrains a model as."""
-        orders = (dict(event) for event in self.events if _Event.of(event).do == "retrain")
+        orders = (dict(event) for event in self.events if EventOutline.of(event).do == "retrain")
         later = (ModelPlan(name=order["model"], kind=order["kind"]) for order in orders if order.get("kind"))
         return [*(model for model in self.all_models() if not model.source), *later]
 
@@ -406,8 +227,8 @@ class Plan(Settings):
 
     def all_models(self) -> list[ModelPlan]:
         """The models made at set-up, then those that events order."""
-        later = (dict(event) for event in self.events if _Event.of(event).do == "model")
-        return [*self.models, *(ModelPlan(**{k: e[k] for k in e.keys() - _EVERY_EVENT}) for e in later)]
+        later = (dict(event) for event in self.events if EventOutline.of(event).do == "model")
+        return [*self.models, *(ModelPlan(**{k: e[k] for k in e.keys() - EVERY_EVENT}) for e in later)]
 
     def sites(self) -> list[str]:
         """The processors that have the subjects, or that they are divided over."""
@@ -418,29 +239,8 @@ class Plan(Settings):
 
     def named_subjects(self) -> list[str]:
         """Those whom the file names, who are never held out."""
-        named = (s for event in map(_Event.of, self.events) for s in (event.subject, *event.subjects))
+        named = (s for event in map(EventOutline.of, self.events) for s in (event.subject, *event.subjects))
         return list(dict.fromkeys(s for s in (*self.data.late, *named) if s is not None))
-
-
-# The operator plays no event. But a model that a misspelt one hid could be what asks for local privacy.
-EVENTS = (
-    "access|advance|attack|backup|check|check-model|command|consent|damage|delete-records|erase|extend|faults|"
-    "grant|hold|join|kill|lift|lose-kit|model|predict|purge|reaudit|recheck|recover|rectify|repair|restore|"
-    "restrict|retire|retrain|revoke|start|stop|unrestrict|watch"
-)
-_EVERY_EVENT = {"do", "say", "refused"}
-
-
-class _Event(BaseModel):
-    """As much of an event as bears on set-up."""
-
-    do: Annotated[str, Field(pattern=f"^({EVENTS})$")]
-    subject: SubjectId | None = None
-    subjects: tuple[SubjectId, ...] = ()
-
-    @classmethod
-    def of(cls, event: object) -> Self:
-        return cls.model_validate(event, from_attributes=True)
 
 
 # The fields that name something declared elsewhere in the file.
@@ -463,14 +263,3 @@ def _refuse_repeats(what: str, names: list[str]) -> None:
     for name, count in Counter(name.casefold() for name in names).items():
         if count > 1:
             raise ValueError(f"the {what} name {name!r} is taken")
-
-
-def with_weights_in(schema: Schema, folder: Path) -> Schema:
-    """With the paths of its modules' weights taken from this folder."""
-    columns = tuple(
-        c.model_copy(update={"weights": str((folder / c.weights).resolve())})
-        if isinstance(c, ModuleColumn)
-        else c
-        for c in schema.columns
-    )
-    return schema.model_copy(update={"columns": columns})
