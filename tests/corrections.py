@@ -1,12 +1,14 @@
 """For tests of corrections: asking for one, and looking for the records that it replaced."""
 
 from dataclasses import replace
+from unittest import mock
 
 from expunge.protocol import wire
+from expunge_controller.correction.model_changes import ModelCorrections
 from expunge_sim.events.corrections import correct
 from mishaps import MODELS, assert_nobody_is_blamed, assert_serves
 from oracles import assert_trained_on, everything_at, without
-from simulations import bundled, verdicts
+from simulations import bundled, trained, verdicts
 
 # Few columns keep the models small.
 NARROW = {"limit": 24, "skip": list(bundled("breast-cancer").columns)[6:-1]}
@@ -56,3 +58,21 @@ def assert_erasable(client, subject):
     assert verdicts(client.erase(subject)) == {"model": "verified", "copy": "verified"}
     assert_trained_on(client, "model", without(client, subject))
     assert_nobody_is_blamed(client)
+
+
+def running(path, **settings):
+    return trained(path, **SETTINGS | {"models": MODELS[:1]} | settings)
+
+
+def keys_of(client):
+    return client.folder.directory.auditor.signing_keys
+
+
+def assert_rebuilt(client, *erased, models=("model", "copy")):
+    assert_trained_on(client, "model", without(client, *erased))
+    assert_serves(client, without(client, *erased), models)
+
+
+def no_model_changes():
+    """Corrections are admitted, and go no further."""
+    return mock.patch.object(ModelCorrections, "change", return_value=False)

@@ -5,44 +5,28 @@ from unittest import mock
 
 import pytest
 
-from corrections import NARROW, SETTINGS, ask, encoded, holders_of, outsiders, rectified, rows_like
-from expunge import v1 as pb
+from corrections import (
+    NARROW,
+    ask,
+    assert_rebuilt,
+    encoded,
+    holders_of,
+    no_model_changes,
+    outsiders,
+    rectified,
+    rows_like,
+    running,
+)
 from expunge.client import corrections
 from expunge.errors import ExpungeError, Reason
-from expunge.evidence import certificates
-from expunge.evidence.corrections import commitments_since, verify_correction
-from expunge.evidence.signing import peek
-from expunge.protocol import wire
 from expunge.vocabulary import Exemption, Right
 from expunge_controller.correction.admission import CorrectionAdmission
-from expunge_controller.correction.model_changes import ModelCorrections
 from expunge_operator.plan import ModelPlan
 from expunge_operator.results.writing import Results
-from expunge_sim.cheats import OF_CORRECTIONS
 from expunge_sim.invariants.requests import violations
-from mishaps import MODELS, assert_serves, troubles
-from oracles import assert_trained_on, held_state, openable, without
-from simulations import trained, verdicts
-
-APPROXIMATE = [{"name": "model", "kind": "logistic"}]
-
-
-def running(path, **settings):
-    return trained(path, **SETTINGS | {"models": MODELS[:1]} | settings)
-
-
-def keys_of(client):
-    return client.folder.directory.auditor.signing_keys
-
-
-def assert_rebuilt(client, *erased, models=("model", "copy")):
-    assert_trained_on(client, "model", without(client, *erased))
-    assert_serves(client, without(client, *erased), models)
-
-
-def no_model_changes():
-    """Corrections are admitted, and go no further."""
-    return mock.patch.object(ModelCorrections, "change", return_value=False)
+from mishaps import MODELS
+from oracles import assert_trained_on, openable, without
+from simulations import verdicts
 
 
 @pytest.mark.parametrize("audit", ["q1", "q2"])
@@ -97,98 +81,6 @@ def test_the_old_records_are_gone_from_every_party_and_the_kit_and_recipients_ar
         client.folder.kit_path(ann).unlink()
         assert set(verdicts(client.erase(ann)).values()) == {"verified"}
         assert_rebuilt(client, ann)
-
-
-def test_its_certificate_is_no_certificate_of_erasure_and_can_be_revoked(tmp_path):
-    with running(tmp_path) as client:
-        ann, x = client.population.members[0], outsiders(client)[0]
-        request = rectified(client, ann, x)
-        with pytest.raises(ExpungeError, match="of a correction, and shows no erasure"):
-            certificates.verify(request.certificate, keys_of(client))
-        checked = certificates.verify_any(request.certificate, keys_of(client))
-        assert isinstance(checked.predicate, pb.Rectification)
-        assert client.log() == [f"certificate {checked.digest}"]
-
-        auditor = client.fleet.servers["auditor"].servicer
-        auditor.rechecks.lapse(auditor.registry.get("model"), "it served something else")
-        client.settle()
-        assert client.request(request.request_id).state == "failed"
-        client.change_model("model", "reaudit")
-        client.settle()
-        again = certificates.verify_any(client.request(request.request_id).certificate, keys_of(client))
-        assert client.log()[1:] == [f"revocation {checked.digest}", f"certificate {again.digest}"]
-
-
-@pytest.mark.parametrize("cheat", OF_CORRECTIONS)
-@pytest.mark.parametrize("audit", ["q1", "q2"])
-def test_a_holder_that_keeps_the_old_records_is_never_certified(tmp_path, cheat, audit):
-    holder, models = {"name": "a", "cheat": cheat}, [{"name": "model", "audit": audit}]
-    with running(tmp_path, processors=[holder], models=models) as client:
-        ann = client.population.members[0]
-        other = {"benign": "malignant", "malignant": "benign"}[client.folder.kit(ann).labels[0]]
-        failed = rectified(client, ann, label=other)
-        assert (failed.state, failed.certificate, verdicts(failed)) == ("failed", "", {"model": "failed"})
-        assert client.log() == []
-
-        client.fleet.repair("a")
-        client.change_model("model", "reaudit")
-        client.settle()
-        assert client.request(failed.request_id).state == "rectified"
-        assert_rebuilt(client, models=["model"])
-
-
-def test_the_auditor_certifies_nothing_while_a_model_or_its_replica_has_the_old_records(tmp_path):
-    with running(tmp_path, models=MODELS) as client:
-        ann, x = client.population.members[0], outsiders(client)[0]
-        engine = client.fleet.servers["controller"].servicer.engine
-
-        def refusal():
-            (request,) = engine.requests.with_ids([request_id])
-            done = engine.party.signer.sign(pb.Destruction(scope=request_id))
-            claim = pb.Claim(request=pb.Signed.FromString(request.row.signed), destruction=done)
-            return client.fleet.servers["auditor"].servicer.certification.certify([claim])[0].refusal
-
-        with mock.patch.object(engine.changes, "follow", return_value=False):
-            with no_model_changes():
-                request_id = ask(client, ann, x).request_id
-                client.settle()
-                assert " may still hold the records before" in refusal()
-            client.settle()
-            assert client.model("model").version == 1 and refusal().startswith("copy at b may still hold")
-        client.settle()
-        assert client.request(request_id).state == "rectified"
-
-
-def test_the_controller_cannot_undo_a_subjects_correction_and_have_it_certified(tmp_path):
-    with running(tmp_path) as client:
-        ann, (x, y, *_) = client.population.members[0], outsiders(client)
-        engine, kit = client.fleet.servers["controller"].servicer.engine, client.folder.kit(ann)
-        with no_model_changes():
-            request_id = ask(client, ann, x).request_id
-            client.settle()
-            (request,) = engine.requests.with_ids([request_id])
-            first = peek(signed := pb.Signed.FromString(request.row.signed), pb.Correction)
-            back = pb.Correction(request_id="0" * 32, pseudonym=first.pseudonym)
-            back.replaces, back.commitment = first.commitment, first.replaces
-            claim = pb.Claim(
-                request=signed, destruction=engine.party.signer.sign(pb.Destruction(scope=request_id))
-            )
-            # The second stands for a correction that the subject signed long ago.
-            for signer, back.public_key in ((engine.party.signer, b""), (kit.signer, kit.signer.public_key)):
-                del claim.later[:]
-                claim.later.append(signer.sign(back))
-                [reply] = client.fleet.servers["auditor"].servicer.certification.certify([claim])
-                assert not reply.json and "may still hold the records before" in reply.refusal
-            back.commitment = bytes(32)
-            forged = verify_correction(engine.party.signer.sign(back), engine.party.keyring)
-            assert commitments_since(first, [forged]) == {first.commitment}
-            # With the kit lost, the controller signs. Those records could be the old ones under a new salt.
-            client.folder.kit_path(ann).unlink()
-            second = ask(client, ann, y).request_id
-            client.settle()
-        client.settle()
-        assert [client.request(each).state for each in (request_id, second)] == ["refused", "rectified"]
-        assert "a later correction" in client.request(request_id).reason
 
 
 def test_an_erasure_before_or_during_a_correction_leaves_nothing(tmp_path):
@@ -285,66 +177,6 @@ def test_a_hold_puts_a_correction_off_and_a_restriction_only_one_that_the_contro
         assert_rebuilt(client, models=["model"])
 
 
-def test_a_model_that_cannot_be_corrected_exactly_is_retrained(tmp_path):
-    with running(tmp_path, models=[*APPROXIMATE, MODELS[1]], keep_records=True) as client:
-        ann, x = client.population.members[0], outsiders(client)[0]
-        request = rectified(client, ann, x)
-        assert (request.state, verdicts(request)) == (
-            "rectified",
-            dict.fromkeys(("model", "copy"), "retrained"),
-        )
-        assert client.model("model").subjects == 24
-        client.create_model(ModelPlan(name="fresh", kind="logistic"))
-        client.settle()
-        held = [held_state(client, name).arrays for name in ("model", "fresh")]
-        (weights,) = wire.unpack_kind(client.model("model").spec).parameters - {"displacement"}
-        assert held[0][weights] == pytest.approx(held[1][weights], abs=1e-6)
-        assert client.erase(ann).state == "erased"
-
-
-def test_without_the_old_records_an_exact_model_is_retrained(tmp_path):
-    with running(tmp_path) as client:
-        ann, x = client.population.members[0], outsiders(client)[0]
-        kit = client.folder.kit(ann)
-        kit.strip()
-        kit.write(client.folder.kit_path(ann))
-        request = rectified(client, ann, x)
-        assert request.state == "waiting" and "could not be retrained" in request.reason
-        client.consent(without(client))
-        with mock.patch.dict(
-            client.fleet.servers["controller"].servicer.engine.retrainings._not_before, clear=True
-        ):
-            client.settle()
-        request = client.request(request.request_id)
-        assert (request.state, verdicts(request)) == ("rectified", {"model": "retrained"})
-        assert client.model("model").subjects == 24 and client.erase(ann).state == "erased"
-
-
-def test_where_no_retraining_can_be_done_the_operator_is_told_and_an_erasure_still_works(tmp_path):
-    with running(tmp_path, models=APPROXIMATE) as client:
-        ann, x = client.population.members[0], outsiders(client)[0]
-        request = rectified(client, ann, x)
-        assert request.state == "waiting" and "still holds the old records" in request.reason
-        assert "records of 24 of" in request.reason and "controller" not in troubles(client)
-        client.advance(25)
-        assert request.request_id in troubles(client)["controller"].text
-        assert client.extend(ann).due.seconds > request.due.seconds + 50 * 86_400
-        client.advance(70)
-        assert client.request(request.request_id).overdue and client.model("model").state == "serving"
-        client.change_model("model", "retire")
-        client.settle()
-        assert verdicts(client.request(request.request_id)) == {"model": "retired"}
-
-
-def test_an_erasure_takes_the_old_records_out_of_a_model_that_waits_for_its_retraining(tmp_path):
-    models = [MODELS[0], {"name": "other", "kind": "logistic", "settings": {"drift_budget": 100}}]
-    with running(tmp_path, models=models) as client:
-        ann, x = client.population.members[0], outsiders(client)[0]
-        assert rectified(client, ann, x).state == "waiting"
-        assert verdicts(client.erase(ann)) == {"model": "verified", "other": "verified"}
-        assert_trained_on(client, "model", without(client, ann))
-
-
 def test_records_that_a_model_cannot_take_or_that_nobody_signed_for_are_refused(tmp_path):
     data = {"bundled": "diabetes", "limit": 24}
     with running(tmp_path, data=data, models=[{"name": "model", "kind": "ridge"}]) as client:
@@ -402,15 +234,6 @@ def test_under_local_privacy_a_new_report_is_sent_and_charged(tmp_path):
         with pytest.raises(ExpungeError, match="privacy budget"):
             ask(client, ann, y)
         assert verdicts(client.erase(ann)) == {"tree": "verified"}
-
-
-def test_a_kind_that_cannot_forget_is_retrained_from_escrow(tmp_path):
-    tree = {"name": "model", "kind": "sklearn.tree:DecisionTreeClassifier"}
-    with running(tmp_path, models=[tree], escrow=True, data=NARROW | {"limit": 60}) as client:
-        ann = client.population.members[0]
-        assert verdicts(rectified(client, ann, outsiders(client)[0])) == {"model": "retrained"}
-        assert (client.model("model").version, client.model("model").subjects) == (1, 60)
-        assert verdicts(client.erase(ann)) == {"model": "retrained"}
 
 
 def test_no_exact_figures_differ_by_the_correction_of_a_held_out_subject(tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from desks import Deployment
 from expunge_cli import app
 from expunge_sim.folder import reserve_port
 
@@ -109,3 +110,15 @@ def postgres_programs(may_make_namespaces):
     """The folder of Debian's PostgreSQL programs."""
     need(found := sorted(Path("/usr/lib/postgresql").glob("*/bin")), "PostgreSQL")
     return found[-1]
+
+
+@pytest.fixture
+def deploy(hosts, free_address):
+    with ExitStack() as stack:
+        yield lambda *given, **named: Deployment(hosts, stack, free_address, *given, **named)
+
+
+@pytest.fixture
+def desk(deploy):
+    (made := deploy())("set-up")
+    return made

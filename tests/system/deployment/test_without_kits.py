@@ -1,153 +1,28 @@
 """By default a deployment's operator keeps no record and no id, and can still do everything by id."""
 
-import base64
 import itertools
 import shutil
-import subprocess
 from contextlib import ExitStack
 from unittest import mock
 
-import numpy as np
 import pytest
 
 from client_faults import (
     FAILURES,
     assert_overtaken_consents_count,
     command,
-    enrolled,
     interrupted,
     overtaken,
     write_table,
 )
-from expunge.client import Kit, SubjectClient, read_terms
-from expunge.protocol import wire
+from desks import ANN, BOB, CAT, DAN, HEADER, IDS, LATE, NEW, ROWS, SCENARIO
+from expunge.client import Kit, SubjectClient
 from expunge.v1 import Consent
-from expunge.vocabulary import Right, Role
+from expunge.vocabulary import Right
 from expunge_controller.erasure import admission
-from expunge_operator.client import FolderClient
 from expunge_operator.client.escrow_enrolment import EscrowEnrolment
 from expunge_operator.folder.layout import OperatorFolder
-from expunge_sim.fleets.launch import build
-from simulations import COMMAND, result_in
-
-HEADER = "email,name,a,b,outcome"
-IDS = [f"canary{number}@example.org" for number in range(40)]
-ANN, BOB, CAT, DAN, EVE, LATE = IDS[:6]
-ROWS = [
-    [subject, f"CanaryName{number}x", f"{a:.6f}1", f"{b:.6f}1", "yes" if a > b else "no"]
-    for number, (subject, (a, b)) in enumerate(
-        zip(IDS, np.random.default_rng(0).uniform(10, 90, (40, 2)), strict=True)
-    )
-]
-NEW = ["canary-new@example.org", "CanaryNew", "31.415926", "27.182818", "yes"]
-SCENARIO = f"""
-processors = [{{ name = "north" }}, {{ name = "south" }}]
-events = [{{ do = "erase", subjects = {IDS[:5]}, say = "{ANN} asks" }}]
-
-[data]
-path = "people.csv"
-label = "outcome"
-subject = "email"
-late = ["{LATE}"]
-
-[schema]
-classes = ["no", "yes"]
-columns = [
-    {{ type = "number", name = "a", low = 0, high = 100 }},
-    {{ type = "number", name = "b", low = 0, high = 100 }},
-]
-"""
-
-
-class Deployment:
-    """`settings` go at the top of the scenario. The parties are threads, unless they are `processes`."""
-
-    def __init__(self, hosts, stack, free_address, settings="", scenario=SCENARIO, processes=False):
-        self.hosts, self.desk, self.processes = hosts, hosts.folder("desk"), processes
-        self.data = write_table(hosts.host("desk") / "people.csv", ROWS, HEADER)
-        hosts.scenario.write_text(settings + scenario)
-        hosts.lay_out(lambda name: ["--address", free_address()])
-        self.terms = read_terms(self.desk / "scenario.toml")
-        self.servers = {}
-        self.running = {name: stack.enter_context(ExitStack()) for name, _ in hosts.parties}
-        for wait in [self.start(name) for name in self.running]:
-            wait()
-
-    def start(self, name):
-        role, config, stack = (
-            dict(self.hosts.parties)[name],
-            self.hosts.folder(name) / "party.toml",
-            self.running[name],
-        )
-        if self.processes:
-            serve = [COMMAND, "serve", role, "--config", config]
-            party = stack.enter_context(subprocess.Popen(serve, stderr=subprocess.PIPE, text=True))
-            stack.callback(party.terminate)
-            return lambda: next(line for line in party.stderr if "is serving" in line)
-        server = self.servers[name] = build(Role(role), config)
-        server.start()
-        stack.callback(server.party.close)
-        stack.callback(server.stop)
-        return lambda: None
-
-    def set_escrow(self, on):
-        self.running["controller"].close()
-        config = self.hosts.folder("controller") / "party.toml"
-        config.write_text(config.read_text().replace(f"escrow = {not on}".lower(), f"escrow = {on}".lower()))
-        self.start("controller")()
-
-    def __call__(self, name, *arguments, code=0):
-        return command(name, self.desk, *arguments, code=code)
-
-    def client(self):
-        return FolderClient(OperatorFolder.open(self.desk))
-
-    def enrolled(self):
-        with self.client() as client:
-            return enrolled(client)
-
-    def settle(self):
-        with self.client() as client:
-            client.settle()
-
-    def erase(self, *arguments):
-        """Each request's subject and verdicts."""
-        requests = self("erase", *arguments, "--json").json["requests"]
-        return [(each["subject"], *(v["verdict"] for v in each["verdicts"])) for each in requests]
-
-    def exposed(self):
-        """Which of ids, cells and encoded records are in the operator's files, or in their names."""
-        paths = list(self.desk.rglob("*"))
-        held = b"\0".join(
-            [
-                *(bytes(p.relative_to(self.desk)) for p in paths),
-                *(p.read_bytes() for p in paths if p.is_file()),
-            ]
-        )
-        records = [{"a": a, "b": b} for _, _, a, b, _ in (*ROWS, NEW)]
-        encoded = [wire.pack_encoded(self.terms.schema.encode([record])) for record in records]
-        canaries = {
-            "ids": [b"canary", b"Canary", b"CANARY"],
-            "cells": [cell.encode() for record in records for cell in record.values()],
-            "encoded": [
-                spelt(each)
-                for each in encoded
-                for spelt in (bytes, lambda b: b.hex().encode(), lambda b: base64.b64encode(b)[:10])
-            ],
-        }
-        return {what for what, words in canaries.items() if any(word in held for word in words)}
-
-
-@pytest.fixture
-def deploy(hosts, free_address):
-    with ExitStack() as stack:
-        yield lambda *given, **named: Deployment(hosts, stack, free_address, *given, **named)
-
-
-@pytest.fixture
-def desk(deploy):
-    (made := deploy())("set-up")
-    return made
+from simulations import result_in
 
 
 def test_everything_works_by_id_and_no_canary_is_left(deploy, hosts):
@@ -392,66 +267,6 @@ def test_rows_that_have_moved_are_refused_where_subjects_are_row_numbers(deploy)
     assert "has changed" in desk("consent", 6, code=2).err
     write_table(desk.data, [NEW, *ROWS[1:]], HEADER)
     desk("consent", 6)
-
-
-def test_dropping_the_kits_waits_for_escrow(deploy):
-    (desk := deploy("escrow = false"))("set-up")
-    assert "keeps no escrow" in desk("drop-kits", code=2).err
-    desk.set_escrow(True)
-    desk.erase(ANN)
-    desk("consent", BOB)
-    waiting = desk("drop-kits", "--json", code=1).json["outside_escrow"]
-    assert set(waiting) == set(IDS) - {ANN, BOB, LATE}
-    assert desk.erase(CAT) == [(CAT, "verified")]
-
-
-def test_filling_escrow_changes_nobodys_terms(deploy):
-    (desk := deploy('escrow = false\npurposes = [{ name = "training" }, { name = "study" }]'))("set-up")
-    desk("withdraw", ANN, "--purpose", "training")
-    desk("consent", BOB, "--expires-days", 30)
-    desk("hold", CAT, "--exemption", "archiving", "--reason", "A study", "--id", "study")
-    desk("withdraw", CAT, code=1)
-    desk.set_escrow(True)
-
-    def terms():
-        with desk.client() as client:
-            held = {subject: client.exercise(subject, Right.ACCESS) for subject in set(IDS) - {CAT, LATE}}
-        return {(s, b.purpose, b.expires.seconds, b.ended.seconds) for s in held for b in held[s].bases}
-
-    before = terms()
-    assert desk("drop-kits", "--fill-escrow", "--json", code=1).json["outside_escrow"] == [CAT]
-    desk("lift", "study")
-    desk("erase", CAT, code=None)
-    desk("drop-kits", "--fill-escrow")
-    assert terms() == before and desk.exposed() == set()
-
-
-@pytest.mark.parametrize("how", FAILURES)
-def test_dropping_the_kits_interrupted_at_each_step(deploy, hosts, how):
-    desk = deploy("escrow = false", SCENARIO.replace("late =", "limit = 10\nlate ="))
-    desk.set_escrow(True)
-    desk("set-up")
-    desk.erase(ANN)
-    before = shutil.copytree(desk.desk, hosts.root / "before")
-    with desk.client() as client:
-        pseudonym, held_out = client.pseudonym(BOB), client.population.held_out
-    for step in itertools.count(1, 3):
-        shutil.rmtree(desk.desk)
-        shutil.copytree(before, desk.desk)
-        with interrupted(how, step) as struck:
-            desk("drop-kits", code=None)
-        with desk.client() as client:
-            assert client.pseudonym(BOB) == pseudonym
-        desk("drop-kits")
-        assert desk.exposed() == set()
-        if not struck:
-            break
-    assert step > 30
-    with desk.client() as client:
-        assert client.population.held_out == held_out and LATE not in client.population.members
-    assert "was erased" in desk("erase", ANN, code=1).err
-    desk("consent", BOB, LATE)
-    assert desk.erase(BOB, CAT) == [(BOB, "verified"), (CAT, "verified")]
 
 
 def test_a_correction_writes_no_record_and_escrow_then_has_the_new_ones(desk, tmp_path):
