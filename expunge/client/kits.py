@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from expunge.arrays import Encoded
 from expunge.client.terms import Terms
-from expunge.errors import ExpungeError, InputError
+from expunge.errors import ExpungeError, InputError, first_problem
 from expunge.evidence.commitments import SALT_BYTES, commit_records, pseudonym_of, tagged_hash
 from expunge.evidence.dsse import Base64
 from expunge.evidence.signing import Signer, peek
@@ -122,9 +122,7 @@ class Kit(KeptRecords):
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
-            problem = error.errors()[0]
-            place = ".".join(map(str, problem["loc"])) or "the file"
-            raise InputError(f"{path} is not a kit ({place}: {problem['msg']})") from None
+            raise InputError(f"{path} is not a kit ({first_problem(error)})") from None
 
     def write(self, path: Path) -> None:
         replace_file(path, self.model_dump_json(), 0o600)

@@ -11,7 +11,6 @@ from copy import copy, deepcopy
 from dataclasses import replace
 
 import sqlalchemy as sa
-from pydantic import ValidationError
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, InputError, Reason
@@ -129,10 +128,7 @@ class SchemaChanges:
         config = self._party.config
         if config.local_epsilon is not None:
             raise InputError(FIXED_SCHEMA, Reason.NOT_ALLOWED)
-        try:
-            schema = Schema.model_validate_json(text)
-        except ValidationError as error:
-            raise InputError(f"this is not a schema: {error.errors()[0]['msg']}") from None
+        schema = Schema.parse(text)
         same = schema.model_copy(update={"expansion": config.expansion}).digest == config.schema_digest
         alike = schemas.current_digests(tx, config) if same or schema.digest == config.schema_digest else ()
         return SchemaChange(
