@@ -211,7 +211,8 @@ class Engine:
             for site, ids in self.custodians.to_destroy().items():
                 self._workers.wake(Task(Job.DESTROY, (site,)), partial(self._destroy, site, ids))
         certified = self.closing.certify()
-        for name in notices.waiting(self.party) if cleared or sweep else ():
+        # Notices wait for a sweep, so that each call carries many and none slows a certificate.
+        for name in notices.waiting(self.party) if sweep else ():
             self._workers.wake(Task(Job.NOTIFY, (name,)), partial(notices.deliver, self.party, name))
         return cleared or certified
 

@@ -65,6 +65,7 @@ RESTRICTED = (
 )
 SUPERSEDED = "a later correction took its place before it could be certified"
 _MEMBERS = sa.select(MemberRow).where(MEMBER_IS_ASKING)
+_END_PARTS = sa.update(PartRow).where(PartRow.pseudonym.in_(sa.bindparam("whose")), PartRow.state != DESTROYED)
 
 
 class Closing:
@@ -125,8 +126,7 @@ class Closing:
         for store in (RAW, ESCROW, STAGED):
             store.remove(tx, complete)
         for batch in batches(complete):
-            parts = sa.update(PartRow).where(PartRow.pseudonym.in_(batch), PartRow.state != DESTROYED)
-            tx.execute(parts.values(state=DESTROYED if signed_for else ENDING))
+            tx.execute(_END_PARTS, {"whose": batch, "state": DESTROYED if signed_for else ENDING})
         ending, staying = custodians_of(tx, complete, ENDING), custodians_of(tx, pseudonyms)
         left = {store.title: store.having(tx, pseudonyms) for store in (RAW, ESCROW)}
         others = tx.by_pseudonym(RequestRow, pseudonyms)

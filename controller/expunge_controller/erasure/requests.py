@@ -1,9 +1,11 @@
 """Storing a request for an erasure or a correction, with its deadline and its report."""
 
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -63,7 +65,7 @@ _BY_MODEL = (
     .where(_ADMITTED, MemberRow.present, RequestRow.position > sa.bindparam("after"))
     .group_by(MemberRow.model)
 )
-_IN_PHASE = _TRACKED.where(RequestRow.phase == sa.bindparam("phase"))
+_IN_PHASE = _TRACKED.where(RequestRow.phase == sa.bindparam("phase"), RequestRow.correction.in_(sa.bindparam("sorts"))).limit(sa.bindparam("limit", type_=sa.BigInteger))
 _WITH_IDS = _TRACKED.where(RequestRow.request_id.in_(sa.bindparam("ids")))
 _OPEN = sa.select(RequestRow.phase).where(RequestRow.phase.in_([RECEIVED, ADMITTED, CLEARED])).distinct()
 _WITH_ID = sa.select(RequestRow).filter_by(request_id=sa.bindparam("id"))
@@ -186,10 +188,15 @@ class Requests:
             received or self._party.clock.now(),
         )
         erasure = request if isinstance(request, ErasureRequest) else ErasureRequest()
-        with self._party.store.transaction() as tx:
+        store = self._party.store
+        with store.transaction() as tx:
             if known := self.repeated(signed, request_id):
                 return known
             subject_row(tx, pseudonym)
+        written = store.new_blob(envelope.SerializeToString()) if envelope else nullcontext("")
+        with written as blob, store.transaction() as tx:
+            if known := self.repeated(signed, request_id):
+                return known
             report = pb.Request(
                 request_id=request_id,
                 pseudonym=pseudonym,
@@ -207,7 +214,7 @@ class Requests:
                 pseudonym=pseudonym,
                 signed=signed.SerializeToString(),
                 phase=RECEIVED,
-                envelope=tx.put_blob(envelope.SerializeToString()) if envelope else None,
+                envelope=tx.list_blob(blob) if blob else None,
                 correction=report.correction,
                 submission=tx.put_blob(submission.SerializeToString()) if submission else None,
                 due=law.due(now),
@@ -242,8 +249,8 @@ class Requests:
         """Oldest first: only the `corrections`, only the erasures, or by default both."""
         if phase != CLOSED and not self.any_in(phase):
             return []
-        query = _IN_PHASE if corrections is None else _IN_PHASE.where(RequestRow.correction == corrections)
-        return self._tracked(query if limit is None else query.limit(limit), phase=phase)
+        sorts = [False, True] if corrections is None else [corrections]
+        return self._tracked(_IN_PHASE, phase=phase, sorts=sorts, limit=limit or sys.maxsize)
 
     def any_in(self, phase: str) -> bool:
         """Whether any request is in a phase before `CLOSED`. It needs no query while none has changed."""
