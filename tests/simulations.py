@@ -10,6 +10,7 @@ from pathlib import Path
 from expunge.data.bundled import bundled_table
 from expunge.noise import Seeded, drawing_from
 from expunge_operator import actions
+from expunge_operator.client import sites
 from expunge_sim import harness
 from expunge_sim.fleets.processes import Fleet
 from expunge_sim.fleets.threads import ThreadFleet
@@ -18,6 +19,8 @@ from expunge_sim.scenario import Scenario
 
 COMMAND = Path(sys.executable).parent / "expunge"
 bundled = cache(bundled_table)
+# Sites that are threads share this process's seeded noise, so they take turns. A command asks them at once.
+sites._at_once = lambda names, ask: {name: ask(name) for name in names}
 
 
 def expunge(*arguments, code=0, **options):

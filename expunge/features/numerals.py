@@ -19,6 +19,8 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
+# Most cells with a point are plain already. With three digits after it, it might mark thousands.
+_ONLY_WITH_A_POINT = re.compile(r"-?(?:0\.[0-9]{1,20}|[0-9]{1,19}\.(?:[0-9]{1,2}|[0-9]{4,20}))")
 
 Readings = dict[str, tuple[str | None, str | None]]
 """For each cell of a column, its plain form if the decimal mark is a point, and if it is a comma."""
@@ -64,6 +66,8 @@ def _numeric(cells: Sequence[str], readings: Readings) -> bool:
 def _read(cell: str) -> tuple[str | None, str | None]:
     if cell.isascii() and cell.isdigit():
         return cell, cell
+    if _ONLY_WITH_A_POINT.fullmatch(cell):
+        return cell, None
     if cell.lower() in NO_NUMBER:
         return "", ""
     found = _DRESSED.fullmatch(narrow(cell))

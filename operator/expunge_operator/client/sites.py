@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 from expunge import v1 as pb
 from expunge.client import OperatorClient
@@ -16,6 +17,7 @@ from expunge.features.drafting import Draft
 from expunge.features.names import column_key
 from expunge.models.measurement import Measurement, combine
 from expunge.protocol.evaluations import unpack_evaluation
+from expunge.runtime.worker import begin
 from expunge.site_drafts.format import SiteDraft
 from expunge.site_drafts.merging import merge_drafts, merge_labels, merge_quantity
 from expunge_operator.folder.layout import OperatorFolder
@@ -25,6 +27,8 @@ from expunge_operator.inputs.roster import Roster, SiteLists, draw_roster
 from expunge_operator.output import in_words
 from expunge_operator.party_settings import has_private_model
 from expunge_operator.plan import EVALUATION, DataPlan, Plan
+
+T = TypeVar("T")
 
 
 class FolderSites:
@@ -42,7 +46,7 @@ class FolderSites:
 
     def lists(self, *, compare: bool = False) -> SiteLists:
         """Who is in the files now. Every site must answer, since a person may be at any of them."""
-        lists = SiteLists({site: self.calls(site).subjects(compare=compare) for site in self.names})
+        lists = SiteLists(_at_once(self.names, lambda site: self.calls(site).subjects(compare=compare)))
         numbered = [site for site, listed in lists.lists.items() if listed.numbered]
         if numbered and (column := self._folder.scenario.data.subject):
             raise InputError(
@@ -141,16 +145,17 @@ class FolderSites:
     ) -> list[SiteDraft]:
         roster, apart = self.roster, self._apart
         counted = list(filter(counts, roster.held_out if apart else roster.members))
-        return [
-            self.calls(site).draft(
+
+        def draft_at(site: str) -> SiteDraft:
+            return self.calls(site).draft(
                 plan.skip,
                 roster.lists.at(site, counted),
                 types=plan.column_types,
                 apart=apart,
                 labels_only=labels_only,
             )
-            for site in self.names
-        ]
+
+        return list(_at_once(self.names, draft_at).values())
 
     @cached_property
     def labels(self) -> list[str]:
@@ -164,9 +169,8 @@ class FolderSites:
 
     def check(self) -> None:
         """Have each site encode its whole file, so that a bad one is found before anyone is enrolled."""
-        for site in (site for site in self.names if site not in self._checked):
-            self.calls(site).check(self._folder.schema)
-            self._checked.add(site)
+        schema, unchecked = self._folder.schema, [site for site in self.names if site not in self._checked]
+        self._checked.update(_at_once(unchecked, lambda site: self.calls(site).check(schema)))
 
     def commit(self, site: str, bindings: Sequence[pb.Binding]) -> list[pb.Committed]:
         """One site's answer for each binding."""
@@ -182,6 +186,12 @@ class FolderSites:
                 if error.transient or error.reason is Reason.WRONG_STATE:
                     raise
         return combine(found) if found else None
+
+
+def _at_once(sites: Sequence[str], ask: Callable[[str], T]) -> dict[str, T]:
+    """Each site's answer, for which they all read their files at the same time. Raises the first's error."""
+    asked = {site: begin(partial(ask, site)) for site in sites}
+    return {site: answer.result() for site, answer in asked.items()}
 
 
 def _draft_of_file(path: Path, plan: DataPlan) -> Draft:

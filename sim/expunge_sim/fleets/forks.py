@@ -22,15 +22,21 @@ START_SECONDS = 180
 DETACH = b"detach\n"
 """What a party's starter sends it, to let it stay."""
 
-_EVERY_PARTY = ("expunge_sim.fleets.launch", "sqlalchemy.dialects.sqlite", "scipy.special", "scipy.linalg")
+_EVERY_PARTY = (
+    "expunge_sim.fleets.launch",
+    "expunge.models.summation.exact",
+    "sqlalchemy.dialects.sqlite",
+    "scipy.linalg",
+    "scipy.special",
+)
 # By a role, or "command": the byte that asks for it, and the modules that such a process would import.
 _IMPORTS = {
     "auditor": (b"a", (*_EVERY_PARTY, "expunge_auditor.service")),
     "controller": (b"c", (*_EVERY_PARTY, "expunge_controller.service")),
-    "processor": (b"p", (*_EVERY_PARTY, "expunge_processor.service")),
+    "processor": (b"p", (*_EVERY_PARTY, "expunge_processor.service", "scipy.sparse")),
     "command": (
         b"x",
-        ("expunge_cli.rights", "expunge_cli.set_up", "expunge_sim.session", "sklearn.datasets"),
+        ("expunge_cli.rights", "expunge_cli.set_up", "expunge_sim.session"),
     ),
 }
 _SERVER = ForkServer("expunge_sim.fleets.forks")
