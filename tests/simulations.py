@@ -1,6 +1,7 @@
 """Running simulations from tests: as real processes, or in threads where only the protocol matters."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -29,6 +30,19 @@ def expunge(*arguments, code=0, **options):
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
     return done
+
+
+def listing_imports():
+    """An environment in which Python lists on standard error what it imports, for `imported`."""
+    return os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+
+
+def imported(errors):
+    """The modules that a process has listed, with the packages that they are in."""
+    names = [
+        line.rpartition("|")[2].strip() for line in errors.splitlines() if line.startswith("import time")
+    ]
+    return {".".join(name.split(".")[:depth]) for name in names for depth in range(1, name.count(".") + 2)}
 
 
 def result_in(folder):

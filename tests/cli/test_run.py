@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import signal
 import subprocess
 import time
@@ -14,7 +13,7 @@ import pytest
 from expunge.errors import ExpungeError
 from expunge.evidence import certificates
 from expunge.runtime.keys.identity import read_public_keys
-from simulations import COMMAND, bundled, expunge, result_in
+from simulations import COMMAND, bundled, expunge, imported, listing_imports, result_in
 
 
 def alive(pid):
@@ -28,8 +27,9 @@ def demo(tmp_path_factory):
     home = tmp_path_factory.mktemp("demo")
     (home / "expunge-demo").mkdir()
     proxies = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), "unusable")
-    said = expunge("demo", cwd=home, env=os.environ | proxies).stdout
-    assert "hillcrest failed its audit" in said
+    done = expunge("demo", cwd=home, env=listing_imports() | proxies)
+    assert "hillcrest failed its audit" in done.stdout
+    (home / "errors.txt").write_text(done.stderr)
     assert not any((home / "expunge-demo").iterdir())
     return home / "expunge-demo-2"
 
@@ -43,6 +43,17 @@ def table(tmp_path_factory):
     ]
     path.write_text("\n".join(";".join(row) for row in rows))
     return path
+
+
+def test_the_demo_shows_all_that_without_the_slow_imports(demo):
+    slow = {"alembic", "fastapi", "matplotlib", "pandas", "scipy.stats", "sklearn", "torch"}
+    by_the_command = imported((demo.parent / "errors.txt").read_text())
+    assert "grpc" in by_the_command
+    assert not by_the_command & {*slow, "flwr", "sqlalchemy"}
+    # A party lists only what it has imported since it was forked.
+    by_parties = imported("".join(log.read_text() for log in demo.glob("parties/*/stderr.log")))
+    assert "expunge_sim.cheats" in by_parties
+    assert not by_parties & {*slow, "expunge.runtime.server", "flwr.app", "numpy.linalg", "sqlalchemy.orm"}
 
 
 def test_the_demo_shows_both_kinds_both_audits_and_a_cheat(demo):

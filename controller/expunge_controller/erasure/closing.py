@@ -65,7 +65,9 @@ RESTRICTED = (
 )
 SUPERSEDED = "a later correction took its place before it could be certified"
 _MEMBERS = sa.select(MemberRow).where(MEMBER_IS_ASKING)
-_END_PARTS = sa.update(PartRow).where(PartRow.pseudonym.in_(sa.bindparam("whose")), PartRow.state != DESTROYED)
+_END_PARTS = sa.update(PartRow).where(
+    PartRow.pseudonym.in_(sa.bindparam("whose")), PartRow.state != DESTROYED
+)
 
 
 class Closing:

@@ -65,7 +65,9 @@ _BY_MODEL = (
     .where(_ADMITTED, MemberRow.present, RequestRow.position > sa.bindparam("after"))
     .group_by(MemberRow.model)
 )
-_IN_PHASE = _TRACKED.where(RequestRow.phase == sa.bindparam("phase"), RequestRow.correction.in_(sa.bindparam("sorts"))).limit(sa.bindparam("limit", type_=sa.BigInteger))
+_IN_PHASE = _TRACKED.where(
+    RequestRow.phase == sa.bindparam("phase"), RequestRow.correction.in_(sa.bindparam("sorts"))
+).limit(sa.bindparam("limit", type_=sa.BigInteger))
 _WITH_IDS = _TRACKED.where(RequestRow.request_id.in_(sa.bindparam("ids")))
 _OPEN = sa.select(RequestRow.phase).where(RequestRow.phase.in_([RECEIVED, ADMITTED, CLEARED])).distinct()
 _WITH_ID = sa.select(RequestRow).filter_by(request_id=sa.bindparam("id"))

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import islice
 from typing import Any, TypeVar, TypeVarTuple, overload
 from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
+from expunge.batches import in_batches
 from expunge.errors import ExpungeError
 from expunge.runtime.storage.blobs import Blobs
 from expunge.runtime.storage.rows import BlobRow, FactRow, Row, RowStatements
@@ -34,8 +34,7 @@ def _of_subjects(table: type[Row]) -> sa.Select[Any]:
 
 def batches(items: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
     """The items, in lists of `size`, or else short enough for one SQL statement."""
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size or _MOST_VALUES)), [])
+    return in_batches(items, size or _MOST_VALUES)
 
 
 def _table_in(query: Statement) -> type[Row] | None:

@@ -5,6 +5,7 @@ from functools import partial
 from operator import itemgetter
 
 from expunge import v1 as pb
+from expunge.batches import in_batches
 from expunge.client.kits import Kit
 from expunge.client.subject import later_than
 from expunge.data.subject_ids import DIFFERENCE, both, person_of
@@ -12,7 +13,6 @@ from expunge.errors import InputError
 from expunge.evidence.commitments import pseudonym_of
 from expunge.evidence.signing import Signer
 from expunge.protocol import wire
-from expunge.runtime.storage.store import batches
 from expunge_operator.client.batches import (
     BATCH_SUBJECTS,
     KitKeeper,
@@ -132,7 +132,7 @@ class EnrolmentCalls(RightsCalls):
 
         catch_up = partial(self._catch_up, consents=consents, first=first)
         sender = Sender(self.as_subject, KitKeeper(files), catch_up, progress)
-        sender.send_all(batches(order, BATCH_SUBJECTS), sign)
+        sender.send_all(in_batches(order, BATCH_SUBJECTS), sign)
 
     def _sign(self, kit: Kit, sequence: int, consents: list[pb.Consent]) -> Signing:
         highest, kit.enrolments, kit.unanswered = max(kit.enrolments, sequence), sequence, True

@@ -8,10 +8,10 @@ from functools import partial
 from typing import NamedTuple
 
 from expunge import v1 as pb
+from expunge.batches import in_batches
 from expunge.client.kits import Kit
 from expunge.client.subject import enrollee
 from expunge.errors import InputError
-from expunge.runtime.storage.store import batches
 from expunge_operator.client.batches import (
     BATCH_SUBJECTS,
     Message,
@@ -89,7 +89,7 @@ class EscrowEnrolment:
             return [signing for signing in message if signing[0].pseudonym not in known]
 
         sender = Sender(self._client.as_subject, keeper, catch_up if first else None, self._progress)
-        sender.send_all(batches(waiting, BATCH_SUBJECTS), partial(self._sign, first=first))
+        sender.send_all(in_batches(waiting, BATCH_SUBJECTS), partial(self._sign, first=first))
 
     def _sign(self, waiting: _Waiting, *, first: bool) -> Signing | None:
         if (kit := self._kits.files.kit(waiting.subject, waiting.name)) is None:

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from expunge.batches import in_batches
 from expunge.data.subject_ids import person_of
 from expunge.evidence.commitments import commit_records
-from expunge.runtime.storage.store import batches
 from expunge_operator.client.batches import Progress
 from expunge_operator.client.enrolment import EnrolmentCalls
 from expunge_operator.inputs.rereading import public_share
@@ -115,7 +115,7 @@ def _enrolments(client: EnrolmentCalls, subjects: Sequence[str]) -> dict[str, _E
         pseudonyms = {each: own[-1].pseudonym for each in subjects if (own := enrolled.identities(each))}
     found, now = dict[str, _Enrolment](), client.now()
     for history in (
-        each for page in batches(pseudonyms.values(), _PAGE) for each in client.histories(page).histories
+        each for page in in_batches(pseudonyms.values(), _PAGE) for each in client.histories(page).histories
     ):
         bases = history.access.bases
         lasting = (basis for basis in bases if not basis.HasField("expires") or basis.expires.seconds > now)

@@ -10,6 +10,7 @@ from functools import cached_property
 from expunge import limits
 from expunge import v1 as pb
 from expunge.arrays import Encoded
+from expunge.batches import in_batches
 from expunge.client.kits import KeptRecords, Kit, used_cells
 from expunge.client.terms import Terms
 from expunge.data.labels import respell
@@ -19,7 +20,6 @@ from expunge.errors import InputError, Reason
 from expunge.evidence.commitments import SALT_BYTES, commit_records
 from expunge.features.names import column_key
 from expunge.features.schema import Schema
-from expunge.runtime.storage.store import batches
 from expunge_operator.client.connection import FolderConnection
 from expunge_operator.client.sites import FolderSites
 from expunge_operator.folder.hashed_subjects import ROW_CHECKS, HashedSubjects, row_check
@@ -68,7 +68,7 @@ class SiteRecords(NewRecords):
 
     def stage(self, change_id: str, send: Send, progress: Callable[[int], None]) -> None:
         schema, labels = self._terms.schema, self._sites.labels
-        for batch in batches(self._enrolled, limits.COMMITTED_SUBJECTS):
+        for batch in in_batches(self._enrolled, limits.COMMITTED_SUBJECTS):
             signed = defaultdict[str, list[pb.Signed]](list)
             for site in self._sites.names:
                 asked = pb.EncodeRequest(change_id=change_id, accept_changes=self._accept_changes)
@@ -120,12 +120,13 @@ class FileRecords(NewRecords):
         self.labels = {label for rows in self._rows.values() for label in rows.labels}
 
     def differ(self) -> bool:
-        openings = (each for batch in batches(self._rows) for each in self._openings(batch))
+        batches = in_batches(self._rows, limits.COMMITTED_SUBJECTS)
+        openings = (each for batch in batches for each in self._openings(batch))
         return any(self._enrolled[each.pseudonym] not in (b"", commit_records(each)) for each in openings)
 
     def stage(self, change_id: str, send: Send, progress: Callable[[int], None]) -> None:
         progress(len(self._enrolled) - len(self._rows))
-        for batch in batches(self._rows, limits.COMMITTED_SUBJECTS):
+        for batch in in_batches(self._rows, limits.COMMITTED_SUBJECTS):
             records = [
                 pb.NewRecords(pseudonym=pseudonym, replaces=self._enrolled[pseudonym], opening=opening)
                 for pseudonym, opening in zip(batch, self._openings(batch), strict=True)

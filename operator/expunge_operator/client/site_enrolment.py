@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from expunge import v1 as pb
+from expunge.batches import in_batches
 from expunge.client.kits import Kit
 from expunge.client.subject import later_than, site_enrollee
 from expunge.data.subject_ids import person_of
 from expunge.errors import InputError, Reason
-from expunge.runtime.storage.store import batches
 from expunge.runtime.worker import ahead
 from expunge_operator.client.batches import (
     BATCH_SUBJECTS,
@@ -159,7 +159,7 @@ class SiteEnrolment:
         """Sign the first enrolment of each who never had one. Neither a site nor the controller takes two."""
         lists, waiting = self._sites.lists(), sorted(self._keys.first(_once_each(subjects)))
         self._progress(len(subjects) - len(waiting))
-        parts = list(batches(waiting, BATCH_SUBJECTS))
+        parts = list(in_batches(waiting, BATCH_SUBJECTS))
         commitments = ahead(self._commit(batch, lists, first=True) for batch in parts)
         for batch, committed in zip(parts, commitments, strict=True):
             self._send(committed, first=True)
@@ -171,7 +171,7 @@ class SiteEnrolment:
         for subject in subjects:
             lists.sites_of(subject)
         committed = self._commit(sorted(map(self._keys.next, subjects)), lists, first=False)
-        for batch in batches(committed, BATCH_SUBJECTS):
+        for batch in in_batches(committed, BATCH_SUBJECTS):
             self._send({each: committed[each] for each in batch}, first=False)
             self._progress(len(batch))
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from expunge.batches import in_batches
 from expunge.client.kits import Kit
 from expunge.features.schema import Schema
 from expunge.v1 import Register
@@ -81,9 +82,8 @@ def follow(folder: OperatorFolder, register: Register) -> None:
 
 def _end_proposal(folder: OperatorFolder, proposal: Proposal, *, in_force: bool) -> None:
     """Give the kits and the scenario what was proposed, or else drop it. It can be repeated."""
-    files, everyone = folder.subjects, list(folder.pseudonyms)
-    for start in range(0, len(everyone), _BATCH_KITS):
-        subjects = everyone[start : start + _BATCH_KITS]
+    files = folder.subjects
+    for subjects in in_batches(list(folder.pseudonyms), _BATCH_KITS):
         kits = [kit for kit in map(files.usable_kit, subjects) if kit and _end(kit, proposal, in_force)]
         if kits:
             files.begin(kits)

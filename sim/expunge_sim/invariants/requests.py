@@ -9,7 +9,6 @@ from expunge.evidence import certificates
 from expunge.evidence.signing import digest, peek
 from expunge.runtime.storage.blobs import Blobs
 from expunge.vocabulary import ModelState, Relation, RequestState
-from expunge_processor.tables import AppliedRow, LeafRow
 from expunge_sim.client import Client
 from expunge_sim.holders import holder_rows
 from expunge_sim.invariants.blame import blame
@@ -87,7 +86,7 @@ def _of_blobs(client: Client, register: pb.Register) -> Iterator[str]:
 def _of_versions(client: Client, model: pb.Model, *, whole: bool) -> Iterator[str]:
     """Each version names the one before. One that restores a model also has that one's number."""
     spec = model.spec
-    answers = [pb.Signed.FromString(row.version) for row in holder_rows(client, model, AppliedRow)]
+    answers = [pb.Signed.FromString(row.version) for row in holder_rows(client, model, "AppliedRow")]
     versions = {digest(answer): peek(answer, pb.Version) for answer in answers}
     restoring = {
         key
@@ -116,7 +115,7 @@ def _of_members(client: Client, copies: Sequence[pb.Model], erased: Sequence[pb.
     """Of a trained model, and then its replicas."""
     model, folder = copies[0], client.folder
     spec, subjects = model.spec, {pseudonym: subject for subject, pseudonym in folder.pseudonyms.items()}
-    rows = holder_rows(client, model, LeafRow)
+    rows = holder_rows(client, model, "LeafRow")
     if strangers := sum(row.pseudonym not in subjects for row in rows if row.commitment):
         yield f"{spec.name} holds {strangers:,} subjects who are nobody, or someone's second enrolment"
     present = {subjects[row.pseudonym]: bool(row.commitment) for row in rows if row.pseudonym in subjects}
