@@ -1,6 +1,6 @@
 """Auditing a change that a holder has made, and recording the version that passes."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import Drifts
@@ -113,10 +113,10 @@ class ChangeAuditor:
             findings=[brief(model.finding(j.verdict, j.relative_error)) for j in judgements],
             commitments=order.commitments,
         )
-        with self._registry.transaction():
-            if after:
-                model.snapshot = self._registry.snapshots.keep(model, after)
-            outcome = self._registry.accept(model, self._party.signer.sign(audit))
+        signed = self._party.signer.sign(audit)
+        kept = self._registry.snapshots.keeping(model, after) if after else nullcontext(model.snapshot)
+        with kept as model.snapshot:
+            outcome = self._registry.accept(model, signed)
         if model.trained:
             event = "destroyed" if model.retired else "holds"
             self._party.journal.record(event, what="snapshot", model=model.name, version=outcome.version)

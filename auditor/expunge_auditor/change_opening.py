@@ -134,9 +134,8 @@ class ChangeOpener:
         if order.keep_serving and model.kind.must_retire(expected.state):
             raise ExpungeError(Reason.DRIFT_SPENT, f"{model.name} would have to be retired for this erasure")
         examiner.prepare(expected := with_next_draws(model.kind, before, release.exact.weights, expected))
-        with self._registry.transaction():
-            model.change_id, model.expected = order.change_id, self._registry.snapshots.keep(model, expected)
-            model.change = summary_of(order)
+        with self._registry.snapshots.keeping(model, expected) as model.expected:
+            model.change_id, model.change = order.change_id, summary_of(order)
             self._registry.save(model)
             if joining:
                 # They count as members from now, since the expected snapshot holds them.

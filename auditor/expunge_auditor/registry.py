@@ -36,7 +36,7 @@ class Registry:
     def __init__(self, party: Party) -> None:
         self._party, self._saved = party, SavedModels(party.store)
         self.locks = Locks(self.all)
-        self.snapshots = SnapshotStore(party.store)
+        self.snapshots = SnapshotStore(party.store, self._saved)
         self.seeds: dict[str, bytes] = {}
         """By model, the seed of draws that no snapshot holds yet. It ends when a version is verified."""
         self.on_save: list[Callable[[AuditedModel], None]] = []

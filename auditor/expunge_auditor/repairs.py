@@ -106,8 +106,7 @@ class Repairs:
             self._notes.pop(model.name, None)
         self.note(model.name, f"its snapshot of {model.name} was found damaged, or from an earlier backup")
         snapshot = self._rebuild(model)
-        with self._registry.transaction():
-            model.snapshot = self._registry.snapshots.keep(model, snapshot)
+        with self._registry.snapshots.keeping(model, snapshot) as model.snapshot:
             self._registry.save(model)
 
     def _readable(self, blob_id: str | None) -> bool:

@@ -120,8 +120,7 @@ class Sealing:
         signed = self._party.signer.sign(seal)
         model.seal = signed.SerializeToString()
         self._store_members(unsealed, request)
-        with registry.transaction():
-            model.snapshot = registry.snapshots.keep(model, snapshot)
+        with registry.snapshots.keeping(model, snapshot) as model.snapshot:
             registry.save(model)
         self._party.journal.record("seal", model=model.name, passed=True, subjects=subjects)
         self._party.journal.record("holds", what="snapshot", model=model.name, version=0)

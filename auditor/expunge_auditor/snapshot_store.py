@@ -1,33 +1,38 @@
 """The blobs that hold snapshots. One that has been written or read stays in memory as long as its blob."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from expunge.errors import ExpungeError, Reason
 from expunge.protocol.raw import state_pieces
 from expunge.runtime.storage.store import Store
 from expunge_auditor.audited_model import AuditedModel
+from expunge_auditor.saved_models import SavedModels
 from expunge_auditor.snapshots import Snapshot
 
 
 class SnapshotStore:
     """Snapshots by the ids of their blobs."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, models: SavedModels) -> None:
+        self._store, self._models = store, models
         self._loaded: dict[str, Snapshot] = {}
-        self._latest: dict[str, str] = {}
 
-    def keep(self, model: AuditedModel, snapshot: Snapshot) -> str:
-        """Returns a snapshot's blob id. Save the model that refers to it in the same transaction."""
-        with self._store.transaction() as tx:
-            if model.expected and self._loaded.get(model.expected) is snapshot:
-                return model.expected
-            blob_id = tx.put_blob(*state_pieces(snapshot.flatten()))
-            # What an earlier attempt left here, if its transaction failed, must not stay in memory.
-            if (earlier := self._latest.get(model.name)) not in (model.snapshot, model.expected):
-                self._loaded.pop(earlier or "", None)
-            self._latest[model.name], self._loaded[blob_id] = blob_id, snapshot
-            return blob_id
+    @contextmanager
+    def keeping(self, model: AuditedModel, snapshot: Snapshot) -> Iterator[str]:
+        """Write a snapshot, and only then begin a transaction. Save the model in it, with the id yielded."""
+        if model.expected and self._loaded.get(model.expected) is snapshot:
+            with self._models.transaction():
+                yield model.expected
+            return
+        with self._store.new_blob(*state_pieces(snapshot.flatten())) as blob_id:
+            self._loaded[blob_id] = snapshot
+            try:
+                with self._models.transaction() as tx:
+                    yield tx.list_blob(blob_id)
+            except BaseException:
+                self._loaded.pop(blob_id, None)
+                raise
 
     def load(self, blob_id: str | None) -> Snapshot:
         """The snapshot in a blob. Raises `DAMAGED` if it cannot be read, and `WRONG_STATE` for None."""

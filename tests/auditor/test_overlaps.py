@@ -1,6 +1,7 @@
 """Work that overlaps in the auditor. Each test holds one call at another party until other work is done."""
 
 import threading
+from concurrent.futures import wait
 from contextlib import contextmanager
 
 import pytest
@@ -160,6 +161,20 @@ def test_a_certificate_that_is_issued_during_a_failing_recheck_is_revoked(tmp_pa
         assert checked.result(PATIENCE) == []
         assert [entry.split()[0] for entry in client.log()] == 2 * ["certificate"] + 2 * ["revocation"]
         assert "failed a re-check" in certify(client, gone, "b").refusal
+
+
+def test_a_snapshot_that_is_being_written_holds_up_no_certificate(client, people, monkeypatch):
+    gone, blobs = client.erase(next(people)).pseudonym, client.fleet.servers["auditor"].party.store.blobs
+    put, issued = blobs.put, []
+
+    def put_after_certifying(*arguments):
+        certified = begin(lambda: certify(client, gone, "c"))
+        issued.append(bool(wait([certified], PATIENCE).done and certified.result().json))
+        put(*arguments)
+
+    monkeypatch.setattr(blobs, "put", put_after_certifying)
+    assert client.erase(next(people)).state == "erased"
+    assert issued and all(issued)
 
 
 def test_a_model_whose_transaction_fails_is_never_seen(client):
