@@ -1,43 +1,14 @@
 """The report says who could read what, whoever the custodian is and however many sites there are."""
 
-import pytest
-
-from browsers import fits_its_window, report_of, visiting
+from browsers import report_of, visiting
 from expunge.vocabulary import Exemption
 from expunge_operator import actions
 from expunge_operator.report.reading import read_folder_overview
 from expunge_sim import harness
 from expunge_sim.report.facts import gather
 from hospitals import SITES, Hospitals
+from report_pages import NO, readers
 from simulations import started
-
-NO = "No"
-
-
-def readers(page):
-    """By party: records, a single site's sums, totals, state and any escrow."""
-    rows = (row.locator("td > div").all_inner_texts() for row in page.locator(".readers tbody tr").all())
-    return {
-        row[0].split()[0]: [" / ".join(filter(None, cell.split("\n"))) for cell in row[1:]] for row in rows
-    }
-
-
-def test_in_the_demo_no_record_and_no_sites_sums_leave_a_hospital(browser, played):
-    with visiting(browser, report_of(played("demo")), viewport={"width": 375, "height": 700}) as page:
-        found = readers(page)
-        assert found["health-board"] == ["Only commitments", NO, NO, NO]
-        assert found["northside"] == [
-            "Its own people's / Those of people who are erased, or join later",
-            NO,
-            "For screening",
-            "All of screening / The weights of risk and triage",
-        ]
-        assert found["auditor"][1::2] == [NO, "All of screening / All but the weights of risk and triage"]
-        (warning,) = page.locator("#custody .banner").all_inner_texts()
-        assert warning.startswith("risk: riverside is a site too")
-        assert fits_its_window(page)
-        bars = (page.locator(f"#custody {bar}").first.bounding_box() for bar in (".span.file", ".track"))
-        assert next(bars)["width"] == pytest.approx(next(bars)["width"], abs=1)
 
 
 def test_a_controller_that_is_the_custodian_reads_everything(browser, played):
