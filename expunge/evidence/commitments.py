@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import TypeVar
 
@@ -23,11 +24,17 @@ SALT_BYTES = 32
 MISMATCH = "the records are not those that the subject enrolled"
 
 
+@cache
+def _after_tag(tag: str) -> "hashlib._Hash":
+    name = f"expunge/v1/{tag}".encode()
+    return hashlib.sha256(len(name).to_bytes(8) + name)
+
+
 def tagged_hash(tag: str, *fields: bytes | memoryview) -> bytes:
     """SHA-256 over "expunge/v1/<tag>" and the fields, each after its length in eight bytes, big-endian."""
-    hasher = hashlib.sha256()
-    for field in (f"expunge/v1/{tag}".encode(), *fields):
-        hasher.update(memoryview(field).nbytes.to_bytes(8))
+    hasher = _after_tag(tag).copy()
+    for field in fields:
+        hasher.update((len(field) if isinstance(field, bytes) else field.nbytes).to_bytes(8))
         hasher.update(field)
     return hasher.digest()
 

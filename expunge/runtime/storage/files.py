@@ -14,10 +14,15 @@ from urllib.parse import quote
 _PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}")
 # A chunk of at least this size is not written by way of the page cache.
 _LEAST_UNCACHED = 1 << 18
+_PLAIN = re.compile("[a-z0-9_][a-z0-9_.-]{0,99}")
+# With a size of its own, a file is opened without asking whether it is a terminal.
+_BUFFER = 4096
 
 
 def file_name(text: str) -> str:
     """Any id as one file name, which no other id shares even where letter case is ignored."""
+    if _PLAIN.fullmatch(text):
+        return text
     name = quote(text, safe="").replace("~", "%7E")
     if name == name.lower() and len(name) <= 100 and name[0] not in ".-":
         return name
@@ -43,9 +48,9 @@ def leftovers(directory: Path) -> list[Path]:
     return [directory / name for name in os.listdir(directory) if _PARTIAL.fullmatch(name)]  # noqa: PTH208
 
 
-def write_file(path: Path, content: str | bytes, mode: int) -> None:
+def write_file(path: Path | str, content: str | bytes, mode: int) -> None:
     """Write a file in place. A crash may tear it."""
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb", _BUFFER) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 
 

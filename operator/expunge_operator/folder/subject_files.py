@@ -145,7 +145,7 @@ class SubjectFiles:
             # The disk takes the earlier ones meanwhile, which leaves little for `commit` to wait for.
             self._flushing = worker.begin(os.sync)
         for kit in kits:
-            write_file(self.path(kit.subject), kit.model_dump_json(), 0o600)
+            write_file(self._file(kit.subject), kit.model_dump_json(), 0o600)
         self._written += [Identity(kit.subject, kit.pseudonym) for kit in kits]
 
     def commit(self) -> None:
