@@ -21,6 +21,10 @@ from expunge_controller.subjects import custody, eligibility
 from expunge_controller.subjects.record_store import RAW
 from expunge_controller.tables import FormerMemberRow, MemberRow, ModelRow, SubjectRow
 
+_COMMITMENTS = sa.select(SubjectRow.pseudonym, SubjectRow.commitment).where(
+    SubjectRow.pseudonym.in_(sa.bindparam("whose"))
+)
+
 
 def choose(
     party: ControllerParty,
@@ -126,10 +130,9 @@ def fill_manifest(
     store: Store, cohort: Iterable[str], manifest: RepeatedCompositeFieldContainer[Leaf]
 ) -> None:
     """Add each subject's commitment, in place and a page at a time, since there may be millions."""
-    query = sa.select(SubjectRow.pseudonym, SubjectRow.commitment)
     for batch in batches(sorted(cohort)):
         with store.transaction() as tx:
-            rows = tx.execute(query.where(SubjectRow.pseudonym.in_(batch))).all()
+            rows = tx.execute(_COMMITMENTS, {"whose": batch})
         for pseudonym, commitment in sorted(rows):
             manifest.add(pseudonym=pseudonym, commitment=commitment)
 

@@ -1,7 +1,7 @@
 """Giving each site what it trains on: records that the controller has, or the leaves of the site's own."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping
 
 from expunge import limits
 from expunge import v1 as pb
@@ -25,8 +25,11 @@ def deliver(
     with party.store.transaction() as tx:
         parts, rows = custody.leaves_by_site(tx, sites), custody.count_records(tx, sites)
     own = sites.keys() - {leaf.pseudonym for leaves in parts.values() for leaf in leaves}
+    deliveries = deque(_deliveries(party, model.spec, own, sites))
+    rows += sum(len(delivery.records.labels) for _, delivery in deliveries)
     # Labels that the model cannot take are refused before any record moves.
-    classes = set(trainable_classes(kind, layout, _labels(party, model.spec, own)) if own else ())
+    labels = {label for _, delivery in deliveries for label in delivery.records.labels}
+    classes = set(trainable_classes(kind, layout, labels) if own else ())
 
     def send(site: str, delivery: pb.Delivery) -> None:
         delivery.MergeFrom(pb.Delivery(order=order, chain=chains[site], part=sent[site]))
@@ -35,14 +38,8 @@ def deliver(
         )
         sent[site] += 1
 
-    for openings in sources.openings(party, model.spec, own):
-        shares: defaultdict[str, list[pb.Opening]] = defaultdict(list)
-        for opening in openings:
-            shares[sites[opening.pseudonym]].append(opening)
-        for site, share in shares.items():
-            records, owned = cohorts.pooled(share)
-            rows += sum(owned)
-            send(site, pb.Delivery(records=records, owned=owned))
+    while deliveries:
+        send(*deliveries.popleft())
     for site in chains:
         escrow = sources.escrow_for(party, reading, site, parts.get(site, ()))
         for leaves in batches(parts.get(site, ()), limits.COMMITTED_SUBJECTS):
@@ -53,6 +50,14 @@ def deliver(
     return trainable_classes(kind, layout, classes), rows
 
 
-def _labels(party: ControllerParty, spec: pb.ModelSpec, cohort: Collection[str]) -> set[str]:
-    found = sources.openings(party, spec, cohort)
-    return {label for batch in found for opening in batch for label in opening.records.labels}
+def _deliveries(
+    party: ControllerParty, spec: pb.ModelSpec, cohort: Collection[str], sites: Mapping[str, str]
+) -> Iterator[tuple[str, pb.Delivery]]:
+    """Each site's share of each batch of these subjects' records, which the controller has."""
+    for openings in sources.openings(party, spec, cohort):
+        shares: defaultdict[str, list[pb.Opening]] = defaultdict(list)
+        for opening in openings:
+            shares[sites[opening.pseudonym]].append(opening)
+        for site, share in shares.items():
+            records, owned = cohorts.pooled(share)
+            yield site, pb.Delivery(records=records, owned=owned)

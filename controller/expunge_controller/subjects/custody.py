@@ -1,7 +1,7 @@
 """Which sites are custodians of which subjects. The controller has only the commitment of each part."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sqlalchemy as sa
 
@@ -30,7 +30,8 @@ _OTHER_SCHEMA = (
     "its records are under another schema than the controller's, as after a restore of either. Run "
     "`expunge retrain DIR MODEL --schema DIR/scenario.toml`"
 )
-_STATES = sa.select(PartRow.pseudonym, PartRow.site, PartRow.state).where(
+_ANY_PART = sa.select(PartRow.pseudonym).limit(1)
+_PARTS = sa.select(PartRow.pseudonym, PartRow.site, PartRow.commitment, PartRow.records, PartRow.state).where(
     PartRow.pseudonym.in_(sa.bindparam("whose"))
 )
 
@@ -155,29 +156,34 @@ def _standing(
 
 def leaves_by_site(tx: Transaction, pseudonyms: Iterable[str]) -> dict[str, list[pb.Leaf]]:
     """The parts of those of these subjects who have custodians, each site's in the order of pseudonyms."""
-    query = sa.select(PartRow.pseudonym, PartRow.site, PartRow.commitment).where(LIVE)
     found = defaultdict[str, list[pb.Leaf]](list)
-    for batch in batches(sorted(pseudonyms)):
-        for pseudonym, site, commitment in sorted(tx.execute(query.where(PartRow.pseudonym.in_(batch)))):
-            found[site].append(pb.Leaf(pseudonym=pseudonym, commitment=commitment))
+    for pseudonym, site, commitment, _ in _parts(tx, pseudonyms):
+        found[site].append(pb.Leaf(pseudonym=pseudonym, commitment=commitment))
     return dict(found)
 
 
 def count_records(tx: Transaction, pseudonyms: Iterable[str]) -> int:
     """How many records these subjects have at their custodians."""
-    query = sa.select(sa.func.sum(PartRow.records)).where(LIVE)
-    totals = (tx.scalar(query.where(PartRow.pseudonym.in_(batch))) for batch in batches(pseudonyms))
-    return sum(total or 0 for total in totals)
+    return sum(records for *_, records in _parts(tx, pseudonyms))
 
 
 def custodians_of(tx: Transaction, pseudonyms: Iterable[str], *states: str) -> defaultdict[str, list[str]]:
     """By pseudonym, the sites whose parts are in these states, or else those that have a live part."""
     found = defaultdict[str, list[str]](list)
-    for batch in batches(set(pseudonyms)):
-        for pseudonym, site, state in sorted(tx.execute(_STATES, {"whose": batch})):
-            if state in (states or (HELD, DELETED)):
-                found[pseudonym].append(site)
+    for pseudonym, site, *_ in _parts(tx, pseudonyms, *states):
+        found[pseudonym].append(site)
     return found
+
+
+def _parts(tx: Transaction, pseudonyms: Iterable[str], *states: str) -> Iterator[tuple[str, str, bytes, int]]:
+    """In order, the pseudonym, site, commitment and records of each part in these states, or else live.
+
+    If the query named the states, SQLite would read everyone in them for each batch.
+    """
+    for batch in batches(sorted(set(pseudonyms))) if tx.scalar(_ANY_PART) else ():
+        for pseudonym, site, commitment, records, state in sorted(tx.execute(_PARTS, {"whose": batch})):
+            if state in (states or (HELD, DELETED)):
+                yield pseudonym, site, commitment, records
 
 
 def summary(tx: Transaction, **whose: str) -> list[pb.Custodian]:

@@ -53,7 +53,7 @@ class RecordStore:
                 done.add(blob := waiting.pop())
                 items = Bundle.FromString(tx.find_blob(blob) or b"").items
             if page := {pseudonym: items[pseudonym] for pseudonym in sorted(left.intersection(items))}:
-                left -= page.keys()
+                left.difference_update(page)
                 yield page
 
     def remove(self, tx: Transaction, pseudonyms: Collection[str]) -> None:

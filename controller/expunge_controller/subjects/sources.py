@@ -76,7 +76,7 @@ def missing(party: ControllerParty, spec: pb.ModelSpec) -> Missing:
         raise ExpungeError(Reason.UNAVAILABLE, f"{' and '.join(sites)} must first say whose custodian it is")
     deleted = everyone - {leaf.pseudonym for leaves in parts.values() for leaf in leaves}
     for page in RAW.pages(party.store, deleted):
-        deleted -= page.keys()
+        deleted.difference_update(page)
     causes = defaultdict[str, set[str]](set, {_ELSEWHERE: elsewhere} if elsewhere else {})
     for pseudonym, cause in _outside_escrow(party, spec, party.name, deleted).items():
         causes[f"{_DELETED}, and {cause}"].add(pseudonym)
@@ -128,7 +128,7 @@ def readable(
     """The same for a training, a ranking or an export, leaving out those whose records cannot be had."""
     left = set(whose)
     for page in RAW.pages(party.store, whose):
-        left -= page.keys()
+        left.difference_update(page)
         yield [pb.Opening.FromString(data) for data in page.values()]
     for wanted in escrow_keys.parts(party, party.name, left if _reads_escrow(order) else ()):
         found = party.read_escrow(escrow_keys.release(party, order, party.name, wanted))

@@ -30,6 +30,7 @@ from expunge_operator.client.batches import (
 from expunge_operator.client.connection import FolderConnection
 from expunge_operator.client.derived_kits import DerivedKits
 from expunge_operator.client.sites import FolderSites
+from expunge_operator.folder.pseudonyms import PseudonymList
 from expunge_operator.inputs.roster import SiteLists
 
 
@@ -80,14 +81,15 @@ class _KeptKeys(_Keys):
     """A simulation's kits, which hold a key and receipts."""
 
     def first(self, subjects: Sequence[str]) -> Iterator[_Waiting]:
-        for subject in map(self._as_enrolled, subjects):
+        enrolled = self._client.folder.subjects.enrolled
+        for subject in (_as_enrolled(enrolled, subject) for subject in subjects):
             if kit := self._unenrolled(subject):
                 yield _Waiting(kit.pseudonym, subject, subject, 1)
 
     def next(self, subject: str) -> _Waiting:
         files = self._client.folder.subjects
         with files.locked():
-            kept = files.kit(subject := self._as_enrolled(subject))
+            kept = files.kit(subject := _as_enrolled(files.enrolled, subject))
             sequence = self.next_sequence(kit := kept or files.new_kit(subject))
         if sequence > 1 and kept is None:
             raise lost_kit(subject)
@@ -102,10 +104,6 @@ class _KeptKeys(_Keys):
 
     def keeper(self, names: dict[str, str]) -> Keeper:
         return KitKeeper(self._client.folder.subjects)
-
-    def _as_enrolled(self, subject: str) -> str:
-        known = self._client.folder.subjects.enrolled.identities(subject)
-        return known[0].subject if known else subject
 
     def _unenrolled(self, subject: str) -> Kit | None:
         files = self._client.folder.subjects
@@ -211,6 +209,11 @@ class SiteEnrolment:
         kit.enrolments = max(waiting.sequence, 1 if first else self._keys.next_sequence(kit))
         kit.unanswered = True
         return kit, site_enrollee(kit, custodies, self._consents)
+
+
+def _as_enrolled(enrolled: PseudonymList, subject: str) -> str:
+    known = enrolled.identities(subject)
+    return known[0].subject if known else subject
 
 
 def _once_each(subjects: Sequence[str]) -> list[str]:
