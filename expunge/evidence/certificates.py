@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Final, Literal
 
-from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from google.protobuf.json_format import ParseError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from expunge.errors import ExpungeError, Reason, first_problem
-from expunge.evidence import dsse, merkle
+from expunge.evidence import dsse, json_form, merkle
 from expunge.evidence.checkpoints import Checkpoint
 from expunge.evidence.grants import verify_chain
 from expunge.evidence.signing import Keyring, Signer, is_valid
@@ -59,6 +59,16 @@ class Statement(BaseModel):
     ] = Field(alias="predicateType")
     predicate: dict[str, Any]
 
+    @property
+    def tag(self) -> str:
+        return self.subject[0].digest.get("sha256", "")
+
+    def parsed(self) -> Predicate:
+        """The predicate as a message. Raises `ParseError`."""
+        if self.predicate_type == CORRECTION_TYPE:
+            return json_form.from_dict(self.predicate, Rectification)
+        return json_form.from_dict(self.predicate, Erasure)
+
 
 class Inclusion(BaseModel):
     """The proof that a certificate's entry is at `index` in the log that the checkpoint describes."""
@@ -103,7 +113,7 @@ def sign(predicate: Predicate, tag: str, signer: Signer) -> dsse.Envelope:
         _type=STATEMENT_TYPE,
         subject=(ResourceDescriptor(name="data-subject", digest={"sha256": tag}),),
         predicateType=PREDICATE_TYPE if isinstance(predicate, Erasure) else CORRECTION_TYPE,
-        predicate=MessageToDict(predicate),
+        predicate=json_form.to_dict(predicate),
     )
     payload = statement.model_dump_json().encode()
     signature = dsse.Signature(sig=signer.signature(dsse.pae(PAYLOAD_TYPE, payload)))
@@ -116,10 +126,7 @@ def digest_of(envelope: dsse.Envelope) -> str:
 
 def predicate_in(envelope: dsse.Envelope) -> Predicate:
     """What a certificate says, unchecked."""
-    statement = Statement.model_validate_json(envelope.payload)
-    if statement.predicate_type == CORRECTION_TYPE:
-        return ParseDict(statement.predicate, Rectification())
-    return ParseDict(statement.predicate, Erasure())
+    return Statement.model_validate_json(envelope.payload).parsed()
 
 
 def erasure_in(envelope: dsse.Envelope) -> Erasure:
@@ -131,7 +138,7 @@ def erasure_in(envelope: dsse.Envelope) -> Erasure:
 
 def tag_of(envelope: dsse.Envelope) -> str:
     """The tag by which a certificate names its subject, unchecked."""
-    return Statement.model_validate_json(envelope.payload).subject[0].digest.get("sha256", "")
+    return Statement.model_validate_json(envelope.payload).tag
 
 
 def log_entry(event: Literal["certificate", "revocation", "ranking", "escrow", "export"], digest: str) -> str:
@@ -159,20 +166,20 @@ def verify_any(text: str | bytes, auditor_keys: Sequence[bytes]) -> Checked:
         raise ExpungeError(Reason.BAD_SIGNATURE, message)
     try:
         statement = Statement.model_validate_json(file.payload)
-        predicate = predicate_in(file)
+        predicate = statement.parsed()
     except (ValidationError, ParseError, OverflowError) as error:
         raise _malformed(error) from None
     if file.payload_type != PAYLOAD_TYPE:
         raise ExpungeError(Reason.BAD_PROOF, "the envelope does not hold an in-toto statement")
     checkpoint = Checkpoint.verify(file.log.checkpoint, auditor_keys)
-    leaf = merkle.leaf_hash(log_entry("certificate", digest_of(file)).encode())
+    leaf = merkle.leaf_hash(log_entry("certificate", digest := digest_of(file)).encode())
     merkle.verify_inclusion(leaf, file.log.index, checkpoint.size, file.log.proof, checkpoint.root)
     keyring = Keyring(predicate.parties)
     verify_destruction(predicate.destruction, predicate.request_id, keyring)
     for finding in predicate.findings:
         _verify_finding(finding, keyring)
-    tag, version = tag_of(file), int(statement.predicate_type.rpartition("v")[2])
-    rest = tag, digest_of(file), file.log.index, checkpoint, file.log.checkpoint, version
+    tag, version = statement.tag, int(statement.predicate_type.rpartition("v")[2])
+    rest = tag, digest, file.log.index, checkpoint, file.log.checkpoint, version
     return Verified(predicate, *rest) if isinstance(predicate, Erasure) else Checked(predicate, *rest)
 
 

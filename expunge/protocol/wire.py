@@ -91,11 +91,16 @@ def pack_layout(layout: Layout) -> list[data_pb2.Block]:
 
 
 def unpack_layout(blocks: Iterable[data_pb2.Block]) -> Layout:
+    return _layout(tuple((block.shape, block.size, block.seed) for block in blocks))
+
+
+@lru_cache(16)
+def _layout(blocks: tuple[tuple[str, int, bytes], ...]) -> Layout:
+    """Each version of a model has the same layout, which keeps what it has worked out."""
     listed, expansion = list(blocks), None
-    if listed and listed[-1].shape == _EXPANSION:
-        last = listed.pop()
-        expansion = Expansion(last.size, last.seed)
-    return Layout(tuple(Block(parse(Shape, block.shape), block.size) for block in listed), expansion)
+    if listed and listed[-1][0] == _EXPANSION:
+        expansion = Expansion(*listed.pop()[1:])
+    return Layout(tuple(Block(parse(Shape, shape), size) for shape, size, _ in listed), expansion)
 
 
 def pack_encoded(encoded: Encoded) -> bytes:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from expunge.errors import InputError, Reason
+from expunge.runtime.storage.files import read_short
 
 DAY = 86_400
 
@@ -21,7 +22,7 @@ class Clock:
         """Seconds since 1970. A file that is damaged after it was first read leaves the offset as it was."""
         if self._offset_file:
             try:
-                self._offset = int(self._offset_file.read_bytes())
+                self._offset = int(read_short(self._offset_file))
             except (ValueError, FileNotFoundError):
                 if self._offset is None:
                     message = f"{self._offset_file} is damaged: it must hold a whole number of seconds"

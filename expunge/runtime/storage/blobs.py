@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from expunge.errors import ExpungeError, Reason
 from expunge.protocol.raw import Pieces
-from expunge.runtime.storage.files import sync, write_secret
+from expunge.runtime.storage.files import opened, read_short, sync, write_secret, write_synced
 
 # Each key encrypts once, so one nonce serves.
 _NONCE = bytes(12)
@@ -23,10 +24,8 @@ _CHUNK, _TAG = 1 << 21, 16
 
 def shred(path: Path) -> None:
     """Overwrite, sync and unlink a file."""
-    with path.open("r+b") as file:
-        file.write(bytes(path.stat().st_size))
-        file.flush()
-        os.fsync(file.fileno())
+    with opened(path, os.O_WRONLY) as descriptor:
+        write_synced(descriptor, [bytes(os.fstat(descriptor).st_size)])
     path.unlink()
 
 
@@ -79,13 +78,13 @@ class Blobs:
     def get(self, blob_id: str) -> bytes:
         """Raises `DAMAGED` if either file is missing, or is not what was written."""
         try:
-            cipher = AESGCM((self._keys / blob_id).read_bytes())
+            cipher = AESGCM(read_short(self._keys / blob_id))
             return cipher.decrypt(_NONCE, (self._blobs / blob_id).read_bytes(), blob_id.encode())
         except (FileNotFoundError, InvalidTag, ValueError):
             message = f"keys/{blob_id} or blobs/{blob_id} is missing or damaged"
             raise ExpungeError(Reason.DAMAGED, message) from None
 
     def destroy(self, blob_id: str) -> None:
-        if (self._keys / blob_id).exists():
+        with suppress(FileNotFoundError):
             shred(self._keys / blob_id)
         (self._blobs / blob_id).unlink(missing_ok=True)

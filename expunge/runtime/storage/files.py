@@ -7,7 +7,8 @@ import mmap
 import os
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -54,28 +55,47 @@ def write_file(path: Path | str, content: str | bytes, mode: int) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
-def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+@contextmanager
+def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+    """A file's descriptor. A file object makes more system calls, and a thread loses its turn at each."""
+    descriptor = os.open(path, flags, 0o600)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)
 
 
-def write_secret(path: Path, data: bytes | Iterable[bytes | memoryview]) -> None:
-    """Create a file that only its owner can read, and sync it. Raises `FileExistsError`.
+def read_short(path: Path) -> bytes:
+    """A file of a few bytes, such as a key. Of a longer one, only the first page."""
+    with opened(path) as descriptor:
+        return os.read(descriptor, mmap.PAGESIZE)
 
-    A large chunk that starts at a page, in memory and in the file, goes straight to the disk. To fill the
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    with opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+def write_secret(path: Path, data: bytes | Iterable[bytes | memoryview]) -> None:
+    """Create a file that only its owner can read, and sync it. Raises `FileExistsError`."""
+    with opened(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
+        write_synced(descriptor, [data] if isinstance(data, bytes) else data)
+
+
+def write_synced(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
+    """Write these end to end, and wait until they are on the disk.
+
+    A large piece that starts at a page, in memory and in the file, goes straight to the disk. To fill the
     page cache first can take several times as long.
     """
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        for piece in [data] if isinstance(data, bytes) else data:
-            chunk = memoryview(piece)
-            written = _write_uncached(file.fileno(), chunk) if len(chunk) >= _LEAST_UNCACHED else 0
-            file.write(chunk[written:])
-            file.flush()
-        os.fsync(file.fileno())
+    for piece in pieces:
+        rest = memoryview(piece)
+        if len(rest) >= _LEAST_UNCACHED:
+            rest = rest[_write_uncached(descriptor, rest) :]
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+    os.fsync(descriptor)
 
 
 def _write_uncached(descriptor: int, chunk: memoryview) -> int:

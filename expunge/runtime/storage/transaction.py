@@ -65,6 +65,8 @@ class Transaction:
         self._statements, self._blobs, self._writes = statements, blobs, writes
         self._rows: dict[tuple[Any, ...], Row] = {}
         self._assigned: dict[Row, dict[str, object]] = {}
+        # The tables in which a statement may have changed a row that was read before.
+        self._rewritten: set[str] = set()
         self.open = True
         self.written: set[str] = set()
         """The names of the tables that it has changed."""
@@ -99,8 +101,12 @@ class Transaction:
 
     def get(self, table: type[R], key: object) -> R | None:
         """The row with this primary key, which is a tuple if it has several columns."""
-        own = _statements_of(table)
-        return self.scalar(own.select, own.naming(key if isinstance(key, tuple) else (key,)))
+        own, parts = _statements_of(table), key if isinstance(key, tuple) else (key,)
+        if table.__tablename__ not in self._rewritten and isinstance(
+            row := self._rows.get((table, *parts)), table
+        ):
+            return row
+        return self.scalar(own.select, own.naming(parts))
 
     def get_one(self, table: type[R], key: object) -> R:
         """The same, for a row that must exist."""
@@ -149,7 +155,7 @@ class Transaction:
     def assign(self, row: Row, column: str, value: object) -> None:
         """Called by a row before one of its columns is set. It is written before the next statement."""
         name = row.__tablename__
-        if name in self.written or getattr(row, column) != value:
+        if name in self._rewritten or getattr(row, column) != value:
             self._note_write(name)
             self._assigned.setdefault(row, {})[column] = value
 
@@ -207,7 +213,9 @@ class Transaction:
         if self._assigned:
             self.flush()
         if isinstance(statement, sa.UpdateBase):
-            self._note_write(statement.table.name)  # type: ignore[union-attr]
+            self._note_write(name := statement.table.name)  # type: ignore[union-attr]
+            if not isinstance(statement, sa.Insert):
+                self._rewritten.add(name)
         return self._statements.run(statement, *each)
 
     def _note_write(self, table: str) -> None:
