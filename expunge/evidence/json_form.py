@@ -8,8 +8,8 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict, Parse, ParseDict
 from google.protobuf.descriptor import Descriptor
+from google.protobuf.json_format import MessageToDict, Parse, ParseDict
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
@@ -26,7 +26,8 @@ def to_dict(message: Message) -> dict[str, Any]:
     for name in _LISTS:
         rest.ClearField(name)
     converted = MessageToDict(rest) | {
-        name: [_as_dict(each.DESCRIPTOR, each.SerializeToString()) for each in own] for name, own in lists.items()
+        name: [_as_dict(each.DESCRIPTOR, each.SerializeToString()) for each in own]
+        for name, own in lists.items()
     }
     return {field.json_name: converted[field.json_name] for field, _ in message.ListFields()}
 

@@ -95,7 +95,7 @@ def unpack_layout(blocks: Iterable[data_pb2.Block]) -> Layout:
 
 
 @lru_cache(16)
-def _layout(blocks: tuple[tuple[str, int, bytes], ...]) -> Layout:
+def _layout(blocks: tuple[tuple[str, int, int], ...]) -> Layout:
     """Each version of a model has the same layout, which keeps what it has worked out."""
     listed, expansion = list(blocks), None
     if listed and listed[-1][0] == _EXPANSION:
