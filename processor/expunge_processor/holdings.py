@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -21,7 +22,7 @@ from expunge.models.capabilities import shown_under
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.predictor import Erasure, Predictor, Release
 from expunge.protocol import wire
-from expunge.protocol.raw import embed, state_pieces
+from expunge.protocol.raw import Pieces, embed, state_pieces
 from expunge.runtime.party import Party
 from expunge.runtime.worker import begin
 from expunge.v1 import Draws, ModelSpec, Order, Shown, Signed, Version
@@ -34,6 +35,9 @@ WEIGHTS = "head.weights"
 STUDENT = "head.student"
 # The numbers of its calibration, if it has one.
 CALIBRATION = "head.calibration"
+
+# A state of so many bytes is hashed in another thread, while it is being written.
+_LARGE_STATE = 1 << 20
 
 # New commitments by pseudonym. None takes a subject out.
 LeafChanges = Mapping[str, bytes | None]
@@ -64,13 +68,18 @@ class Holding:
     """One version of a model, as its holder has it."""
 
     spec: ModelSpec
-    signed: Signed
+    signing: Signed | Future[Signed]
+    """The signed version, which may still wait for the hash of the state."""
     state: State | None
     """None once the model is retired."""
     salt: bytes
     serving: bool
     draws: Floats = field(default_factory=lambda: np.zeros(0))
     """The random numbers of a trained model's release. Without any, it is served exactly."""
+
+    @property
+    def signed(self) -> Signed:
+        return self.signing.result() if isinstance(self.signing, Future) else self.signing
 
     @cached_property
     def version(self) -> Version:
@@ -121,6 +130,12 @@ class Holding:
             if not brief:
                 wire.pack_state(shown_part(self.spec, self.state), shown.state)
         return shown
+
+
+def pack_blob(holding: Holding) -> Pieces:
+    """What is stored of a version that is not retired."""
+    state = embed(Shown.STATE_FIELD_NUMBER, state_pieces(holding.live_state()))
+    return [holding.secrets.SerializeToString(), *state]
 
 
 def unpack_blob(data: bytes) -> tuple[State, bytes, Floats]:
@@ -233,9 +248,14 @@ class Holdings:
             retired=state is None,
             drawn=draws.statement if draws else None,
         )
-        if state is not None and spec.relation == Relation.TRAINED:
-            version.commitment = commit_state(salt, shown_part(spec, state))
-        after = Holding(spec, self._party.signer.sign(version), state, salt, state is not None, values)
+
+        def sign() -> Signed:
+            if state is not None and spec.relation == Relation.TRAINED:
+                version.commitment = commit_state(salt, shown_part(spec, state))
+            return self._party.signer.sign(version)
+
+        large = state is not None and sum(array.nbytes for array in state.arrays.values()) >= _LARGE_STATE
+        after = Holding(spec, begin(sign) if large else sign(), state, salt, state is not None, values)
         if solving:
             vars(after)["solving"] = solving
         return after
@@ -274,23 +294,24 @@ class Holdings:
 
     def commit(self, holding: Holding, changed: LeafChanges, *, change_id: str | None) -> None:
         """Store a version and destroy the one before, atomically. With no change id, start anew."""
-        model, version = holding.spec.name, holding.signed.SerializeToString()
+        model, store = holding.spec.name, self._party.store
         if holding.serving and holding.spec.relation == Relation.TRAINED:
             # Solve while the state is written. An error is left for the first prediction to report.
             _ = holding.solving
-        with self._party.store.transaction() as tx:
+        with ExitStack() as stack:
+            # Other calls go on while the state is written and hashed.
+            blob = stack.enter_context(store.new_blob(*pack_blob(holding))) if holding.state else None
+            version, tx = holding.signed.SerializeToString(), stack.enter_context(store.transaction())
             self._loaded.pop(model, None)
             if not (row := tx.get(HoldingRow, model)):
                 tx.add(row := HoldingRow(model=model, spec=b"", version=b"", serving=False, blob=None))
             tx.drop_blobs(row.blob)
-            blob = None
             if holding.state is None or change_id is None:
                 tx.execute(sa.delete(LeafRow).filter_by(model=model))
             else:
                 tx.execute(_DELETE_LEAVES, {"name": model, "among": list(changed)})
-            if holding.state is not None:
-                kept = embed(Shown.STATE_FIELD_NUMBER, state_pieces(holding.state))
-                blob = tx.put_blob(holding.secrets.SerializeToString(), *kept)
+            if blob:
+                tx.list_blob(blob)
                 rows = ({"model": model, "pseudonym": p, "commitment": c} for p, c in changed.items())
                 tx.insert_all(LeafRow, rows)
             row.spec, row.version = holding.spec.SerializeToString(), version

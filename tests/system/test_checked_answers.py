@@ -249,7 +249,7 @@ def test_an_answer_that_cannot_be_checked_is_withheld_and_blames_nobody(client):
 def test_a_holder_cannot_pass_by_naming_a_version_that_was_never_verified(client):
     servicer = client.fleet.servers["a"].servicer
     holding = servicer.holdings.get("model")
-    invented = replace(holding, signed=servicer.party.signer.sign(pb.Version(model="model", number=7)))
+    invented = replace(holding, signing=servicer.party.signer.sign(pb.Version(model="model", number=7)))
     intercept(client, "a", "Predict", lambda sent, _: answering.answer(servicer.party.signer, invented, sent))
     assert "has not verified" in str(refusal(client.predict, "model", client.population.encoded[:1]))
 

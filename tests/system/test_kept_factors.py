@@ -1,9 +1,14 @@
 """Holders and auditors that keep a Hessian's factor from one erasure to the next."""
 
+import gc
+
 import pytest
 
+from expunge.models.predictor import Erasure
 from expunge.models.summation import downdates
 from expunge_auditor import snapshots
+from expunge_processor import holdings
+from tests.mishaps import eventually
 from tests.simulations import trained, verdicts
 
 
@@ -23,6 +28,7 @@ def downdated(monkeypatch):
 
 
 def test_parties_agree_whichever_has_restarted(tmp_path, downdated, monkeypatch):
+    monkeypatch.setattr(holdings, "_LARGE_STATE", 0)
     models = [
         {"name": "m", "settings": {"l2": 100}},
         {"name": "copy", "source": "m", "relation": "replica", "holder": "a"},
@@ -44,3 +50,5 @@ def test_parties_agree_whichever_has_restarted(tmp_path, downdated, monkeypatch)
             assert [finding.relative_error for finding in request.findings if finding.model == "m"] == [0]
             # The auditor had the hash of m ready.
             assert len(hashed) == 2
+            # Nobody still has the records that were taken out of a factor.
+            eventually(lambda: not any(type(each) is Erasure for each in gc.get_objects()))
