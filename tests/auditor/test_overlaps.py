@@ -11,16 +11,17 @@ from expunge.errors import ExpungeError, Reason
 from expunge.runtime.worker import begin
 from expunge.vocabulary import Action
 from expunge_auditor import registry
+from expunge_auditor.audited_model import DISPUTED
 from expunge_operator.plan import ModelPlan
 from mishaps import SMALL, assert_nobody_is_blamed, eventually
-from simulations import trained
+from simulations import trained, verdicts
 
 # Only a test that fails waits so long.
 PATIENCE = 30
 LINEAGES = [
-    {"name": "model", "holder": "a", "sites": ["a"], "audit": "q2"},
+    {"name": "model", "holder": "a", "audit": "q2"},
     {"name": "copy", "holder": "b", "source": "model", "relation": "replica"},
-    {"name": "other", "holder": "b", "sites": ["b"]},
+    {"name": "other", "holder": "b"},
 ]
 
 
@@ -79,7 +80,7 @@ def certify(client, pseudonym, letter):
 def test_an_erasure_overtakes_a_recheck_and_nobody_is_blamed(client, people, party, model):
     check = auditor_of(client).rechecks.check
     with held_up(client, party, "Predict", model, lambda: check(model)) as checked:
-        assert without_waiting(client.erase, next(people)).state == "erased"
+        assert verdicts(without_waiting(client.erase, next(people)))[model] == "verified"
     assert checked.result(PATIENCE) is True
     assert_nobody_is_blamed(client)
 
@@ -141,7 +142,7 @@ def test_a_seal_under_way_holds_up_only_the_certificates_of_its_own_members(clie
     monkeypatch.setattr(registry, "MEMBERS_AT_ONCE", 5)
     auditor, gone = auditor_of(client), client.erase(next(people)).pseudonym
     inside = sorted(m.pseudonym for m in auditor.registry.members_of("other") if m.commitment)
-    plan = ModelPlan(name="a-new-one", holder="b", sites=["a", "b"])
+    plan = ModelPlan(name="a-new-one", holder="b")
     with held_up(client, "b", "Show", plan.name, lambda: client.create_model(plan)):
         assert without_waiting(certify, client, gone, "a").json
         members = [leaf.pseudonym for leaf in auditor.sealing._manifests[plan.name]]
@@ -149,7 +150,7 @@ def test_a_seal_under_way_holds_up_only_the_certificates_of_its_own_members(clie
         assert refusals == {"a-new-one at b still holds the subject"}
     client.settle()
     assert [member.pseudonym for member in auditor.registry.members_of(plan.name)] == members
-    assert set(inside) <= set(members) and len(inside) > 5
+    assert members == inside and len(members) > 5
 
 
 def test_a_certificate_that_is_issued_during_a_failing_recheck_is_revoked(tmp_path):
@@ -161,6 +162,20 @@ def test_a_certificate_that_is_issued_during_a_failing_recheck_is_revoked(tmp_pa
         assert checked.result(PATIENCE) == []
         assert [entry.split()[0] for entry in client.log()] == 2 * ["certificate"] + 2 * ["revocation"]
         assert "failed a re-check" in certify(client, gone, "b").refusal
+
+
+def test_a_dispute_that_is_upheld_during_an_audit_outlasts_it(tmp_path):
+    with trained(tmp_path, **SMALL) as client:
+        auditor, subject = auditor_of(client), client.population.members[0]
+
+        def uphold():
+            with auditor.registry.locked(auditor.registry.get("model").spec):
+                auditor.rechecks.lapse(auditor.registry.get("model"), DISPUTED)
+
+        with held_up(client, "a", "Show", "model", lambda: client.erase(subject)) as erased:
+            without_waiting(uphold)
+        assert (erased.result(PATIENCE).state, client.log()) == ("failed", [])
+        assert auditor.registry.get("model").disputed
 
 
 def test_a_snapshot_that_is_being_written_holds_up_no_certificate(client, people, monkeypatch):

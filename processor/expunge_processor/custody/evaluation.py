@@ -30,6 +30,8 @@ def evaluate(custodian: Custodian, task: pb.EvaluationTask) -> pb.Evaluation:
     party = custodian.party
     spec = _authorised(party, task.order, party.name).model
     kind, layout = wire.unpack_kind(spec), wire.unpack_layout(spec.layout)
+    # Before the site's turn is taken, so that its erasures never wait for this model's holder.
+    lent = party.peers.processor(spec.holder).bulk(lambda stub: stub.Lend, task.order, pb.data_pb2.State)
     with custodian.working():
         parts = {part.claim.pseudonym: part for part in custodian.matching(task.parts) if not part.revision}
         found = _records_of(custodian, parts)
@@ -41,7 +43,6 @@ def evaluate(custodian: Custodian, task: pb.EvaluationTask) -> pb.Evaluation:
                 f"{party.name} has no {LEAST_SUBJECTS} held-out subjects, and a result would not hide fewer"
             )
             raise InputError(message, Reason.NOT_ALLOWED)
-        lent = party.peers.processor(spec.holder).bulk(lambda stub: stub.Lend, task.order, pb.data_pb2.State)
         predictor, records = predictor_of(kind, layout, wire.unpack_state(lent)), [found[p] for p in counted]
         answers = predictor.scored(wire.unpack_encoded(wire.join_records(records).steps, layout))
         spelled = iter(respell([label for each in records for label in each.labels], set(predictor.classes)))
