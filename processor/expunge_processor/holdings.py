@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -24,6 +24,7 @@ from expunge.models.predictor import Erasure, Predictor, Release
 from expunge.protocol import wire
 from expunge.protocol.raw import Pieces, embed, state_pieces
 from expunge.runtime.party import Party
+from expunge.runtime.storage.store import batches
 from expunge.runtime.worker import begin
 from expunge.v1 import Draws, ModelSpec, Order, Shown, Signed, Version
 from expunge.vocabulary import Relation
@@ -147,6 +148,10 @@ def unpack_blob(data: bytes) -> tuple[State, bytes, Floats]:
 def shown_part(spec: ModelSpec, state: State) -> State:
     """The part of a state that the auditor sees, and that a version commits to."""
     return shown_under(spec.audit, wire.unpack_kind(spec), state)
+
+
+def _leaf_rows(model: str, leaves: LeafChanges) -> Iterator[dict[str, object]]:
+    return ({"model": model, "pseudonym": p, "commitment": c} for p, c in leaves.items())
 
 
 class Holdings:
@@ -298,6 +303,10 @@ class Holdings:
         if holding.serving and holding.spec.relation == Relation.TRAINED:
             # Solve while the state is written. An error is left for the first prediction to report.
             _ = holding.solving
+        anew = holding.state is None or change_id is None
+        if change_id is None and not self.stored(model, with_state=False):
+            self._store_first_leaves(model, changed)
+            anew, changed = False, {}
         with ExitStack() as stack:
             # Other calls go on while the state is written and hashed.
             blob = stack.enter_context(store.new_blob(*pack_blob(holding))) if holding.state else None
@@ -306,14 +315,13 @@ class Holdings:
             if not (row := tx.get(HoldingRow, model)):
                 tx.add(row := HoldingRow(model=model, spec=b"", version=b"", serving=False, blob=None))
             tx.drop_blobs(row.blob)
-            if holding.state is None or change_id is None:
+            if anew:
                 tx.execute(sa.delete(LeafRow).filter_by(model=model))
             else:
                 tx.execute(_DELETE_LEAVES, {"name": model, "among": list(changed)})
             if blob:
                 tx.list_blob(blob)
-                rows = ({"model": model, "pseudonym": p, "commitment": c} for p, c in changed.items())
-                tx.insert_all(LeafRow, rows)
+                tx.insert_all(LeafRow, _leaf_rows(model, changed))
             row.spec, row.version = holding.spec.SerializeToString(), version
             row.serving, row.blob = holding.serving, blob
             if change_id:
@@ -322,3 +330,11 @@ class Holdings:
         self.damaged.pop(model, None)
         event = "holds" if holding.state else "destroyed"
         self._party.journal.record(event, what="model", model=model, version=holding.version.number)
+
+    def _store_first_leaves(self, model: str, leaves: LeafChanges) -> None:
+        """There may be millions, so they take short transactions. They count once the model is stored."""
+        with self._party.store.transaction() as tx:
+            tx.execute(sa.delete(LeafRow).filter_by(model=model))
+        for batch in batches(_leaf_rows(model, leaves)):
+            with self._party.store.transaction() as tx:
+                tx.insert_all(LeafRow, batch)

@@ -15,6 +15,7 @@ from expunge.evidence.signing import peek
 from expunge.models.measurement import Measurement
 from expunge.runtime.server import Server
 from expunge_controller.subjects import eligibility
+from expunge_processor.custody import evaluation
 from oracles import everything_at
 from received.watching import watching
 from simulations import verdicts
@@ -244,8 +245,12 @@ def test_a_site_measures_a_model_on_whole_groups_of_its_held_out_subjects(tmp_pa
         encoded, labels = sites.encoded(held_out[:24])
         classes, scores = client.predict("model", encoded)
         right = sum(classes[best] == label for best, label in zip(scores.argmax(axis=1), labels, strict=True))
-        result = client.evaluate("model", "north", "evaluation")
+        turn, lend, taken = client.fleet.servers["north"].servicer.custodian._lock, evaluation.lend, []
+        with mock.patch.object(evaluation, "lend", lambda *sent: taken.append(turn.locked()) or lend(*sent)):
+            result = client.evaluate("model", "north", "evaluation")
         assert (result.quality, result.subjects) == (pytest.approx(right / 24), 24)
+        # So a holder that does not answer holds up no erasure at the site.
+        assert taken == [False]
 
         sites.enrol(held_out[24:], "evaluation")
         assert client.evaluate("model", "north", "evaluation") == result
