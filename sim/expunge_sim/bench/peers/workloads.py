@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from expunge.errors import ExpungeError, Reason
 from expunge.v1.controller_pb2 import Submission
-from expunge.vocabulary import RequestState
+from expunge.vocabulary import RequestState, Verdict
 from expunge_sim import harness
 from expunge_sim.client import Client
 from expunge_sim.scenario import Scenario
@@ -65,6 +65,8 @@ def erase_each(client: Client, subjects: Iterable[str]) -> Iterator[float]:
             request = client.request(request.request_id, wait=True)
         if not request.certificate:
             raise ExpungeError(Reason.AUDIT_FAILED, f"a request ended as {request.state}: {request.reason}")
+        if not any(finding.verdict == Verdict.VERIFIED for finding in request.findings):
+            raise ExpungeError(Reason.WRONG_STATE, "a request changed no model, so its time would mislead")
         yield time.perf_counter() - began
 
 

@@ -14,7 +14,7 @@ from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime.keys.identity import Credential
 from expunge.runtime.peers import TIMEOUT
 from expunge.v1 import RequestId, Submission
-from expunge.vocabulary import ModelState, RequestState, Role
+from expunge.vocabulary import ModelState, RequestState, Role, Verdict
 from expunge_operator import actions
 from expunge_operator.plan import ModelPlan
 from expunge_sim.bench.peers.workloads import PATIENCE_SECONDS, erase_each, signed_request, simulation
@@ -83,15 +83,15 @@ class _Unrelated:
 
 
 def independence_figures(table: Table, turns: int, seconds: float = 12) -> Iterator[Measurement]:
-    """A quarter of the subjects consent to one purpose, and the rest to another.
+    """Each of two sites' subjects consent to a purpose of that site's own.
 
     A processor stays frozen for `seconds`. By default a call to it gives up meanwhile, and is repeated.
     """
-    names, quarter = [{"name": TIMED}, {"name": OTHER}], len(table.subjects) // 4
+    names = [{"name": TIMED}, {"name": OTHER}]
     grants = [{"to": name, "purposes": [name]} for name in (TIMED, OTHER)]
     with simulation(table, purposes=names, processors=names, grants=grants, models=[]) as session:
-        client = session.client
-        groups = {TIMED: table.subjects[:quarter], OTHER: table.subjects[quarter:]}
+        client, sites = session.client, session.client.population.sites
+        groups = {name: [subject for subject in sites if sites[subject] == name] for name in (TIMED, OTHER)}
         for grant in client.folder.scenario.all_grants():
             client.enrol(groups[grant.to], grant.purposes)
             client.grant(grant)
@@ -112,7 +112,9 @@ def crowd_figures(
 ) -> Iterator[Measurement]:
     """Every subject is in every model. Each client has its own connection, and repeats no failed call."""
     sites = [f"site-{number}" for number in range(processors)]
-    plans = [{"name": f"model {n}", "sites": [sites[n % processors]]} for n in range(models)]
+    # One site has all the subjects, and trains with each holder in turn.
+    training = {"sites": sites[:1], "masked": False}
+    plans = [{"name": f"model {n}", "holder": sites[n % processors], **training} for n in range(models)]
     few = table.taken(list(range(min(10 * clients, len(table.records)))))
     with simulation(few, processors=[{"name": site} for site in sites], models=plans) as session:
         client, folder = session.client, session.client.folder
@@ -121,7 +123,7 @@ def crowd_figures(
         credential = Credential.load(folder.harness / Role.SUBJECT)
         connect = partial(SubjectClient, folder.directory, credential, lambda: 0)
         with ThreadPoolExecutor(clients) as pool:
-            waits = list(pool.map(partial(_wait_for_certificate, connect, Barrier(clients)), made))
+            waits = list(pool.map(partial(_wait_for_certificate, connect, Barrier(clients), models), made))
         calls = [call for call in RunLog(folder.path).of("call") if call["time"] > began]
         memory = largest_service(client, f"Largest service, {models} models")
     setting = f"{clients} clients, {models} models at {processors} processors"
@@ -132,9 +134,9 @@ def crowd_figures(
 
 
 def _wait_for_certificate(
-    connect: Callable[[], SubjectClient], ready: Barrier, made: Submission
+    connect: Callable[[], SubjectClient], ready: Barrier, models: int, made: Submission
 ) -> float | None:
-    """The seconds that it took, or `None` if a call failed or no certificate came."""
+    """The seconds that it took. `None` if a call failed, or no certificate verified so many models."""
     with connect() as subject:
         ready.wait()
         began = time.perf_counter()
@@ -146,7 +148,8 @@ def _wait_for_certificate(
                 )
         except ExpungeError:
             return None
-        return time.perf_counter() - began if request.certificate else None
+        verified = sum(finding.verdict == Verdict.VERIFIED for finding in request.findings)
+        return time.perf_counter() - began if request.certificate and verified == models else None
 
 
 def _model(purpose: str, name: str, kind: str = "exact") -> ModelPlan:
