@@ -36,5 +36,7 @@ CHANGE_SUBJECTS = 128
 COMMITTED_SUBJECTS = 1_000
 # Subjects whose escrow, or lack of records, one call is about.
 ESCROW_SUBJECTS = 20_000
+# The requests, the subjects or the models that one call can wait for.
+AWAITED = 1_000
 # For each caller of a service. As many may come in one burst.
 CALLS_PER_SECOND = 2_000

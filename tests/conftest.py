@@ -109,6 +109,7 @@ SLOW = (
     "system/test_forgetting.py::test_nothing_of_an_erased_subject_can_be_found_or_opened[False]",
     "system/test_named_schema.py::test_a_model_from_before",
     "system/test_kept_factors.py",
+    "system/test_own_work.py",
     "system/test_portability.py",
     "system/test_releases.py::test_a_holder_that_chooses",
     "system/test_releases.py::test_an_auditor_restored",

@@ -1,5 +1,7 @@
 """The commands that ask the parties how things stand, and order nothing: `status` and `log`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import typer
 
 from expunge.errors import ExpungeError, InputError
@@ -55,6 +57,7 @@ def _trouble(trouble: Json) -> str:
 def show_status(session: Session, as_json: bool) -> None:
     client, to, folder = session.client, session.out, session.client.folder.path
     pids = {name: client.parties.pid(name) for name in client.parties.names}
+    client.parties.ask_all()
     running = {name: client.parties.running(name) for name in pids}
     result = _current_result(session)
     result["parties"] = [party | {"running": running[party["name"]]} for party in result["parties"]]
@@ -100,13 +103,19 @@ def log(folder: Folder, as_json: AsJson = False) -> None:
         )
         if alarm := copy_log(client).alarm:
             witnesses[LOG] = alarm
-        for entry in directory.parties:
-            if entry.role is Role.PROCESSOR and client.parties.running(entry.name):
-                try:
-                    client.peers.processor(entry.name).call(lambda stub: stub.CheckLog, Empty())
-                    witnesses[entry.name] = "consistent"
-                except ExpungeError as error:
-                    witnesses[entry.name] = error.message
+
+        def check(name: str) -> str:
+            try:
+                client.peers.processor(name).call(lambda stub: stub.CheckLog, Empty())
+            except ExpungeError as error:
+                return error.message
+            return "consistent"
+
+        names = [
+            e.name for e in directory.parties if e.role is Role.PROCESSOR and client.parties.running(e.name)
+        ]
+        with ThreadPoolExecutor(len(directory.parties)) as pool:
+            witnesses.update(zip(names, pool.map(check, names), strict=True))
     line(session.out, "\n".join([*entries, *(f"{name}: {said}" for name, said in witnesses.items())]))
     emit(as_json, {"entries": entries, "witnesses": witnesses})
     raise typer.Exit(set(witnesses.values()) != {"consistent"})

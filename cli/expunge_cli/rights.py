@@ -76,7 +76,7 @@ def erase(
                     errors.append((subject, error))
             if len(errors) == len(subjects):
                 raise errors[0][1]
-            client.settle()
+            client.wait_for(request_ids=client.accepted)
             result, ids = session.results.with_ids(session.results.write()), set(client.accepted)
     requests = [request for request in result["requests"] if request["id"] in ids]
     summarise(session.out, result | {"requests": requests, "corrections": []}, folder)
@@ -118,7 +118,7 @@ def restrict(
     """Art. 18: keep a subject out of new training, and their models from being copied."""
     with attached(folder, as_json=as_json) as session:
         session.client.exercise(subject, Right.UNRESTRICT if lift else Right.RESTRICT)
-        session.client.settle()
+        session.client.wait_for(pseudonyms=[each.pseudonym for each in session.client.identities(subject)])
         _show(session, session.client.exercise(subject, Right.ACCESS), as_json)
 
 
@@ -144,8 +144,11 @@ def lift(
     folder: Folder, hold_id: Annotated[str, typer.Argument(metavar="HOLD")], as_json: AsJson = False
 ) -> None:
     with attached(folder, as_json=as_json) as session:
-        emit(as_json, session.client.lift(hold_id))
+        client, lifted = session.client, session.client.lift(hold_id)
+        emit(as_json, lifted)
         session.say(f"Hold {hold_id} has ended.")
+        copies = client.folder.subjects.enrolled.copies.get(lifted.pseudonym, ())
+        client.wait_for(pseudonyms=[lifted.pseudonym, *(each.pseudonym for each in copies)])
 
 
 def extend(

@@ -12,6 +12,9 @@ from expunge_operator.folder.layout import OperatorFolder
 from expunge_operator.output import console, line
 from expunge_operator.session import Session
 
+# A processor that has not answered so long after a command began is passed over, unless the command needs it.
+ANSWER_SECONDS = 1.0
+
 
 def open_session(path: Path, *, as_json: bool) -> Session:
     """The caller closes its client. Only a simulation's folder loads the simulator."""
@@ -28,6 +31,7 @@ def attached(folder: Path, *, as_json: bool, changes: bool = True) -> Iterator[S
     session = open_session(folder, as_json=as_json)
     with session.client as client:
         try:
+            client.parties.ask_all(ANSWER_SECONDS)
             if not client.parties.running((controller := client.folder.directory.controller).name):
                 if client.folder.deployed:
                     message = f"{controller.name} does not answer at {controller.address}"
@@ -37,7 +41,7 @@ def attached(folder: Path, *, as_json: bool, changes: bool = True) -> Iterator[S
             client.follow_schema()
             yield session
             if changes:
-                client.settle()
+                client.wait_for()
                 client.follow_schema()
                 session.results.write()
         finally:

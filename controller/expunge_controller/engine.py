@@ -146,12 +146,18 @@ class Engine:
 
     def blocked(self) -> bool:
         """Whether something waits only for a party to answer, or has met an error."""
-        stuck = not self.catch_up.done or any(model.row.obstacle for model in self.lineage.all().values())
-        stuck |= self.custodians.waiting or self._unconfirmed != {}
-        stuck |= self._passes.failing or self._workers.failing
+        stuck = self.held_up(lambda task: True) or self.custodians.waiting
         unfinished = self.requests.in_phase(RECEIVED, limit=1, corrections=False)
         unfinished += self.requests.in_phase(RECEIVED, corrections=True) + self.requests.in_phase(CLEARED)
         return stuck or any(request.report.state == RequestState.WAITING for request in unfinished)
+
+    def held_up(self, concerns: Callable[[Task], bool]) -> bool:
+        """The same, of only the passes and the tasks that `concerns` accepts, whatever the requests say."""
+        if not self.catch_up.done or self._unconfirmed is None or self._passes.failing:
+            return True
+        stuck = [Task(Job.LINEAGE, (m.lineage,)) for m in self.lineage.all().values() if m.row.obstacle]
+        stuck += (Task(Job.CONFIRM, (site,)) for site in list(self._unconfirmed))
+        return any(map(concerns, (*stuck, *self._workers.failing)))
 
     def run_pass(self) -> bool:
         """Admit, hand over, review and certify requests. Returns whether anything was done."""

@@ -11,7 +11,7 @@ from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
 from expunge.runtime.server import Servicer, rpc
 from expunge.vocabulary import Right, Role, parse
-from expunge_controller import rights, tables
+from expunge_controller import awaiting, rights, tables
 from expunge_controller.config import ControllerConfig
 from expunge_controller.correction import submission
 from expunge_controller.engine import Engine
@@ -192,8 +192,8 @@ class Controller(Servicer):
         return read_register(self.engine)
 
     @rpc(Role.OPERATOR, logged=False, waits=lambda request: True)
-    def Settle(self, request: pb.Empty, caller: Caller) -> pb.Progress:
-        return pb.Progress(settled=self.engine.settle(WAIT_SECONDS), blocked=self.engine.blocked())
+    def Settle(self, request: pb.Awaited, caller: Caller) -> pb.Progress:
+        return awaiting.settle(self.engine, request, WAIT_SECONDS)
 
     @rpc(Role.AUDITOR, Role.PROCESSOR, logged=False)
     def Recall(self, request: pb.RecallRequest, caller: Caller) -> pb.History:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+from expunge import limits
 from expunge import v1 as pb
 from expunge.client.connection import Connection
 from expunge.client.exports import Export
@@ -15,7 +16,7 @@ from expunge.vocabulary import Ground, Right, Role
 
 
 class OperatorClient(Connection):
-    """A call returns once the controller has recorded it. `settle` waits for the work that follows."""
+    """A call returns once the controller has recorded it. `wait_for` awaits the work that follows."""
 
     role = Role.OPERATOR
 
@@ -65,15 +66,32 @@ class OperatorClient(Connection):
 
     def settle(self) -> None:
         """Wait until the controller can do nothing more. A party that has just returned is given time."""
+        self._settle([pb.Awaited()])
+
+    def wait_for(
+        self, *, request_ids: Sequence[str] = (), pseudonyms: Sequence[str] = (), models: Sequence[str] = ()
+    ) -> None:
+        """The same, for only the work on these requests' subjects, these subjects and these models.
+
+        With none, it waits only until the controller has looked over its records once more.
+        """
+        named, most = {"request_ids": request_ids, "pseudonyms": pseudonyms, "models": models}, limits.AWAITED
+        starts = range(0, max(1, *map(len, named.values())), most)
+        parts = ({key: names[start : start + most] for key, names in named.items()} for start in starts)
+        self._settle([pb.Awaited(only=True, **part) for part in parts])
+
+    def _settle(self, awaited: list[pb.Awaited]) -> None:
         blocked_since = None
-        while True:
-            progress = self.ask(lambda s: s.Settle, pb.Empty())
+        while awaited:
+            progress = self.ask(lambda s: s.Settle, awaited[0])
             if not progress.settled:
                 continue
-            blocked_since = blocked_since or time.monotonic()
-            if not progress.blocked or time.monotonic() > blocked_since + self.retry_seconds():
-                return
-            time.sleep(0.1)
+            if progress.blocked:
+                blocked_since = blocked_since or time.monotonic()
+                if time.monotonic() <= blocked_since + self.retry_seconds():
+                    time.sleep(0.1)
+                    continue
+            awaited.pop(0)
 
     def access(self, pseudonym: str) -> pb.Access | None:
         """What the controller holds under a pseudonym, or `None` if it has never heard of it."""

@@ -78,9 +78,9 @@ class Workers(Generic[Key]):
         self._paused = self.stopping = False
 
     @property
-    def failing(self) -> bool:
-        """Whether any worker's last run ended in an error."""
-        return bool(self._failed)
+    def failing(self) -> list[Key]:
+        """The workers whose last run ended in an error."""
+        return list(self._failed)
 
     def wake(self, key: Key, work: Work) -> None:
         """Run `work` after any run of this worker that is under way, and again while it reports progress."""

@@ -1566,6 +1566,43 @@ class Register(_message.Message):
 Global___Register: _TypeAlias = Register  # noqa: Y015
 
 @_typing.final
+class Awaited(_message.Message):
+    """With `only`, the work on the subjects and models that are named, each list of at most 1,000. Otherwise all."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ONLY_FIELD_NUMBER: _builtins.int
+    REQUEST_IDS_FIELD_NUMBER: _builtins.int
+    PSEUDONYMS_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    only: _builtins.bool
+    @_builtins.property
+    def request_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each stands for its subject."""
+
+    @_builtins.property
+    def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each stands for its lineage."""
+
+    def __init__(
+        self,
+        *,
+        only: _builtins.bool = ...,
+        request_ids: _abc.Iterable[_builtins.str] | None = ...,
+        pseudonyms: _abc.Iterable[_builtins.str] | None = ...,
+        models: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models", "only", b"only", "pseudonyms", b"pseudonyms", "request_ids", b"request_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Awaited: _TypeAlias = Awaited  # noqa: Y015
+
+@_typing.final
 class Progress(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -171,7 +171,7 @@ class ControllerServiceStub:
                 _registered_method=True)
         self.Settle = channel.unary_unary(
                 '/expunge.v1.ControllerService/Settle',
-                request_serializer=expunge_dot_v1_dot_data__pb2.Empty.SerializeToString,
+                request_serializer=expunge_dot_v1_dot_controller__pb2.Awaited.SerializeToString,
                 response_deserializer=expunge_dot_v1_dot_controller__pb2.Progress.FromString,
                 _registered_method=True)
         self.Recall = channel.stream_stream(
@@ -384,7 +384,8 @@ class ControllerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Settle(self, request, context):
-        """operator. Returns when nothing more can be done for now, or after ten seconds.
+        """operator. Returns when nothing more can be done for now, or after ten seconds. It can be asked about part
+        of the work only, and a controller that waits for all of it instead is correct but slower.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -553,7 +554,7 @@ def add_ControllerServiceServicer_to_server(servicer, server):
             ),
             'Settle': grpc.unary_unary_rpc_method_handler(
                     servicer.Settle,
-                    request_deserializer=expunge_dot_v1_dot_data__pb2.Empty.FromString,
+                    request_deserializer=expunge_dot_v1_dot_controller__pb2.Awaited.FromString,
                     response_serializer=expunge_dot_v1_dot_controller__pb2.Progress.SerializeToString,
             ),
             'Recall': grpc.stream_stream_rpc_method_handler(
@@ -1306,7 +1307,7 @@ class ControllerService:
             request,
             target,
             '/expunge.v1.ControllerService/Settle',
-            expunge_dot_v1_dot_data__pb2.Empty.SerializeToString,
+            expunge_dot_v1_dot_controller__pb2.Awaited.SerializeToString,
             expunge_dot_v1_dot_controller__pb2.Progress.FromString,
             options,
             channel_credentials,

@@ -73,8 +73,10 @@ class ControllerServiceStub:
     """operator. Destroy the raw records, here and at each custodian. Returns a signed Destruction."""
     GetRegister: _grpc.UnaryUnaryMultiCallable[_data_pb2.Empty, _controller_pb2.Register]
     """operator. Art. 30."""
-    Settle: _grpc.UnaryUnaryMultiCallable[_data_pb2.Empty, _controller_pb2.Progress]
-    """operator. Returns when nothing more can be done for now, or after ten seconds."""
+    Settle: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Awaited, _controller_pb2.Progress]
+    """operator. Returns when nothing more can be done for now, or after ten seconds. It can be asked about part
+    of the work only, and a controller that waits for all of it instead is correct but slower.
+    """
     Recall: _grpc.StreamStreamMultiCallable[_data_pb2.Chunk, _data_pb2.Chunk]
     """auditor, processor. Bulk: RecallRequest, History. The auditor asks this each time it starts."""
     ReportHoldings: _grpc.UnaryUnaryMultiCallable[_controller_pb2.HoldingsReport, _controller_pb2.EndedModels]
@@ -300,10 +302,12 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Settle(
         self,
-        request: _data_pb2.Empty,
+        request: _controller_pb2.Awaited,
         context: _grpc.ServicerContext,
     ) -> _controller_pb2.Progress:
-        """operator. Returns when nothing more can be done for now, or after ten seconds."""
+        """operator. Returns when nothing more can be done for now, or after ten seconds. It can be asked about part
+        of the work only, and a controller that waits for all of it instead is correct but slower.
+        """
 
     @_abc_1.abstractmethod
     def Recall(

@@ -58,7 +58,7 @@ def make_model(session: Session, plan: ModelPlan) -> None:
 def finish_model(session: Session, plan: ModelPlan, text: str) -> None:
     """Wait for a model that has been ordered, with this text beside the spinner, and measure it."""
     with session.working(text):
-        session.client.settle()
+        session.client.wait_for(models=[plan.name])
         session.results.measuring.first(plan.name)
     tell_of(session, plan.name, plan.expect)
 
@@ -72,7 +72,7 @@ def recheck(session: Session) -> list[str]:
     """Returns the models that could not be checked."""
     session.say("The auditor re-checks every served model.")
     unchecked = session.client.recheck()
-    session.client.settle()
+    session.client.wait_for()
     for name in unchecked:
         session.say(f"  {name} could not be checked: a holder is down, or it is behind its source.")
     return unchecked
@@ -82,7 +82,7 @@ def change_model(session: Session, model: str, change: str, expect: str | None =
     """Order a `join`, a `retire` or a `reaudit`, and wait for it."""
     session.say(_ORDERS[change].format(model))
     session.client.change_model(model, change)
-    session.client.settle()
+    session.client.wait_for(models=[model])
     tell_of(session, model, expect or ("retired" if change == "retire" else "serving"))
 
 
@@ -95,7 +95,7 @@ def retrain(session: Session, plan: RetrainingPlan, expect: str = "serving") -> 
     session.say(text := f"Retraining {plan.model} ({asked.model.spec.kind}).")
     session.client.order_retraining(asked)
     with session.working(text.rstrip(".")):
-        session.client.settle()
+        session.client.wait_for(models=[plan.model])
     session.client.follow_schema()
     return tell_of(session, plan.model, expect)
 
@@ -130,7 +130,7 @@ def _change_schema(session: Session, plan: RetrainingPlan, expect: str) -> None:
     why = ", since the new records cannot erase anyone from a model of the old ones" * (len(done.models) > 1)
     session.say(f"Retraining {in_words(done.models)}{why}.")
     with session.working("Retraining"):
-        client.settle()
+        client.wait_for(models=done.models)
     client.follow_schema()
     for name in done.models:
         tell_of(session, name, expect if name == plan.model else "serving")
@@ -139,7 +139,10 @@ def _change_schema(session: Session, plan: RetrainingPlan, expect: str) -> None:
 def revoke(session: Session, grant_id: str) -> None:
     session.say(f"The controller revokes the grant {grant_id}.")
     session.client.revoke(grant_id)
-    session.client.settle()
+    register = session.client.register()
+    ended = {each.grant.holder for each in register.grants if each.state == "revoked"}
+    specs = (model.spec for model in register.models if model.state != ModelState.RETIRED)
+    session.client.wait_for(models=[spec.name for spec in specs if ended & {spec.holder, *spec.sites}])
 
 
 def delete_records(session: Session) -> None:

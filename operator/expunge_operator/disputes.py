@@ -16,5 +16,5 @@ def dispute(session: Session, answer: SavedAnswer, *, show_records: bool = False
         session.say(
             f"  Certificates revoked by this: {ruling.revoked:,}. {ruling.model} must now be retired."
         )
-    session.client.settle()
+    session.client.wait_for()
     return ruling

@@ -122,7 +122,7 @@ def purge(session: Session, model: str, count: int, trusted: TrustedExamples) ->
             ).request_id
             for subject in subjects
         ]
-        client.settle()
+        client.wait_for(request_ids=ids)
     states = {subject: client.request(i).state for subject, i in zip(subjects, ids, strict=True)}
     serving = client.model(model).state == ModelState.SERVING
     outcome = PurgeOutcome(states, before, trusted.quality(client, model) if serving else None, unpoisoned)

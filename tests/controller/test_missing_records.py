@@ -3,7 +3,7 @@
 import pytest
 
 from expunge.errors import ExpungeError
-from expunge.v1.data_pb2 import Empty
+from expunge.v1 import Awaited
 from expunge_controller.subjects.record_store import RAW, RecordStore
 from expunge_operator.plan import ModelPlan
 from simulations import trained
@@ -41,7 +41,7 @@ def test_a_pending_model_waits_for_damaged_records(tmp_path, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(RecordStore, "pages", lambda self, store, pseudonyms: ())
             client.create_model(ModelPlan(name="m"))
-            client.operator.controller.call(lambda stub: stub.Settle, Empty())
+            client.operator.controller.call(lambda stub: stub.Settle, Awaited())
             assert client.model("m").state == "pending"
             assert "cannot find the raw records of 18 subjects" in client.model("m").reason
         client.settle()

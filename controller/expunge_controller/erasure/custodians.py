@@ -51,6 +51,10 @@ class Custodians:
         """Whether a request lacks records because a party did not answer."""
         return any(each.unanswered for each in list(self._unsupplied.values()))
 
+    def is_unanswered(self, request: TrackedRequest) -> bool:
+        """The same, of one request."""
+        return self._unsupplied.get(request.row.request_id, _Unsupplied()).unanswered
+
     def is_asking(self, request: TrackedRequest) -> bool:
         """Whether a request's custodians have yet to supply its records or fail to, since this start."""
         return request.wants_supply and request.row.request_id not in self._unsupplied

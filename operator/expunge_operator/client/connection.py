@@ -69,6 +69,7 @@ class FolderConnection(OperatorClient):
         self.as_customer.answers_folder = folder.path / saved_answers.FOLDER
 
     def close(self) -> None:
+        self.parties.stop_asking()
         for peers in (self.peers, self.as_subject.peers, self.as_customer.peers):
             peers.close()
 

@@ -40,7 +40,7 @@ class CorrectionCalls(EnrolmentCalls):
         once nothing more can be done for now. Repeating the latest correction returns that one.
         """
         request_id = self.request_correction(subject, data, add=add).request_id
-        self.settle()
+        self.wait_for(request_ids=[request_id])
         self.follow_corrections(subject)
         return self.request(request_id)
 
@@ -175,7 +175,7 @@ class CorrectionCalls(EnrolmentCalls):
         schema = self.folder.schema
         known, nobody = set(schema.classes or ()), schema.layout.synthesise(1, np.random.default_rng())
         for model in self.register().models:
-            if model.state == ModelState.SERVING and self.parties.running(model.spec.holder):
+            if model.state == ModelState.SERVING and self.parties.answering(model.spec.holder):
                 with suppress(ExpungeError):
                     served = self.as_customer.answers(model.spec.holder, model.spec.name, nobody, check=False)
                     known.update(served.classes)

@@ -1,12 +1,15 @@
 """Telling which of the directory's parties are running."""
 
+import time
+from contextlib import ExitStack, suppress
+
 import grpc
 
-from expunge.errors import InputError, Reason
+from expunge.errors import ExpungeError, InputError, Reason
 from expunge.runtime import transport
 from expunge.runtime.config import Entry
 from expunge.runtime.keys.identity import Credential
-from expunge.runtime.peers import open_channel
+from expunge.runtime.peers import TIMEOUT, open_channel
 from expunge.vocabulary import Role
 from expunge_operator.folder.layout import OperatorFolder
 
@@ -19,23 +22,33 @@ class Parties:
 
     def __init__(self, folder: OperatorFolder) -> None:
         self.folder = folder
-        self._answered: dict[str, bool] = {}
+        self._asked: dict[str, tuple[grpc.Future[bytes], float]] = {}
+        self._channels = ExitStack()
+        self._patience: float | None = None
 
     def pid(self, name: str) -> int | None:
         """The party's process, if it runs on this machine."""
         return None
 
     def running(self, name: str) -> bool:
-        """Whether the party answered when this command first asked."""
-        if name not in self._answered:
-            try:
-                self._check_health(name, ANSWER_SECONDS)
-                self._answered[name] = True
-            except grpc.RpcError as error:
-                if transport.reason_name(error):
-                    raise transport.unpack_error(error, name) from None
-                self._answered[name] = False
-        return self._answered[name]
+        """Whether the party has answered since this command first asked."""
+        return self._answered(name, ANSWER_SECONDS)
+
+    def ask_all(self, seconds: float = ANSWER_SECONDS) -> None:
+        """Ask every party at once, and go on. `answering` gives them so many seconds from now."""
+        self._patience = seconds
+        for name in self.names:
+            self._ask(name)
+
+    def answering(self, name: str) -> bool:
+        """Whether the party is running and, after `ask_all`, has answered in time. A frozen one has not."""
+        with suppress(ExpungeError):
+            return (self._patience is None or self._answered(name, self._patience)) and self.running(name)
+        return False
+
+    def stop_asking(self) -> None:
+        """Close the channels on which the parties were asked."""
+        self._channels.close()
 
     @property
     def names(self) -> list[str]:
@@ -52,7 +65,30 @@ class Parties:
     def all_running(self) -> bool:
         return all(map(self.running, self.names))
 
+    def _ask(self, name: str) -> None:
+        if name not in self._asked:
+            check = self._health_check(self._channels.enter_context(self._channel(name)))
+            self._asked[name] = check.future(b"", timeout=TIMEOUT), time.monotonic()
+
+    def _answered(self, name: str, seconds: float) -> bool:
+        """Waits until so many seconds after the party was asked. Raises its refusal."""
+        self._ask(name)
+        answer, asked = self._asked[name]
+        try:
+            error = answer.exception(max(asked + seconds - time.monotonic(), 0))
+        except grpc.FutureTimeoutError:
+            return False
+        if isinstance(error, grpc.RpcError) and transport.reason_name(error):
+            raise transport.unpack_error(error, name) from None
+        return error is None
+
     def _check_health(self, name: str, seconds: float) -> None:
-        with open_channel(self.entry(name), Credential.load(self.folder.harness / Role.OPERATOR)) as channel:
-            check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(HEALTH_CHECK)
-            check(b"", timeout=seconds)
+        with self._channel(name) as channel:
+            self._health_check(channel)(b"", timeout=seconds)
+
+    def _channel(self, name: str) -> grpc.Channel:
+        return open_channel(self.entry(name), Credential.load(self.folder.harness / Role.OPERATOR))
+
+    @staticmethod
+    def _health_check(channel: grpc.Channel) -> "grpc.UnaryUnaryMultiCallable[bytes, bytes]":
+        return channel.unary_unary(HEALTH_CHECK)

@@ -72,7 +72,7 @@ class RightsCalls(FolderConnection):
         """Request an erasure, and return its state once nothing more can be done for now."""
         identities = self.identities(subject)
         request_id = self.request_erasure(subject, ground, purposes, by_controller=by_controller).request_id
-        self.settle()
+        self.wait_for(pseudonyms=[each.pseudonym for each in identities])
         request = self.request(request_id)
         complete = []
         for each in identities:

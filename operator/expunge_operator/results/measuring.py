@@ -76,7 +76,10 @@ class Measuring:
 
     def figures(self, specs: Sequence[pb.ModelSpec], requests: Sequence[pb.Request]) -> dict[str, Json]:
         """By model, its keys of result.json that say how good it was at first, and is now."""
-        measured = [(spec, self._measure(spec, self._remaining(spec, requests))) for spec in specs]
+        measured = [
+            (spec, self._measure(spec, self._remaining(spec, requests)) if self._can_be_asked(spec) else None)
+            for spec in specs
+        ]
         with self._folder.subjects.locked():
             note = self._note([(spec, found) for spec, found in measured if found])
             accuracies = self._folder.read_note(ACCURACY, {})
@@ -91,6 +94,12 @@ class Measuring:
                 **latest_figures(wire.described_kind(spec), found, noisy=note["noisy"]),
             }
         return figures
+
+    def _can_be_asked(self, spec: pb.ModelSpec) -> bool:
+        """A frozen processor must not hold up the commands that do not concern it."""
+        sites, plan = self._client.sites, self._folder.scenario.data
+        measuring = sites.names if sites and plan.test is None and plan.holdout else ()
+        return all(map(self._client.parties.answering, (spec.holder, *measuring)))
 
     def _remaining(self, spec: pb.ModelSpec, requests: Sequence[pb.Request]) -> Examples | None:
         """The examples as this model takes them, less those of anyone corrected, or erased meanwhile."""

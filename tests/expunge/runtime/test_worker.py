@@ -43,7 +43,7 @@ def test_a_worker_that_is_held_holds_up_no_other_and_runs_once_more_for_its_wake
 def test_work_that_fails_is_tried_again(workers):
     workers.wake("key", work := mock.Mock(side_effect=[BUSY, ValueError(), False]))
     for failing in (True, True, False, False):
-        assert workers.settle(LONG) and workers.failing == failing
+        assert workers.settle(LONG) and bool(workers.failing) == failing
         workers.retry()
     assert work.call_count == 3
 

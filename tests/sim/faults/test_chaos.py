@@ -10,6 +10,7 @@ import pytest
 from expunge.errors import ExpungeError
 from expunge.protocol import wire
 from expunge.runtime.storage.blobs import Blobs
+from expunge.v1 import Awaited
 from expunge.v1.data_pb2 import Empty
 from expunge.v1.processor_pb2 import Shown
 from expunge.vocabulary import Exemption
@@ -109,7 +110,7 @@ class TestEachFault:
         self.strike(client, Moment.CALL, Fault(FaultType.DUPLICATE, 0.5))
         client.delete_records()
         client.fleet.end_faults()
-        client.operator.controller.call(lambda stub: stub.Settle, Empty())
+        client.operator.controller.call(lambda stub: stub.Settle, Awaited())
         lines = (client.folder.party("controller") / "journal.jsonl").read_text()
         assert lines.count('"destroyed"') == 2
 

@@ -86,7 +86,7 @@ class ControllerDriver:
         """Wait until the controller has no work left. `even_blocked` accepts work that waits on a party."""
 
         def settled() -> bool:
-            progress = self.operator("Settle", Empty(), pb.Progress)
+            progress = self.operator("Settle", pb.Awaited(), pb.Progress)
             return progress.settled and (even_blocked or not progress.blocked)
 
         self.env.until("the controller to settle", settled)
