@@ -9,7 +9,6 @@ from google.protobuf.message import Message
 
 from expunge.errors import InputError
 from expunge.features.choices import ColumnType, column_type
-from expunge.models.catalogue import KINDS
 from expunge.vocabulary import Audit
 from expunge_operator.output import as_dict
 
@@ -26,14 +25,6 @@ SettingsOption = Annotated[
 Label = Annotated[str | None, typer.Option(help="The column to predict.")]
 SubjectColumn = Annotated[
     str | None, typer.Option(help="The column that says whose a row is. Default: its number.")
-]
-KindOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="KIND",
-        help=f"One of {', '.join(KINDS)}, or an import path such as sklearn.ensemble:RandomForestClassifier. "
-        "Default: exact, or ridge for a quantity.",
-    ),
 ]
 AuditOption = Annotated[
     Audit | None, typer.Option(case_sensitive=False, help="Parameter or loss snapshots. Default: q1.")

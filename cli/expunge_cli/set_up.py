@@ -10,6 +10,7 @@ import typer
 
 from expunge.errors import InputError, Reason
 from expunge_cli import options
+from expunge_cli.kind_option import KindOption
 from expunge_cli.options import AsJson, emit, read_options
 from expunge_cli.session import attached
 from expunge_operator import actions
@@ -31,7 +32,7 @@ def init(
     label: options.Label = None,
     subject: options.SubjectColumn = None,
     out: Annotated[Path, typer.Option(help="The scenario file to write.")] = Path("scenario.toml"),
-    model: options.KindOption = None,
+    model: KindOption = None,
     audit: options.AuditOption = None,
     skip: options.Skip = None,
     types: options.Types = None,

@@ -5,9 +5,10 @@ import math
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +18,6 @@ from rich.console import Console
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence import certificates
-from expunge.evidence.commitments import subject_tag
 from expunge.evidence.log_file import LOG, LogFile
 from expunge.evidence.standing import CheckedLog, Standing, Validity, moment_of
 from expunge.runtime.clock import DAY
@@ -33,6 +33,8 @@ _ADVICE = (
     "Get a recent log.txt and auditor.pub from the auditor, or bring a folder's up to date with "
     "`expunge log DIR`. --log names another copy, and --max-age accepts an older one."
 )
+# How the certificate of a request, given its id, names one subject.
+_Tags = Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def verify(
 
     Exits with 1 if one is rejected or revoked, and with 3 if no recent, signed log vouches for one.
     """
-    keys, owner, seconds = read_public_keys(trust), _pseudonym_in(kit) if kit else None, _seconds(max_age)
+    keys, owner, seconds = read_public_keys(trust), _tags_of(kit) if kit else None, _seconds(max_age)
     place = log or trust.parent / LOG
     copy = CheckedLog(LogFile.parse(place.read_bytes()) if log or place.exists() else None, keys, str(place))
     digest = _digest_in(schema) if schema else None
@@ -86,11 +88,12 @@ def verify(
         raise typer.Exit(_EXIT_UNCONFIRMED)
 
 
-def _pseudonym_in(kit: Path) -> str:
+def _tags_of(kit: Path) -> _Tags:
     # The clients take as long to load as all the rest, and only two options need them.
     from expunge.client.kits import Kit
+    from expunge.evidence.commitments import subject_tag
 
-    return Kit.read(kit).pseudonym
+    return partial(subject_tag, pseudonym=Kit.read(kit).pseudonym)
 
 
 def _digest_in(schema: Path) -> str:
@@ -110,13 +113,18 @@ def _seconds(age: str) -> float:
 
 
 def _check(
-    path: Path, keys: Sequence[bytes], owner: str | None, digest: str | None, log: CheckedLog, max_age: float
+    path: Path,
+    keys: Sequence[bytes],
+    owner: _Tags | None,
+    digest: str | None,
+    log: CheckedLog,
+    max_age: float,
 ) -> _Checked:
     with path.open("rb") as file:
         text = file.read(4 * limits.MESSAGE_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
         verified = certificates.verify_any(text, keys)
-        if owner and verified.subject_tag != subject_tag(verified.predicate.request_id, owner):
+        if owner and verified.subject_tag != owner(verified.predicate.request_id):
             raise ExpungeError(Reason.BAD_PROOF, "it is not about the owner of this kit")
         for finding in verified.predicate.findings:
             if digest and finding.schema.digest != digest:

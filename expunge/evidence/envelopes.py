@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from expunge import limits
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.evidence.commitments import merge_parts, tagged_hash
-from expunge.protocol.wire import decode
+from expunge.protocol.messages import decode
 from expunge.v1 import Envelope, Opening, Order
 from expunge.vocabulary import Action
 

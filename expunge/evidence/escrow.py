@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.commitments import tagged_hash
 from expunge.evidence.envelopes import ESCROW, SUITE, joined, padded
-from expunge.protocol.wire import decode
+from expunge.protocol.messages import decode
 from expunge.v1 import Bundle, Envelope, Opening, ReleasedEscrow, WrappedKey
 
 # Each key encrypts once.

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from expunge import limits
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.signing import Keyring, digest, peek
-from expunge.protocol.wire import unpack_time
+from expunge.protocol.messages import unpack_time
 from expunge.v1 import Authorisation, Chain, Grant
 from expunge.vocabulary import Role, check_name
 

@@ -13,7 +13,7 @@ from google.protobuf.json_format import MessageToDict, Parse, ParseDict
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from expunge.protocol.wire import M
+from expunge.protocol.messages import M
 
 _LISTS = ("findings", "parties")
 _REMEMBERED = 256

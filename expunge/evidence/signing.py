@@ -11,7 +11,7 @@ from nacl.signing import VerifyKey
 
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.dsse import pae
-from expunge.protocol.wire import M, decode
+from expunge.protocol.messages import M, decode
 from expunge.v1 import PartyKey, Signed
 from expunge.vocabulary import Role
 

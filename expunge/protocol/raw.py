@@ -7,15 +7,16 @@ takes 7 ms against the library's 25, twice in an erasure of about 170 ms. For on
 features it takes 0.1 s and 4 MiB, against 0.7 s and 390 MiB.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from google.protobuf.message import Message
 
 from expunge import limits
 from expunge.errors import InputError, Reason
-from expunge.models.kind import State
 from expunge.v1 import data_pb2
+
+if TYPE_CHECKING:
+    from expunge.models.kind import State
 
 Pieces = list[bytes | memoryview]
 
@@ -67,11 +68,11 @@ def embed(field: int, pieces: Pieces) -> Pieces:
     return [bytes([*header, size]), *pieces]
 
 
-def state_pieces(state: State) -> Pieces:
+def state_pieces(state: "State") -> Pieces:
     """A serialised `State` message, in pieces that share the memory of the state's arrays."""
     pieces: Pieces = [data_pb2.State(classes=state.classes).SerializeToString()]
     for name, array in state.arrays.items():
-        data = np.ascontiguousarray(array, dtype="<f8").reshape(-1).view(np.uint8).data
+        data = array.astype("<f8", order="C", copy=False).reshape(-1).view("u1").data
         shape = data_pb2.Array(shape=array.shape).SerializeToString()
         value = [shape, *embed(data_pb2.Array.DATA_FIELD_NUMBER, [data])]
         pieces += embed(data_pb2.State.ARRAYS_FIELD_NUMBER, [*embed(1, [name.encode()]), *embed(2, value)])

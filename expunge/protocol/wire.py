@@ -4,11 +4,9 @@ import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError, Message
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from expunge import limits
 from expunge.arrays import Arrays, Encoded, Floats
@@ -21,23 +19,15 @@ from expunge.models.imported import described
 from expunge.models.imports import KindUnavailable, is_import_path
 from expunge.models.kind import Kind, Rows, State
 from expunge.models.settings import Setting
-from expunge.protocol.raw import check_parts
+from expunge.protocol.messages import M as M
+from expunge.protocol.messages import decode as decode
+from expunge.protocol.messages import pack_time as pack_time
+from expunge.protocol.messages import unpack_time as unpack_time
 from expunge.v1 import data_pb2, statements_pb2
 from expunge.vocabulary import parse
 
-M = TypeVar("M", bound=Message)
-
-_YEAR_9000 = 221_845_392_000
 # The shape of a last block that is no column, and says how a model expands the others.
 _EXPANSION = "expansion"
-
-
-def decode(message_type: type[M], data: bytes) -> M:
-    try:
-        check_parts(message_type, data)
-        return message_type.FromString(data)
-    except (DecodeError, LookupError):
-        raise InputError(f"these bytes are not a {message_type.__name__} message") from None
 
 
 def pack_array(array: Floats) -> data_pb2.Array:
@@ -180,14 +170,3 @@ def _built_in_kind(spec: bytes) -> Kind:
 def described_kind(spec: statements_pb2.ModelSpec) -> Kind:
     """The same for a client, which reads a model's answers and imports no code that a message names."""
     return described(spec.kind, regresses=spec.regresses) if is_import_path(spec.kind) else unpack_kind(spec)
-
-
-def pack_time(seconds: int | None) -> Timestamp | None:
-    return None if seconds is None else Timestamp(seconds=seconds)
-
-
-def unpack_time(time: Timestamp) -> int | None:
-    """Seconds since 1970, or None for a time that is not set."""
-    if not 0 <= time.seconds < _YEAR_9000:
-        raise InputError("a time must lie between the years 1970 and 9000")
-    return time.seconds or None

@@ -7,7 +7,7 @@ from simulations import bundled, expunge, imported, listing_imports, trained
 
 NEVER_EVERY_DAY = {"alembic", "fastapi", "flwr", "matplotlib", "pandas", "sklearn", "sqlalchemy", "torch"}
 NEVER_EVERY_DAY |= {"expunge.attacks", "scipy.optimize", "scipy.stats"}
-NEVER_OFFLINE = NEVER_EVERY_DAY | {"expunge_sim", "grpc", "jinja2", "PIL", "scipy.linalg", "scipy.special"}
+NEVER_OFFLINE = NEVER_EVERY_DAY | {"expunge_sim", "grpc", "jinja2", "numpy", "PIL", "scipy"}
 
 
 def loaded_by(*arguments):
@@ -23,7 +23,7 @@ def client(tmp_path_factory):
 
 
 def test_help_loads_no_commands_code():
-    assert not loaded_by("--help") & {*NEVER_OFFLINE, "cryptography", "numpy", "pydantic"}
+    assert not loaded_by("--help") & {*NEVER_OFFLINE, "cryptography", "pydantic"}
 
 
 def test_verify_loads_no_client_and_no_mathematics(client):

@@ -7,6 +7,7 @@ import typer
 
 from expunge.errors import InputError
 from expunge_cli import options
+from expunge_cli.kind_option import KindOption
 from expunge_cli.options import AsJson, assignments, read_options
 from expunge_cli.simulation import runs
 from expunge_sim.attacks.plan import AVERAGED, AttackName
@@ -45,7 +46,7 @@ def attack(
     ] = False,
     epsilon: Annotated[float, typer.Option(help="The ε of the private model that is compared.")] = 1.0,
     seed: runs.Seed = None,
-    model: options.KindOption = None,
+    model: KindOption = None,
     settings: options.SettingsOption = None,
     read: options.Read = None,
     as_json: AsJson = False,

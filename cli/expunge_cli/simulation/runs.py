@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from expunge_cli import options
+from expunge_cli.kind_option import KindOption
 from expunge_cli.options import AsJson, assignments, emit, read_options
 from expunge_cli.queries import show_gateway, show_view
 from expunge_operator.output import console, line, table
@@ -91,7 +92,7 @@ def run(
     subject: options.SubjectColumn = None,
     erase: EraseIds = None,
     seed: Seed = None,
-    model: options.KindOption = None,
+    model: KindOption = None,
     audit: options.AuditOption = None,
     settings: options.SettingsOption = None,
     test: Annotated[

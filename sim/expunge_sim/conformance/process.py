@@ -4,7 +4,6 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +11,11 @@ from typing import Protocol
 
 from expunge.errors import InputError
 from expunge.vocabulary import Role
-from expunge_sim.fleets.forks import environment
+from expunge_sim.fleets import forks
 
 OUTPUT = "output.log"
 STOP_SECONDS = 3
 # It leads the party's process group, and ends the group when its input closes, however the suite dies.
-_LAUNCH = (sys.executable, "-P", "-m", "expunge_sim.fleets.launch")
 _WATCHDOG = ("/bin/sh", "-c", "trap '' TERM; read line; kill -s TERM 0; sleep 1; kill -s KILL 0")
 
 
@@ -47,7 +45,7 @@ class Process:
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
-                    env=environment(),
+                    env=forks.environment(),
                     process_group=self._watchdog.pid,
                 )
         except OSError as error:
@@ -58,9 +56,8 @@ class Process:
     def ended(self) -> str | None:
         if (code := self._party.poll()) is None:
             return None
-        last_line = self._output.read_text(errors="replace").strip().rpartition("\n")[2]
         how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-        return f"the party {how}: {last_line[-300:]}".removesuffix(": ")
+        return _ending(how, self._output)
 
     def stop(self, *, kill: bool) -> None:
         if self._watchdog.returncode is not None:
@@ -76,10 +73,33 @@ class Process:
         self._watchdog.communicate()
 
 
+class OwnProcess:
+    """A `PartyHandle` for our own party, which is forked as a simulation's is."""
+
+    def __init__(self, role: Role, config: Path) -> None:
+        self._output = config.parent.with_name(OUTPUT)
+        with self._output.open("ab") as output:
+            self._party = forks.start(role, forks.PARTY, [role, str(config), "", "0"], output)
+
+    def ended(self) -> str | None:
+        return _ending("has ended", self._output) if self._party.ended() else None
+
+    def stop(self, *, kill: bool) -> None:
+        if not (kill or self._party.ended()):
+            forks.send_signal(self._party.pid, signal.SIGTERM)
+            self._party.ended(within=STOP_SECONDS)
+        self._party.kill()
+
+
+def _ending(how: str, output: Path) -> str:
+    last_line = output.read_text(errors="replace").strip().rpartition("\n")[2]
+    return f"the party {how}: {last_line[-300:]}".removesuffix(": ")
+
+
 def launcher(command: str | None) -> Launch:
     """Starts our own party, or else the command, which is split as a shell would. No shell runs it."""
     if command is None:
-        return lambda role, config: Process([*_LAUNCH, role], config)
+        return OwnProcess
     try:
         words = shlex.split(command)
     except ValueError as error:

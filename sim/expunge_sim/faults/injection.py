@@ -116,4 +116,4 @@ def _fill_disk(seconds: float) -> None:
 
 def in_fork(lifeline: socket.socket, channel: socket.socket) -> None:
     """Run a party that reports its fault points on the channel."""
-    launch.main(lifeline.fileno(), Injection(channel).install)
+    launch.main(lifeline, Injection(channel).install)

@@ -19,6 +19,8 @@ from typing import IO, Any
 from expunge.fork_server import ForkServer, serve
 
 START_SECONDS = 180
+PARTY = "expunge_sim.fleets.launch:main"
+"""What runs a party. Its arguments are the role, the party.toml, a cheat or nothing, and `cheat_after`."""
 DETACH = b"detach\n"
 """What a party's starter sends it, to let it stay."""
 
@@ -48,12 +50,12 @@ class Fork:
     def __init__(self, pid: int, lifeline: socket.socket) -> None:
         self.pid, self._lifeline = pid, lifeline
 
-    def ended(self) -> bool:
-        """Whether it has ended, or been let go of."""
+    def ended(self, within: float = 0) -> bool:
+        """Whether it has been let go of, or ends within so many seconds."""
         if self._lifeline.fileno() < 0:
             return True
         (poll := select.poll()).register(self._lifeline, select.POLLIN)
-        return bool(poll.poll(0))
+        return bool(poll.poll(1000 * within))
 
     def kill(self) -> None:
         """Kill it, and wait until it has ended."""

@@ -1,4 +1,4 @@
-"""A party's process: a fork, or `python -m expunge_sim.fleets.launch ROLE CONFIG [CHEAT CHEAT_AFTER]`."""
+"""A party's process, from the moment that it is forked."""
 
 import os
 import socket
@@ -23,16 +23,16 @@ def build(role: Role, config: Path, cheat: str | None = None, cheat_after: int =
     return Server(party, resolve_name(locate(role, cheat))(party, cheat_after))
 
 
-def _end_with_harness(lifeline: int) -> None:
+def _end_with_harness(lifeline: socket.socket) -> None:
     """The harness holds the other end, which closes however the harness dies."""
-    if os.read(lifeline, len(DETACH)) != DETACH:
+    if os.read(lifeline.fileno(), len(DETACH)) != DETACH:
         os._exit(0)
 
 
-def main(lifeline: int, prepare: Callable[[Server], None] = lambda _: None) -> None:
+def main(lifeline: socket.socket, prepare: Callable[[Server], None] = lambda _: None) -> None:
     """Serve the party in `sys.argv` until it is stopped, and exit. `prepare` gets its server first."""
     threading.Thread(target=_end_with_harness, args=(lifeline,), daemon=True).start()
-    role, config, cheat, after = sys.argv[1:] if sys.argv[3:] else (*sys.argv[1:], "", "0")
+    role, config, cheat, after = sys.argv[1:]
     try:
         prepare(server := build(Role(role), Path(config), cheat or None, int(after)))
         serve(server)
@@ -41,12 +41,3 @@ def main(lifeline: int, prepare: Callable[[Server], None] = lambda _: None) -> N
         os._exit(2)
     # Calls that outlived their grace period are cut off, as in a crash.
     os._exit(0)
-
-
-def in_fork(lifeline: socket.socket) -> None:
-    """`main`, as `forks.start` calls it."""
-    main(lifeline.fileno())
-
-
-if __name__ == "__main__":
-    main(sys.stdin.fileno())

@@ -137,9 +137,7 @@ class Fleet(Parties):
             self.folder.write_note("pids", self.folder.read_note("pids", {}) | {name: child.pid})
 
     def _spawn(self, name: str, log: IO[bytes]) -> Fork:
-        return forks.start(
-            self.entry(name).role, "expunge_sim.fleets.launch:in_fork", self.arguments(name), log
-        )
+        return forks.start(self.entry(name).role, forks.PARTY, self.arguments(name), log)
 
     def _is_stopped(self, name: str) -> bool:
         return self.pid(name) is None
