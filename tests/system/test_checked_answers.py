@@ -1,7 +1,5 @@
 """Customers check their answers, the auditor sees no record, and only a holder that lied is blamed."""
 
-import json
-import stat
 import threading
 from dataclasses import replace
 
@@ -9,68 +7,15 @@ import numpy as np
 import pytest
 
 from expunge import v1 as pb
-from expunge.client import AnswerWithheld, CannotCheck, Checked, answer_checks
-from expunge.client.saved_answers import read_answer
-from expunge.errors import ExpungeError, InputError, Reason
+from expunge.client import CannotCheck, Checked, answer_checks
+from expunge.errors import ExpungeError, Reason
 from expunge.evidence.answers import BLINDS, A, B, Q, R, new_checking, unpack_vectors
 from expunge.evidence.signing import peek
 from expunge.privacy.blinding import BLIND, LARGEST, draw_blinds
 from expunge.protocol import wire
 from expunge_processor import answering
-from mishaps import back_up, eventually, restore, troubles
-from simulations import trained, verdicts
-
-DERIVED = [
-    {"name": "replica", "source": "model", "relation": "replica", "holder": "a"},
-    {"name": "student", "source": "model", "relation": "distilled", "holder": "a"},
-]
-
-
-def intercept(client, party, method, script=lambda request, honestly: honestly(request)):
-    """Answer a party's calls of one method by a script. Returns the list to which each request is added."""
-    server, requests = client.fleet.servers[party], []
-    dispatch = server.dispatch
-
-    def scripted(name, request, caller):
-        if name != method or caller.name != "customer":
-            return dispatch(name, request, caller)
-        requests.append(request)
-        return script(request, lambda sent: dispatch(name, sent, caller))
-
-    server.dispatch = scripted
-    return requests
-
-
-def lie(client, alter, model="model"):
-    """Have the holder sign whatever `alter(scores, vector_scores)` makes of the truth. Its q adds up."""
-    servicer = client.fleet.servers["a"].servicer
-
-    def script(request, honestly):
-        holding, scores = servicer.holdings.get(model), wire.unpack_array(honestly(request).scores).copy()
-        errors = np.zeros((4, scores.shape[1]))
-        alter(scores, errors)
-        scored = answering.with_blinds(
-            holding, request, wire.unpack_encoded(request.steps, holding.layout), scores
-        )
-        vector_scores = answering.scores_of_vectors(holding.predictor, scored)
-        if len(vector_scores):
-            vector_scores[:Q] += errors[:Q]
-            vector_scores[Q] = scored.implied_scores(vector_scores) + errors[Q]
-        return answering.signed_prediction(servicer.party.signer, holding, scored, vector_scores)
-
-    intercept(client, "a", "Predict", script)
-
-
-def withheld(client, rows, model="model"):
-    with pytest.raises(AnswerWithheld) as raised:
-        client.predict(model, rows)
-    return raised.value
-
-
-def refusal(call, *arguments, **options):
-    with pytest.raises(ExpungeError) as raised:
-        call(*arguments, **options)
-    return raised.value
+from false_answers import DERIVED, intercept, lie, refusal, withheld
+from simulations import trained
 
 
 @pytest.fixture(scope="module")
@@ -343,85 +288,3 @@ def test_a_version_that_changes_in_mid_check_blames_nobody_and_is_not_kept(tmp_p
             pending.append(next(people))
             assert np.array_equal(client.predict(model, row)[1], client.predict(model, row, check=False)[1])
         assert len(checks) == 6 and not any(model.failure for model in client.register().models)
-
-
-@pytest.mark.parametrize(("cheat", "audit"), [("two-faced", "q2"), ("lies-about-single-rows", "q1")])
-def test_a_proof_outlasts_later_erasures_and_only_retirement_answers_it(tmp_path, cheat, audit):
-    plan = {"processors": [{"name": "a", "cheat": cheat}], "models": [{"name": "model", "audit": audit}]}
-    with trained(tmp_path, **plan) as client:
-        row, people = client.population.encoded[:1], client.population.members
-        before = client.predict("model", row)[1]
-        assert verdicts(client.erase(people[0])) == {"model": "verified"}
-        client.recheck()
-        assert np.array_equal(client.predict("model", row, check=False)[1], before)
-        path = withheld(client, row).path
-        assert (
-            stat.S_IMODE(path.stat().st_mode) == 0o600
-            and "rows" not in json.loads(path.read_text())["evidence"]
-        )
-        assert client.erase(people[1]).state == "erased"
-
-        assert [client.as_customer.dispute(path).revoked for _ in range(2)] == [2, 0]
-        client.settle()
-        assert [request.state for request in client.requests()] == ["failed"] * 2
-        assert "customer has proved" in client.model("model").failure
-        assert isinstance(refusal(client.predict, "model", row), CannotCheck)
-        assert "retire the model" in str(refusal(client.change_model, "model", "reaudit"))
-
-        client.change_model("model", "retire")
-        client.settle()
-        assert client.as_customer.dispute(path).retired
-        client.settle()
-        assert [verdicts(request) for request in client.requests()] == [{"model": "retired"}] * 2
-
-
-def test_an_old_version_under_its_old_number_is_a_proof(tmp_path):
-    with trained(tmp_path, processors=[{"name": "a", "cheat": "rolls-back"}], recheck_seconds=3600) as client:
-        client.as_customer.check_share, row = 1, client.population.encoded[:1]
-        client.predict("model", row)
-        client.erase(client.population.members[0])
-        saved = withheld(client, row).answer
-        assert "from version 0" in saved.failure and not saved.evidence.vectors
-        assert client.as_customer.dispute(saved).revoked == 1
-
-
-def test_following_its_source_does_not_clear_a_disputed_replica(tmp_path):
-    with trained(tmp_path, models=[{"name": "model"}, DERIVED[0]]) as client:
-        lie(client, lambda scores, _: scores.__imul__(-1), "replica")
-        client.as_customer.dispute(withheld(client, client.population.encoded[:1], "replica").answer)
-        del client.fleet.servers["a"].dispatch
-        request = client.erase(client.population.members[0])
-        assert (request.state, request.certificate) == ("failed", "")
-        client.change_model("replica", "retire")
-        client.settle()
-        assert verdicts(client.request(request.request_id)) == {"model": "verified", "replica": "retired"}
-
-
-def test_a_dispute_that_revoked_nothing_outlasts_the_auditors_restore(tmp_path):
-    with trained(tmp_path / "run", data={"limit": 24}) as client:
-        backup = back_up(client, "auditor", tmp_path / "backup")
-        lie(client, lambda scores, _: scores.__imul__(-1))
-        assert not client.as_customer.dispute(withheld(client, client.population.encoded[:1]).answer).revoked
-        del client.fleet.servers["a"].dispatch
-        client.settle()
-        restore(client, "auditor", backup)
-        eventually(lambda: "auditor" in troubles(client))
-        assert client.erase(client.population.members[0]).certificate == ""
-        assert "customer has proved" in client.model("model").failure
-
-
-@pytest.mark.parametrize("kind", ["exact", "gaussian-bayes"])
-def test_without_a_proof_a_dispute_needs_leave_to_show_the_records(tmp_path, kind):
-    with trained(tmp_path, models=[{"name": "model", "kind": kind}]) as client:
-        customer, row = client.as_customer, client.population.encoded[:1]
-        if kind == "exact":
-            lie(client, lambda _, errors: errors.__setitem__(R, BLIND))
-            saved = read_answer(withheld(client, row).path)
-        else:
-            lie(client, lambda scores, _: scores.__imul__(-1))
-            [saved] = customer.answers("a", "model", row, keep=True).kept
-        disputes = intercept(client, "auditor", "Dispute")
-        with pytest.raises(InputError, match="--show-records"):
-            customer.dispute(saved)
-        assert not disputes
-        assert "signed scores" in customer.dispute(saved, show_records=True).finding
