@@ -8,6 +8,7 @@ from pathlib import Path
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError
+from expunge.runtime.background import in_background
 from expunge.runtime.catching_up import CatchUp
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
@@ -84,6 +85,7 @@ class Auditor(Servicer):
             self.catch_up.ensure()
 
     @rpc(Role.CONTROLLER)
+    @in_background
     def SealModel(self, request: pb.SealRequest, caller: Caller) -> pb.Signed:
         return self.sealing.seal(request)
 

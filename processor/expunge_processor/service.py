@@ -10,6 +10,7 @@ from expunge import v1 as pb
 from expunge.errors import ExpungeError
 from expunge.evidence.corrections import is_correction
 from expunge.protocol import wire
+from expunge.runtime.background import in_background
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.party import Party
@@ -82,19 +83,23 @@ class Processor(Servicer):
         return self.delegation.delegate(request)
 
     @rpc(Role.CONTROLLER)
+    @in_background
     def Deliver(self, request: pb.Delivery, caller: Caller) -> pb.Delivered:
         training.fill(self.custodian, request)
         return self.site.receive(request)
 
     @rpc(Role.CONTROLLER)
+    @in_background
     def Prepare(self, request: pb.TrainingTerms, caller: Caller) -> pb.Signed:
         return self.site.prepare(request)
 
     @rpc(Role.CONTROLLER)
+    @in_background
     def Train(self, request: pb.TrainRequest, caller: Caller) -> pb.Signed:
         return self.lead.train(request)
 
     @rpc(Role.PROCESSOR)
+    @in_background
     def Exchange(self, request: pb.Round, caller: Caller) -> pb.Round:
         return self.site.answer(request, caller.name)
 
@@ -103,6 +108,7 @@ class Processor(Servicer):
         return self.site.end_rounds(request)
 
     @rpc(Role.AUDITOR)
+    @in_background
     def AnswerSums(self, request: pb.SumsChallenge, caller: Caller) -> pb.SealSums:
         return self.site.answer_seal(request)
 

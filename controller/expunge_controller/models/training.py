@@ -12,6 +12,7 @@ from expunge.models.capabilities import adopts_weights, shown_under
 from expunge.models.predictor import Predictor
 from expunge.models.seal_sums import check_repeaters, is_probed
 from expunge.protocol import wire
+from expunge.runtime.background import in_background
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
@@ -31,6 +32,7 @@ class Training:
     def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage, orders: Orders) -> None:
         self._party, self._grants, self._lineage, self._orders = party, grants, lineage, orders
 
+    @in_background
     def train(self, model: TrackedModel, *, leaving_out: Collection[str] = ()) -> None:
         """One attempt. The model stays pending if anyone in it withdrew meanwhile, and is trained again."""
         try:
@@ -108,6 +110,7 @@ class Training:
             raise errors[0]
         return statements
 
+    @in_background
     def seal(self, model: TrackedModel) -> None:
         """Have the holder serve the trained model, and the auditor check it.
 
@@ -148,6 +151,7 @@ class Training:
     def _ask_auditor(self, request: pb.SealRequest) -> pb.Signed:
         return self._party.peers.auditor.bulk(lambda stub: stub.SealModel, request, pb.Signed, LONG_TIMEOUT)
 
+    @in_background
     def answer(self, challenge: pb.SealChallenge) -> pb.SealAnswer:
         """Train the model again from its members' records, so that nothing is needed from its holder."""
         model = self._lineage.get(challenge.model)

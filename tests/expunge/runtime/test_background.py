@@ -1,0 +1,26 @@
+import os
+import sys
+
+import pytest
+
+from expunge.errors import InputError
+from expunge.runtime.background import NICENESS, in_background
+
+
+def priority():
+    return os.nice(0), sys.getswitchinterval()
+
+
+def test_work_in_the_background_gives_way_and_leaves_its_caller_as_it_was():
+    niceness, interval = priority()
+    lowered, quicker = in_background(priority)()
+    assert lowered == min(niceness + NICENESS, 19) and quicker < 0.001
+    assert priority() == (niceness, pytest.approx(interval, abs=2e-6))
+
+
+def test_its_error_reaches_the_caller():
+    def refuse(text):
+        raise InputError(text)
+
+    with pytest.raises(InputError, match="no such thing"):
+        in_background(refuse)(text="no such thing")
