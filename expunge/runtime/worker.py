@@ -1,9 +1,10 @@
 """Work in other threads: a role's own, which is repeated, and single pieces that overlap with other work."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import Generic, TypeVar
 
 from expunge.errors import ExpungeError
@@ -177,6 +178,13 @@ def begin(work: Callable[[], T]) -> Future[T]:
     future = pool.submit(work)
     pool.shutdown(wait=False)
     return future
+
+
+def at_once(work: Callable[[Key], T], keys: Iterable[Key]) -> dict[Key, T]:
+    """The work's result for each key, each from a thread of its own. Once all have ended, the first error."""
+    futures = {key: begin(partial(work, key)) for key in dict.fromkeys(keys)}
+    wait(futures.values())
+    return {key: future.result() for key, future in futures.items()}
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:

@@ -21,6 +21,8 @@ from expunge_controller.subjects import custody, eligibility
 from expunge_controller.subjects.record_store import RAW
 from expunge_controller.tables import FormerMemberRow, MemberRow, ModelRow, SubjectRow
 
+# Requests wait for the store while a page of a manifest is read.
+_PAGE = 250
 _COMMITMENTS = sa.select(SubjectRow.pseudonym, SubjectRow.commitment).where(
     SubjectRow.pseudonym.in_(sa.bindparam("whose"))
 )
@@ -130,7 +132,7 @@ def fill_manifest(
     store: Store, cohort: Iterable[str], manifest: RepeatedCompositeFieldContainer[Leaf]
 ) -> None:
     """Add each subject's commitment, in place and a page at a time, since there may be millions."""
-    for batch in batches(sorted(cohort)):
+    for batch in batches(sorted(cohort), _PAGE):
         with store.transaction() as tx:
             rows = tx.execute(_COMMITMENTS, {"whose": batch})
         for pseudonym, commitment in sorted(rows):

@@ -9,6 +9,7 @@ from expunge.models.capabilities import Retrains
 from expunge.protocol import wire
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.runtime.storage.store import Transaction
+from expunge.runtime.worker import at_once
 from expunge.v1 import Destruction, DropRequest, Signed
 from expunge.vocabulary import Role
 from expunge_controller.models.lineage import Lineage, TrackedModel, members_of
@@ -78,21 +79,22 @@ def _retrains_from_here(tx: Transaction, model: TrackedModel) -> bool:
 
 def _drop_at_sites(party: ControllerParty, asked: Mapping[str, DropRequest], statement: Destruction) -> None:
     """Add what each signs to the statement. Those that can be reached delete, even if one cannot."""
-    errors = []
-    for site, request in asked.items():
-        if not party.keyring.has(site, Role.PROCESSOR):
-            statement.kept.append(f"whatever {site} had, since it has left and signs for nothing")
-            continue
+
+    def drop(site: str) -> tuple[Signed, Destruction]:
         try:
-            signed = party.peers.processor(site).bulk(
-                lambda stub: stub.DropRecords, request, Signed, LONG_TIMEOUT
-            )
-            statement.kept.extend(party.keyring.verify(signed, Destruction, Role.PROCESSOR, site).kept)
+            peer = party.peers.processor(site)
+            signed = peer.bulk(lambda stub: stub.DropRecords, asked[site], Signed, LONG_TIMEOUT)
+            return signed, party.keyring.verify(signed, Destruction, Role.PROCESSOR, site)
+        except ExpungeError as error:
+            message = f"{site} has not signed for deleting its records: {error}"
+            raise ExpungeError(error.reason, message) from None
+
+    answers = at_once(drop, (site for site in asked if party.keyring.has(site, Role.PROCESSOR)))
+    for site in asked:
+        if site in answers:
+            signed, said = answers[site]
+            statement.kept.extend(said.kept)
             statement.custodians.append(site)
             statement.statements.append(signed)
-        except ExpungeError as error:
-            errors.append(
-                ExpungeError(error.reason, f"{site} has not signed for deleting its records: {error}")
-            )
-    if errors:
-        raise errors[0]
+        else:
+            statement.kept.append(f"whatever {site} had, since it has left and signs for nothing")

@@ -14,6 +14,7 @@ from expunge.models.seal_sums import check_repeaters, is_probed
 from expunge.protocol import wire
 from expunge.runtime.background import in_background
 from expunge.runtime.peers import LONG_TIMEOUT
+from expunge.runtime.worker import at_once
 from expunge.vocabulary import Action, Role
 from expunge_controller.grants import Grants
 from expunge_controller.models import cohorts, delivery, given, masking, repeat, site_seal
@@ -98,17 +99,15 @@ class Training:
 
     def release(self, model: TrackedModel) -> list[pb.Signed]:
         """Have every site destroy its records. Those that can be reached do, even if one cannot."""
-        statements, errors = [], []
-        for site in dict.fromkeys([*model.spec.sites, model.spec.holder]):
-            try:
-                peer = self._party.peers.processor(site)
-                statements.append(peer.call(lambda stub: stub.Release, pb.ModelName(model=model.name)))
-                self._party.keyring.verify(statements[-1], pb.Destruction, Role.PROCESSOR, site)
-            except ExpungeError as error:
-                errors.append(error)
-        if errors:
-            raise errors[0]
-        return statements
+
+        def release(site: str) -> pb.Signed:
+            signed = self._party.peers.processor(site).call(
+                lambda stub: stub.Release, pb.ModelName(model=model.name)
+            )
+            self._party.keyring.verify(signed, pb.Destruction, Role.PROCESSOR, site)
+            return signed
+
+        return list(at_once(release, [*model.spec.sites, model.spec.holder]).values())
 
     @in_background
     def seal(self, model: TrackedModel) -> None:

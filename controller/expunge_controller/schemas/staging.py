@@ -9,6 +9,7 @@ from expunge.evidence.commitments import commit_parts, commit_records
 from expunge.evidence.signing import peek
 from expunge.protocol import wire
 from expunge.runtime.storage.store import Transaction
+from expunge.runtime.worker import at_once
 from expunge.vocabulary import Role
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import consent, custody, holds, schemas
@@ -77,14 +78,12 @@ def tell_sites(party: ControllerParty) -> None:
     with party.store.transaction() as tx:
         if not (ended := tx.fact(schemas.UNTOLD)):
             return
-        sites, errors = [each.site for each in custody.summary(tx) if each.subjects], []
-    for site in (site for site in sites if party.keyring.has(site, Role.PROCESSOR)):
-        try:
-            party.peers.processor(site).bulk(lambda stub: stub.FindParts, pb.Pseudonyms(), pb.Custodies)
-        except ExpungeError as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
+        sites = [each.site for each in custody.summary(tx) if each.subjects]
+
+    def tell(site: str) -> None:
+        party.peers.processor(site).bulk(lambda stub: stub.FindParts, pb.Pseudonyms(), pb.Custodies)
+
+    at_once(tell, (site for site in sites if party.keyring.has(site, Role.PROCESSOR)))
     with party.store.transaction() as tx:
         if tx.fact(schemas.UNTOLD) == ended:
             tx.set_fact(schemas.UNTOLD, "")

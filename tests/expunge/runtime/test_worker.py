@@ -4,7 +4,7 @@ from unittest import mock
 import pytest
 
 from expunge.errors import ExpungeError, Reason
-from expunge.runtime.worker import Workers
+from expunge.runtime.worker import Workers, at_once
 
 LONG = 60
 BUSY = ExpungeError(Reason.UNAVAILABLE, "busy")
@@ -64,3 +64,17 @@ def test_nothing_begins_after_a_stop(workers):
     workers.stop()
     workers.wake("key", work := mock.Mock())
     assert workers.settle(LONG) and not work.called
+
+
+def test_work_at_once_overlaps_and_all_of_it_ends_before_an_error_is_raised():
+    together, ended = threading.Barrier(3, timeout=LONG), []
+
+    def invert(number):
+        together.wait()
+        ended.append(1 / number)
+        return 1 / number
+
+    assert at_once(invert, [4, 1, 4, 2]) == {4: 0.25, 1: 1, 2: 0.5}
+    with pytest.raises(ZeroDivisionError):
+        at_once(invert, [0, 1, 2])
+    assert len(ended) == 5
