@@ -17,6 +17,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A test is slow if its id, less "tests/", starts with an entry of SLOW and with none of QUICK. Slow tests
 # start many processes or simulations, fuzz, drive a browser, train networks, or read a large data set.
 SLOW = (
+    "auditor/test_overlaps.py",
     "auditor/test_verdicts.py::test_given_centres",
     "auditor/test_verdicts.py::test_nobody_is_said",
     "auditor/test_verdicts.py::test_weights_are_not_adopted",
