@@ -33,6 +33,9 @@ from expunge_operator.client.sites import FolderSites
 from expunge_operator.folder.pseudonyms import PseudonymList
 from expunge_operator.inputs.roster import SiteLists
 
+# The sites commit to this many batches while those before are enrolled.
+_BATCHES_AHEAD = 5
+
 
 class _Waiting(NamedTuple):
     """An enrolment that is still to be signed. `name` is what the folder lists its subject by.
@@ -157,21 +160,20 @@ class SiteEnrolment:
         """Sign the first enrolment of each who never had one. Neither a site nor the controller takes two."""
         lists, waiting = self._sites.lists(), sorted(self._keys.first(_once_each(subjects)))
         self._progress(len(subjects) - len(waiting))
-        parts = list(in_batches(waiting, BATCH_SUBJECTS))
-        commitments = ahead(self._commit(batch, lists, first=True) for batch in parts)
-        for batch, committed in zip(parts, commitments, strict=True):
+        batches = list(in_batches(waiting, BATCH_SUBJECTS))
+        commitments = (self._commit(batch, lists, first=True) for batch in batches)
+        together = ahead(in_batches(commitments, _BATCHES_AHEAD))
+        for group, found in zip(in_batches(batches, _BATCHES_AHEAD), together, strict=True):
+            committed = {each: custodies for batch in found for each, custodies in batch.items()}
+            self._progress(sum(map(len, group)) - len(committed))
             self._send(committed, first=True)
-            self._progress(len(batch))
 
     def consent(self, subjects: Sequence[str]) -> None:
         """Enrol new subjects and renew the others. The sites commit to everyone before anyone is enrolled."""
         lists, subjects = self._sites.lists(), _once_each(subjects)
         for subject in subjects:
             lists.sites_of(subject)
-        committed = self._commit(sorted(map(self._keys.next, subjects)), lists, first=False)
-        for batch in in_batches(committed, BATCH_SUBJECTS):
-            self._send({each: committed[each] for each in batch}, first=False)
-            self._progress(len(batch))
+        self._send(self._commit(sorted(map(self._keys.next, subjects)), lists, first=False), first=False)
 
     def _commit(self, waiting: Sequence[_Waiting], lists: SiteLists, *, first: bool) -> _Committed:
         committed: _Committed = {each: [] for each in waiting}
@@ -192,10 +194,12 @@ class SiteEnrolment:
         return committed
 
     def _send(self, committed: _Committed, *, first: bool) -> None:
-        """One batch at a time, so that the lock is not held while a site is waited for."""
+        """Their sites have answered already, so the lock is never held while a site is waited for."""
         keeper = self._keys.keeper({each.pseudonym: each.name for each in committed})
-        sender = Sender(self._client.as_subject, keeper, self._unknown if first else None, lambda done: None)
-        sender.send_all([list(committed)], lambda each: self._sign(each, committed[each], first=first))
+        sender = Sender(self._client.as_subject, keeper, self._unknown if first else None, self._progress)
+        sender.send_all(
+            in_batches(committed, BATCH_SUBJECTS), lambda each: self._sign(each, committed[each], first=first)
+        )
 
     def _unknown(self, message: Message) -> Message:
         """The controller has later enrolments or erasures of the others, which this folder lacks."""
