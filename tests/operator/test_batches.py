@@ -73,6 +73,7 @@ def test_a_lost_reply_loses_no_kit_and_no_earlier_receipt(run):
     run.errors["e"] = ExpungeError(Reason.UNAVAILABLE, "no answer")
     with pytest.raises(ExpungeError, match="no answer"):
         run.send()
+    assert "a" in run.files.enrolled.pseudonyms
     assert run.receipts() == answered("abcd") | dict.fromkeys("efgh", "")
 
 

@@ -72,8 +72,8 @@ class SubjectFiles:
 
     @property
     def enrolled(self) -> PseudonymList:
-        """As the files are now."""
-        if self.in_use and self._enrolled.changed():
+        """As the files are now, with those whose enrolment is under way or was interrupted."""
+        if self.in_use and (self._enrolled.changed() or self._enrolling.exists()):
             with self.locked():
                 self._read_enrolled()
         return self._enrolled
