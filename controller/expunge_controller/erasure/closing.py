@@ -37,7 +37,7 @@ from expunge_controller.erasure.requests import (
 )
 from expunge_controller.grants import Grants
 from expunge_controller.incidents import record_reported_incidents
-from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.lineage import Lineage, TrackedModel, at_work
 from expunge_controller.models.retraining import is_retrainable
 from expunge_controller.models.states import PENDING, RETIRED, SERVING, ModelEvent
 from expunge_controller.party import ControllerParty
@@ -267,7 +267,7 @@ class Closing:
                 later=_later_corrections(party, row) if row.correction else (),
                 enrolment=report.enrolment,
             )
-        asked.known_size, earlier = self.log_monitor.size(), self._lineage.all()
+        asked.known_size, earlier = self.log_monitor.size(), self.models()
         issued = party.peers.auditor.bulk(lambda stub: stub.Certify, asked, Certificates)
         replies = issued.certificates
         checked = [certificates.verify_any(reply.json, keys) if reply.json else None for reply in replies]
@@ -305,8 +305,8 @@ class Closing:
         """Whether a refusal may be due only to a model of the subject's that was between two versions."""
         with self._party.store.transaction() as tx:
             own = tx.by_pseudonym(MemberRow, [request.row.pseudonym])[request.row.pseudonym]
-            at_work = self._lineage.at_work(earlier)
-            return any(self._lineage.get(row.model).lineage in at_work for row in own)
+            busy = at_work(earlier, self.models())
+            return any(self._lineage.get(row.model).lineage in busy for row in own)
 
 
 def kept_by_law(request: TrackedRequest, holds: Sequence[Hold], what: str) -> str:

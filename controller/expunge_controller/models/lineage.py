@@ -81,6 +81,15 @@ def members_of(name: str) -> sa.Select[str]:
     return sa.select(MemberRow.pseudonym).filter_by(model=name, present=True)
 
 
+def at_work(earlier: Mapping[str, TrackedModel], known: Mapping[str, TrackedModel]) -> set[str]:
+    """The lineages that differ between two readings of the models, or have a change that nothing holds up."""
+    live = [model for model in known.values() if model.status.stage is not RETIRED]
+    held_up = {m.lineage for m in live if m.fault or m.row.obstacle or m.status.restore_id}
+    behind = (m for m in live if m.status.audited and m.row.version < known[m.root].row.version)
+    changing = {m.lineage for m in live if m.row.change} | {m.lineage for m in behind}
+    return changing - held_up | {m.lineage for m in known.values() if earlier.get(m.name) is not m}
+
+
 class Lineage:
     """Reads the models, and makes every change to their status."""
 
@@ -188,15 +197,6 @@ class Lineage:
                 MemberRow.pseudonym.not_in(members_of(model.spec.replaces).correlate(None))
             )
         return bool(self._party.store.read(outside.limit(1)))
-
-    def at_work(self, earlier: Mapping[str, TrackedModel]) -> set[str]:
-        """The lineages that have changed since `all` gave these, or have a change that nothing holds up."""
-        known = self.all()
-        live = [model for model in known.values() if model.status.stage is not RETIRED]
-        held_up = {m.lineage for m in live if m.fault or m.row.obstacle or m.status.restore_id}
-        behind = (m for m in live if m.status.audited and m.row.version < known[m.root].row.version)
-        changing = {m.lineage for m in live if m.row.change} | {m.lineage for m in behind}
-        return changing - held_up | {m.lineage for m in known.values() if earlier.get(m.name) is not m}
 
     def _read(self, tx: Transaction) -> dict[str, TrackedModel]:
         """A model whose row is as it was stays the same object, since most are."""
