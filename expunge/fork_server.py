@@ -17,7 +17,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import IO
 
 _MOST_FILES = 4
@@ -67,7 +67,10 @@ class ForkServer:
 
 
 def serve(imports: Mapping[bytes, Sequence[str]], run: Callable[..., None]) -> None:
-    """For each request, import the modules of its byte, and call `run` in a fork with its descriptors."""
+    """For each request, import the modules of its byte, and call `run` in a fork with its descriptors.
+
+    A `module:function` among them is called too, for work that each fork would otherwise repeat.
+    """
     # A collection would only slow the imports, and in a fork it would copy all the memory that it visits.
     gc.disable()
     signal.signal(signal.SIGCHLD, _reap)
@@ -82,10 +85,11 @@ def serve(imports: Mapping[bytes, Sequence[str]], run: Callable[..., None]) -> N
 
     while (received := socket.recv_fds(requests, 1, _MOST_FILES))[0]:
         byte, descriptors, _, _ = received
-        for module in imports[byte]:
+        for name in imports[byte]:
             # A fork that needs the module meets the same error, and has someone to tell.
             with suppress(Exception):
-                import_module(module)
+                if callable(found := resolve_name(name)):
+                    found()
         gc.freeze()
         if descriptors:
             fork(partial(in_fork, descriptors))

@@ -19,7 +19,6 @@ import typer
 from typer.core import TyperGroup
 
 from expunge.errors import ExpungeError, InputError, Reason
-from expunge_operator.output import printable
 
 # By the heading under which `--help` lists them: where each command's code is, and what it does.
 # A command's own `--help` gives its docstring, if it has more to say.
@@ -148,6 +147,13 @@ def _options(
         gc.enable()
 
 
+def _complain(message: str) -> None:
+    # Imported at the top, this would hold up `--help`, and the process that loads the parties.
+    from expunge_operator.output import printable
+
+    print(printable(message), file=sys.stderr)
+
+
 def main() -> None:
     """Run the command line, and turn an error into a message and an exit code."""
     # A terminal that cannot show a character gets its escape, and no traceback.
@@ -159,12 +165,10 @@ def main() -> None:
         app()
     except ExpungeError as error:
         bad_input = isinstance(error, InputError) or error.reason in _USAGE
-        print(
-            printable(f"{'error' if bad_input or error.transient else 'refused'}: {error}"), file=sys.stderr
-        )
+        _complain(f"{'error' if bad_input or error.transient else 'refused'}: {error}")
         sys.exit(2 if bad_input else 1)
     except OSError as error:
-        print(printable(f"error: {error.filename or 'a file'}: {error.strerror or error}"), file=sys.stderr)
+        _complain(f"error: {error.filename or 'a file'}: {error.strerror or error}")
         sys.exit(2)
     finally:
         # Whoever called this may go on. If not, Python's last collection would only hold up the exit.

@@ -40,7 +40,8 @@ def narrow(text: str) -> str:
 
 def fold(text: str) -> str:
     """The form in which names and categories are compared: no case, spacing, or ".0" after a whole number."""
-    folded = " ".join(unicodedata.normalize("NFC", narrow(text)).casefold().split())
+    plain = text if text.isascii() else unicodedata.normalize("NFC", narrow(text))
+    folded = " ".join(plain.casefold().split())
     return whole[1] if folded.endswith("0") and (whole := _WHOLE.fullmatch(folded)) else folded
 
 

@@ -27,15 +27,20 @@ DETACH = b"detach\n"
 _EVERY_PARTY = (
     "expunge_sim.fleets.launch",
     "expunge.models.summation.exact",
+    # The libraries load these on first use.
+    "cryptography.hazmat.backends.openssl.backend",
+    "grpc._channel",
+    "grpc._server",
     "sqlalchemy.dialects.sqlite",
     "scipy.linalg",
     "scipy.special",
 )
+_TABLES = "sqlalchemy.orm:configure_mappers"
 # By a role, or "command": the byte that asks for it, and the modules that such a process would import.
 _IMPORTS = {
-    "auditor": (b"a", (*_EVERY_PARTY, "expunge_auditor.service")),
-    "controller": (b"c", (*_EVERY_PARTY, "expunge_controller.service")),
-    "processor": (b"p", (*_EVERY_PARTY, "expunge_processor.service", "scipy.sparse")),
+    "auditor": (b"a", (*_EVERY_PARTY, "expunge_auditor.service", _TABLES)),
+    "controller": (b"c", (*_EVERY_PARTY, "expunge_controller.service", _TABLES)),
+    "processor": (b"p", (*_EVERY_PARTY, "expunge_processor.service", _TABLES, "scipy.sparse")),
     "command": (
         b"x",
         ("expunge_cli.rights", "expunge_cli.set_up", "expunge_sim.session"),
@@ -96,7 +101,10 @@ def start(
 
     The `arguments` are in its `sys.argv`. Raises `OSError` if it does not start.
     """
-    request = {"argv": [function, *arguments], "environment": environment(), "folder": str(Path.cwd())}
+    request = {"argv": [function, *arguments], "environment": environment()}
+    # A party finds its own files by absolute paths, so a working folder that is gone or closed is no fault.
+    with suppress(OSError):
+        request["folder"] = str(Path.cwd())
     lifeline, theirs = socket.socketpair()
     try:
         with theirs:
@@ -126,7 +134,8 @@ def _run(log: int, *descriptors: int) -> None:
         request: dict[str, Any] = json.loads(sent.readline())
     os.environ.clear()
     os.environ.update(request["environment"])
-    os.chdir(request["folder"])
+    with suppress(OSError):
+        os.chdir(request.get("folder", "/"))
     invalidate_caches()
     # Users' code may draw from NumPy's global generator, which every fork would otherwise have alike.
     resolve_name("numpy.random:seed")()

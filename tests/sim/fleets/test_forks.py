@@ -61,6 +61,13 @@ def test_a_fork_has_its_starters_present_settings_and_its_own_draws(program, tmp
     assert first["server"] == second["server"] and first["draw"] != second["draw"]
 
 
+def test_a_starter_whose_working_folder_is_gone_can_still_start_one(program, tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert told()["folder"] == "/"
+
+
 def test_an_error_is_printed_and_ends_the_fork(program):
     fork, output = start("fail")
     with output:
