@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from expunge import v1 as pb
+from expunge.background import in_background
 from expunge.errors import ExpungeError
-from expunge.runtime.background import in_background
 from expunge.runtime.catching_up import CatchUp
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party

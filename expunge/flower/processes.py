@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from expunge.arrays import Arrays
+from expunge.background import NICENESS, in_foreground
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge.flower import fork_server
 from expunge.flower.jobs import ERROR, MISSING, Job, receive, send
@@ -40,13 +41,14 @@ class CodeProcess:
     """One new process, in an empty folder of its own. `name` says in errors whose code it runs, and where."""
 
     def __init__(self, name: str, *, trains: bool) -> None:
-        self._name, self._started = name, False
+        self._name, self._started, self._niceness = name, False, NICENESS if trains else 0
         (lifeline, their_lifeline), (channel, their_channel) = socket.socketpair(), socket.socketpair()
         self._channel = Connection(channel.detach())
         self._end = weakref.finalize(self, _end, lifeline)
         with their_lifeline, their_channel:
             request = fork_server.TRAINS if trains else fork_server.SERVES
-            _FORK_SERVER.request(request, os.environ | REPEATABLE, their_lifeline, their_channel)
+            ends = their_lifeline, their_channel
+            in_foreground(lambda: _FORK_SERVER.request(request, os.environ | REPEATABLE, *ends))
 
     @property
     def ready(self) -> bool:
@@ -76,7 +78,8 @@ class CodeProcess:
         with suppress(EOFError, OSError):
             if not self._started and self._channel.poll(START_SECONDS):
                 receive(self._channel)
-                send(self._channel, {"path": [str(Path(each).resolve()) for each in sys.path]}, {})
+                path = [str(Path(each).resolve()) for each in sys.path]
+                send(self._channel, {"path": path, "niceness": self._niceness}, {})
                 self._started = True
             if self._started:
                 send(self._channel, request, arrays)

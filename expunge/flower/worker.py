@@ -1,5 +1,6 @@
 """The loop of a process that runs a user's code, and how it words that code's failures."""
 
+import os
 import signal
 import sys
 import traceback
@@ -36,7 +37,9 @@ def serve(channel: Connection) -> None:
     """Answer requests until one fails, or the party closes the channel."""
     signal.signal(signal.SIGALRM, _time_is_up)
     send(channel, {}, {})
-    sys.path[:] = receive(channel)[0]["path"]
+    start, _ = receive(channel)
+    sys.path[:] = start["path"]
+    os.nice(start["niceness"])
     while True:
         request, arrays = receive(channel)
         job, imported = Job(**request["job"]), False

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from expunge import v1 as pb
+from expunge.background import in_background
 from expunge.errors import ExpungeError
 from expunge.evidence.corrections import is_correction
 from expunge.protocol import wire
-from expunge.runtime.background import in_background
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.log_monitor import LogMonitor
 from expunge.runtime.party import Party

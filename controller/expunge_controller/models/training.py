@@ -6,13 +6,13 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from expunge import v1 as pb
+from expunge.background import in_background
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.seal_answers import answer_challenge
 from expunge.models.capabilities import adopts_weights, shown_under
 from expunge.models.predictor import Predictor
 from expunge.models.seal_sums import check_repeaters, is_probed
 from expunge.protocol import wire
-from expunge.runtime.background import in_background
 from expunge.runtime.peers import LONG_TIMEOUT
 from expunge.runtime.worker import at_once
 from expunge.vocabulary import Action, Role

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from expunge.background import NICENESS, in_background, in_foreground
 from expunge.errors import InputError
-from expunge.runtime.background import NICENESS, in_background
 
 
 def priority():
@@ -24,3 +24,9 @@ def test_its_error_reaches_the_caller():
 
     with pytest.raises(InputError, match="no such thing"):
         in_background(refuse)(text="no such thing")
+    with pytest.raises(InputError, match="nor this"):
+        in_background(in_foreground)(lambda: refuse("nor this"))
+
+
+def test_it_can_have_something_done_at_the_usual_priority():
+    assert in_background(in_foreground)(lambda: os.nice(0)) == in_foreground(lambda: os.nice(0)) == os.nice(0)

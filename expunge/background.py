@@ -4,9 +4,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import wraps
+from queue import SimpleQueue
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -41,6 +43,8 @@ class _Switching:
 
 
 _SWITCHING = _Switching()
+# In the background: what the waiting caller is to do. None ends its wait.
+_FOR_CALLER = ContextVar[SimpleQueue[Callable[[], None] | None]]("for caller")
 
 
 def in_background(work: Callable[P, T]) -> Callable[P, T]:
@@ -52,20 +56,40 @@ def in_background(work: Callable[P, T]) -> Callable[P, T]:
     @wraps(work)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
         results, errors = list[T](), list[BaseException]()
+        for_caller = SimpleQueue[Callable[[], None] | None]()
 
         def run() -> None:
             try:
+                _FOR_CALLER.set(for_caller)
                 # On Linux this is the thread's alone.
                 os.nice(NICENESS)
                 results.append(work(*arguments, **keywords))
             except BaseException as error:
                 errors.append(error)
+            for_caller.put(None)
 
         with _SWITCHING.quickly():
-            (thread := threading.Thread(target=copy_context().run, args=[run], daemon=True)).start()
-            thread.join()
+            threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+            while task := for_caller.get():
+                task()
         if errors:
             raise errors.pop()
         return results.pop()
 
     return call
+
+
+def in_foreground(work: Callable[[], T]) -> T:
+    """Do this at the usual priority. A process keeps the priority of the thread that starts it."""
+    if (for_caller := _FOR_CALLER.get(None)) is None:
+        return work()
+    future = Future[T]()
+
+    def task() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    for_caller.put(task)
+    return future.result()
