@@ -57,6 +57,7 @@ SLOW = (
     "operator/test_file_consent.py",
     "operator/test_one_subject.py",
     "operator/test_purge.py",
+    "operator/test_train_together.py",
     "operator/test_site_enrolment.py::test_a_consent_that_another",
     "operator/test_site_enrolment.py::test_an_",
     "operator/test_site_enrolment.py::test_consent_takes",

@@ -21,7 +21,7 @@ from expunge_sim.scenario import Scenario
 COMMAND = Path(sys.executable).parent / "expunge"
 bundled = cache(bundled_table)
 # Sites that are threads share this process's seeded noise, so they take turns. A command asks them at once.
-sites._at_once = lambda names, ask: {name: ask(name) for name in names}
+sites.at_once = lambda ask, names: {name: ask(name) for name in names}
 
 
 def expunge(*arguments, code=0, **options):

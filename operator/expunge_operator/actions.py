@@ -45,14 +45,19 @@ def tell_of(session: Session, name: str, expect: str | None) -> None:
 
 def make_model(session: Session, plan: ModelPlan) -> None:
     """Order a model to be trained or derived, wait for it, and measure it."""
+    text = _announce(session, plan)
+    session.client.create_model(plan)
+    finish_model(session, plan, text)
+
+
+def _announce(session: Session, plan: ModelPlan) -> str:
     if plan.source:
         text = f"Deriving {plan.name} from {plan.source} ({plan.relation})"
     else:
         kind = f"{plan.kind}, " * (plan.kind != plan.name or not is_import_path(plan.kind))
         text = f"Training {plan.name} ({kind}audited by {plan.audit.upper()})"
     session.say(f"{text}.")
-    session.client.create_model(plan)
-    finish_model(session, plan, text)
+    return text
 
 
 def finish_model(session: Session, plan: ModelPlan, text: str) -> None:
@@ -205,8 +210,13 @@ def set_up(session: Session) -> None:
                 client.grant(grant)
             else:
                 make_grant(session, grant)
+    early = [p for p in scenario.models if scenario.train_together and not (p.source or p.name in made)]
+    for plan in early:
+        client.create_model(plan)
     for plan in scenario.models:
-        if plan.name in {model.spec.name for model in client.register().models}:
+        if plan in early:
+            finish_model(session, plan, _announce(session, plan))
+        elif plan.name in {model.spec.name for model in client.register().models}:
             finish_model(session, plan, f"Waiting for {plan.name}")
         else:
             make_model(session, plan)

@@ -47,7 +47,7 @@ def running(
 ) -> Iterator[RunSession]:
     """Start every party, with nobody enrolled. They stop when the block ends, unless they were detached."""
     RunFolder.check_free(out)
-    fleet.prepare()
+    fleet.prepare(controller=not scenario.custodians)
     to = to or console(quiet=True)
     start = _start_with_custodians if scenario.custodians else _start
     with start(with_lead(scenario), out, table, to, fleet) as session:
@@ -99,6 +99,7 @@ def _start_with_custodians(
             session, sites = _introduce(client, scenario, to), cast(FolderSites, client.sites)
             with session.working("Starting the sites"):
                 client.fleet.start(*(name for name in client.fleet.names if name != scenario.controller.name))
+            fleet.prepare(controller=True)
             left_out = actions.agree_on_schema(session, sites, scenario)
             if scenario.features is None:
                 _show_schema(session, left_out, " at the sites")

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from expunge import v1 as pb
 from expunge.client import OperatorClient
@@ -17,7 +16,7 @@ from expunge.features.drafting import Draft
 from expunge.features.names import column_key
 from expunge.models.measurement import Measurement, combine
 from expunge.protocol.evaluations import unpack_evaluation
-from expunge.runtime.worker import begin
+from expunge.runtime.worker import at_once
 from expunge.site_drafts.format import SiteDraft
 from expunge.site_drafts.merging import merge_drafts, merge_labels, merge_quantity
 from expunge_operator.folder.layout import OperatorFolder
@@ -27,8 +26,6 @@ from expunge_operator.inputs.roster import Roster, SiteLists, draw_roster
 from expunge_operator.output import in_words
 from expunge_operator.party_settings import has_private_model
 from expunge_operator.plan import EVALUATION, DataPlan, Plan
-
-T = TypeVar("T")
 
 
 class FolderSites:
@@ -46,7 +43,7 @@ class FolderSites:
 
     def lists(self, *, compare: bool = False) -> SiteLists:
         """Who is in the files now. Every site must answer, since a person may be at any of them."""
-        lists = SiteLists(_at_once(self.names, lambda site: self.calls(site).subjects(compare=compare)))
+        lists = SiteLists(at_once(lambda site: self.calls(site).subjects(compare=compare), self.names))
         numbered = [site for site, listed in lists.lists.items() if listed.numbered]
         if numbered and (column := self._folder.scenario.data.subject):
             raise InputError(
@@ -155,7 +152,7 @@ class FolderSites:
                 labels_only=labels_only,
             )
 
-        return list(_at_once(self.names, draft_at).values())
+        return list(at_once(draft_at, self.names).values())
 
     @cached_property
     def labels(self) -> list[str]:
@@ -170,7 +167,7 @@ class FolderSites:
     def check(self) -> None:
         """Have each site encode its whole file, so that a bad one is found before anyone is enrolled."""
         schema, unchecked = self._folder.schema, [site for site in self.names if site not in self._checked]
-        self._checked.update(_at_once(unchecked, lambda site: self.calls(site).check(schema)))
+        self._checked.update(at_once(lambda site: self.calls(site).check(schema), unchecked))
 
     def commit(self, site: str, bindings: Sequence[pb.Binding]) -> list[pb.Committed]:
         """One site's answer for each binding."""
@@ -186,12 +183,6 @@ class FolderSites:
                 if error.transient or error.reason is Reason.WRONG_STATE:
                     raise
         return combine(found) if found else None
-
-
-def _at_once(sites: Sequence[str], ask: Callable[[str], T]) -> dict[str, T]:
-    """Each site's answer, for which they all read their files at the same time. Raises the first's error."""
-    asked = {site: begin(partial(ask, site)) for site in sites}
-    return {site: answer.result() for site, answer in asked.items()}
 
 
 def _draft_of_file(path: Path, plan: DataPlan) -> Draft:

@@ -50,6 +50,8 @@ class Plan(Settings):
     """Where the modules of import paths are, if they are not installed."""
     keep_records: bool = False
     """Leave the raw records with the controller until a delete-records event."""
+    train_together: bool = False
+    """Order every trained model before waiting for the first."""
     recheck_seconds: float = Field(default=60, gt=0)
     transport: Transport = "direct"
     data: DataPlan = DataPlan()

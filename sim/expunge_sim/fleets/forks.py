@@ -88,9 +88,12 @@ def send_signal(pid: int | None, number: int) -> None:
             os.kill(pid, number)
 
 
-def load_parties() -> None:
-    """Have the server import every role's code, while this process does something else."""
-    for role in ("auditor", "controller", "processor"):
+def load_parties(*, controller: bool = False) -> None:
+    """Have the server import the parties' code, while this process does something else.
+
+    Sites that are custodians start before the controller, so its code is loaded only on request.
+    """
+    for role in ("auditor", "processor", *["controller"] * controller):
         _SERVER.request(_IMPORTS[role][0], environment())
 
 

@@ -57,9 +57,9 @@ class Fleet(Parties):
         self._children: dict[str, Fork] = {}
 
     @classmethod
-    def prepare(cls) -> None:
-        """Begin loading the parties' code, for a fleet that is yet to be made."""
-        forks.load_parties()
+    def prepare(cls, *, controller: bool) -> None:
+        """Begin loading the code of the parties that will be started next."""
+        forks.load_parties(controller=controller)
 
     def pid(self, name: str) -> int | None:
         return pid_in(self.folder.party(self.entry(name).name))

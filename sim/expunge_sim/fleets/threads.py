@@ -18,7 +18,7 @@ class ThreadFleet(Fleet):
         self.servers: dict[str, Server] = {}
 
     @classmethod
-    def prepare(cls) -> None:
+    def prepare(cls, *, controller: bool) -> None:
         """No other process needs the code."""
 
     def pid(self, name: str) -> int | None:
