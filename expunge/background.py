@@ -14,14 +14,15 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Beside a thread of the party's usual priority, such work gets a tenth of a core.
-NICENESS = 10
+# Beside a thread of the party's usual priority, such work gets a quarter of a core. With less, on a busy
+# machine, the party's other threads would wait long for Python's lock whenever such work had it.
+NICENESS = 5
 # A short call gives up Python's lock hundreds of times. By default it would wait 5 ms for it each time.
 SWITCH_SECONDS = 0.000_05
 
 
 class _Switching:
-    """Has Python switch threads quickly, for as long as any work is in the background."""
+    """Has Python switch threads quickly, for as long as any long work runs."""
 
     def __init__(self) -> None:
         self._lock, self._running, self._usual = threading.Lock(), 0, 0.0
@@ -47,8 +48,22 @@ _SWITCHING = _Switching()
 _FOR_CALLER = ContextVar[SimpleQueue[Callable[[], None] | None]]("for caller")
 
 
+def giving_way(work: Callable[P, T]) -> Callable[P, T]:
+    """Make a function hand Python's lock to other threads at once. It keeps its priority.
+
+    This is for work that often has the store, which every request would wait for while it waited for a core.
+    """
+
+    @wraps(work)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        with _SWITCHING.quickly():
+            return work(*arguments, **keywords)
+
+    return call
+
+
 def in_background(work: Callable[P, T]) -> Callable[P, T]:
-    """Make a function run at a lower priority. Its caller waits for it, and must have no transaction open.
+    """The same, at a lower priority. Its caller waits for it, and must have no transaction open.
 
     Each call has a thread of its own, since no thread may raise its priority again.
     """

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from expunge import v1 as pb
-from expunge.background import in_background
+from expunge.background import giving_way
 from expunge.errors import ExpungeError
 from expunge.runtime.catching_up import CatchUp
 from expunge.runtime.keys.identity import Caller
@@ -85,7 +85,7 @@ class Auditor(Servicer):
             self.catch_up.ensure()
 
     @rpc(Role.CONTROLLER)
-    @in_background
+    @giving_way
     def SealModel(self, request: pb.SealRequest, caller: Caller) -> pb.Signed:
         return self.sealing.seal(request)
 

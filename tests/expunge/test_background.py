@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from expunge.background import NICENESS, in_background, in_foreground
+from expunge.background import NICENESS, giving_way, in_background, in_foreground
 from expunge.errors import InputError
 
 
@@ -15,6 +15,7 @@ def test_work_in_the_background_gives_way_and_leaves_its_caller_as_it_was():
     niceness, interval = priority()
     lowered, quicker = in_background(priority)()
     assert lowered == min(niceness + NICENESS, 19) and quicker < 0.001
+    assert giving_way(priority)() == (niceness, quicker)
     assert priority() == (niceness, pytest.approx(interval, abs=2e-6))
 
 

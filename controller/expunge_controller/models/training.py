@@ -6,7 +6,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from expunge import v1 as pb
-from expunge.background import in_background
+from expunge.background import giving_way
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.seal_answers import answer_challenge
 from expunge.models.capabilities import adopts_weights, shown_under
@@ -33,7 +33,7 @@ class Training:
     def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage, orders: Orders) -> None:
         self._party, self._grants, self._lineage, self._orders = party, grants, lineage, orders
 
-    @in_background
+    @giving_way
     def train(self, model: TrackedModel, *, leaving_out: Collection[str] = ()) -> None:
         """One attempt. The model stays pending if anyone in it withdrew meanwhile, and is trained again."""
         try:
@@ -109,7 +109,7 @@ class Training:
 
         return list(at_once(release, [*model.spec.sites, model.spec.holder]).values())
 
-    @in_background
+    @giving_way
     def seal(self, model: TrackedModel) -> None:
         """Have the holder serve the trained model, and the auditor check it.
 
@@ -150,7 +150,7 @@ class Training:
     def _ask_auditor(self, request: pb.SealRequest) -> pb.Signed:
         return self._party.peers.auditor.bulk(lambda stub: stub.SealModel, request, pb.Signed, LONG_TIMEOUT)
 
-    @in_background
+    @giving_way
     def answer(self, challenge: pb.SealChallenge) -> pb.SealAnswer:
         """Train the model again from its members' records, so that nothing is needed from its holder."""
         model = self._lineage.get(challenge.model)
