@@ -37,6 +37,7 @@ SLOW = (
     "expunge/data/test_real_files.py",
     "expunge/features/test_transformers.py::test_scikit_learns_checks",
     "expunge/flower/",
+    "expunge/models/test_downdates.py::test_noise_that_lies",
     "expunge/models/test_downdates.py::test_the_rounding",
     "expunge/models/test_estimators.py::test_scikit_learns_checks",
     "expunge/models/test_imported_estimators.py::test_another_",

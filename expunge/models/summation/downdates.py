@@ -118,10 +118,23 @@ def _renewed(hessian: Hessian, resolution: float) -> KeptFactor:
     # Weights that lie on features with large sums have larger errors, so the probes are shaped like these.
     squares = np.square(triangles.solve_factorised(lower, hessian.right)).mean(axis=1)
     sizes = np.sqrt(squares + (squares.mean() or 1.0))
-    error = _error(hessian, lower, sizes * np.random.default_rng().standard_normal((_PROBES, len(lower))))
+    normals = np.random.default_rng().standard_normal((_PROBES, len(lower)))
+    error = max(_error(hessian, lower, sizes * normals), _noise_error(lower, normals.T))
     if error <= ERROR_SHARE * resolution:
         return KeptFactor(lower, error, MOST_ERASURES)
     return KeptFactor(None, np.inf, MOST_ERASURES)
+
+
+def _noise_error(lower: Floats, normals: Floats) -> float:
+    """The relative error to expect in the noise L⁻ᵀZ, from the size of H⁻¹ times a disturbance of H.
+
+    The noise may lie on just a few features, such as two equal ones, so its largest entries count. A measured
+    error could then be small by luck, although the other party's factor had a large one.
+    """
+    roots, term = np.linalg.norm(lower, axis=1)[:, None], triangles.colour(lower, normals)
+    pushed = DISTURBANCE * np.linalg.norm(roots * term, axis=0).mean() * roots * normals
+    largest = [np.abs(each).max(axis=0).mean() for each in (triangles.solve_factorised(lower, pushed), term)]
+    return float(largest[0] / largest[1])
 
 
 def _error(hessian: Hessian, lower: Floats, probes: Floats) -> float:

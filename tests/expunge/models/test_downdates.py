@@ -92,6 +92,22 @@ def test_no_conditioning_makes_two_parties_disagree(resolution):
     assert ways[10].count("downdated") > 25
 
 
+def test_noise_that_lies_on_two_equal_features_does_not_make_two_parties_disagree():
+    """The weights have no part in that direction, so only the noise shows the factor's error in it."""
+    layout, rng = Layout((Block(Shape.CHOICE, 500), Block(Shape.DENSE, 2))), np.random.default_rng(0)
+    rows, queries, errors = people(2_000, layout), layout.synthesise(100, rng), []
+    rows.features[:, -2] = rows.features[:, -3]
+    state = Served(Exact(), rows).state
+    for kind in (Exact(l2=l2) for l2 in np.geomspace(3e-3, 0.1, 20)):
+        draws = 0.35 * rng.standard_normal(kind.draw_count(state))
+        fresh = Release.of(kind, layout, state, draws).served.scores(queries)
+        for _ in range(3):
+            erasure = Erasure(rows.take(np.array([0])), KeptFactor(), RESOLUTION)
+            if (release := Release.of(kind, layout, state, draws, erasure)).factor.lower is not None:
+                errors.append(np.linalg.norm(release.served.scores(queries) - fresh) / np.linalg.norm(fresh))
+    assert 0 < max(errors) < RESOLUTION / 4
+
+
 def test_a_record_that_the_hessian_rests_on_is_not_downdated():
     rows = people()
     rows.features[:, -2] = np.arange(1_000) == 2
