@@ -154,7 +154,9 @@ class Transaction:
 
     def assign(self, row: Row, column: str, value: object) -> None:
         """Called by a row before one of its columns is set. It is written before the next statement."""
-        name = row.__tablename__
+        name, own = row.__tablename__, _statements_of(type(row))
+        if column in own.key or None in own.key_of(row):
+            raise RuntimeError(f"a row of {name} is written by its primary key, which must be set and stay")
         if name in self._rewritten or getattr(row, column) != value:
             self._note_write(name)
             self._assigned.setdefault(row, {})[column] = value

@@ -285,6 +285,17 @@ def test_a_row_that_is_read_twice_is_one_row_and_loses_no_assignment(store):
     assert store.read(sa.select(FactRow.value).filter_by(name="n")) == ["second"]
 
 
+def test_an_assignment_that_could_not_find_its_row_is_refused(store):
+    former = {"pseudonym": "p", "model": "m", "site": "s", "present": True, "erased_version": None}
+    with store.transaction() as tx:
+        tx.add(named := FactRow(name="n", value="old"))
+        tx.add(keyless := tables.FormerMemberRow(**former, first_version=None))
+        with pytest.raises(RuntimeError, match="primary key"):
+            named.name = "other"
+        with pytest.raises(RuntimeError, match="primary key"):
+            keyless.present = False
+
+
 def test_a_statement_that_was_used_twice_can_still_be_forgotten(store):
     # SQLAlchemy itself keeps the first statement of each form.
     store.read(sa.select(FactRow.value))
