@@ -47,6 +47,7 @@ _IMPORTS = {
     ),
 }
 _SERVER = ForkServer("expunge_sim.fleets.forks")
+_BEFORE_IMPORTS = dict(os.environ)
 
 
 class Fork:
@@ -135,8 +136,10 @@ def _run(log: int, *descriptors: int) -> None:
         each.set_inheritable(False)
     with lifeline.makefile("rb") as sent:
         request: dict[str, Any] = json.loads(sent.readline())
+    # An import sets some variables, such as those that keep Flower from calling out, and is not run again.
+    from_imports = dict(os.environ.items() - _BEFORE_IMPORTS.items())
     os.environ.clear()
-    os.environ.update(request["environment"])
+    os.environ.update(request["environment"] | from_imports)
     with suppress(OSError):
         os.chdir(request.get("folder", "/"))
     invalidate_caches()

@@ -18,7 +18,7 @@ import numpy as np
 def tell(lifeline):
     facts = {"argv": sys.argv[1:], "colour": os.environ.get("COLOUR"), "folder": os.getcwd()}
     facts |= {"draw": np.random.random(), "group": os.getpgrp(), "server": os.getppid(), "home": __file__}
-    print(json.dumps(facts))
+    print(json.dumps(facts | {"telemetry": os.environ.get("FLWR_TELEMETRY_ENABLED")}))
     lifeline.recv(1)
 
 def fail(lifeline):
@@ -34,15 +34,15 @@ def program(tmp_path_factory):
         yield folder / "program.py"
 
 
-def start(function, *arguments):
+def start(function, *arguments, role="auditor"):
     """The fork, and a file with what it prints."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        return forks.start("auditor", f"program:{function}", list(arguments), theirs), ours.makefile()
+        return forks.start(role, f"program:{function}", list(arguments), theirs), ours.makefile()
 
 
-def told(*arguments):
-    fork, output = start("tell", *arguments)
+def told(*arguments, role="auditor"):
+    fork, output = start("tell", *arguments, role=role)
     with output:
         facts = json.loads(output.readline())
     assert not fork.ended() and facts["group"] == fork.pid
@@ -91,3 +91,10 @@ def test_a_setting_that_python_reads_as_it_starts_gets_a_new_server(program, tmp
     (tmp_path / "program.py").write_text(PROGRAM)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert Path(told()["home"]) == tmp_path / "program.py"
+
+
+def test_a_fork_has_what_its_imports_put_in_the_environment(program, monkeypatch):
+    """A processor's imports turn off whatever in Flower would call out, and are not run again in the fork."""
+    monkeypatch.setenv("FLWR_TELEMETRY_ENABLED", "1")
+    monkeypatch.setenv("PYTHONPATH", f"{program.parent}{os.pathsep}{program.parent}")
+    assert told(role="processor")["telemetry"] == "0"
