@@ -171,7 +171,7 @@ class Processor(Servicer):
     def DraftSettings(self, request: pb.SettingsRequest, caller: Caller) -> pb.DraftedSettings:
         return training.draft_settings(self.custodian, request)
 
-    # The controller asks again in each pass while a request lacks its records.
+    # The controller asks again in each sweep while a request lacks its records.
     @rpc(Role.CONTROLLER, logged=False)
     def SupplyRecords(self, request: pb.SupplyRequest, caller: Caller) -> pb.Supplies:
         return erasure.supply(self.custodian, request)
