@@ -29,6 +29,7 @@ SLOW = (
     "cli/test_tables_as_they_come.py::test_a_run",
     "controller/test_drafted_settings.py::test_labels_far_from_zero",
     "controller/test_engine.py",
+    "expunge/runtime/test_server.py::test_a_service_waits",
     "controller/test_penalty.py",
     "controller/test_register.py",
     "expunge/attacks/test_attacks.py",

@@ -39,8 +39,8 @@ class Registry:
         self.snapshots = SnapshotStore(party.store, self._saved)
         self.seeds: dict[str, bytes] = {}
         """By model, the seed of draws that no snapshot holds yet. It ends when a version is verified."""
-        self.on_save: list[Callable[[AuditedModel], None]] = []
-        """Each is called with a model that is being saved, inside the transaction."""
+        self.on_save: list[Callable[[str, AuditedModel | None], None]] = []
+        """Each is called, inside the transaction, with a name and what is saved under it, if anything."""
 
     def locked(self, spec: ModelSpec, *, ordered: bool = False) -> AbstractContextManager[None]:
         """Hold the lock of a model's lineage, whether the model is known or new. See `Locks.held`."""
@@ -136,7 +136,7 @@ class Registry:
         with self.transaction():
             self.locks.check()
             for call in self.on_save:
-                call(model)
+                call(model.name, model)
             before = self.all().get(model.name)
             if model.retired or model.snapshot != (before and before.snapshot):
                 self.seeds.pop(model.name, None)
@@ -151,6 +151,8 @@ class Registry:
             tx.execute(sa.delete(AuditedMemberRow).filter_by(model=successor))
             if model := self.all().get(successor):
                 self.snapshots.drop({model.snapshot} - {keeping})
+                for call in self.on_save:
+                    call(successor, None)
                 self._saved.remove(successor)
                 self.locks.note_saved(successor, None)
 

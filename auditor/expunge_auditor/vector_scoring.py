@@ -107,9 +107,9 @@ class VectorScoring:
         if _standing(self._registry.get(model.name)) != _standing(model):
             raise Overlap(model.name)
 
-    def _drop_replaced(self, model: AuditedModel) -> None:
-        if (release := self._releases.get(model.name)) and _standing(release.model) != _standing(model):
-            del self._releases[model.name]
+    def _drop_replaced(self, name: str, model: AuditedModel | None) -> None:
+        if (release := self._releases.get(name)) and _standing(release.model) != (model and _standing(model)):
+            del self._releases[name]
 
     def _in_good_standing(self, name: str) -> AuditedModel:
         model = self._registry.get(name)

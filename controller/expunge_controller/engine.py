@@ -30,7 +30,7 @@ from expunge_controller.erasure.requests import Requests
 from expunge_controller.grants import Grants
 from expunge_controller.lineage_work import LineageWork
 from expunge_controller.models.administration import ModelAdministration
-from expunge_controller.models.lineage import Lineage
+from expunge_controller.models.lineage import Lineage, PutOff
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.retraining import Retrainings
 from expunge_controller.models.states import RETIRED
@@ -47,6 +47,8 @@ from expunge_controller.tables import ADMITTED, CLEARED, RECEIVED
 TICK_SECONDS = 0.5
 # For how long a change of schema waits for a moment at which nothing runs.
 _PAUSE_SECONDS = 60
+# How soon `settle` has a step tried again that was put off.
+_PUT_OFF_SECONDS = 0.2
 
 
 class Job(Enum):
@@ -103,8 +105,9 @@ class Engine:
         self._sweep_wanted, self._review_wanted, self._swept = True, True, 0.0
         # The position of the last request that was handed over, and the lineages that have yet to act on one.
         self._position, self._handed = 0, set[str]()
-        # When each task last changed anything.
+        # When each task last changed anything, and when it last had to put a step off.
         self._changed: dict[Task, float] = {}
+        self._put_off: dict[Task, float] = {}
         # The processors that have yet to say whose custodian they are, and whether each has been asked.
         self._unconfirmed: dict[str, bool] | None = None
 
@@ -131,18 +134,25 @@ class Engine:
         def left() -> float:
             return deadline - time.monotonic()
 
+        def any_since(began: float, times: dict[Task, float]) -> bool:
+            return any(when >= began and concerns(task) for task, when in list(times.items()))
+
         # A sweep would only slow the requests that are under way.
         if self.requests.any_in(RECEIVED) and not self._passes.settle(left()):
             return False
         handed = {Task(Job.LINEAGE, (name,)) for name in list(self._handed)}
         if not self._workers.settle(left(), lambda task: task in handed and concerns(task)):
             return False
-        while True:
+        while left() > 0:
             began, self._sweep_wanted = time.monotonic(), True
             if not (self._passes.settle(left()) and self._workers.settle(left(), concerns)):
                 return False
-            if not any(when >= began and concerns(task) for task, when in list(self._changed.items())):
-                return True
+            if not any_since(began, self._changed):
+                if not any_since(began, self._put_off):
+                    # A worker that is stopping changes nothing, though it has work.
+                    return not self._workers.stopping
+                time.sleep(_PUT_OFF_SECONDS)
+        return False
 
     def blocked(self) -> bool:
         """Whether something waits only for a party to answer, or has met an error."""
@@ -211,7 +221,7 @@ class Engine:
         self._review_wanted, cleared, handed = False, False, list(self._handed)
         undecided = self.requests.any_in(ADMITTED) or self.requests.any_in(RECEIVED)
         # A request has nothing to report until the lineages that have it in hand have acted.
-        if undecided and (sweep or not handed or self.requests.any_outside(handed)):
+        if undecided and (sweep or not handed or self._any_outside(handed)):
             cleared = self.closing.review() | self.correction_closing.review()
         if cleared or sweep:
             for site, ids in self.custodians.to_destroy().items():
@@ -221,6 +231,10 @@ class Engine:
         for name in notices.waiting(self.party) if sweep else ():
             self._workers.wake(Task(Job.NOTIFY, (name,)), partial(notices.deliver, self.party, name))
         return cleared or certified
+
+    def _any_outside(self, lineages: list[str]) -> bool:
+        """Whether any admitted request needs nothing of these lineages."""
+        return self.requests.any_outside(lineages, {self.lineage.get(name).spec.purpose for name in lineages})
 
     def _keep_up(self) -> bool:
         """Do what no request waits for. Returns whether a re-check has changed a model or a request."""
@@ -238,7 +252,10 @@ class Engine:
         handed, before, done = name in self._handed, self._obstacles(name), False
         try:
             for each in before:
-                done |= self._step(each)
+                try:
+                    done |= self._step(each)
+                except PutOff:
+                    self._put_off[Task(Job.LINEAGE, (name,))] = time.monotonic()
         finally:
             if handed:
                 self._handed.discard(name)
@@ -257,7 +274,7 @@ class Engine:
             return False
         # After a restore, records only seem to be missing until each processor has been asked for its parts.
         asking = not all((self._unconfirmed or {}).copy().values())
-        with self._models.turn(self.lineage.get(name)):
+        with self._models.turn(self.lineage.get(name)) as may_retrain:
             model = self.lineage.get(name)
             takes_records = (
                 model.unsealed or model.row.retraining or model.row.join_wanted or model.row.change
@@ -266,7 +283,7 @@ class Engine:
                 return False
             admitted = self.requests.of_members(name) if model.trained else []
             admitted = [r for r in admitted if r.row.envelope or not (asking or self.custodians.is_asking(r))]
-            return self._models.step(model, admitted)
+            return self._models.step(model, admitted, may_retrain=may_retrain)
 
     def _supply(self, sites: tuple[str, ...], request_ids: list[str]) -> None:
         if self.custodians.supply(sites, request_ids):

@@ -5,7 +5,8 @@ calls arrive, so whatever it writes after a call to another party, it first read
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from expunge.errors import ExpungeError, Reason
 from expunge.vocabulary import Action
@@ -14,7 +15,7 @@ from expunge_controller.erasure.model_changes import ModelChanges
 from expunge_controller.erasure.requests import TrackedRequest
 from expunge_controller.grants import Grants
 from expunge_controller.models.budget import waits_for_earlier
-from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.lineage import Lineage, PutOff, TrackedModel
 from expunge_controller.models.retraining import Retrainings
 from expunge_controller.models.states import PENDING, RETIRED, SEALING, SERVING
 from expunge_controller.models.training import Training
@@ -22,9 +23,10 @@ from expunge_controller.party import ControllerParty
 from expunge_controller.recovery.history import HistorySharing
 from expunge_controller.tables import ModelRow
 
-# How many new models are trained at once, and how many others retrained. Each has its cohort in memory.
+# How many trainings run at once for the operator, and how many for requests. Each has its cohort in memory.
 TRAININGS = 3
-# How many other orders one holder has at once, so that a silent one cannot take up all the auditor's threads.
+# How many other orders go to one holder by one route at once, so that a silent party cannot take up all the
+# auditor's threads.
 HOLDER_ORDERS = 4
 # A grant that ended while an order was on its way. The next step sees it and acts on it.
 _GRANT_ENDED = (Reason.GRANT_EXPIRED, Reason.GRANT_REVOKED)
@@ -47,8 +49,8 @@ class LineageWork:
         self._party, self._grants, self._lineage, self._history = party, grants, lineage, history
         self._training, self._retrainings = training, retrainings
         self._changes, self._corrections = changes, corrections
-        self._new, self._retrained = threading.Semaphore(TRAININGS), threading.Semaphore(TRAININGS)
-        self._at_holder: dict[str, threading.Semaphore] = {}
+        self._ordered, self._needed = threading.Semaphore(TRAININGS), threading.Semaphore(TRAININGS)
+        self._by_route: dict[tuple[str, str, str], threading.Semaphore] = {}
 
     def has_work(self, model: TrackedModel) -> bool:
         """Whether a model may need a step though none of its members has asked. It makes no query."""
@@ -62,26 +64,40 @@ class LineageWork:
             behind or row.retraining or row.join_wanted or row.obstacle or self._reason_to_retire(model, ())
         )
 
-    def turn(self, model: TrackedModel) -> threading.Semaphore:
-        """What to hold during a model's next step."""
-        if model.trained and not (model.spec.replaces or model.status.ending):
+    @contextmanager
+    def turn(self, model: TrackedModel) -> Iterator[bool]:
+        """What to hold during a model's next step. Yields whether that step may retrain it."""
+        spec, turns, patient = model.spec, None, True
+        if model.trained and not (spec.replaces or model.status.ending or model.fault):
             if model.unsealed:
-                return self._new
-            if model.row.retraining:
-                return self._retrained
-        return self._at_holder.setdefault(model.spec.holder, threading.Semaphore(HOLDER_ORDERS))
+                turns = self._ordered
+            elif wanted := self._retrainings.wanted(model):
+                # Erasures go on while the operator's retraining has no turn.
+                turns, patient = (self._needed, True) if wanted.needed else (self._ordered, False)
+        if turns and turns.acquire(blocking=patient):
+            try:
+                yield True
+            finally:
+                turns.release()
+        else:
+            # A holder's chains are those of the purpose.
+            route = spec.holder, spec.purpose, spec.source_holder
+            with self._by_route.setdefault(route, threading.Semaphore(HOLDER_ORDERS)):
+                yield False
 
-    def step(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
+    def step(self, model: TrackedModel, admitted: Sequence[TrackedRequest], *, may_retrain: bool) -> bool:
         """Do the next thing that a model needs, or record what stops it. Returns whether it did anything.
 
-        `admitted` is its members' admitted requests.
+        `admitted` is its members' admitted requests. Raises `PutOff` if another lineage must go first.
         """
         name, obstacle, done = model.name, "", True
         try:
             if not model.status.ending and (reason := self._reason_to_retire(model, admitted)):
                 self._lineage.retire(name, reason)
                 return True
-            done = self._advance(model, admitted)
+            done = self._advance(model, admitted, may_retrain)
+        except PutOff:
+            raise
         except ExpungeError as error:
             made = model.status.stage not in (PENDING, SEALING)
             if error.transient or (made and error.reason in _GRANT_ENDED):
@@ -112,7 +128,7 @@ class LineageWork:
             self._changes.overdue(model, admitted) if model.trained and model.status.stage is SERVING else ""
         )
 
-    def _advance(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
+    def _advance(self, model: TrackedModel, admitted: Sequence[TrackedRequest], may_retrain: bool) -> bool:
         status = model.status
         if model.spec.replaces and not status.ending:
             # The step of the model that it replaces takes it on.
@@ -133,8 +149,8 @@ class LineageWork:
         elif status.lapse:
             return False
         elif status.stage is PENDING:
-            if waits_for_earlier(model, self._lineage.all().values()):
-                return False
+            if waits_for_earlier(self._party.store, model, self._lineage.all().values()):
+                raise PutOff
             self._training.train(model)
         elif status.stage is SEALING:
             self._training.seal(model)
@@ -143,7 +159,6 @@ class LineageWork:
                 # A replacement does not say who asked to leave, so a restore needs the requests themselves.
                 self._history.send_waiting_requests()
             correcting = model.change and model.change.action == Action.RECTIFY
-            return (not correcting and self._changes.change(model, admitted)) or self._corrections.change(
-                model, admitted
-            )
+            if correcting or not self._changes.change(model, admitted, may_retrain=may_retrain):
+                return self._corrections.change(model, admitted)
         return True

@@ -16,6 +16,9 @@ from expunge.v1 import Chunk
 
 DOMAIN = "expunge"
 CHUNK_BYTES = limits.MIB
+# For how long a large message waits for its turn. A service's outwaits a sender that has been cut off,
+# since a refusal would end a training whose fit has been charged.
+TURN_SECONDS, SERVICE_TURN_SECONDS = 1, 45
 
 _CODES = {
     grpc.StatusCode.INVALID_ARGUMENT: (
@@ -72,8 +75,11 @@ def split(message: Message) -> Iterator[Chunk]:
     return (Chunk(data=data[start : start + CHUNK_BYTES]) for start in range(0, len(data), CHUNK_BYTES))
 
 
-def gather(chunks: Iterable[Chunk], turn: "threading.Lock | None" = None) -> bytes:
-    """Join a stream's chunks. Calls that share a `turn` go past `MESSAGE_BYTES` one at a time."""
+def gather(chunks: Iterable[Chunk], turn: "threading.Lock | None" = None, patience: float = 0) -> bytes:
+    """Join a stream's chunks. Calls that share a `turn` go past `MESSAGE_BYTES` one at a time.
+
+    One that has no turn after `patience` seconds is `RATE_LIMITED`.
+    """
     pieces: list[bytes] = []
     size = 0
     with ExitStack() as stack:
@@ -84,7 +90,7 @@ def gather(chunks: Iterable[Chunk], turn: "threading.Lock | None" = None) -> byt
             # An empty chunk counts too, so that a stream of them ends.
             size += max(len(pieces[-1]), 1024)
             if turn and size > limits.MESSAGE_BYTES:
-                if not turn.acquire(timeout=1):
+                if not turn.acquire(timeout=patience):
                     raise ExpungeError(Reason.RATE_LIMITED, "another large message is arriving; try again")
                 stack.callback(turn.release)
                 turn = None

@@ -3,11 +3,14 @@
 import threading
 from concurrent.futures import wait
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
 from expunge import v1 as pb
 from expunge.errors import ExpungeError, Reason
+from expunge.evidence.answers import pack_vectors
+from expunge.privacy.blinding import draw_blinds
 from expunge.runtime.worker import begin
 from expunge.vocabulary import Action
 from expunge_auditor import registry
@@ -200,3 +203,21 @@ def test_a_model_whose_transaction_fails_is_never_seen(client):
         assert models.get("other").lapse and not without_waiting(models.get, "other").lapse
         raise OSError
     assert not models.get("other").lapse
+
+
+def test_a_successors_release_that_a_customer_asked_about_is_forgotten_with_it(client, monkeypatch):
+    auditor, asked = auditor_of(client), []
+    succession = auditor.changes._succession
+
+    def open_after_scoring(model, order, opened=succession.open):
+        vector = pack_vectors(draw_blinds(model.layout, 1))
+        asked.append(partial(auditor.scoring.score, order.change_id, vector))
+        assert without_waiting(asked[0]).signature
+        opened(model, order)
+
+    monkeypatch.setattr(succession, "open", open_after_scoring)
+    client.retrain("other")
+    client.settle()
+    assert client.model("other").spec.generation == 1
+    with pytest.raises(ExpungeError, match="knows no model"):
+        asked[0]()

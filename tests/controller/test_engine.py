@@ -6,13 +6,18 @@ from unittest import mock
 
 from corrections import SETTINGS, ask, outsiders
 from custodians import custodians
+from expunge.errors import ExpungeError, Reason
+from expunge.v1 import Awaited
 from expunge.vocabulary import Right
+from expunge_controller import awaiting, engine, lineage_work
 from expunge_operator.plan import ModelPlan
 from mishaps import assert_nobody_is_blamed, eventually, troubles
 from oracles import assert_trained_on, without
 from simulations import trained, verdicts
 
 KEEPING = SETTINGS | {"models": [], "keep_records": True}
+DOWN = ExpungeError(Reason.UNAVAILABLE, "it is down")
+ONE_COLUMN = {"columns": [{"type": "number", "name": "worst radius", "low": 10, "high": 25}]}
 
 
 def engine_of(client):
@@ -48,6 +53,11 @@ def swept(client):
 def certified(client, request_id):
     eventually(lambda: client.request(request_id, wait=True).certificate)
     return client.request(request_id)
+
+
+def is_settled(client, model):
+    """Whether a command that waits for this model would end within a second."""
+    return awaiting.settle(engine_of(client), Awaited(only=True, models=[model]), 1).settled
 
 
 def test_a_request_ends_while_any_call_to_a_processor_that_it_does_not_concern_is_held(tmp_path):
@@ -127,19 +137,24 @@ def test_a_certificate_that_is_asked_for_while_a_replica_catches_up_has_not_fail
                 type(closing := engine_of(client).closing).certify(closing)
                 request = client.request(correction)
                 assert request.state == "waiting" and "copy at b may still hold" in request.reason
+                client.fleet.servers["b"].dispatch = mock.Mock(side_effect=DOWN)
+            client.request_erasure(client.population.members[2])
+            eventually(lambda: client.model("copy").reason)
+            type(closing).certify(closing)
+            assert client.request(correction).state == "waiting"
+            del client.fleet.servers["b"].dispatch
         client.settle()
         assert client.request(correction).state == "rectified"
 
 
 def test_two_private_models_that_are_trained_at_once_cannot_overspend(tmp_path):
-    schema = {"columns": [{"type": "number", "name": "worst radius", "low": 10, "high": 25}]}
     settings = KEEPING | {"data": {"limit": 10}, "privacy_budget": {"epsilon": 3, "delta": 1e-4}}
 
     def order(name, epsilon, site):
         plan = {"kind": "private-moments", "settings": {"epsilon": epsilon}, "holder": site}
         client.create_model(ModelPlan(name=name, sites=["a", "b"], **plan))
 
-    with trained(tmp_path, schema=schema, **settings) as client:
+    with trained(tmp_path, schema=ONE_COLUMN, **settings) as client:
         order("first", 1.2, "a")
         client.settle()
         with held_call(client, "a", "Prepare") as arrival:
@@ -150,3 +165,75 @@ def test_two_private_models_that_are_trained_at_once_cannot_overspend(tmp_path):
         client.settle()
         assert client.exercise(client.population.members[0], Right.ACCESS).epsilon_spent == 2.4
         assert ["overspend" in client.model(name).reason for name in ("first", "second")].count(True) == 1
+
+
+def test_a_private_model_waits_only_until_an_earlier_one_is_charged_and_so_does_its_command(tmp_path):
+    def order(name, site):
+        plan = {"kind": "private-moments", "settings": {"epsilon": 0.5}, "holder": site, "sites": [site]}
+        client.create_model(ModelPlan(name=name, **plan))
+
+    with trained(tmp_path, schema=ONE_COLUMN, **KEEPING | {"data": {"limit": 10}}) as client:
+        with held_call(client, "a", "Train") as fitting:
+            with held_call(client, "a", "Deliver") as delivering:
+                order("first", "a")
+                delivering()
+                order("second", "b")
+                assert not is_settled(client, "second") and client.model("second").state == "pending"
+            fitting()
+            eventually(lambda: client.model("second").state == "serving")
+        assert_nobody_is_blamed(client)
+
+        # Nor does a command end because the engine is stopping.
+        engine_of(client)._workers.stopping = True
+        order("third", "a")
+        assert not is_settled(client, "third")
+
+
+def test_no_request_waits_for_the_turn_of_a_retraining_that_the_operator_ordered(tmp_path, monkeypatch):
+    monkeypatch.setattr(lineage_work, "TRAININGS", 1)
+    models = [
+        {"name": "long", "holder": "a", "sites": ["a"]},
+        {"name": "next", "holder": "b", "sites": ["b"]},
+        {"name": "tree", "holder": "b", "sites": ["b"], "kind": "sklearn.tree:DecisionTreeClassifier"},
+    ]
+    with trained(tmp_path, **KEEPING | {"models": models}) as client:
+        ann = next(subject for subject, site in client.population.sites.items() if site == "b")
+        with held_call(client, "a", "Train") as arrival:
+            client.retrain("long")
+            arrival()
+            client.retrain("next")
+            request = certified(client, client.request_erasure(ann).request_id)
+            assert verdicts(request) == {"long": "not-in-model", "next": "verified", "tree": "retrained"}
+            assert client.model("next").retraining and not is_settled(client, "next")
+        client.wait_for(models=["next"])
+        assert client.model("next").spec.generation == 1
+        assert_nobody_is_blamed(client)
+
+
+def test_a_silent_source_takes_none_of_the_turns_of_its_replicas_holder(tmp_path, monkeypatch):
+    monkeypatch.setattr(lineage_work, "HOLDER_ORDERS", 1)
+    models = [{"name": site, "holder": site, "sites": [site]} for site in "ab"]
+    with trained(tmp_path, **SETTINGS | {"models": models}) as client:
+        ann = next(subject for subject, site in client.population.sites.items() if site == "b")
+        with held_call(client, "a", "Copy") as arrival:
+            client.create_model(ModelPlan(name="copy", holder="b", source="a", relation="replica"))
+            arrival()
+            assert verdicts(certified(client, client.request_erasure(ann).request_id))["b"] == "verified"
+
+
+def test_a_request_needs_no_sweep_beside_a_held_model_of_its_subject_for_another_purpose(
+    tmp_path, monkeypatch
+):
+    models = [{"name": name, "holder": name, "purpose": name} for name in "ab"]
+    with trained(
+        tmp_path, purposes=[{"name": "a"}, {"name": "b"}], **SETTINGS | {"models": models}
+    ) as client:
+        ann, bob = client.population.members[:2]
+        with held_call(client, "a", "Apply") as arrival:
+            client.request_erasure(bob, purposes=["a"])
+            arrival()
+            monkeypatch.setattr(engine, "TICK_SECONDS", 3600)
+            swept(client)
+            # The only admitted requests are of members of the held model.
+            request = certified(client, client.request_erasure(ann, purposes=["b"]).request_id)
+            assert verdicts(request) == {"b": "verified"}

@@ -281,7 +281,7 @@ class Closing:
                     continue
                 if verified is None:
                     reason = f"the auditor withholds the certificate: {reply.refusal}"
-                    waits = self._met_a_change(request, earlier)
+                    waits = self._met_a_change(request, earlier) or self._names_delayed(reply.refusal)
                     self._requests.update(
                         request, RequestState.WAITING if waits else RequestState.FAILED, reason
                     )
@@ -307,6 +307,13 @@ class Closing:
             own = tx.by_pseudonym(MemberRow, [request.row.pseudonym])[request.row.pseudonym]
             busy = at_work(earlier, self.models())
             return any(self._lineage.get(row.model).lineage in busy for row in own)
+
+    def _names_delayed(self, refusal: str) -> bool:
+        """Whether a refusal is about a model that has not failed, and whose lineage waits for a party."""
+        known = self.models().values()
+        delayed = {model.lineage for model in known if model.row.obstacle}
+        named = (model for model in known if refusal.startswith(f"{model.name} at {model.spec.holder} "))
+        return any(model.lineage in delayed and not model.fault for model in named)
 
 
 def kept_by_law(request: TrackedRequest, holds: Sequence[Hold], what: str) -> str:

@@ -17,7 +17,7 @@ from expunge_controller.erasure.custodians import records_for_join
 from expunge_controller.erasure.requests import MEMBER_IS_ASKING, TrackedRequest
 from expunge_controller.incidents import record_lost_copy
 from expunge_controller.models.cohorts import abandon_join, plan_join
-from expunge_controller.models.lineage import Lineage, TrackedModel
+from expunge_controller.models.lineage import Lineage, PutOff, TrackedModel
 from expunge_controller.models.orders import Orders
 from expunge_controller.models.retraining import NOT_RETRAINED, Retrainings
 from expunge_controller.models.states import PENDING, ModelEvent
@@ -49,8 +49,11 @@ class ModelChanges:
     ) -> None:
         self._party, self._lineage, self._orders, self._retrainings = party, lineage, orders, retrainings
 
-    def change(self, model: TrackedModel, admitted: Sequence[TrackedRequest]) -> bool:
-        """Finish the open change to a trained model, or make the next: a retraining, an erasure or a join."""
+    def change(self, model: TrackedModel, admitted: Sequence[TrackedRequest], *, may_retrain: bool) -> bool:
+        """Finish the open change to a trained model, or make the next: a retraining, an erasure or a join.
+
+        Raises `PutOff` if that is a retraining, unless it `may_retrain`.
+        """
         retrainings = self._retrainings
         if model.change and model.change.action == Action.REPLACE:
             retrainings.replace(model)
@@ -60,10 +63,12 @@ class ModelChanges:
         if not (wanted and wanted.needed) and waiting(model, admitted) and retrainings.is_possible(model):
             retrainings.want(model.name)
             return True
-        # While the operator's retraining waits for a party, erasures go on beside it.
-        first = wanted and not model.change and (wanted.needed or not model.row.obstacle)
+        # While the operator's retraining waits for a party or for its turn, erasures go on beside it.
+        first = wanted and not model.change and (wanted.needed or (may_retrain and not model.row.obstacle))
         if not first and forgets and self.erase_or_join(model, admitted):
             return True
+        if wanted and not may_retrain:
+            raise PutOff
         if wanted:
             retrainings.advance(model, wanted)
         return bool(wanted)

@@ -32,6 +32,7 @@ from expunge_controller.tables import (
     CLEARED,
     CLOSED,
     RECEIVED,
+    BasisRow,
     MemberRow,
     OutdatedRow,
     PartRow,
@@ -52,9 +53,14 @@ _TRACKED = sa.select(RequestRow, _RESTRICTED, _OUTDATED, _AT_SITES, _HELD).order
 _MEMBER = sa.exists().where(MemberRow.pseudonym == RequestRow.pseudonym, MemberRow.present)
 _ADMITTED = RequestRow.phase == ADMITTED
 _OF_MEMBERS = _TRACKED.where(_ADMITTED, _MEMBER.where(MemberRow.model == sa.bindparam("model")))
+_WITHDRAWN = sa.exists().where(
+    BasisRow.pseudonym == RequestRow.pseudonym,
+    BasisRow.purpose.in_(sa.bindparam("purposes")),
+    BasisRow.ended.is_not(None) & ~BasisRow.erased,
+)
 _OUTSIDE = (
     sa.select(RequestRow.position)
-    .where(_ADMITTED, ~_MEMBER.where(MemberRow.model.in_(sa.bindparam("models"))))
+    .where(_ADMITTED, ~_MEMBER.where(MemberRow.model.in_(sa.bindparam("models"))) | ~_WITHDRAWN)
     .limit(1)
 )
 _BY_MODEL = (
@@ -270,9 +276,9 @@ class Requests:
             rows = tx.execute(_BY_MODEL, {"after": after})
             return {model: Asking(last, supplied < count) for model, last, count, supplied in rows}
 
-    def any_outside(self, models: Iterable[str]) -> bool:
-        """Whether the subject of any admitted request is in none of these trained models."""
-        return bool(self._party.store.read(_OUTSIDE, models=list(models)))
+    def any_outside(self, models: Iterable[str], purposes: Iterable[str]) -> bool:
+        """Whether any admitted request's subject is in none of these models, or keeps all these purposes."""
+        return bool(self._party.store.read(_OUTSIDE, models=list(models), purposes=list(purposes)))
 
     def refuse(self, request_id: str, reason: str) -> None:
         """Close a correction for good, and destroy the records that it has."""

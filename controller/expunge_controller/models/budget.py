@@ -8,12 +8,15 @@ import sqlalchemy as sa
 from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import LearnsWithNoise, privacy_of
 from expunge.protocol import wire
-from expunge.runtime.storage.store import Transaction
+from expunge.runtime.storage.store import Store, Transaction
 from expunge.v1 import ModelSpec
 from expunge_controller.config import Budget
 from expunge_controller.models.lineage import TrackedModel
 from expunge_controller.models.states import PENDING
 from expunge_controller.tables import MemberRow
+
+# A cohort is charged in one transaction, so any member shows whether it has been.
+_ONE_CHARGE = sa.select(MemberRow.fits).filter_by(model=sa.bindparam("model")).limit(1)
 
 
 def cost_of(model: TrackedModel) -> tuple[float, float]:
@@ -68,12 +71,11 @@ def check_budget(
         raise ExpungeError(Reason.OVER_BUDGET, message)
 
 
-def waits_for_earlier(model: TrackedModel, known: Iterable[TrackedModel]) -> bool:
-    """Whether a new private model waits for one that was ordered before it, which has the first claim."""
+def waits_for_earlier(store: Store, model: TrackedModel, known: Iterable[TrackedModel]) -> bool:
+    """Whether a new private model waits until one that was ordered before it has been charged its fit."""
     earlier = (m for m in known if m.row.position < model.row.position and m.status.stage is PENDING)
-    return bool(cost_of(model)[0]) and any(
-        not (m.spec.replaces or m.fault or m.row.obstacle) and cost_of(m)[0] for m in earlier
-    )
+    claiming = (m for m in earlier if not (m.spec.replaces or m.fault or m.row.obstacle) and cost_of(m)[0])
+    return bool(cost_of(model)[0]) and not all(any(store.read(_ONE_CHARGE, model=m.name)) for m in claiming)
 
 
 def check_new_report(

@@ -76,6 +76,10 @@ class TrackedModel:
         return self.status.stage is SERVING and not self.fault and not self.row.change
 
 
+class PutOff(Exception):
+    """A model's next step must wait for another lineage's training. Nothing has gone wrong."""
+
+
 def members_of(name: str) -> sa.Select[str]:
     """The pseudonyms of those who are in a trained model now."""
     return sa.select(MemberRow.pseudonym).filter_by(model=name, present=True)

@@ -1,6 +1,7 @@
 import json
 import socket
 import threading
+from concurrent.futures import wait
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -23,6 +24,7 @@ from expunge.runtime.keys.authority import Authority
 from expunge.runtime.keys.identity import Caller, serial_of
 from expunge.runtime.party_folder import JOURNAL
 from expunge.runtime.storage.files import replace_secret
+from expunge.runtime.worker import begin
 from expunge.v1.processor_pb2 import ModelName, PredictRequest, Round
 from expunge.vocabulary import Role
 
@@ -56,6 +58,15 @@ def test_a_hessian_larger_than_one_message_travels(network):
     assert len(hessian) > limits.MESSAGE_BYTES
     assert echo(peer, hessian) == hessian
     assert echo(peer, b"") == b""
+
+
+def test_a_service_waits_for_its_turn_to_send_a_large_message(network):
+    """A refusal would end its training, and the next attempt would spend the privacy budget again."""
+    server, large = network.serve(), bytes(limits.MESSAGE_BYTES + 1)
+    with server._large_message:
+        sent = begin(lambda: echo(network.called_by(Role.PROCESSOR), large))
+        assert not wait([sent], transport.TURN_SECONDS + 0.5).done
+    assert sent.result() == large
 
 
 def test_messages_past_the_limits_are_refused(network, monkeypatch):
