@@ -122,7 +122,8 @@ def allows_five_percent(p):
 
 @breaks("auditor.audit.q1", f"partial-step under q1: {VERIFIED}")
 def has_a_fixed_tolerance(p):
-    p.returns(snapshots, "commit_state", ANY)
+    p.returns(snapshots.ShownVersion, "commits_to", True)
+    p.returns(snapshots.ShownVersion, "commits_to_snapshot", True)
     p.returns(examiner, "contradicts", False)
     for module in (examiner, q1):
         p.patch(module, "agree", lambda expected, observed, _: np.allclose(expected, observed, atol=0.02))
