@@ -1,5 +1,6 @@
 """What both ends of a call agree on: typed errors, and bulk messages as streams of chunks."""
 
+import io
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -80,15 +81,12 @@ def gather(chunks: Iterable[Chunk], turn: "threading.Lock | None" = None, patien
 
     One that has no turn after `patience` seconds is `RATE_LIMITED`.
     """
-    pieces: list[bytes] = []
     size = 0
-    with ExitStack() as stack:
-        # A refusal's traceback would keep the pieces alive until the next garbage collection.
-        stack.callback(pieces.clear)
+    # One large buffer goes back to the system when it is closed. Each thread would keep the memory of pieces.
+    with ExitStack() as stack, io.BytesIO() as joined:
         for chunk in chunks:
-            pieces.append(chunk.data)
             # An empty chunk counts too, so that a stream of them ends.
-            size += max(len(pieces[-1]), 1024)
+            size += max(joined.write(chunk.data), 1024)
             if turn and size > limits.MESSAGE_BYTES:
                 if not turn.acquire(timeout=patience):
                     raise ExpungeError(Reason.RATE_LIMITED, "another large message is arriving; try again")
@@ -97,4 +95,4 @@ def gather(chunks: Iterable[Chunk], turn: "threading.Lock | None" = None, patien
             if size > limits.STREAM_BYTES:
                 message = f"a bulk message is over the limit of {limits.STREAM_BYTES // limits.MIB} MiB"
                 raise ExpungeError(Reason.TOO_LARGE, message)
-        return b"".join(pieces)
+        return joined.getvalue()
