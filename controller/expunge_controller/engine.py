@@ -101,7 +101,8 @@ class Engine:
             self.history,
         )
         self._passes = Worker(self.run_pass, TICK_SECONDS, party.journal)
-        self._workers = Workers[Task](party.journal)
+        # A notice has nothing to do with the schema, so a silent recipient does not keep that from changing.
+        self._workers = Workers[Task](party.journal, pausable=lambda task: task.job is not Job.NOTIFY)
         self._sweep_wanted, self._review_wanted, self._swept = True, True, 0.0
         # The position of the last request that was handed over, and the lineages that have yet to act on one.
         self._position, self._handed = 0, set[str]()

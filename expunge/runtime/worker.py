@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -65,10 +65,13 @@ class Worker:
 
 
 class Workers(Generic[Key]):
-    """A worker for each key, so that none waits for another. It has a thread only while it has work."""
+    """A worker for each key, so that none waits for another. It has a thread only while it has work.
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._changed = journal, threading.Condition()
+    `paused` concerns only the workers that are `pausable`.
+    """
+
+    def __init__(self, journal: Journal, pausable: Callable[[Key], bool] = lambda key: True) -> None:
+        self._journal, self._pausable, self._changed = journal, pausable, threading.Condition()
         self._wakes = self._running = 0
         # For each worker with a thread: the number of its first wake that is not settled, and its work.
         self._first: dict[Key, int] = {}
@@ -146,7 +149,7 @@ class Workers(Generic[Key]):
             with self._changed:
                 work = self._work[key]
                 self._again.pop(key, None)
-            with self.running():
+            with self.running() if self._pausable(key) else nullcontext():
                 progress, failed = (False, False) if self.stopping else _attempt(work, self._journal)
             with self._changed:
                 self._failed.pop(key, None)

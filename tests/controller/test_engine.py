@@ -94,6 +94,9 @@ def test_a_request_ends_while_a_processor_that_only_gets_its_notice_is_held(tmp_
             for subject in client.population.members[:6]:
                 certified(client, client.request_erasure(subject).request_id)
             arrival()
+            # Nor does a change of schema wait for it.
+            with mock.patch.object(engine, "_PAUSE_SECONDS", 30), engine_of(client)._paused():
+                assert not engine_of(client).settle(0.01)
         assert_nobody_is_blamed(client)
 
 
