@@ -1,6 +1,7 @@
 """Calling the other parties over mutual TLS."""
 
 import threading
+import time
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Generic, TypeVar
@@ -11,7 +12,7 @@ from google.protobuf.message import Message
 
 from expunge import limits
 from expunge.arrays import Encoded
-from expunge.errors import InputError
+from expunge.errors import ExpungeError, InputError
 from expunge.models.calibration import Calibration, Scored
 from expunge.protocol import wire
 from expunge.protocol.specs import require_schema
@@ -30,6 +31,9 @@ Sent = TypeVar("Sent", bound=Message)
 TIMEOUT = 60.0
 # For calls that wait on a whole training run.
 LONG_TIMEOUT = 3600.0
+# For how long a large message is sent again until it has its turn. A sender that is cut off loses its own
+# in less.
+TURN_SECONDS = 45.0
 
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -97,14 +101,32 @@ class Peer(Generic[Stub]):
         reply_type: type[wire.M],
         timeout: float = TIMEOUT,
     ) -> wire.M:
-        """Make a call whose request and reply travel as streams of chunks, and so may be large."""
+        """Make a call whose request and reply travel as streams of chunks, and so may be large.
+
+        It waits for its turn, since a refusal would end a training whose fit has been charged.
+        """
+        deadline = time.monotonic() + TURN_SECONDS
+        while True:
+            try:
+                return wire.decode(reply_type, self._send(method, request, timeout))
+            except ExpungeError as error:
+                # The party has waited a second. One that passes this refusal on has itself waited too long.
+                if error.message != transport.NO_TURN or time.monotonic() >= deadline:
+                    raise
+
+    def _send(
+        self,
+        method: "Callable[[Stub], grpc.StreamStreamMultiCallable[Chunk, Chunk]]",
+        request: Message,
+        timeout: float,
+    ) -> bytes:
         chunks: Any = transport.split(request)
         if 0 < request.ByteSize() <= transport.CHUNK_BYTES:
             replies = method(self._for_one_chunk)(next(chunks), timeout=timeout)
         else:
             replies = method(self.stub)(chunks, timeout=timeout)
         try:
-            return wire.decode(reply_type, transport.gather(replies))
+            return transport.gather(replies)
         except grpc.RpcError as error:
             raise transport.unpack_error(error, self.name) from None
         finally:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_type_hints
 
 import grpc
@@ -162,7 +161,7 @@ class Server:
         marked: Any = next(method for method in definitions if hasattr(method, "roles"))
         request_type = get_type_hints(marked)["request"]
 
-        def answer(read: Callable[[Caller], bytes], context: grpc.ServicerContext) -> Message:
+        def answer(read: Callable[[], bytes], context: grpc.ServicerContext) -> Message:
             caller, outcome, began = None, "OK", time.monotonic()
             try:
                 caller = access.caller_of(context)
@@ -172,7 +171,7 @@ class Server:
                         Reason.WRONG_ROLE, f"a caller in the role {caller.role} may not call {name}"
                     )
                 self._rate_limit.take_token(caller)
-                request = wire.decode(request_type, read(caller))
+                request = wire.decode(request_type, read())
                 with self._turn_to_wait() if marked.waits and marked.waits(request) else nullcontext():
                     return self.dispatch(name, request, caller)
             except Exception as error:
@@ -191,11 +190,11 @@ class Server:
                     )
 
         def unary(data: bytes, context: grpc.ServicerContext) -> bytes:
-            return answer(lambda _: data, context).SerializeToString()
+            return answer(lambda: data, context).SerializeToString()
 
         def bulk(frames: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
             chunks = (wire.decode(Chunk, frame) for frame in frames)
-            reply = answer(partial(self._gather, chunks), context)
+            reply = answer(lambda: transport.gather(chunks, self._large_message), context)
             return (chunk.SerializeToString() for chunk in transport.split(reply))
 
         if descriptor.client_streaming:
@@ -203,11 +202,6 @@ class Server:
         if marked.waits:
             vars(unary)["experimental_thread_pool"] = self._waiting
         return grpc.unary_unary_rpc_method_handler(unary)
-
-    def _gather(self, chunks: Iterator[Chunk], caller: Caller) -> bytes:
-        service = caller.role in (Role.CONTROLLER, Role.PROCESSOR, Role.AUDITOR)
-        patience = transport.SERVICE_TURN_SECONDS if service else transport.TURN_SECONDS
-        return transport.gather(chunks, self._large_message, patience)
 
     @contextmanager
     def _turn_to_wait(self) -> Iterator[None]:

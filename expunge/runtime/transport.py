@@ -1,6 +1,5 @@
 """What both ends of a call agree on: typed errors, and bulk messages as streams of chunks."""
 
-import io
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -17,9 +16,7 @@ from expunge.v1 import Chunk
 
 DOMAIN = "expunge"
 CHUNK_BYTES = limits.MIB
-# For how long a large message waits for its turn. A service's outwaits a sender that has been cut off,
-# since a refusal would end a training whose fit has been charged.
-TURN_SECONDS, SERVICE_TURN_SECONDS = 1, 45
+NO_TURN = "another large message is arriving; try again"
 
 _CODES = {
     grpc.StatusCode.INVALID_ARGUMENT: (
@@ -76,23 +73,23 @@ def split(message: Message) -> Iterator[Chunk]:
     return (Chunk(data=data[start : start + CHUNK_BYTES]) for start in range(0, len(data), CHUNK_BYTES))
 
 
-def gather(chunks: Iterable[Chunk], turn: "threading.Lock | None" = None, patience: float = 0) -> bytes:
-    """Join a stream's chunks. Calls that share a `turn` go past `MESSAGE_BYTES` one at a time.
-
-    One that has no turn after `patience` seconds is `RATE_LIMITED`.
-    """
+def gather(chunks: Iterable[Chunk], turn: "threading.Lock | None" = None) -> bytes:
+    """Join a stream's chunks. Calls that share a `turn` go past `MESSAGE_BYTES` one at a time."""
+    pieces: list[bytes] = []
     size = 0
-    # One large buffer goes back to the system when it is closed. Each thread would keep the memory of pieces.
-    with ExitStack() as stack, io.BytesIO() as joined:
+    with ExitStack() as stack:
+        # A refusal's traceback would keep the pieces alive until the next garbage collection.
+        stack.callback(pieces.clear)
         for chunk in chunks:
+            pieces.append(chunk.data)
             # An empty chunk counts too, so that a stream of them ends.
-            size += max(joined.write(chunk.data), 1024)
+            size += max(len(pieces[-1]), 1024)
             if turn and size > limits.MESSAGE_BYTES:
-                if not turn.acquire(timeout=patience):
-                    raise ExpungeError(Reason.RATE_LIMITED, "another large message is arriving; try again")
+                if not turn.acquire(timeout=1):
+                    raise ExpungeError(Reason.RATE_LIMITED, NO_TURN)
                 stack.callback(turn.release)
                 turn = None
             if size > limits.STREAM_BYTES:
                 message = f"a bulk message is over the limit of {limits.STREAM_BYTES // limits.MIB} MiB"
                 raise ExpungeError(Reason.TOO_LARGE, message)
-        return joined.getvalue()
+        return b"".join(pieces)

@@ -1,9 +1,9 @@
 import json
 import socket
 import threading
-from concurrent.futures import wait
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import grpc
 import httpx
@@ -27,6 +27,7 @@ from expunge.runtime.storage.files import replace_secret
 from expunge.runtime.worker import begin
 from expunge.v1.processor_pb2 import ModelName, PredictRequest, Round
 from expunge.vocabulary import Role
+from mishaps import eventually
 
 SERVICE = "expunge.v1.ProcessorService"
 
@@ -63,10 +64,13 @@ def test_a_hessian_larger_than_one_message_travels(network):
 def test_a_service_waits_for_its_turn_to_send_a_large_message(network):
     """A refusal would end its training, and the next attempt would spend the privacy budget again."""
     server, large = network.serve(), bytes(limits.MESSAGE_BYTES + 1)
-    with server._large_message:
+    watching = mock.patch.object(transport, "unpack_error", wraps=transport.unpack_error)
+    with server._large_message, watching as unpack:
         sent = begin(lambda: echo(network.called_by(Role.PROCESSOR), large))
-        assert not wait([sent], transport.TURN_SECONDS + 0.5).done
+        eventually(lambda: unpack.called)
     assert sent.result() == large
+    with server._large_message, mock.patch("expunge.runtime.peers.TURN_SECONDS", 0):
+        assert refusal(echo, network.called_by(Role.PROCESSOR), large).reason is Reason.RATE_LIMITED
 
 
 def test_messages_past_the_limits_are_refused(network, monkeypatch):
