@@ -169,10 +169,11 @@ class Auditor(Servicer):
     def GetServedModel(self, request: pb.ServedModelRequest, caller: Caller) -> pb.ServedModel:
         return self.scoring.describe(request.model)
 
-    @rpc(Role.CUSTOMER, logged=False)
+    # These two may wait for a holder, and a silent one must not take up the threads of other calls.
+    @rpc(Role.CUSTOMER, logged=False, waits=lambda request: True)
     def ScoreVector(self, request: pb.ScoreRequest, caller: Caller) -> pb.Signed:
         return self.scoring.score(request.model, request.vector)
 
-    @rpc(Role.CUSTOMER)
+    @rpc(Role.CUSTOMER, waits=lambda request: True)
     def Dispute(self, request: pb.Evidence, caller: Caller) -> pb.Ruling:
         return self.disputes.rule(request)

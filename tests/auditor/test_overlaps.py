@@ -11,6 +11,7 @@ from expunge import v1 as pb
 from expunge.errors import ExpungeError, Reason
 from expunge.evidence.answers import pack_vectors
 from expunge.privacy.blinding import draw_blinds
+from expunge.runtime.server import WORKERS
 from expunge.runtime.worker import begin
 from expunge.vocabulary import Action
 from expunge_auditor import registry
@@ -221,3 +222,15 @@ def test_a_successors_release_that_a_customer_asked_about_is_forgotten_with_it(c
     assert client.model("other").spec.generation == 1
     with pytest.raises(ExpungeError, match="knows no model"):
         asked[0]()
+
+
+def test_customers_who_wait_for_a_silent_holder_leave_the_auditor_its_threads(client):
+    auditor, stub = auditor_of(client), client.as_customer.peers.auditor.stub
+    vector = pack_vectors(draw_blinds(auditor.registry.get("model").layout, 1))
+    ask = partial(stub.ScoreVector.future, pb.ScoreRequest(model="model", vector=vector))
+    auditor.scoring._releases.pop("model", None)
+    with held_up(client, "a", "Predict", "model", lambda: ask().result()):
+        waiting = [ask() for _ in range(2 * WORKERS)]
+        assert stub.GetCheckpoint(pb.CheckpointRequest(), timeout=PATIENCE).note
+        assert not any(call.done() for call in waiting)
+    assert all(call.result(PATIENCE).signature for call in waiting)
