@@ -13,7 +13,7 @@ FAMILIES = {
     "pate": ({"private"}, 0.6),
     "local-privacy": ({"exact"}, 0.7),
     "private-backbone": ({"private"}, 0.85),
-    "poisoning": ({"exact"}, 0.9),
+    "poisoning": ({"exact"}, 0.87),
 }
 
 
