@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -190,36 +191,32 @@ class Requests:
         submission: pb.CorrectionSubmission | None = None,
     ) -> pb.Request:
         """Store a request that was checked, unless it is stored already, and return its report."""
-        request_id, pseudonym, now = (
-            request.request_id,
-            request.pseudonym,
-            received or self._party.clock.now(),
-        )
+        store, now = self._party.store, received or self._party.clock.now()
         erasure = request if isinstance(request, ErasureRequest) else ErasureRequest()
-        store = self._party.store
-        with store.transaction() as tx:
-            if known := self.repeated(signed, request_id):
+        report = pb.Request(
+            request_id=request.request_id,
+            pseudonym=request.pseudonym,
+            state=RequestState.WAITING,
+            reason=UNDER_WAY,
+            ground=erasure.ground,
+            started_by=Role.CONTROLLER if signed.signer else Role.SUBJECT,
+            purposes=erasure.purposes,
+            correction=erasure is not request,
+            received=wire.pack_time(now),
+        )
+
+        def check(tx: Transaction) -> pb.Request | None:
+            if not (known := self.repeated(signed, report.request_id)):
+                subject_row(tx, report.pseudonym)
+            return known
+
+        def add(blob: str, tx: Transaction) -> pb.Request | RequestRow:
+            if known := self.repeated(signed, report.request_id):
                 return known
-            subject_row(tx, pseudonym)
-        written = store.new_blob(envelope.SerializeToString()) if envelope else nullcontext("")
-        with written as blob, store.transaction() as tx:
-            if known := self.repeated(signed, request_id):
-                return known
-            report = pb.Request(
-                request_id=request_id,
-                pseudonym=pseudonym,
-                state=RequestState.WAITING,
-                reason=UNDER_WAY,
-                ground=erasure.ground,
-                started_by=Role.CONTROLLER if signed.signer else Role.SUBJECT,
-                purposes=erasure.purposes,
-                correction=erasure is not request,
-                received=wire.pack_time(now),
-            )
             row = RequestRow(
-                request_id=request_id,
+                request_id=report.request_id,
                 position=(tx.scalars(_LAST).first() or 0) + 1,
-                pseudonym=pseudonym,
+                pseudonym=report.pseudonym,
                 signed=signed.SerializeToString(),
                 phase=RECEIVED,
                 envelope=tx.list_blob(blob) if blob else None,
@@ -229,8 +226,16 @@ class Requests:
                 report=report.SerializeToString(),
             )
             tx.add(row)
+            return row
+
+        if known := store.shared(check):
+            return known
+        with store.new_blob(envelope.SerializeToString()) if envelope else nullcontext("") as blob:
+            stored = store.shared(partial(add, blob))
+        if isinstance(stored, pb.Request):
+            return stored
         self._journal(report)
-        return self.view_of(row)
+        return self.view_of(stored)
 
     def extend(self, request_id: str, cause: str) -> pb.Request:
         """Extend the deadline under Art. 12(3): once, by two months, and only within the first month."""

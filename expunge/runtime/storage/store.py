@@ -10,7 +10,7 @@ such blobs until its party has asked the others.
 import secrets
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +21,7 @@ from expunge.errors import InputError
 from expunge.runtime.storage import databases, migrations
 from expunge.runtime.storage.blobs import Blobs
 from expunge.runtime.storage.files import sync, write_secret
+from expunge.runtime.storage.group_commit import GroupCommit
 from expunge.runtime.storage.rows import BlobRow
 from expunge.runtime.storage.statements import Statements
 from expunge.runtime.storage.transaction import Transaction as Transaction
@@ -46,6 +47,9 @@ class Store:
         self.current: Transaction | None = None
         """The transaction that some thread has open."""
         self._undecided, self._unfinished = set[str](), False
+        # The thread whose transaction is open, and the blobs of `new_blob` that no commit has listed yet.
+        self._thread, self._new = 0, set[str]()
+        self._group = GroupCommit(self._lock, self.transaction)
         try:
             with databases.readable(self.engine):
                 self._attach(folder, tables)
@@ -84,19 +88,30 @@ class Store:
         with self.transaction() as tx:
             return tx.scalars(query, values)
 
+    def shared(self, work: Callable[[Transaction], T]) -> T:
+        """Do the work in this thread's transaction, or else in one that other threads' such work may share.
+
+        If any of that fails, this is done again, even if its commit has happened. It must allow for that.
+        """
+        if self._thread == threading.get_ident() and self.current:
+            return work(self.current)
+        return self._group.run(work)
+
     @contextmanager
     def new_blob(self, *pieces: bytes | memoryview) -> Iterator[str]:
         """Write a blob without holding up any transaction, and yield its id for `Transaction.list_blob`.
 
         It is destroyed afterwards, unless a transaction has listed it.
         """
-        blob_id = self.blobs.new_id()
+        self._new.add(blob_id := self.blobs.new_id())
         try:
             self.blobs.put(blob_id, list(pieces))
             yield blob_id
         finally:
-            with self.transaction() as tx:
-                tx.touched.add(blob_id)
+            if blob_id in self._new:
+                with self.transaction() as tx:
+                    self._new.discard(blob_id)
+                    tx.touched.add(blob_id)
 
     def read_unlisted(self) -> Iterator[bytes]:
         """The contents of each unlisted blob that can be read."""
@@ -130,12 +145,14 @@ class Store:
                 return
             self._undo_unfinished()
             self.current = tx = Transaction(self._statements, self.blobs, self.writes)
+            self._thread = threading.get_ident()
             try:
                 yield tx
                 tx.flush()
                 # A query that goes straight to SQLite's driver leaves nothing to end.
                 if tx.written or self._connection.in_transaction():
                     (self._connection.get_transaction() or self._connection.begin()).commit()
+                self._new.difference_update(tx.listed)
             except BaseException as error:
                 self._unfinished = True
                 if isinstance(error, sa.exc.DataError):
@@ -145,7 +162,7 @@ class Store:
                 raise
             finally:
                 tx.close()
-                self.current = None
+                self.current, self._thread = None, 0
                 self._undecided |= tx.touched
                 self._undo_unfinished()
                 if self._undecided:

@@ -72,6 +72,8 @@ class Transaction:
         """The names of the tables that it has changed."""
         self.touched: set[str] = set()
         """The blobs that were written or dropped. Those that end up unlisted must be destroyed."""
+        self.listed: set[str] = set()
+        """The blobs that it has listed."""
 
     @overload
     def execute(
@@ -188,6 +190,7 @@ class Transaction:
     def list_blob(self, blob_id: str) -> str:
         """Keep a blob that `Store.new_blob` has written, and return its id."""
         self._run(_statements_of(BlobRow).insert, {"id": blob_id})
+        self.listed.add(blob_id)
         return blob_id
 
     def get_blob(self, blob_id: str) -> bytes:
