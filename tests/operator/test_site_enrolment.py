@@ -8,8 +8,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from client_faults import assert_overtaken_consents_count
+from expunge import v1 as pb
 from expunge.client import SubjectClient
 from expunge.client.kits import Kit
+from expunge.client.sites import SiteCalls
 from expunge.errors import ExpungeError, InputError, Reason
 from expunge_operator import actions
 from expunge_operator.client import site_enrolment
@@ -76,6 +78,24 @@ def test_an_earlier_copy_of_the_folder_does_not_enrol_the_erased_again(files, tm
         assert not client.folder.pseudonyms
         actions.set_up(session)
         files.assert_trained_on(client, files.without(BOTH, "p-201"))
+
+
+def test_no_site_is_told_of_someone_whom_their_earlier_site_has_refused(files, tmp_path):
+    real, told = SiteCalls.commit, []
+
+    def commit(self, schema, bindings, labels):
+        answers = real(self, schema, bindings, labels)
+        for place, binding in enumerate(bindings):
+            if binding.id.lower() == BOTH:
+                told.append(binding.pseudonym)
+                answers[place] = pb.Committed(reason="ALREADY_ERASED", refusal="they were erased")
+        return answers
+
+    with started(tmp_path / "run", files.scenario()) as session:
+        with mock.patch.object(SiteCalls, "commit", commit):
+            actions.enrol(session)
+        assert len(told) == 1
+        assert len(session.client.folder.pseudonyms) == 118
 
 
 def test_consent_takes_newcomers_and_those_who_return_and_checks_everyone_first(files, tmp_path):
