@@ -15,7 +15,9 @@ from expunge.runtime.party_folder import create_identity
 from expunge.runtime.peers import Peers
 from expunge.runtime.server import Server
 from expunge.runtime.storage.databases import parse_url
+from expunge.runtime.storage.store import Store
 from expunge.vocabulary import Role
+from expunge_controller import tables as controller_tables
 from expunge_processor import tables
 from expunge_processor.service import Processor
 
@@ -35,6 +37,12 @@ def postgres():
 @pytest.fixture(params=["sqlite", "postgresql"])
 def url(request):
     return request.getfixturevalue("postgres") if request.param == "postgresql" else None
+
+
+@pytest.fixture
+def store(tmp_path, url):
+    with closing(Store(tmp_path, controller_tables.metadata, url)) as opened:
+        yield opened
 
 
 class Echo(Processor):

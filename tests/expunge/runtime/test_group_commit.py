@@ -2,21 +2,12 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
 
 import pytest
 import sqlalchemy as sa
 
 from expunge.runtime.storage.rows import FactRow
-from expunge.runtime.storage.store import Store
-from expunge_controller import tables
-
-
-@pytest.fixture
-def store(tmp_path, url):
-    with closing(Store(tmp_path, tables.metadata, url)) as opened:
-        yield opened
 
 
 def note(name, tx):

@@ -1,21 +1,12 @@
 """A reading shows one moment, and holds up no transaction, in SQLite and in PostgreSQL."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
 
 from expunge.runtime.storage.reader import Reader
 from expunge.runtime.storage.rows import BlobRow, FactRow
-from expunge.runtime.storage.store import Store
-from expunge_controller import tables
-
-
-@pytest.fixture
-def store(tmp_path, url):
-    with closing(Store(tmp_path, tables.metadata, url)) as opened:
-        yield opened
 
 
 def write(store, value):

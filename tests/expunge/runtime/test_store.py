@@ -23,12 +23,6 @@ from expunge.runtime.storage.store import Store
 from expunge_controller import tables
 
 
-@pytest.fixture
-def store(tmp_path, url):
-    with closing(Store(tmp_path, tables.metadata, url)) as opened:
-        yield opened
-
-
 def keep(store, data):
     with store.transaction() as tx:
         tx.drop_blobs(tx.fact("blob"))
