@@ -56,7 +56,7 @@ class Auditor(Servicer):
         self.scoring = VectorScoring(party, registry, inspection)
         self.disputes = Disputes(party, registry, self.scoring, self.rechecks)
         self.certification = Certification(party, registry, self.log, repairs, self.sealing)
-        self.catch_up = CatchUp(party.name, AuditorRecovery(party, registry, self.log, repairs).catch_up)
+        self.catch_up = CatchUp(party.name, self._catch_up)
         self.worker = Worker(self._tick, min(TICK_SECONDS, party.config.recheck_seconds), party.journal)
         # A repair waits for a holder, and re-checks must not wait for that.
         self._repairer = Worker(self._repair, TICK_SECONDS, party.journal)
@@ -70,15 +70,20 @@ class Auditor(Servicer):
         self._repairer.stop()
         self.rechecks.stop()
 
+    def _catch_up(self) -> None:
+        AuditorRecovery(self.party, self.registry, self.log, self.repairs).catch_up()
+        # A blob that a crash left can be destroyed now.
+        self._repairer.wake()
+
     def _tick(self) -> None:
         with suppress(ExpungeError):
             self.catch_up.ensure()
             self.rechecks.check_if_due()
 
     def _repair(self) -> None:
-        if self.catch_up.done:
-            with suppress(ExpungeError):
-                self.repairs.retry()
+        with suppress(ExpungeError):
+            self.catch_up.ensure()
+            self.repairs.retry()
 
     def check_ready(self, method: str) -> None:
         if method != "Recall":
