@@ -42,8 +42,22 @@ class Reader:
         self._known: dict[Hashable, tuple[object, Any]] = {}
 
     @contextmanager
+    def now(self) -> Iterator[Reading]:
+        """A reading as of this moment. Call it outside any transaction."""
+        with self.after(lambda tx: None) as (_, reading):
+            yield reading
+
+    def lists_blob(self, blob_id: str) -> bool:
+        """Whether a blob is still kept. One that a reading lists may have been destroyed since."""
+        with self._store.transaction() as tx:
+            return tx.has_blob(blob_id)
+
+    @contextmanager
     def after(self, first: Callable[[Transaction], T]) -> Iterator[tuple[T, Reading]]:
-        """Call `first`, which only reads, in a transaction. Yields its result and a reading as of then."""
+        """Call `first` in a transaction, and yield its result and a reading as of then.
+
+        If it writes, as when it notes some damage, that is committed and it is called once more.
+        """
         store = self._store
         with self._engine.connect() as connection:
             if connection.dialect.name == "sqlite":
@@ -52,10 +66,13 @@ class Reader:
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
             own = Transaction(Statements(connection), store.blobs, Counter())
-            with store.transaction() as tx:
-                result, writes = first(tx), store.writes.copy()
-                if tx.written:
-                    raise RuntimeError("a reading would not show what this transaction has written")
-                # A database takes the moment from a transaction's first query.
-                own.fact("id")
+            for _ in range(2):
+                with store.transaction() as tx:
+                    result, writes = first(tx), store.writes.copy()
+                    if not tx.written:
+                        # A database takes the moment from a transaction's first query.
+                        own.fact("id")
+                        break
+            else:
+                raise RuntimeError("a reading would not show what its transaction has written")
             yield result, Reading(own, writes, self._known)

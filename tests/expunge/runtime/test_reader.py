@@ -39,6 +39,11 @@ def test_a_result_is_kept_until_its_table_or_its_stamp_changes(store):
     assert (read(since=1), len(reads)) == ("first", 3)
 
 
+def test_what_is_written_first_is_committed_and_shown(store):
+    with Reader(store).after(lambda tx: tx.set_fact("name", "noted")) as (_, reading):
+        assert reading.tx.fact("name") == "noted"
+
+
 def test_it_refuses_to_follow_a_write_that_is_not_committed(store):
-    with pytest.raises(RuntimeError), Reader(store).after(lambda tx: tx.set_fact("name", "open")):
+    with pytest.raises(RuntimeError), Reader(store).after(lambda tx: tx.put_blob(b"always new")):
         pass
