@@ -18,7 +18,12 @@ from expunge.aggregation.masks import Masks
 from expunge_cli import app
 
 
-class Recorder(grpc.ServerInterceptor, grpc.UnaryUnaryClientInterceptor, grpc.StreamStreamClientInterceptor):
+class Recorder(
+    grpc.ServerInterceptor,
+    grpc.UnaryUnaryClientInterceptor,
+    grpc.UnaryStreamClientInterceptor,
+    grpc.StreamStreamClientInterceptor,
+):
     """A line for each frame of a request or a reply, and for each call's headers and status."""
 
     def __init__(self, file):
@@ -50,6 +55,8 @@ class Recorder(grpc.ServerInterceptor, grpc.UnaryUnaryClientInterceptor, grpc.St
 
     def intercept_stream_stream(self, continuation, details, requests):
         return Replies(self._writer("reply", details.method), continuation(details, requests))
+
+    intercept_unary_stream = intercept_stream_stream
 
 
 class Replies:
