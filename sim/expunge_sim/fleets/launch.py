@@ -18,9 +18,13 @@ from expunge_sim.fleets.forks import DETACH
 def build(role: Role, config: Path, cheat: str | None = None, cheat_after: int = 0) -> Server:
     """Open a party's folder, and make its honest service or the one for `cheat`, not yet started."""
     party = resolve_name(f"expunge_{role}.service:open_party")(config)
-    if cheat is None:
-        return Server(party, resolve_name(f"expunge_{role}.service:{role.title()}")(party))
-    return Server(party, resolve_name(locate(role, cheat))(party, cheat_after))
+    try:
+        if cheat is None:
+            return Server(party, resolve_name(f"expunge_{role}.service:{role.title()}")(party))
+        return Server(party, resolve_name(locate(role, cheat))(party, cheat_after))
+    except BaseException:
+        party.close()
+        raise
 
 
 def _end_with_harness(lifeline: socket.socket) -> None:
