@@ -47,7 +47,7 @@ def list_histories(engine: Engine, query: pb.HistoryQuery) -> pb.Histories:
 
 def _page(engine: Engine, after: str) -> list[str]:
     """To find who is restricted reads every subject's row."""
-    with engine.administration.reader.after(lambda tx: None) as (_, reading):
+    with engine.lineage.reader.now() as reading:
         return reading.tx.scalars(_AFTER.order_by("pseudonym").limit(PAGE), {"after": after})
 
 

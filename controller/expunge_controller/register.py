@@ -20,7 +20,7 @@ from expunge_controller.tables import BasisRow, PartRow, RecordBlobRow
 def read_register(engine: Engine) -> pb.Register:
     """The purposes, grants, models, holds and incidents, all as of one moment. Subjects are counted last."""
     party, administration = engine.party, engine.administration
-    with administration.reader.after(partial(_uncounted, engine)) as ((register, models), reading):
+    with engine.lineage.reader.after(partial(_uncounted, engine)) as ((register, models), reading):
         register.raw_records_held, register.escrow_held = _stored(reading, RAW), _stored(reading, ESCROW)
         register.custodians.extend(reading.kept("custodians", [PartRow], lambda: custody.summary(reading.tx)))
         for model, answerable in models:

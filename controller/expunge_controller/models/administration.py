@@ -23,7 +23,7 @@ from expunge.models.kind import Guarantee
 from expunge.protocol import wire
 from expunge.protocol.specs import derived_from
 from expunge.runtime.peers import LONG_TIMEOUT
-from expunge.runtime.storage.reader import Reader, Reading
+from expunge.runtime.storage.reader import Reading
 from expunge.v1 import (
     Evaluation,
     EvaluationOrder,
@@ -46,11 +46,9 @@ from expunge_controller.private_terms import check_kind, public_classes
 from expunge_controller.subjects import schemas
 from expunge_controller.subjects.custody import leaves_by_site
 from expunge_controller.subjects.eligibility import (
-    count,
     eligible,
     require_one_site_each,
     require_records,
-    trainable,
 )
 from expunge_controller.tables import ModelRow, RequestRow
 
@@ -61,7 +59,6 @@ class ModelAdministration:
     def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage) -> None:
         self._party, self._grants, self._lineage = party, grants, lineage
         self._certified: dict[str, bool] = {}
-        self.reader = Reader(party.store)
         """For the operator's queries that read a row for each subject."""
 
     def create(self, new: pb.NewModel) -> pb.Model:
@@ -82,15 +79,17 @@ class ModelAdministration:
         party = self._party
         if (checked := self._check(new)) is None:
             return self._lineage.get(new.spec.name)
-        # Custodians may be asked for these, so no transaction is open, and the order is then checked again.
-        drafted = drafted_settings.draft(party, checked) if checked.relation == Relation.TRAINED else {}
+        drafted, subjects = dict[str, float](), 0
+        if checked.relation == Relation.TRAINED:
+            # These read everyone or ask custodians, so no transaction is open. The order is checked again.
+            subjects = require_records(self._lineage.reader, checked, party.clock.now())
+            drafted = drafted_settings.draft(party, checked)
         with party.store.transaction() as tx:
             if (spec := self._check(new)) is None:
                 return self._lineage.get(new.spec.name)
             spec.settings.update(drafted)
             kind, stored = wire.unpack_kind(spec), b""
             if spec.relation == Relation.TRAINED:
-                subjects = count(tx, trainable(spec, party.clock.now()))
                 stored = given.to_store(party.config, kind, wire.unpack_arrays(new.given), subjects)
             row = self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)
             lasting = {name: new.given[name] for name in descriptive_of(kind).intersection(new.given)}
@@ -130,7 +129,7 @@ class ModelAdministration:
 
     def view(self, name: str) -> pb.Model:
         """A model as the protocol reports it. Call it outside any transaction."""
-        with self.reader.after(lambda tx: self._lineage.get(name)) as (model, reading):
+        with self._lineage.reader.after(lambda tx: self._lineage.get(name)) as (model, reading):
             return self.describe(model, reading)
 
     def describe(self, model: TrackedModel, reading: Reading) -> pb.Model:
@@ -200,7 +199,6 @@ class ModelAdministration:
                 schemas.require_known(party.config)
                 check_kind(party.config, kind)
                 repeat.check_order(tx, spec, party.clock.now())
-                require_records(tx, spec, party.clock.now())
                 if isinstance(kind, LearnsWithNoise):
                     require_one_site_each(tx, spec, party.clock.now())
             else:

@@ -41,10 +41,10 @@ def choose(
     Someone with custodians is at the first of those. With `everyone`, it refuses to leave out anyone who ever
     enrolled for the purpose. The model is `in_training` until the caller ends that.
     """
+    eligibility.require_records(lineage.reader, model.spec, party.clock.now())
     spec, now, names = model.spec, party.clock.now(), {site: site for site in model.spec.sites}
     query = eligibility.trainable(spec, now).with_only_columns(SubjectRow.pseudonym, SubjectRow.site)
     with lineage.choosing, party.store.transaction() as tx:
-        eligibility.require_records(tx, spec, now)
         if draws_noise(model):
             eligibility.require_one_site_each(tx, spec, now)
         if everyone:

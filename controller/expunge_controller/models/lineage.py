@@ -13,6 +13,7 @@ from expunge.errors import ExpungeError, Reason
 from expunge.models.capabilities import Forgets
 from expunge.protocol import wire
 from expunge.protocol.specs import derived_from
+from expunge.runtime.storage.reader import Reader
 from expunge.runtime.storage.store import Transaction
 from expunge.v1 import ModelSpec, Order
 from expunge.vocabulary import Action, Relation
@@ -101,6 +102,7 @@ class Lineage:
         self._party = party
         self._models = TableCache(party.store, ModelRow, self._read)
         self._last_read: dict[object, TrackedModel] = {}
+        self.reader = Reader(party.store)
         self.choosing = threading.Lock()
         """Held, outside any transaction, to choose whose records a model takes or to correct anyone's."""
         self.in_training: set[str] = set()

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from expunge.errors import ExpungeError, Reason
+from expunge.runtime.storage.reader import Reader
 from expunge.runtime.storage.store import Transaction
 from expunge.v1 import ModelSpec
 from expunge_controller.subjects.custody import HELD_AT_SITES, LIVE
@@ -65,22 +66,24 @@ def trainable(spec: ModelSpec, now: int) -> sa.Select[str]:
     return joinable(spec, now).where(chosen)
 
 
-def require_records(tx: Transaction, spec: ModelSpec, now: int) -> None:
-    """Refuse to train unless the controller or their custodians have the records of everyone trainable."""
-    if spec.replaces:
-        return
-    everyone = trainable(spec, now)
-    readable = RAW.pseudonyms.where(RecordBlobRow.blob.not_in(RAW.damaged(tx)))
-    if missing := count(
-        tx, everyone.where(SubjectRow.pseudonym.not_in(readable), SubjectRow.pseudonym.not_in(HELD_AT_SITES))
-    ):
-        total = count(tx, everyone)
+def require_records(reader: Reader, spec: ModelSpec, now: int) -> int:
+    """How many are trainable. Unless for a successor, it refuses if anyone's records are missing."""
+    everyone, missing = trainable(spec, now), 0
+    with reader.now() as reading:
+        total = count(tx := reading.tx, everyone)
+        if not spec.replaces:
+            damaged = [blob for blob in RAW.damaged(tx) if reader.lists_blob(blob)]
+            readable = RAW.pseudonyms.where(RecordBlobRow.blob.not_in(damaged))
+            absent = SubjectRow.pseudonym.not_in(readable) & SubjectRow.pseudonym.not_in(HELD_AT_SITES)
+            missing = count(tx, everyone.where(absent))
+    if missing:
         raise ExpungeError(
             Reason.WRONG_STATE,
             f"the raw records of {missing:,} of the {total:,} subjects with a basis for {spec.purpose} "
             f"have been deleted or damaged, so {spec.name} would be trained on only {total - missing:,}. "
             "They must consent again, which sends their records",
         )
+    return total
 
 
 def require_one_site_each(tx: Transaction, spec: ModelSpec, now: int) -> None:
