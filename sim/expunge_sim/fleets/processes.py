@@ -44,7 +44,7 @@ def stop_parties(homes: list[Path], *, kill: bool = False) -> None:
                     message = f"{home / LOCK} does not name the party's process, so end it yourself"
                     raise ExpungeError(Reason.DAMAGED, message)
                 send_signal(pid, signal.SIGKILL)
-            time.sleep(0.01)
+            time.sleep(0.002)
 
 
 class Fleet(Parties):
@@ -171,6 +171,6 @@ class Fleet(Parties):
         while time.monotonic() < deadline and not (self._ended(name) and self.pid(name) is None):
             if self.pid(name) and self._answers(name):
                 return
-            time.sleep(0.02)
+            time.sleep(0.005)
         said = (self.folder.party(name) / ERRORS).read_text(errors="replace").strip().rpartition("\n")[2]
         raise ExpungeError(Reason.UNAVAILABLE, f"{name} did not start: {said or 'it does not answer'}")
