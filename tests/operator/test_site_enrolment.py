@@ -98,6 +98,22 @@ def test_no_site_is_told_of_someone_whom_their_earlier_site_has_refused(files, t
         assert len(session.client.folder.pseudonyms) == 118
 
 
+def test_a_sites_calls_do_not_set_apart_those_who_are_at_another_site_too(files, tmp_path):
+    real, calls = SiteCalls.commit, []
+
+    def commit(self, schema, bindings, labels):
+        calls.append(bindings)
+        return real(self, schema, bindings, labels)
+
+    with started(tmp_path / "run", files.scenario()) as session:
+        with mock.patch.object(SiteCalls, "commit", commit):
+            actions.enrol(session)
+        assert len(calls) == len(session.client.folder.scenario.custodians)
+    assert sum(binding.id.lower() == BOTH for call in calls for binding in call) == 2
+    for call in calls:
+        assert (order := [binding.pseudonym for binding in call]) == sorted(order)
+
+
 def test_consent_takes_newcomers_and_those_who_return_and_checks_everyone_first(files, tmp_path):
     with trained(tmp_path / "run", files.scenario({"late": ["p-101"]})) as client:
         files.assert_trained_on(client, files.without("p-101"))

@@ -176,38 +176,26 @@ class SiteEnrolment:
         self._send(self._commit(sorted(map(self._keys.next, subjects)), lists, first=False), first=False)
 
     def _commit(self, waiting: Sequence[_Waiting], lists: SiteLists, *, first: bool) -> _Committed:
-        """The sites answer at once. But a subject's go by turns, so that none follows one which refused."""
+        """Sites go by turns, so that none is told of someone whom an earlier one has refused.
+
+        Each gets all of its subjects together: calls split by people's other sites would show those.
+        """
         committed: _Committed = {each: [] for each in waiting}
-        while asked := self._next_bindings(committed, lists, first=first):
-            answers = self._sites.commit({site: list(own.values()) for site, own in asked.items()})
-            for site, own in asked.items():
-                for each, answer in zip(own, answers[site], strict=True):
-                    if answer.HasField("custody"):
-                        committed[each].append(answer.custody)
-                    else:
-                        self._pass_over(each, answer, first=first)
-                        del committed[each]
+        for site in self._sites.names:
+            own = {each: ids[site] for each in committed if site in (ids := lists.sites_of(each.subject))}
+            bindings = [
+                pb.Binding(id=own[each], pseudonym=each.pseudonym, sequence=each.sequence, again=not first)
+                for each in own
+            ]
+            for each, answer in zip(own, self._sites.commit(site, bindings), strict=True):
+                if answer.HasField("custody"):
+                    committed[each].append(answer.custody)
+                    continue
+                reason = Reason.__members__.get(answer.reason, Reason.BAD_INPUT)
+                if not (first and (reason is Reason.ALREADY_ERASED or self._client.access(each.pseudonym))):
+                    raise InputError(f"subject {each.subject!r} cannot be enrolled: {answer.refusal}", reason)
+                del committed[each]
         return committed
-
-    def _next_bindings(
-        self, committed: _Committed, lists: SiteLists, *, first: bool
-    ) -> dict[str, dict[_Waiting, pb.Binding]]:
-        """By site, the subjects whose next site it is."""
-        names = self._sites.names
-        asked = {site: dict[_Waiting, pb.Binding]() for site in names}
-        for each, custodies in committed.items():
-            ids = lists.sites_of(each.subject)
-            for site in sorted(ids, key=names.index)[len(custodies) :][:1]:
-                asked[site][each] = pb.Binding(
-                    id=ids[site], pseudonym=each.pseudonym, sequence=each.sequence, again=not first
-                )
-        return {site: own for site, own in asked.items() if own}
-
-    def _pass_over(self, waiting: _Waiting, answer: pb.Committed, *, first: bool) -> None:
-        """Raise a site's refusal, unless it is of a first enrolment that the subject has had already."""
-        reason = Reason.__members__.get(answer.reason, Reason.BAD_INPUT)
-        if not (first and (reason is Reason.ALREADY_ERASED or self._client.access(waiting.pseudonym))):
-            raise InputError(f"subject {waiting.subject!r} cannot be enrolled: {answer.refusal}", reason)
 
     def _send(self, committed: _Committed, *, first: bool) -> None:
         """Their sites have answered already, so the lock is never held while a site is waited for."""

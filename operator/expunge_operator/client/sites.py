@@ -1,6 +1,6 @@
 """What an operator learns from the sites that are custodians: ids and figures, and never a record."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -169,10 +169,9 @@ class FolderSites:
         schema, unchecked = self._folder.schema, [site for site in self.names if site not in self._checked]
         self._checked.update(at_once(lambda site: self.calls(site).check(schema), unchecked))
 
-    def commit(self, bindings: Mapping[str, Sequence[pb.Binding]]) -> dict[str, list[pb.Committed]]:
-        """By site, its answer for each of its bindings."""
-        schema, labels = self._folder.schema, self.labels
-        return at_once(lambda site: self.calls(site).commit(schema, bindings[site], labels), bindings)
+    def commit(self, site: str, bindings: Sequence[pb.Binding]) -> list[pb.Committed]:
+        """One site's answer for each binding."""
+        return self.calls(site).commit(self._folder.schema, bindings, self.labels)
 
     def measure(self, model: str) -> Measurement | None:
         """What the sites that have enough held-out subjects measure on them, taken together."""
