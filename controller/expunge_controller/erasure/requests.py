@@ -174,11 +174,15 @@ class Requests:
 
     def repeated(self, signed: Signed, request_id: str) -> pb.Request | None:
         """The report of the request with this id, if there is one. Raises if that is a different request."""
+        return self.view_of(known) if (known := self._earlier(signed, request_id)) else None
+
+    def _earlier(self, signed: Signed, request_id: str) -> RequestRow | None:
+        known: RequestRow
         for known in self._party.store.read(_WITH_ID, id=request_id):
             first = Signed.FromString(known.signed)
             if (first.payload_type, first.payload) != (signed.payload_type, signed.payload):
                 raise ExpungeError(Reason.ALREADY_EXISTS, "this id belongs to a different request")
-            return self.view_of(known)
+            return known
         return None
 
     def store(
@@ -205,13 +209,16 @@ class Requests:
             received=wire.pack_time(now),
         )
 
-        def check(tx: Transaction) -> pb.Request | None:
-            if not (known := self.repeated(signed, report.request_id)):
+        added = False
+
+        def check(tx: Transaction) -> RequestRow | None:
+            if not (known := self._earlier(signed, report.request_id)):
                 subject_row(tx, report.pseudonym)
             return known
 
-        def add(blob: str, tx: Transaction) -> pb.Request | RequestRow:
-            if known := self.repeated(signed, report.request_id):
+        def add(blob: str, tx: Transaction) -> RequestRow:
+            nonlocal added
+            if known := self._earlier(signed, report.request_id):
                 return known
             row = RequestRow(
                 request_id=report.request_id,
@@ -226,15 +233,15 @@ class Requests:
                 report=report.SerializeToString(),
             )
             tx.add(row)
+            added = True
             return row
 
         if known := store.shared(check):
-            return known
+            return self.view_of(known)
         with store.new_blob(envelope.SerializeToString()) if envelope else nullcontext("") as blob:
             stored = store.shared(partial(add, blob))
-        if isinstance(stored, pb.Request):
-            return stored
-        self._journal(report)
+        if added:
+            self._journal(report)
         return self.view_of(stored)
 
     def extend(self, request_id: str, cause: str) -> pb.Request:
