@@ -4,6 +4,7 @@ import pytest
 
 from expunge.errors import ExpungeError
 from expunge.v1 import Awaited
+from expunge_controller.models import drafted_settings
 from expunge_controller.subjects.record_store import RAW, RecordStore
 from expunge_operator.plan import ModelPlan
 from simulations import trained
@@ -22,6 +23,19 @@ def test_training_after_deletion_is_refused_until_everyone_has_sent_their_record
         client.create_model(ModelPlan(name="second"))
         client.settle()
         assert (client.model("second").state, client.model("second").subjects) == ("serving", 20)
+
+
+def test_an_order_that_a_deletion_overtakes_is_refused_and_uses_up_no_name(tmp_path, monkeypatch):
+    with trained(tmp_path, data=DATA, models=[], keep_records=True) as client:
+
+        def draft(*arguments):
+            client.delete_records()
+            return {}
+
+        monkeypatch.setattr(drafted_settings, "draft", draft)
+        with pytest.raises(ExpungeError, match="deleted while m was being ordered"):
+            client.create_model(ModelPlan(name="m"))
+        assert not client.register().models
 
 
 def test_a_pending_model_does_not_go_on_without_records_that_have_gone(tmp_path):

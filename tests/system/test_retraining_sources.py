@@ -239,4 +239,4 @@ def test_a_setting_is_drafted_from_escrow(tmp_path):
     with trained(tmp_path, models=plans, data=data, escrow=True) as client:
         (spec := successor(client)).ClearField("settings")
         # The labels' standard deviation is about 77.
-        assert 30 < drafted_settings.draft(party(client), spec)["spread"] < 200
+        assert 30 < drafted_settings.draft(party(client), spec, 200)["spread"] < 200

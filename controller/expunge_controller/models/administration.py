@@ -59,7 +59,6 @@ class ModelAdministration:
     def __init__(self, party: ControllerParty, grants: Grants, lineage: Lineage) -> None:
         self._party, self._grants, self._lineage = party, grants, lineage
         self._certified: dict[str, bool] = {}
-        """For the operator's queries that read a row for each subject."""
 
     def create(self, new: pb.NewModel) -> pb.Model:
         """Record a model for the engine to make. Whatever is refused is refused before any data moves."""
@@ -79,17 +78,20 @@ class ModelAdministration:
         party = self._party
         if (checked := self._check(new)) is None:
             return self._lineage.get(new.spec.name)
-        drafted, subjects = dict[str, float](), 0
+        drafted, subjects, deletions = dict[str, float](), 0, self._lineage.deletions
         if checked.relation == Relation.TRAINED:
             # These read everyone or ask custodians, so no transaction is open. The order is checked again.
             subjects = require_records(self._lineage.reader, checked, party.clock.now())
-            drafted = drafted_settings.draft(party, checked)
+            drafted = drafted_settings.draft(party, checked, subjects)
         with party.store.transaction() as tx:
             if (spec := self._check(new)) is None:
                 return self._lineage.get(new.spec.name)
             spec.settings.update(drafted)
             kind, stored = wire.unpack_kind(spec), b""
             if spec.relation == Relation.TRAINED:
+                if self._lineage.deletions != deletions and not spec.replaces:
+                    message = f"the raw records were deleted while {spec.name} was being ordered"
+                    raise ExpungeError(Reason.WRONG_STATE, message)
                 stored = given.to_store(party.config, kind, wire.unpack_arrays(new.given), subjects)
             row = self._lineage.add(tx, spec, tx.put_blob(stored) if stored else None)
             lasting = {name: new.given[name] for name in descriptive_of(kind).intersection(new.given)}

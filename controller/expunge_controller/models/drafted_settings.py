@@ -14,7 +14,7 @@ from expunge.v1 import DraftedSettings, EscrowOrder, ModelSpec, SettingsRequest
 from expunge_controller.config import ControllerConfig
 from expunge_controller.party import ControllerParty
 from expunge_controller.subjects import custody, escrow_keys, sources
-from expunge_controller.subjects.eligibility import count, trainable
+from expunge_controller.subjects.eligibility import trainable
 from expunge_controller.tables import SubjectRow
 
 # Pseudonyms are random, so the first of them are a fair sample.
@@ -35,10 +35,8 @@ def left_out(spec: ModelSpec) -> frozenset[str]:
     return frozenset(wanted.difference(spec.settings))
 
 
-def draft(party: ControllerParty, spec: ModelSpec) -> dict[str, float]:
-    """Those that the subjects who may be trained on allow. Raises `InputError` for an unusable label."""
-    with party.store.transaction() as tx:
-        subjects = count(tx, trainable(spec, party.clock.now()))
+def draft(party: ControllerParty, spec: ModelSpec, subjects: int) -> dict[str, float]:
+    """Those that the `subjects` who may be trained on allow. Raises `InputError` for an unusable label."""
     return _from_labels(party, spec) | penalty(party.config, spec, subjects)
 
 

@@ -103,6 +103,9 @@ class Lineage:
         self._models = TableCache(party.store, ModelRow, self._read)
         self._last_read: dict[object, TrackedModel] = {}
         self.reader = Reader(party.store)
+        """For queries that read a row for each subject."""
+        self.deletions = 0
+        """How often the raw records were deleted since the start. It changes within that transaction."""
         self.choosing = threading.Lock()
         """Held, outside any transaction, to choose whose records a model takes or to correct anyone's."""
         self.in_training: set[str] = set()

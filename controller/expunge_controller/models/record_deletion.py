@@ -40,6 +40,7 @@ def delete_records(party: ControllerParty, lineage: Lineage) -> Signed:
             "restricted subjects": RAW.get(tx, restricted),
         }
         RAW.clear(tx)
+        lineage.deletions += 1
         schemas.drop_proposal(tx)
         for pseudonym, records in {p: r for group in spared.values() for p, r in group.items()}.items():
             RAW.put(tx, {pseudonym: records})
