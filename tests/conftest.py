@@ -1,5 +1,6 @@
 """What all tests share: one BLAS thread each, and which of them are left out of `make test`."""
 
+import gc
 import hashlib
 import itertools
 import os
@@ -138,6 +139,17 @@ QUICK = (
     "system/recovery/test_restores.py::test_a_restored_",
     "upgrade/test_released_names.py",
 )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The test modules import most of a million objects, which every full collection would go through."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
