@@ -22,7 +22,7 @@ test-slow: TIER := slow
 test-all: TIER :=
 test test-slow test-all: setup
 	$(BIN)/python -m compileall -q expunge auditor cli controller gateway operator processor sim
-	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "$(TIER)"
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --max-worker-restart 0 -m "$(TIER)"
 
 lint: setup
 	$(BIN)/ruff check .

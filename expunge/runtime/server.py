@@ -1,5 +1,6 @@
 """Serving over mutual TLS. No call reaches a servicer before its caller's role is checked."""
 
+import os
 import signal
 import threading
 import time
@@ -34,6 +35,7 @@ WORKERS = 48
 WAITERS = 512
 # How soon a new directory or credential is taken up.
 REFRESH_SECONDS = 0.5
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.enable_channelz", 0),
@@ -220,10 +222,14 @@ class Server:
 
 def serve(server: Server, on_start: Callable[[], None] = lambda: None) -> None:
     """Serve until SIGTERM or SIGINT, then finish the calls under way."""
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    # Any thread may take a signal, and that wakes no other from a lock. It writes the number to this pipe.
+    signals, written = os.pipe()
+    os.set_blocking(written, False)
+    signal.set_wakeup_fd(written)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
     server.start()
     on_start()
-    stop.wait()
+    while os.read(signals, 1)[0] not in _STOP_SIGNALS:
+        pass
     server.stop()
