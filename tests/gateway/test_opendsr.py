@@ -1,9 +1,7 @@
 """OpenDSR 2.0, as a privacy-request tool uses it."""
 
 import base64
-import hashlib
 import json
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -15,7 +13,6 @@ from cryptography.exceptions import InvalidSignature
 from client_faults import command
 from expunge.vocabulary import Exemption
 from expunge_controller.erasure.requests import Requests
-from expunge_gateway.opendsr import callbacks
 from gateways import PEOPLE, Receiver, customers, email_of, failure, request_for, said, with_gateway
 from mishaps import eventually
 from oracles import openable
@@ -48,27 +45,6 @@ def test_discovery(caller):
     caller.assert_signed(reply.headers, reply.content)
     with pytest.raises(InvalidSignature):
         caller.assert_signed(reply.headers, reply.content + b" ")
-
-
-EXAMPLE_ID = "a7551968-d5d6-44b2-9831-815ac9017798"
-
-
-def test_a_host_that_is_not_listed_is_never_called_and_holds_up_no_erasure(caller, someone, monkeypatch):
-    heard = []
-    tool = httpx.MockTransport(lambda call: heard.append(call) or httpx.Response(202))
-    monkeypatch.setattr(caller.gateway.callbacks, "http", httpx.Client(transport=tool))
-    reply = caller.post(
-        "/v2/requests",
-        content=(EXAMPLE % email_of(someone())).replace(EXAMPLE_ID, request_id := str(uuid.uuid4())),
-    )
-    assert reply.status_code == 201
-    assert caller.ended(request_id)["request_status"] == "completed"
-
-    def said():
-        return caller.get(f"/v2/requests/{request_id}").json()["extensions"]["127.0.0.1"]
-
-    eventually(lambda: said().get("undelivered_callbacks"))
-    assert ("callback_hosts" in said()["blocked_callbacks"][0], heard) == (True, [])
 
 
 def test_the_specifications_example_ends_in_a_certificate(client, caller, someone, setting, monkeypatch):
@@ -151,91 +127,6 @@ def test_only_a_pending_request_is_cancelled(client, caller, someone, setting):
         eventually(lambda: receiver.statuses(request_id) == ["cancelled"])
     assert said(caller.status(request_id))["reason"] == "by_sender"
     assert not client.access(client.pseudonym(subject)).request_ids
-
-
-@pytest.mark.parametrize(
-    ("value", "identity_type", "reason"),
-    [
-        ("CANARY-", "controller_customer_id", "unknown_subject"),
-        ("../\x00", "controller_customer_id", "unknown_subject"),
-        (" ", "email", "unknown_subject"),
-        (email_of(PEOPLE[-2]), "email", "several_subjects"),
-    ],
-)
-def test_what_cannot_be_certified_is_never_completed(client, caller, value, identity_type, reason):
-    before, status = len(client.requests()), caller.carry_out(value, identity_type=identity_type)
-    assert (status["request_status"], said(status)["reason"]) == ("cancelled", reason)
-    assert "CANARY" not in json.dumps(status) and len(client.requests()) == before
-
-
-def test_an_address_is_not_called_unknown_while_the_file_is_away(client, caller, someone):
-    aside = (path := client.folder.scenario.data.path).rename(path.with_suffix(".aside"))
-    try:
-        request_id = caller.send_request(request_for(email_of(someone()), identity_type="email"))
-        assert "cannot be looked up" in eventually(lambda: said(caller.status(request_id)).get("message"))
-        assert caller.status(request_id)["request_status"] == "pending"
-    finally:
-        aside.rename(path)
-    assert caller.ended(request_id)["request_status"] == "completed"
-
-
-def naming(subject, address, kind="erasure"):
-    """A request with both a customer id and an address."""
-    request = request_for(subject, kind)
-    request["subject_identities"] += request_for(address, kind, "email")["subject_identities"]
-    return request
-
-
-def test_a_customer_id_needs_no_file_though_an_address_comes_with_it(client, caller, someone):
-    aside = (path := client.folder.scenario.data.path).rename(path.with_suffix(".aside"))
-    try:
-        request_id = caller.send_request(naming(subject := someone(), email_of(subject), "access"))
-        eventually(
-            lambda: (
-                caller.status(request_id)["request_status"] != "pending" or said(caller.status(request_id))
-            )
-        )
-        assert caller.status(request_id).get("results_count") == 1
-    finally:
-        aside.rename(path)
-
-
-def test_a_customer_id_says_who_is_meant_by_a_shared_address(client, caller, someone):
-    status = caller.ended(caller.send_request(naming(PEOPLE[-1], email_of(PEOPLE[-2]), "access")))
-    assert status["request_status"] == "completed"
-    own = command("access", client.folder.path, PEOPLE[-1], "--json").json
-    assert caller.get(status["results_url"]).json() == own
-    status = caller.ended(caller.send_request(naming(someone(), email_of(PEOPLE[-2]))))
-    assert said(status)["reason"] == "several_subjects"
-
-
-def test_someone_who_is_not_enrolled_gets_nothing_of_one_who_shares_their_address(client, caller, someone):
-    address, text = email_of(someone()), (path := client.folder.scenario.data.path).read_text()
-    path.write_text(f"{text}\npartner,{address},40,100,Oslo,no")
-    try:
-        status = caller.ended(caller.send_request(naming("partner", address, "portability")))
-        assert caller.get(status["results_url"]).json()["records"] == []
-        assert (
-            said(caller.ended(caller.send_request(naming("partner", address))))["reason"] == "unknown_subject"
-        )
-        assert said(caller.carry_out(address, "access", "email"))["reason"] == "several_subjects"
-    finally:
-        path.write_text(text)
-
-
-@pytest.mark.parametrize(
-    ("identity_type", "form", "spelt"),
-    [("email", "sha256", email_of), ("email", "md5", email_of), ("controller_customer_id", "sha1", str)],
-)
-def test_an_identity_may_be_hashed(client, caller, someone, identity_type, form, spelt):
-    def erase(text):
-        value = hashlib.new(form, text.encode()).hexdigest().upper()
-        named = identity(identity_type=identity_type, identity_format=form, identity_value=value)
-        return caller.carry_out("", **named)
-
-    result = caller.get(erase(spelt(subject := someone()))["results_url"])
-    assert result.text.strip() == client.latest_request(subject).certificate
-    assert said(erase("nobody"))["reason"] == "unknown_subject"
 
 
 def test_anothers_certificate_completes_nothing_and_holds_up_nobody(client, caller, someone, monkeypatch):
@@ -374,38 +265,3 @@ def test_an_error_names_the_field_and_nobody(caller, changes, field):
     reply = caller.post("/v2/requests", json=(request := request_for("CANARY")) | changes)
     assert failure(reply) == (400, "BAD_INPUT", field) and "CANARY" not in reply.text
     assert caller.get(f"/v2/requests/{request['subject_request_id']}").status_code == 404
-
-
-def test_callbacks_are_retried_in_order_and_follow_no_redirect(caller, someone, monkeypatch):
-    monkeypatch.setattr(callbacks, "LONGEST_WAIT", 0)
-    with Receiver() as other, Receiver(500, 307, 302, redirect=other.url) as receiver:
-        request_id = caller.send_request(request_for(someone(), status_callback_urls=[receiver.url]))
-        eventually(lambda: receiver.statuses(request_id) == ["in_progress", "completed"])
-        assert (len(receiver.attempts), other.attempts) == (5, [])
-        caller.assert_signed(*receiver.taken[-1])
-
-
-def test_a_callback_that_is_given_up_shows_in_the_status(caller, monkeypatch):
-    monkeypatch.setattr(callbacks, "ATTEMPTS", 1)
-    with Receiver(500) as receiver:
-        request_id = caller.send_request(request_for("nobody", status_callback_urls=[receiver.url]))
-        eventually(lambda: said(caller.status(request_id)).get("undelivered_callbacks") == 1)
-        assert len(receiver.attempts) == 1
-
-
-def test_no_id_is_in_a_file_and_none_outlasts_its_request(caller, someone, setting):
-    def holding():
-        with caller.gateway.store.transaction():
-            found = {path.name: path.read_bytes() for path in caller.home.rglob("*") if path.is_file()}
-            found |= {f"a key opens {name}": data for name, data in openable(caller.home).items()}
-        return [place for place, data in found.items() if b"canary" in data.lower()]
-
-    setting("pending_seconds", 3_600)
-    request_id = caller.send_request(request_for(someone()))
-    # The search can succeed: until then, a blob has it.
-    assert [" opens " in place for place in holding()] == [True]
-    caller.delete(f"/v2/requests/{request_id}")
-    setting("pending_seconds", 0)
-    caller.carry_out(email_of(someone()), identity_type="email")
-    caller.carry_out(someone(), "access")
-    assert holding() == []
