@@ -14,6 +14,7 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from expunge.arrays import Floats
 from expunge.attacks import separation
@@ -65,9 +66,15 @@ class Trial:
 
     def results(self) -> Iterator[Result]:
         """One for each count. Raises whatever the kind raises for data that it cannot take."""
+        # Threads that wait for each other count as CPU time: on a busy machine, many times the work's own.
+        with threadpool_limits(1):
+            reference = self._train(len(self._erased), _REFERENCE)
+        # By now the kind has loaded its libraries, so that is not timed, and the limit reaches them too.
+        with threadpool_limits(1):
+            yield from self._measure(reference)
+
+    def _measure(self, reference: Served) -> Iterator[Result]:
         kind, population = self._kind, self._population
-        # It comes first, so that no time is measured while a kind loads its libraries.
-        reference = self._train(len(self._erased), _REFERENCE)
         first, seconds = _timed(lambda: self._train(0, _FIRST))
         if kind.must_retire(first.state):
             raise InputError("the model would be retired as soon as it is trained")

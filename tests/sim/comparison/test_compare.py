@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.linear_model import Ridge
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from client_faults import command
 from expunge.features.layout import design
@@ -86,6 +87,20 @@ def test_a_kind_that_ignores_erasures_is_shown_up_and_exact_ones_are_not(data):
     assert mean(found, "ignoring", "distance") == mean(found, "ignoring noise=0", "distance")
     assert mean(found, "ignoring", "auc") != mean(found, "ignoring noise=0", "auc")
     assert len({each.quality for each in found if each.model == "exact"}) > 2
+
+
+def test_work_is_timed_on_one_thread(data, monkeypatch):
+    """On a busy machine, a second thread's waiting made an erasure seem as slow as a refit."""
+    threads, forget = set(), Exact.forget
+
+    def watched(*arguments):
+        threads.update(pool["num_threads"] for pool in threadpool_info())
+        return forget(*arguments)
+
+    monkeypatch.setattr(Exact, "forget", watched)
+    with threadpool_limits(2):
+        results(data, "--model", "exact", "--seeds", 1, "--erasures", 1)
+        assert (threads, {pool["num_threads"] for pool in threadpool_info()}) == ({1}, {2})
 
 
 def test_the_distance_and_quality_are_those_of_scikit_learns_refits(data):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from expunge.arrays import Arrays
 from expunge.data.bundled import bundled_table
@@ -33,11 +34,11 @@ def kind_figures(sources: Sources) -> Iterator[Figure]:
     floor = majority(sources.data)
     targets = {"exact": 0.85, "private-logistic": 0.82, "pate": floor, "local-tree": floor}
     yield Figure("majority class: accuracy", floor)
-    for name in KINDS:
-        kind = kind_named(name, SHORTENED.get(name, {}) if sources.quick else {})
-        yield from _measured(sources, kind, targets.get(name))
-    for kind in VARIANTS:
-        yield from _measured(sources, kind, None)
+    kinds = [kind_named(name, SHORTENED.get(name, {}) if sources.quick else {}) for name in KINDS]
+    for kind, target in [*((kind, targets.get(kind.name)) for kind in kinds), *((k, None) for k in VARIANTS)]:
+        # Threads that wait for each other would count as CPU time.
+        with threadpool_limits(1):
+            yield from _measured(sources, kind, target)
 
 
 def majority(data: Path) -> float:
