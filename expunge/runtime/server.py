@@ -1,7 +1,5 @@
 """Serving over mutual TLS. No call reaches a servicer before its caller's role is checked."""
 
-import os
-import signal
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
@@ -21,6 +19,7 @@ from expunge.protocol import wire
 from expunge.runtime import access, transport
 from expunge.runtime.keys.identity import Caller
 from expunge.runtime.party import Party
+from expunge.runtime.stop_signals import StopSignals
 from expunge.runtime.worker import Worker
 from expunge.v1 import Chunk
 from expunge.vocabulary import Role
@@ -35,7 +34,6 @@ WORKERS = 48
 WAITERS = 512
 # How soon a new directory or credential is taken up.
 REFRESH_SECONDS = 0.5
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.enable_channelz", 0),
@@ -222,14 +220,8 @@ class Server:
 
 def serve(server: Server, on_start: Callable[[], None] = lambda: None) -> None:
     """Serve until SIGTERM or SIGINT, then finish the calls under way."""
-    # Any thread may take a signal, and that wakes no other from a lock. It writes the number to this pipe.
-    signals, written = os.pipe()
-    os.set_blocking(written, False)
-    signal.set_wakeup_fd(written)
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
+    signals = StopSignals()
     server.start()
     on_start()
-    while os.read(signals, 1)[0] not in _STOP_SIGNALS:
-        pass
+    signals.wait()
     server.stop()
