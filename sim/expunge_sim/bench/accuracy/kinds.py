@@ -34,11 +34,11 @@ def kind_figures(sources: Sources) -> Iterator[Figure]:
     floor = majority(sources.data)
     targets = {"exact": 0.85, "private-logistic": 0.82, "pate": floor, "local-tree": floor}
     yield Figure("majority class: accuracy", floor)
-    kinds = [kind_named(name, SHORTENED.get(name, {}) if sources.quick else {}) for name in KINDS]
-    for kind, target in [*((kind, targets.get(kind.name)) for kind in kinds), *((k, None) for k in VARIANTS)]:
-        # Threads that wait for each other would count as CPU time.
-        with threadpool_limits(1):
-            yield from _measured(sources, kind, target)
+    for name in KINDS:
+        kind = kind_named(name, SHORTENED.get(name, {}) if sources.quick else {})
+        yield from _measured(sources, kind, targets.get(name))
+    for kind in VARIANTS:
+        yield from _measured(sources, kind, None)
 
 
 def majority(data: Path) -> float:
@@ -70,22 +70,24 @@ def _measured(sources: Sources, kind: Kind, target: float | None) -> Iterator[Fi
     name = f"{kind.name}, ε = {privacy[0]:g}" if (privacy := capabilities.privacy_of(kind)) else kind.name
     runs = 1 if sources.quick or not privacy or kind.name in SHORTENED else RUNS
     qualities, seconds = [], []
-    for _ in range(runs):
-        split, given = prepared(sources.data, kind)
-        rows, began = split.rows(kind), time.process_time()
-        state = fit(kind, rows, given)
-        seconds.append(time.process_time() - began)
-        qualities.append(split.quality(kind, state))
-    mean = f", mean of {runs}" * (runs > 1)
-    yield Figure(f"{name}: {kind.metric}{mean}", float(np.mean(qualities)), least=target)
-    if runs > 1:
-        yield Figure(f"{name}: {kind.metric}, worst", min(qualities))
-    yield Figure(f"{name}: CPU seconds to train", float(np.median(seconds)))
-    began = time.process_time()
-    for row in range(ERASURES):
-        kind.weights(capabilities.changed(kind, state, rows.take(np.array([row]))))
-    yield Figure(f"{name}: CPU ms to erase", (time.process_time() - began) * 1e3 / ERASURES)
-    yield Figure(f"{name}: kB stored", sum(array.nbytes for array in state.arrays.values()) / 1e3)
+    # Threads that wait for each other would count as CPU time.
+    with threadpool_limits(1):
+        for _ in range(runs):
+            split, given = prepared(sources.data, kind)
+            rows, began = split.rows(kind), time.process_time()
+            state = fit(kind, rows, given)
+            seconds.append(time.process_time() - began)
+            qualities.append(split.quality(kind, state))
+        mean = f", mean of {runs}" * (runs > 1)
+        yield Figure(f"{name}: {kind.metric}{mean}", float(np.mean(qualities)), least=target)
+        if runs > 1:
+            yield Figure(f"{name}: {kind.metric}, worst", min(qualities))
+        yield Figure(f"{name}: CPU seconds to train", float(np.median(seconds)))
+        began = time.process_time()
+        for row in range(ERASURES):
+            kind.weights(capabilities.changed(kind, state, rows.take(np.array([row]))))
+        yield Figure(f"{name}: CPU ms to erase", (time.process_time() - began) * 1e3 / ERASURES)
+        yield Figure(f"{name}: kB stored", sum(array.nbytes for array in state.arrays.values()) / 1e3)
 
 
 FOLDS = 5
