@@ -2,6 +2,7 @@
 
 import base64
 import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -45,6 +46,27 @@ def test_discovery(caller):
     caller.assert_signed(reply.headers, reply.content)
     with pytest.raises(InvalidSignature):
         caller.assert_signed(reply.headers, reply.content + b" ")
+
+
+EXAMPLE_ID = "a7551968-d5d6-44b2-9831-815ac9017798"
+
+
+def test_a_host_that_is_not_listed_is_never_called_and_holds_up_no_erasure(caller, someone, monkeypatch):
+    heard = []
+    tool = httpx.MockTransport(lambda call: heard.append(call) or httpx.Response(202))
+    monkeypatch.setattr(caller.gateway.callbacks, "http", httpx.Client(transport=tool))
+    reply = caller.post(
+        "/v2/requests",
+        content=(EXAMPLE % email_of(someone())).replace(EXAMPLE_ID, request_id := str(uuid.uuid4())),
+    )
+    assert reply.status_code == 201
+    assert caller.ended(request_id)["request_status"] == "completed"
+
+    def said():
+        return caller.get(f"/v2/requests/{request_id}").json()["extensions"]["127.0.0.1"]
+
+    eventually(lambda: said().get("undelivered_callbacks"))
+    assert ("callback_hosts" in said()["blocked_callbacks"][0], heard) == (True, [])
 
 
 def test_the_specifications_example_ends_in_a_certificate(client, caller, someone, setting, monkeypatch):

@@ -1,20 +1,8 @@
 """The callbacks that tell a privacy-request tool of a request's status."""
 
-import httpx
-
 from expunge_gateway.opendsr import callbacks
 from gateways import Receiver, request_for, said
 from mishaps import eventually
-
-
-def test_a_host_that_is_not_listed_is_never_called_and_holds_up_no_erasure(caller, someone, monkeypatch):
-    heard = []
-    tool = httpx.MockTransport(lambda call: heard.append(call) or httpx.Response(202))
-    monkeypatch.setattr(caller.gateway.callbacks, "http", httpx.Client(transport=tool))
-    request_id = caller.send_request(request_for(someone(), status_callback_urls=["https://tool.example/"]))
-    assert caller.ended(request_id)["request_status"] == "completed"
-    eventually(lambda: said(caller.status(request_id)).get("undelivered_callbacks"))
-    assert ("callback_hosts" in said(caller.status(request_id))["blocked_callbacks"][0], heard) == (True, [])
 
 
 def test_callbacks_are_retried_in_order_and_follow_no_redirect(caller, someone, monkeypatch):
